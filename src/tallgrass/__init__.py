@@ -1,0 +1,1 @@
+"""Tall linear algebra and thousands of MCMC chains on Dask, resumable from Zarr."""

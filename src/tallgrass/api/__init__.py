@@ -1,0 +1,1 @@
+"""The public functions. Each opens its data and hands a plan to the engine."""

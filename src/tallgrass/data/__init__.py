@@ -1,0 +1,1 @@
+"""Whatever the user brings, as a table of row blocks."""

@@ -1,0 +1,1 @@
+"""Durable steps, run as Dask graphs."""

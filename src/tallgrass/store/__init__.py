@@ -1,0 +1,1 @@
+"""Job folders in Zarr: atomic writes, checksums and results."""

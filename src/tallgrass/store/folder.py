@@ -1,0 +1,46 @@
+"""A folder of objects that are written whole or not at all."""
+
+from collections.abc import Sequence
+from typing import Protocol, Self
+
+from tallgrass.errors import StoreError
+from tallgrass.store.checksum import Bytes
+
+WORK = "_work"
+FENCES = f"{WORK}/fences"
+
+
+class SupersededError(StoreError):
+    """A write came from an attempt that has ended or been taken over."""
+
+
+class Folder(Protocol):
+    """Objects under one root, by keys such as `coef/c/0`. Small and picklable, so tasks carry it."""
+
+    @property
+    def location(self) -> str:
+        """The absolute path or the URL of the root."""
+
+    def read(self, key: str) -> bytes | None:
+        """The object, or None where there is none."""
+
+    def write(self, key: str, parts: Sequence[Bytes]) -> None:
+        """Replace the object durably and atomically. Only a fenced folder writes."""
+
+    def create(self, key: str, data: bytes) -> bool:
+        """Write the object only if it is absent, and say whether it was."""
+
+    def names(self, key: str = "") -> list[str]:
+        """The names directly under the key."""
+
+    def keys(self, key: str) -> list[str]:
+        """The keys of all objects under the key."""
+
+    def remove(self, key: str) -> None:
+        """Delete the object, or all under the key."""
+
+    def fenced(self) -> Self:
+        """A handle that can write, which revokes every earlier one."""
+
+    def revoke(self) -> None:
+        """End this handle's right to write, on every machine that holds a copy of it."""

@@ -1,0 +1,138 @@
+"""A folder on a local or shared file system."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from tallgrass.errors import StoreError
+from tallgrass.store.checksum import Bytes
+from tallgrass.store.folder import FENCES, SupersededError
+
+_DRAFT_PREFIX = ".tallgrass-draft-"
+
+
+@dataclass(frozen=True)
+class LocalFolder:
+    """Writes are drafted in the fence's own directory and renamed into place.
+
+    Revoking removes that directory, so a straggler's rename has nothing to move.
+    """
+
+    root: Path
+    fence: Path | None = None
+
+    @property
+    def location(self) -> str:
+        return str(self.root)
+
+    def read(self, key: str) -> bytes | None:
+        with self._explained(key):
+            try:
+                return (self.root / key).read_bytes()
+            except (FileNotFoundError, NotADirectoryError):
+                return None
+
+    def write(self, key: str, parts: Sequence[Bytes]) -> None:
+        target = self.root / key
+        with self._explained(key), _draft(self._live_fence(), parts) as draft:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            draft.replace(target)
+            _sync_directory(target.parent)
+
+    def create(self, key: str, data: bytes) -> bool:
+        target = self.root / key
+        with self._explained(key):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with _draft(target.parent, [data]) as draft:
+                try:
+                    target.hardlink_to(draft)
+                except FileExistsError:
+                    return False
+        return True
+
+    def names(self, key: str = "") -> list[str]:
+        with self._explained(key):
+            try:
+                found = [path.name for path in (self.root / key).iterdir()]
+            except FileNotFoundError:
+                return []
+        return sorted(name for name in found if not name.startswith(_DRAFT_PREFIX))
+
+    def keys(self, key: str) -> list[str]:
+        return [
+            f"{Path(directory).relative_to(self.root).as_posix()}/{name}"
+            for directory, _, names in os.walk(self.root / key)
+            for name in names
+        ]
+
+    def remove(self, key: str) -> None:
+        if self.fence is not None:
+            self._live_fence()
+        target = self.root / key
+        with self._explained(key), suppress(FileNotFoundError):
+            if target.is_dir() and not target.is_symlink():
+                shutil.rmtree(target)
+            else:
+                target.unlink()
+
+    def fenced(self) -> Self:
+        for name in self.names(FENCES):
+            replace(self, fence=self.root / FENCES / name).revoke()
+        fence = self.root / FENCES / uuid.uuid4().hex
+        with self._explained(FENCES):
+            fence.mkdir(parents=True)
+        return replace(self, fence=fence)
+
+    def revoke(self) -> None:
+        if self.fence is not None:
+            # Renamed first, since a straggler could add a draft while the directory is being emptied.
+            revoked = self.fence.with_suffix(".revoked")
+            with suppress(FileNotFoundError):
+                self.fence.rename(revoked)
+            shutil.rmtree(revoked, ignore_errors=True)
+
+    def _live_fence(self) -> Path:
+        if self.fence is None or not self.fence.is_dir():
+            raise SupersededError(
+                f"{self.root}: this attempt can no longer write here. Another has taken the job over, "
+                "the folder was removed, or this machine does not share it."
+            )
+        return self.fence
+
+    @contextmanager
+    def _explained(self, key: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if self.fence is not None:
+                self._live_fence()
+            raise StoreError(
+                f"{self.root / key}: {error.strerror}. "
+                "Finished work is kept: put that right, then run the same command again."
+            ) from error
+
+
+@contextmanager
+def _draft(directory: Path, parts: Sequence[Bytes]) -> Iterator[Path]:
+    path = directory / f"{_DRAFT_PREFIX}{uuid.uuid4().hex}"
+    try:
+        with path.open("wb") as file:
+            file.writelines(memoryview(part) for part in parts)
+            file.flush()
+            os.fsync(file.fileno())
+        yield path
+    finally:
+        path.unlink(missing_ok=True)
+
+
+def _sync_directory(directory: Path) -> None:
+    descriptor = os.open(directory, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,114 @@
+"""A result is declared once. Its JSON, its printed table and its stored form follow from that."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
+
+import numpy as np
+
+from tallgrass.errors import StoreError
+from tallgrass.store.records import Json, record
+from tallgrass.store.tables import TextTable, render
+
+R = TypeVar("R", bound="Result")
+
+_MOST_PRINTED_COLUMNS = 8
+
+
+def array(*dims: str, shown: bool = True) -> Any:
+    """Declare an array field by its dimensions. A value with fewer axes takes the first of them.
+
+    Within a result, dimensions of one name have one size.
+    """
+    return dataclasses.field(metadata={"dims": dims, "shown": shown})
+
+
+def hidden() -> Any:
+    """Declare a field that is stored, but neither printed nor part of `to_dict()`."""
+    return dataclasses.field(metadata={"hidden": True})
+
+
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(array, hidden))
+def result(cls: type[R]) -> type[R]:
+    """Make a subclass of `Result` a frozen dataclass that can be stored."""
+    return record(dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls))
+
+
+class Result:
+    """What every operation returns. The methods with an underscore are for subclasses to override."""
+
+    __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
+    # The Zarr group of the array fields; the root if empty.
+    _group: ClassVar[str] = ""
+
+    def to_dict(self) -> dict[str, Json]:
+        """The small fields, ready for JSON. Values that are not finite become None."""
+        return {field.name: plain(getattr(self, field.name)) for field in self._public_fields()}
+
+    def __repr__(self) -> str:
+        return render(type(self).__name__, self._tables(), self._warning())
+
+    def _warning(self) -> str | None:
+        """Why the result should not be trusted and what to try, or None."""
+        return None
+
+    def _labels(self) -> Mapping[str, Any]:
+        """Names for the positions along a dimension, by dimension."""
+        return {}
+
+    def _delivered(self) -> object:
+        """What the caller gets, where the interface returns something else than the result."""
+        return self
+
+    @classmethod
+    def _unfinished(cls, location: str, arguments: Mapping[str, Json], arrays: Mapping[str, Any]) -> Self:
+        """The part of a job that can be read before it ends, given its finished segments."""
+        raise StoreError(f"The job in {location} has not finished. Run the same command again to resume it.")
+
+    def _tables(self) -> list[TextTable]:
+        """The scalars, then one table for each dimension that has arrays along it."""
+        scalars: list[list[object]] = []
+        along: dict[str, dict[str, Any]] = {}
+        for field in self._public_fields():
+            value = getattr(self, field.name)
+            if isinstance(value, bool | int | float | str | np.generic):
+                scalars.append([field.name, value])
+            elif isinstance(value, np.ndarray) and field.metadata.get("shown"):
+                columns = self._printed_columns(field.name, value, field.metadata["dims"])
+                if columns:
+                    along.setdefault(field.metadata["dims"][0], {}).update(columns)
+                else:
+                    scalars.append([field.name, value[()] if value.ndim == 0 else f"array {value.shape}"])
+        tables = [TextTable(None, scalars)]
+        for dim, columns in along.items():
+            labels = self._labels().get(dim, range(len(next(iter(columns.values())))))
+            tables.append(TextTable([dim, *columns], list(zip(labels, *columns.values(), strict=True))))
+        return tables
+
+    def _printed_columns(self, name: str, value: Any, dims: tuple[str, ...]) -> dict[str, Any]:
+        if value.ndim == 1:
+            return {name: value}
+        if value.ndim == 2 and value.shape[1] <= _MOST_PRINTED_COLUMNS:
+            labels = self._labels().get(dims[1], range(value.shape[1]))
+            return {f"{name}[{label}]": column for label, column in zip(labels, value.T, strict=True)}
+        return {}
+
+    def _public_fields(self) -> list[dataclasses.Field[Any]]:
+        return [field for field in dataclasses.fields(self) if not field.metadata.get("hidden")]
+
+
+def plain(value: Any) -> Json:
+    """A value as standard JSON, which has no NaN."""
+    if isinstance(value, np.ndarray | np.generic):
+        return plain(value.tolist())
+    if isinstance(value, float):
+        return value if np.isfinite(value) else None
+    if dataclasses.is_dataclass(value):
+        return {field.name: plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    if hasattr(value, "_asdict"):
+        return plain(value._asdict())
+    if isinstance(value, Mapping):
+        return {name: plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return value
