@@ -99,17 +99,6 @@ class OwnedJob:
                 self.folder.write(key, [metadata])
         return [StoredArray(self.folder, spec) for spec in arrays.values()]
 
-    def forget(self, paths: Iterable[str]) -> None:
-        """Remove arrays that the job no longer has."""
-        gone = set(paths)
-        if gone:
-            self._publish(replace(self.manifest, result=None))
-            for path in gone:
-                self.folder.remove(path)
-            arrays = {path: spec for path, spec in self.manifest.arrays.items() if path not in gone}
-            writers = {path: self.manifest.writers[path] for path in arrays}
-            self._publish(replace(self.manifest, arrays=arrays, writers=writers))
-
     def finish(self, result: Json) -> None:
         self._publish(replace(self.manifest, result=result))
 

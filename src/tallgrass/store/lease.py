@@ -106,7 +106,7 @@ class Lease:
         # If this can't be written, the heartbeat's lapse tells the next owner.
         with suppress(StoreError):
             self._beat()
-            self.folder.revoke()
+        self.folder.revoke()
 
     def _beat(self) -> None:
         claim = replace(self._claim, beat=time.time(), activity=self.activity)

@@ -1,0 +1,139 @@
+"""A row block as a task sees it: panels of finite floats."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import NDArray
+
+from tallgrass.data.source import Panel, Piece
+from tallgrass.errors import InputError
+
+_PANEL_BYTES = 1 << 19
+_LEAST_PANEL_ROWS = 256
+_MOST_PANEL_BYTES = 1 << 25
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a table's blocks are read. Pieces after the first `shown` only decide which rows are dropped."""
+
+    width: int
+    dtype: np.dtype[Any]
+    sparse: bool
+    drop: bool
+    shown: int
+
+
+class Block:
+    """Rows `start` to `stop` of a table's sources, less those dropped."""
+
+    def __init__(self, reading: Reading, start: int, stop: int, *pieces: Piece) -> None:
+        self.start = start
+        self.stop = stop
+        self.width = reading.width
+        self.dtype = reading.dtype
+        self._reading = reading
+        self._pieces = pieces
+
+    def panels(self, rows: int | None = None) -> Iterator[Panel]:
+        """Non-empty panels of at most `rows` rows, by default of a size that fits the cache.
+
+        A panel is C-ordered, or CSR for a sparse table. Don't write to it, or keep it past the next.
+        """
+        rows = min(rows or self._panel_rows(), self.stop - self.start)
+        if not rows:
+            return
+        streams = [recut(piece.panels(rows), rows) for piece in self._pieces]
+        buffer = None if self._reading.sparse else np.empty((rows, self.width), self.dtype)
+        for number, parts in enumerate(zip(*streams, strict=True)):
+            shown, guards = parts[: self._reading.shown], parts[self._reading.shown :]
+            panel = self._joined(shown, buffer)
+            if not all(map(_surely_finite, (panel, *guards))):
+                bad = np.logical_or.reduce([_bad_rows(part) for part in (panel, *guards)])
+                if bad.any() and not self._reading.drop:
+                    row = int(bad.argmax())
+                    refusal = self._refusal(shown, row, number * rows + row)
+                    # A flipped bit can look like this too: read on to the checksum.
+                    for stream in streams:
+                        deque(stream, maxlen=0)
+                    raise refusal
+                panel = panel[~bad]
+            if panel.shape[0]:
+                yield panel
+
+    def read(self) -> Panel:
+        """The whole block."""
+        for panel in list(self.panels(self.stop - self.start)):
+            return panel
+        empty = scipy.sparse.csr_array if self._reading.sparse else np.empty
+        return empty((0, self.width), dtype=self.dtype)
+
+    def _panel_rows(self) -> int:
+        if self._reading.sparse:
+            return self.stop - self.start
+        row_bytes = 8 * self.width
+        return max(1, min(max(_LEAST_PANEL_ROWS, _PANEL_BYTES // row_bytes), _MOST_PANEL_BYTES // row_bytes))
+
+    def _joined(self, parts: tuple[Panel, ...], buffer: NDArray[Any] | None) -> Panel:
+        if buffer is None:
+            matrices = [scipy.sparse.csr_array(part, dtype=self.dtype) for part in parts]
+            return matrices[0] if len(parts) == 1 else scipy.sparse.hstack(matrices, format="csr")
+        if len(parts) == 1 and parts[0].dtype == self.dtype and parts[0].flags.c_contiguous:
+            return parts[0]
+        return np.concatenate(parts, axis=1, out=buffer[: len(parts[0])], casting="unsafe")
+
+    def _refusal(self, parts: tuple[Panel, ...], row: int, row_in_block: int) -> InputError:
+        for piece, part in zip(self._pieces, parts, strict=False):
+            line = part[[row]].toarray()[0] if scipy.sparse.issparse(part) else part[row]
+            for column in np.flatnonzero(~np.isfinite(line.astype(self.dtype))):
+                fault = "missing" if np.isnan(line[column]) else "infinite"
+                return InputError(
+                    f"{piece.where(row_in_block, int(column))}: the value is {fault}. "
+                    'To leave such rows out, pass missing="drop" (--missing drop).'
+                )
+        raise AssertionError("a bad row has a bad cell")
+
+
+def recut(panels: Iterable[Panel], rows: int) -> Iterator[Panel]:
+    """The same rows, in panels of exactly this many but for the last."""
+    held: list[Panel] = []
+    count = 0
+    for panel in panels:
+        size, used = panel.shape[0], 0
+        while used < size:
+            take = min(rows - count, size - used)
+            part = panel if take == size else panel[used : used + take]
+            used, count = used + take, count + take
+            if count == rows:
+                yield stacked([*held, part])
+                held, count = [], 0
+            else:
+                held.append(part.copy())  # Its source may reuse the buffer.
+    if held:
+        yield stacked(held)
+
+
+def stacked(panels: list[Panel]) -> Panel:
+    if len(panels) == 1:
+        return panels[0]
+    if scipy.sparse.issparse(panels[0]):
+        return scipy.sparse.vstack(panels, format="csr")
+    return np.concatenate(panels)
+
+
+def _surely_finite(panel: Panel) -> bool:
+    """A test at the speed of one dot product. Overflow can fail it too."""
+    values = panel.data if scipy.sparse.issparse(panel) else panel
+    return values.dtype.kind != "f" or bool(np.isfinite(np.vdot(values, values)))
+
+
+def _bad_rows(panel: Panel) -> NDArray[np.bool_]:
+    if not scipy.sparse.issparse(panel):
+        return np.asarray(~np.isfinite(panel).all(axis=1))
+    bad = np.zeros(panel.shape[0], bool)
+    bad[np.searchsorted(panel.indptr, np.flatnonzero(~np.isfinite(panel.data)), side="right") - 1] = True
+    return bad

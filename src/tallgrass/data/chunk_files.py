@@ -1,0 +1,112 @@
+"""Uncompressed local Zarr chunks, read straight into a reused buffer.
+
+Zarr's general reader allocates and copies each chunk, which costs more than a Gram product on it.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tallgrass.data.source import Columns, Panel, cell_of_array, taken
+from tallgrass.store.checksum import TRAILER_BYTES, DamagedError, bytes_of, extend, trailer
+
+_SKIP_BYTES = 1 << 19
+
+
+@dataclass(frozen=True)
+class ChunkFiles:
+    """An array whose chunks span all columns. `key` is a chunk's name with `{}` for its number.
+
+    `fill` is the value of an absent chunk, or None where every chunk must be there.
+    """
+
+    root: Path
+    key: str
+    chunk_rows: int
+    width: int
+    dtype: np.dtype[Any]
+    checksummed: bool
+    fill: Any
+
+
+@dataclass(frozen=True)
+class ChunkFileRows:
+    files: ChunkFiles
+    start: int
+    stop: int
+    columns: Columns
+
+    def panels(self, rows: int) -> Iterator[Panel]:
+        size = self.files.chunk_rows
+        buffer = np.empty((min(rows, self.stop - self.start), self.files.width), self.files.dtype)
+        filled = 0
+        for index in range(self.start // size, -(-self.stop // size)):
+            row, end = max(self.start - index * size, 0), min(self.stop - index * size, size)
+            with _opened(self.files, index, row) as chunk:
+                while row < end:
+                    count = min(len(buffer) - filled, end - row)
+                    chunk.fill(buffer[filled : filled + count])
+                    row, filled = row + count, filled + count
+                    if filled == len(buffer):
+                        yield taken(buffer, self.columns)
+                        filled = 0
+        if filled:
+            yield taken(buffer[:filled], self.columns)
+
+    def where(self, row: int, column: int) -> str:
+        return cell_of_array(str(self.files.root), self.start + row, column, self.columns)
+
+
+class _Chunk:
+    """One chunk as a stream, with the checksum of what has gone by."""
+
+    def __init__(self, files: ChunkFiles, file: Any) -> None:
+        self._files = files
+        self._file = file
+        self.crc = 0
+
+    def fill(self, target: NDArray[Any]) -> None:
+        if self._file is None:
+            target[...] = self._files.fill
+            return
+        raw = bytes_of(target)
+        if self._file.readinto(raw) != len(raw):
+            raise DamagedError(self._file.name, "is cut short")
+        if self._files.checksummed:
+            self.crc = extend(self.crc, raw)
+
+    def skip_to(self, offset: int) -> None:
+        if not self._files.checksummed:
+            self._file.seek(offset)
+        while (left := offset - self._file.tell()) > 0:
+            self.fill(np.empty(min(left, _SKIP_BYTES), np.uint8))
+
+
+@contextmanager
+def _opened(files: ChunkFiles, index: int, row: int) -> Iterator[_Chunk]:
+    """The chunk, positioned at the row. Its checksum is verified on leaving."""
+    path = files.root / files.key.format(index)
+    if not path.exists():
+        if files.fill is None:
+            raise DamagedError(str(path), "is missing")
+        yield _Chunk(files, None)
+        return
+    row_bytes = files.width * files.dtype.itemsize
+    payload = files.chunk_rows * row_bytes
+    file: BinaryIO
+    with path.open("rb") as file:
+        if os.fstat(file.fileno()).st_size != payload + TRAILER_BYTES * files.checksummed:
+            raise DamagedError(str(path), "has the wrong size")
+        chunk = _Chunk(files, file)
+        chunk.skip_to(row * row_bytes)
+        yield chunk
+        if files.checksummed:
+            chunk.skip_to(payload)
+            if file.read() != trailer(chunk.crc):
+                raise DamagedError(str(path), "fails its checksum")

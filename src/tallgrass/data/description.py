@@ -1,0 +1,53 @@
+"""A table as JSON in its job's manifest, and the way back to the table."""
+
+from tallgrass.data.read import open_source
+from tallgrass.data.table import Part, Table
+from tallgrass.errors import InputError, StoreError
+from tallgrass.store.records import Json
+from tallgrass.store.request import hash_json
+
+
+def describe_table(table: Table) -> Json:
+    sources = table.sources
+
+    def listed(parts: tuple[Part, ...]) -> Json:
+        return [[sources.index(part.source), part.columns and list(part.columns)] for part in parts]
+
+    layout = {
+        "parts": listed(table.parts),
+        "guards": listed(table.guards),
+        "drop": table.drop,
+        "vector": table.vector,
+        "block_rows": table.block_rows,
+    }
+    return {
+        **layout,
+        "label": table.label,
+        "sources": [source.locator for source in sources],
+        "fingerprint": hash_json([layout, [source.fingerprint() for source in sources]]),
+    }
+
+
+def reopen_table(description: Json) -> Table:
+    """Open the described table again. It may have changed: see `unchanged`."""
+    if None in description["sources"]:
+        raise StoreError("its input was in memory, not in a file")
+    try:
+        sources = [open_source(locator) for locator in description["sources"]]
+    except InputError as error:
+        raise StoreError(f"its input can't be opened: {str(error).rstrip('.')}") from error
+
+    def parts(listed: Json) -> tuple[Part, ...]:
+        return tuple(Part(sources[index], columns and tuple(columns)) for index, columns in listed)
+
+    return Table(
+        parts(description["parts"]),
+        description["drop"],
+        parts(description["guards"]),
+        description["vector"],
+        description["block_rows"],
+    )
+
+
+def unchanged(table: Table, description: Json) -> bool:
+    return bool(describe_table(table)["fingerprint"] == description["fingerprint"])

@@ -1,0 +1,62 @@
+"""The rows that `missing="drop"` keeps, once counted, as a source of their own."""
+
+import itertools
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from dask.task_spec import GraphNode, Task
+from dask.typing import Key
+
+from tallgrass.data.block import Block
+from tallgrass.data.source import Columns, Panel, Source, cell_of_array, taken
+
+if TYPE_CHECKING:
+    from tallgrass.data.table import Table
+
+
+def count_rows(block: Block) -> int:
+    return sum(panel.shape[0] for panel in block.panels())
+
+
+class KeptSource(Source):
+    """`counts` has the number of rows kept in each of the table's blocks."""
+
+    def __init__(self, table: "Table", counts: Sequence[int]) -> None:
+        self._table = table
+        self._edges = [0, *itertools.accumulate(map(int, counts))]
+        self.adopt(table.label, (self._edges[-1], table.width), table.dtype)
+        self.sparse = table.sparse
+
+    def piece(self, start: int, stop: int, columns: Columns) -> GraphNode:
+        first = bisect_right(self._edges, start) - 1
+        blocks = map(self._table.block, range(first, bisect_left(self._edges, stop)))
+        return Task(None, _KeptRows, self.label, start - self._edges[first], stop - start, columns, *blocks)
+
+    def graph(self) -> Mapping[Key, Any]:
+        return self._table.graph()
+
+    def row_bytes(self) -> int:
+        return self._table.row_bytes
+
+    def cuts(self, block_rows: int) -> Sequence[int]:
+        return sorted(set(self._edges) - {self.rows})
+
+
+class _KeptRows:
+    def __init__(self, label: str, skip: int, count: int, columns: Columns, *blocks: Block) -> None:
+        self._label, self._skip, self._count, self._columns = label, skip, count, columns
+        self._blocks = blocks
+
+    def panels(self, rows: int) -> Iterator[Panel]:
+        position = -self._skip
+        # Blocks are read to their end, where their checksums are.
+        for block in self._blocks:
+            for panel in block.panels(rows):
+                low, high = max(-position, 0), min(self._count - position, panel.shape[0])
+                position += panel.shape[0]
+                if low < high:
+                    yield taken(panel[low:high], self._columns)
+
+    def where(self, row: int, column: int) -> str:
+        return cell_of_array(self._label, row, column, self._columns)

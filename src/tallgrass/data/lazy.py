@@ -1,0 +1,71 @@
+"""A user's own Dask array, whose tasks become part of the tasks that use its rows."""
+
+import itertools
+from bisect import bisect_left, bisect_right
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+import scipy.sparse
+from dask.task_spec import Alias, GraphNode, Task, TaskRef
+from dask.typing import Key
+
+from tallgrass.data.memory import HeldRows
+from tallgrass.data.source import Columns, Panel, Source
+from tallgrass.store.records import Json
+
+
+class DaskSource(Source):
+    def __init__(self, array: da.Array) -> None:
+        self._token = array.name
+        if np.isnan(array.shape).any():
+            array = array.copy().compute_chunk_sizes()
+        self.adopt("the Dask array", array.shape, array.dtype)
+        self.sparse = scipy.sparse.issparse(array._meta)
+        self._array = array if self.vector else array.rechunk({1: -1}, method="tasks")
+        self._edges = [0, *itertools.accumulate(array.chunks[0])]
+
+    def piece(self, start: int, stop: int, columns: Columns) -> GraphNode:
+        slabs = []
+        for index in range(bisect_right(self._edges, start) - 1, bisect_left(self._edges, stop)):
+            low, high = self._edges[index : index + 2]
+            key = (self._array.name, index) if self.vector else (self._array.name, index, 0)
+            # A chunk that only this piece needs is computed inside it, and so is never held or shipped.
+            chunk = self._inlined(key) if start <= low and high <= stop else TaskRef(key)
+            slabs.append(Task(None, _rows_of, chunk, max(start - low, 0), stop - low))
+        return Task(None, _held, self.label, start, columns, *slabs)
+
+    def fingerprint(self) -> Json:
+        return self._token
+
+    def graph(self) -> Mapping[Key, Any]:
+        return self._graph
+
+    def cuts(self, block_rows: int) -> Sequence[int]:
+        """The user's own chunks, since computing one may cost far more than its size suggests."""
+        return sorted(set(self._edges) - {self.rows})
+
+    @cached_property
+    def _graph(self) -> dict[Key, Any]:
+        (optimized,) = dask.optimize(self._array)
+        return dict(optimized.__dask_graph__())
+
+    def _inlined(self, key: Key) -> GraphNode | TaskRef:
+        node = self._graph.get(key)
+        if isinstance(node, Alias) and node.target != key:
+            return self._inlined(node.target)
+        return node if isinstance(node, Task) else TaskRef(key)
+
+
+def _rows_of(chunk: Any, start: int, stop: int) -> Panel:
+    if scipy.sparse.issparse(chunk):
+        return scipy.sparse.csr_array(chunk)[start:stop]
+    rows = np.ma.filled(chunk.astype(float), np.nan) if np.ma.is_masked(chunk) else np.asarray(chunk)
+    return rows[start:stop, None] if rows.ndim == 1 else rows[start:stop]
+
+
+def _held(label: str, first: int, columns: Columns, *slabs: Panel) -> HeldRows:
+    return HeldRows(label, first, columns, slabs)

@@ -1,0 +1,61 @@
+"""NumPy arrays and SciPy sparse matrices in memory."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import scipy.sparse
+from dask.task_spec import GraphNode, Task
+from numpy.typing import NDArray
+
+from tallgrass.data.source import Columns, Panel, Source, cell_of_array, taken
+from tallgrass.store.records import Json
+from tallgrass.store.request import hash_array
+
+
+@dataclass(frozen=True)
+class HeldRows:
+    """Rows that are already in memory, from row `first` of their source on."""
+
+    label: str
+    first: int
+    columns: Columns
+    slabs: tuple[Panel, ...]
+
+    def panels(self, rows: int) -> Iterator[Panel]:
+        for slab in self.slabs:
+            for start in range(0, slab.shape[0], rows):
+                yield taken(slab if rows >= slab.shape[0] else slab[start : start + rows], self.columns)
+
+    def where(self, row: int, column: int) -> str:
+        return cell_of_array(self.label, self.first + row, column, self.columns)
+
+
+class ArraySource(Source):
+    def __init__(self, values: NDArray[Any]) -> None:
+        self.adopt("the array", values.shape, values.dtype)
+        self._values = values[:, None] if self.vector else values
+
+    def piece(self, start: int, stop: int, columns: Columns) -> GraphNode:
+        return Task(None, HeldRows, self.label, start, columns, (self._values[start:stop],))
+
+    def fingerprint(self) -> Json:
+        return hash_array(self._values)
+
+
+class SparseSource(Source):
+    sparse = True
+
+    def __init__(self, matrix: Any) -> None:
+        self.adopt("the sparse matrix", matrix.shape, matrix.dtype)
+        self._matrix = scipy.sparse.csr_array(matrix.reshape((self.rows, self.width)))
+
+    def piece(self, start: int, stop: int, columns: Columns) -> GraphNode:
+        return Task(None, HeldRows, self.label, start, columns, (self._matrix[start:stop],))
+
+    def fingerprint(self) -> Json:
+        matrix = self._matrix
+        return [self.width, *map(hash_array, (matrix.data, matrix.indices, matrix.indptr))]
+
+    def row_bytes(self) -> int:
+        return 8 + 12 * int(self._matrix.nnz) // max(1, self.rows)

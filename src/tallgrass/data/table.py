@@ -1,0 +1,249 @@
+"""A table is a plan of row blocks over one or more sources, side by side."""
+
+import difflib
+import itertools
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import dask.array as da
+import numpy as np
+from dask.task_spec import DataNode, Task, TaskRef
+from numpy.typing import DTypeLike, NDArray
+
+from tallgrass.blas import one_blas_thread
+from tallgrass.data.block import Block, Reading
+from tallgrass.data.kept import KeptSource, count_rows
+from tallgrass.data.source import Columns, Graph, Panel, Source
+from tallgrass.errors import InputError
+
+MOST_BLOCK_BYTES = 1 << 26
+_LEAST_BLOCK_BYTES = 1 << 22
+_WANTED_BLOCKS = 16
+
+RowFunction = Callable[[Panel], NDArray[Any]]
+
+
+class Part(NamedTuple):
+    """Some columns of a source."""
+
+    source: Source
+    columns: Columns = None
+
+    @property
+    def positions(self) -> Sequence[int]:
+        return range(self.source.width) if self.columns is None else self.columns
+
+    def names(self) -> list[str]:
+        names = self.source.names
+        return [f"x{position}" if names is None else names[position] for position in self.positions]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Table:
+    """Rows of numbers, read lazily in blocks. `tallgrass.read` makes one.
+
+    Its public face is `array`, `columns`, `table["y"]` and `table[["a", "b"]]`. The rest serves the engine.
+    """
+
+    parts: tuple[Part, ...]
+    drop: bool = False
+    # Columns left out of a selection still decide which rows are dropped, so selections stay in line.
+    guards: tuple[Part, ...] = ()
+    vector: bool = False
+    block_rows: int | None = None
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """The names of the columns. Those of an array are x0, x1 and so on."""
+        return [name for part in self.parts for name in part.names()]
+
+    @cached_property
+    def array(self) -> da.Array:
+        """The table as a Dask array of floats."""
+        return self.map_rows(_dense, () if self.vector else (self.width,), self.dtype)
+
+    def __getitem__(self, names: str | Sequence[str]) -> "Table":
+        wanted = [names] if isinstance(names, str) else list(names)
+        if not wanted:
+            raise InputError(f"No columns of {self.label} were chosen. Name at least one.")
+        places: dict[str, list[tuple[Source, int]]] = {}
+        for part in self.parts:
+            for name, position in zip(part.names(), part.positions, strict=True):
+                places.setdefault(name, []).append((part.source, position))
+        for name in wanted:
+            if name not in places:
+                raise self._no_such_column(name)
+            if len(set(places[name])) > 1:
+                raise InputError(f'{self.label} has several columns named "{name}". Rename them.')
+        runs = itertools.groupby((places[name][0] for name in wanted), key=lambda place: place[0])
+        parts = tuple(Part(source, tuple(position for _, position in run)) for source, run in runs)
+        guards = (*self.parts, *self.guards) if self.drop else ()
+        return replace(self, parts=parts, guards=guards, vector=isinstance(names, str))
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self.array.compute(), dtype=dtype)
+
+    def __repr__(self) -> str:
+        shown = [
+            name for part in self.parts for name in Part(part.source, tuple(part.positions[:20])).names()
+        ]
+        rows = f"{'up to ' if self.drop else ''}{self.rows:,} rows"
+        more = ", ..." if self.width > len(shown) else ""
+        return f"Table of {self.label}: {rows}, {self.width:,} columns ({', '.join(map(repr, shown))}{more})"
+
+    @property
+    def label(self) -> str:
+        return " and ".join(dict.fromkeys(part.source.label for part in self.parts))
+
+    @property
+    def rows(self) -> int:
+        """The rows of the sources, those that will be dropped included."""
+        return self.parts[0].source.rows
+
+    @property
+    def width(self) -> int:
+        return sum(len(part.positions) for part in self.parts)
+
+    @property
+    def sparse(self) -> bool:
+        return any(part.source.sparse for part in self.parts)
+
+    @cached_property
+    def dtype(self) -> np.dtype[Any]:
+        """float32 if that is what every column is stored as, else float64."""
+        stored = [part.source.dtype(part.columns) for part in self.parts]
+        single = all(dtype.kind == "f" and dtype.itemsize <= 4 for dtype in stored)
+        return np.dtype(np.float32 if single else np.float64)
+
+    @property
+    def row_bytes(self) -> int:
+        return max(1, sum(source.row_bytes() for source in {part.source for part in self.parts}))
+
+    @property
+    def sources(self) -> list[Source]:
+        return list(dict.fromkeys(part.source for part in (*self.parts, *self.guards)))
+
+    @cached_property
+    def bounds(self) -> list[int]:
+        """Where each block starts, and the last one stops. It follows from the data alone."""
+        if self.block_rows is not None:
+            cuts: Sequence[int] = range(0, self.rows, self.block_rows)
+        else:
+            share = self.rows * self.row_bytes // _WANTED_BLOCKS
+            size = min(max(share, _LEAST_BLOCK_BYTES), MOST_BLOCK_BYTES)
+            widest = max(self.sources, key=lambda source: source.row_bytes())
+            cuts = widest.cuts(max(1, size // self.row_bytes))
+        return [*(cuts or [0]), self.rows]
+
+    @property
+    def blocks(self) -> int:
+        return len(self.bounds) - 1
+
+    def beside(self, other: "Table") -> "Table":
+        """Both tables' columns. A row that either drops is dropped from both."""
+        if self.sources != other.sources and self.rows != other.rows:
+            raise InputError(
+                f"{self.label} has {self.rows:,} rows, but {other.label} has {other.rows:,}. "
+                "Each row is one observation, so they must match."
+            )
+        return Table(
+            (*self.parts, *other.parts),
+            self.drop or other.drop,
+            (*self.guards, *other.guards),
+            block_rows=self.block_rows or other.block_rows,
+        )
+
+    def replanned(self, block_rows: int) -> "Table":
+        """The same table in blocks of this many rows."""
+        return replace(self, block_rows=block_rows)
+
+    def counted(self, counts: Sequence[int]) -> "Table":
+        """The kept rows as a table that drops none, given how many each block keeps."""
+        return Table((Part(KeptSource(self, counts)),), vector=self.vector)
+
+    def block(self, index: int) -> Task:
+        """A task without a key that gives the `Block`, to nest in the task that uses it."""
+        start, stop = self.bounds[index : index + 2]
+        pieces = [part.source.piece(start, stop, part.columns) for part in self._read_parts if stop > start]
+        return Task(None, Block, self._reading, start, stop, *pieces)
+
+    def graph(self) -> Graph:
+        """The tasks that blocks refer to: those of Dask input."""
+        return {key: task for source in self.sources for key, task in source.graph().items()}
+
+    def map_rows(self, function: RowFunction, tail_shape: tuple[int, ...], dtype: DTypeLike) -> da.Array:
+        """Lazily, `function(panel)` of every panel, with `tail_shape` values for each row.
+
+        Where rows are dropped, they are counted at once, since a Dask array needs its shape.
+        """
+        if self.drop:
+            counts = self._mapped(_count_block, ((1,) * self.blocks,), np.int64).compute()
+            return self.counted(counts).map_rows(function, tail_shape, dtype)
+        sizes = tuple(stop - start for start, stop in itertools.pairwise(self.bounds))
+        chunks = (sizes, *((size,) for size in tail_shape))
+        return self._mapped(RowMap(function, tail_shape, np.dtype(dtype)), chunks, dtype)
+
+    def _mapped(self, function: Callable[[Block], Any], chunks: Any, dtype: DTypeLike) -> da.Array:
+        token = uuid.uuid4().hex
+        name, operand = f"rows-{token}", f"operand-{token}"
+        graph = self.graph() | {operand: DataNode(operand, function)}
+        for index in range(self.blocks):
+            key = (name, index, *[0] * (len(chunks) - 1))
+            graph[key] = Task(key, _apply, TaskRef(operand), self.block(index))
+        return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
+
+    @cached_property
+    def _reading(self) -> Reading:
+        return Reading(self.width, self.dtype, self.sparse, self.drop, len(self.parts))
+
+    @cached_property
+    def _read_parts(self) -> list[Part]:
+        """The parts, then each guard's numeric columns that no earlier part reads."""
+        parts = list(self.parts)
+        for source, columns in self.guards:
+            read = {position for part in parts if part.source is source for position in part.positions}
+            if unread := [at for at in Part(source, source.numeric(columns)).positions if at not in read]:
+                parts.append(Part(source, tuple(unread)))
+        return parts
+
+    def _no_such_column(self, name: object) -> InputError:
+        by_fold = {column.casefold(): column for column in self.columns}
+        near = [by_fold[match] for match in difflib.get_close_matches(str(name).casefold(), by_fold)]
+        listed = ", ".join(f'"{column}"' for column in near or self.columns[:30])
+        hint = (
+            f"Did you mean {listed}?" if near else f"Its columns are {listed}{', ...' * (self.width > 30)}."
+        )
+        return InputError(f'{self.label} has no column "{name}". {hint}')
+
+
+class RowMap(NamedTuple):
+    """A pure function of panels, with the shape and type of what it gives for one row."""
+
+    function: RowFunction
+    tail_shape: tuple[int, ...] = ()
+    dtype: DTypeLike = np.float64
+
+    def __call__(self, block: Block) -> NDArray[Any]:
+        output = np.empty((block.stop - block.start, *self.tail_shape), self.dtype)
+        row = 0
+        for panel in block.panels():
+            count = panel.shape[0]
+            output[row : row + count] = np.reshape(self.function(panel), (count, *self.tail_shape))
+            row += count
+        return output
+
+
+def _apply(function: Callable[[Block], Any], block: Block) -> Any:
+    with one_blas_thread():
+        return function(block)
+
+
+def _count_block(block: Block) -> NDArray[np.int64]:
+    return np.array([count_rows(block)])
+
+
+def _dense(panel: Panel) -> NDArray[Any]:
+    return panel if isinstance(panel, np.ndarray) else np.asarray(panel.toarray())

@@ -1,0 +1,83 @@
+"""Large arrays that steps produce: stored in the job folder or, without one, held in memory."""
+
+import itertools
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.task_spec import Task
+from numpy.typing import NDArray
+
+from tallgrass.store.arrays import ArraySpec, Index, StoredArray
+
+Chunks = StoredArray | Mapping[Index, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Region:
+    """A box in a chunked array, small enough to hand to a task."""
+
+    spec: ArraySpec
+    chunks: Chunks
+    box: tuple[slice, ...]
+
+    def read(self) -> NDArray[Any]:
+        values = np.empty([side.stop - side.start for side in self.box], self.spec.numpy_dtype)
+        for index in _overlapping(self.spec, self.box):
+            chunks = self.chunks
+            chunk = chunks.read_chunk(index) if isinstance(chunks, StoredArray) else chunks[index]
+            inside, target = [], []
+            for side, held in zip(self.box, self.spec.slices(index), strict=True):
+                low, high = max(side.start, held.start), min(side.stop, held.stop)
+                inside.append(slice(low - held.start, high - held.start))
+                target.append(slice(low - side.start, high - side.start))
+            values[tuple(target)] = chunk[tuple(inside)]
+        return values
+
+
+@dataclass(frozen=True)
+class ChunkedArray:
+    spec: ArraySpec
+    chunks: Chunks
+
+    @classmethod
+    def stored(cls, array: StoredArray) -> "ChunkedArray":
+        return cls(array.spec, array)
+
+    def region(self, slices: tuple[slice, ...]) -> Region:
+        """Axes after the given slices are taken whole."""
+        sides = itertools.zip_longest(slices, self.spec.shape, fillvalue=slice(None))
+        box = tuple(slice(*side.indices(size)[:2]) for side, size in sides)  # type: ignore[union-attr, arg-type]
+        chunks = self.chunks
+        if not isinstance(chunks, StoredArray):
+            chunks = {index: chunks[index] for index in _overlapping(self.spec, box)}
+        return Region(self.spec, chunks, box)
+
+    def lazy(self) -> da.Array:
+        """A Dask array that verifies each chunk as it reads it."""
+        spec = self.spec
+        if 0 in spec.shape:
+            return da.empty(spec.shape, dtype=spec.numpy_dtype)  # type: ignore[no-any-return]
+        name = f"read-{uuid.uuid4().hex}"
+        graph = {
+            (name, *index): Task((name, *index), Region.read, self.region(spec.slices(index)))
+            for index in spec.indices()
+        }
+        chunks = da.core.normalize_chunks(spec.chunks, spec.shape)
+        return da.Array(graph, name, chunks, meta=np.empty((0,) * len(spec.shape), spec.numpy_dtype))
+
+    def cut(self, axis: int, size: int) -> "ChunkedArray":
+        """The first `size` positions along an axis."""
+        shape = (*self.spec.shape[:axis], size, *self.spec.shape[axis + 1 :])
+        return replace(self, spec=replace(self.spec, shape=shape))
+
+
+def _overlapping(spec: ArraySpec, box: tuple[slice, ...]) -> list[Index]:
+    spans = (
+        range(side.start // chunk, -(-side.stop // chunk))
+        for side, chunk in zip(box, spec.chunks, strict=True)
+    )
+    return list(itertools.product(*spans))

@@ -1,0 +1,42 @@
+"""A progress bar on standard error, or in a notebook."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from tallgrass.store.lease import Activity
+
+Listener = Callable[[Activity], None]
+
+
+@contextmanager
+def progress_bar(title: str, wanted: bool | None) -> Iterator[Listener]:
+    """None shows the bar on a terminal or in a notebook."""
+    if not (sys.stderr.isatty() or "ipykernel" in sys.modules if wanted is None else wanted):
+        yield lambda activity: None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeElapsedColumn(),
+        progress.TextColumn("{task.fields[figures]}", markup=False),
+    )
+    transient = console.is_terminal or console.is_jupyter
+    with progress.Progress(*columns, console=console, transient=transient, redirect_stdout=False) as bar:
+        task = bar.add_task(title, total=None, figures="")
+
+        def show(activity: Activity) -> None:
+            figures = "  ".join(f"{name} {value:.4g}" for name, value in activity.figures.items())
+            description = f"{title}: {activity.step}"
+            # Rich stops the clock of a task that is complete, and a later step reopens this one.
+            bar.tasks[0].finished_time = None
+            bar.update(
+                task, description=description, completed=activity.done, total=activity.total, figures=figures
+            )
+
+        yield show

@@ -1,0 +1,72 @@
+"""Per-row fields of results: read from the job folder if kept there, else computed from the input."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self, overload
+
+import dask.array as da
+
+from tallgrass.data.description import reopen_table, unchanged
+from tallgrass.data.table import RowMap, Table
+from tallgrass.engine.chunked import ChunkedArray
+from tallgrass.errors import StoreError
+from tallgrass.store.records import Json
+from tallgrass.store.results import Result
+
+
+@dataclass(frozen=True)
+class RowOrigin:
+    """Where a result's per-row fields come from. `table` is None for a loaded result."""
+
+    kept: Mapping[str, ChunkedArray]
+    description: Json
+    table: Table | None
+
+    def attach(self, result: Result) -> None:
+        object.__setattr__(result, "_row_origin", self)
+
+    def input(self) -> Table:
+        table = self.table or reopen_table(self.description)
+        if not unchanged(table, self.description):
+            raise StoreError(f"{table.label} has changed since the job read it")
+        return table
+
+
+class RowField:
+    def __init__(self, row_map: Callable[[Any], RowMap], dims: tuple[str, ...], always_kept: bool) -> None:
+        self.row_map = row_map
+        self.dims = dims
+        self.always_kept = always_kept
+        self.name = row_map.__name__
+        self.__doc__ = row_map.__doc__
+
+    @overload
+    def __get__(self, result: None, owner: type) -> Self: ...
+    @overload
+    def __get__(self, result: Result, owner: type) -> da.Array: ...
+    def __get__(self, result: Result | None, owner: type) -> Self | da.Array:
+        if result is None:
+            return self
+        origin: RowOrigin = result.__dict__["_row_origin"]
+        if self.name in origin.kept:
+            return origin.kept[self.name].lazy()
+        try:
+            table = origin.input()
+        except StoreError as error:
+            raise StoreError(
+                f"`{self.name}` was not kept, and can't be computed, because {error}. "
+                f'Run the job with keep=("{self.name}",) (--keep {self.name}) to store it.'
+            ) from error
+        return table.map_rows(*self.row_map(result))
+
+
+def per_row(*dims: str, always_kept: bool = False) -> Callable[[Callable[[Any], RowMap]], RowField]:
+    """Declare a per-row field by a method that gives its `RowMap` over the job's table.
+
+    `dims` names the axes after the rows. The method may use stored fields only.
+    """
+    return lambda row_map: RowField(row_map, dims, always_kept)
+
+
+def row_fields(kind: type[Result]) -> dict[str, RowField]:
+    return {name: field for name in dir(kind) if isinstance(field := getattr(kind, name), RowField)}

@@ -1,0 +1,151 @@
+"""The `Run` that an algorithm receives. A step whose output is stored is read, not computed."""
+
+import operator
+import zlib
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from tallgrass.data.block import Block
+from tallgrass.data.kept import count_rows
+from tallgrass.data.table import RowMap, Table
+from tallgrass.engine.chunked import ChunkedArray
+from tallgrass.engine.executor import Executor
+from tallgrass.engine.fold import fold
+from tallgrass.engine.progress import Listener
+from tallgrass.engine.segments import Advance, segments
+from tallgrass.engine.step import Step
+from tallgrass.engine.units import units
+from tallgrass.engine.writing import write_rows
+from tallgrass.errors import InputError
+from tallgrass.store.arrays import ArraySpec
+from tallgrass.store.checkpoints import Checkpoints
+from tallgrass.store.checksum import DamagedError
+from tallgrass.store.job import OwnedJob
+from tallgrass.store.lease import Activity
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+
+_LATEST = "latest"
+
+
+class Run:
+    """Steps are known by their names and order, so an algorithm must take the same ones when called again.
+
+    Leaves, merges and units are pure: they may run twice, and must not change their arguments.
+    """
+
+    def __init__(self, executor: Executor, job: OwnedJob | None = None, listener: Listener | None = None):
+        self._executor = executor
+        self._job = job
+        self._listener = listener
+        self._scope = job.checkpoints if job else None
+        self._history = 0
+        self._activity = Activity()
+
+    def fold(
+        self, name: str, table: Table, leaf: Callable[[Block], Value], merge: Callable[[Value, Value], Value]
+    ) -> Value:
+        """One pass: `leaf` of each block, merged in row order."""
+        step = self.step(name, table.bounds)
+        if not table.rows:
+            raise InputError(f"{table.label} has no rows, so there is nothing to compute.")
+        value: Value = fold(step, table.blocks, table.block, leaf, merge, table.graph)
+        return value
+
+    def fold_items(
+        self,
+        name: str,
+        items: Sequence[Item],
+        leaf: Callable[[Item], Value],
+        merge: Callable[[Value, Value], Value],
+    ) -> Value:
+        """A fold over any small, picklable items, at least one."""
+        value: Value = fold(self.step(name, len(items)), len(items), items.__getitem__, leaf, merge)
+        return value
+
+    def units(self, name: str, function: Callable[[Item], Value], items: Sequence[Item]) -> list[Value]:
+        """`function` of each item, one task each."""
+        return units(self.step(name, len(items)), function, items)
+
+    def segments(
+        self, name: str, advance: Advance, starts: Sequence[Any], arrays: Sequence[ArraySpec]
+    ) -> dict[str, ChunkedArray]:
+        """Advance each start, a lane, segment by segment. Longer arrays carry the same step on."""
+        written = segments(self.step(name), advance, starts, arrays)
+        self._remember(arrays[0].shape)
+        return written
+
+    def write_rows(self, path: str, dims: tuple[str, ...], table: Table, rows: RowMap) -> ChunkedArray:
+        """Store a function of each row as the array at `path`. Later steps don't depend on it."""
+        history = self._history
+        if table.drop:
+            table = table.counted(self.fold("count", table, _count_as_tuple, operator.add))
+        written = write_rows(self.step("write", path), path, dims, table, rows)
+        self._history = history
+        return written
+
+    def iterate(
+        self,
+        name: str,
+        start: Value,
+        advance: Callable[[Value], Value],
+        *,
+        until: Callable[[Value], bool],
+        limit: int,
+    ) -> Value:
+        """Apply `advance`, which takes steps, until `until` holds or `limit` times.
+
+        Only the latest state is kept. A larger limit carries the same loop on.
+        """
+        checkpoints = self.step(name).checkpoints
+        outer = self._scope, self._history
+        count, state = 0, start
+        if checkpoints is not None:
+            with suppress(DamagedError):
+                count, state = checkpoints.load(_LATEST)
+        while count < limit and not until(state):
+            self._scope, self._history = checkpoints and checkpoints.within(str(count)), 0
+            state = advance(state)
+            count += 1
+            if checkpoints is not None:
+                checkpoints.save(_LATEST, (count, state))
+                checkpoints.remove(str(count - 1))
+        self._scope, self._history = outer
+        self._remember(count)
+        return state
+
+    def report(self, **figures: float) -> None:
+        """Show how convergence stands, as in `run.report(residual=r)`."""
+        latest = {name: float(value) for name, value in figures.items()}
+        self._announce(replace(self._activity, figures=self._activity.figures | latest))
+
+    def step(self, name: str, plan: object = None) -> Step:
+        """Begin a step. For the engine: algorithms call the kinds above."""
+        # A step's checkpoints are filed under all that led to it, so a loop that goes further
+        # leaves no stale step after it.
+        self._remember((name, plan))
+        checkpoints: Checkpoints | None = self._scope and self._scope.within(f"{name}-{self._history:08x}")
+
+        def watch(done: int, total: int) -> None:
+            self._announce(replace(self._activity, step=name, done=done, total=total))
+
+        return Step(name, self._job, checkpoints, self._executor, watch)
+
+    def _remember(self, event: object) -> None:
+        self._history = zlib.crc32(repr(event).encode(), self._history)
+
+    def _announce(self, activity: Activity) -> None:
+        self._activity = activity
+        if self._job is not None:
+            if self._job.lease.stopped is not None:
+                raise self._job.lease.stopped
+            self._job.lease.activity = activity
+        if self._listener is not None:
+            self._listener(activity)
+
+
+def _count_as_tuple(block: Block) -> tuple[int, ...]:
+    return (count_rows(block),)

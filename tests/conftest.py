@@ -1,0 +1,35 @@
+from pathlib import Path
+
+import pytest
+
+REFERENCE_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session")
+def reference_data():
+    if not REFERENCE_DATA.is_dir():
+        pytest.skip("the reference data is not beside the checkout")
+    return REFERENCE_DATA
+
+
+def _client(workers):
+    from distributed import Client, LocalCluster
+
+    with (
+        LocalCluster(
+            n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture(scope="session")
+def one_worker():
+    """A client of one worker process. It is not the default client: pass it as `client=`."""
+    yield from _client(1)
+
+
+@pytest.fixture(scope="session")
+def two_workers():
+    yield from _client(2)
