@@ -13,6 +13,10 @@ class StoreError(TallgrassError):
     """A job folder or store is damaged, belongs to something else, or no longer matches its input."""
 
 
+class StorageFault(StoreError):
+    """The storage failed, as opposed to being asked for the wrong thing."""
+
+
 class JobError(TallgrassError):
     """A job failed, was cancelled, or lost its cluster."""
 

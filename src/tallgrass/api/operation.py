@@ -29,6 +29,7 @@ def operation(make_plan: Callable[P, Plan[T]]) -> Callable[P, T]:
     shared = [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=_JOB_DEFAULTS[name], annotation=hint)
         for name, hint in typing.get_type_hints(JobOptions).items()
+        if name not in signature.parameters
     ]
     signature = inspect.Signature([*own, *shared], return_annotation=typing.get_args(hints["return"])[0])
 
@@ -48,8 +49,11 @@ def operation(make_plan: Callable[P, Plan[T]]) -> Callable[P, T]:
             warnings.warn(doubt, ConvergenceWarning, stacklevel=2)
         return typing.cast(T, result._delivered())
 
-    shared_help = inspect.cleandoc(JobOptions.__doc__ or "").partition("Args:")[2]
-    public.__doc__ = inspect.cleandoc(make_plan.__doc__ or "") + shared_help
+    added = tuple(f"    {each.name}:" for each in shared)
+    shared_help = [
+        line for line in inspect.cleandoc(JobOptions.__doc__ or "").splitlines() if line.startswith(added)
+    ]
+    public.__doc__ = "\n".join([inspect.cleandoc(make_plan.__doc__ or ""), *shared_help])
     vars(public).update(__signature__=signature, _plan=checked_plan)
     return public
 

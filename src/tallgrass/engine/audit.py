@@ -7,9 +7,23 @@ from dataclasses import replace
 from tallgrass.engine.executor import StepGraph
 from tallgrass.engine.step import Step
 from tallgrass.store.arrays import Index, StoredArray
+from tallgrass.store.folder import Folder
+from tallgrass.store.job import metadata_objects
+from tallgrass.store.manifest import Manifest
 
 _TASK_BYTES = 1 << 26
 _TASK_CHUNKS = 256
+
+
+def damage(step: Step, folder: Folder, manifest: Manifest) -> list[str]:
+    """A sentence for each object of a finished job that is not as it was written."""
+    specs = manifest.arrays.values()
+    altered = [
+        f"{folder.location}/{key} is {'missing' if found is None else 'altered'}"
+        for key, written in metadata_objects(specs).items()
+        if (found := folder.read(key)) != written
+    ]
+    return [*altered, *faults(step, [StoredArray(folder, spec) for spec in specs]).values()]
 
 
 def faults(step: Step, arrays: Iterable[StoredArray]) -> dict[tuple[str, Index], str]:

@@ -49,8 +49,9 @@ class ChunkedArray:
 
     def region(self, slices: tuple[slice, ...]) -> Region:
         """Axes after the given slices are taken whole."""
-        sides = itertools.zip_longest(slices, self.spec.shape, fillvalue=slice(None))
-        box = tuple(slice(*side.indices(size)[:2]) for side, size in sides)  # type: ignore[union-attr, arg-type]
+        shape = self.spec.shape
+        sides = zip([*slices, *[slice(None)] * (len(shape) - len(slices))], shape, strict=True)
+        box = tuple(slice(*side.indices(size)[:2]) for side, size in sides)
         chunks = self.chunks
         if not isinstance(chunks, StoredArray):
             chunks = {index: chunks[index] for index in _overlapping(self.spec, box)}

@@ -63,7 +63,7 @@ class Cluster:
             for future in futures:
                 future.release()
 
-    def _settled(self, futures: list[distributed.Future]) -> bool:
+    def _settled(self, futures: list[Any]) -> bool:
         """Wait a while. True once all are done, or one has failed."""
         with suppress(TimeoutError), self.client.as_current():
             distributed.wait(futures, timeout=_POLL_SECONDS)

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from tallgrass.blas import one_blas_thread
 from tallgrass.data.description import describe_table, unchanged
 from tallgrass.data.table import Table
-from tallgrass.engine.audit import faults
+from tallgrass.engine.audit import damage
 from tallgrass.engine.executor import Executor, Threads, open_executor
 from tallgrass.engine.loading import finished_result
 from tallgrass.engine.plan import Plan
@@ -17,9 +17,8 @@ from tallgrass.engine.progress import Listener, progress_bar
 from tallgrass.engine.rows import RowField, RowOrigin, row_fields
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError, StoreError
-from tallgrass.store.arrays import StoredArray
 from tallgrass.store.folder import Folder
-from tallgrass.store.job import OwnedJob, earlier_job, metadata_objects, open_folder
+from tallgrass.store.job import OwnedJob, earlier_job, open_folder
 from tallgrass.store.lease import Activity
 from tallgrass.store.manifest import Manifest
 from tallgrass.store.request import Request, describe
@@ -46,13 +45,12 @@ def execute(plan: Plan[Any]) -> Result:
         _refuse_overlap(folder, plan.table)
         request = Request(plan.operation, describe(plan.arguments), description)
         earlier = earlier_job(folder, request, plan.job.get("overwrite", False))
-        if earlier is not None and earlier.result is not None:
-            if _is_whole(Run(executor, None, listener), folder, earlier):
-                result = finished_result(folder, earlier, plan.table)
-                if plan.recheck is not None:
-                    plan.recheck(result)
-                if not request.extends(earlier.request) and kept.keys() <= earlier.arrays.keys():
-                    return result
+        if earlier is not None and _is_whole(Run(executor, None, listener), folder, earlier):
+            result = finished_result(folder, earlier, plan.table)
+            if plan.recheck is not None:
+                plan.recheck(result)
+            if not request.extends(earlier.request) and kept.keys() <= earlier.arrays.keys():
+                return result
         _rehearse(plan)
         return _run_job(plan, folder, request, kept, earlier, executor, listener)
 
@@ -113,10 +111,7 @@ def _refuse_overlap(folder: Folder, table: Table | None) -> None:
 
 
 def _is_whole(run: Run, folder: Folder, manifest: Manifest) -> bool:
-    specs = manifest.arrays.values()
-    return all(folder.read(key) == data for key, data in metadata_objects(specs).items()) and not faults(
-        run.step("verify"), [StoredArray(folder, spec) for spec in specs]
-    )
+    return manifest.result is not None and not damage(run.step("verify"), folder, manifest)
 
 
 def _require_same_files(table: Table | None, request: Request) -> None:
@@ -137,6 +132,6 @@ class _Rehearsal(Run):
 
 
 def _rehearse(plan: Plan[Any]) -> None:
-    """Run the algorithm up to its first step, so that a bad argument is refused before anything is written."""
+    """Run the algorithm up to its first step, so that a bad argument is refused before any write."""
     with suppress(_FirstStep):
         plan.call(_Rehearsal(Threads()), plan.table)

@@ -25,7 +25,7 @@ class _Fold(NamedTuple):
     leaf: Callable[[Any], Any]
     merge: Callable[[Any, Any], Any]
     checkpoints: Checkpoints | None
-    count: int
+    items: int
     save_after: float
 
 
@@ -99,7 +99,7 @@ def _restore(spec: _Fold, name: str) -> _Subtree:
 
 
 def _saved_if_due(spec: _Fold, start: int, stop: int, subtree: _Subtree) -> _Subtree:
-    whole = stop - start == spec.count
+    whole = stop - start == spec.items
     if spec.checkpoints is None or not (whole or subtree.unsaved_seconds >= spec.save_after):
         return subtree
     spec.checkpoints.save(_name(start, stop), subtree.value)

@@ -109,7 +109,8 @@ class StoredArray:
             chunk: NDArray[Any] = flat.reshape(spec.chunks)
         except ValueError:
             raise DamagedError(location, "has the wrong size") from None
-        return chunk[(*(slice(part.stop - part.start) for part in spec.slices(index)), ...)]
+        inside = tuple(slice(part.stop - part.start) for part in spec.slices(index))
+        return np.asarray(chunk[inside])
 
     def fault(self, index: Index) -> str | None:
         """What is wrong with the chunk, or None."""
@@ -122,7 +123,7 @@ class StoredArray:
     def read(self) -> NDArray[Any]:
         whole = np.empty(self.spec.shape, self.spec.numpy_dtype)
         for index in self.spec.indices():
-            whole[(*self.spec.slices(index), ...)] = self.read_chunk(index)
+            whole[self.spec.slices(index)] = self.read_chunk(index)
         return whole
 
 

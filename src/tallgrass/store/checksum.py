@@ -7,13 +7,13 @@ import google_crc32c
 import numpy as np
 from numpy.typing import NDArray
 
-from tallgrass.errors import StoreError
+from tallgrass.errors import StorageFault
 
 Bytes = bytes | NDArray[np.uint8]
 TRAILER_BYTES = 4
 
 
-class DamagedError(StoreError):
+class DamagedError(StorageFault):
     """A stored object is missing, cut short or fails its checksum."""
 
     def __init__(self, location: str, fault: str) -> None:

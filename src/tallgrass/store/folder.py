@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Protocol, Self
 
-from tallgrass.errors import StoreError
+from tallgrass.errors import StorageFault
 from tallgrass.store.checksum import Bytes
 
 WORK = "_work"
 FENCES = f"{WORK}/fences"
 
 
-class SupersededError(StoreError):
+class SupersededError(StorageFault):
     """A write came from an attempt that has ended or been taken over."""
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from tallgrass.errors import StoreError
+from tallgrass.errors import StorageFault
 from tallgrass.store.checksum import Bytes
 from tallgrass.store.folder import FENCES, SupersededError
 
@@ -111,7 +111,7 @@ class LocalFolder:
         except OSError as error:
             if self.fence is not None:
                 self._live_fence()
-            raise StoreError(
+            raise StorageFault(
                 f"{self.root / key}: {error.strerror}. "
                 "Finished work is kept: put that right, then run the same command again."
             ) from error
@@ -122,7 +122,7 @@ def _draft(directory: Path, parts: Sequence[Bytes]) -> Iterator[Path]:
     path = directory / f"{_DRAFT_PREFIX}{uuid.uuid4().hex}"
     try:
         with path.open("wb") as file:
-            file.writelines(memoryview(part) for part in parts)
+            file.writelines(part if isinstance(part, bytes) else part.data for part in parts)
             file.flush()
             os.fsync(file.fileno())
         yield path

@@ -38,7 +38,7 @@ def save_result(job: OwnedJob, result: Result) -> None:
     tree = encode(result, put)
     for stored in job.declare(pending, RESULT_WRITER):
         for index in stored.spec.indices():
-            stored.write_chunk(index, pending[stored.spec][(*stored.spec.slices(index), ...)])
+            stored.write_chunk(index, np.asarray(pending[stored.spec][stored.spec.slices(index)]))
     job.finish(tree)
 
 

@@ -1,0 +1,38 @@
+# Each target sets up .venv by itself. It needs Python 3.11 or later: make test PYTHON=python3.13
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint benchmark
+
+demo: .venv/.demo
+	$(BIN)/tallgrass demo
+
+test: .venv/.test
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: .venv/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: .venv/.benchmark
+	$(BIN)/python benchmarks/run.py $(ROWS)
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check uv
+
+INSTALL = $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
+
+.venv/.demo: pyproject.toml | $(BIN)/uv
+	$(INSTALL) --editable ".[demo]"
+	@touch $@
+
+.venv/.test: pyproject.toml | $(BIN)/uv
+	$(INSTALL) --editable . --all-extras --requirements pyproject.toml --group test --group lint
+	@touch $@
+
+.venv/.benchmark: .venv/.test
+	$(INSTALL) --group benchmark
+	@touch $@

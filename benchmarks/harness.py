@@ -1,0 +1,87 @@
+"""What the benchmarks share: a warm two-worker cluster, a timer, and the row that they report.
+
+A benchmark is a module with `rows()`, which yields `Row`s. `run.py` lists the modules.
+"""
+
+import os
+import statistics
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from tallgrass.engine.local_cluster import local_cluster
+
+# Inputs are made once and kept here, since the largest takes minutes to write.
+DATA = Path(os.environ.get("TALLGRASS_BENCHMARK_DATA", Path(tempfile.gettempdir()) / "tallgrass-benchmarks"))
+
+
+class Row(NamedTuple):
+    """`ours` and `theirs` are figures with their units; `note` gives the errors."""
+
+    work: str
+    peer: str
+    ours: str
+    theirs: str
+    ratio: str
+    target: str
+    met: bool
+    note: str = ""
+
+
+def speedup(work, peer, ours, theirs, target, note=""):
+    """A row for two times in seconds, where Tallgrass should be `target` times as fast."""
+    ratio = theirs / ours
+    return Row(
+        work,
+        peer,
+        f"{ours:.2f} s",
+        f"{theirs:.2f} s",
+        f"{ratio:.1f}x faster",
+        f"{target}x",
+        ratio >= target,
+        note,
+    )
+
+
+def overhead(work, peer, ours, theirs, target, note=""):
+    """A row for two times in seconds, where Tallgrass may take `target` times as long."""
+    ratio = ours / theirs
+    return Row(
+        work,
+        peer,
+        f"{ours:.2f} s",
+        f"{theirs:.2f} s",
+        f"{ratio:.2f}x the time",
+        f"{target}x",
+        ratio <= target,
+        note,
+    )
+
+
+def timed(*functions, repeats=5):
+    """For each function, its median seconds and last value. They take turns, so drift hits all alike."""
+    seconds = [[] for _ in functions]
+    values = [None] * len(functions)
+    for _ in range(repeats):
+        for index, function in enumerate(functions):
+            began = time.perf_counter()
+            values[index] = function()
+            seconds[index].append(time.perf_counter() - began)
+    return [(statistics.median(times), value) for times, value in zip(seconds, values, strict=True)]
+
+
+@contextmanager
+def warm_cluster(memory=None):
+    """The default client of two single-threaded workers that have imported the libraries."""
+    with local_cluster(workers=2, memory=memory) as client, client.as_current():
+        client.run(_import_everything)
+        yield client
+
+
+def _import_everything():
+    import tallgrass
+
+    for name in tallgrass.__all__:
+        getattr(tallgrass, name)

@@ -1,0 +1,50 @@
+"""A cluster of worker processes on this machine, reachable on loopback only."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import dask
+from dask.system import CPU_COUNT
+from dask.utils import parse_bytes
+from distributed import Client, LocalCluster
+
+from tallgrass.errors import InputError
+
+# For every cluster that Tallgrass starts.
+SETTINGS = {
+    # Tasks are safe to repeat, so a worker's death should not count against them.
+    "distributed.scheduler.allowed-failures": 100,
+    # Dask's default makes malloc map each large temporary anew, which slows hot loops.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 1 << 26,
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 1 << 25,
+    # The sampling profiler takes the GIL a hundred times a second.
+    "distributed.worker.profile.interval": "100ms",
+}
+
+
+@contextmanager
+def local_cluster(workers: int | None = None, memory: str | None = None) -> Iterator[Client]:
+    """By default a single-threaded worker for each core, sharing the machine's memory."""
+    if workers is not None and workers < 1:
+        raise InputError(f"--workers must be at least 1, not {workers}.")
+    try:
+        limit = "auto" if memory is None else parse_bytes(memory)
+    except ValueError:
+        raise InputError(f'--memory must be a size such as 2GB, not "{memory}".') from None
+    with ExitStack() as stack:
+        stack.enter_context(dask.config.set(SETTINGS))
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Port 8787 is already in use")
+            cluster = LocalCluster(
+                n_workers=workers or CPU_COUNT,
+                threads_per_worker=1,
+                memory_limit=limit,
+                host="127.0.0.1",
+                dashboard_address="127.0.0.1:8787",
+                worker_dashboard_address="127.0.0.1:0",
+                silence_logs=logging.CRITICAL,
+            )
+        stack.enter_context(cluster)
+        yield stack.enter_context(Client(cluster))
