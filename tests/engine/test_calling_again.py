@@ -9,7 +9,7 @@ import dask.array as da
 import numpy as np
 import pytest
 import xarray
-from toy import Totals, add_up
+from engine.toy import Totals, add_up
 
 import tallgrass as tg
 from tallgrass.engine import fold

@@ -19,13 +19,18 @@ _MOST_PANEL_BYTES = 1 << 25
 
 @dataclass(frozen=True)
 class Reading:
-    """How a table's blocks are read. Pieces after the first `shown` only decide which rows are dropped."""
+    """How a table's blocks are read.
+
+    Pieces after the first `shown`, and the last `unshown` columns of that one, only decide which rows
+    are dropped.
+    """
 
     width: int
     dtype: np.dtype[Any]
     sparse: bool
     drop: bool
     shown: int
+    unshown: int
 
 
 class Block:
@@ -50,7 +55,7 @@ class Block:
         streams = [recut(piece.panels(rows), rows) for piece in self._pieces]
         buffer = None if self._reading.sparse else np.empty((rows, self.width), self.dtype)
         for number, parts in enumerate(zip(*streams, strict=True)):
-            shown, guards = parts[: self._reading.shown], parts[self._reading.shown :]
+            shown, guards = self._split(parts)
             panel = self._joined(shown, buffer)
             if not all(map(_surely_finite, (panel, *guards))):
                 bad = np.logical_or.reduce([_bad_rows(part) for part in (panel, *guards)])
@@ -77,6 +82,13 @@ class Block:
             return self.stop - self.start
         row_bytes = 8 * self.width
         return max(1, min(max(_LEAST_PANEL_ROWS, _PANEL_BYTES // row_bytes), _MOST_PANEL_BYTES // row_bytes))
+
+    def _split(self, parts: tuple[Panel, ...]) -> tuple[tuple[Panel, ...], tuple[Panel, ...]]:
+        count, unshown = self._reading.shown, self._reading.unshown
+        if not unshown:
+            return parts[:count], parts[count:]
+        last = parts[count - 1]
+        return (*parts[: count - 1], last[:, :-unshown]), (last[:, -unshown:], *parts[count:])
 
     def _joined(self, parts: tuple[Panel, ...], buffer: NDArray[Any] | None) -> Panel:
         if buffer is None:

@@ -33,8 +33,7 @@ class DaskSource(Source):
         for index in range(bisect_right(self._edges, start) - 1, bisect_left(self._edges, stop)):
             low, high = self._edges[index : index + 2]
             key = (self._array.name, index) if self.vector else (self._array.name, index, 0)
-            # A chunk that only this piece needs is computed inside it, and so is never held or shipped.
-            chunk = self._inlined(key) if start <= low and high <= stop else TaskRef(key)
+            chunk = inlined(self._graph, key) if start <= low and high <= stop else TaskRef(key)
             slabs.append(Task(None, _rows_of, chunk, max(start - low, 0), stop - low))
         return Task(None, _held, self.label, start, columns, *slabs)
 
@@ -53,11 +52,13 @@ class DaskSource(Source):
         (optimized,) = dask.optimize(self._array)
         return dict(optimized.__dask_graph__())
 
-    def _inlined(self, key: Key) -> GraphNode | TaskRef:
-        node = self._graph.get(key)
-        if isinstance(node, Alias) and node.target != key:
-            return self._inlined(node.target)
-        return node if isinstance(node, Task) else TaskRef(key)
+
+def inlined(graph: Mapping[Key, Any], key: Key) -> GraphNode | TaskRef:
+    """A chunk that only one piece needs is computed inside it, and so is never held or shipped."""
+    node = graph.get(key)
+    if isinstance(node, Alias) and node.target != key:
+        return inlined(graph, node.target)
+    return node if isinstance(node, Task) else TaskRef(key)
 
 
 def _rows_of(chunk: Any, start: int, stop: int) -> Panel:

@@ -4,17 +4,17 @@ import os
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Literal
 
 import dask.array as da
 import numpy as np
 import scipy.sparse
 
+from tallgrass.data.files import find_paths
+from tallgrass.data.formats import open_paths
 from tallgrass.data.lazy import DaskSource
 from tallgrass.data.memory import ArraySource, SparseSource
-from tallgrass.data.npy import NpySource
-from tallgrass.data.source import Source
+from tallgrass.data.source import Source, quoted
 from tallgrass.data.table import Part, Table
 from tallgrass.errors import InputError
 
@@ -46,26 +46,66 @@ def read(source: Data, columns: Sequence[str] | None = None, missing: Missing = 
 
 
 def open_source(data: Data) -> Source:
-    if isinstance(data, str | os.PathLike):
-        return _open_path(Path(os.fspath(data).removeprefix("file://")).expanduser().resolve())
+    if _is_path(data):
+        return open_paths(find_paths(data))
+    if isinstance(data, list | tuple) and data and all(map(_is_path, data)):
+        return open_paths([path for each in data for path in find_paths(each)])
     if isinstance(data, da.Array):
         return DaskSource(data)
     if scipy.sparse.issparse(data):
         return SparseSource(data)
-    if "zarr" in sys.modules and isinstance(data, sys.modules["zarr"].Array):
-        if isinstance(data.store, sys.modules["zarr"].storage.LocalStore):
+    if _is_a(data, "zarr", "Array", "Group"):
+        if _is_a(data.store, "zarr.storage", "LocalStore"):
             return open_source(data.store.root / data.path)
-        return DaskSource(da.from_zarr(data))
-    if np.ma.is_masked(data):
-        data = np.ma.filled(data.astype(float), np.nan)
-    return ArraySource(np.asarray(data))
+        if _is_a(data, "zarr", "Array"):
+            return DaskSource(da.from_zarr(data))
+        raise InputError(f"The Zarr group is not on disk. Pass one of its arrays: {quoted(sorted(data))}.")
+    return _open_frame(data) or ArraySource(_as_array(data))
 
 
-def _open_path(path: Path) -> Source:
-    if not path.exists():
-        raise InputError(f"{path} does not exist. Check the path.")
-    if path.suffix.lower() == ".npy":
-        return NpySource(path)
-    from tallgrass.data.zarr_array import ZarrSource
+def _open_frame(data: Data) -> Source | None:
+    if _is_a(data, "pandas", "DataFrame", "Series"):
+        from tallgrass.data.frames import FrameSource
 
-    return ZarrSource(path)
+        return FrameSource(data, "the series" if data.ndim == 1 else "the data frame")
+    if _is_a(data, "dask.dataframe", "DataFrame", "Series"):
+        from tallgrass.data.frames import DaskFrameSource
+
+        return DaskFrameSource(data)
+    # Arrow tables, and the frames of other libraries that offer themselves as one.
+    if hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns"):
+        import pandas as pd
+        import pyarrow as pa
+
+        from tallgrass.data.frames import FrameSource
+
+        return FrameSource(pa.table(data).to_pandas(types_mapper=pd.ArrowDtype), "the Arrow table")
+    return None
+
+
+def _as_array(data: Data) -> Any:
+    if np.ma.is_masked(data) and data.dtype.kind in "biuf":
+        return np.ma.filled(data.astype(float), np.nan)
+    try:
+        array = np.asarray(data)
+    except ValueError:
+        raise InputError(
+            "The rows of the data differ in length. Give each the same number of values."
+        ) from None
+    if array.dtype == object and not array.ndim:
+        raise InputError(
+            f"A {type(data).__name__} can't be read as data. "
+            "Pass a path, an array, a data frame or a sparse matrix."
+        )
+    return array
+
+
+def _is_path(data: Data) -> bool:
+    return isinstance(data, str | os.PathLike)
+
+
+def _is_a(data: Data, module: str, *classes: str) -> bool:
+    """Without importing the module: no instance can exist unless it is loaded."""
+    return module in sys.modules and isinstance(
+        data, tuple(getattr(sys.modules[module], name) for name in classes)
+    )

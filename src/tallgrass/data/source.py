@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 from dask.task_spec import GraphNode
 from dask.typing import Key
+from numpy.typing import NDArray
 
 from tallgrass.errors import InputError
 from tallgrass.store.records import Json
@@ -15,6 +16,8 @@ Panel = Any
 Graph = dict[Key, Any]
 # Positions of columns in a source; None for all of them, so that wide data needs no list.
 Columns = tuple[int, ...] | None
+# float64 tells apart all whole numbers below this.
+EXACT_BELOW = 2**53
 
 
 class Piece(Protocol):
@@ -25,6 +28,13 @@ class Piece(Protocol):
 
     def where(self, row: int, column: int) -> str:
         """Name a cell, given by its place in this piece, as its user would look for it."""
+
+
+class TextPiece(Protocol):
+    """What the piece of a source with names is as well, for columns that have a `fault` or are `exact`."""
+
+    def texts(self) -> list[NDArray[np.object_]]:
+        """Each column's values as strings, empty where there is none."""
 
 
 class Source:
@@ -39,6 +49,11 @@ class Source:
     sparse: bool = False
     # What `open_source` opens again, or None for data in memory.
     locator: Json = None
+    # Text has to be parsed before its rows are known. Then `resolved` gives the source of its pieces.
+    pending: bool = False
+
+    def resolved(self) -> "Source":
+        return self
 
     def piece(self, start: int, stop: int, columns: Columns) -> GraphNode:
         """A task without a key that gives the `Piece`. It holds no more than these rows need."""
@@ -56,9 +71,19 @@ class Source:
         """The common type of the columns. Raises `InputError` for one that is not numbers."""
         return self.stored_dtype
 
+    def fault(self, column: int) -> str | None:
+        """Why the column can't be used as numbers, if it can't: a sentence that says where."""
+        return None
+
+    def exact(self, column: int) -> bool:
+        """Whether the column's text may hold digits that float64 loses."""
+        return False
+
     def numeric(self, columns: Columns) -> Columns:
         """Those of the columns that hold numbers."""
-        return columns
+        if self.names is None:
+            return columns
+        return tuple(at for at in columns or range(self.width) if self.fault(at) is None)
 
     def row_bytes(self) -> int:
         """What reading one row costs."""
@@ -81,6 +106,48 @@ class Source:
             raise InputError(f"{label} has shape {shape}. Reshape it to rows by columns.")
         self.label, self.stored_dtype, self.vector = label, dtype, len(shape) == 1
         self.rows, self.width = shape[0], 1 if self.vector else shape[1]
+
+
+class NamedSource(Source):
+    """Columns with names, of which those in `faults` are not numbers."""
+
+    names: tuple[str, ...]
+    faults: Mapping[int, str]
+
+    def number_type(self, columns: Columns) -> np.dtype[Any]:
+        raise NotImplementedError
+
+    def fault(self, column: int) -> str | None:
+        return self.faults.get(column)
+
+    def dtype(self, columns: Columns) -> np.dtype[Any]:
+        if bad := [at for at in columns or range(self.width) if at in self.faults]:
+            others = f" Nor are these columns numbers: {quoted([self.names[at] for at in bad[1:]])}."
+            raise InputError(
+                f"{self.faults[bad[0]]}{others * (len(bad) > 1)} Correct the data, or choose the columns "
+                "to use, as in tallgrass.read(source, columns=[...]) (--columns)."
+            )
+        return self.number_type(columns)
+
+
+def matched_columns(
+    names: Sequence[str], label: str, others: Sequence[str], other_label: str
+) -> Sequence[int]:
+    """Where each of the names is among the others, which must be the same in some order."""
+    if names == others:
+        return range(len(names))
+    if sorted(names) != sorted(others) or len(set(names)) < len(names):
+        odd = sorted(set(names) ^ set(others))
+        fault = f"only one of them has {quoted(odd)}" if odd else "a name is used twice"
+        raise InputError(
+            f"{label} and {other_label} are stacked by rows, but {fault}. Give them the same columns."
+        )
+    places = {name: place for place, name in enumerate(others)}
+    return [places[name] for name in names]
+
+
+def quoted(names: Sequence[str]) -> str:
+    return ", ".join(f'"{name}"' for name in names[:10]) + ", ..." * (len(names) > 10)
 
 
 def taken(panel: Panel, columns: Columns) -> Panel:

@@ -3,7 +3,7 @@
 import difflib
 import itertools
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -54,6 +54,8 @@ class Table:
     guards: tuple[Part, ...] = ()
     vector: bool = False
     block_rows: int | None = None
+    # Whether the operation takes text columns too, through `TextPiece`.
+    text: bool = False
 
     @cached_property
     def columns(self) -> list[str]:
@@ -90,7 +92,9 @@ class Table:
         shown = [
             name for part in self.parts for name in Part(part.source, tuple(part.positions[:20])).names()
         ]
-        rows = f"{'up to ' if self.drop else ''}{self.rows:,} rows"
+        rows = (
+            "rows not counted yet" if self.pending else f"{'up to ' if self.drop else ''}{self.rows:,} rows"
+        )
         more = ", ..." if self.width > len(shown) else ""
         return f"Table of {self.label}: {rows}, {self.width:,} columns ({', '.join(map(repr, shown))}{more})"
 
@@ -126,9 +130,16 @@ class Table:
     def sources(self) -> list[Source]:
         return list(dict.fromkeys(part.source for part in (*self.parts, *self.guards)))
 
+    @property
+    def pending(self) -> bool:
+        """Whether some source is text. Asking such a table for its rows or blocks parses it."""
+        return any(source.pending for source in self.sources)
+
     @cached_property
     def bounds(self) -> list[int]:
         """Where each block starts, and the last one stops. It follows from the data alone."""
+        if self.pending:
+            return self._resolved.bounds
         if self.block_rows is not None:
             cuts: Sequence[int] = range(0, self.rows, self.block_rows)
         else:
@@ -144,17 +155,24 @@ class Table:
 
     def beside(self, other: "Table") -> "Table":
         """Both tables' columns. A row that either drops is dropped from both."""
-        if self.sources != other.sources and self.rows != other.rows:
-            raise InputError(
-                f"{self.label} has {self.rows:,} rows, but {other.label} has {other.rows:,}. "
-                "Each row is one observation, so they must match."
-            )
+        _require_equal_rows([*self.sources, *other.sources])
         return Table(
             (*self.parts, *other.parts),
             self.drop or other.drop,
             (*self.guards, *other.guards),
             block_rows=self.block_rows or other.block_rows,
+            text=self.text or other.text,
         )
+
+    def over(self, sources: Mapping[Source, Source]) -> "Table":
+        """The same columns of other sources, such as those that text was parsed into."""
+
+        def moved(parts: tuple[Part, ...]) -> tuple[Part, ...]:
+            return tuple(Part(sources.get(source, source), columns) for source, columns in parts)
+
+        table = replace(self, parts=moved(self.parts), guards=moved(self.guards))
+        _require_equal_rows(table.sources)
+        return table
 
     def replanned(self, block_rows: int) -> "Table":
         """The same table in blocks of this many rows."""
@@ -166,6 +184,8 @@ class Table:
 
     def block(self, index: int) -> Task:
         """A task without a key that gives the `Block`, to nest in the task that uses it."""
+        if self.pending:
+            return self._resolved.block(index)
         start, stop = self.bounds[index : index + 2]
         pieces = [part.source.piece(start, stop, part.columns) for part in self._read_parts if stop > start]
         return Task(None, Block, self._reading, start, stop, *pieces)
@@ -179,35 +199,48 @@ class Table:
 
         Where rows are dropped, they are counted at once, since a Dask array needs its shape.
         """
+        if self.pending:
+            return self._parsed().map_rows(function, tail_shape, dtype)
         if self.drop:
             counts = self._mapped(_count_block, ((1,) * self.blocks,), np.int64).compute()
             return self.counted(counts).map_rows(function, tail_shape, dtype)
         sizes = tuple(stop - start for start, stop in itertools.pairwise(self.bounds))
         chunks = (sizes, *((size,) for size in tail_shape))
-        return self._mapped(RowMap(function, tail_shape, np.dtype(dtype)), chunks, dtype)
+        return self._mapped(RowMap(function, tail_shape, np.dtype(dtype)).__call__, chunks, dtype)
 
     def _mapped(self, function: Callable[[Block], Any], chunks: Any, dtype: DTypeLike) -> da.Array:
         token = uuid.uuid4().hex
         name, operand = f"rows-{token}", f"operand-{token}"
         graph = self.graph() | {operand: DataNode(operand, function)}
         for index in range(self.blocks):
-            key = (name, index, *[0] * (len(chunks) - 1))
+            key: Any = (name, index, *[0] * (len(chunks) - 1))
             graph[key] = Task(key, _apply, TaskRef(operand), self.block(index))
         return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
 
+    def _parsed(self) -> "Table":
+        return self.over({source: source.resolved() for source in self.sources})
+
+    _resolved = cached_property(_parsed)
+
     @cached_property
     def _reading(self) -> Reading:
-        return Reading(self.width, self.dtype, self.sparse, self.drop, len(self.parts))
+        shown = len(self._shown_parts)
+        unshown = len(self._read_parts[shown - 1].positions) - len(self._shown_parts[-1].positions)
+        return Reading(self.width, self.dtype, self.sparse, self.drop, shown, unshown)
+
+    @cached_property
+    def _shown_parts(self) -> list[Part]:
+        return _joined(self.parts)
 
     @cached_property
     def _read_parts(self) -> list[Part]:
         """The parts, then each guard's numeric columns that no earlier part reads."""
-        parts = list(self.parts)
+        parts = list(self._shown_parts)
         for source, columns in self.guards:
             read = {position for part in parts if part.source is source for position in part.positions}
             if unread := [at for at in Part(source, source.numeric(columns)).positions if at not in read]:
                 parts.append(Part(source, tuple(unread)))
-        return parts
+        return _joined(parts)
 
     def _no_such_column(self, name: object) -> InputError:
         by_fold = {column.casefold(): column for column in self.columns}
@@ -234,6 +267,25 @@ class RowMap(NamedTuple):
             output[row : row + count] = np.reshape(self.function(panel), (count, *self.tail_shape))
             row += count
         return output
+
+
+def _joined(parts: Sequence[Part]) -> list[Part]:
+    """Neighbours of one source as one part, so that it is read once."""
+    runs = [list(run) for _, run in itertools.groupby(parts, key=lambda part: part.source)]
+    return [
+        Part(run[0].source, tuple(at for part in run for at in part.positions)) if run[1:] else run[0]
+        for run in runs
+    ]
+
+
+def _require_equal_rows(sources: Sequence[Source]) -> None:
+    """Text is checked once it is parsed."""
+    for one, other in itertools.pairwise(source for source in sources if not source.pending):
+        if one.rows != other.rows:
+            raise InputError(
+                f"{one.label} has {one.rows:,} rows, but {other.label} has {other.rows:,}. "
+                "Each row is one observation, so they must match."
+            )
 
 
 def _apply(function: Callable[[Block], Any], block: Block) -> Any:

@@ -12,6 +12,7 @@ from tallgrass.data.table import Table
 from tallgrass.engine.audit import damage
 from tallgrass.engine.executor import Executor, Threads, open_executor
 from tallgrass.engine.loading import finished_result
+from tallgrass.engine.parsing import RowsUnknown, parsed, unparsed
 from tallgrass.engine.plan import Plan
 from tallgrass.engine.progress import Listener, progress_bar
 from tallgrass.engine.rows import RowField, RowOrigin, row_fields
@@ -38,7 +39,11 @@ def execute(plan: Plan[Any]) -> Result:
         progress_bar(plan.operation, plan.job.get("progress")) as listener,
     ):
         if out is None:
-            result = plan.call(Run(executor, None, listener), plan.table)
+            if plan.table is not None and plan.table.pending:
+                _rehearse(plan)
+            run = Run(executor, None, listener)
+            with parsed(run, plan.table) as table:
+                result = plan.call(run, table)
             RowOrigin({}, description, plan.table).attach(result)
             return result
         folder = open_folder(out)
@@ -69,11 +74,12 @@ def _run_job(
     job = OwnedJob(folder, new, plan.job.get("overwrite", False), lambda claim: listener(waiting))
     try:
         run = Run(executor, job, listener)
-        result = plan.call(run, plan.table)
-        # What was kept before is kept again, so that a repair or an extension loses nothing.
-        for name, field in row_fields(plan.kind).items():
-            if plan.table is not None and (name in kept or name in job.manifest.arrays):
-                run.write_rows(name, field.dims, plan.table, field.row_map(result))
+        with parsed(run, plan.table) as table:
+            result = plan.call(run, table)
+            # What was kept before is kept again, so that a repair or an extension loses nothing.
+            for name, field in row_fields(plan.kind).items():
+                if table is not None and (name in kept or name in job.manifest.arrays):
+                    run.write_rows(name, field.dims, table, field.row_map(result))
         _require_same_files(plan.table, request)
         save_result(job, result)
     except Exception as error:
@@ -133,5 +139,5 @@ class _Rehearsal(Run):
 
 def _rehearse(plan: Plan[Any]) -> None:
     """Run the algorithm up to its first step, so that a bad argument is refused before any write."""
-    with suppress(_FirstStep):
-        plan.call(_Rehearsal(Threads()), plan.table)
+    with suppress(_FirstStep, RowsUnknown):
+        plan.call(_Rehearsal(Threads()), unparsed(plan.table))

@@ -7,6 +7,7 @@ writes its chunks and then its end state, so a stored state vouches for its chun
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from dask.task_spec import TaskRef
 from numpy.typing import NDArray
 
 from tallgrass.engine.audit import faults
@@ -34,7 +35,7 @@ class _Unit(NamedTuple):
         # With the length, since a longer run has to do a short last segment again.
         return f"{self.lane}-{self.segment}-{self.length}"
 
-    def index(self, spec: ArraySpec) -> Index:
+    def chunk(self, spec: ArraySpec) -> Index:
         return (self.lane, self.segment, *[0] * (len(spec.shape) - 2))
 
 
@@ -56,7 +57,7 @@ def segments(
         stored = set(checkpoints.names())
         graph = StepGraph(step.name)
         work = graph.operand(_Work(advance, arrays, checkpoints))
-        wanted = []
+        wanted: list[TaskRef] = []
         for lane, start in zip(_lanes(specs[0]), starts, strict=True):
             state: object = start
             last, finished = None, None
@@ -118,7 +119,7 @@ def _in_memory(
             previous = wanted[unit] = graph.add(step.name, _hold_unit, operand, unit, previous)
     ends = dict(zip(wanted, step.compute(graph, list(wanted.values()), len(wanted)), strict=True))
     return {
-        spec.path: ChunkedArray(spec, {unit.index(spec): end[1][spec.path] for unit, end in ends.items()})
+        spec.path: ChunkedArray(spec, {unit.chunk(spec): end[1][spec.path] for unit, end in ends.items()})
         for spec in specs
     }
 
@@ -134,7 +135,7 @@ def _store_unit(work: _Work, unit: _Unit, state: object) -> Any:
     assert work.checkpoints is not None
     state, outputs = work.advance(state, *unit)
     for array in work.arrays:
-        array.write_chunk(unit.index(array.spec), outputs[array.spec.path])
+        array.write_chunk(unit.chunk(array.spec), outputs[array.spec.path])
     work.checkpoints.save(unit.name, state)
     return state
 

@@ -1,0 +1,147 @@
+"""A text file as bytes, cut into whole records. A quoted field may hold line ends."""
+
+import bz2
+import gzip
+import lzma
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tallgrass.errors import InputError
+
+PART_BYTES = 1 << 23
+MOST_RECORD_BYTES = 1 << 25
+
+_OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+COMPRESSED = (*_OPENERS, ".zip")
+_QUOTE, _CR, _LF = b'"\r\n'
+
+
+class Records(NamedTuple):
+    """Where each whole record ends, and how many lines there are up to there."""
+
+    ends: NDArray[np.intp]
+    lines: NDArray[np.intp]
+
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[Any]:
+    suffix = path.suffix.lower()
+    try:
+        with ExitStack() as stack:
+            if suffix == ".zip":
+                archive = stack.enter_context(zipfile.ZipFile(path))
+                yield stack.enter_context(archive.open(_only_member(path, archive)))
+            else:
+                yield stack.enter_context(_OPENERS.get(suffix, open)(path, "rb"))
+    except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, NotImplementedError) as error:
+        raise InputError(f"{path} can't be read ({error}). Check the file, or save it again.") from error
+
+
+def decoded(data: bytes, path: Path, line: int) -> str:
+    """`line` is the number of the first."""
+    try:
+        text = data.decode()
+        bad = data.find(b"\0")
+    except UnicodeDecodeError as error:
+        bad = error.start
+    if bad >= 0:
+        line += len(_line_ends(data[:bad]))
+        raise InputError(f'{path}, line {line}: the text is not UTF-8. Save the file as "CSV UTF-8".')
+    return text
+
+
+def spans(path: Path, delimiter: str, offset: int, line: int) -> Iterator[tuple[int, int, int]]:
+    """The offset, size and first line of runs of whole records, from this offset and line on."""
+    with open_bytes(path) as file:
+        file.seek(offset)
+        data = b""
+        while more := file.read(PART_BYTES):
+            data += more
+            if len(more) < PART_BYTES:
+                break
+            # A last carriage return may be half of a line end.
+            ends, lines = records(data.removesuffix(b"\r"), delimiter)
+            if len(ends):
+                size = int(ends[-1])
+                yield offset, size, line
+                offset, line, data = offset + size, line + int(lines[-1]), data[size:]
+            elif len(data) > MOST_RECORD_BYTES:
+                raise too_long(path, line)
+        if data:
+            yield offset, len(data), line
+
+
+def too_long(path: Path, line: int) -> InputError:
+    return InputError(
+        f"{path}, line {line}: the row is longer than {MOST_RECORD_BYTES >> 20} MiB. "
+        "Look for a quotation mark that is never closed."
+    )
+
+
+def records(data: bytes, delimiter: str) -> Records:
+    ends = _line_ends(data)
+    whole = np.arange(len(ends))
+    if b'"' in data:
+        whole = np.flatnonzero(np.searchsorted(_field_quotes(data, delimiter), ends) % 2 == 0)
+    return Records(ends[whole] + 1, whole + 1)
+
+
+def runaway_quote(data: bytes, delimiter: str) -> int | None:
+    """The lines before a field that spans lines and closes in mid-cell, as two stray marks make one."""
+    if b'"' not in data:
+        return None
+    quotes = _field_quotes(data, delimiter)
+    opens, closes = quotes[:-1:2], quotes[1::2]
+    after = np.frombuffer(data + b"\n\n", np.uint8)[closes + 1]
+    odd = ~np.isin(after, [ord(delimiter), ord(" "), _QUOTE, _CR, _LF])
+    if not odd.any():
+        return None
+    before, through = np.searchsorted(_line_ends(data), [opens[odd], closes[odd]])
+    return next(map(int, before[before < through]), None)
+
+
+def _line_ends(data: bytes) -> NDArray[np.intp]:
+    codes = np.frombuffer(data, np.uint8)
+    ends = codes == _LF
+    if b"\r" in data:
+        returns = codes == _CR
+        returns[:-1] &= ~ends[1:]
+        ends |= returns
+    return np.flatnonzero(ends)
+
+
+def _field_quotes(data: bytes, delimiter: str) -> NDArray[np.intp]:
+    """The quotation marks that open and close fields, without those inside a plain one, as in 5" pipe."""
+    codes = np.frombuffer(b"\n" + data, np.uint8)
+    quotes = np.flatnonzero(codes[1:] == _QUOTE)
+    if np.isin(codes[quotes[::2]], [ord(delimiter), _QUOTE, _CR, _LF]).all():
+        return quotes
+    quoted = re.compile(rf'"(?<![^{delimiter}\r\n]")[^"]*(?:""[^"]*)*("|\Z)'.encode())
+    return np.array(
+        [at for field in quoted.finditer(data) for at in (field.start(), field.start(1))], np.intp
+    )
+
+
+def _only_member(path: Path, archive: zipfile.ZipFile) -> zipfile.ZipInfo:
+    members = [
+        member
+        for member in archive.infolist()
+        if not member.is_dir()
+        and not any(name.startswith((".", "__MACOSX")) for name in member.filename.split("/"))
+    ]
+    if len(members) != 1:
+        listed = ", ".join(member.filename for member in members[:10]) or "nothing"
+        raise InputError(
+            f"{path} must hold one file, but holds {listed}. Unpack it, and name the file to read."
+        )
+    if members[0].flag_bits & 1:
+        raise InputError(f"{path} needs a password. Unpack it first.")
+    return members[0]

@@ -1,0 +1,173 @@
+"""Delimited text files, stacked by rows. Opening reads their heads; rows come from the parsed parts."""
+
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import dask.threaded
+import numpy as np
+import pyarrow as pa
+from dask.task_spec import Task
+
+from tallgrass.data.columns import ColumnSource
+from tallgrass.data.files import FileSet
+from tallgrass.data.source import Columns, NamedSource, Source, matched_columns
+from tallgrass.data.text.layout import Layout, find_layout
+from tallgrass.data.text.parts import Facts, Finding, Order, Part, fill, parse
+from tallgrass.data.text.records import COMPRESSED, open_bytes, spans
+from tallgrass.errors import InputError
+from tallgrass.store.folder import Folder
+from tallgrass.store.local import LocalFolder
+from tallgrass.store.records import Json
+
+# (name of the step, function, items) -> the function of each item
+Mapper = Callable[[str, Callable[[Any], Any], Sequence[Any]], list[Any]]
+
+
+class Scratch:
+    """A temporary folder, removed on request, or else with the last reference to this object."""
+
+    def __init__(self) -> None:
+        root = Path(tempfile.mkdtemp(prefix="tallgrass-"))
+        self.folder = LocalFolder(root).fenced()
+        self.remove = weakref.finalize(self, _remove, root, os.getpid())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()  # A copy on a worker owns nothing.
+
+
+class Shelf(NamedTuple):
+    """Where parts are put."""
+
+    folder: Folder
+    prefix: str
+    keeper: Scratch | None = None
+
+
+class TextSource(NamedSource):
+    """An operation swaps this for its `parse`. Asked for rows directly, it parses into a scratch folder."""
+
+    pending = True
+
+    def __init__(self, files: FileSet) -> None:
+        self._files, self.label, self.locator = files, files.label, files.locator
+        self._layouts = [find_layout(path) for path in files.paths]
+        first = self._layouts[0]
+        self.names, self.width = first.names, len(first.names)
+        self.vector = self.names == ("x0",)
+        self._orders = [
+            matched_columns(self.names, str(first.path), layout.names, str(layout.path))
+            for layout in self._layouts
+        ]
+        self._own: tuple[Json, Source] | None = None
+
+    @property
+    def rows(self) -> int:  # type: ignore[override]
+        return self.resolved().rows
+
+    @cached_property
+    def faults(self) -> Mapping[int, str]:  # type: ignore[override]
+        """Those that the head of the first file shows, so that the usual mistake is refused at once."""
+        layout = self._layouts[0]
+        with open_bytes(layout.path) as file:
+            file.seek(layout.offset)
+            _, facts = parse(
+                file.read(layout.head), layout, layout.line, {at: at for at in range(self.width)}
+            )
+        return {at: finding.fault for at, finding in facts.findings.items() if finding.kind == "text"}
+
+    def number_type(self, columns: Columns) -> np.dtype[Any]:
+        return np.dtype(np.float64)
+
+    def fingerprint(self) -> Json:
+        return self._files.fingerprint()
+
+    def parse(self, columns: Sequence[int], keep_text: bool, shelf: Shelf, mapper: Mapper) -> Source:
+        """Parse these columns. Those that are not plain numbers are kept as written, if `keep_text`."""
+        layouts = [find_layout(layout.path) for layout in self._layouts]
+        if [each.names for each in layouts] != [each.names for each in self._layouts]:
+            raise InputError(f"The columns of {self.label} have changed since it was opened. Read it again.")
+        cut = mapper("scan", _spans, layouts)
+
+        def parts(as_text: frozenset[int], name: str) -> tuple[list[Part], list[Facts]]:
+            batches: list[list[Order]] = []
+            for number, (layout, order, found) in enumerate(zip(layouts, self._orders, cut, strict=True)):
+                places, orders = {at: order[at] for at in columns}, []
+                for offset, size, line in found:
+                    part = Part(
+                        shelf.folder, f"{shelf.prefix}/{name}-{number}-{offset}", layout.path, shelf.keeper
+                    )
+                    orders.append(Order(layout, offset, size, line, places, as_text, part))
+                # A compressed file can only be read from its start.
+                together = orders and layout.path.suffix.lower() in COMPRESSED
+                batches.extend([orders] if together else [[each] for each in orders])
+            facts = [each for some in mapper("parse", fill, batches) for each in some]
+            return [order.part for batch in batches for order in batch], facts
+
+        expected = frozenset(self.faults.keys() & columns if keep_text else ())
+        stored, facts = parts(expected, "part")
+        findings = {at: self._overall(at, [each.findings[at] for each in facts]) for at in columns}
+        needed = frozenset(at for at, each in findings.items() if each.fault or each.kind == "long")
+        if keep_text and not needed <= expected:
+            # Numbers have lost their spelling, which a column that turned out to be text needs.
+            stored, facts = parts(needed, "text")
+        return ParsedSource(self, stored, [each.rows for each in facts], findings)
+
+    def _overall(self, column: int, findings: Sequence[Finding]) -> Finding:
+        """A column's type over all the parts. Only the result for a column of numbers has no fault."""
+        kinds = {finding.kind for finding in findings} - {"empty"}
+        if not kinds:
+            return Finding(
+                "empty", f'{self.label}, column "{self.names[column]}": there are no values in it.'
+            )
+        if kinds == {"truth"} or kinds <= {"number", "long"}:
+            return Finding(min(kinds), "")
+        culprit = "text" if "text" in kinds else "truth"
+        return Finding("text", next(each.fault for each in findings if each.kind == culprit))
+
+    def resolved(self) -> Source:
+        if self._own is None or self._own[0] != self.fingerprint():
+            scratch, before = Scratch(), self.fingerprint()
+            self._own = (
+                before,
+                self.parse(range(self.width), False, Shelf(scratch.folder, "parts", scratch), _on_threads),
+            )
+        return self._own[1]
+
+
+class ParsedSource(ColumnSource):
+    def __init__(
+        self, text: TextSource, parts: Sequence[Part], sizes: Sequence[int], findings: Mapping[int, Finding]
+    ) -> None:
+        self.label, self.locator, self.names = text.label, text.locator, text.names
+        self._files, self._parts, self._findings = text._files, parts, findings
+        faults = {at: finding.fault for at, finding in findings.items() if finding.fault and sum(sizes)}
+        self.declare([pa.float64()] * text.width, faults, sizes)
+
+    def segment(self, index: int, whole: bool) -> object:
+        return self._parts[index]
+
+    def exact(self, column: int) -> bool:
+        return self._findings[column].kind == "long"
+
+    def fingerprint(self) -> Json:
+        return self._files.fingerprint()
+
+
+def _spans(layout: Layout) -> list[tuple[int, int, int]]:
+    return list(spans(layout.path, layout.delimiter, layout.offset, layout.line))
+
+
+def _on_threads(name: str, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    graph = {(name, at): Task((name, at), function, item) for at, item in enumerate(items)}
+    return list(dask.threaded.get(graph, list(graph)))
+
+
+def _remove(root: Path, owner: int) -> None:
+    if os.getpid() == owner:
+        shutil.rmtree(root, ignore_errors=True)
