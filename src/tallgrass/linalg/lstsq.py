@@ -1,0 +1,71 @@
+"""Least squares from the summary of [A | b]."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from tallgrass.data.table import Table
+from tallgrass.engine.run import Run
+from tallgrass.linalg.arguments import check_not_negative, given_names
+from tallgrass.linalg.rank import minimum_norm, numerical_rank, truncated
+from tallgrass.linalg.small import Floats, column_norms
+from tallgrass.linalg.summarize import fastest_leaf, householder_leaf, summarize
+from tallgrass.store.results import Result, array, hidden, result
+
+
+@result
+class LeastSquares(Result):
+    """The shortest `coef` that minimises ‖A coef - b‖.
+
+    `rss` is that minimum squared: a number, or one for each column of a 2-D b. `singular_values` are A's,
+    and `condition` is the largest over the smallest. `dropped` counts rows left out for missing values.
+    """
+
+    coef: Floats = array("column", "target")
+    rank: int
+    singular_values: Floats = array("component", shown=False)
+    condition: float
+    rss: Any = array("target")
+    rows: int
+    dropped: int
+    columns: list[str] | None = hidden()
+
+    def _labels(self) -> Mapping[str, Any]:
+        return {"column": self.columns} if self.columns else {}
+
+
+def lstsq(run: Run, table: Table, *, targets: int | None, method: str, rcond: float | None) -> LeastSquares:
+    """With [A | b] = Q [[R, c], [0, d]], coef = R⁺c. `targets` is b's width, or None for a vector."""
+    if rcond is not None:
+        check_not_negative("rcond", rcond)
+    summary = summarize(run, table, householder_leaf if method == "qr" else fastest_leaf)
+    width = table.width - (targets or 1)
+    factor = summary.uncentred()
+    r, explained, unexplained = factor[:width, :width], factor[:width, width:], factor[width:, width:]
+
+    if rcond is not None:
+        coef, rank = truncated(r, explained, rcond)
+    elif method != "svd" and numerical_rank(r) == width:
+        coef, rank = solve_triangular(r, explained), width
+    else:
+        coef, rank = minimum_norm(r, explained)
+    if rank < len(r):
+        unexplained = np.vstack([unexplained, r @ coef - explained])
+
+    values = np.linalg.svd(r, compute_uv=False)
+    with np.errstate(over="ignore"):
+        rss = column_norms(unexplained) ** 2
+        condition = float(values[0] / values[-1]) if values[-1] else np.inf
+    names = given_names(table)
+    return LeastSquares(
+        coef=coef if targets else coef[:, 0],
+        rank=rank,
+        singular_values=values,
+        condition=condition,
+        rss=rss if targets else float(rss[0]),
+        rows=summary.rows,
+        dropped=table.rows - summary.rows,
+        columns=names and names[:width],
+    )

@@ -1,0 +1,94 @@
+"""Principal component analysis: the SVD of the centred columns."""
+
+from collections.abc import Mapping
+from functools import partial
+from numbers import Real
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from tallgrass.data.read import Data, Missing
+from tallgrass.data.source import Panel
+from tallgrass.data.table import RowMap, Table
+from tallgrass.engine.rows import per_row
+from tallgrass.engine.run import Run
+from tallgrass.linalg.arguments import given_names, matching, whole_number
+from tallgrass.linalg.small import Floats
+from tallgrass.linalg.spectrum import spectrum, unconverged
+from tallgrass.linalg.standardized import Standardized
+from tallgrass.store.results import Result, array, hidden, result
+
+
+@result
+class PCA(Result):
+    """The orthonormal `components` along which (A - mean) / scale varies most.
+
+    `explained_variance` has the divisor rows - 1. `singular_values` and `residual_norms` are those of
+    the SVD of that matrix. `dropped` counts the rows left out for missing values.
+    """
+
+    explained_variance: Floats = array("component")
+    explained_variance_ratio: Floats = array("component")
+    components: Floats = array("component", "column")
+    singular_values: Floats = array("component", shown=False)
+    residual_norms: Floats = array("component", shown=False)
+    mean: Floats = array("column", shown=False)
+    scale: Floats = array("column", shown=False)
+    columns: list[str] | None
+    rows: int
+    dropped: int
+    method: str
+    passes: int
+    converged: bool
+    matrix: Standardized = hidden()
+
+    @per_row("component")
+    def scores(self) -> RowMap:
+        """Each row's coordinates along the components."""
+        return self._scoring()
+
+    def transform(self, A: Data, missing: Missing = "error") -> da.Array:
+        """The scores of other rows, lazily."""
+        return matching(A, self.columns, len(self.mean), missing).map_rows(*self._scoring())
+
+    def inverse_transform(self, Z: Data) -> da.Array:
+        """The rows that have these scores, in the units of the data, lazily."""
+        restore = partial(_restore, self.components * self.scale, self.mean)
+        return matching(Z, None, len(self.components), "error").map_rows(restore, self.mean.shape, np.float64)
+
+    def _scoring(self) -> RowMap:
+        return RowMap(partial(self.matrix.times, self.components.T), (len(self.components),))
+
+    def _labels(self) -> Mapping[str, Any]:
+        return {"column": self.columns} if self.columns else {}
+
+    def _warning(self) -> str | None:
+        return None if self.converged else unconverged(self.passes, self.singular_values, self.residual_norms)
+
+
+def pca(run: Run, a: Table, *, k: float | None, scale: bool, method: str, tol: float, seed: int) -> PCA:
+    if k is not None and not (isinstance(k, Real) and 0 < k < 1):
+        whole_number("k, unless it is a share of the variance between 0 and 1,", k)
+    found = spectrum(run, a, "standardized" if scale else "centred", k, method, tol, seed)
+    s, v, residual_norms, passes = found.triplets
+    return PCA(
+        explained_variance=s**2 / (found.rows - 1),
+        explained_variance_ratio=(s / (found.total or 1.0)) ** 2,
+        components=np.ascontiguousarray(v.T),
+        singular_values=s,
+        residual_norms=residual_norms,
+        mean=found.matrix.origin + found.matrix.offset,
+        scale=found.matrix.scale,
+        columns=given_names(a),
+        rows=found.rows,
+        dropped=a.rows - found.rows,
+        method=found.method,
+        passes=passes,
+        converged=found.converged,
+        matrix=found.matrix,
+    )
+
+
+def _restore(loadings: Floats, mean: Floats, scores: Panel) -> Floats:
+    return np.asarray(scores @ loadings + mean)

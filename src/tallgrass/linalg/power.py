@@ -1,0 +1,156 @@
+"""Eigenpairs of largest magnitude by block power iteration with Rayleigh-Ritz (Rutishauser, 1970)."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tallgrass.data.block import Block
+from tallgrass.data.table import Table
+from tallgrass.engine.run import Run
+from tallgrass.engine.streams import stream
+from tallgrass.errors import InputError
+from tallgrass.linalg.arguments import check_at_most, check_not_negative, whole_number
+from tallgrass.linalg.small import NOISE, Floats, column_norms, fix_signs, nonzero, orthonormalize
+from tallgrass.linalg.standardized import unchanged_columns
+from tallgrass.linalg.summarize import summarize
+from tallgrass.store.records import record
+from tallgrass.store.results import Result, array, result
+
+_LEAST_SPARE_VECTORS = 7
+# Up to this width, the summary costs no more than ten passes, and then none are needed.
+_MOST_SUMMARIZED_COLUMNS = 1000
+
+
+@result
+class Eigenpairs(Result):
+    """`values` in falling magnitude, unit `vectors` as columns, and each ‖A v - value v‖.
+
+    `cause` says why they have not converged, or is None.
+    """
+
+    values: Floats = array("component")
+    vectors: Floats = array("column", "component", shown=False)
+    residual_norms: Floats = array("component")
+    iterations: int
+    converged: bool
+    cause: str | None
+
+    def _warning(self) -> str | None:
+        return self.cause
+
+    def _tables(self) -> Any:
+        scalars, *others = super()._tables()
+        return [scalars._replace(rows=[row for row in scalars.rows if row[0] != "cause"]), *others]
+
+
+@record
+class PowerState(NamedTuple):
+    basis: Floats
+    pairs: Eigenpairs | None
+    is_over: bool
+
+
+def power_iteration(
+    run: Run, a: Table, *, k: int, tol: float, max_iter: int, gram: bool, seed: int
+) -> Eigenpairs:
+    """Spare vectors speed it up, and let it tell apart eigenvalues of equal magnitude."""
+    check_at_most(whole_number("k", k), a.width, a)
+    check_not_negative("tol", tol)
+    whole_number("max_iter", max_iter)
+    multiply = _gram_operator(run, a) if gram else _square_operator(run, a)
+
+    def advance(state: PowerState) -> PowerState:
+        with np.errstate(over="ignore", invalid="ignore"):
+            image = multiply(state.basis)
+        if not np.isfinite(image).all():
+            raise InputError(f"The eigenvalues of {a.label} are too large for float64. Rescale it.")
+        iterations = 1 + (state.pairs.iterations if state.pairs else 0)
+        pairs, is_over = _rayleigh_ritz(state.basis, image, k, tol, iterations)
+        run.report(residual=(pairs.residual_norms / nonzero(np.abs(pairs.values))).max())
+        return PowerState(orthonormalize(image), pairs, is_over)
+
+    count = min(a.width, k + max(k, _LEAST_SPARE_VECTORS))
+    start = PowerState(orthonormalize(stream(seed, "power").standard_normal((a.width, count))), None, False)
+    pairs = run.iterate("power", start, advance, until=lambda state: state.is_over, limit=max_iter).pairs
+    assert pairs is not None
+    return pairs
+
+
+def _gram_operator(run: Run, a: Table) -> Callable[[Floats], Floats]:
+    if a.width <= _MOST_SUMMARIZED_COLUMNS and not a.sparse:
+        r = summarize(run, a).uncentred()
+        return lambda basis: r.T @ (r @ basis)
+    matrix = unchanged_columns(a.width)
+    return lambda basis: run.fold("multiply", a, partial(matrix.gram_times, basis), np.add)
+
+
+def _square_operator(run: Run, a: Table) -> Callable[[Floats], Floats]:
+    def require_square(rows: int) -> None:
+        if rows != a.width:
+            raise InputError(
+                f"{a.label} has {rows:,} rows and {a.width:,} columns, and only a square matrix has "
+                "eigenvalues. For those of AᵀA, pass gram=True (--gram)."
+            )
+
+    def multiply(basis: Floats) -> Floats:
+        image = run.fold("multiply", a, partial(_times, basis), _stack)
+        require_square(len(image))
+        return image
+
+    require_square(a.rows)
+    return multiply
+
+
+def _times(basis: Floats, block: Block) -> Floats:
+    return np.vstack([basis[:0], *(panel @ basis for panel in block.panels())])
+
+
+def _stack(upper: Floats, lower: Floats) -> Floats:
+    return np.vstack([upper, lower])
+
+
+def _rayleigh_ritz(
+    basis: Floats, image: Floats, k: int, tol: float, iterations: int
+) -> tuple[Eigenpairs, bool]:
+    """The best real pairs in the span of the basis, and whether more iterations are pointless."""
+    estimates, mixes = _ordered_eigenpairs(basis.T @ image)
+    # The two parts of a complex vector span its plane, in which all is real if the value is real to rounding.
+    real = np.where(estimates[:k].imag < 0, mixes[:, :k].imag, mixes[:, :k].real)
+    real = real / column_norms(real)
+    vectors, products = basis @ real, image @ real
+    values = np.einsum("ij,ij->j", vectors, products)
+    residual_norms = column_norms(products - vectors * values)
+
+    floor = NOISE * column_norms(image).max(initial=abs(estimates[0]))
+    met = residual_norms <= np.maximum(tol * np.abs(values), floor)
+    complex_residuals = np.abs(image @ mixes[:, :k] - basis @ mixes[:, :k] * estimates[:k])
+    settled = column_norms(complex_residuals) <= np.maximum(tol * np.abs(estimates[:k]), floor)
+    rotating = settled & ~met & (estimates[:k].imag != 0)
+
+    cause = None
+    if rotating.any():
+        value = estimates[rotating.argmax()]
+        cause = (
+            f"Eigenvalue {rotating.argmax() + 1} is one of the complex pair {value.real:.6g} ± "
+            f"{abs(value.imag):.6g}i, which has no real eigenvector. For singular values, use svd."
+        )
+    elif not met.all():
+        worst = np.max(residual_norms / nonzero(np.abs(values)))
+        cause = (
+            f"After {iterations:,} iterations, the largest residual is still {worst:.1e} of its eigenvalue. "
+            "Convergence is slow where many eigenvalues have nearly the same magnitude, and impossible "
+            "where they have the same. Raise max_iter, or k."
+        )
+    pairs = Eigenpairs(values, fix_signs(vectors), residual_norms, iterations, cause is None, cause)
+    return pairs, bool((met | rotating).all())
+
+
+def _ordered_eigenpairs(small: Floats) -> tuple[Any, Any]:
+    """In falling magnitude. Among equals, real values come first, and of those the positive."""
+    is_symmetric = np.abs(small - small.T).max() <= NOISE * np.abs(small).max()
+    values, vectors = np.linalg.eigh(small) if is_symmetric else np.linalg.eig(small)
+    preference = np.isreal(values) * (1 + (values.real > 0))
+    order = np.argsort(-np.abs(values) * (1 + 1e-8 * preference), kind="stable")
+    return values[order], vectors[:, order]

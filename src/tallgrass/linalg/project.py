@@ -1,0 +1,122 @@
+"""Random projection, with its distortion measured on the data."""
+
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from scipy import sparse
+
+from tallgrass.bounds import jl_dimension
+from tallgrass.data.block import Block
+from tallgrass.data.read import Data, Missing
+from tallgrass.data.source import Panel
+from tallgrass.data.table import RowMap, Table
+from tallgrass.engine.rows import per_row
+from tallgrass.engine.run import Run
+from tallgrass.engine.streams import stream
+from tallgrass.errors import InputError, StoreError
+from tallgrass.linalg.arguments import given_names, matching, whole_number
+from tallgrass.linalg.random_matrix import GaussianMatrix
+from tallgrass.linalg.small import Floats, column_norms
+from tallgrass.store.results import Result, hidden, result
+
+_MOST_DIMENSIONS = 100_000
+# The distortion of a pair has the same law whichever pair it is, so a few places in the data are enough.
+_SAMPLED_BLOCKS = 4
+_SAMPLED_ROWS = 64
+_PARTNERS = 4
+
+
+@result
+class Projection(Result):
+    """The rows of A times a matrix of N(0, 1/k) entries, which keeps squared lengths in expectation.
+
+    `distortion` is the largest relative change of a squared distance among `pairs` sampled pairs of rows,
+    or NaN without any. `eps` is the bound that k was chosen for, or None.
+    """
+
+    k: int
+    eps: float | None
+    distortion: float
+    pairs: int
+    kind: str
+    seed: int
+    width: int = hidden()
+    dtype: str = hidden()
+    columns: list[str] | None = hidden()
+    first_entry: float = hidden()
+
+    @per_row("component", always_kept=True)
+    def array(self) -> RowMap:
+        """The projected rows."""
+        return self._projecting(np.dtype(self.dtype))
+
+    def transform(self, A: Data, missing: Missing = "error") -> da.Array:
+        """The same projection of other rows, lazily."""
+        table = matching(A, self.columns, self.width, missing)
+        return table.map_rows(*self._projecting(table.dtype))
+
+    def _projecting(self, dtype: np.dtype[Any]) -> RowMap:
+        if _first_entry(self.seed, self.k) != self.first_entry:
+            raise StoreError(
+                "This NumPy draws other numbers from the projection's seed than the one that ran the job. "
+                "Install that version, or project all the rows again."
+            )
+        return RowMap(GaussianMatrix(self.seed, self.width, self.k, dtype), (self.k,), dtype)
+
+
+def project(run: Run, a: Table, *, k: int | None, eps: float | None, kind: str, seed: int) -> Projection:
+    k = _dimension(a, k, eps)
+    random = stream(seed, "sampled blocks")
+    starts = {a.bounds[index] for index in random.permutation(a.blocks)[:_SAMPLED_BLOCKS]}
+    measure = partial(_distortions, GaussianMatrix(seed, a.width, k, a.dtype), starts)
+    distortions = run.fold("measure", a, measure, np.append)
+    return Projection(
+        k=k,
+        eps=eps,
+        distortion=float(distortions.max()) if len(distortions) else np.nan,
+        pairs=len(distortions),
+        kind=kind,
+        seed=seed,
+        width=a.width,
+        dtype=a.dtype.name,
+        columns=given_names(a),
+        first_entry=_first_entry(seed, k),
+    )
+
+
+def _dimension(a: Table, k: int | None, eps: float | None) -> int:
+    if (k is None) == (eps is None):
+        raise InputError("Pass either k, the number of dimensions, or eps, the distortion to stay within.")
+    k = whole_number("k", k) if eps is None else jl_dimension(max(a.rows, 2), eps)
+    if eps is not None and k > a.width:
+        raise InputError(
+            f"To guarantee eps={eps} for {a.rows:,} rows takes {k:,} dimensions, but {a.label} has only "
+            f"{a.width:,} columns. Pass a larger eps, or choose k and look at the measured distortion."
+        )
+    if k > _MOST_DIMENSIONS:
+        raise InputError(f"{k:,} dimensions are past the limit of {_MOST_DIMENSIONS:,}. Ask for fewer.")
+    return k
+
+
+def _first_entry(seed: int, k: int) -> float:
+    return float(GaussianMatrix(seed, 1, k, np.dtype(np.float64)).rows(np.arange(1))[0, 0])
+
+
+def _distortions(matrix: GaussianMatrix, starts: set[int], block: Block) -> Floats:
+    """|‖f(x) - f(y)‖² / ‖x - y‖² - 1| for pairs of distinct rows in the block's first panel."""
+    panel = next(block.panels(), None) if block.start in starts else None
+    if panel is None:
+        return np.zeros(0)
+    rows = panel[stream(matrix.seed, "sampled rows", block.start).permutation(panel.shape[0])[:_SAMPLED_ROWS]]
+    projected, rows = matrix(rows).astype(np.float64), rows.astype(np.float64)
+    ratios = [np.zeros(0)]
+    for gap in range(1, min(_PARTNERS + 1, len(projected))):
+        before, after = _lengths(rows[gap:] - rows[:-gap]), _lengths(projected[gap:] - projected[:-gap])
+        ratios.append(after[before > 0] / before[before > 0])
+    return np.abs(np.concatenate(ratios) ** 2 - 1)
+
+
+def _lengths(rows: Panel) -> Floats:
+    return np.asarray(np.sqrt(rows.power(2).sum(axis=1))) if sparse.issparse(rows) else column_norms(rows.T)

@@ -1,0 +1,63 @@
+"""The QR factorisation and the pseudoinverse."""
+
+import dask.array as da
+import numpy as np
+
+from tallgrass.data.table import RowMap, Table
+from tallgrass.engine.rows import per_row
+from tallgrass.engine.run import Run
+from tallgrass.linalg.orthonormal import Basis, basis_field, basis_rows, orthonormal_basis
+from tallgrass.linalg.rank import minimum_norm, scaled_svd
+from tallgrass.linalg.small import EPS, Floats
+from tallgrass.linalg.summarize import summarize
+from tallgrass.store.results import Result, array, hidden, result
+
+
+@result
+class QR(Result):
+    """A = q r, with min(rows, columns) orthonormal columns in `q` and no negative diagonal entry in `r`."""
+
+    r: Floats = array("component", "column")
+    rank: int
+    basis: Basis = hidden()
+
+    @basis_field("component")
+    def q(self) -> RowMap:
+        """The orthonormal factor."""
+        return basis_rows(self.basis)
+
+
+@result
+class Pseudoinverse(Result):
+    rank: int
+    basis: Basis = hidden()
+
+    @per_row("column")
+    def transposed(self) -> RowMap:
+        """The transpose of the pseudoinverse, which has a row for each row of A."""
+        return RowMap(self.basis.rows, (len(self.basis.first),))
+
+    def _delivered(self) -> da.Array:
+        transpose: da.Array = self.transposed.T
+        return transpose
+
+
+def qr(run: Run, a: Table) -> QR:
+    """With the summary's R = U S Vᵀ D, the columns of A D⁻¹ V S⁻¹ are orthonormal; Q is a rotation of them.
+
+    Unlike A R⁻¹, that product is backward stable, and exists at any rank.
+    """
+    summary = summarize(run, a)
+    _, s, vt, scales = scaled_svd(summary.uncentred())
+    loss = EPS * (s[0] / s[-1]) ** 2 if len(s) else 0.0
+    basis, weights = orthonormal_basis(run, a, (vt / scales).T / s, min(summary.rows, a.width), loss)
+    rotation, r = np.linalg.qr(weights @ (s[:, None] * vt * scales))
+    signs = np.where(np.diag(r) < 0, -1.0, 1.0)
+    return QR(r=np.triu(signs[:, None] * r), rank=len(s), basis=basis.times(rotation * signs))
+
+
+def pinv(run: Run, a: Table) -> Pseudoinverse:
+    """A⁺ = R⁺Qᵀ, in which the columns of Q that lie outside A's range have no part."""
+    factors = qr(run, a)
+    inverse, rank = minimum_norm(factors.r, np.eye(len(factors.r)))
+    return Pseudoinverse(rank=rank, basis=factors.basis.times(inverse.T))

@@ -1,0 +1,89 @@
+"""One pass from a table to its summary, each block by the fastest method that keeps its digits."""
+
+from collections.abc import Callable, Iterator
+from itertools import chain, pairwise
+
+import numpy as np
+
+from tallgrass.data.block import Block
+from tallgrass.data.source import Panel
+from tallgrass.data.table import Table
+from tallgrass.engine.run import Run
+from tallgrass.errors import InputError
+from tallgrass.linalg.gram import GramSum, precondition
+from tallgrass.linalg.shift import central_point, choose_origin
+from tallgrass.linalg.small import dense
+from tallgrass.linalg.summary import Summary, empty_summary, householder_summary, merge_summaries
+
+_MOST_ENTRIES = 1 << 27
+_PANEL_ENTRIES = 1 << 16
+_LEAST_PANEL_ROWS = 512
+
+
+def householder_leaf(block: Block) -> Summary:
+    panels = _dense_panels(block)
+    for first in panels:
+        return householder_summary(chain([first], panels), central_point(first))
+    return empty_summary(block.width)
+
+
+def fastest_leaf(block: Block) -> Summary:
+    """The first panel chooses between the plain and the preconditioned Gram sum. Householder backs both."""
+    if block.stop - block.start <= _panel_rows(block.width):
+        return householder_leaf(block)
+    panels = _dense_panels(block)
+    first = next(panels, None)
+    if first is None:
+        return empty_summary(block.width)
+    origin = choose_origin(first)
+    gram = GramSum(origin)
+    gram.add(first)
+    if len(first) > 1.5 * block.width + 1 and gram.summary() is None:
+        gram = GramSum(origin, precondition(householder_summary([first], origin).r))
+        gram.add(first)
+    for panel in panels:
+        gram.add(panel)
+    return gram.summary() or householder_leaf(block)
+
+
+def summarize(run: Run, table: Table, leaf: Callable[[Block], Summary] = fastest_leaf) -> Summary:
+    if not summary_fits(table):
+        size = 8 * min(table.rows, table.width) * table.width
+        raise InputError(
+            f"{table.label} has {table.width:,} columns, so its triangular factor would take "
+            f"{size / 2**30:,.1f} GiB in every task; the limit is 1 GiB. Use fewer columns, or reduce "
+            "them first with project, or with svd or pca and a small k."
+        )
+    summary = run.fold("summarize", _in_tall_blocks(table), leaf, merge_summaries)
+    require_rows(table, summary.rows)
+    if not np.isfinite(summary.norms()).all():
+        raise InputError(f"The columns of {table.label} are too long for float64. Rescale them.")
+    return summary
+
+
+def summary_fits(table: Table) -> bool:
+    return min(table.rows, table.width) * table.width <= _MOST_ENTRIES
+
+
+def require_rows(table: Table, kept: int) -> None:
+    if not kept:
+        raise InputError(
+            f"{table.label} has no rows left once those with missing values are dropped. "
+            "Leave out the columns that are mostly missing."
+        )
+
+
+def _in_tall_blocks(table: Table) -> Table:
+    """A merge costs as much as a few times `width` rows, so short blocks are joined."""
+    longest = max(1, *(stop - start for start, stop in pairwise(table.bounds)))
+    joined = -(-6 * table.width // longest)
+    return table if joined == 1 else table.replanned(joined * longest)
+
+
+def _panel_rows(width: int) -> int:
+    """Within the cache where that leaves enough rows to judge the columns by."""
+    return max(_PANEL_ENTRIES // width, _LEAST_PANEL_ROWS, 2 * width)
+
+
+def _dense_panels(block: Block) -> Iterator[Panel]:
+    return map(dense, block.panels(_panel_rows(block.width)))

@@ -1,0 +1,66 @@
+"""The singular value decomposition, whole or truncated."""
+
+import dask.array as da
+import numpy as np
+
+from tallgrass.data.table import RowMap, Table
+from tallgrass.engine.run import Run
+from tallgrass.linalg.arguments import whole_number
+from tallgrass.linalg.orthonormal import Basis, basis_field, basis_rows, orthonormal_basis
+from tallgrass.linalg.small import EPS, Floats
+from tallgrass.linalg.spectrum import spectrum, unconverged
+from tallgrass.store.results import Result, array, hidden, result
+
+
+@result
+class SVD(Result):
+    """A ≈ u diag(s) vt, the best approximation of rank k (Eckart and Young, 1936).
+
+    `residual_norms` are ‖Aᵀu - s v‖: each value lies within its residual of a true singular value.
+    The two errors are norms of A minus the approximation. The randomized method estimates
+    `spectral_error` from below.
+    """
+
+    s: Floats = array("component")
+    vt: Floats = array("component", "column", shown=False)
+    residual_norms: Floats = array("component")
+    frobenius_error: float
+    spectral_error: float
+    method: str
+    passes: int
+    converged: bool
+    basis: Basis = hidden()
+
+    @basis_field("component")
+    def u(self) -> RowMap:
+        """The left singular vectors, as columns."""
+        return basis_rows(self.basis)
+
+    def approximation(self) -> da.Array:
+        """u diag(s) vt, lazily."""
+        product: da.Array = self.u @ (self.s[:, None] * self.vt)
+        return product
+
+    def _warning(self) -> str | None:
+        return None if self.converged else unconverged(self.passes, self.s, self.residual_norms)
+
+
+def svd(run: Run, a: Table, *, k: int | None, method: str, tol: float, seed: int) -> SVD:
+    """U = A V S⁻¹, made orthonormal by one more pass where the values are too far apart for that."""
+    found = spectrum(run, a, "raw", None if k is None else whole_number("k", k), method, tol, seed)
+    s, v, residual_norms, passes = found.triplets
+    rank = int(np.count_nonzero(s))
+    spread = s[0] / s[rank - 1] if rank else 1.0
+    loss = EPS * (4 * spread if found.method == "exact" else spread**2)
+    basis, _ = orthonormal_basis(run, a, v[:, :rank] / s[:rank], len(s), loss)
+    return SVD(
+        s=s,
+        vt=np.ascontiguousarray(v.T),
+        residual_norms=residual_norms,
+        frobenius_error=found.frobenius_error,
+        spectral_error=found.spectral_error,
+        method=found.method,
+        passes=passes + (basis.second is not None),
+        converged=found.converged,
+        basis=basis,
+    )

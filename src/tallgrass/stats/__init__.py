@@ -1,0 +1,1 @@
+"""Statistical models that follow from the mergeable summary."""
