@@ -10,10 +10,13 @@ _HOMES = {
     "errors": "ConvergenceWarning InputError JobError StoreError TallgrassError",
     "data.read": "read",
     "data.table": "Table",
+    "api.ingest": "ingest",
     "api.loading": "load",
     "api.linalg": "lstsq pca pinv power_iteration project qr svd",
     "api.stats": "regress",
     "api.sampling": "sample",
+    "mcmc.model": "Model",
+    "mcmc.constraints": "interval ordered positive real simplex",
 }
 _MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}
 

@@ -1,0 +1,1 @@
+"""Markov chains, sampled: models, kernels, their tuning, and the diagnostics of the draws."""

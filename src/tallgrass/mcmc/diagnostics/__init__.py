@@ -1,0 +1,1 @@
+"""Summaries and the verdict, as folds over stored draws."""

@@ -1,0 +1,84 @@
+"""Quantiles and rank-normalised scores of more draws than memory holds."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from tallgrass.mcmc.constraints import Array
+from tallgrass.store.records import record
+
+# A float32's leading 15 bits: its sign, its exponent, and 64 bins within each power of two.
+_DROPPED_BITS = 17
+_HALF = 1 << 14
+
+
+@record
+class Sketch(NamedTuple):
+    """For each scalar, a row of evenly spaced order statistics of `total` draws; of few draws, all."""
+
+    points: Array
+    total: int
+
+    def quantile(self, share: float) -> Array:
+        ranks = _ranks(self.points.shape[1], self.total)
+        return np.array([np.interp(share * (self.total - 1), ranks, row) for row in self.points])
+
+
+def sketch_points(scalars: int) -> int:
+    """How many points a row keeps. A quantile's rank is right to about one part in so many."""
+    return max(1024, min(8192, (1 << 20) // scalars))
+
+
+def order_statistics(values: Array, most: int) -> Array:
+    ordered = np.sort(values, axis=None)
+    if len(ordered) <= most:
+        return ordered
+    ranks = _ranks(most, len(ordered))
+    below = ranks.astype(int)
+    return ordered[below] + (ranks - below) * (ordered[below + 1] - ordered[below])
+
+
+def merge_sketches(first: Sketch, second: Sketch) -> Sketch:
+    points, total = np.hstack([first.points, second.points]), first.total + second.total
+    most = sketch_points(len(points))
+    if total <= most:
+        return Sketch(np.sort(points), total)
+    weights = np.concatenate([np.full(len(each.T), count / len(each.T)) for each, count in (first, second)])
+    merged = np.empty((len(points), most))
+    for row, values in zip(merged, points, strict=True):
+        order = np.argsort(values, kind="stable")
+        ranks = np.cumsum(weights[order]) - (weights[order] + 1) / 2
+        row[:] = np.interp(_ranks(most, total), ranks, values[order])
+    return Sketch(merged, total)
+
+
+def normal_scores(offsets: Array, reference: Array) -> tuple[Array, Array]:
+    """Φ⁻¹ of the ranks of float32 offsets from the median, and of their sizes, among those in `reference`.
+
+    This is the rank normalisation of Vehtari and others (2021), with offsets that agree to about 1% taken
+    as ties. A rank is then one look in a table, indexed by the offset's leading bits, and needs no sort.
+    """
+    counts = np.bincount(_bins(reference), minlength=2 * _HALF)
+    above, below = counts[:_HALF], counts[_HALF:]
+    signed = _scores(np.concatenate([below[::-1], above]))
+    signed = np.concatenate([signed[_HALF:], signed[:_HALF][::-1]])
+    bins = _bins(offsets)
+    return signed.take(bins), np.tile(_scores(above + below), 2).take(bins)
+
+
+def _ranks(points: int, total: int) -> Array:
+    """The rank, from 0, in the middle of each of `points` equal shares of the draws."""
+    return (np.arange(points) + 0.5) * (total / points) - 0.5
+
+
+def _bins(offsets: Array) -> Array:
+    return (offsets.view(np.uint32) >> _DROPPED_BITS).astype(np.intp)
+
+
+def _scores(counts: Array) -> Array:
+    """Each bin's score, by Blom's formula. An empty bin takes that of a neighbour."""
+    filled = np.flatnonzero(counts)
+    middle = np.cumsum(counts[filled]) - (counts[filled] - 1) / 2
+    scores = ndtri((middle - 3 / 8) / (counts.sum() + 1 / 4)).astype(np.float32)
+    return np.repeat(scores, np.diff([0, *filled[1:], len(counts)]))

@@ -1,0 +1,55 @@
+"""Metropolis-Hastings for densities with no gradient: a mixture of two kernels (Tierney 1994)."""
+
+from typing import NamedTuple
+
+from tallgrass.mcmc.constraints import Array
+from tallgrass.mcmc.kernels.metric import Metric
+from tallgrass.mcmc.walk import Chains, Density, Noise, Outcome, accept
+from tallgrass.store.records import record
+
+# Even, so that a chi-squared variate is -2 log of a product of uniforms.
+_FREEDOM = 8
+
+
+@record
+class Metropolis(NamedTuple):
+    """With chance `leap_share`, a leap: an independent draw from a Student t fitted to the posterior.
+    Otherwise a Gaussian random walk in the same metric.
+
+    Leaps cross a near-normal posterior at once. The walk goes where the fit is poor.
+    """
+
+    metric: Metric
+    whitener: Metric
+    centre: Array
+    step_size: float
+    leap_share: float
+    stride: int
+
+    def noise(self, rng: Noise, size: int, chains: int) -> tuple[Array, Array]:
+        return rng.standard_normal((size, chains)), rng.random((3 + _FREEDOM // 2, chains))
+
+    def leaps(self, noise: tuple[Array, Array]) -> Array:
+        """Which chains this noise makes leap."""
+        return noise[1][0] < self.leap_share
+
+    def move(self, density: Density, chains: Chains, noise: tuple[Array, Array]) -> tuple[Chains, Outcome]:
+        xp = density.xp
+        normal, uniforms = noise
+        leaps = self.leaps(noise)
+        spread = xp.sqrt(_FREEDOM / (-2 * xp.log((1 - uniforms[3:]).prod(axis=0))))
+        # One walk in ten is up to 16 times shorter, so that a chain can leave a narrow place.
+        step = self.step_size * xp.exp2(xp.minimum(40 * uniforms[1] - 4, 0.0))
+        white = normal * xp.where(leaps, spread, step)
+        position = xp.where(leaps, self.centre, chains.position) + self.metric.colour(white)
+        logp = density.logp(position)
+
+        here = self.whitener.colour(chains.position - self.centre)
+        hastings = xp.where(leaps, _log_student(xp, here) - _log_student(xp, white), 0.0)
+        proposed = Chains(position, logp, chains.grad)
+        chains, acceptance = accept(xp, chains, proposed, logp - chains.logp + hastings, uniforms[2])
+        return chains, Outcome(acceptance, logp == xp.inf, xp.isnan(logp))
+
+
+def _log_student(xp: Array, white: Array) -> Array:
+    return -(_FREEDOM + len(white)) / 2 * xp.log1p(xp.einsum("ij,ij->j", white, white) / _FREEDOM)

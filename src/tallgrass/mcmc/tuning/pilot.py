@@ -1,0 +1,79 @@
+"""The pilot: a hundred or so chains that find the posterior and tune one kernel for all the others."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tallgrass.engine.run import Run
+from tallgrass.engine.streams import stream
+from tallgrass.mcmc.constraints import Array
+from tallgrass.mcmc.kernels.metric import Metric
+from tallgrass.mcmc.model import Model
+from tallgrass.mcmc.model_checks import check_unchanged
+from tallgrass.mcmc.target import Target, target_of
+from tallgrass.mcmc.tuning import hmc, metropolis
+from tallgrass.mcmc.tuning.modes import find_modes
+from tallgrass.mcmc.tuning.starts import PILOT_CHAINS
+from tallgrass.mcmc.tuning.terrain import Terrain
+from tallgrass.mcmc.tuning.window import Pilot
+from tallgrass.mcmc.walk import Chains
+
+_LEAST_WINDOWS = 2
+_MOST_WINDOWS = 12
+
+Stage = Callable[[Target, Pilot, np.random.Generator], Pilot]
+
+
+class Tuner(NamedTuple):
+    """How one kind of kernel is set up, adapted in each window, frozen, and made more careful."""
+
+    begin: Callable[[Target, Array, Metric], tuple[Chains, Any]]
+    adapt: Stage
+    finish: Stage
+    soften: Callable[[Any], Any]
+
+
+TUNERS = {
+    "hmc": Tuner(hmc.begin, hmc.adapt, hmc.finish, hmc.soften),
+    "metropolis": Tuner(metropolis.begin, metropolis.adapt, metropolis.finish, metropolis.soften),
+}
+
+
+def run_pilot(run: Run, model: Model, tuner: Tuner, starts: Array, seed: int) -> Pilot:
+    """Search for modes, then adapt window by window until the metric and the chains are steady."""
+
+    def step(stage: Stage, word: str, pilot: Pilot) -> Pilot:
+        return run.units("pilot", partial(_stage, model, stage, seed, word), [pilot])[0]
+
+    (pilot,) = run.units("search", partial(_search, model, tuner, seed), [starts])
+    pilot = run.iterate(
+        "windows",
+        pilot,
+        partial(step, tuner.adapt, "adapt"),
+        until=lambda pilot: pilot.steady and pilot.windows >= _LEAST_WINDOWS,
+        limit=_MOST_WINDOWS,
+    )
+    return step(tuner.finish, "finish", pilot)
+
+
+@np.errstate(all="ignore")
+def _search(model: Model, tuner: Tuner, seed: int, starts: Array) -> Pilot:
+    target, rng = target_of(model), stream(seed, "search")
+    terrain = Terrain(target)
+    fits = find_modes(terrain, starts, rng)
+    # Equal shares, whatever the modes' masses: a mode with no chains would be invisible to the verdict.
+    origin = np.arange(PILOT_CHAINS) % len(fits)
+    position = np.empty((len(starts), PILOT_CHAINS))
+    for mode, fit in enumerate(fits):
+        position[:, origin == mode] = fit.draw(terrain, int((origin == mode).sum()), rng)
+    chains, kernel = tuner.begin(target, position, fits[0].metric)
+    return Pilot(chains, origin, kernel, windows=0, steady=False)
+
+
+@np.errstate(all="ignore")
+def _stage(model: Model, stage: Stage, seed: int, word: str, pilot: Pilot) -> Pilot:
+    target = target_of(model)
+    check_unchanged(target, pilot.chains.position, pilot.chains.logp)
+    return stage(target, pilot, stream(seed, word, pilot.windows))

@@ -1,0 +1,67 @@
+"""No run may be both wrong and converged."""
+
+import numpy as np
+import pytest
+from mcmc import targets
+
+import tallgrass as tg
+
+pytestmark = pytest.mark.filterwarnings("ignore::tallgrass.ConvergenceWarning")
+
+
+def right_or_flagged(samples, name, exact):
+    row = samples.summary().loc[name]
+    assert samples.problems if not samples.converged else abs(row["mean"] - exact) < 4.5 * row["mcse_mean"]
+
+
+@pytest.mark.parametrize("gradient", [True, False])
+def test_two_far_modes_of_unequal_weight(gradient):
+    with pytest.warns(tg.ConvergenceWarning, match="2 modes"):
+        samples = tg.sample(targets.two_modes(20, 0.2, gradient=gradient), chains=128, draws=50)
+    assert not samples.converged
+
+
+@pytest.mark.parametrize("gradient", [True, False])
+def test_neals_funnel(gradient):
+    right_or_flagged(tg.sample(targets.funnel(gradient=gradient), chains=128, draws=100), "v", 0)
+
+
+def test_centred_eight_schools():
+    samples = tg.sample(targets.centred_schools(), chains=128, draws=100)
+    right_or_flagged(samples, "tau", targets.schools_by_quadrature()["tau"])
+
+
+def test_an_improper_posterior_is_not_converged():
+    model = tg.Model(lambda x: -(x[:, 0] ** 2) / 2, 2, lambda x: x * [-1, 0])
+    samples = tg.sample(model, chains=128, draws=50)
+    assert not samples.converged
+    assert "proper" in " ".join(samples.problems)
+
+
+def test_a_nan_density_is_rejected_and_counted():
+    model = tg.Model(lambda x: np.where(x[:, 0] > 2, np.nan, -(x[:, 0] ** 2) / 2), 1, lambda x: -x)
+    samples = tg.sample(model, chains=128, draws=100)
+    assert samples["x"].max().compute() <= 2
+    assert samples.nan_rejections > 0
+    assert "NaN" in samples.problems[0]
+
+
+def raising(x):
+    raise ZeroDivisionError("the user's own mistake")
+
+
+@pytest.mark.parametrize(
+    ("model", "error", "message"),
+    [
+        (tg.Model(raising, 2), ZeroDivisionError, "own mistake"),
+        (tg.Model(lambda x: -(x**2).sum(), 2), tg.InputError, r"shape \(\)"),
+        (tg.Model(lambda x: -(x**2), 2), tg.InputError, "axis=-1"),
+        (tg.Model(lambda x: -(x**2).sum(axis=1), 2, lambda x: -x), tg.InputError, r'wrong for "x\[0\]"'),
+        (tg.Model(lambda x: -((x - x.mean()) ** 2).sum(axis=1), 2), tg.InputError, "mix chains"),
+        (tg.Model(lambda x: np.full(len(x), np.nan), 2), tg.InputError, "every start"),
+    ],
+)
+def test_a_faulty_model_is_refused_before_a_folder_is_made(model, error, message, tmp_path):
+    with pytest.raises(error, match=message):
+        tg.sample(model, out=tmp_path / "job")
+    assert not (tmp_path / "job").exists()
