@@ -1,0 +1,59 @@
+"""Running one command: a tool as it is, an operation with options for its input, cluster and output."""
+
+import argparse
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
+from dataclasses import replace
+from typing import Any
+
+from tallgrass.cli import status
+from tallgrass.cli.options import add_options, describe
+
+
+def run_command(command: str, function: Any, words: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(
+        f"tallgrass {command}", description=describe(function), allow_abbrev=False
+    )
+    if hasattr(function, "_plan"):
+        return _run_operation(parser, function, words)
+    add_options(parser, function)
+    return int(function(**vars(parser.parse_args(words))))
+
+
+def _run_operation(parser: argparse.ArgumentParser, function: Any, words: Sequence[str]) -> int:
+    from tallgrass.cli.clusters import Where
+    from tallgrass.cli.output import print_result
+    from tallgrass.data.read import read
+    from tallgrass.engine.execution import execute
+
+    own = add_options(parser, function, skip={"client"})
+    takes_model = own[0] == "model"
+    reading = [] if takes_model else add_options(parser.add_argument_group("input"), read, {"source", *own})
+    placing = add_options(parser.add_argument_group("cluster"), Where)
+    printing = add_options(parser.add_argument_group("output"), print_result, skip={"result"})
+    given = vars(parser.parse_intermixed_args(words))
+
+    def picked(names: list[str]) -> dict[str, Any]:
+        return {name: given[name] for name in names if name in given}
+
+    first, *others = own
+    # Standard output is for the result alone, whatever a user's model prints.
+    with redirect_stdout(sys.stderr):
+        subject = _model(given[first]) if takes_model else _data(given[first], read, picked(reading))
+        plan = function._plan(subject, **picked(others))
+        with Where(**picked(placing)).client_for(plan) as client:
+            result = execute(replace(plan, job={**plan.job, "client": client}))
+    print_result(result, **picked(printing))
+    return status.NOT_CONVERGED if result._warning() else status.DONE
+
+
+def _data(paths: list[str], read: Callable[..., Any], options: dict[str, Any]) -> Any:
+    source = paths[0] if len(paths) == 1 else paths
+    return read(source, **options) if options else source
+
+
+def _model(reference: str) -> Any:
+    from tallgrass.cli.model_file import load_model
+
+    return load_model(reference)

@@ -1,0 +1,33 @@
+"""A model named on the command line as `file.py:name`."""
+
+import importlib.util
+import sys
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from tallgrass.errors import InputError
+
+
+def load_model(reference: str) -> Any:
+    """Run the file and take the named value, by default `model`.
+
+    The file, and the modules that it imports from its own folder, travel to the workers with the tasks.
+    """
+    file, _, name = (f"{reference}:model" if reference.endswith(".py") else reference).rpartition(":")
+    path = Path(file).expanduser().resolve()
+    spec = importlib.util.spec_from_file_location("tallgrass_model", path)
+    if not path.is_file() or spec is None or spec.loader is None:
+        raise InputError(f'"{reference}" names no Python file. Give the model as FILE.py:NAME.')
+    loaded_before = set(sys.modules)
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    sys.path.insert(0, str(path.parent))
+    spec.loader.exec_module(module)
+    for neighbour in (sys.modules.keys() - loaded_before) | {spec.name}:
+        origin = Path(getattr(sys.modules[neighbour], "__file__", None) or "")
+        if origin in (path, path.parent / f"{neighbour}.py", path.parent / neighbour / "__init__.py"):
+            cloudpickle.register_pickle_by_value(sys.modules[neighbour])
+    if not hasattr(module, name):
+        raise InputError(f'{path} defines no "{name}". Give the name of its tg.Model as FILE.py:NAME.')
+    return getattr(module, name)

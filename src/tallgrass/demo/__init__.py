@@ -1,0 +1,1 @@
+"""The demonstration: each kind of job, on real data."""

@@ -1,0 +1,52 @@
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from functools import cache
+from typing import NamedTuple
+
+import pytest
+import victims
+
+
+class Undisturbed(NamedTuple):
+    bits: str
+    work: int
+
+
+@pytest.fixture(scope="session")
+def undisturbed(tmp_path_factory):
+    """For each kind of job, the bits of a run on threads with no job folder, and the work that it took."""
+
+    @cache
+    def of(kind):
+        wire = victims.Tripwire(tmp_path_factory.mktemp("wire"))
+        return Undisturbed(victims.bits(victims.run(kind, wire)), wire.count)
+
+    return of
+
+
+@pytest.fixture
+def wire(tmp_path):
+    (tmp_path / "wire").mkdir()
+    wire = victims.Tripwire(tmp_path / "wire")
+    yield wire
+    wire.let_go()
+
+
+@pytest.fixture
+def start(wire):
+    """Starts a victim as a program, in a process group of its own."""
+    started = []
+
+    def start(kind, out, *where):
+        command = [sys.executable, victims.__file__, kind, str(out), str(wire.folder), *where]
+        started.append(subprocess.Popen(command, start_new_session=True))
+        return started[-1]
+
+    yield start
+    for process in started:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()

@@ -1,0 +1,129 @@
+"""Jobs that stop at a chosen point of their work, so that a test can harm them exactly there.
+
+As a program: victims.py KIND OUT TRIPWIRE_FOLDER [SCHEDULER | WORKERS]
+"""
+
+import hashlib
+import os
+import sys
+import time
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import dask.array as da
+import numpy as np
+
+import tallgrass as tg
+
+BLOCKS = 8
+PATIENCE_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Tripwire:
+    """Counts work in a file. Once armed, work past the count waits until the test lets it go."""
+
+    folder: Path
+
+    def __call__(self):
+        with (self.folder / "count").open("ab") as file:
+            file.write(b".")
+        while self.count > self._limit():
+            (self.folder / f"waiting-{os.getpid()}").touch()
+            time.sleep(0.02)
+
+    @property
+    def count(self):
+        path = self.folder / "count"
+        return path.stat().st_size if path.exists() else 0
+
+    def arm(self, count):
+        (self.folder / "next").write_text(str(count))
+        (self.folder / "next").replace(self.folder / "limit")
+
+    def let_go(self):
+        self.arm(10**12)
+
+    def caught(self):
+        """The id of a process that is held at the wire, once there is one."""
+        for path in self.folder.glob("waiting-*"):
+            path.unlink()
+        held = eventually(lambda: sorted(self.folder.glob("waiting-*")))
+        return int(held[0].name.removeprefix("waiting-"))
+
+    def _limit(self):
+        path = self.folder / "limit"
+        return int(path.read_text()) if path.exists() else 10**12
+
+
+def eventually(condition):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return value
+
+
+def _block(wire, block_id=None):
+    wire()
+    return np.random.default_rng(block_id[0]).standard_normal((200, 300)) / np.arange(1, 301) ** 0.5
+
+
+def pca_call(wire):
+    data = da.map_blocks(
+        partial(_block, wire), chunks=((200,) * BLOCKS, (300,)), meta=np.empty((0, 0)), name="decaying"
+    )
+    return tg.pca, (data,), {"k": 3, "method": "randomized", "tol": 1e-10}
+
+
+class _Density:
+    """A Gaussian that steps on the wire at every 20th call in a task."""
+
+    def __init__(self, wire):
+        self.wire = wire
+        self.calls = 0
+
+    def __call__(self, x):
+        self.calls += 1
+        if self.calls % 20 == 0:
+            self.wire()
+        return -0.5 * ((x / [1.0, 3.0]) ** 2).sum(axis=1)
+
+
+def _gradient(x):
+    return -x / np.array([1.0, 9.0])
+
+
+def sample_call(wire):
+    return tg.sample, (tg.Model(_Density(wire), 2, grad=_gradient),), {"chains": 512, "draws": 600}
+
+
+CALLS = {"pca": pca_call, "sample": sample_call}
+
+
+def run(kind, wire, **job):
+    function, args, options = CALLS[kind](wire)
+    return function(*args, **options, **job)
+
+
+def bits(result):
+    """A hash of everything in a result."""
+    digest = hashlib.sha256(repr(result.to_dict()).encode())
+    if type(result).__name__ == "Samples":
+        digest.update(result["x"].compute(scheduler="sync").tobytes())
+    return digest.hexdigest()
+
+
+if __name__ == "__main__":
+    import victims  # By its name, so that workers can import what the tasks refer to.
+
+    from tallgrass.engine.local_cluster import local_cluster
+
+    kind, out, folder, *where = sys.argv[1:]
+    job = partial(victims.run, kind, victims.Tripwire(Path(folder)), out=out)
+    if where and where[0].isdecimal():
+        with local_cluster(int(where[0])) as client:
+            job(client=client)
+    else:
+        job(client=where[0] if where else None)
