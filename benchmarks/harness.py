@@ -4,6 +4,7 @@ A benchmark is a module with `rows()`, which yields `Row`s. `run.py` lists the m
 """
 
 import os
+import shutil
 import statistics
 import tempfile
 import time
@@ -15,6 +16,7 @@ from tallgrass.engine.local_cluster import local_cluster
 
 # Inputs are made once and kept here, since the largest takes minutes to write.
 DATA = Path(os.environ.get("TALLGRASS_BENCHMARK_DATA", Path(tempfile.gettempdir()) / "tallgrass-benchmarks"))
+OUT = DATA / "out"
 
 
 class Row(NamedTuple):
@@ -78,6 +80,15 @@ def warm_cluster(memory=None):
     with local_cluster(workers=2, memory=memory) as client, client.as_current():
         client.run(_import_everything)
         yield client
+
+
+def fresh(name):
+    """A job folder that does not exist yet. They are cleared together, outside the timings."""
+    return OUT / f"{name}-{time.monotonic_ns()}"
+
+
+def clear_outputs():
+    shutil.rmtree(OUT, ignore_errors=True)
 
 
 def _import_everything():

@@ -3,14 +3,12 @@
 import argparse
 import importlib
 
-from harness import DATA
+from harness import DATA, clear_outputs
 
 BENCHMARKS = {"tall": "tall:rows", "memory": "tall:memory_rows", "chains": "chains:rows"}
 
 
 def main():
-    import tall
-
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"some of: {', '.join(BENCHMARKS)}. By default, all")
     names = parser.parse_args().names or list(BENCHMARKS)
@@ -23,7 +21,7 @@ def main():
         for row in getattr(importlib.import_module(module), function)():
             target = row.target if row.met else f"{row.target}, **missed**"
             print(f"| {' | '.join([*row[:5], target, row.note])} |", flush=True)
-        tall.clear_outputs()
+        clear_outputs()
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """Tall and wide linear algebra, beside Dask's own and a bare loop, on the same stores and cluster."""
 
-import shutil
 import threading
 import time
 from functools import partial
@@ -10,13 +9,12 @@ import numpy as np
 import psutil
 import scipy.linalg
 import zarr
-from harness import DATA, Row, overhead, speedup, timed, warm_cluster
+from harness import DATA, Row, fresh, overhead, speedup, timed, warm_cluster
 
 import tallgrass as tg
 
 ROWS, WIDTH, CHUNK_ROWS = 2_000_000, 100, 50_000
 COEF = np.linspace(-1, 1, WIDTH)
-OUT = DATA / "out"
 
 
 def rows():
@@ -178,15 +176,6 @@ def wide_store(count=40_000, width=4_000):
 def new_array(path, shape, chunk_rows):
     chunks = (chunk_rows, *shape[1:])
     return zarr.create_array(path, shape=shape, chunks=chunks, dtype="f8", compressors=None, overwrite=True)
-
-
-def fresh(name):
-    """A job folder that does not exist yet. They are cleared together, outside the timings."""
-    return OUT / f"{name}-{time.monotonic_ns()}"
-
-
-def clear_outputs():
-    shutil.rmtree(OUT, ignore_errors=True)
 
 
 def relative_error(found, expected):

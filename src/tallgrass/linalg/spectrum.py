@@ -100,11 +100,9 @@ def _randomized(run: Run, a: Table, columns: Columns, k: float | None, tol: floa
     count = min(found.rows, a.width) if k is None else int(k)
     check_at_most(count, found.rows, a)
     matrix = _matrix(a, columns, found, np.sqrt(found.squares))
-    sketch: Floats
-    if columns == "raw":
-        sketch, squares = found.sketch, found.squares + found.rows * found.mean**2
-    else:
-        sketch, squares = found.sketch - np.outer(found.sketched_ones, found.mean), found.squares
+    raw = columns == "raw"
+    sketch = found.sketch if raw else found.sketch - np.outer(found.sketched_ones, found.mean)
+    squares = found.squares + found.rows * found.mean**2 if raw else found.squares
     total = norm(np.sqrt(squares) / matrix.scale)
 
     start = orthonormalize((sketch / matrix.scale).T)

@@ -73,7 +73,8 @@ def _poor_mixing(summary: Summary) -> Iterator[str]:
     if rhat.max() > _MOST_RHAT:
         yield (
             f"R-hat is above {_MOST_RHAT} for {worst(rhat, rhat > _MOST_RHAT)} (at worst {rhat.max():.3f}): "
-            "chains from different starts disagree. Ask for more draws; if it stays, look for separate modes."
+            "chains from different starts disagree. Ask for more draws; if it stays, look for separate "
+            "modes, and check that the posterior is proper."
         )
     ess = np.nan_to_num(np.minimum(columns["ess_bulk"], columns["ess_tail"]), nan=np.inf)
     per_chain = min(_LEAST_ESS_PER_CHAIN, summary.draws / 10)
