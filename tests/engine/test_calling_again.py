@@ -13,6 +13,8 @@ from engine.toy import Totals, add_up
 
 import tallgrass as tg
 from tallgrass.engine import fold
+from tallgrass.engine.executor import Threads
+from tallgrass.engine.run import Run
 
 X = np.random.default_rng(0).random((160, 3))
 reads = []
@@ -239,3 +241,15 @@ def test_xarray_opens_a_job_folder(out):
     tree = xarray.open_datatree(out, engine="zarr", consolidated=False)
     assert tree["shares"].dims == ("row", "column")
     np.testing.assert_allclose(tree["sums"], X.sum(axis=0))
+
+
+@pytest.mark.parametrize("count", [1, 5, 64, 70, 300])
+def test_the_tree_of_a_fold_is_the_same_however_its_tasks_are_cut(count):
+    class Sized(Threads):
+        def threads(self):
+            return threads
+
+    trees = set()
+    for threads in (1, 3, 1000):  # noqa: B007
+        trees.add(Run(Sized()).fold_items("pair", range(count), int, lambda *pair: pair))
+    assert len(trees) == 1

@@ -70,6 +70,13 @@ class Block:
             if panel.shape[0]:
                 yield panel
 
+    def unchecked(self, rows: int) -> Iterator[tuple[Panel, ...]]:
+        """The same rows for a caller whose arithmetic shows up NaN and infinity anyway, as each source's
+        columns side by side. That saves a test and a copy."""
+        if self._reading.drop or self._reading.sparse:
+            return ((panel,) for panel in self.panels(rows))
+        return zip(*(recut(piece.panels(rows), rows) for piece in self._pieces), strict=True)
+
     def read(self) -> Panel:
         """The whole block."""
         for panel in list(self.panels(self.stop - self.start)):

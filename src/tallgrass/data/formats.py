@@ -102,10 +102,10 @@ def _open_zarr(path: Path) -> Source:
             f"{path} can't be opened as Zarr ({error}). Restore it, or write it again."
         ) from error
     if isinstance(node, zarr.Array):
-        return ZarrSource(path)
+        return ZarrSource(path, node)
     arrays = sorted(manifest.arrays) if manifest else _arrays_in(node)
     if len(arrays) == 1:
-        return ZarrSource(path / arrays[0])
+        return ZarrSource(path / arrays[0], node[arrays[0]])
     if not arrays:
         raise InputError(f"{path} is a Zarr group without arrays. Check the path.")
     raise InputError(

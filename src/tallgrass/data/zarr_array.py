@@ -22,8 +22,7 @@ _MOST_SLAB_BYTES = 1 << 27
 
 
 class ZarrSource(Source):
-    def __init__(self, path: Path) -> None:
-        array = zarr.open_array(path, mode="r")
+    def __init__(self, path: Path, array: Any) -> None:
         self.adopt(str(path), array.shape, array.dtype)
         self.locator = str(path)
         self._path = path

@@ -1,5 +1,6 @@
 """Steps on a `distributed` cluster."""
 
+import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
@@ -43,6 +44,10 @@ class Cluster:
         if not isinstance(client, distributed.Client):
             raise InputError(f"client must be a distributed.Client or a scheduler's address, not {client!r}.")
         self.client = client
+
+    def threads(self) -> int:
+        # With none yet, any number may be on their way.
+        return sum(self.client.nthreads().values()) or sys.maxsize
 
     def compute(self, graph: StepGraph, wanted: Sequence[TaskRef], watch: Callable[[int], None]) -> list[Any]:
         keys = [reference.key for reference in wanted]

@@ -2,7 +2,6 @@
 
 import traceback
 from contextlib import suppress
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -17,6 +16,7 @@ from tallgrass.engine.plan import Plan
 from tallgrass.engine.progress import Listener, progress_bar
 from tallgrass.engine.rows import RowField, RowOrigin, row_fields
 from tallgrass.engine.run import Run
+from tallgrass.engine.versions import versions
 from tallgrass.errors import InputError, StoreError
 from tallgrass.store.folder import Folder
 from tallgrass.store.job import OwnedJob, earlier_job, open_folder
@@ -25,8 +25,6 @@ from tallgrass.store.manifest import Manifest
 from tallgrass.store.request import Request, describe
 from tallgrass.store.results import Result
 from tallgrass.store.saving import save_result
-
-_PACKAGES = ("tallgrass", "numpy", "scipy")
 
 
 def execute(plan: Plan[Any]) -> Result:
@@ -69,7 +67,7 @@ def _run_job(
     executor: Executor,
     listener: Listener,
 ) -> Result:
-    new = Manifest(request, plan.kind.__name__, {name: version(name) for name in _PACKAGES})
+    new = Manifest(request, plan.kind.__name__, versions())
     waiting = Activity("waiting for the process that is working on this folder")
     job = OwnedJob(folder, new, plan.job.get("overwrite", False), lambda claim: listener(waiting))
     try:

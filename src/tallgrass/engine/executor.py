@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import dask.threaded
+from dask.system import CPU_COUNT
 from dask.task_spec import DataNode, Task, TaskRef
 from dask.typing import Key
 
@@ -47,12 +48,18 @@ class StepGraph:
 
 
 class Executor(Protocol):
+    def threads(self) -> int:
+        """How many tasks run at once. It may shape the tasks, but never a value."""
+
     def compute(self, graph: StepGraph, wanted: Sequence[TaskRef], watch: Callable[[int], None]) -> list[Any]:
         """The wanted values. `watch` hears how many of the step's group are done, and may raise to stop."""
 
 
 @dataclass(frozen=True)
 class Threads:
+    def threads(self) -> int:
+        return int(CPU_COUNT)
+
     def compute(self, graph: StepGraph, wanted: Sequence[TaskRef], watch: Callable[[int], None]) -> list[Any]:
         done = 0
 

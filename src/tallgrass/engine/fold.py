@@ -5,7 +5,7 @@ timing, but no value does.
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -19,6 +19,9 @@ from tallgrass.store.checksum import DamagedError
 
 FAN_IN = 4
 SAVE_AFTER_SECONDS = 0.5
+# A task costs milliseconds, as much as a fast leaf. So tasks grow while each thread still gets several.
+_TASKS_PER_THREAD = 4
+_MOST_BATCH = 16
 
 
 class _Fold(NamedTuple):
@@ -49,13 +52,15 @@ def fold(
     checkpoints = step.checkpoints
     spec = _Fold(leaf, merge, checkpoints, count, SAVE_AFTER_SECONDS)
     while True:
-        stored = set(checkpoints.names() if checkpoints else ())
+        stored = frozenset(checkpoints.names() if checkpoints else ())
         try:
             if checkpoints and _name(0, count) in stored:
                 return checkpoints.load(_name(0, count))
             graph = StepGraph(step.name, base())
-            root = _subtree(graph, graph.operand(spec), item, stored, 0, count)
-            return step.compute(graph, [root], count)[0].value
+            # The chunks of a user's Dask array would all be computed before the task that has them began.
+            batch = 1 if graph.tasks else _batch(count, step.executor.threads())
+            root = _Tree(graph, graph.operand(spec), item, stored, batch).add(0, count)
+            return step.compute(graph, [root], -(-count // batch))[0].value
         except DamagedError as error:
             prefix, _, name = error.location.rpartition("/")
             if checkpoints is None or not prefix.endswith(checkpoints.prefix):
@@ -63,20 +68,56 @@ def fold(
             checkpoints.remove(name)
 
 
-def _subtree(
-    graph: StepGraph, spec: TaskRef, item: Callable[[int], object], stored: set[str], start: int, stop: int
-) -> TaskRef:
-    if _name(start, stop) in stored:
-        return graph.add("restore", _restore, spec, _name(start, stop))
-    if stop - start == 1:
-        return graph.add(graph.name, _leaf, spec, start, item(start))
+def _batch(count: int, threads: int) -> int:
+    """The items in a task: a whole subtree, so that the choice changes no value."""
+    batch = 1
+    while batch < _MOST_BATCH and count >= FAN_IN * batch * _TASKS_PER_THREAD * threads:
+        batch *= FAN_IN
+    return batch
+
+
+class _Tree(NamedTuple):
+    graph: StepGraph
+    spec: TaskRef
+    item: Callable[[int], object]
+    stored: frozenset[str]
+    batch: int
+
+    def add(self, start: int, stop: int) -> TaskRef:
+        if _name(start, stop) in self.stored:
+            return self.graph.add("restore", _restore, self.spec, _name(start, stop))
+        if stop - start > self.batch:
+            children = [self.add(*child) for child in _children(start, stop)]
+            return self.graph.add("merge", _merge, self.spec, start, stop, *children)
+        stored = self.stored.intersection(_names_under(start, stop)) if self.stored else self.stored
+        items = map(self.item, range(start, stop))
+        return self.graph.add(self.graph.name, _evaluate, self.spec, stored, start, *items)
+
+
+def _children(start: int, stop: int) -> list[tuple[int, int]]:
     span = 1
     while span * FAN_IN < stop - start:
         span *= FAN_IN
-    children = [
-        _subtree(graph, spec, item, stored, low, min(low + span, stop)) for low in range(start, stop, span)
-    ]
-    return graph.add("merge", _merge, spec, start, stop, *children)
+    return [(low, min(low + span, stop)) for low in range(start, stop, span)]
+
+
+def _names_under(start: int, stop: int) -> Iterator[str]:
+    yield _name(start, stop)
+    for child in _children(start, stop) if stop - start > 1 else ():
+        yield from _names_under(*child)
+
+
+def _evaluate(spec: _Fold, stored: frozenset[str], start: int, *items: object) -> _Subtree:
+    stop = start + len(items)
+    if _name(start, stop) in stored:
+        return _restore(spec, _name(start, stop))
+    if len(items) == 1:
+        return _leaf(spec, start, items[0])
+    children = (
+        _evaluate(spec, stored, low, *items[low - start : high - start])
+        for low, high in _children(start, stop)
+    )
+    return _merge(spec, start, stop, *children)
 
 
 def _leaf(spec: _Fold, index: int, item: object) -> _Subtree:

@@ -69,8 +69,14 @@ class GramSum:
         self._underflowed = False
 
     @np.errstate(all="ignore")
-    def add(self, panel: Panel) -> None:
-        rows = self._shift(panel)
+    def add(self, *parts: Panel) -> None:
+        """Rows, given as groups of columns side by side."""
+        if self._preconditioner is None and self._is_bordered(parts):
+            self._add_bordered(
+                *(np.ascontiguousarray(part, np.float64) for part in (parts[0], parts[1][:, 0]))
+            )
+            return
+        rows = self._shift(*parts)
         if self._preconditioner is None:
             sums, gram = self._moments(rows)
         elif 3 * len(self._preconditioner.weak) > rows.shape[1]:
@@ -104,10 +110,25 @@ class GramSum:
                 return None
         return Summary(self._rows, self._shift.origin, offset, r)
 
+    def _is_bordered(self, parts: tuple[Panel, ...]) -> bool:
+        return len(parts) == 2 and parts[1].shape[1] == 1 and not self._shift.moves
+
+    def _add_bordered(self, rows: Floats, last: Floats) -> None:
+        """A matrix beside one target, as in least squares. Joining them would cost a fifth more."""
+        sums, gram = self._moments(rows)
+        border, square = last @ rows, last @ last
+        self._underflowed |= bool(square < _TINY and last.any())
+        self._rows += len(rows)
+        self._sums[:-1] += sums
+        self._sums[-1] += last.sum()
+        self._gram[:-1, :-1] += gram
+        self._gram[-1, :-1] += border
+        self._gram[:-1, -1] += border
+        self._gram[-1, -1] += square
+
     def _moments(self, rows: Floats) -> tuple[Floats, Floats]:
         gram = rows.T @ rows
-        tiny = np.diag(gram) < _TINY
-        if tiny.any() and rows[:, tiny].any():
+        if gram.diagonal().min(initial=1) < _TINY and rows[:, gram.diagonal() < _TINY].any():
             self._underflowed = True
         return np.ones(len(rows)) @ rows, gram
 

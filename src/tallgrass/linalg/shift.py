@@ -24,21 +24,23 @@ def choose_origin(panel: Panel) -> Floats:
 
 
 class Shift:
-    """Gives dense panels minus `origin` in float64, each valid until the next call."""
+    """Gives dense panels, side by side, minus `origin` in float64, each valid until the next call."""
 
     def __init__(self, origin: Floats) -> None:
         self.origin = origin
-        self._moves = bool(origin.any())
+        self.moves = bool(origin.any())
         self._work = np.empty((0, len(origin)))
 
-    def __call__(self, panel: Panel) -> Floats:
-        if panel.dtype == np.float64 and not self._moves:
-            return np.asarray(panel)
-        if len(self._work) < len(panel):
-            self._work = np.empty(panel.shape)
-        work = self._work[: len(panel)]
-        if self._moves:
-            np.subtract(panel, self.origin, out=work)
-        else:
-            np.copyto(work, panel)
+    def __call__(self, *parts: Panel) -> Floats:
+        if len(parts) == 1 and parts[0].dtype == np.float64 and not self.moves:
+            return np.ascontiguousarray(parts[0])
+        if len(self._work) < len(parts[0]):
+            self._work = np.empty((len(parts[0]), len(self.origin)))
+        work, start = self._work[: len(parts[0])], 0
+        for part in parts:
+            columns = slice(start, start := start + part.shape[1])
+            if self.moves:
+                np.subtract(part, self.origin[columns], out=work[:, columns])
+            else:
+                work[:, columns] = part
         return work

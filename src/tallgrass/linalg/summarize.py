@@ -31,18 +31,19 @@ def fastest_leaf(block: Block) -> Summary:
     """The first panel chooses between the plain and the preconditioned Gram sum. Householder backs both."""
     if block.stop - block.start <= _panel_rows(block.width):
         return householder_leaf(block)
-    panels = _dense_panels(block)
-    first = next(panels, None)
-    if first is None:
-        return empty_summary(block.width)
+    panels = (tuple(map(dense, parts)) for parts in block.unchecked(_panel_rows(block.width)))
+    first = np.hstack(next(panels, (np.zeros((0, block.width)),)), dtype=np.float64)
+    if not (len(first) and np.isfinite(first).all()):
+        return householder_leaf(block)
     origin = choose_origin(first)
     gram = GramSum(origin)
     gram.add(first)
     if len(first) > 1.5 * block.width + 1 and gram.summary() is None:
         gram = GramSum(origin, precondition(householder_summary([first], origin).r))
         gram.add(first)
-    for panel in panels:
-        gram.add(panel)
+    for parts in panels:
+        gram.add(*parts)
+    # A value that is not finite spoils the sum, and the checked panels of the second reading name it.
     return gram.summary() or householder_leaf(block)
 
 
