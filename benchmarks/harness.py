@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from tallgrass.engine.local_cluster import local_cluster
+from tallgrass.cluster.local import local_cluster
 
 # Inputs are made once and kept here, since the largest takes minutes to write.
 DATA = Path(os.environ.get("TALLGRASS_BENCHMARK_DATA", Path(tempfile.gettempdir()) / "tallgrass-benchmarks"))

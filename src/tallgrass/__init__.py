@@ -12,6 +12,7 @@ _HOMES = {
     "data.table": "Table",
     "api.ingest": "ingest",
     "api.loading": "load",
+    "api.jobs": "Job submit",
     "api.linalg": "lstsq pca pinv power_iteration project qr svd",
     "api.stats": "regress",
     "api.sampling": "sample",

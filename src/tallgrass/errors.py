@@ -21,5 +21,23 @@ class JobError(TallgrassError):
     """A job failed, was cancelled, or lost its cluster."""
 
 
+class JobCancelled(JobError):
+    """Someone asked the job to stop."""
+
+
+class ClusterLost(JobError):
+    """The cluster went away under a job that was sound."""
+
+
+class JobTimeout(JobError, TimeoutError):
+    """The job was still running when the wait for it ended."""
+
+
 class ConvergenceWarning(UserWarning):
     """A tolerance was missed or a convergence verdict failed."""
+
+
+def missing_extra(purpose: str, extra: str) -> InputError:
+    return InputError(
+        f'{purpose} needs packages that are not installed. In the Tallgrass checkout, run: pip install ".[{extra}]"'
+    )

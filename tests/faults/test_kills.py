@@ -8,7 +8,7 @@ import pytest
 import victims
 
 import tallgrass as tg
-from tallgrass.engine.local_cluster import local_cluster
+from tallgrass.cluster.local import local_cluster
 
 pytestmark = pytest.mark.parametrize("kind", victims.CALLS)
 

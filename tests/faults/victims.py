@@ -118,7 +118,7 @@ def bits(result):
 if __name__ == "__main__":
     import victims  # By its name, so that workers can import what the tasks refer to.
 
-    from tallgrass.engine.local_cluster import local_cluster
+    from tallgrass.cluster.local import local_cluster
 
     kind, out, folder, *where = sys.argv[1:]
     job = partial(victims.run, kind, victims.Tripwire(Path(folder)), out=out)

@@ -15,9 +15,9 @@ from hypothesis.extra import numpy as hnp
 from tallgrass.errors import StoreError
 from tallgrass.store.arrays import TEXT, ArraySpec
 from tallgrass.store.checksum import DamagedError
+from tallgrass.store.claims import LAPSE_SECONDS, latest_claim, new_attempt
 from tallgrass.store.folder import SupersededError
 from tallgrass.store.job import OwnedJob, open_folder, require_manifest
-from tallgrass.store.lease import LAPSE_SECONDS, latest_claim
 from tallgrass.store.manifest import Manifest
 from tallgrass.store.records import decode, record
 from tallgrass.store.request import Request
@@ -39,7 +39,7 @@ def refuse_to_wait(claim):
 
 def own(path, overwrite=False):
     manifest = Manifest(Request("count", {"k": 1}), "Pair", {})
-    return OwnedJob(open_folder(path), manifest, overwrite, refuse_to_wait)
+    return OwnedJob(open_folder(path), manifest, overwrite, new_attempt(), refuse_to_wait)
 
 
 @pytest.fixture(scope="module")

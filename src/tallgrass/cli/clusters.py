@@ -1,59 +1,51 @@
-"""Where a command's work runs."""
+"""Commands on a cluster."""
 
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+import json
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
-from tallgrass.engine.executor import ClientLike
-from tallgrass.engine.plan import Plan
-from tallgrass.errors import InputError
-
-# Below these, the work takes less time than starting worker processes.
-_LEAST_INPUT_BYTES = 1 << 28
-_LEAST_DRAWS = 100_000
+from tallgrass.cli import exits
+from tallgrass.cluster import launch
+from tallgrass.cluster.certificates import make_certificates
+from tallgrass.cluster.setup import Setup, read_setup
 
 
-@dataclass(frozen=True)
-class Where:
-    """The cluster options.
+def cluster(action: Literal["start", "status", "stop"], setup: str) -> int:
+    """Start, look at or stop the cluster of a set-up. It runs on until it is stopped.
 
     Args:
-        cluster: A scheduler's address. Without it a local cluster starts, unless the work is small.
-        workers: The local cluster's number of workers. By default, one for each core.
-        memory: The memory limit of each local worker, such as 2GB.
+        action: What to do.
+        setup: The set-up's file, such as cluster/local.toml.
     """
-
-    cluster: str | None = None
-    workers: int | None = None
-    memory: str | None = None
-
-    @contextmanager
-    def client_for(self, plan: Plan[Any] | None) -> Iterator[ClientLike]:
-        """The `client` to run the plan with. Without a plan, the work is taken to be large."""
-        sized = self.workers is not None or self.memory is not None
-        if self.cluster is not None and sized:
-            raise InputError("--workers and --memory size a local cluster. Leave them out with --cluster.")
-        if self.cluster is not None or (plan is not None and not sized and _is_small(plan)):
-            yield self.cluster
-            return
-        from tallgrass.engine.local_cluster import local_cluster
-
-        with local_cluster(self.workers, self.memory) as client:
-            print(f"Dashboard: {client.dashboard_link}", file=sys.stderr, flush=True)
-            yield client
+    chosen = read_setup(Path(setup).expanduser())
+    client = launch.running(chosen) or (launch.start(chosen) if action == "start" else None)
+    if client is None:
+        print(f"The cluster of {setup} is not running.")
+        return exits.DONE if action == "stop" else exits.FAILED
+    with client:
+        if action == "stop":
+            launch.stop(chosen, client)
+            print(f"The cluster of {setup} has stopped.")
+        else:
+            print(_description(chosen, client.scheduler.address, len(client.nthreads())))
+            print(f"Use it with: --cluster {setup}")
+    return exits.DONE
 
 
-def _is_small(plan: Plan[Any]) -> bool:
-    if plan.table is None:
-        return bool(plan.arguments.get("chains", 0) * plan.arguments.get("draws", 0) < _LEAST_DRAWS)
-    size = 0
-    for source in plan.table.sources:
-        for root in map(Path, [source.locator] if isinstance(source.locator, str) else source.locator or ()):
-            for path in (root, *root.rglob("*")):
-                size += path.stat().st_size if path.exists() else 0
-                if size >= _LEAST_INPUT_BYTES:
-                    return False
-    return True
+def certificates(folder: str) -> int:
+    """Make the TLS certificates of a cluster: its authority, scheduler, workers and clients.
+
+    Args:
+        folder: Where to put them.
+    """
+    make_certificates(Path(folder).expanduser())
+    print(f"The certificates are in {folder}. Whoever has one can run code on the cluster.")
+    return exits.DONE
+
+
+def _description(setup: Setup, address: str, workers: int) -> str:
+    host, _, port = json.loads(setup.scheduler_file.read_bytes())["dashboard"].rpartition(":")
+    machine = address.rpartition(":")[0].rpartition("/")[2]
+    tunnel = f" (after ssh -L {port}:127.0.0.1:{port} {machine})" if host == "127.0.0.1" != machine else ""
+    link = f"http://{host if host == '127.0.0.1' else machine}:{port}/status"
+    return f"Scheduler: {address}\nDashboard: {link}{tunnel}\nWorkers so far: {workers}"

@@ -7,7 +7,6 @@ from contextlib import redirect_stdout
 from dataclasses import replace
 from typing import Any
 
-from tallgrass.cli import status
 from tallgrass.cli.options import add_options, describe
 
 
@@ -22,8 +21,9 @@ def run_command(command: str, function: Any, words: Sequence[str]) -> int:
 
 
 def _run_operation(parser: argparse.ArgumentParser, function: Any, words: Sequence[str]) -> int:
-    from tallgrass.cli.clusters import Where
-    from tallgrass.cli.output import print_result
+    from tallgrass.api.jobs import submit_plan
+    from tallgrass.cli.output import exit_status, print_result
+    from tallgrass.cli.where import Where
     from tallgrass.data.read import read
     from tallgrass.engine.execution import execute
 
@@ -42,10 +42,14 @@ def _run_operation(parser: argparse.ArgumentParser, function: Any, words: Sequen
     with redirect_stdout(sys.stderr):
         subject = _model(given[first]) if takes_model else _data(given[first], read, picked(reading))
         plan = function._plan(subject, **picked(others))
-        with Where(**picked(placing)).client_for(plan) as client:
-            result = execute(replace(plan, job={**plan.job, "client": client}))
+        where = Where(**picked(placing))
+        with where.client_for(plan) as client:
+            plan = replace(plan, job={**plan.job, "client": client})
+            result = submit_plan(plan).status() if where.detach else execute(plan)
     print_result(result, **picked(printing))
-    return status.NOT_CONVERGED if result._warning() else status.DONE
+    if where.detach:
+        print(f"Follow it with: tallgrass status|wait|cancel {plan.job['out']}", file=sys.stderr)
+    return exit_status(result)
 
 
 def _data(paths: list[str], read: Callable[..., Any], options: dict[str, Any]) -> Any:

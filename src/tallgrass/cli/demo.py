@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from tallgrass.cli import status
-from tallgrass.cli.clusters import Where
+from tallgrass.cli import exits
+from tallgrass.cli.where import Where
 from tallgrass.demo.tour import flights_file, tour
 
 
@@ -20,4 +20,4 @@ def demo(*, out: str = "tallgrass-demo", cluster: str | None = None, workers: in
         for title, result in tour(flights, Path(out), client):
             print(f"\n== {title}\n{result}", flush=True)
     print(f"\nThe job folders are in {out}. Try: tallgrass show {Path(out, 'regress')}")
-    return status.DONE
+    return exits.DONE

@@ -10,11 +10,15 @@ from importlib import import_module
 from pathlib import Path
 
 import tallgrass
-from tallgrass.cli import status
+from tallgrass.cli import exits
 from tallgrass.errors import InputError, StorageFault, StoreError, TallgrassError
 
 # Commands that are not operations, each a function named after it.
-_TOOLS = {"demo": "cli.demo", "show": "cli.folders"}
+_TOOLS = {
+    "cli.folders": "show status wait cancel verify",
+    "cli.clusters": "cluster certificates",
+    "cli.demo": "demo",
+}
 _SHORT_NAMES = {"power_iteration": "power"}
 
 
@@ -23,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = _commands()
     if not words or words[0] not in commands:
         _overview(commands).parse_args(words or ["--help"])
-        return status.BAD_INPUT
+        return exits.BAD_INPUT
     module, name = commands[words[0]]
     try:
         from tallgrass.cli.commands import run_command
@@ -32,14 +36,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     except TallgrassError as error:
         print(f"tallgrass: {error}", file=sys.stderr)
         refused = isinstance(error, InputError | StoreError) and not isinstance(error, StorageFault)
-        return status.BAD_INPUT if refused else status.FAILED
+        return exits.BAD_INPUT if refused else exits.FAILED
     except KeyboardInterrupt:
         print("tallgrass: interrupted. With --out, the same command resumes.", file=sys.stderr)
-        return status.INTERRUPTED
+        return exits.INTERRUPTED
     except BrokenPipeError:
         # The reader, such as `head`, has all that it wants. Python would complain when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return status.DONE
+        return exits.DONE
 
 
 def _commands() -> dict[str, tuple[str, str]]:
@@ -51,7 +55,7 @@ def _commands() -> dict[str, tuple[str, str]]:
         and name in _functions(module)
         and "operation" in map(ast.unparse, _functions(module)[name].decorator_list)
     }
-    return operations | {name: (module, name) for name, module in _TOOLS.items()}
+    return operations | {name: (module, name) for module, names in _TOOLS.items() for name in names.split()}
 
 
 def _overview(commands: dict[str, tuple[str, str]]) -> argparse.ArgumentParser:

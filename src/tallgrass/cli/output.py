@@ -3,10 +3,12 @@
 import json as json_module
 import sys
 
+from tallgrass.cli import exits
 from tallgrass.store.results import Result
+from tallgrass.store.status import Status
 
 
-def print_result(result: Result, *, json: bool = False) -> None:
+def print_result(result: Result | Status, *, json: bool = False) -> None:
     """Print a result.
 
     Args:
@@ -16,5 +18,9 @@ def print_result(result: Result, *, json: bool = False) -> None:
         print(result, flush=True)
         return
     print(json_module.dumps(result.to_dict(), allow_nan=False), flush=True)
-    if doubt := result._warning():
+    if isinstance(result, Result) and (doubt := result._warning()):
         print(f"tallgrass: {doubt}", file=sys.stderr)
+
+
+def exit_status(result: Result | Status) -> int:
+    return exits.NOT_CONVERGED if isinstance(result, Result) and result._warning() else exits.DONE

@@ -1,4 +1,4 @@
-"""Uncompressed local Zarr chunks, read straight into a reused buffer.
+"""Uncompressed Zarr chunks, read straight into a reused buffer.
 
 Zarr's general reader allocates and copies each chunk, which costs more than a Gram product on it.
 """
@@ -7,14 +7,14 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tallgrass.data.source import Columns, Panel, cell_of_array, taken
 from tallgrass.store.checksum import TRAILER_BYTES, DamagedError, bytes_of, extend, trailer
+from tallgrass.store.remote import AnyPath
 
 _SKIP_BYTES = 1 << 19
 
@@ -26,7 +26,7 @@ class ChunkFiles:
     `fill` is the value of an absent chunk, or None where every chunk must be there.
     """
 
-    root: Path
+    root: AnyPath
     key: str
     chunk_rows: int
     width: int
@@ -92,17 +92,19 @@ class _Chunk:
 def _opened(files: ChunkFiles, index: int, row: int) -> Iterator[_Chunk]:
     """The chunk, positioned at the row. Its checksum is verified on leaving."""
     path = files.root / files.key.format(index)
-    if not path.exists():
+    try:
+        file = path.open("rb")
+    except FileNotFoundError:
         if files.fill is None:
-            raise DamagedError(str(path), "is missing")
+            raise DamagedError(str(path), "is missing") from None
         yield _Chunk(files, None)
         return
     row_bytes = files.width * files.dtype.itemsize
     payload = files.chunk_rows * row_bytes
-    file: BinaryIO
-    with path.open("rb") as file:
-        if os.fstat(file.fileno()).st_size != payload + TRAILER_BYTES * files.checksummed:
+    with file:
+        if file.seek(0, os.SEEK_END) != payload + TRAILER_BYTES * files.checksummed:
             raise DamagedError(str(path), "has the wrong size")
+        file.seek(0)
         chunk = _Chunk(files, file)
         chunk.skip_to(row * row_bytes)
         yield chunk

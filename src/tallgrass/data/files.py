@@ -7,17 +7,23 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+import xxhash
+
 from tallgrass.errors import InputError
 from tallgrass.store.records import Json
+from tallgrass.store.remote import AnyPath, RemotePath, as_path
 from tallgrass.store.request import hash_json
+
+_ZARR_MARKS = ("zarr.json", ".zarray", ".zgroup")
+_GLIMPSE_BYTES = 1 << 14
 
 
 @dataclass(frozen=True)
 class FileSet:
     """Files whose rows are stacked. `folder` is where they were found, if the user named a folder."""
 
-    paths: tuple[Path, ...]
-    folder: Path | None = None
+    paths: tuple[AnyPath, ...]
+    folder: AnyPath | None = None
 
     @property
     def label(self) -> str:
@@ -34,44 +40,72 @@ class FileSet:
         return hash_json(list(map(fingerprint_path, self.paths)))
 
 
-def find_paths(location: str | os.PathLike[str]) -> list[Path]:
-    """The absolute path, or those that a glob matches."""
-    text = os.fspath(location).removeprefix("file://")
-    if not text or "://" in text:
-        raise InputError(f'"{text}" is not a path on this machine. Give the path of a file or a folder.')
-    path = Path(text).expanduser()
-    matches = [str(path)] if path.exists() else glob.glob(str(path), recursive=True)  # noqa: PTH207
-    if not matches:
-        fault = "matches no file" if re.search(r"[*?[]", text) else "does not exist"
-        raise InputError(f"{path.absolute()} {fault}. Check the path.")
-    # A link keeps its own name, which tells the format.
-    found = in_natural_order(map(Path, matches))
-    return [match.resolve() if match.is_dir() else match.parent.resolve() / match.name for match in found]
+def find_paths(location: str | os.PathLike[str]) -> list[AnyPath]:
+    """The absolute path or the URL, or those that a glob matches."""
+    if not os.fspath(location):
+        raise InputError("The path is empty. Give the path of a file or a folder, or a URL.")
+    path = as_path(location)
+    found: list[AnyPath]
+    if isinstance(path, RemotePath):
+        found = [path] if path.exists() or is_zarr(path) else [*path.matches()]
+    else:
+        matches = [str(path)] if path.exists() else glob.glob(str(path), recursive=True)  # noqa: PTH207
+        # A link keeps its own name, which tells the format.
+        found = [
+            each.resolve() if each.is_dir() else each.parent.resolve() / each.name
+            for each in map(Path, matches)
+        ]
+        path = path.absolute()
+    if not found:
+        fault = "matches no file" if re.search(r"[*?[]", str(location)) else "does not exist"
+        raise InputError(f"{path} {fault}. Check the path.")
+    return in_natural_order(found)
 
 
-def files_under(folder: Path) -> list[Path]:
+def is_zarr(path: AnyPath) -> bool:
+    return any((path / mark).is_file() for mark in _ZARR_MARKS)
+
+
+def files_under(folder: AnyPath) -> list[AnyPath]:
     """Without the hidden files and the markers, such as _SUCCESS, that writers leave beside their parts."""
     return in_natural_order(
-        path
-        for path in folder.rglob("*")
-        if path.is_file() and not any(name.startswith((".", "_")) for name in path.relative_to(folder).parts)
+        folder / name for name in file_states(folder) if not re.search(r"(^|/)[._]", name)
     )
 
 
-def in_natural_order(paths: Iterable[Path]) -> list[Path]:
+def in_natural_order(paths: Iterable[AnyPath]) -> list[AnyPath]:
     """part.2 comes before part.10."""
 
-    def key(path: Path) -> tuple[list[int | str], Path]:
+    def key(path: AnyPath) -> tuple[list[int | str], str]:
         runs = re.split(r"([0-9]+)", str(path))
-        return [int(run) if place % 2 else run for place, run in enumerate(runs)], path
+        return [int(run) if place % 2 else run for place, run in enumerate(runs)], str(path)
 
     return sorted(paths, key=key)
 
 
-def fingerprint_path(path: Path) -> str:
-    """A hash of the path, and of the size and modification time of the file or of each file under it."""
+def file_states(path: AnyPath) -> dict[str, tuple[int, str]]:
+    """The size and the time or ETag of each file under the path, by its name from there: "" for a file."""
+    if isinstance(path, RemotePath):
+        if path.is_web and is_zarr(path):  # A web server lists no files.
+            return {mark: state for mark in _ZARR_MARKS for state in (path / mark).states().values()}
+        return path.states()
     files = [str(path)] if not path.is_dir() else []
     for directory, _, names in os.walk(path, followlinks=True):
         files.extend(f"{directory}/{name}" for name in names)
-    states = [(name, os.stat(name)) for name in sorted(files) if os.path.exists(name)]  # noqa: PTH110, PTH116
-    return hash_json([str(path), [(name, state.st_size, state.st_mtime_ns) for name, state in states]])
+    states = [(name, os.stat(name)) for name in files if os.path.exists(name)]  # noqa: PTH110, PTH116
+    return {name[len(str(path)) + 1 :]: (state.st_size, str(state.st_mtime_ns)) for name, state in states}
+
+
+def fingerprint_path(path: AnyPath) -> str:
+    return hash_json([str(path), file_states(path)])
+
+
+def glimpse(path: AnyPath) -> str | None:
+    """A hash of a file's size and its ends, the same for a copy on another machine. None if it is absent."""
+    try:
+        with path.open("rb", buffering=_GLIMPSE_BYTES) as file:
+            head, size = file.read(_GLIMPSE_BYTES), file.seek(0, os.SEEK_END)
+            file.seek(max(0, size - _GLIMPSE_BYTES))
+            return f"{size} {xxhash.xxh3_64_hexdigest(head + file.read())}"
+    except OSError:
+        return None

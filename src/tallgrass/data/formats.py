@@ -1,18 +1,17 @@
 """From paths to the source of their format. Each format's library loads when it is first needed."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-from tallgrass.data.files import FileSet, files_under
+from tallgrass.data.files import FileSet, files_under, is_zarr
 from tallgrass.data.ingested import IngestedSource
 from tallgrass.data.npy import NpySource
 from tallgrass.data.source import Source, quoted
 from tallgrass.errors import InputError, StoreError
 from tallgrass.store.job import open_folder
 from tallgrass.store.manifest import read_manifest
+from tallgrass.store.remote import AnyPath, RemotePath
 
-_ZARR_MARKS = ("zarr.json", ".zarray", ".zgroup")
 _FORMATS = {".npy": "array", ".parquet": "Parquet", ".parq": "Parquet", ".pq": "Parquet"}
 _TEXT_SUFFIXES = {".csv", ".tsv"}
 _FOREIGN_SUFFIXES = {
@@ -21,7 +20,7 @@ _FOREIGN_SUFFIXES = {
 }
 
 
-def open_paths(paths: Sequence[Path]) -> Source:
+def open_paths(paths: Sequence[AnyPath]) -> Source:
     """Files, stores and folders of files, stacked by rows."""
     found = tuple(file for path in paths for file in _contents(path))
     files = FileSet(found, paths[0] if len(paths) == 1 and found[0] != paths[0] else None)
@@ -37,7 +36,7 @@ def open_paths(paths: Sequence[Path]) -> Source:
         from tallgrass.data.text.source import TextSource
 
         return TextSource(files)
-    sources = [_open_zarr(path) if path.is_dir() else NpySource(path) for path in found]
+    sources = [_open_zarr(path) if is_zarr(path) else NpySource(path) for path in found]
     if len(sources) == 1:
         return sources[0]
     from tallgrass.data.stacked import StackedSource
@@ -45,8 +44,8 @@ def open_paths(paths: Sequence[Path]) -> Source:
     return StackedSource(files, sources)
 
 
-def _contents(path: Path) -> list[Path]:
-    if not path.is_dir() or any((path / mark).exists() for mark in _ZARR_MARKS):
+def _contents(path: AnyPath) -> list[AnyPath]:
+    if not path.is_dir() or is_zarr(path):
         return [path]
     files = [
         file
@@ -62,12 +61,14 @@ def _contents(path: Path) -> list[Path]:
     return files
 
 
-def _format(path: Path) -> str:
-    if path.is_dir():
+def _format(path: AnyPath) -> str:
+    suffix = path.suffix.lower()
+    if isinstance(path, RemotePath) and suffix in _FORMATS:
+        return _FORMATS[suffix]  # Looking closer would cost several requests for each part.
+    if is_zarr(path):
         return "array"
     if not path.is_file():
         raise InputError(f"{path} is a pipe or a device, which can't be read twice. Save the data to a file.")
-    suffix = path.suffix.lower()
     if suffix in _FOREIGN_SUFFIXES:
         raise InputError(
             f"{path}: Tallgrass does not read {suffix} files. Save it as CSV, Parquet, .npy or Zarr."
@@ -75,16 +76,16 @@ def _format(path: Path) -> str:
     return _FORMATS.get(suffix) or ("Parquet" if _is_parquet(path) else "text")
 
 
-def _is_parquet(path: Path) -> bool:
+def _is_parquet(path: AnyPath) -> bool:
     try:
-        with path.open("rb") as file:
+        with path.open("rb", buffering=64) as file:
             # The magic word, then the first byte of a page's header.
             return file.read(5) == b"PAR1\x15"
     except OSError as error:
         raise InputError(f"{path} can't be read: {error.strerror}.") from error
 
 
-def _open_zarr(path: Path) -> Source:
+def _open_zarr(path: AnyPath) -> Source:
     folder = open_folder(path)
     manifest = read_manifest(folder)
     if manifest is not None and manifest.request.operation == "ingest":
@@ -93,10 +94,10 @@ def _open_zarr(path: Path) -> Source:
         raise StoreError(f"The job in {path} has not finished. Run the same command again to resume it.")
     import zarr
 
-    from tallgrass.data.zarr_array import ZarrSource
+    from tallgrass.data.zarr_array import ZarrSource, open_zarr
 
     try:
-        node = zarr.open(path, mode="r")
+        node = open_zarr(path)
     except (ValueError, TypeError, KeyError, OSError) as error:
         raise InputError(
             f"{path} can't be opened as Zarr ({error}). Restore it, or write it again."

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from tallgrass.store.arrays import StoredArray
 from tallgrass.store.folder import Folder
 from tallgrass.store.manifest import ROOT, Manifest
 from tallgrass.store.records import Json, decode
+from tallgrass.store.remote import as_path
 
 VALUES = "values"
 TEXT_GROUP = "text"
@@ -43,7 +43,7 @@ class IngestedSource(NamedSource):
         }
         self._places = {name: place for place, name in enumerate(fields["numeric_columns"])}
         self._text: dict[str, StoredArray] = fields["text"]
-        self._root = Path(folder.location)
+        self._root = as_path(folder.location)
         dtype = spec.numpy_dtype.newbyteorder("<")
         self._files = ChunkFiles(
             self._root / VALUES, "c/{}/0", spec.chunks[0], spec.shape[1], dtype, True, None
@@ -67,6 +67,9 @@ class IngestedSource(NamedSource):
 
     def row_bytes(self) -> int:
         return 8 * self._files.width
+
+    def held_bytes(self, rows: int) -> int:
+        return 0
 
     def cuts(self, block_rows: int) -> Sequence[int]:
         size = self._files.chunk_rows

@@ -1,8 +1,9 @@
 """`.npy` files, read in pieces with plain reads: a memory map would count against the worker's limit."""
 
+import math
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -14,13 +15,15 @@ from tallgrass.data.source import Columns, Panel, Source, cell_of_array, taken
 from tallgrass.errors import InputError
 from tallgrass.store.checksum import bytes_of
 from tallgrass.store.records import Json
+from tallgrass.store.remote import AnyPath
 
 _FORTRAN_SLAB_BYTES = 1 << 25
+_HEADER_BYTES = 1 << 12
 
 
 @dataclass(frozen=True)
 class _Layout:
-    path: Path
+    path: AnyPath
     offset: int
     rows: int
     width: int
@@ -29,20 +32,30 @@ class _Layout:
 
 
 class NpySource(Source):
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: AnyPath) -> None:
         try:
-            header = np.lib.format.open_memmap(path, mode="r")
+            with path.open("rb", buffering=_HEADER_BYTES) as file:
+                npy = np.lib.format
+                read_header = (
+                    npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+                )
+                shape, fortran, dtype = read_header(file)
+                offset, size = file.tell(), file.seek(0, os.SEEK_END)
+            if dtype.hasobject or size < offset + math.prod(shape) * dtype.itemsize:
+                raise ValueError("it holds Python objects" if dtype.hasobject else "it is cut short")
         except ValueError as error:
             raise InputError(
                 f"{path} is not a whole .npy file of numbers ({error}). Save it again with numpy.save."
             ) from None
-        self.adopt(str(path), header.shape, header.dtype)
+        self.adopt(str(path), shape, dtype)
         self.locator = str(path)
-        fortran = not header.flags.c_contiguous
-        self._layout = _Layout(path, header.offset, self.rows, self.width, header.dtype, fortran)
+        self._layout = _Layout(path, offset, self.rows, self.width, dtype, fortran and self.width > 1)
 
     def piece(self, start: int, stop: int, columns: Columns) -> GraphNode:
         return Task(None, _NpyRows, self._layout, start, stop, columns)
+
+    def held_bytes(self, rows: int) -> int:
+        return _FORTRAN_SLAB_BYTES * self._layout.fortran
 
     def fingerprint(self) -> Json:
         return fingerprint_path(self._layout.path)
@@ -56,7 +69,9 @@ class _NpyRows:
     columns: Columns
 
     def panels(self, rows: int) -> Iterator[Panel]:
-        with self.layout.path.open("rb") as file:
+        path = self.layout.path
+        # Reading ahead is wasted where each read is of another column.
+        with path.open("rb", buffering=_HEADER_BYTES) if self.layout.fortran else path.open("rb") as file:
             yield from self._by_column(file, rows) if self.layout.fortran else self._by_row(file, rows)
 
     def where(self, row: int, column: int) -> str:

@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -15,6 +14,7 @@ from tallgrass.data.files import FileSet
 from tallgrass.data.source import matched_columns
 from tallgrass.errors import InputError
 from tallgrass.store.records import Json
+from tallgrass.store.remote import AnyPath, RemotePath
 
 _BATCH_BYTES = 1 << 23
 _BUFFER_BYTES = 1 << 16
@@ -25,9 +25,9 @@ _ROW_LABELS = re.compile(r"__index_level_\d+__|__null_dask_index__")
 class ParquetSource(ColumnSource):
     def __init__(self, files: FileSet) -> None:
         self._files, self.label, self.locator = files, files.label, files.locator
-        self._groups: list[tuple[Path, int, int]] = []
+        self._groups: list[tuple[AnyPath, int, int]] = []
         sizes: list[int] = []
-        seen: dict[int, dict[Any, Path]] = {}
+        seen: dict[int, dict[Any, AnyPath]] = {}
         for path in files.paths:
             with _opened(path) as file:
                 schema, metadata = file.schema_arrow, file.metadata
@@ -58,13 +58,16 @@ class ParquetSource(ColumnSource):
     def segment(self, index: int, whole: bool) -> object:
         return _RowGroup(*self._groups[index], self.names)
 
+    def held_bytes(self, rows: int) -> int:
+        return rows * self.row_bytes() if isinstance(self._files.paths[0], RemotePath) else 2 * _BATCH_BYTES
+
     def fingerprint(self) -> Json:
         return self._files.fingerprint()
 
 
 @dataclass(frozen=True)
 class _RowGroup:
-    path: Path
+    path: AnyPath
     group: int
     first: int
     names: tuple[str, ...]
@@ -87,12 +90,18 @@ class _RowGroup:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def _opened(path: AnyPath) -> Iterator[Any]:
     try:
-        # Buffered, so that a large row group is never whole in memory.
-        with pq.ParquetFile(
-            path, buffer_size=_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
-        ) as file:
+        # Buffered, so that a large row group is never whole in memory, unless each read is a request.
+        with (
+            path.open("rb", _BUFFER_BYTES) if isinstance(path, RemotePath) else nullcontext(path) as source,
+            pq.ParquetFile(
+                source,
+                buffer_size=_BUFFER_BYTES,
+                pre_buffer=isinstance(path, RemotePath),
+                page_checksum_verification=True,
+            ) as file,
+        ):
             yield file
     except (OSError, pa.ArrowException) as error:
         raise InputError(

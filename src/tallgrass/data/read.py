@@ -57,6 +57,9 @@ def open_source(data: Data) -> Source:
     if _is_a(data, "zarr", "Array", "Group"):
         if _is_a(data.store, "zarr.storage", "LocalStore"):
             return open_source(data.store.root / data.path)
+        if _is_a(data.store, "zarr.storage", "FsspecStore"):
+            # By its URL, since the array itself would carry its secret key into every task.
+            return open_source(data.store.fs.unstrip_protocol(f"{data.store.path}/{data.path}"))
         if _is_a(data, "zarr", "Array"):
             return DaskSource(da.from_zarr(data))
         raise InputError(f"The Zarr group is not on disk. Pass one of its arrays: {quoted(sorted(data))}.")

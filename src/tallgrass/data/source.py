@@ -52,6 +52,11 @@ class Source:
     # Text has to be parsed before its rows are known. Then `resolved` gives the source of its pieces.
     pending: bool = False
 
+    @property
+    def locations(self) -> list[str]:
+        """The paths and URLs that it reads."""
+        return [self.locator] if isinstance(self.locator, str) else list(self.locator or ())
+
     def resolved(self) -> "Source":
         return self
 
@@ -88,6 +93,10 @@ class Source:
     def row_bytes(self) -> int:
         """What reading one row costs."""
         return 8 * self.width
+
+    def held_bytes(self, rows: int) -> int:
+        """What a task holds at once to read a block of this many rows, beside a panel or two."""
+        return rows * self.row_bytes()
 
     def cuts(self, block_rows: int) -> Sequence[int]:
         """The first row of each block, for blocks of about this many rows."""

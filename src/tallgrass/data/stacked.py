@@ -61,6 +61,9 @@ class StackedSource(Source):
             for source, order in zip(self._sources, self._orders, strict=True)
         )
 
+    def held_bytes(self, rows: int) -> int:
+        return max(source.held_bytes(rows) for source in self._sources)
+
     def cuts(self, block_rows: int) -> Sequence[int]:
         """Each source's own cuts, with small files taken together."""
         cuts = [0]

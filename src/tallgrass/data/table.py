@@ -153,6 +153,19 @@ class Table:
     def blocks(self) -> int:
         return len(self.bounds) - 1
 
+    @property
+    def locations(self) -> list[str]:
+        return [location for source in self.sources for location in source.locations]
+
+    @property
+    def longest_block(self) -> int:
+        return max(stop - start for start, stop in itertools.pairwise(self.bounds))
+
+    @property
+    def held_bytes(self) -> int:
+        """What a task holds at once to read a block."""
+        return sum(source.held_bytes(self.longest_block) for source in self.sources)
+
     def beside(self, other: "Table") -> "Table":
         """Both tables' columns. A row that either drops is dropped from both."""
         _require_equal_rows([*self.sources, *other.sources])

@@ -1,8 +1,9 @@
-"""Zarr arrays on disk."""
+"""Zarr arrays on disk or behind a URL."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,18 +16,29 @@ from tallgrass.data.source import Columns, Panel, Source, cell_of_array, taken
 from tallgrass.errors import InputError
 from tallgrass.store.arrays import FORMAT_KEY
 from tallgrass.store.records import Json
+from tallgrass.store.remote import AnyPath, RemotePath
 
 # Zarr's reader decodes whole chunks, and several at once: a slab is what one call asks it for.
 _LEAST_SLAB_BYTES = 1 << 23
 _MOST_SLAB_BYTES = 1 << 27
 
 
+def open_zarr(path: AnyPath) -> Any:
+    """The array or group."""
+    return _retried(path, lambda: zarr.open(str(path) if isinstance(path, RemotePath) else path, mode="r"))
+
+
+def _retried(path: AnyPath, action: Callable[[], Any]) -> Any:
+    return path.call(lambda *_: action()) if isinstance(path, RemotePath) else action()
+
+
 class ZarrSource(Source):
-    def __init__(self, path: Path, array: Any) -> None:
+    def __init__(self, path: AnyPath, array: Any) -> None:
         self.adopt(str(path), array.shape, array.dtype)
         self.locator = str(path)
         self._path = path
         self._chunk_rows = array.chunks[0]
+        self._chunk_bytes: int = math.prod(array.chunks) * array.dtype.itemsize
         self._files = _chunk_files(path, array, self.width)
 
     def piece(self, start: int, stop: int, columns: Columns) -> GraphNode:
@@ -37,6 +49,10 @@ class ZarrSource(Source):
 
     def fingerprint(self) -> Json:
         return fingerprint_path(self._path)
+
+    def held_bytes(self, rows: int) -> int:
+        slab = min(rows, self._whole_chunks(_LEAST_SLAB_BYTES // self.row_bytes())) * self.row_bytes()
+        return 0 if self._files else slab + self._chunk_bytes
 
     def cuts(self, block_rows: int) -> Sequence[int]:
         return range(0, self.rows, self._whole_chunks(block_rows))
@@ -51,18 +67,20 @@ class ZarrSource(Source):
 
 @dataclass(frozen=True)
 class _DecodedRows:
-    path: Path
+    path: AnyPath
     slab_rows: int
     start: int
     stop: int
     columns: Columns
 
     def panels(self, rows: int) -> Iterator[Panel]:
-        array = zarr.open_array(self.path, mode="r")
+        array = open_zarr(self.path)
         for edge in range(self.start - self.start % self.slab_rows, self.stop, self.slab_rows):
             low, high = max(edge, self.start), min(edge + self.slab_rows, self.stop)
             try:
-                slab = np.asarray(array[low:high])
+                slab = np.asarray(_retried(self.path, partial(array.__getitem__, slice(low, high))))
+            except InputError:
+                raise
             except (ValueError, RuntimeError) as error:
                 raise InputError(
                     f"{self.path}, rows {low} to {high - 1}: a chunk can't be decoded ({error}). "
@@ -74,7 +92,7 @@ class _DecodedRows:
         return cell_of_array(str(self.path), self.start + row, column, self.columns)
 
 
-def _chunk_files(path: Path, array: Any, width: int) -> ChunkFiles | None:
+def _chunk_files(path: AnyPath, array: Any, width: int) -> ChunkFiles | None:
     """How to read the chunk files directly, where each is just its rows' bytes."""
     metadata = array.metadata
     if array.chunks[1:] != array.shape[1:]:

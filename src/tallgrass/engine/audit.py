@@ -7,8 +7,9 @@ from dataclasses import replace
 from tallgrass.engine.executor import StepGraph
 from tallgrass.engine.step import Step
 from tallgrass.store.arrays import Index, StoredArray
+from tallgrass.store.checksum import DamagedError, unsealed
 from tallgrass.store.folder import Folder
-from tallgrass.store.job import metadata_objects
+from tallgrass.store.job import STEPS, metadata_objects
 from tallgrass.store.manifest import Manifest
 
 _TASK_BYTES = 1 << 26
@@ -46,6 +47,27 @@ def faults(step: Step, arrays: Iterable[StoredArray]) -> dict[tuple[str, Index],
             wanted.append(graph.add("verify", _faults_of, array, present[first : first + batch]))
     for some in replace(step, name="verify").compute(graph, wanted, len(wanted)):
         found.update(some)
+    return found
+
+
+def damaged_checkpoints(step: Step, folder: Folder) -> list[str]:
+    keys, graph = folder.keys(STEPS), StepGraph("verify")
+    wanted = [
+        graph.add("verify", _checkpoint_faults, folder, keys[first : first + _TASK_CHUNKS])
+        for first in range(0, len(keys), _TASK_CHUNKS)
+    ]
+    return [fault for some in step.compute(graph, wanted, len(wanted)) for fault in some]
+
+
+def _checkpoint_faults(folder: Folder, keys: list[str]) -> list[str]:
+    found = []
+    for key in keys:
+        try:
+            # One that is gone has been replaced by a later one.
+            if (data := folder.read(key)) is not None:
+                unsealed(data, f"{folder.location}/{key}")
+        except DamagedError as error:
+            found.append(f"{error.location} {error.fault}")
     return found
 
 

@@ -1,121 +1,123 @@
 """Carrying a plan out: open the job and the cluster, call the algorithm, store the result."""
 
+import logging
 import traceback
-from contextlib import suppress
-from pathlib import Path
-from typing import Any, NoReturn
+from collections.abc import Callable
+from typing import Any
 
 from tallgrass.blas import one_blas_thread
 from tallgrass.data.description import describe_table, unchanged
 from tallgrass.data.table import Table
-from tallgrass.engine.audit import damage
-from tallgrass.engine.executor import Executor, Threads, open_executor
+from tallgrass.engine.admission import Admitted, admit, kept_fields, rehearse
+from tallgrass.engine.clients import on_dashboard, open_executor
+from tallgrass.engine.executor import Executor, StepGraph
 from tallgrass.engine.loading import finished_result
-from tallgrass.engine.parsing import RowsUnknown, parsed, unparsed
+from tallgrass.engine.parsing import parsed
 from tallgrass.engine.plan import Plan
-from tallgrass.engine.progress import Listener, progress_bar
-from tallgrass.engine.rows import RowField, RowOrigin, row_fields
+from tallgrass.engine.progress import Listener, progress_bar, state_after
+from tallgrass.engine.rows import RowOrigin, row_fields
 from tallgrass.engine.run import Run
-from tallgrass.engine.versions import versions
 from tallgrass.errors import InputError, StoreError
-from tallgrass.store.folder import Folder
-from tallgrass.store.job import OwnedJob, earlier_job, open_folder
-from tallgrass.store.lease import Activity
-from tallgrass.store.manifest import Manifest
-from tallgrass.store.request import Request, describe
+from tallgrass.store.claims import Activity, new_attempt
+from tallgrass.store.folder import SupersededError
+from tallgrass.store.job import OwnedJob
+from tallgrass.store.request import Request
 from tallgrass.store.results import Result
 from tallgrass.store.saving import save_result
 
+# What becomes of a new job that fails on bad data. That has to be corrected, which makes it another job.
+TakeBack = Callable[[OwnedJob], None]
 
-def execute(plan: Plan[Any]) -> Result:
-    kept = _kept_fields(plan)
-    out = plan.job.get("out")
-    description = None if plan.table is None else describe_table(plan.table)
+
+def execute(plan: Plan[Any], attempt: str | None = None, take_back: TakeBack | None = None) -> Result:
+    """A submission names its `attempt`, and how to `take_back` the job if it made the folder."""
+    kept_fields(plan)
+    admitted = None if plan.job.get("out") is None else admit(plan)
+    name = admitted.folder.location if admitted else "(not stored)"
+    attempt = attempt or new_attempt()
     with (
         one_blas_thread(),
         open_executor(plan.job.get("client")) as executor,
-        progress_bar(plan.operation, plan.job.get("progress")) as listener,
+        progress_bar(plan.operation, plan.job.get("progress")) as bar,
+        on_dashboard(executor, attempt, name, plan.operation) as board,
     ):
-        if out is None:
-            if plan.table is not None and plan.table.pending:
-                _rehearse(plan)
-            run = Run(executor, None, listener)
-            with parsed(run, plan.table) as table:
-                result = plan.call(run, table)
-            RowOrigin({}, description, plan.table).attach(result)
+
+        def listener(activity: Activity) -> None:
+            bar(activity)
+            board(activity)
+
+        if admitted is None:
+            return _run_unstored(plan, executor, listener)
+        if admitted.earlier is not None and admitted.earlier.result is not None:
+            executor.expect_folder(admitted.folder)
+        if result := admitted.finished(plan, Run(executor, None, listener)):
             return result
-        folder = open_folder(out)
-        _refuse_overlap(folder, plan.table)
-        request = Request(plan.operation, describe(plan.arguments), description)
-        earlier = earlier_job(folder, request, plan.job.get("overwrite", False))
-        if earlier is not None and _is_whole(Run(executor, None, listener), folder, earlier):
-            result = finished_result(folder, earlier, plan.table)
-            if plan.recheck is not None:
-                plan.recheck(result)
-            if not request.extends(earlier.request) and kept.keys() <= earlier.arrays.keys():
-                return result
-        _rehearse(plan)
-        return _run_job(plan, folder, request, kept, earlier, executor, listener)
+        rehearse(plan, executor)
+        executor.expect_input(plan.table)
+        waiting = Activity("waiting for the process that is working on this folder")
+        overwrite = plan.job.get("overwrite", False)
+        job = OwnedJob(admitted.folder, admitted.new, overwrite, attempt, lambda claim: listener(waiting))
+        if take_back is None and admitted.earlier is None:
+            take_back = OwnedJob.discard
+        _run_job(plan, admitted, job, executor, listener, take_back)
+        return finished_result(admitted.folder, job.manifest, plan.table)
+
+
+def _run_unstored(plan: Plan[Any], executor: Executor, listener: Listener) -> Result:
+    description = None if plan.table is None else describe_table(plan.table)
+    if plan.table is not None and plan.table.pending:
+        rehearse(plan, executor)
+    executor.expect_input(plan.table)
+    run = Run(executor, None, listener)
+    _wait_for_workers(run, executor)
+    with parsed(run, plan.table) as table:
+        result = plan.call(run, table)
+    RowOrigin({}, description, plan.table).attach(result)
+    return result
 
 
 def _run_job(
     plan: Plan[Any],
-    folder: Folder,
-    request: Request,
-    kept: dict[str, RowField],
-    earlier: Manifest | None,
+    admitted: Admitted,
+    job: OwnedJob,
     executor: Executor,
     listener: Listener,
-) -> Result:
-    new = Manifest(request, plan.kind.__name__, versions())
-    waiting = Activity("waiting for the process that is working on this folder")
-    job = OwnedJob(folder, new, plan.job.get("overwrite", False), lambda claim: listener(waiting))
+    take_back: TakeBack | None,
+) -> None:
     try:
+        executor.expect_folder(job.folder)
+        _wait_for_workers(Run(executor, job, listener), executor)
         run = Run(executor, job, listener)
         with parsed(run, plan.table) as table:
             result = plan.call(run, table)
             # What was kept before is kept again, so that a repair or an extension loses nothing.
             for name, field in row_fields(plan.kind).items():
-                if table is not None and (name in kept or name in job.manifest.arrays):
+                if table is not None and (name in admitted.kept or name in job.manifest.arrays):
                     run.write_rows(name, field.dims, table, field.row_map(result))
-        _require_same_files(plan.table, request)
+        _require_same_files(plan.table, admitted.new.request)
         save_result(job, result)
-    except Exception as error:
-        # Bad data has to be corrected, and the corrected call is another job.
-        if isinstance(error, InputError) and earlier is None and plan.table is not None:
-            job.discard()
-        else:
-            job.lease.release("failed", "".join(traceback.format_exception(error)))
-        raise
-    except BaseException:
-        job.lease.release("interrupted")
+    except BaseException as error:
+        stopped = job.lease.stopped
+        state = state_after(stopped or error)
+        try:
+            if isinstance(error, InputError) and plan.table is not None and take_back and not stopped:
+                take_back(job)
+        finally:
+            job.lease.release(
+                state, "".join(traceback.format_exception(error)) if state == "failed" else None
+            )
+        if isinstance(stopped, SupersededError) and stopped is not error:
+            raise stopped from error
         raise
     job.lease.release("done")
-    return finished_result(folder, job.manifest, plan.table)
 
 
-def _kept_fields(plan: Plan[Any]) -> dict[str, RowField]:
-    keep = plan.job.get("keep") or ()
-    names = {keep} if isinstance(keep, str) else set(keep)
-    fields = row_fields(plan.kind)
-    if unknown := names - fields.keys():
-        choices = f"It has: {', '.join(fields)}." if fields else "It has none."
-        raise InputError(f'{plan.operation} has no per-row field "{min(unknown)}" to keep. {choices}')
-    if names and plan.job.get("out") is None:
-        raise InputError("keep stores fields in the job folder, so it needs out (--out).")
-    return {name: field for name, field in fields.items() if name in names or field.always_kept}
-
-
-def _refuse_overlap(folder: Folder, table: Table | None) -> None:
-    out = Path(folder.location)
-    for source in table.sources if table else ():
-        for path in [source.locator] if isinstance(source.locator, str) else source.locator or ():
-            if out.is_relative_to(path) or Path(path).is_relative_to(out):
-                raise StoreError(f"The job folder {out} overlaps the input {path}. Choose a separate folder.")
-
-
-def _is_whole(run: Run, folder: Folder, manifest: Manifest) -> bool:
-    return manifest.result is not None and not damage(run.step("verify"), folder, manifest)
+def _wait_for_workers(run: Run, executor: Executor) -> None:
+    if not executor.threads():
+        logging.getLogger("tallgrass").warning("The cluster has no workers yet. Waiting for one.")
+        # With a task, since a cluster that scales by itself starts workers only for work.
+        graph = StepGraph("waiting")
+        run.step("waiting for a worker").compute(graph, [graph.add("waiting", int)], 1)
 
 
 def _require_same_files(table: Table | None, request: Request) -> None:
@@ -124,18 +126,3 @@ def _require_same_files(table: Table | None, request: Request) -> None:
             f"{table.label} changed while the job was reading it. "
             "Once it is at rest, run the job again with overwrite=True (--overwrite)."
         )
-
-
-class _FirstStep(Exception):
-    pass
-
-
-class _Rehearsal(Run):
-    def step(self, name: str, plan: object = None) -> NoReturn:
-        raise _FirstStep
-
-
-def _rehearse(plan: Plan[Any]) -> None:
-    """Run the algorithm up to its first step, so that a bad argument is refused before any write."""
-    with suppress(_FirstStep, RowsUnknown):
-        plan.call(_Rehearsal(Threads()), unparsed(plan.table))

@@ -58,7 +58,7 @@ def fold(
                 return checkpoints.load(_name(0, count))
             graph = StepGraph(step.name, base())
             # The chunks of a user's Dask array would all be computed before the task that has them began.
-            batch = 1 if graph.tasks else _batch(count, step.executor.threads())
+            batch = 1 if graph.foreign else _batch(count, step.executor.threads())
             root = _Tree(graph, graph.operand(spec), item, stored, batch).add(0, count)
             return step.compute(graph, [root], -(-count // batch))[0].value
         except DamagedError as error:
@@ -71,7 +71,7 @@ def fold(
 def _batch(count: int, threads: int) -> int:
     """The items in a task: a whole subtree, so that the choice changes no value."""
     batch = 1
-    while batch < _MOST_BATCH and count >= FAN_IN * batch * _TASKS_PER_THREAD * threads:
+    while batch < _MOST_BATCH and 0 < FAN_IN * batch * _TASKS_PER_THREAD * threads <= count:
         batch *= FAN_IN
     return batch
 

@@ -1,9 +1,11 @@
-"""Opening the result in a job folder."""
+"""Opening and verifying the result in a job folder."""
 
 from tallgrass.data.table import Table
+from tallgrass.engine.audit import damage, damaged_checkpoints, faults
 from tallgrass.engine.chunked import ChunkedArray
 from tallgrass.engine.rows import RowOrigin, row_fields
-from tallgrass.engine.segments import finished_segments
+from tallgrass.engine.segments import finished_segments, promised_chunks
+from tallgrass.engine.step import Step
 from tallgrass.store.arrays import StoredArray
 from tallgrass.store.folder import Folder
 from tallgrass.store.manifest import Manifest
@@ -29,3 +31,15 @@ def result_so_far(folder: Folder, manifest: Manifest) -> Result:
     kind: type[Result] = record_class(manifest.kind)
     arrays = {} if manifest.clearing else finished_segments(folder, manifest)
     return kind._unfinished(folder.location, manifest.request.arguments, arrays)
+
+
+def verify(step: Step, folder: Folder, manifest: Manifest) -> list[str]:
+    """A sentence for each damaged object. In an unfinished job, a chunk that is yet to come is no damage."""
+    if manifest.result is not None:
+        return damage(step, folder, manifest)
+    promised = promised_chunks(folder, manifest)
+    found = faults(step, [StoredArray(folder, spec) for spec in manifest.arrays.values()])
+    chunks = [
+        fault for place, fault in found.items() if place in promised or not fault.endswith("is missing")
+    ]
+    return [*chunks, *damaged_checkpoints(step, folder)]

@@ -28,11 +28,15 @@ def parsed(run: Run, table: Table | None) -> Iterator[Table | None]:
         return
     from tallgrass.data.text.source import Scratch, Shelf, TextSource
 
-    checkpoints = run.step("parts").checkpoints
+    step = run.step("parts")
+    checkpoints = step.checkpoints
     with ExitStack() as cleanup:
         if checkpoints is None:
             scratch = Scratch()
             cleanup.callback(scratch.remove)
+            step.executor.expect_folder(
+                scratch.folder, "Parsed text is kept there: give `out` (--out) instead."
+            )
         folder, prefix = (
             (checkpoints.folder, checkpoints.prefix) if checkpoints else (scratch.folder, "parts")
         )

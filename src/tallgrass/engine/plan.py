@@ -17,8 +17,8 @@ class JobOptions(TypedDict, total=False):
     """The keywords of every operation.
 
     Args:
-        out: The job folder. The same call on it resumes, or returns the result. None keeps nothing.
-        client: A distributed.Client or a scheduler's address. None means the current client, else threads.
+        out: The job folder, a path or an S3 URL. The same call on it resumes, or returns the result.
+        client: A distributed.Client, an address, a scheduler file or a set-up. None: the current one, or threads.
         progress: Whether to show a bar. None shows one on a terminal or in a notebook.
         keep: Per-row fields to store in the job folder.
         overwrite: Replace the job in the job folder.

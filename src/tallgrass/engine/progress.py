@@ -1,12 +1,23 @@
-"""A progress bar on standard error, or in a notebook."""
+"""Telling how a job goes: a bar on standard error or in a notebook, and the state that it ends in."""
 
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from tallgrass.store.lease import Activity
+from tallgrass.errors import ClusterLost, JobCancelled
+from tallgrass.store.claims import Activity, State
+from tallgrass.store.folder import SupersededError
 
 Listener = Callable[[Activity], None]
+
+
+def state_after(error: BaseException | None) -> State:
+    """What a job that ended with this error is."""
+    if isinstance(error, JobCancelled):
+        return "cancelled"
+    if isinstance(error, ClusterLost | SupersededError) or not isinstance(error, Exception):
+        return "done" if error is None else "interrupted"
+    return "failed"
 
 
 @contextmanager
@@ -31,7 +42,7 @@ def progress_bar(title: str, wanted: bool | None) -> Iterator[Listener]:
         task = bar.add_task(title, total=None, figures="")
 
         def show(activity: Activity) -> None:
-            figures = "  ".join(f"{name} {value:.4g}" for name, value in activity.figures.items())
+            figures = "  ".join(filter(None, [activity.throughput, activity.convergence]))
             description = f"{title}: {activity.step}"
             # Rich stops the clock of a task that is complete, and a later step reopens this one.
             bar.tasks[0].finished_time = None

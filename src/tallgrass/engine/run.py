@@ -22,8 +22,8 @@ from tallgrass.errors import InputError
 from tallgrass.store.arrays import ArraySpec
 from tallgrass.store.checkpoints import Checkpoints
 from tallgrass.store.checksum import DamagedError
+from tallgrass.store.claims import Activity
 from tallgrass.store.job import OwnedJob
-from tallgrass.store.lease import Activity
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -49,7 +49,7 @@ class Run:
         self, name: str, table: Table, leaf: Callable[[Block], Value], merge: Callable[[Value, Value], Value]
     ) -> Value:
         """One pass: `leaf` of each block, merged in row order."""
-        step = self.step(name, table.bounds)
+        step = self._step_over(name, table.bounds, table)
         if not table.rows:
             raise InputError(f"{table.label} has no rows, so there is nothing to compute.")
         value: Value = fold(step, table.blocks, table.block, leaf, merge, table.graph)
@@ -83,7 +83,7 @@ class Run:
         history = self._history
         if table.drop:
             table = table.counted(self.fold("count", table, _count_as_tuple, operator.add))
-        written = write_rows(self.step("write", path), path, dims, table, rows)
+        written = write_rows(self._step_over("write", path, table), path, dims, table, rows)
         self._history = history
         return written
 
@@ -122,6 +122,10 @@ class Run:
         latest = {name: float(value) for name, value in figures.items()}
         self._announce(replace(self._activity, figures=self._activity.figures | latest))
 
+    def require_memory(self, size: int, purpose: str, remedy: str) -> None:
+        """Refuse the job unless each task can have this many bytes. `remedy` follows "or" in the error."""
+        self._executor.require_memory(size, purpose, remedy)
+
     def step(self, name: str, plan: object = None) -> Step:
         """Begin a step. For the engine: algorithms call the kinds above."""
         # A step's checkpoints are filed under all that led to it, so a loop that goes further
@@ -129,10 +133,20 @@ class Run:
         self._remember((name, plan))
         checkpoints: Checkpoints | None = self._scope and self._scope.within(f"{name}-{self._history:08x}")
 
-        def watch(done: int, total: int) -> None:
-            self._announce(replace(self._activity, step=name, done=done, total=total))
+        def watch(activity: Activity) -> None:
+            known = self._activity
+            if not activity.rate and (known.step, known.total) == (activity.step, activity.total):
+                activity = replace(activity, rate=known.rate)  # That of the last iteration.
+            self._announce(replace(activity, figures=known.figures))
 
         return Step(name, self._job, checkpoints, self._executor, watch)
+
+    def _step_over(self, name: str, plan: object, table: Table) -> Step:
+        # Twice, for the copy that converting or decoding it makes.
+        self.require_memory(
+            2 * table.held_bytes, f"A block of {table.label}", "give the data in smaller chunks"
+        )
+        return replace(self.step(name, plan), size=table.rows * table.row_bytes)
 
     def _remember(self, event: object) -> None:
         self._history = zlib.crc32(repr(event).encode(), self._history)

@@ -97,6 +97,17 @@ def finished_segments(folder: Folder, manifest: Manifest) -> dict[str, ChunkedAr
     return arrays
 
 
+def promised_chunks(folder: Folder, manifest: Manifest) -> set[tuple[str, Index]]:
+    """The chunks that a stored end state vouches for."""
+    stored = {prefix: Checkpoints(folder, prefix).names() for prefix in set(manifest.writers.values())}
+    return {
+        (path, _Unit(*map(int, name.split("-"))).chunk(manifest.arrays[path]))
+        for path, prefix in manifest.writers.items()
+        for name in stored[prefix]
+        if name.count("-") == len(_Unit._fields) - 1
+    }
+
+
 def _reached(lane: list[_Unit], lengths: Mapping[tuple[int, int], int]) -> int:
     reached = 0
     for unit in lane:

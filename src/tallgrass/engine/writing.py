@@ -1,6 +1,5 @@
 """Writing per-row output to stored arrays, with one task for each row of chunks."""
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -40,9 +39,8 @@ def write_chunks(
 def write_rows(step: Step, path: str, dims: tuple[str, ...], table: Table, rows: RowMap) -> ChunkedArray:
     """Store `rows` of a table that drops none."""
     dtype = np.dtype(rows.dtype)
-    longest = max(stop - start for start, stop in itertools.pairwise(table.bounds))
     fitting = MOST_BLOCK_BYTES // max(1, dtype.itemsize * math.prod(rows.tail_shape))
-    table = table.replanned(max(1, min(longest, fitting)))
+    table = table.replanned(max(1, min(table.longest_block, fitting)))
     shape = (table.rows, *rows.tail_shape)
     chunks = tuple(max(1, size) for size in (table.bounds[1], *rows.tail_shape))
     spec = ArraySpec(path, shape, chunks, dtype.name, ("row", *dims)[: len(shape)])

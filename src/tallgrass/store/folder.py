@@ -14,6 +14,13 @@ class SupersededError(StorageFault):
     """A write came from an attempt that has ended or been taken over."""
 
 
+def superseded(location: str) -> SupersededError:
+    return SupersededError(
+        f"{location}: this attempt can no longer write here. Another has taken the job over, "
+        "the folder was removed, or this machine does not share it."
+    )
+
+
 class Folder(Protocol):
     """Objects under one root, by keys such as `coef/c/0`. Small and picklable, so tasks carry it."""
 
@@ -26,6 +33,9 @@ class Folder(Protocol):
 
     def write(self, key: str, parts: Sequence[Bytes]) -> None:
         """Replace the object durably and atomically. Only a fenced folder writes."""
+
+    def post(self, key: str, data: bytes) -> None:
+        """Replace a note that only this writer writes, such as its heartbeat. It needs no fence."""
 
     def create(self, key: str, data: bytes) -> bool:
         """Write the object only if it is absent, and say whether it was."""
@@ -41,6 +51,9 @@ class Folder(Protocol):
 
     def fenced(self) -> Self:
         """A handle that can write, which revokes every earlier one."""
+
+    def require_fence(self) -> None:
+        """Raise `SupersededError` unless this handle may write."""
 
     def revoke(self) -> None:
         """End this handle's right to write, on every machine that holds a copy of it."""

@@ -4,28 +4,33 @@ import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from tallgrass.errors import InputError, StoreError
 from tallgrass.store.arrays import ArraySpec, StoredArray
 from tallgrass.store.checkpoints import Checkpoints
+from tallgrass.store.claims import Claim
 from tallgrass.store.folder import WORK, Folder
-from tallgrass.store.lease import Claim, Lease
+from tallgrass.store.lease import Lease
 from tallgrass.store.local import LocalFolder
 from tallgrass.store.manifest import ROOT, Manifest, group_metadata, read_manifest
 from tallgrass.store.records import Json
+from tallgrass.store.remote import RemotePath, as_path
 from tallgrass.store.request import Request
+from tallgrass.store.s3 import RemoteFolder
 
 STEPS = f"{WORK}/steps"
 
 Location = str | os.PathLike[str]
 
 
-def open_folder(location: Location) -> Folder:
-    text = os.fspath(location).removeprefix("file://")
-    if not text or "://" in text:
-        raise InputError(f'"{text}" can\'t hold a job. Give the path of a folder.')
-    root = Path(text).expanduser().resolve()
+def open_folder(location: Location | RemotePath) -> Folder:
+    if not isinstance(location, str | os.PathLike | RemotePath) or not str(location):
+        raise InputError(f"{location!r} can't hold a job. Give the path of a folder, or an s3:// URL.")
+    root = as_path(location)
+    if isinstance(root, RemotePath):
+        return RemoteFolder(root)
+    root = root.resolve()
     if root.exists() and not root.is_dir():
         raise StoreError(f"{root} is a file, and a job needs a folder. Choose another path.")
     return LocalFolder(root)
@@ -61,10 +66,12 @@ def earlier_job(folder: Folder, request: Request, overwrite: bool) -> Manifest |
 class OwnedJob:
     """A job folder while this process holds its lease."""
 
-    def __init__(self, folder: Folder, new: Manifest, overwrite: bool, waiting: Callable[[Claim], None]):
+    def __init__(
+        self, folder: Folder, new: Manifest, overwrite: bool, attempt: str, waiting: Callable[[Claim], None]
+    ):
         earlier_job(folder, new.request, overwrite)
         folder.create(ROOT, new.to_bytes())
-        self.lease = Lease.acquire(folder, waiting)
+        self.lease = Lease.acquire(folder, attempt, waiting)
         self.folder = self.lease.folder
         self.checkpoints = Checkpoints(self.folder, STEPS)
         try:
@@ -72,7 +79,7 @@ class OwnedJob:
             earlier = earlier_job(folder, new.request, overwrite)
             self.manifest = require_manifest(folder)
             if earlier is None:
-                self._clear()
+                self.clear()
                 self._publish(new)
             elif new.request.extends(earlier.request):
                 self._publish(replace(earlier, request=new.request, result=None))
@@ -104,15 +111,17 @@ class OwnedJob:
 
     def discard(self) -> None:
         """Take back all that the job wrote, so that the folder is free for a corrected call."""
-        self._clear()
+        self.clear()
         self.lease.release("failed")
         unfenced = open_folder(self.folder.location)
         unfenced.remove(WORK)
         unfenced.remove(ROOT)
-        with suppress(OSError):
-            Path(self.folder.location).rmdir()
+        if isinstance(unfenced, LocalFolder):
+            with suppress(OSError):
+                unfenced.root.rmdir()
 
-    def _clear(self) -> None:
+    def clear(self) -> None:
+        """Remove the job's work and results. Any job may then have the folder."""
         # Marked first, so that a kill in here can't leave half a job that looks whole.
         self._publish(replace(self.manifest, result=None, clearing=True))
         for top in {STEPS, *map(_top, self.manifest.arrays)}:

@@ -11,7 +11,7 @@ from typing import Self
 
 from tallgrass.errors import StorageFault
 from tallgrass.store.checksum import Bytes
-from tallgrass.store.folder import FENCES, SupersededError
+from tallgrass.store.folder import FENCES, superseded
 
 _DRAFT_PREFIX = ".tallgrass-draft-"
 
@@ -43,6 +43,14 @@ class LocalFolder:
             target.parent.mkdir(parents=True, exist_ok=True)
             draft.replace(target)
             _sync_directory(target.parent)
+
+    def post(self, key: str, data: bytes) -> None:
+        target = self.root / key
+        with self._explained(key):
+            # Without parents, so that a heartbeat never brings back a folder that was removed.
+            target.parent.mkdir(exist_ok=True)
+            with _draft(target.parent, [data]) as draft:
+                draft.replace(target)
 
     def create(self, key: str, data: bytes) -> bool:
         target = self.root / key
@@ -88,6 +96,9 @@ class LocalFolder:
             fence.mkdir(parents=True)
         return replace(self, fence=fence)
 
+    def require_fence(self) -> None:
+        self._live_fence()
+
     def revoke(self) -> None:
         if self.fence is not None:
             # Renamed first, since a straggler could add a draft while the directory is being emptied.
@@ -98,10 +109,7 @@ class LocalFolder:
 
     def _live_fence(self) -> Path:
         if self.fence is None or not self.fence.is_dir():
-            raise SupersededError(
-                f"{self.root}: this attempt can no longer write here. Another has taken the job over, "
-                "the folder was removed, or this machine does not share it."
-            )
+            raise superseded(self.location)
         return self.fence
 
     @contextmanager

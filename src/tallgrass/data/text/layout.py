@@ -8,12 +8,12 @@ from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 from tallgrass.data.text.cells import MISSING, NUMBER
 from tallgrass.data.text.records import MOST_RECORD_BYTES, decoded, open_bytes, records, too_long
 from tallgrass.errors import InputError
+from tallgrass.store.remote import AnyPath
 
 # Of those that fit equally well the first is taken, since commas turn up inside fields most often.
 _DELIMITERS = "\t;|,"
@@ -30,7 +30,7 @@ class Layout:
     `labels` says that the first cell of a row is its label.
     """
 
-    path: Path
+    path: AnyPath
     delimiter: str
     fields: int
     names: tuple[str, ...]
@@ -47,7 +47,7 @@ class _Row(NamedTuple):
     lines_through: int
 
 
-def find_layout(path: Path) -> Layout:
+def find_layout(path: AnyPath) -> Layout:
     skipped, lines = _head(path)
     text = decoded(b"".join(lines), path, 1)
     tables = {delimiter: _rows(text, delimiter) for delimiter in _DELIMITERS}
@@ -82,7 +82,7 @@ def find_layout(path: Path) -> Layout:
     )
 
 
-def _head(path: Path) -> tuple[int, list[bytes]]:
+def _head(path: AnyPath) -> tuple[int, list[bytes]]:
     """The size of the byte-order mark, and the first lines."""
     with open_bytes(path) as file:
         data, size = b"", _HEAD_BYTES
@@ -131,7 +131,7 @@ def _is_title(cells: list[str], fields: int, data: list[str]) -> bool:
     return len(cells) != fields or (any(data[1:]) and not any(cells[1:]) and not _is_value(cells[0]))
 
 
-def _is_header(path: Path, top: _Row, below: list[list[str]], titles: list[_Row]) -> bool:
+def _is_header(path: AnyPath, top: _Row, below: list[list[str]], titles: list[_Row]) -> bool:
     cells = top.cells
     if not any(_is_number(cell) and cell[-1] not in "fFnNyY" for cell in cells):
         return True

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +18,7 @@ from tallgrass.data.text.records import decoded, open_bytes, records, runaway_qu
 from tallgrass.errors import InputError
 from tallgrass.store.checksum import DamagedError, sealed, unsealed
 from tallgrass.store.folder import Folder
+from tallgrass.store.remote import AnyPath
 
 _LINE = "line"
 _HINTS = {
@@ -45,7 +45,7 @@ class Part:
 
     folder: Folder
     key: str
-    path: Path
+    path: AnyPath
     keeper: object = field(default=None, compare=False)
 
     def batches(self, start: int, stop: int, columns: Sequence[int], text: bool) -> Iterator[list[Any]]:

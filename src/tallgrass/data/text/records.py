@@ -8,13 +8,13 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tallgrass.errors import InputError
+from tallgrass.store.remote import AnyPath
 
 PART_BYTES = 1 << 23
 MOST_RECORD_BYTES = 1 << 25
@@ -32,20 +32,21 @@ class Records(NamedTuple):
 
 
 @contextmanager
-def open_bytes(path: Path) -> Iterator[Any]:
+def open_bytes(path: AnyPath) -> Iterator[Any]:
     suffix = path.suffix.lower()
     try:
         with ExitStack() as stack:
+            file = stack.enter_context(path.open("rb"))
             if suffix == ".zip":
-                archive = stack.enter_context(zipfile.ZipFile(path))
+                archive = stack.enter_context(zipfile.ZipFile(file))
                 yield stack.enter_context(archive.open(_only_member(path, archive)))
             else:
-                yield stack.enter_context(_OPENERS.get(suffix, open)(path, "rb"))
+                yield stack.enter_context(_OPENERS[suffix](file, "rb")) if suffix in _OPENERS else file
     except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, NotImplementedError) as error:
         raise InputError(f"{path} can't be read ({error}). Check the file, or save it again.") from error
 
 
-def decoded(data: bytes, path: Path, line: int) -> str:
+def decoded(data: bytes, path: AnyPath, line: int) -> str:
     """`line` is the number of the first."""
     try:
         text = data.decode()
@@ -58,7 +59,7 @@ def decoded(data: bytes, path: Path, line: int) -> str:
     return text
 
 
-def spans(path: Path, delimiter: str, offset: int, line: int) -> Iterator[tuple[int, int, int]]:
+def spans(path: AnyPath, delimiter: str, offset: int, line: int) -> Iterator[tuple[int, int, int]]:
     """The offset, size and first line of runs of whole records, from this offset and line on."""
     with open_bytes(path) as file:
         file.seek(offset)
@@ -79,7 +80,7 @@ def spans(path: Path, delimiter: str, offset: int, line: int) -> Iterator[tuple[
             yield offset, len(data), line
 
 
-def too_long(path: Path, line: int) -> InputError:
+def too_long(path: AnyPath, line: int) -> InputError:
     return InputError(
         f"{path}, line {line}: the row is longer than {MOST_RECORD_BYTES >> 20} MiB. "
         "Look for a quotation mark that is never closed."
@@ -130,7 +131,7 @@ def _field_quotes(data: bytes, delimiter: str) -> NDArray[np.intp]:
     )
 
 
-def _only_member(path: Path, archive: zipfile.ZipFile) -> zipfile.ZipInfo:
+def _only_member(path: AnyPath, archive: zipfile.ZipFile) -> zipfile.ZipInfo:
     members = [
         member
         for member in archive.infolist()

@@ -16,6 +16,8 @@ from tallgrass.errors import InputError
 SETTINGS = {
     # Tasks are safe to repeat, so a worker's death should not count against them.
     "distributed.scheduler.allowed-failures": 100,
+    # A worker that has been silent for this long is taken for dead, and its tasks go to others.
+    "distributed.scheduler.worker-ttl": "120s",
     # Dask's default makes malloc map each large temporary anew, which slows hot loops.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 1 << 26,
     "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 1 << 25,
@@ -24,15 +26,20 @@ SETTINGS = {
 }
 
 
+def memory_limit(workers: int | None, memory: str | None) -> int | str:
+    """Checks the size of a cluster, and gives each worker's limit."""
+    if workers is not None and workers < 1:
+        raise InputError(f"workers (--workers) must be at least 1, not {workers}.")
+    try:
+        return "auto" if memory is None else int(parse_bytes(memory))
+    except ValueError:
+        raise InputError(f'memory (--memory) must be a size such as 2GB, not "{memory}".') from None
+
+
 @contextmanager
 def local_cluster(workers: int | None = None, memory: str | None = None) -> Iterator[Client]:
     """By default a single-threaded worker for each core, sharing the machine's memory."""
-    if workers is not None and workers < 1:
-        raise InputError(f"--workers must be at least 1, not {workers}.")
-    try:
-        limit = "auto" if memory is None else parse_bytes(memory)
-    except ValueError:
-        raise InputError(f'--memory must be a size such as 2GB, not "{memory}".') from None
+    limit = memory_limit(workers, memory)
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(SETTINGS))
         with warnings.catch_warnings():

@@ -1,0 +1,90 @@
+"""Where a command's work runs."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tallgrass.data.files import file_states
+from tallgrass.engine.clients import open_client
+from tallgrass.engine.executor import ClientLike
+from tallgrass.engine.plan import Plan
+from tallgrass.errors import InputError
+from tallgrass.store.remote import as_path
+
+# Below these, the work takes less time than starting worker processes.
+_LEAST_INPUT_BYTES = 1 << 28
+_LEAST_DRAWS = 100_000
+
+
+@dataclass(frozen=True)
+class Where:
+    """The cluster options.
+
+    Args:
+        cluster: A scheduler's address, a scheduler file or a set-up such as cluster/slurm.toml. Without it a
+            local cluster starts, unless the work is small.
+        workers: The local cluster's number of workers. By default, one for each core.
+        memory: The memory limit of each local worker, such as 2GB.
+        detach: Hand the job to the cluster and return at once. It needs --out.
+        performance_report: Save Dask's performance report, an HTML page, to this file.
+    """
+
+    cluster: str | None = None
+    workers: int | None = None
+    memory: str | None = None
+    detach: bool = False
+    performance_report: str | None = None
+
+    @contextmanager
+    def client_for(self, plan: Plan[Any] | None) -> Iterator[ClientLike]:
+        """The `client` to run the plan with. Without a plan, the work is taken to be large."""
+        self._check(plan)
+        if self == Where() and plan is not None and _is_small(plan):
+            yield None
+            return
+        from distributed import performance_report
+
+        with self._client() as client, ExitStack() as stack:
+            if client.dashboard_link and self.cluster is None:
+                print(f"Dashboard: {client.dashboard_link}", file=sys.stderr, flush=True)
+            if self.performance_report:
+                stack.enter_context(client.as_current())
+                stack.enter_context(performance_report(self.performance_report))
+            yield client
+
+    def _check(self, plan: Plan[Any] | None) -> None:
+        if self.cluster is not None and (self.workers is not None or self.memory is not None):
+            raise InputError("--workers and --memory size a local cluster. Leave them out with --cluster.")
+        if self.detach and (plan is None or plan.job.get("out") is None):
+            raise InputError("A detached job lives in its folder, so --detach needs --out.")
+        if self.detach and self.performance_report:
+            raise InputError("--performance-report records while the command waits. Leave out --detach.")
+        if self.performance_report and not Path(self.performance_report).absolute().parent.is_dir():
+            raise InputError(f"The folder of {self.performance_report} does not exist. Create it first.")
+
+    def _client(self) -> Any:
+        from tallgrass.cluster.launch import client_of
+        from tallgrass.cluster.local import local_cluster, memory_limit
+        from tallgrass.cluster.setup import Setup
+
+        if self.cluster is not None:
+            return open_client(self.cluster, self.detach)
+        if not self.detach:
+            return local_cluster(self.workers, self.memory)
+        memory_limit(self.workers, self.memory)
+        state = Path.home() / ".tallgrass" / f"detached-{self.workers or 'all'}-{self.memory or 'all'}"
+        return client_of(Setup(state=str(state), workers=self.workers, memory=self.memory), detached=True)
+
+
+def _is_small(plan: Plan[Any]) -> bool:
+    if plan.table is None:
+        return bool(plan.arguments.get("chains", 0) * plan.arguments.get("draws", 0) < _LEAST_DRAWS)
+    size = 0
+    for location in plan.table.locations:
+        size += sum(state[0] for state in file_states(as_path(location)).values())
+        if size >= _LEAST_INPUT_BYTES:
+            return False
+    return True

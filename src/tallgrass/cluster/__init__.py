@@ -1,0 +1,1 @@
+"""Starting clusters and connecting to them."""

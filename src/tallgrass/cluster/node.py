@@ -1,0 +1,123 @@
+"""The program that runs on each machine of a cluster: a scheduler, workers, or both.
+
+It reads a `Node` from standard input, so that no key shows in a command line. Once it listens it prints
+one line of JSON, and from then on it needs nothing of the process that started it.
+"""
+
+import asyncio
+import json
+import os
+import signal
+import sys
+from contextlib import AsyncExitStack
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import dask
+from dask.system import CPU_COUNT
+from distributed import Nanny, Scheduler
+from distributed.system import MEMORY_LIMIT
+
+from tallgrass.cluster.certificates import security
+from tallgrass.cluster.local import SETTINGS
+from tallgrass.cluster.setup import Setup
+
+READY = "tallgrass-node "
+_DEATH_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Node:
+    """With no scheduler to `join`, it is one, on `host`. `pems` holds the text of its certificates."""
+
+    setup: Setup
+    log: str
+    join: str | None = None
+    host: str | None = None
+    idle_seconds: int | None = None
+    pems: dict[str, str] = field(default_factory=dict)
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+
+def main() -> None:
+    given = json.load(sys.stdin)
+    node = Node(**{**given, "setup": Setup(**given["setup"])})
+    # Slurm takes a job to be over when its first process ends. Everywhere else, the starter waits for that.
+    if node.setup.kind != "slurm":
+        if os.fork():
+            os._exit(0)
+        os.setsid()
+    with dask.config.set(SETTINGS):
+        asyncio.run(_serve(node))
+
+
+async def _serve(node: Node) -> None:
+    setup, log = node.setup, Path(node.log).expanduser()
+    log.parent.mkdir(parents=True, exist_ok=True)
+    async with AsyncExitStack() as stack:
+        servers: list[Any] = []
+        facts: dict[str, Any] = {"address": node.join, "pid": os.getpid()}
+        if node.join is None:
+            scheduler = await stack.enter_async_context(_scheduler(node))
+            servers.append(scheduler)
+            dashboard = f"{setup.dashboard.rpartition(':')[0]}:{scheduler.http_server.port}"
+            facts |= {"address": scheduler.address, "dashboard": dashboard}
+        nannies = _nannies(node, facts["address"]) if node.join or setup.kind == "local" else []
+        print(READY + json.dumps(facts), flush=True)
+        if setup.kind == "slurm":
+            from tallgrass.cluster.slurm import keep_workers
+
+            keeping = asyncio.create_task(keep_workers(setup, facts["address"], stack))
+            stack.callback(keeping.cancel)
+        else:
+            _let_go(log)
+        await asyncio.gather(*map(stack.enter_async_context, nannies))
+        ended = asyncio.gather(*(server.finished() for server in servers or nannies))
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, ended.cancel)
+        await asyncio.wait([ended])
+
+
+def _scheduler(node: Node) -> Any:
+    setup = node.setup
+    return Scheduler(
+        host=None if setup.interface else node.host,
+        interface=setup.interface,
+        port=setup.port,
+        protocol="tls" if node.pems else "tcp",
+        security=security(node.pems, "scheduler") if node.pems else None,
+        dashboard=True,
+        dashboard_address=setup.dashboard,
+        idle_timeout=node.idle_seconds,
+    )
+
+
+def _nannies(node: Node, address: str) -> list[Any]:
+    setup = node.setup
+    count = setup.workers or CPU_COUNT
+    return [
+        Nanny(
+            address,
+            nthreads=1,
+            memory_limit=setup.memory or MEMORY_LIMIT // count,
+            interface=setup.interface,
+            security=security(node.pems, "worker") if node.pems else None,
+            dashboard_address="127.0.0.1:0",
+            death_timeout=_DEATH_SECONDS,
+        )
+        for _ in range(count)
+    ]
+
+
+def _let_go(log: Path) -> None:
+    """Close the starter's pipes, which ends its wait and its SSH session."""
+    with log.open("ab") as output, Path(os.devnull).open("rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+        os.dup2(output.fileno(), 1)
+        os.dup2(output.fileno(), 2)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,130 @@
+"""The notes in a job folder that say who is working on it, and how each attempt ended.
+
+An attempt is one call or one submission. A submission may claim the folder several times, as workers die.
+"""
+
+import json
+import socket
+import time
+import uuid
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import psutil
+
+from tallgrass.store.folder import WORK, Folder
+
+OWNERS = f"{WORK}/owners"
+SUBMISSIONS = f"{WORK}/submissions"
+ENDINGS = f"{WORK}/endings"
+BEAT_SECONDS = 1.0
+LAPSE_SECONDS = 15.0
+
+State = Literal["running", "done", "failed", "cancelled", "interrupted"]
+
+
+@dataclass(frozen=True)
+class Activity:
+    """`done` of the step's `total` tasks at `rate` a second, and the latest convergence figures."""
+
+    step: str = ""
+    done: int = 0
+    total: int = 0
+    rate: float = 0.0
+    task_bytes: float = 0.0
+    figures: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def seconds_left(self) -> float | None:
+        """In this step. How many more follow depends on convergence."""
+        return (self.total - self.done) / self.rate if self.rate else None
+
+    @property
+    def throughput(self) -> str:
+        if not self.rate:
+            return ""
+        return (
+            f"{self.rate * self.task_bytes / 1e6:,.1f} MB/s"
+            if self.task_bytes
+            else f"{self.rate:,.1f} tasks/s"
+        )
+
+    @property
+    def convergence(self) -> str:
+        return ", ".join(f"{name} {value:.4g}" for name, value in self.figures.items())
+
+
+@dataclass(frozen=True)
+class Ending:
+    state: State
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Claim:
+    number: int
+    attempt: str
+    machine: str
+    pid: int
+    beat: float
+    state: State = "running"
+    error: str | None = None
+    activity: Activity = field(default_factory=Activity)
+
+    @property
+    def alive(self) -> bool:
+        if self.state != "running" or time.time() - self.beat > LAPSE_SECONDS:
+            return False
+        if self.machine != this_machine():
+            return True
+        # On the same machine there is no need to wait for the heartbeat to lapse.
+        try:
+            return bool(psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE)
+        except psutil.NoSuchProcess:
+            return False
+
+    def to_bytes(self) -> bytes:
+        return json.dumps(asdict(self)).encode()
+
+
+def new_attempt() -> str:
+    """Attempts sort by the time that they began."""
+    return f"{time.time_ns():x}{uuid.uuid4().hex[:16]}"
+
+
+def this_machine() -> str:
+    """A name for the space in which this process's id means something."""
+    namespace = Path("/proc/self/ns/pid")
+    return f"{socket.gethostname()} {namespace.stat().st_ino if namespace.exists() else ''}".strip()
+
+
+def latest_claim(folder: Folder) -> Claim | None:
+    number = max((int(name) for name in folder.names(OWNERS) if name.isdecimal()), default=None)
+    return None if number is None else _read_claim(folder, f"{OWNERS}/{number}", number)
+
+
+def submissions(folder: Folder) -> list[Claim]:
+    """Each is the heartbeat of a scheduler that holds the job, whether or not a worker has it yet."""
+    return [_read_claim(folder, f"{SUBMISSIONS}/{name}", 0) for name in folder.names(SUBMISSIONS)]
+
+
+def read_ending(folder: Folder, attempt: str) -> Ending | None:
+    data = folder.read(f"{ENDINGS}/{attempt}")
+    try:
+        return None if data is None else Ending(**json.loads(data))
+    except (ValueError, TypeError):
+        return Ending("interrupted")
+
+
+def end_attempt(folder: Folder, attempt: str, ending: Ending) -> None:
+    """The first ending stands."""
+    folder.create(f"{ENDINGS}/{attempt}", json.dumps(asdict(ending)).encode())
+
+
+def _read_claim(folder: Folder, key: str, number: int) -> Claim:
+    try:
+        stored = json.loads(folder.read(key) or b"")
+        return Claim(**{**stored, "number": number, "activity": Activity(**stored["activity"])})
+    except (ValueError, KeyError, TypeError):
+        return Claim(number, attempt="", machine="", pid=0, beat=0.0, state="interrupted")

@@ -1,0 +1,235 @@
+"""Files behind a URL, with the part of `pathlib.Path` that reading needs.
+
+A path is its URL and nothing more: each process finds its own credentials, so none travels in a task.
+"""
+
+import io
+import os
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any, BinaryIO, TypeVar
+from urllib.parse import parse_qs, urlsplit
+
+from tallgrass.errors import InputError, StorageFault, missing_extra
+
+T = TypeVar("T")
+
+# A server that has answered is given time to restart. One that never has is more likely misnamed.
+PATIENCE_SECONDS = 120.0
+FIRST_PATIENCE_SECONDS = 5.0
+_REQUEST_BYTES = 1 << 23
+_SECRET_KEY = re.compile(r"sig|token|secret|password|credential|key", re.IGNORECASE)
+_ANSWERS = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError)
+_NETWORK_LIBRARIES = ("aiobotocore", "aiohttp", "botocore", "fsspec", "urllib3")
+_STAMPS = ("ETag", "etag", "md5Hash", "LastModified", "Last-Modified", "mtime", "created")
+
+_answering: set[str] = set()
+
+
+@dataclass(frozen=True, order=True)
+class RemotePath:
+    url: str
+
+    def __str__(self) -> str:
+        return self.url
+
+    def __truediv__(self, name: str) -> "RemotePath":
+        before, own, after = self._links()
+        address, mark, query = own.partition("?") if self.is_web else (own, "", "")
+        joint = "" if address.endswith("/") else "/"
+        return RemotePath(f"{before}{address}{joint}{name}{mark}{query}{after}") if name else self
+
+    @property
+    def is_web(self) -> bool:
+        return self._links()[1].startswith(("http://", "https://"))
+
+    @property
+    def suffix(self) -> str:
+        return self._pure.suffix
+
+    @property
+    def suffixes(self) -> list[str]:
+        return self._pure.suffixes
+
+    def call(self, action: Callable[[Any, str], T]) -> T:
+        """`action(filesystem, path)`, tried again while the fault may pass."""
+        server, began, pause = urlsplit(self.url).netloc, time.monotonic(), 0.1
+        while True:
+            try:
+                value = action(*self._filesystem())
+            except _ANSWERS:
+                _answering.add(server)
+                raise
+            except Exception as error:
+                if not isinstance(error, OSError) and not type(error).__module__.startswith(
+                    _NETWORK_LIBRARIES
+                ):
+                    raise
+                if _is_refusal(error):
+                    raise InputError(
+                        f"{self}: access is refused ({error}). Put credentials in the environment or the "
+                        "home folder of every machine, such as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+                    ) from None
+                patience = PATIENCE_SECONDS if server in _answering else FIRST_PATIENCE_SECONDS
+                if time.monotonic() - began > patience:
+                    raise StorageFault(
+                        f"{self} can't be reached ({error}). "
+                        "Finished work is kept: once the server answers, run the same command again."
+                    ) from None
+                time.sleep(pause)
+                pause = min(2 * pause, 2.0)
+            else:
+                _answering.add(server)
+                return value
+
+    def exists(self) -> bool:
+        return self._info() is not None
+
+    def is_file(self) -> bool:
+        return (self._info() or {}).get("type") == "file"
+
+    def is_dir(self) -> bool:
+        return (self._info() or {}).get("type") == "directory"
+
+    def states(self) -> dict[str, tuple[int, str]]:
+        """The size and the ETag or time of each file under this path, by its name from here."""
+        own = self._info() or {}
+        if own.get("type") == "directory":
+            root, found = self.call(lambda fs, path: (path.rstrip("/"), fs.find(path, detail=True)))
+            infos = {name.removeprefix(root).lstrip("/"): info for name, info in found.items()}
+        else:
+            infos = {"": own} if own else {}
+        return {
+            name: (info.get("size") or 0, next((str(info[key]) for key in _STAMPS if key in info), ""))
+            for name, info in infos.items()
+            if not name.endswith("/")
+        }
+
+    def matches(self) -> list["RemotePath"]:
+        """The paths that this one matches as a glob."""
+        before, own, after = self._links()
+        fixed = re.split(r"[*?[]", own)[0]
+        if fixed == own or self.is_web:
+            return []
+        folder = RemotePath(before + fixed[: fixed.rindex("/") + 1] + after)
+        root = folder._filesystem()[1]
+        found = self.call(lambda fs, path: fs.glob(path))
+        return [folder / name.removeprefix(root).lstrip("/") for name in found]
+
+    def open(self, mode: str = "rb", buffering: int = _REQUEST_BYTES) -> BinaryIO:
+        return io.BufferedReader(_RemoteFile(self), buffering)
+
+    def _info(self) -> dict[str, Any] | None:
+        try:
+            return dict(self.call(_info))
+        except _ANSWERS:
+            return None
+
+    def _filesystem(self) -> tuple[Any, str]:
+        import fsspec
+
+        try:
+            # Other machines write here too, so no listing may be remembered.
+            filesystem, path = fsspec.url_to_fs(self.url, use_listings_cache=False)
+        except ImportError as error:
+            if self.is_web or self.url.startswith("s3://"):
+                raise missing_extra(self.url, "s3") from None
+            raise InputError(f"{self}: {error}.") from None
+        except ValueError as error:
+            raise InputError(f"{self} can't be opened: {error}. Check the URL.") from None
+        return filesystem, path
+
+    def _links(self) -> tuple[str, str, str]:
+        """Of a chain such as `zip://a.csv::s3://bucket/b.zip`, the link with the path and what is around it."""
+        match = re.fullmatch(r"((?:\w+::)*)(.*?)(::\w+(?:://|::).*)?", self.url, re.DOTALL)
+        assert match is not None
+        return match[1], match[2], match[3] or ""
+
+    @property
+    def _pure(self) -> PurePosixPath:
+        own = self._links()[1]
+        return PurePosixPath(urlsplit(own).path if self.is_web else own)
+
+
+AnyPath = Path | RemotePath
+
+
+def as_path(location: str | os.PathLike[str] | RemotePath) -> AnyPath:
+    if isinstance(location, RemotePath):
+        return location
+    text = os.fspath(location).removeprefix("file://")
+    if "://" not in text:
+        return Path(text).expanduser()
+    for link in map(urlsplit, re.split(r"::(?=\w+://)", text)):
+        if link.password is not None or any(map(_SECRET_KEY.search, parse_qs(link.query))):
+            raise InputError(
+                f"The URL on {link.hostname} holds a password or a signature, which would be copied into "
+                "tasks and the job folder. Give it without, and set the credentials in fsspec's configuration."
+            )
+    return RemotePath(text if text.endswith("://") else text.rstrip("/"))
+
+
+class _RemoteFile(io.RawIOBase):
+    """Each read is a request of its own, so a fault costs that read only."""
+
+    def __init__(self, path: RemotePath) -> None:
+        self._path, self._position = path, 0
+        self._size = path.call(_info).get("size")
+        self._whole: bytes | None = None
+        if self._size is None:
+            self._whole = path.call(lambda fs, name: fs.cat_file(name))
+            self._size = len(self._whole)
+
+    @property
+    def name(self) -> str:
+        return str(self._path)
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def readall(self) -> bytes:
+        return self._take(self._size)
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._take(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def _take(self, count: int) -> bytes:
+        start, stop = self._position, min(self._position + count, self._size)
+        if start >= stop:
+            return b""
+        if self._whole is None:
+            data: bytes = self._path.call(lambda fs, name: fs.cat_file(name, start=start, end=stop))
+            if len(data) > stop - start:  # A web server that knows no ranges sends it all.
+                self._whole = data
+        if self._whole is not None:
+            data = self._whole[start:stop]
+        self._position += len(data)
+        return data
+
+
+def _info(filesystem: Any, path: str) -> Any:
+    try:
+        return filesystem.info(path)
+    except FileNotFoundError as error:
+        # fsspec reports every fault of a web server as a missing file.
+        cause = error.__cause__
+        if cause and type(cause).__module__.startswith("aiohttp") and getattr(cause, "status", 0) != 404:
+            raise cause from None
+        raise
+
+
+def _is_refusal(error: Exception) -> bool:
+    unknown = "Credential" in type(error).__name__
+    return unknown or isinstance(error, PermissionError) or getattr(error, "status", 0) in (401, 403)

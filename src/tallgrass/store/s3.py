@@ -1,0 +1,119 @@
+"""A folder behind a URL. Any can be read; one on S3 can be written."""
+
+import uuid
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from tallgrass.errors import InputError
+from tallgrass.store.checksum import Bytes
+from tallgrass.store.folder import FENCES, superseded
+from tallgrass.store.remote import RemotePath
+
+_MARK = "open"
+
+
+@dataclass(frozen=True)
+class RemoteFolder:
+    """A write is drafted in the fence, then copied into place if the fence's mark is still there.
+
+    Revoking removes the mark and then the drafts, so a straggler that saw the mark has nothing to copy.
+    """
+
+    root: RemotePath
+    fence: str | None = None
+
+    @property
+    def location(self) -> str:
+        return str(self.root)
+
+    def read(self, key: str) -> bytes | None:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return bytes((self.root / key).call(lambda fs, path: fs.cat_file(path)))
+        return None
+
+    def write(self, key: str, parts: Sequence[Bytes]) -> None:
+        draft = f"{self.fence}/{uuid.uuid4().hex}"
+        self.post(draft, b"".join(part if isinstance(part, bytes) else part.data for part in parts))
+        try:
+            self.require_fence()
+            self.root.call(lambda fs, root: _copy(fs, f"{root}/{draft}", f"{root}/{key}"))
+        except FileNotFoundError:
+            raise superseded(self.location) from None
+        finally:
+            self._delete([draft])
+
+    def post(self, key: str, data: bytes) -> None:
+        self._put(key, data, "overwrite")
+
+    def create(self, key: str, data: bytes) -> bool:
+        try:
+            self._put(key, data, "create")
+        except FileExistsError:
+            # It may be our own, from a try whose answer was lost.
+            return self.read(key) == data
+        return True
+
+    def names(self, key: str = "") -> list[str]:
+        with suppress(FileNotFoundError):
+            path, found = (self.root / key).call(lambda fs, path: (path, fs.ls(path, detail=False)))
+            return sorted({name.removeprefix(path).strip("/") for name in found} - {""})
+        return []
+
+    def keys(self, key: str) -> list[str]:
+        with suppress(FileNotFoundError):
+            path, found = (self.root / key).call(lambda fs, path: (path, fs.find(path)))
+            return [key + name.removeprefix(path) for name in found]
+        return []
+
+    def remove(self, key: str) -> None:
+        if self.fence is not None:
+            self.require_fence()
+        self._delete(self.keys(key))
+
+    def fenced(self) -> Self:
+        for name in self.names(FENCES):
+            replace(self, fence=f"{FENCES}/{name}").revoke()
+        fence = f"{FENCES}/{uuid.uuid4().hex}"
+        self.post(f"{fence}/{_MARK}", b"open")
+        return replace(self, fence=fence)
+
+    def require_fence(self) -> None:
+        if self.fence is None or self.read(f"{self.fence}/{_MARK}") is None:
+            raise superseded(self.location)
+
+    def revoke(self) -> None:
+        if self.fence is not None:
+            self._delete([f"{self.fence}/{_MARK}"])
+            self._delete(self.keys(self.fence))
+
+    def _put(self, key: str, data: bytes, mode: str) -> None:
+        if not self.location.startswith("s3://"):
+            raise InputError(f"{self.location} can't hold a job. Give the path of a folder, or an s3:// URL.")
+        try:
+            (self.root / key).call(lambda fs, path: fs.pipe_file(path, data, mode=mode))
+        except FileNotFoundError:
+            raise InputError(f"The bucket of {self.location} does not exist. Create it first.") from None
+
+    def _delete(self, keys: Sequence[str]) -> None:
+        with suppress(FileNotFoundError):
+            if len(keys) == 1:
+                (self.root / keys[0]).call(lambda fs, path: fs.rm_file(path))
+            elif keys:
+                self.root.call(lambda fs, root: _delete_many(fs, root, keys))
+
+
+def _copy(filesystem: Any, source: str, target: str) -> None:
+    bucket, key, _ = filesystem.split_path(target)
+    origin = {"Bucket": bucket, "Key": filesystem.split_path(source)[1]}
+    filesystem.call_s3("copy_object", Bucket=bucket, Key=key, CopySource=origin)
+
+
+def _delete_many(filesystem: Any, root: str, keys: Sequence[str]) -> None:
+    """Not through `rm`, which would read a key with brackets in it as a glob."""
+    bucket = filesystem.split_path(root)[0]
+    objects = [{"Key": filesystem.split_path(f"{root}/{key}")[1]} for key in keys]
+    for first in range(0, len(objects), 1000):
+        batch = {"Objects": objects[first : first + 1000], "Quiet": True}
+        filesystem.call_s3("delete_objects", Bucket=bucket, Delete=batch)
