@@ -2,6 +2,8 @@ from pathlib import Path
 
 import pytest
 
+pytest_plugins = ["parts.browser", "parts.clusters", "parts.s3", "parts.slurm"]
+
 REFERENCE_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 

@@ -39,5 +39,6 @@ class ConvergenceWarning(UserWarning):
 
 def missing_extra(purpose: str, extra: str) -> InputError:
     return InputError(
-        f'{purpose} needs packages that are not installed. In the Tallgrass checkout, run: pip install ".[{extra}]"'
+        f"{purpose} needs packages that are not installed. "
+        f'In the Tallgrass checkout, run: pip install ".[{extra}]"'
     )

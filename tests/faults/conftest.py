@@ -1,13 +1,13 @@
 import os
-import signal
 import subprocess
 import sys
-from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
 import pytest
 import victims
+from parts.clusters import TESTS
+from parts.processes import kill_group
 
 
 class Undisturbed(NamedTuple):
@@ -42,11 +42,12 @@ def start(wire):
 
     def start(kind, out, *where):
         command = [sys.executable, victims.__file__, kind, str(out), str(wire.folder), *where]
-        started.append(subprocess.Popen(command, start_new_session=True))
+        started.append(
+            subprocess.Popen(command, start_new_session=True, env=os.environ | {"PYTHONPATH": str(TESTS)})
+        )
         return started[-1]
 
     yield start
     for process in started:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
+        kill_group(process.pid)
         process.wait()

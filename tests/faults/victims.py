@@ -1,6 +1,6 @@
 """Jobs that stop at a chosen point of their work, so that a test can harm them exactly there.
 
-As a program: victims.py KIND OUT TRIPWIRE_FOLDER [SCHEDULER | WORKERS]
+As a program: victims.py KIND OUT TRIPWIRE_FOLDER [WORKERS | CLUSTER [detach]]
 """
 
 import hashlib
@@ -13,11 +13,11 @@ from pathlib import Path
 
 import dask.array as da
 import numpy as np
+from parts.processes import eventually
 
 import tallgrass as tg
 
 BLOCKS = 8
-PATIENCE_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -55,14 +55,6 @@ class Tripwire:
     def _limit(self):
         path = self.folder / "limit"
         return int(path.read_text()) if path.exists() else 10**12
-
-
-def eventually(condition):
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
-    return value
 
 
 def _block(wire, block_id=None):
@@ -107,6 +99,11 @@ def run(kind, wire, **job):
     return function(*args, **options, **job)
 
 
+def submit(kind, wire, **job):
+    function, args, options = CALLS[kind](wire)
+    return tg.submit(function, *args, **options, **job)
+
+
 def bits(result):
     """A hash of everything in a result."""
     digest = hashlib.sha256(repr(result.to_dict()).encode())
@@ -125,5 +122,8 @@ if __name__ == "__main__":
     if where and where[0].isdecimal():
         with local_cluster(int(where[0])) as client:
             job(client=client)
+    elif "detach" in where:
+        victims.submit(kind, victims.Tripwire(Path(folder)), out=out, client=where[0])
+        time.sleep(600)
     else:
         job(client=where[0] if where else None)

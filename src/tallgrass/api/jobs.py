@@ -63,7 +63,7 @@ class Job:
         return read_status(self._folder)
 
     def result(self, timeout: float | None = None, *, progress: bool | None = None) -> Any:
-        """Wait for the result. Raises `JobError` if the job ends without one, or is running at the timeout."""
+        """Wait for the result. Raises `JobError` if the job ends without one, or at the timeout."""
         result = self._wait(timeout, progress)
         if doubt := result._warning():
             warnings.warn(doubt, ConvergenceWarning, stacklevel=2)

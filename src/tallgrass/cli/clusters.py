@@ -27,7 +27,7 @@ def cluster(action: Literal["start", "status", "stop"], setup: str) -> int:
             launch.stop(chosen, client)
             print(f"The cluster of {setup} has stopped.")
         else:
-            print(_description(chosen, client.scheduler.address, len(client.nthreads())))
+            print(_description(chosen, len(client.nthreads())))
             print(f"Use it with: --cluster {setup}")
     return exits.DONE
 
@@ -43,8 +43,9 @@ def certificates(folder: str) -> int:
     return exits.DONE
 
 
-def _description(setup: Setup, address: str, workers: int) -> str:
-    host, _, port = json.loads(setup.scheduler_file.read_bytes())["dashboard"].rpartition(":")
+def _description(setup: Setup, workers: int) -> str:
+    facts = json.loads(setup.scheduler_file.read_bytes())
+    address, (host, _, port) = facts["address"], facts["dashboard"].rpartition(":")
     machine = address.rpartition(":")[0].rpartition("/")[2]
     tunnel = f" (after ssh -L {port}:127.0.0.1:{port} {machine})" if host == "127.0.0.1" != machine else ""
     link = f"http://{host if host == '127.0.0.1' else machine}:{port}/status"

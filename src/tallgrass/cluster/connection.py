@@ -21,9 +21,14 @@ def connect(target: str) -> distributed.Client:
         address, secured = _read_scheduler_file(Path(target).expanduser())
     unproven = InputError(
         f"The scheduler at {address} takes only clients with its certificate. Give the set-up or the "
-        "scheduler file of the cluster in place of the address, or name the certificate in Dask's configuration."
+        "scheduler file of the cluster in place of the address, or name the certificate in "
+        "Dask's configuration."
     )
-    if address.startswith("tls://") and secured is None and not Security().tls_client_cert:
+    if (
+        address.startswith("tls://")
+        and secured is None
+        and not Security().get_tls_config_for_role("client")["cert"]
+    ):
         raise unproven
     try:
         return distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False, security=secured)

@@ -1,4 +1,4 @@
-"""The part of a submission that lives on the scheduler: it holds the driver, and says so in the job folder."""
+"""The part of a submission on the scheduler: it holds the driver, and says so in the job folder."""
 
 import asyncio
 import os

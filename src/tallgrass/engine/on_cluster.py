@@ -89,8 +89,7 @@ class Cluster:
                 return self.client.run_on_scheduler(function, *args)
             except ModuleNotFoundError as error:
                 raise JobError(
-                    f"The scheduler {self.client.scheduler.address} lacks {error.name}. "
-                    "Install there what the workers have, and restart it."
+                    f"The scheduler lacks {error.name}. Install there what the workers have, and restart it."
                 ) from None
 
     @contextmanager
@@ -144,7 +143,8 @@ def _require_here(expectation: Expectation) -> None:
 def _take_census(dask_scheduler: Any) -> tuple[int, int, str]:
     workers = dask_scheduler.workers.values()
     limits = [(each.memory_limit // each.nthreads, each.address) for each in workers if each.memory_limit]
-    return sum(each.nthreads for each in workers), *min(limits, default=(sys.maxsize, ""))
+    least, tightest = min(limits, default=(sys.maxsize, ""))
+    return sum(each.nthreads for each in workers), least, tightest
 
 
 def _count_done(group: str, dask_scheduler: Any) -> int:

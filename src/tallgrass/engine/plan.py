@@ -18,7 +18,7 @@ class JobOptions(TypedDict, total=False):
 
     Args:
         out: The job folder, a path or an S3 URL. The same call on it resumes, or returns the result.
-        client: A distributed.Client, an address, a scheduler file or a set-up. None: the current one, or threads.
+        client: A distributed.Client, an address, a scheduler file or a set-up. None: the current one, if any.
         progress: Whether to show a bar. None shows one on a terminal or in a notebook.
         keep: Per-row fields to store in the job folder.
         overwrite: Replace the job in the job folder.

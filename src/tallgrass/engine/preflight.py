@@ -7,7 +7,7 @@ from tallgrass.data.files import file_states, glimpse
 from tallgrass.data.table import Table
 from tallgrass.engine.versions import versions
 from tallgrass.errors import JobError, TallgrassError
-from tallgrass.store.folder import WORK, Folder
+from tallgrass.store.folder import Folder
 from tallgrass.store.remote import AnyPath, as_path
 
 _SAMPLED = 3
@@ -51,7 +51,7 @@ class Expectation:
             if (found := glimpse(path)) != wanted_glimpse:
                 seen = "can't read" if found is None else "sees another file at"
                 return f"{seen} {path}. Put the input on a file system that all workers share, or on S3."
-        if self.folder is not None and not self.folder.names(WORK):
+        if self.folder is not None and not self.folder.names():
             return f"does not see the folder {self.folder.location}. {self.remedy}"
         return None
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from numbers import Integral
 from typing import Any, Self
 
-from tallgrass.errors import InputError
+from tallgrass.errors import InputError, missing_extra
 from tallgrass.mcmc.constraints import Constraint, real
 
 
@@ -43,7 +43,7 @@ class Model:
     def from_jax(cls, logp: Callable[..., Any], params: int | Mapping[str, Constraint]) -> Self:
         """A model whose `logp` takes one point and is written in JAX. It runs compiled, in float64."""
         if importlib.util.find_spec("jax") is None:
-            raise InputError('Model.from_jax needs JAX. Install it with: pip install "tallgrass[jax]"')
+            raise missing_extra("Model.from_jax", "jax")
         model = cls(logp, params, vectorized=False)
         model._jax_key = uuid.uuid4().hex
         return model

@@ -34,7 +34,7 @@ def sample(
     everyone = Chains(*(np.concatenate(field, axis=-1) for field in zip(*warm.blocks, strict=True)))
     blocks = np.arange(layout.lanes * layout.block).reshape(layout.lanes, -1)
     arrays = run.segments(
-        "draw",
+        "chains",
         partial(_segment, model, warm.kernel, layout, thin, seed),
         [everyone.take(block) for block in blocks],
         layout.specs({name: kind.shape for name, kind in model.params.items()}, draws),

@@ -7,7 +7,8 @@ import dask.array as da
 import numpy as np
 
 from tallgrass.engine.chunked import ChunkedArray
-from tallgrass.engine.executor import Threads, open_executor
+from tallgrass.engine.clients import open_executor
+from tallgrass.engine.executor import Threads
 from tallgrass.engine.run import Run
 from tallgrass.errors import StoreError
 from tallgrass.mcmc.constraints import Array

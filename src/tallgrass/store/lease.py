@@ -83,5 +83,6 @@ class Lease:
 def _require_wanted(folder: Folder, attempt: str) -> None:
     if read_ending(folder, attempt) is not None:
         raise JobCancelled(
-            f"The job in {folder.location} was cancelled. Finished work is kept, and the same command resumes."
+            f"The job in {folder.location} was cancelled. "
+            "Finished work is kept, and the same command resumes."
         )

@@ -143,7 +143,7 @@ class RemotePath:
         return filesystem, path
 
     def _links(self) -> tuple[str, str, str]:
-        """Of a chain such as `zip://a.csv::s3://bucket/b.zip`, the link with the path and what is around it."""
+        """Of a chain such as `zip://a.csv::s3://bucket/b.zip`, the path's link and what is around it."""
         match = re.fullmatch(r"((?:\w+::)*)(.*?)(::\w+(?:://|::).*)?", self.url, re.DOTALL)
         assert match is not None
         return match[1], match[2], match[3] or ""
@@ -167,7 +167,7 @@ def as_path(location: str | os.PathLike[str] | RemotePath) -> AnyPath:
         if link.password is not None or any(map(_SECRET_KEY.search, parse_qs(link.query))):
             raise InputError(
                 f"The URL on {link.hostname} holds a password or a signature, which would be copied into "
-                "tasks and the job folder. Give it without, and set the credentials in fsspec's configuration."
+                "tasks and the job folder. Give it without, and put the credentials in fsspec's settings."
             )
     return RemotePath(text if text.endswith("://") else text.rstrip("/"))
 

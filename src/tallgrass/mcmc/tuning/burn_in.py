@@ -51,7 +51,7 @@ def burn_in(run: Run, model: Model, tuner: Tuner, pilot: Pilot, layout: Layout, 
         walk = partial(_walk, model, state.kernel, layout, seed, state.steps, steps)
         blocks, rates = zip(*run.units("burn", walk, list(enumerate(state.blocks))), strict=True)
         rhat, mixed = _nested_rhat(blocks)
-        run.report(rhat=rhat)
+        run.report(rhat=rhat, divergences=round(float(np.sum(rates)) * steps * layout.block))
         state = state._replace(blocks=list(blocks), steps=state.steps + steps, mixed=mixed)
         rate = float(np.mean(rates))
         helps = not state.softened or rate < 0.8 * state.softened[-1]

@@ -1,0 +1,25 @@
+import pytest
+import victims
+from parts.processes import eventually
+
+NAME = "<img src=x onerror=alert(1)>"
+
+
+@pytest.mark.parametrize(("kind", "figures"), [("pca", ["residual"]), ("sample", ["rhat", "divergences"])])
+def test_the_page_follows_a_job_and_its_name_stays_text(
+    kind, figures, page, two_workers, wire, undisturbed, tmp_path
+):
+    wire.arm(int(0.8 * undisturbed(kind).work))
+    job = victims.submit(kind, wire, out=tmp_path / NAME, client=two_workers)
+    wire.caught()
+    groups = two_workers.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.task_prefixes))
+    assert all(name.isalpha() for name in groups)
+
+    page.goto(two_workers.dashboard_link)
+    page.goto(page.locator("a[href$=tallgrass]").first.evaluate("link => link.href"))
+    row = page.locator("tr", has_text=str(tmp_path / NAME))
+    eventually(lambda: all(word in row.inner_text() for word in [kind, "running", " of ", *figures]))
+    wire.let_go()
+    job.result(60)
+    eventually(lambda: "done" in row.inner_text())
+    assert (page.locator("img").count(), page.dialogs) == (0, [])

@@ -1,0 +1,118 @@
+import functools
+import http.server
+import logging
+import threading
+
+import cloudpickle
+import numpy as np
+import pandas as pd
+import pytest
+import zarr
+from numpy.testing import assert_allclose, assert_array_equal
+from parts.s3 import SECRET
+
+import tallgrass as tg
+from tallgrass.store.job import open_folder
+
+DATA = np.random.default_rng(0).normal(size=(3000, 4))
+VALUES = np.linalg.svd(DATA, compute_uv=False)
+FILES = ["a.npy", "a.csv", "a.csv.gz", "a.parquet", "a.zarr"]
+
+
+@pytest.fixture
+def files(tmp_path):
+    folder = tmp_path / "files"
+    folder.mkdir()
+    frame = pd.DataFrame(DATA, columns=list("abcd"))
+    np.save(folder / "a.npy", DATA)
+    frame.to_csv(folder / "a.csv", index=False)
+    frame.to_csv(folder / "a.csv.gz", index=False)
+    frame.to_parquet(folder / "a.parquet")
+    frame[:1000].to_parquet(folder / "part1.parquet")
+    frame[1000:].to_parquet(folder / "part2.parquet")
+    zarr.create_array(folder / "a.zarr", data=DATA, chunks=(700, 4))
+    return folder
+
+
+def test_every_format_is_read_from_s3_and_no_secret_is_kept(files, s3, s3_server, caplog):
+    caplog.set_level(logging.INFO)
+    s3_server.files.put(str(files), f"{s3}/in", recursive=True)
+    for number, name in enumerate([*FILES, "part*.parquet"]):
+        source, out = f"{s3}/in/{name}", f"{s3}/job{number}"
+        found = tg.svd(source, out=out, keep=("u",))
+        assert_allclose(found.s, VALUES)
+        assert_array_equal(tg.load(out).u, found.u)
+        assert SECRET.encode() not in cloudpickle.dumps([tg.svd._plan(source, out=out), found.u])
+    stored = s3_server.files.cat(s3_server.files.find(s3))
+    assert not any(SECRET.encode() in data for data in stored.values())
+    assert SECRET not in caplog.text
+
+
+def test_an_ingested_store_on_s3_is_an_input_and_a_changed_input_is_noticed(files, s3, s3_server):
+    assert_allclose(tg.svd(tg.ingest(files / "a.csv", f"{s3}/table")).s, VALUES)
+    s3_server.files.put_file(files / "a.npy", f"{s3}/a.npy")
+    tg.svd(f"{s3}/a.npy", out=f"{s3}/job")
+    np.save(files / "a.npy", -DATA)
+    s3_server.files.put_file(files / "a.npy", f"{s3}/a.npy")
+    with pytest.raises(tg.StoreError, match="input has changed"):
+        tg.svd(f"{s3}/a.npy", out=f"{s3}/job")
+
+
+def test_a_users_objects_on_s3_are_left_alone(s3, s3_server):
+    s3_server.files.pipe_file(f"{s3}/notes.txt", b"mine")
+    with pytest.raises(tg.StoreError, match="left alone"):
+        tg.svd(DATA, out=s3, overwrite=True)
+    assert len(s3_server.files.find(s3)) == 1
+
+
+def test_on_s3_one_creator_wins_and_a_superseded_writer_is_stopped(s3):
+    folder = open_folder(s3)
+    assert [folder.create("claim", data) for data in (b"first", b"second")] == [True, False]
+    old, new = folder.fenced(), folder.fenced()
+    new.write("value", [b"new"])
+    with pytest.raises(tg.StoreError, match="no longer write"):
+        old.write("value", [b"old"])
+    assert folder.read("value") == b"new"
+
+
+def test_wrong_keys_are_refused_without_being_shown(s3, monkeypatch):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "not-the-secret")
+    with pytest.raises(tg.InputError, match="access is refused") as caught:
+        tg.svd(f"{s3}/a.npy")
+    assert "not-the-secret" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "url", ["s3://me:hunter2@bucket/a.npy", "http://127.0.0.1/a.csv?X-Amz-Signature=hunter2"]
+)
+def test_a_url_with_a_secret_is_refused(url):
+    with pytest.raises(tg.InputError, match="password or a signature") as caught:
+        tg.read(url)
+    assert "hunter2" not in str(caught.value)
+
+
+class Flaky(http.server.SimpleHTTPRequestHandler):
+    """Fails every third download."""
+
+    downloads = 0
+
+    def do_GET(self):
+        Flaky.downloads += 1
+        return self.send_error(503) if Flaky.downloads % 3 == 0 else super().do_GET()
+
+    def log_message(self, *words):
+        pass
+
+
+def test_a_web_servers_passing_errors_are_retried(files):
+    pytest.importorskip("aiohttp")
+    with http.server.ThreadingHTTPServer(
+        ("127.0.0.1", 0), functools.partial(Flaky, directory=files)
+    ) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            for name in FILES[:4]:
+                assert_allclose(tg.svd(f"http://127.0.0.1:{server.server_port}/{name}").s, VALUES)
+        finally:
+            server.shutdown()
+    assert Flaky.downloads > 3
