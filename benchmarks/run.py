@@ -5,7 +5,7 @@ import importlib
 
 from harness import DATA, clear_outputs
 
-BENCHMARKS = {"tall": "tall:rows", "memory": "tall:memory_rows", "chains": "chains:rows"}
+BENCHMARKS = {"tall": "tall:rows", "memory": "tall:memory_rows", "chains": "chains:rows", "soak": "soak:rows"}
 
 
 def main():

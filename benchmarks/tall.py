@@ -22,6 +22,7 @@ def rows():
     wide, values = wide_store()
     with warm_cluster() as client:
         yield from well_conditioned(client, *plain)
+        yield checkpoints(*plain)
         yield ill_conditioned(*ill)
         yield top_twenty(wide, values)
         yield projection(plain[0])
@@ -63,6 +64,13 @@ def well_conditioned(client, a, b):
     note = f"variances differ by {relative_error(pca.explained_variance, peer.explained_variance_):.0e}"
     yield speedup(f"`pca`, {work}", "dask-ml `PCA`", ours_pca, theirs_pca, 15, note)
     yield overhead(f"`pca`, {work}", "bare read-and-Gram loop", ours_pca, bare, 1.5)
+
+
+def checkpoints(a, b):
+    (stored, _), (unstored, _) = timed(
+        lambda: tg.lstsq(a, b, out=fresh("lstsq")), lambda: tg.lstsq(a, b), repeats=21
+    )
+    return overhead("`lstsq` with a job folder", "the same without", stored, unstored, 1.05)
 
 
 def ill_conditioned(a, b):

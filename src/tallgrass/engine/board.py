@@ -86,8 +86,11 @@ def _install(scheduler: Any) -> None:
     with suppress(ImportError):  # Without Bokeh there is no menu to join.
         from distributed.dashboard.scheduler import template_variables
 
-        if PAGE not in template_variables["pages"]:
-            template_variables["pages"].append(PAGE)
+        # A dictionary in older releases of Dask, and in newer ones a function that remembers it.
+        menu: Any = template_variables
+        pages = (menu(scheduler) if callable(menu) else menu)["pages"]
+        if PAGE not in pages:
+            pages.append(PAGE)
 
 
 class _Page(web.RequestHandler):

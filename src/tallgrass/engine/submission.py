@@ -81,15 +81,17 @@ def _pickled(plan: Plan[Any]) -> bytes:
 
 def _drive(payload: bytes, folder: Folder, attempt: str, is_new: bool, expectation: Expectation) -> None:
     error: Exception | None = None
+    worker = distributed.get_worker()
     try:
-        expectation.require(distributed.get_worker().address)
+        expectation.require(worker.address)
         plan = pickle.loads(payload)
         with distributed.worker_client() as client:
             plan = replace(plan, job={**plan.job, "client": client, "progress": False})
             execute(plan, attempt, OwnedJob.clear if is_new else lambda job: None)
-    except ClusterLost:
-        raise distributed.Reschedule from None  # Most often this worker is being retired.
     except Exception as raised:
+        # A worker that is being retired breaks its driver in all sorts of ways.
+        if isinstance(raised, ClusterLost) or worker.status.name.startswith("clos"):
+            raise distributed.Reschedule from None
         error = raised
     _record(folder, attempt, error)
 

@@ -92,7 +92,7 @@ class RemoteFolder:
         if not self.location.startswith("s3://"):
             raise InputError(f"{self.location} can't hold a job. Give the path of a folder, or an s3:// URL.")
         try:
-            (self.root / key).call(lambda fs, path: fs.pipe_file(path, data, mode=mode))
+            (self.root / key).call(lambda fs, path: _pipe(fs, path, data, mode))
         except FileNotFoundError:
             raise InputError(f"The bucket of {self.location} does not exist. Create it first.") from None
 
@@ -102,6 +102,16 @@ class RemoteFolder:
                 (self.root / keys[0]).call(lambda fs, path: fs.rm_file(path))
             elif keys:
                 self.root.call(lambda fs, root: _delete_many(fs, root, keys))
+
+
+def _pipe(filesystem: Any, path: str, data: bytes, mode: str) -> None:
+    try:
+        filesystem.pipe_file(path, data, mode=mode)
+    except OSError as error:
+        # s3fs knows this answer only as Amazon words it.
+        if "PreconditionFailed" in str(error.__cause__):
+            raise FileExistsError(path) from None
+        raise
 
 
 def _copy(filesystem: Any, source: str, target: str) -> None:
