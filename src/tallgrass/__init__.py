@@ -15,7 +15,7 @@ _HOMES = {
     "api.jobs": "Job submit",
     "api.linalg": "lstsq pca pinv power_iteration project qr svd",
     "api.stats": "regress",
-    "api.sampling": "sample",
+    "api.sampling": "gibbs run_chains sample",
     "mcmc.model": "Model",
     "mcmc.constraints": "interval ordered positive real simplex",
 }

@@ -106,6 +106,9 @@ def test_the_summary_agrees_with_arviz_which_opens_the_folder(tmp_path):
         "ess_tail": 0.02,
     }.items():
         assert_allclose(ours[column], peer[column], rtol=tolerance)
+    assert_allclose(samples.split_rhat, peer["r_hat"], atol=5e-4)
+    errors = az.mcse(posterior, method="quantile", prob=0.05)["z"]
+    assert np.median(samples.mcse_q05[2:] / errors) == pytest.approx(1, abs=0.15)
     for column, share in {"q05": 0.05, "q50": 0.5, "q95": 0.95}.items():
         rank = stats.percentileofscore(posterior["tau"].values.ravel(), ours.loc["tau", column]) / 100
         assert rank == pytest.approx(share, abs=1e-3)

@@ -1,6 +1,7 @@
 """Running one command: a tool as it is, an operation with options for its input, cluster and output."""
 
 import argparse
+import inspect
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
@@ -22,14 +23,15 @@ def run_command(command: str, function: Any, words: Sequence[str]) -> int:
 
 def _run_operation(parser: argparse.ArgumentParser, function: Any, words: Sequence[str]) -> int:
     from tallgrass.api.jobs import submit_plan
+    from tallgrass.cli.model_file import is_code, load_code
     from tallgrass.cli.output import exit_status, print_result
     from tallgrass.cli.where import Where
     from tallgrass.data.read import read
     from tallgrass.engine.execution import execute
 
     own = add_options(parser, function, skip={"client"})
-    takes_model = own[0] == "model"
-    reading = [] if takes_model else add_options(parser.add_argument_group("input"), read, {"source", *own})
+    code = [name for name in own if is_code(inspect.signature(function).parameters[name].annotation)]
+    reading = [] if code else add_options(parser.add_argument_group("input"), read, {"source", *own})
     placing = add_options(parser.add_argument_group("cluster"), Where)
     printing = add_options(parser.add_argument_group("output"), print_result, skip={"result"})
     given = vars(parser.parse_intermixed_args(words))
@@ -40,7 +42,8 @@ def _run_operation(parser: argparse.ArgumentParser, function: Any, words: Sequen
     first, *others = own
     # Standard output is for the result alone, whatever a user's model prints.
     with redirect_stdout(sys.stderr):
-        subject = _model(given[first]) if takes_model else _data(given[first], read, picked(reading))
+        given |= {name: load_code(given[name], name) for name in code}
+        subject = given[first] if code else _data(given[first], read, picked(reading))
         plan = function._plan(subject, **picked(others))
         where = Where(**picked(placing))
         with where.client_for(plan) as client:
@@ -55,9 +58,3 @@ def _run_operation(parser: argparse.ArgumentParser, function: Any, words: Sequen
 def _data(paths: list[str], read: Callable[..., Any], options: dict[str, Any]) -> Any:
     source = paths[0] if len(paths) == 1 else paths
     return read(source, **options) if options else source
-
-
-def _model(reference: str) -> Any:
-    from tallgrass.cli.model_file import load_model
-
-    return load_model(reference)

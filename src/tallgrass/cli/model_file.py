@@ -1,7 +1,9 @@
-"""A model named on the command line as `file.py:name`."""
+"""A model or function named on the command line as `file.py:name`."""
 
 import importlib.util
 import sys
+import typing
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +12,20 @@ import cloudpickle
 from tallgrass.errors import InputError
 
 
-def load_model(reference: str) -> Any:
-    """Run the file and take the named value, by default `model`.
+def is_code(annotation: Any) -> bool:
+    return typing.get_origin(annotation) is Callable or getattr(annotation, "__name__", "") == "Model"
+
+
+def load_code(reference: str, role: str) -> Any:
+    """Run the file and take the named value, by default the one that is named after its role.
 
     The file, and the modules that it imports from its own folder, travel to the workers with the tasks.
     """
-    file, _, name = (f"{reference}:model" if reference.endswith(".py") else reference).rpartition(":")
+    file, _, name = (f"{reference}:{role}" if reference.endswith(".py") else reference).rpartition(":")
     path = Path(file).expanduser().resolve()
-    spec = importlib.util.spec_from_file_location("tallgrass_model", path)
+    spec = importlib.util.spec_from_file_location(f"tallgrass_{role}", path)
     if not path.is_file() or spec is None or spec.loader is None:
-        raise InputError(f'"{reference}" names no Python file. Give the model as FILE.py:NAME.')
+        raise InputError(f'"{reference}" names no Python file. Give the {role} as FILE.py:NAME.')
     loaded_before = set(sys.modules)
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     sys.path.insert(0, str(path.parent))
@@ -29,5 +35,5 @@ def load_model(reference: str) -> Any:
         if origin in (path, path.parent / f"{neighbour}.py", path.parent / neighbour / "__init__.py"):
             cloudpickle.register_pickle_by_value(sys.modules[neighbour])
     if not hasattr(module, name):
-        raise InputError(f'{path} defines no "{name}". Give the name of its tg.Model as FILE.py:NAME.')
+        raise InputError(f'{path} defines no "{name}". Give the name of the {role} as FILE.py:NAME.')
     return getattr(module, name)

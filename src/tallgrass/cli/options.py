@@ -30,8 +30,9 @@ def add_options(parser: Any, function: Callable[..., Any], skip: Collection[str]
             "" if required or parameter.default in (None, False, ()) else f" Default: {parameter.default}."
         )
         settings["help"] = (helps.get(name, "") + default).replace("%", "%%")
-        # The folder that a job writes is always --out; one that a tool opens is the first word.
-        if required and parameter.kind is not parameter.KEYWORD_ONLY and (name != "out" or place == 0):
+        # Counts and the folder that a job writes are flags. A folder that a tool opens is the first word.
+        is_flag = name == "out" or parameter.annotation is int
+        if required and parameter.kind is not parameter.KEYWORD_ONLY and (place == 0 or not is_flag):
             if parameter.annotation is Any:
                 settings |= {"type": str, "metavar": name} | ({"nargs": "+"} if place == 0 else {})
             parser.add_argument(name, **settings)

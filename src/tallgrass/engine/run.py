@@ -2,10 +2,12 @@
 
 import operator
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeVar
+
+from numpy.typing import NDArray
 
 from tallgrass.data.block import Block
 from tallgrass.data.kept import count_rows
@@ -17,7 +19,7 @@ from tallgrass.engine.progress import Listener
 from tallgrass.engine.segments import Advance, segments
 from tallgrass.engine.step import Step
 from tallgrass.engine.units import units
-from tallgrass.engine.writing import write_rows
+from tallgrass.engine.writing import write_chunks, write_rows, write_whole
 from tallgrass.errors import InputError
 from tallgrass.store.arrays import ArraySpec
 from tallgrass.store.checkpoints import Checkpoints
@@ -86,6 +88,24 @@ class Run:
         written = write_rows(self._step_over("write", path, table), path, dims, table, rows)
         self._history = history
         return written
+
+    def write_chunks(
+        self,
+        name: str,
+        specs: Sequence[ArraySpec],
+        items: Sequence[Item],
+        function: Callable[[Item], Sequence[NDArray[Any]]],
+    ) -> dict[str, ChunkedArray]:
+        """Fill arrays that are chunked alike, along their first axis only: a chunk of each from each item."""
+        step = self.step(name, [spec.shape for spec in specs])
+        return {each.spec.path: each for each in write_chunks(step, specs, items.__getitem__, function)}
+
+    def write_whole(
+        self, arrays: Mapping[str, tuple[tuple[str, ...], NDArray[Any]]]
+    ) -> dict[str, ChunkedArray]:
+        """Store small arrays, given by path with their dimensions."""
+        step = self.step("store", [(path, values.shape) for path, (_, values) in arrays.items()])
+        return dict(zip(arrays, write_whole(step, arrays), strict=True))
 
     def iterate(
         self,

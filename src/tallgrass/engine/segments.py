@@ -14,6 +14,7 @@ from tallgrass.engine.audit import faults
 from tallgrass.engine.chunked import ChunkedArray
 from tallgrass.engine.executor import StepGraph
 from tallgrass.engine.step import Step
+from tallgrass.engine.stopovers import stopovers
 from tallgrass.store.arrays import ArraySpec, Index, StoredArray
 from tallgrass.store.checkpoints import Checkpoints
 from tallgrass.store.checksum import DamagedError
@@ -144,7 +145,8 @@ def _lanes(spec: ArraySpec) -> list[list[_Unit]]:
 
 def _store_unit(work: _Work, unit: _Unit, state: object) -> Any:
     assert work.checkpoints is not None
-    state, outputs = work.advance(state, *unit)
+    with stopovers(work.checkpoints, unit.name):
+        state, outputs = work.advance(state, *unit)
     for array in work.arrays:
         array.write_chunk(unit.chunk(array.spec), outputs[array.spec.path])
     work.checkpoints.save(unit.name, state)

@@ -6,6 +6,7 @@ from typing import Any
 
 from tallgrass.engine.executor import StepGraph
 from tallgrass.engine.step import Step
+from tallgrass.engine.stopovers import stopovers
 from tallgrass.store.checkpoints import Checkpoints
 from tallgrass.store.checksum import DamagedError
 
@@ -27,7 +28,8 @@ def units(step: Step, function: Callable[[Any], Any], items: Sequence[Any]) -> l
 
 
 def _unit(function: Callable[[Any], Any], checkpoints: Checkpoints | None, index: int, item: object) -> Any:
-    value = function(item)
+    with stopovers(checkpoints, str(index)):
+        value = function(item)
     if checkpoints is not None:
         checkpoints.save(str(index), value)
     return value

@@ -1,7 +1,8 @@
 """Writing per-row output to stored arrays, with one task for each row of chunks."""
 
 import math
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from tallgrass.engine.chunked import ChunkedArray
 from tallgrass.engine.executor import StepGraph
 from tallgrass.engine.step import Step
 from tallgrass.store.arrays import ArraySpec, StoredArray
+from tallgrass.store.saving import whole_spec
 
 
 def write_chunks(
@@ -25,7 +27,15 @@ def write_chunks(
     base: Callable[[], Graph] = dict,
 ) -> list[ChunkedArray]:
     """Fill arrays that are chunked alike, by rows only. `function(item(i))` gives chunk i of each."""
-    assert step.job is not None and step.checkpoints is not None, "only a job with a folder stores arrays"
+    if step.job is None or step.checkpoints is None:
+        graph = StepGraph(step.name, base())
+        operand = graph.operand(function)
+        wanted = [graph.add(step.name, operator.call, operand, item(at)) for at in range(specs[0].grid[0])]
+        columns = zip(*step.compute(graph, wanted, len(wanted)), strict=True)
+        return [
+            ChunkedArray(spec, dict(zip(spec.indices(), chunks, strict=True)))
+            for spec, chunks in zip(specs, columns, strict=True)
+        ]
     # An array is its own checkpoint: a chunk that passes its checksum is finished.
     arrays = step.job.declare(specs, step.checkpoints.prefix)
     missing = sorted({index[0] for _, index in faults(step, arrays)})
@@ -34,6 +44,19 @@ def write_chunks(
     wanted = [graph.add(step.name, _write, operand, arrays, index, item(index)) for index in missing]
     step.compute(graph, wanted, specs[0].grid[0])
     return [ChunkedArray.stored(array) for array in arrays]
+
+
+def write_whole(step: Step, arrays: Mapping[str, tuple[tuple[str, ...], NDArray[Any]]]) -> list[ChunkedArray]:
+    """Store small arrays that the driver holds, each given with its dimensions."""
+    held = [(whole_spec(path, values, dims), values) for path, (dims, values) in arrays.items()]
+    chunks = [{index: values[spec.slices(index)] for index in spec.indices()} for spec, values in held]
+    if step.job is None or step.checkpoints is None:
+        return [ChunkedArray(spec, each) for (spec, _), each in zip(held, chunks, strict=True)]
+    stored = step.job.declare([spec for spec, _ in held], step.checkpoints.prefix)
+    for array, each in zip(stored, chunks, strict=True):
+        for index, chunk in each.items():
+            array.write_chunk(index, chunk)
+    return list(map(ChunkedArray.stored, stored))
 
 
 def write_rows(step: Step, path: str, dims: tuple[str, ...], table: Table, rows: RowMap) -> ChunkedArray:

@@ -8,9 +8,9 @@ from tallgrass.data.table import Table
 from tallgrass.errors import InputError
 
 
-def whole_number(name: str, value: object) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
-        raise InputError(f"{name} must be a whole number, 1 or more, not {value!r}.")
+def whole_number(name: str, value: object, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number, {least} or more, not {value!r}.")
     return int(value)
 
 

@@ -13,7 +13,7 @@ from tallgrass.errors import InputError
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.model import Model
 from tallgrass.mcmc.space import Space
-from tallgrass.mcmc.walk import Chains, Kernel, Trace, flagged_move
+from tallgrass.mcmc.walk import EVENTS, EagerDensity, Kernel, Trace, counted_move
 
 T = TypeVar("T")
 
@@ -34,37 +34,47 @@ def compiled(model: Model) -> "JaxTarget":
         return target
 
 
-class JaxTarget:
-    xp: Any = np
+class JaxTarget(EagerDensity):
     has_grad = True
 
     def __init__(self, model: Model) -> None:
         self.space = Space(model.params)
         traced = _TracedDensity(model.logp, self.space)
-        self._logp = jax.jit(traced.logp)
-        self._grad = jax.jit(traced.grad)
+        # One function for both, since compiling takes longer than all that the pilot evaluates.
+        self._both = jax.jit(lambda position: jnp.vstack([traced.logp(position), traced.grad(position)]))
+        self._values = jax.jit(jax.vmap(model._program.values, in_axes=1)) if model._program else None
         self._walk = jax.jit(partial(_walk, traced), static_argnames="room")
+        self._latest = threading.local()
 
     def logp(self, position: Array) -> Array:
-        return _in_fixed_widths(self._logp, position)
+        return self._evaluated(position)[0]
 
     def grad(self, position: Array) -> Array:
-        return _in_fixed_widths(self._grad, position)
+        return self._evaluated(position)[1:]
 
-    def repeat(self, times: int, body: Callable[[T], T], carry: T) -> T:
-        for _ in range(times):
-            carry = body(carry)
-        return carry
+    def values(self, position: Array) -> list[Array]:
+        if self._values is None:
+            return self.space.arguments(self.space.constrain(np, position))
+        with jax.enable_x64(True):
+            return list(map(np.asarray, self._values(position)))
+
+    def _evaluated(self, position: Array) -> Array:
+        """A trajectory asks for the density where it has just asked for the gradient."""
+        known, both = getattr(self._latest, "pair", (np.zeros(0), np.zeros(0)))
+        if not np.array_equal(known, position):
+            both = _in_fixed_widths(self._both, position)
+            self._latest.pair = position.copy(), both
+        return both.copy()
 
     def walk(
-        self, kernel: Kernel, chains: Chains, rng: np.random.Generator, draws: int, thin: int, room: int
-    ) -> tuple[Chains, Trace]:
+        self, kernel: Kernel, chains: Any, rng: np.random.Generator, draws: int, thin: int, room: int
+    ) -> tuple[Any, Trace]:
         key = rng.integers(2**32, size=2, dtype=np.uint32)
         with jax.enable_x64(True):
             # As arrays, settings have the same types whether they were just tuned or read from the store.
             kernel = jax.tree.map(np.asarray, kernel)
             chains, trace = self._walk(kernel, chains, key, draws, thin, room=room)
-            return Chains(*map(np.array, chains)), Trace(*(np.asarray(field)[:draws] for field in trace))
+            return jax.tree.map(np.array, chains), Trace(*(np.asarray(field)[:draws] for field in trace))
 
 
 class _TracedDensity:
@@ -86,6 +96,12 @@ class _TracedDensity:
     def repeat(self, times: int, body: Callable[[T], T], carry: T) -> T:
         last: T = jax.lax.fori_loop(0, times, lambda _, carry: body(carry), carry)
         return last
+
+    def repeat_while(self, condition: Callable[[T], Array], body: Callable[[T], T], carry: T) -> T:
+        return jax.lax.while_loop(condition, body, carry)
+
+    def logp_where(self, wanted: Array, position: Array) -> Array:
+        return self.logp(position)
 
     def _one(self, point: list[Array]) -> Array:
         logp = jnp.asarray(self._user_logp(*point))
@@ -113,26 +129,25 @@ class _KeyedNoise:
 
 
 def _walk(
-    density: _TracedDensity, kernel: Kernel, chains: Chains, key: Array, draws: int, thin: int, room: int
-) -> tuple[Chains, Trace]:
+    density: _TracedDensity, kernel: Kernel, chains: Any, key: Array, draws: int, thin: int, room: int
+) -> tuple[Any, Trace]:
     """The trip counts are arguments, so the burn-in and a short last segment use the same compiled code."""
     size, count = chains.position.shape
-    clear = jnp.zeros(count, bool)
+    clear = tuple(jnp.zeros((len(EVENTS), count), jnp.int32))
 
     def move(carry: Any) -> Any:
-        chains, flags, key = carry
+        chains, events, key = carry
         rng = _KeyedNoise(key)
-        return *flagged_move(density, kernel, chains, rng, flags), rng.key
+        return *counted_move(density, kernel, chains, rng, events), rng.key
 
     def keep(draw: int, carry: Any) -> Any:
         chains, trace, key = carry
-        chains, flags, key = density.repeat(thin * kernel.stride, move, (chains, (clear, clear), key))
-        kept = zip(trace, (chains.position, chains.logp, *flags), strict=True)
+        chains, events, key = density.repeat(thin * kernel.stride, move, (chains, clear, key))
+        kept = zip(trace, (chains.position, chains.logp, jnp.stack(events)), strict=True)
         return chains, Trace(*(field.at[draw].set(value) for field, value in kept)), key
 
-    empty = Trace(
-        jnp.zeros((room, size, count)), jnp.zeros((room, count)), *jnp.zeros((2, room, count), bool)
-    )
+    counts = jnp.zeros((room, len(EVENTS), count), jnp.int32)
+    empty = Trace(jnp.zeros((room, size, count)), jnp.zeros((room, count)), counts)
     key = jax.random.wrap_key_data(key, impl="threefry2x32")
     chains, trace, _ = jax.lax.fori_loop(0, draws, keep, (chains, empty, key))
     return chains, trace

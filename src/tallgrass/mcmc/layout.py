@@ -1,15 +1,18 @@
 """How draws are cut into blocks of chains and segments. It never depends on the cluster or on `draws`."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
-from tallgrass.mcmc.model import Model
-from tallgrass.mcmc.space import Space
+import numpy as np
+
+from tallgrass.errors import InputError
+from tallgrass.mcmc.constraints import Array
 from tallgrass.store.arrays import ArraySpec
 
 POSTERIOR = "posterior"
 STATS = "sample_stats"
-STAT_TYPES = {"lp": "float64", "diverging": "bool", "nan_density": "bool"}
+DRAW_DIMS = ("chain", "draw")
 
 # Chain c belongs to superchain c % SUPERCHAINS, so that every block holds all of them.
 SUPERCHAINS = 16
@@ -18,6 +21,19 @@ _BLOCK_NUMBERS = 1 << 15
 _SEGMENT_NUMBERS = 1 << 22
 _LEAST_BLOCK = 64
 _SEGMENT = 125
+_LEG = 16
+
+
+class Variable(NamedTuple):
+    """What one draw holds of a stored quantity. A dimension without a name gets ArviZ's default."""
+
+    shape: tuple[int, ...] = ()
+    dtype: str = "float64"
+    dims: tuple[str | None, ...] = ()
+
+    def named_dims(self, name: str) -> tuple[str, ...]:
+        given = self.dims or [None] * len(self.shape)
+        return tuple(dim or f"{name}_dim_{axis}" for axis, dim in enumerate(given))
 
 
 class Layout(NamedTuple):
@@ -29,30 +45,47 @@ class Layout(NamedTuple):
     def lanes(self) -> int:
         return -(-self.chains // self.block)
 
+    @property
+    def leg(self) -> int:
+        """The draws between two chances to store a slow walk."""
+        return min(_LEG, 1 << (self.segment.bit_length() - 1))
+
     def width(self, lane: int) -> int:
         """The chains that a lane keeps. All lanes run a full block, so that JAX compiles for one shape."""
         return min(self.block, self.chains - lane * self.block)
 
-    def specs(self, shapes: dict[str, tuple[int, ...]], draws: int) -> list[ArraySpec]:
-        """The arrays of the parameters and of the sampler's statistics, named as ArviZ names them."""
+    def members(self) -> Array:
+        """The numbers of the chains that each lane runs."""
+        return np.arange(self.lanes * self.block).reshape(self.lanes, -1)
 
-        def spec(group: str, name: str, shape: tuple[int, ...], dtype: str) -> ArraySpec:
-            dims = ("chain", "draw", *(f"{name}_dim_{axis}" for axis in range(len(shape))))
-            chunks = (self.block, self.segment, *shape)
-            return ArraySpec(f"{group}/{name}", (self.chains, draws, *shape), chunks, dtype, dims)
-
+    def specs(self, group: str, variables: Mapping[str, Variable], draws: int) -> list[ArraySpec]:
         return [
-            *(spec(POSTERIOR, name, shape, "float64") for name, shape in shapes.items()),
-            *(spec(STATS, name, (), dtype) for name, dtype in STAT_TYPES.items()),
+            ArraySpec(
+                f"{group}/{name}",
+                (self.chains, draws, *variable.shape),
+                (self.block, self.segment, *variable.shape),
+                variable.dtype,
+                (*DRAW_DIMS, *variable.named_dims(name)),
+            )
+            for name, variable in variables.items()
         ]
 
 
-def lay_out(model: Model, chains: int) -> Layout:
-    size = Space(model.params).size
-    one_at_a_time = not model.vectorized and model._jax_key is None
-    most = _LEAST_BLOCK if one_at_a_time else max(_LEAST_BLOCK, _BLOCK_NUMBERS // size)
+def lay_out(variables: Mapping[str, Variable], chains: int, vectorized: bool = True) -> Layout:
+    size = sum(math.prod(variable.shape) for variable in variables.values())
+    most = max(_LEAST_BLOCK, _BLOCK_NUMBERS // size) if vectorized else _LEAST_BLOCK
     # Lanes come in even numbers, to share out well. Each named array is a file in each lane and segment.
-    multiple = 4 if len(model.params) <= 6 else 2
+    multiple = 4 if len(variables) <= 6 else 2
     lanes = min(multiple * math.ceil(chains / most / multiple), math.ceil(chains / _LEAST_BLOCK))
     block = math.ceil(chains / lanes)
     return Layout(chains, block, max(1, min(_SEGMENT, _SEGMENT_NUMBERS // (block * size))))
+
+
+def check_name(name: Any) -> None:
+    """A variable's or dimension's name becomes that of a stored array."""
+    if name in DRAW_DIMS:
+        raise InputError(f'"{name}" names a dimension of the draws. Choose another name.')
+    if not isinstance(name, str) or not name.strip(".") or name.startswith("__") or {"/", "\\"} & set(name):
+        raise InputError(f"{name!r} can't name a stored array. Choose text with no slash and no leading __.")
+    if name == "zarr.json":
+        raise InputError('"zarr.json" can\'t name a stored array. Choose another name.')

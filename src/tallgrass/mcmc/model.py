@@ -8,6 +8,8 @@ from typing import Any, Self
 
 from tallgrass.errors import InputError, missing_extra
 from tallgrass.mcmc.constraints import Constraint, real
+from tallgrass.mcmc.layout import Variable, check_name
+from tallgrass.mcmc.programs.program import Program
 
 
 class Model:
@@ -38,25 +40,66 @@ class Model:
         self.vectorized = vectorized
         # Names a JAX model's compiled code, which a worker keeps across the copies that it receives.
         self._jax_key: str | None = None
+        self._program: Program | None = None
 
     @classmethod
     def from_jax(cls, logp: Callable[..., Any], params: int | Mapping[str, Constraint]) -> Self:
         """A model whose `logp` takes one point and is written in JAX. It runs compiled, in float64."""
-        if importlib.util.find_spec("jax") is None:
-            raise missing_extra("Model.from_jax", "jax")
+        _require("jax", "from_jax")
         model = cls(logp, params, vectorized=False)
         model._jax_key = uuid.uuid4().hex
         return model
 
+    @classmethod
+    def from_numpyro(cls, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Self:
+        """The model of a NumPyro function called with these arguments. Its plates name the dimensions."""
+        _require("numpyro", "from_numpyro")
+        from tallgrass.mcmc.programs.numpyro import NumpyroProgram
+
+        return cls._of_program(NumpyroProgram(fn, args, kwargs))
+
+    @classmethod
+    def from_pymc(cls, pymc_model: Any) -> Self:
+        """The model of a `pymc.Model`, with its dimensions and coordinates. It runs compiled, in JAX."""
+        _require("pymc", "from_pymc")
+        from tallgrass.mcmc.programs.pymc import PymcProgram
+
+        return cls._of_program(PymcProgram(pymc_model))
+
+    @classmethod
+    def _of_program(cls, program: Program) -> Self:
+        for name in (*program.variables, *program.observed, *program.coords):
+            check_name(name)
+        model = cls.from_jax(program.logp, program.size)
+        model._program = program
+        return model
+
+    @property
+    def _has_grad(self) -> bool:
+        return self.grad is not None or self._jax_key is not None
+
+    @property
+    def _variables(self) -> Mapping[str, Variable]:
+        """What is stored of each draw."""
+        if self._program is not None:
+            return self._program.variables
+        return {name: Variable(kind.shape) for name, kind in self.params.items()}
+
     def _description(self) -> dict[str, Any]:
         """What a job records. The density itself is known by its values, since code has no stable name."""
+        kinds = {} if self._program else self.params
         return {
-            "params": [[name, repr(kind), kind.shape] for name, kind in self.params.items()],
+            "params": [[name, repr(kinds.get(name)), each.shape] for name, each in self._variables.items()],
             "functions": "jax" if self._jax_key else "vectorized" if self.vectorized else "pointwise",
         }
 
     def __repr__(self) -> str:
-        return f"Model({', '.join(f'{name}: {kind}' for name, kind in self.params.items())})"
+        return f"Model({', '.join(f'{name}: {each.shape}' for name, each in self._variables.items())})"
+
+
+def _require(package: str, method: str) -> None:
+    if importlib.util.find_spec(package) is None or importlib.util.find_spec("jax") is None:
+        raise missing_extra(f"Model.{method}", package)
 
 
 def _named(params: Any) -> dict[str, Constraint]:
@@ -67,11 +110,7 @@ def _named(params: Any) -> dict[str, Constraint]:
             f'params is a number of dimensions or a dict such as {{"mu": tg.real()}}, not {params!r}.'
         )
     for name, kind in params.items():
-        # A name becomes that of a stored array, beside the dimensions "chain" and "draw".
-        if not isinstance(name, str) or not name.isidentifier() or name.startswith("__"):
-            raise InputError(f"The parameter {name!r} needs a name that would do for a Python variable.")
-        if name in ("chain", "draw"):
-            raise InputError(f'"{name}" names a dimension of the draws. Give the parameter another name.')
+        check_name(name)
         if not isinstance(kind, Constraint):
             raise InputError(
                 f'The parameter "{name}" is declared as {kind!r}. Use tg.real(), tg.positive(), '

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tallgrass.errors import InputError, StoreError
+from tallgrass.errors import InputError
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.target import Target
 
@@ -14,7 +14,7 @@ def check_density(target: Target, points: Array) -> None:
     # An odd count that differs from the size, so that a sum over the wrong axis has the wrong shape.
     count = 7 if target.space.size == 5 else 5
     few = np.arange(count) % points.shape[1]
-    if not _same(target.logp(points)[few], target.logp(points[:, few]), tolerance=1e-4):
+    if not np.allclose(target.logp(points)[few], target.logp(points[:, few]), 1e-4, 1e-2, equal_nan=True):
         raise InputError(
             "logp gave two values for the same point. It must use no random numbers, and must not mix "
             "chains: look for a sum, mean or index that runs over the first axis."
@@ -43,16 +43,3 @@ def check_gradient(target: Target, points: Array) -> None:
                 f"is {grad[row, at]:.6g}, but differences of logp give {fine[at]:.6g}. grad must be the "
                 "gradient of logp itself, on the constrained scale and with no Jacobian."
             )
-
-
-def check_unchanged(target: Target, position: Array, stored_logp: Array) -> None:
-    """Chains may go on only under the density that brought them here."""
-    if not _same(target.logp(position), stored_logp, tolerance=1e-9):
-        raise StoreError(
-            "The model has changed: the stored states no longer give the stored densities. "
-            "Use another out, or pass overwrite=True to start again."
-        )
-
-
-def _same(first: Array, second: Array, tolerance: float) -> bool:
-    return bool(np.allclose(first, second, rtol=tolerance, atol=100 * tolerance, equal_nan=True))

@@ -1,66 +1,75 @@
 """Sampling a model: the pilot, the burn-in, the draws, and their summary."""
 
+from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from tallgrass.engine.run import Run
 from tallgrass.engine.streams import stream
+from tallgrass.mcmc.conclusion import conclude
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.diagnostics import verdict
-from tallgrass.mcmc.diagnostics.flags import count_flags
-from tallgrass.mcmc.diagnostics.summary import summarise
-from tallgrass.mcmc.layout import POSTERIOR, STAT_TYPES, STATS, Layout, lay_out
+from tallgrass.mcmc.layout import POSTERIOR, STATS, SUPERCHAINS, Layout, Variable, lay_out
 from tallgrass.mcmc.model import Model
-from tallgrass.mcmc.model_checks import check_density, check_gradient, check_unchanged
+from tallgrass.mcmc.model_checks import check_density, check_gradient
+from tallgrass.mcmc.programs.further import further_groups
 from tallgrass.mcmc.samples import Samples, in_group
-from tallgrass.mcmc.target import target_of
+from tallgrass.mcmc.target import check_unchanged, long_walk, target_of
 from tallgrass.mcmc.tuning.burn_in import LEAST_CHAINS, burn_in
-from tallgrass.mcmc.tuning.pilot import TUNERS, run_pilot
+from tallgrass.mcmc.tuning.pilot import run_pilot, tuner_of
 from tallgrass.mcmc.tuning.starts import given_starts, near_starts, spread_out
-from tallgrass.mcmc.walk import Chains, Kernel
+from tallgrass.mcmc.walk import EVENTS, Kernel, side_by_side, take
+
+_STATS = {"lp": Variable(), "diverging": Variable(dtype="bool"), "nan_density": Variable(dtype="bool")}
 
 
 def sample(
-    run: Run, model: Model, *, chains: int, draws: int, kernel: str, init: Array | None, thin: int, seed: int
+    run: Run,
+    model: Model,
+    *,
+    chains: int,
+    draws: int,
+    kernel: str,
+    init: Array | None,
+    thin: int,
+    predictive: int,
+    log_likelihood: int,
+    seed: int,
 ) -> Samples:
     """`init` holds positions on the free scale, one in each column."""
-    tuner, layout = TUNERS[kernel], lay_out(model, chains)
+    tuner, batched = tuner_of(kernel, model), model.vectorized or model._jax_key is not None
     pilot = run_pilot(run, model, tuner, _checked_starts(model, init, seed), seed)
     witness = (pilot.chains.position, pilot.chains.logp)
     require_same_model(model, witness)
 
-    warm = burn_in(run, model, tuner, pilot, lay_out(model, max(chains, LEAST_CHAINS)), seed)
-    everyone = Chains(*(np.concatenate(field, axis=-1) for field in zip(*warm.blocks, strict=True)))
-    blocks = np.arange(layout.lanes * layout.block).reshape(layout.lanes, -1)
+    layout = lay_out(model._variables, max(chains, LEAST_CHAINS), batched)
+    # The pilot's chains take the modes in turn, so its first few start a superchain in each.
+    starts = [take(pilot.chains, block % SUPERCHAINS) for block in layout.members()]
+    warm = burn_in(run, partial(_burn, model, layout.leg, seed), pilot.kernel, starts, _watched, tuner.soften)
+
+    everyone, layout = side_by_side(warm.blocks), lay_out(model._variables, chains, batched)
+    stats = _STATS | ({"round_trips": Variable(dtype="int32")} if kernel == "tempering" else {})
     arrays = run.segments(
         "chains",
-        partial(_segment, model, warm.kernel, layout, thin, seed),
-        [everyone.take(block) for block in blocks],
-        layout.specs({name: kind.shape for name, kind in model.params.items()}, draws),
+        partial(_segment, model, warm.kernel, stats, layout, thin, seed),
+        [take(everyone, block) for block in layout.members()],
+        [*layout.specs(POSTERIOR, model._variables, draws), *layout.specs(STATS, stats, draws)],
     )
-
-    divergences, nan_rejections = count_flags(run, in_group(arrays, STATS))
-    run.report(divergences=divergences)
-    summary = summarise(run, in_group(arrays, POSTERIOR))
-    problems = [
-        *([] if warm.mixed else [verdict.unmixed_burn_in(warm.steps, int(pilot.origin.max()) + 1)]),
-        *verdict.problems_in_steps(divergences, nan_rejections, chains * draws),
-        *verdict.problems_in_draws(summary),
-    ]
-    return Samples(
-        kernel=kernel,
-        chains=chains,
-        draws=draws,
-        warmup=warm.steps,
-        divergences=divergences,
-        nan_rejections=nan_rejections,
-        converged=not problems,
-        problems=problems,
-        names=np.array(summary.names),
-        **summary.columns,
-        _arrays=arrays,
-        _witness=witness,
+    program, further = model._program, None
+    if program is not None:
+        posterior = in_group(arrays, POSTERIOR)
+        further = partial(further_groups, run, program, posterior, predictive, log_likelihood, seed)
+    return conclude(
+        run,
+        arrays,
+        kernel,
+        warm.steps,
+        [] if warm.mixed else [verdict.unmixed_burn_in(warm.steps, int(pilot.origin.max()) + 1, kernel)],
+        witness=witness,
+        coords=program.coords if program else {},
+        further=further,
     )
 
 
@@ -81,31 +90,52 @@ def _checked_starts(model: Model, init: Array | None, seed: int) -> Array:
     return spread_out(tame, rng) if init is None else tame
 
 
+def _watched(block: Any) -> Array:
+    return np.vstack([block.position, block.logp])
+
+
+@np.errstate(all="ignore")
+def _burn(
+    model: Model, leg: int, seed: int, kernel: Kernel, taken: int, steps: int, item: tuple[int, Any]
+) -> tuple[Any, float]:
+    lane, chains = item
+    # Few states are kept, since only their events are wanted.
+    looks = min(steps, 4 * leg)
+    key = (seed, "burn", lane, taken)
+    chains, traces = long_walk(target_of(model), kernel, chains, key, looks, steps // looks, leg)
+    diverging = sum(int(trace.events[:, EVENTS.index("diverging")].sum()) for trace in traces)
+    return chains, diverging / (steps * len(chains.logp))
+
+
 @np.errstate(all="ignore")
 def _segment(
     model: Model,
     kernel: Kernel,
+    stats: Mapping[str, Variable],
     layout: Layout,
     thin: int,
     seed: int,
-    chains: Chains,
+    chains: Any,
     lane: int,
     segment: int,
     length: int,
-) -> tuple[Chains, dict[str, Array]]:
-    target = target_of(model)
-    check_unchanged(target, chains.position, chains.logp)
-    rng = stream(seed, "draws", lane, segment)
-    chains, trace = target.walk(kernel, chains, rng, length, thin, layout.segment)
-
-    space, width = target.space, layout.width(lane)
+) -> tuple[Any, dict[str, Array]]:
+    target, width = target_of(model), layout.width(lane)
+    chains, traces = long_walk(
+        target, kernel, chains, (seed, "draws", lane, segment), length, thin, layout.leg
+    )
     chunks = {
-        f"{POSTERIOR}/{name}": np.empty((width, length, *kind.shape)) for name, kind in model.params.items()
+        f"{POSTERIOR}/{name}": np.empty((width, length, *each.shape), each.dtype)
+        for name, each in model._variables.items()
     }
-    for draw, position in enumerate(trace.position):
-        values = space.arguments(space.constrain(np, position[:, :width]))
-        for chunk, value in zip(chunks.values(), values, strict=True):
-            chunk[:, draw] = value
-    for name, values in zip(STAT_TYPES, (trace.logp, trace.diverging, trace.nan_density), strict=True):
-        chunks[f"{STATS}/{name}"] = values.T[:width].copy()
+    for draw, position in enumerate(position for trace in traces for position in trace.position):
+        for chunk, value in zip(chunks.values(), target.values(position), strict=True):
+            chunk[:, draw] = value[:width]
+    events = np.concatenate([trace.events for trace in traces]).transpose(1, 0, 2)
+    series = {
+        "lp": np.concatenate([trace.logp for trace in traces]),
+        **dict(zip(EVENTS, events, strict=True)),
+    }
+    for name, variable in stats.items():
+        chunks[f"{STATS}/{name}"] = series[name].T[:width].astype(variable.dtype, order="C")
     return chains, chunks

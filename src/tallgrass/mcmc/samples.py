@@ -13,9 +13,9 @@ from tallgrass.engine.run import Run
 from tallgrass.errors import StoreError
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.diagnostics.expectation import Expectation, Function, expectation
-from tallgrass.mcmc.diagnostics.flags import count_flags
-from tallgrass.mcmc.diagnostics.summary import COLUMNS, summarise
-from tallgrass.mcmc.layout import POSTERIOR, STATS, Layout
+from tallgrass.mcmc.diagnostics.flags import count_events
+from tallgrass.mcmc.diagnostics.summary import COLUMNS, FURTHER_COLUMNS, summarise
+from tallgrass.mcmc.layout import DRAW_DIMS, POSTERIOR, STATS, Layout, Variable
 from tallgrass.store.records import Json
 from tallgrass.store.results import Result, array, hidden, result
 
@@ -28,7 +28,9 @@ class Samples(Result):
     """Draws, their summary and the verdict. `samples["mu"]` is a lazy (chains, draws, ...) array.
 
     `divergences` and `nan_rejections` count the kept draws that had such a step since the draw before.
-    `warmup` is the steps of burn-in that each chain took after the pilot.
+    `warmup` is the steps of burn-in that each chain took after the pilot. `round_trips` counts the states
+    that tempering brought from its reference to the posterior. `mcse_q05` and its like are the Monte Carlo
+    errors of the quantiles, and `split_rhat` is ArviZ's default R-hat.
     """
 
     _group = "summary"
@@ -39,6 +41,8 @@ class Samples(Result):
     warmup: int
     divergences: int
     nan_rejections: int
+    round_trips: int | None
+    prior: str | None
     converged: bool
     problems: list[str]
     names: Array = array("scalar", shown=False)
@@ -51,18 +55,26 @@ class Samples(Result):
     ess_bulk: Array = array("scalar")
     ess_tail: Array = array("scalar")
     rhat: Array = array("scalar")
+    split_rhat: Array = array("scalar", shown=False)
+    mcse_q05: Array = array("scalar", shown=False)
+    mcse_q50: Array = array("scalar", shown=False)
+    mcse_q95: Array = array("scalar", shown=False)
     _arrays: dict[str, ChunkedArray] = hidden()
     # Positions and the densities that the model gave there, by which an edited model is known.
     _witness: tuple[Array, Array] | None = hidden()
 
     def __getitem__(self, name: str) -> da.Array:
         posterior = in_group(self._arrays, POSTERIOR)
-        if name not in posterior:
+        if name in posterior:
+            return posterior[name].lazy()
+        if name not in self.names.tolist():
             raise KeyError(f"There is no parameter {name!r}. There are: {', '.join(posterior)}.")
-        return posterior[name].lazy()
+        scalars = [each.lazy().reshape(self.chains, self.draws, -1) for each in posterior.values()]
+        scalar: da.Array = da.concatenate(scalars, axis=2)[:, :, self.names.tolist().index(name)]
+        return scalar
 
     def __contains__(self, name: object) -> bool:
-        return name in in_group(self._arrays, POSTERIOR)
+        return name in in_group(self._arrays, POSTERIOR) or name in self.names.tolist()
 
     def summary(self) -> "pd.DataFrame":
         """One row for each scalar. Of an unfinished job, it is computed now from the finished draws."""
@@ -71,8 +83,8 @@ class Samples(Result):
         if len(self.names) or not self.draws:
             return pd.DataFrame({name: getattr(self, name) for name in COLUMNS}, index=self.names.tolist())
         with open_executor(None) as executor:
-            summary = summarise(Run(executor), in_group(self._arrays, POSTERIOR))
-        return pd.DataFrame(summary.columns, index=summary.names)
+            summary = summarise(Run(executor), in_group(self._arrays, POSTERIOR), superchains=False)
+        return pd.DataFrame({name: summary.columns[name] for name in COLUMNS}, index=summary.names)
 
     def expect(self, f: Function) -> Expectation:
         """The posterior mean of `f(draws)` and its Monte Carlo standard error, computed out of core.
@@ -89,14 +101,15 @@ class Samples(Result):
         """An `xarray.DataTree` of lazy arrays, with the groups that ArviZ expects. It needs xarray."""
         import xarray
 
-        def dataset(group: str) -> xarray.Dataset:
-            arrays = in_group(self._arrays, group)
-            coords = {"chain": np.arange(self.chains), "draw": np.arange(self.draws)}
-            return xarray.Dataset(
-                {name: (each.spec.dims, each.lazy()) for name, each in arrays.items()}, coords
+        groups: dict[str, dict[str, Any]] = {}
+        for path, each in self._arrays.items():
+            group, _, name = path.partition("/")
+            is_draws = each.spec.dims[:2] == DRAW_DIMS
+            groups.setdefault(group, {})[name] = (
+                each.spec.dims,
+                each.lazy() if is_draws else each.region(()).read(),
             )
-
-        return xarray.DataTree.from_dict({group: dataset(group) for group in (POSTERIOR, STATS)})
+        return xarray.DataTree.from_dict({group: xarray.Dataset(arrays) for group, arrays in groups.items()})
 
     def _warning(self) -> str | None:
         return "\n".join(self.problems) or None
@@ -106,29 +119,34 @@ class Samples(Result):
 
     @classmethod
     def _unfinished(cls, location: str, arguments: Mapping[str, Json], arrays: Mapping[str, Any]) -> Self:
-        shapes = {name: tuple(shape) for name, _, shape in arguments["model"]["params"]}
-        empty = Layout(arguments["chains"], 1, 1).specs(shapes, draws=0)
-        finished = {spec.path: arrays.get(spec.path, ChunkedArray(spec, {})) for spec in empty}
-        draws = finished[empty[0].path].spec.shape[1]
-        divergences, nan_rejections = (
-            count_flags(Run(Threads()), in_group(finished, STATS)) if draws else (0, 0)
-        )
+        declared = arguments["model"]["params"] if "model" in arguments else []
+        variables = {name: Variable(tuple(shape)) for name, _, shape in declared}
+        empty = Layout(arguments["chains"], 1, 1).specs(POSTERIOR, variables, draws=0)
+        finished = dict(arrays) or {spec.path: ChunkedArray(spec, {}) for spec in empty}
+        draws = min((each.spec.shape[1] for each in finished.values()), default=0)
+        events = count_events(Run(Threads()), in_group(finished, STATS) if draws else {})
         return cls(
-            kernel=arguments["kernel"],
+            kernel=arguments.get("kernel", ""),
             chains=arguments["chains"],
             draws=draws,
             warmup=0,
-            divergences=divergences,
-            nan_rejections=nan_rejections,
+            divergences=events["diverging"],
+            nan_rejections=events["nan_density"],
+            round_trips=events.get("round_trips"),
+            prior=None,
             converged=False,
             problems=[f"The job has not finished: it has {draws:,} of {arguments['draws']:,} draws a chain."],
             names=np.array([], str),
-            **{name: np.zeros(0) for name in COLUMNS},
+            **{name: np.zeros(0) for name in (*COLUMNS, *FURTHER_COLUMNS)},
             _arrays=finished,
             _witness=None,
         )
 
 
 def in_group(arrays: Mapping[str, ChunkedArray], group: str) -> dict[str, ChunkedArray]:
-    """The arrays under a group, by their own names."""
-    return {path.partition("/")[2]: each for path, each in arrays.items() if path.startswith(f"{group}/")}
+    """The draws under a group, by their own names."""
+    return {
+        path.partition("/")[2]: each
+        for path, each in arrays.items()
+        if path.startswith(f"{group}/") and each.spec.dims[:2] == DRAW_DIMS
+    }

@@ -1,17 +1,18 @@
 """A model as the sampler sees it: a density on free coordinates, evaluated for many chains at once."""
 
-from collections.abc import Callable
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 
-from tallgrass.errors import InputError
+from tallgrass.engine.stopovers import in_legs
+from tallgrass.engine.streams import stream
+from tallgrass.errors import InputError, StoreError
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.model import Model
 from tallgrass.mcmc.space import Space
-from tallgrass.mcmc.walk import Chains, Density, Kernel, Trace, flagged_move
+from tallgrass.mcmc.walk import EVENTS, Density, EagerDensity, Kernel, Trace, counted_move
 
-T = TypeVar("T")
+_WITNESSES = 32
 
 
 class Target(Density, Protocol):
@@ -20,9 +21,12 @@ class Target(Density, Protocol):
     space: Space
     has_grad: bool
 
+    def values(self, position: Array) -> list[Array]:
+        """Each of the model's variables, with the chain axis first."""
+
     def walk(
-        self, kernel: Kernel, chains: Chains, rng: np.random.Generator, draws: int, thin: int, room: int
-    ) -> tuple[Chains, Trace]:
+        self, kernel: Kernel, chains: Any, rng: np.random.Generator, draws: int, thin: int, room: int
+    ) -> tuple[Any, Trace]:
         """Take `draws` x `thin` steps. A shorter walk is a prefix of a longer one.
 
         `room` is the most draws that the job will ask for at once: the size that compiled code is made for.
@@ -37,9 +41,32 @@ def target_of(model: Model) -> Target:
     return compiled(model)
 
 
-class NumpyTarget:
-    xp: Any = np
+def long_walk(
+    target: Target, kernel: Kernel, chains: Any, key: tuple[Any, ...], draws: int, thin: int, leg: int
+) -> tuple[Any, list[Trace]]:
+    """A walk in legs of `leg` draws, so that a slow one is resumed where it was. `key` names its streams."""
 
+    def advance(state: tuple[Any, list[Trace]], number: int) -> tuple[Any, list[Trace]]:
+        length = min(leg, draws - number * leg)
+        chains, trace = target.walk(kernel, state[0], stream(*key, number), length, thin, leg)
+        return chains, [*state[1], trace]
+
+    check_unchanged(target, chains.position, chains.logp)
+    traces: list[Trace] = []
+    return in_legs((chains, traces), advance, -(-draws // leg))
+
+
+def check_unchanged(target: Target, position: Array, stored_logp: Array) -> None:
+    """Chains may go on only under the density that brought them here."""
+    position, stored_logp = position[:, :_WITNESSES], stored_logp[:_WITNESSES]
+    if not np.allclose(target.logp(position), stored_logp, rtol=1e-9, atol=1e-7, equal_nan=True):
+        raise StoreError(
+            "The model has changed: the stored states no longer give the stored densities. "
+            "Use another out, or pass overwrite=True to start again."
+        )
+
+
+class NumpyTarget(EagerDensity):
     def __init__(self, model: Model) -> None:
         self.model = model
         self.space = Space(model.params)
@@ -74,24 +101,21 @@ class NumpyTarget:
         # Always a copy: the user's function may return a buffer that it will write to again.
         return np.array(grad, order="C") if lost is None else np.where(lost, np.nan, grad)
 
-    def repeat(self, times: int, body: Callable[[T], T], carry: T) -> T:
-        for _ in range(times):
-            carry = body(carry)
-        return carry
+    def values(self, position: Array) -> list[Array]:
+        return self.space.arguments(self.space.constrain(np, position))
 
     def walk(
-        self, kernel: Kernel, chains: Chains, rng: np.random.Generator, draws: int, thin: int, room: int
-    ) -> tuple[Chains, Trace]:
+        self, kernel: Kernel, chains: Any, rng: np.random.Generator, draws: int, thin: int, room: int
+    ) -> tuple[Any, Trace]:
         size, count = chains.position.shape
-        clear = np.zeros(count, bool)
-        trace = Trace(
-            np.empty((draws, size, count)), np.empty((draws, count)), *np.empty((2, draws, count), bool)
-        )
+        clear = tuple(np.zeros((len(EVENTS), count), np.int32))
+        counts = np.empty((draws, len(EVENTS), count), np.int32)
+        trace = Trace(np.empty((draws, size, count)), np.empty((draws, count)), counts)
         for draw in range(draws):
-            flags = (clear, clear)
+            events = clear
             for _ in range(thin * kernel.stride):
-                chains, flags = flagged_move(self, kernel, chains, rng, flags)
-            for field, value in zip(trace, (chains.position, chains.logp, *flags), strict=True):
+                chains, events = counted_move(self, kernel, chains, rng, events)
+            for field, value in zip(trace, (chains.position, chains.logp, events), strict=True):
                 field[draw] = value
         return chains, trace
 

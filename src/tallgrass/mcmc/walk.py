@@ -1,6 +1,6 @@
 """What kernels and targets promise one another, and the record of a walk."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -13,31 +13,43 @@ T = TypeVar("T")
 
 @record
 class Chains(NamedTuple):
-    """The state of a block of chains, one column each. A gradient-free kernel keeps no rows of `grad`."""
+    """The state of a block of chains, one column each. A gradient-free kernel keeps no rows of `grad`.
+
+    A kernel may have a named tuple of its own, with a `position` and a `logp`, and the chains on last axes.
+    """
 
     position: Array
     logp: Array
     grad: Array
 
-    def take(self, index: Array) -> "Chains":
-        return Chains(*(np.take(field, index, axis=-1) for field in self))
+
+def take(chains: Any, index: Array) -> Any:
+    return type(chains)(*(np.take(field, index, axis=-1) for field in chains))
+
+
+def side_by_side(blocks: Sequence[Any]) -> Any:
+    return type(blocks[0])(*(np.concatenate(field, axis=-1) for field in zip(*blocks, strict=True)))
 
 
 class Outcome(NamedTuple):
-    """What became of each chain's proposal."""
+    """What became of each chain's proposal. The fields after `acceptance` are the events."""
 
     acceptance: Array
     diverging: Array
     nan_density: Array
+    round_trips: Array = False
 
 
+EVENTS = Outcome._fields[1:]
+
+
+@record
 class Trace(NamedTuple):
-    """Kept draws along the first axis. A flag is set if it was at any step since the draw before."""
+    """Kept draws along the first axis. `events` counts each kind since the draw before."""
 
     position: Array
     logp: Array
-    diverging: Array
-    nan_density: Array
+    events: Array
 
 
 class Density(Protocol):
@@ -49,8 +61,35 @@ class Density(Protocol):
 
     def grad(self, position: Array) -> Array: ...
 
+    def logp_where(self, wanted: Array, position: Array) -> Array:
+        """Right for the wanted chains, and anything for the others."""
+
     def repeat(self, times: int, body: Callable[[T], T], carry: T) -> T:
         """A loop, which JAX compiles without knowing `times`."""
+
+    def repeat_while(self, condition: Callable[[T], Array], body: Callable[[T], T], carry: T) -> T: ...
+
+
+class EagerDensity:
+    """The loops of a density that computes at once, in NumPy."""
+
+    xp: Any = np
+    logp: Callable[[Array], Array]
+
+    def logp_where(self, wanted: Array, position: Array) -> Array:
+        logp = np.full(len(wanted), -np.inf)
+        logp[wanted] = self.logp(position[:, wanted])
+        return logp
+
+    def repeat(self, times: int, body: Callable[[T], T], carry: T) -> T:
+        for _ in range(times):
+            carry = body(carry)
+        return carry
+
+    def repeat_while(self, condition: Callable[[T], Array], body: Callable[[T], T], carry: T) -> T:
+        while condition(carry):
+            carry = body(carry)
+        return carry
 
 
 class Noise(Protocol):
@@ -70,7 +109,7 @@ class Kernel(Protocol):
 
     def noise(self, rng: Noise, size: int, chains: int) -> Any: ...
 
-    def move(self, density: Density, chains: Chains, noise: Any) -> tuple[Chains, Outcome]: ...
+    def move(self, density: Density, chains: Any, noise: Any) -> tuple[Any, Outcome]: ...
 
 
 def accept(xp: Any, old: Chains, new: Chains, log_ratio: Array, uniform: Array) -> tuple[Chains, Array]:
@@ -80,9 +119,7 @@ def accept(xp: Any, old: Chains, new: Chains, log_ratio: Array, uniform: Array) 
     return Chains(*(xp.where(taken, after, before) for before, after in zip(old, new, strict=True))), chance
 
 
-def flagged_move(
-    density: Density, kernel: Kernel, chains: Chains, rng: Noise, flags: tuple[Array, Array]
-) -> tuple[Chains, tuple[Array, Array]]:
-    """One move with fresh noise, adding its troubles to `flags`."""
+def counted_move(density: Density, kernel: Kernel, chains: Any, rng: Noise, events: Any) -> tuple[Any, Any]:
+    """One move with fresh noise, adding to the count of each event."""
     chains, outcome = kernel.move(density, chains, kernel.noise(rng, *chains.position.shape))
-    return chains, (flags[0] | outcome.diverging, flags[1] | outcome.nan_density)
+    return chains, tuple(count + new for count, new in zip(events, outcome[1:], strict=True))

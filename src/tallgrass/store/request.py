@@ -13,7 +13,7 @@ from tallgrass.store.checksum import bytes_of
 from tallgrass.store.records import Json
 
 # A larger value of these carries the same job further.
-GROWABLE = frozenset({"max_iter", "draws"})
+GROWABLE = frozenset({"max_iter", "draws", "predictive", "log_likelihood"})
 _HASH_SLAB_BYTES = 1 << 24
 
 
@@ -46,7 +46,7 @@ class Request:
         return None
 
     def extends(self, earlier: "Request") -> bool:
-        return any(self.arguments.get(name) != earlier.arguments.get(name) for name in GROWABLE)
+        return any(self.arguments.get(name, 0) != earlier.arguments.get(name, 0) for name in GROWABLE)
 
 
 def describe(value: object) -> Json:

@@ -29,7 +29,7 @@ def save_result(job: OwnedJob, result: Result) -> None:
     def put(path: str, leaf: Any) -> Json:
         if not isinstance(leaf, np.ndarray):
             return {"stored": leaf.spec.path}
-        spec = _spec(f"{result._group}/{path}".lstrip("/"), leaf, dims.get(path))
+        spec = whole_spec(f"{result._group}/{path}".lstrip("/"), leaf, dims.get(path))
         pending[spec] = leaf
         # Memory order decides which BLAS routine runs, and so the bits of what is computed later.
         order = "F" if leaf.flags.f_contiguous and not leaf.flags.c_contiguous else "C"
@@ -55,7 +55,7 @@ def load_result(folder: Folder, manifest: Manifest, wrap: Callable[[StoredArray]
     return loaded
 
 
-def _spec(path: str, values: NDArray[Any], dims: tuple[str, ...] | None) -> ArraySpec:
+def whole_spec(path: str, values: NDArray[Any], dims: tuple[str, ...] | None) -> ArraySpec:
     if dims is None:
         dims = tuple(f"{path.replace('/', '_')}_{axis}" for axis in range(values.ndim))
     chunks = [max(1, size) for size in values.shape]

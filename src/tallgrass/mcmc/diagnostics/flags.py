@@ -1,5 +1,6 @@
-"""How many draws came after a troubled step."""
+"""How many draws came after a troubled step, or ended a round trip."""
 
+from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
@@ -8,14 +9,14 @@ from tallgrass.engine.chunked import ChunkedArray
 from tallgrass.engine.run import Run
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.diagnostics.tiles import Tile, tiles
+from tallgrass.mcmc.walk import EVENTS
 
 
-def count_flags(run: Run, stats: Mapping[str, ChunkedArray]) -> tuple[int, int]:
-    """The divergences, and the proposals rejected for a NaN density."""
-    flags = {name: stats[name] for name in ("diverging", "nan_density")}
-    diverging, nan_density = run.fold_items("flags", tiles(flags), _count, np.add)
-    return int(diverging), int(nan_density)
+def count_events(run: Run, stats: Mapping[str, ChunkedArray]) -> Counter[str]:
+    stored = {name: stats[name] for name in EVENTS if name in stats}
+    counts = run.fold_items("flags", tiles(stored), _count, np.add).tolist() if stored else []
+    return Counter(dict(zip(stored, counts, strict=True)))
 
 
 def _count(tile: Tile) -> Array:
-    return np.array([np.count_nonzero(region.read()) for region in tile.regions.values()])
+    return np.array([region.read().sum(dtype=np.int64) for region in tile.regions.values()])

@@ -24,6 +24,7 @@ from tallgrass.mcmc.space import scalar_names
 from tallgrass.store.records import record
 
 COLUMNS = ("mean", "sd", "q05", "q50", "q95", "mcse_mean", "ess_bulk", "ess_tail", "rhat")
+FURTHER_COLUMNS = ("split_rhat", "mcse_q05", "mcse_q50", "mcse_q95")
 # Each half of a chain needs a variance.
 LEAST_DRAWS = 4
 LEAST_NESTED_CHAINS = 2 * SUPERCHAINS
@@ -38,6 +39,7 @@ class Summary(NamedTuple):
     drift: Array
     moves: Array
     draws: int
+    nested: bool
 
 
 @record
@@ -61,18 +63,22 @@ class _Scale(NamedTuple):
         return float(self.high - self.low or self.points[-1] - self.points[0] or 1.0)
 
 
-def summarise(run: Run, posterior: Mapping[str, ChunkedArray]) -> Summary:
+def summarise(run: Run, posterior: Mapping[str, ChunkedArray], superchains: bool) -> Summary:
     """Each array is (chains, draws, ...), and all are chunked alike along the chains."""
     names = [label for name, array in posterior.items() for label in scalar_names(name, array.spec.shape[2:])]
     chains, draws = next(iter(posterior.values())).spec.shape[:2]
-    pieces = tiles(posterior)
+    pieces, nested = tiles(posterior), superchains and chains >= LEAST_NESTED_CHAINS
     sketch = run.fold_items("ranks", pieces, partial(_sketch, sketch_points(len(names))), merge_sketches)
     scales = list(map(_Scale, sketch.points, *(sketch.quantile(share) for share in (0.05, 0.5, 0.95))))
     packed, moves = run.fold_items("mixing", pieces, partial(_sums, scales), _add)
     with np.errstate(all="ignore"):
-        rows = [_row(_pick(packed, index), scale, chains, draws) for index, scale in enumerate(scales)]
+        rows = [
+            _row(_pick(packed, index), scale, chains, draws, nested) for index, scale in enumerate(scales)
+        ]
     *columns, drift = np.array(rows).T.copy()
-    return Summary(names, dict(zip(COLUMNS, columns, strict=True)), drift, moves, draws)
+    return Summary(
+        names, dict(zip((*COLUMNS, *FURTHER_COLUMNS), columns, strict=True)), drift, moves, draws, nested
+    )
 
 
 def _sketch(points: int, tile: Tile) -> Sketch:
@@ -107,6 +113,7 @@ def _scalar_sums(values: Array, scale: _Scale, first_chain: int) -> _ScalarSums:
     reference = ((scale.points - scale.median) * (1 / scale.unit)).astype(np.float32)
     bulk, folded = normal_scores(offsets, reference)
     series = {"mean": offsets, "bulk": bulk, "low": values <= scale.low, "high": values <= scale.high}
+    series["middle"] = offsets <= 0
     sums = {name: half_sums(each, first_chain) for name, each in series.items()}
     return _ScalarSums(powers, sums | {"folded": half_sums(folded, first_chain, lags=False)})
 
@@ -122,26 +129,38 @@ def _pick(packed: _ScalarSums, index: int) -> _ScalarSums:
     return _ScalarSums(packed.powers[index], series)
 
 
-def _row(sums: _ScalarSums, scale: _Scale, chains: int, draws: int) -> list[float]:
-    """The values of `COLUMNS`, and the drift."""
+def _row(sums: _ScalarSums, scale: _Scale, chains: int, draws: int, nested: bool) -> list[float]:
+    """The values of all the columns, and the drift."""
     count = chains * draws
     total, squares = sums.powers
     sd = scale.unit * np.sqrt(np.maximum(squares - total**2 / count, 0) / (count - 1))
     plain = [scale.median + scale.unit * total / count, sd, scale.low, scale.median, scale.high]
     if not sums.series:
-        return [*plain, np.nan, np.nan, np.nan, np.nan, 0.0]
-    ess = {name: mixing.effective_size(sums.series[name]) for name in ("mean", "bulk", "low", "high")}
+        return [*plain, *[np.nan] * (len(COLUMNS) + len(FURTHER_COLUMNS) - len(plain)), 0.0]
+    ess = {name: mixing.effective_size(each) for name, each in sums.series.items() if name != "folded"}
     ranked = [sums.series["bulk"], sums.series["folded"]]
-    nested = chains >= LEAST_NESTED_CHAINS
-    rhats = [mixing.nested_rhat(each) if nested else mixing.split_rhat(each, draws // 2) for each in ranked]
+    split = np.fmax.reduce([mixing.split_rhat(each, draws // 2) for each in ranked])
     # With few chains the standard error is itself unsure, and split R-hat looks for the same thing.
-    drifts = [abs(shift) for shift, error in map(mixing.drift, ranked) if nested and abs(shift) > 6 * error]
-    mcse = sd / np.sqrt(ess["mean"])
+    many = chains >= LEAST_NESTED_CHAINS
+    drifts = [abs(shift) for shift, error in map(mixing.drift, ranked) if many and abs(shift) > 6 * error]
+    shares = {"low": 0.05, "middle": 0.5, "high": 0.95}
     return [
         *plain,
-        mcse,
+        sd / np.sqrt(ess["mean"]),
         ess["bulk"],
         min(ess["low"], ess["high"]),
-        np.fmax.reduce(rhats),
+        np.fmax.reduce(list(map(mixing.nested_rhat, ranked))) if nested else split,
+        split,
+        *(_quantile_error(scale.points, share, ess[name]) for name, share in shares.items()),
         max(drifts, default=0.0),
     ]
+
+
+def _quantile_error(points: Array, share: float, ess: float) -> float:
+    """The error of the quantile's rank, from sampling and from the sketch, times the slope around it."""
+    rank_error = np.hypot(np.sqrt(share * (1 - share) / ess), 0.5 / len(points))
+    reach = np.clip(rank_error, 0.004, 0.05)
+    if np.isnan(reach):
+        return np.nan
+    low, high = np.quantile(points, [share - reach, share + reach])
+    return float(rank_error * (high - low) / (2 * reach))

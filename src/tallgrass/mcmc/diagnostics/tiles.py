@@ -22,7 +22,9 @@ class Tile(NamedTuple):
             values = region.read()
             values = values.reshape(*values.shape[:2], -1)
             for start in range(0, values.shape[2], _SCALARS_AT_ONCE):
-                few = values[:, :, start : start + _SCALARS_AT_ONCE].transpose(0, 2, 1).copy()
+                few = (
+                    values[:, :, start : start + _SCALARS_AT_ONCE].transpose(0, 2, 1).astype(float, order="C")
+                )
                 yield from few.transpose(1, 0, 2)
 
 

@@ -5,9 +5,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tallgrass.mcmc.constraints import Array
-from tallgrass.mcmc.diagnostics.summary import LEAST_DRAWS, Summary
+from tallgrass.mcmc.diagnostics.summary import LEAST_DRAWS, LEAST_NESTED_CHAINS, Summary
 
 _MOST_RHAT = 1.01
+# Split R-hat grows as chains get shorter, however many there are. This goes with the least ESS a chain.
+_MOST_SPLIT_RHAT_OF_MANY = 1.1
 _LEAST_ESS = 400
 # Chains that each see only a few independent draws can agree with one another and all miss a funnel's neck.
 _LEAST_ESS_PER_CHAIN = 10
@@ -39,12 +41,26 @@ def problems_in_steps(diverging: int, nan_density: int, steps: int) -> list[str]
     return problems
 
 
-def unmixed_burn_in(steps: int, modes: int) -> str:
+def problems_in_ladders(round_trips: int, chains: int) -> list[str]:
+    if round_trips >= 2 * chains:
+        return []
+    return [
+        f"Tempering made {round_trips / chains:.1f} round trips a chain, too few to weigh the modes. "
+        "Raise draws or thin."
+    ]
+
+
+def unmixed_burn_in(steps: int, modes: int, kernel: str) -> str:
     seen = f"After {steps:,} steps of burn-in, the superchains still showed where they had started."
+    if kernel == "gibbs":
+        return f"{seen} Changes of one site can't cross between their states. Lower beta."
     if modes > 1:
+        remedy = "Rule out all but one with a constraint" + ', or pass kernel="tempering"' * (
+            kernel != "tempering"
+        )
         return (
             f"{seen} The search found {modes} modes; if the chains can't cross between them, their weights "
-            "in the draws mean nothing. Rule out all but one with a constraint, or sample each through init."
+            f"in the draws mean nothing. {remedy}."
         )
     return f"{seen} Check that the posterior is proper, or {_REPARAMETERISE}."
 
@@ -70,9 +86,10 @@ def _poor_mixing(summary: Summary) -> Iterator[str]:
     if broken.any() and chains * summary.draws > 1:
         yield f"The draws of {worst(1.0 * broken, broken)} overflow. Check that the posterior is proper."
     rhat = np.nan_to_num(columns["rhat"], nan=1.0, posinf=np.inf)
-    if rhat.max() > _MOST_RHAT:
+    most = _MOST_RHAT if summary.nested or chains < LEAST_NESTED_CHAINS else _MOST_SPLIT_RHAT_OF_MANY
+    if rhat.max() > most:
         yield (
-            f"R-hat is above {_MOST_RHAT} for {worst(rhat, rhat > _MOST_RHAT)} (at worst {rhat.max():.3f}): "
+            f"R-hat is above {most} for {worst(rhat, rhat > most)} (at worst {rhat.max():.3f}): "
             "chains from different starts disagree. Ask for more draws; if it stays, look for separate "
             "modes, and check that the posterior is proper."
         )

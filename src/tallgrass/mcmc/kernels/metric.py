@@ -1,4 +1,4 @@
-"""The linear map that makes a posterior look like a standard normal."""
+"""The linear map L that makes a posterior look like a standard normal: its covariance is about L Lᵀ."""
 
 from typing import NamedTuple
 
@@ -13,9 +13,14 @@ MOST_DENSE = 300
 
 @record
 class Metric(NamedTuple):
-    """A factor L of the covariance L Lᵀ: a matrix, or a single column that holds the diagonal of L."""
+    """L = F (I + U diag(gains - 1) Uᵀ), for orthonormal `axes` U, if there are any.
+
+    The `factor` F is a matrix, or a single column that holds a diagonal.
+    """
 
     factor: Array
+    axes: Array = None
+    gains: Array = None
 
     @property
     def dense(self) -> bool:
@@ -23,18 +28,33 @@ class Metric(NamedTuple):
 
     def colour(self, white: Array) -> Array:
         """L z: a displacement, from whitened coordinates."""
-        return self.factor @ white if self.dense else self.factor * white
+        return self.factor @ white if self.dense else self.factor * self._stretched(white, 1)
 
     def pull(self, grad: Array) -> Array:
         """Lᵀ g: a gradient, to whitened coordinates."""
-        return self.factor.T @ grad if self.dense else self.factor * grad
+        return self.factor.T @ grad if self.dense else self._stretched(self.factor * grad, 1)
+
+    def whiten(self, offsets: Array) -> Array:
+        """L⁻¹ x."""
+        return self.inverse().colour(offsets) if self.dense else self._stretched(offsets / self.factor, -1)
 
     def inverse(self) -> "Metric":
-        """The metric whose `colour` whitens."""
+        """Of a metric without axes, the one whose `colour` whitens."""
         if not self.dense:
             return Metric(1 / self.factor)
         scale = np.abs(self.factor).max(axis=1)
         return Metric(np.linalg.inv(self.factor / scale[:, None]) / scale)
 
+    def scales(self) -> Array:
+        """Each coordinate's standard deviation."""
+        spread = 1 if self.axes is None else np.sqrt(1 + self.axes**2 @ (self.gains[:, 0] ** 2 - 1))
+        return np.linalg.norm(self.factor, axis=1) * spread
+
     def log_volume(self) -> float:
+        """Of a metric without axes."""
         return float(np.linalg.slogdet(self.factor)[1] if self.dense else np.log(self.factor).sum())
+
+    def _stretched(self, columns: Array, power: int) -> Array:
+        if self.axes is None:
+            return columns
+        return columns + self.axes @ ((self.gains**power - 1) * (self.axes.T @ columns))

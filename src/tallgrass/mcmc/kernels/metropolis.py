@@ -8,7 +8,7 @@ from tallgrass.mcmc.walk import Chains, Density, Noise, Outcome, accept
 from tallgrass.store.records import record
 
 # Even, so that a chi-squared variate is -2 log of a product of uniforms.
-_FREEDOM = 8
+FREEDOM = 8
 
 
 @record
@@ -27,7 +27,7 @@ class Metropolis(NamedTuple):
     stride: int
 
     def noise(self, rng: Noise, size: int, chains: int) -> tuple[Array, Array]:
-        return rng.standard_normal((size, chains)), rng.random((3 + _FREEDOM // 2, chains))
+        return rng.standard_normal((size, chains)), rng.random((3 + FREEDOM // 2, chains))
 
     def leaps(self, noise: tuple[Array, Array]) -> Array:
         """Which chains this noise makes leap."""
@@ -37,7 +37,7 @@ class Metropolis(NamedTuple):
         xp = density.xp
         normal, uniforms = noise
         leaps = self.leaps(noise)
-        spread = xp.sqrt(_FREEDOM / (-2 * xp.log((1 - uniforms[3:]).prod(axis=0))))
+        spread = xp.sqrt(FREEDOM / (-2 * xp.log((1 - uniforms[3:]).prod(axis=0))))
         # One walk in ten is up to 16 times shorter, so that a chain can leave a narrow place.
         step = self.step_size * xp.exp2(xp.minimum(40 * uniforms[1] - 4, 0.0))
         white = normal * xp.where(leaps, spread, step)
@@ -45,11 +45,11 @@ class Metropolis(NamedTuple):
         logp = density.logp(position)
 
         here = self.whitener.colour(chains.position - self.centre)
-        hastings = xp.where(leaps, _log_student(xp, here) - _log_student(xp, white), 0.0)
+        hastings = xp.where(leaps, log_student(xp, here) - log_student(xp, white), 0.0)
         proposed = Chains(position, logp, chains.grad)
         chains, acceptance = accept(xp, chains, proposed, logp - chains.logp + hastings, uniforms[2])
         return chains, Outcome(acceptance, logp == xp.inf, xp.isnan(logp))
 
 
-def _log_student(xp: Array, white: Array) -> Array:
-    return -(_FREEDOM + len(white)) / 2 * xp.log1p(xp.einsum("ij,ij->j", white, white) / _FREEDOM)
+def log_student(xp: Array, white: Array) -> Array:
+    return -(FREEDOM + len(white)) / 2 * xp.log1p(xp.einsum("ij,ij->j", white, white) / FREEDOM)

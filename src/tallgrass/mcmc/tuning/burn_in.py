@@ -3,6 +3,7 @@
 See Margossian and others (2024), "Nested R-hat".
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,15 +11,8 @@ import numpy as np
 from scipy.special import fdtri
 
 from tallgrass.engine.run import Run
-from tallgrass.engine.streams import stream
 from tallgrass.mcmc.constraints import Array
-from tallgrass.mcmc.layout import SUPERCHAINS, Layout
-from tallgrass.mcmc.model import Model
-from tallgrass.mcmc.model_checks import check_unchanged
-from tallgrass.mcmc.target import target_of
-from tallgrass.mcmc.tuning.pilot import Tuner
-from tallgrass.mcmc.tuning.window import Pilot
-from tallgrass.mcmc.walk import Chains, Kernel
+from tallgrass.mcmc.layout import SUPERCHAINS
 from tallgrass.store.records import record
 
 # However few chains are asked for, this many burn in, so that the test can see something.
@@ -30,12 +24,15 @@ _MOST_SOFTENINGS = 3
 # The share of the variance that the starts may still explain.
 _MEMORY_ALLOWED = 0.005
 
+# (kernel, steps taken, steps to take, (lane, block)) -> (block, the share of its steps that diverged)
+Walk = Callable[[Any, int, int, tuple[int, Any]], tuple[Any, float]]
+
 
 @record
 class BurnIn(NamedTuple):
     """`softened` holds the rate of divergences at each time that the kernel was made more careful."""
 
-    blocks: list[Chains]
+    blocks: list[Any]
     kernel: Any
     steps: int
     softened: list[float]
@@ -43,27 +40,35 @@ class BurnIn(NamedTuple):
     done: bool
 
 
-def burn_in(run: Run, model: Model, tuner: Tuner, pilot: Pilot, layout: Layout, seed: int) -> BurnIn:
-    """Rounds that each double the steps taken, until the test passes or the limit is reached."""
+def burn_in(
+    run: Run,
+    walk: Walk,
+    kernel: Any,
+    blocks: list[Any],
+    watched: Callable[[Any], Array],
+    soften: Callable[[Any], Any] | None = None,
+) -> BurnIn:
+    """Rounds that each double the steps taken, until the test passes or the limit is reached.
+
+    `watched(block)` gives the quantities to test, one chain in each column.
+    """
 
     def one_round(state: BurnIn) -> BurnIn:
         steps = max(_FIRST_ROUND, state.steps)
-        walk = partial(_walk, model, state.kernel, layout, seed, state.steps, steps)
-        blocks, rates = zip(*run.units("burn", walk, list(enumerate(state.blocks))), strict=True)
-        rhat, mixed = _nested_rhat(blocks)
-        run.report(rhat=rhat, divergences=round(float(np.sum(rates)) * steps * layout.block))
+        further = partial(walk, state.kernel, state.steps, steps)
+        blocks, rates = zip(*run.units("burn", further, list(enumerate(state.blocks))), strict=True)
+        values, rate = np.hstack(list(map(watched, blocks)), dtype=float), float(np.mean(rates))
+        rhat, mixed = _nested_rhat(values)
+        run.report(rhat=rhat, divergences=round(rate * steps * values.shape[1]))
         state = state._replace(blocks=list(blocks), steps=state.steps + steps, mixed=mixed)
-        rate = float(np.mean(rates))
         helps = not state.softened or rate < 0.8 * state.softened[-1]
-        if rate > _DIVERGENCES_ALLOWED and helps and len(state.softened) < _MOST_SOFTENINGS:
-            return state._replace(kernel=tuner.soften(state.kernel), softened=[*state.softened, rate])
+        if soften and rate > _DIVERGENCES_ALLOWED and helps and len(state.softened) < _MOST_SOFTENINGS:
+            return state._replace(kernel=soften(state.kernel), softened=[*state.softened, rate])
         return state._replace(done=mixed)
 
-    # The pilot's chains take the modes in turn, so its first few start a superchain in each.
-    starts = np.arange(layout.lanes * layout.block).reshape(layout.lanes, -1) % SUPERCHAINS
     return run.iterate(
         "rounds",
-        BurnIn([pilot.chains.take(block) for block in starts], pilot.kernel, 0, [], mixed=False, done=False),
+        BurnIn(blocks, kernel, 0, [], mixed=False, done=False),
         one_round,
         until=lambda state: state.done or state.steps >= _MOST_STEPS,
         limit=_MOST_STEPS,
@@ -71,26 +76,11 @@ def burn_in(run: Run, model: Model, tuner: Tuner, pilot: Pilot, layout: Layout, 
 
 
 @np.errstate(all="ignore")
-def _walk(
-    model: Model, kernel: Kernel, layout: Layout, seed: int, taken: int, steps: int, item: tuple[int, Chains]
-) -> tuple[Chains, float]:
-    """The block after `steps` more steps, and about how many of them diverged."""
-    lane, chains = item
-    target = target_of(model)
-    check_unchanged(target, chains.position, chains.logp)
-    looks = min(_FIRST_ROUND, 1 << (layout.segment.bit_length() - 1))
-    rng = stream(seed, "burn", lane, taken)
-    chains, trace = target.walk(kernel, chains, rng, looks, steps // looks, layout.segment)
-    return chains, float(trace.diverging.mean()) * looks / steps
-
-
-@np.errstate(all="ignore")
-def _nested_rhat(blocks: tuple[Chains, ...]) -> tuple[float, bool]:
+def _nested_rhat(values: Array) -> tuple[float, bool]:
     """The worst nested R-hat of the chains' present states, and whether chance explains it.
 
     With one draw from each of M chains a group, M (R-hat² - 1) has an F distribution at convergence.
     """
-    values = np.hstack([np.vstack([block.position, block.logp]) for block in blocks])
     members = values.shape[1] // SUPERCHAINS
     values = values[:, : members * SUPERCHAINS]
     low, median, high = np.quantile(values, [0.1, 0.5, 0.9], axis=1, keepdims=True)
@@ -104,4 +94,5 @@ def _nested_rhat(blocks: tuple[Chains, ...]) -> tuple[float, bool]:
 def _between_over_within(series: Array, members: int) -> Array:
     groups = series.reshape(len(series), members, SUPERCHAINS)
     ratio = groups.mean(axis=1).var(axis=1, ddof=1) / groups.var(axis=1, ddof=1).mean(axis=1)
-    return np.nan_to_num(ratio, nan=0.0)
+    # Where all values agree but for rounding, the ratio is one of rounding errors.
+    return np.where(np.ptp(series, axis=1) > 1e-12, np.nan_to_num(ratio, nan=0.0), 0.0)

@@ -8,7 +8,8 @@ from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.kernels.hmc import Hmc
 from tallgrass.mcmc.kernels.metric import Metric
 from tallgrass.mcmc.target import Target
-from tallgrass.mcmc.tuning.window import Pilot, Window, root, stretch
+from tallgrass.mcmc.tuning.metrics import balanced_metric
+from tallgrass.mcmc.tuning.window import Pilot, Window, stretch
 from tallgrass.mcmc.walk import Chains
 
 _ACCEPTANCE = 0.85
@@ -28,7 +29,7 @@ def adapt(target: Target, pilot: Pilot, rng: np.random.Generator) -> Pilot:
     kernel = pilot.kernel._replace(leapfrogs=min(pilot.kernel.leapfrogs, 8 << min(pilot.windows, 2)))
     kernel, states = _fit_step(target, kernel, pilot.chains, 24, rng)
     window = Window(states[6:], pilot.origin)
-    metric = _balanced_metric(window, kernel.metric)
+    metric = balanced_metric(window, kernel.metric, rng)
     quarter_turn = math.pi / 2 * _widest(window.white_positions(metric), rng)
     steady = stretch(kernel.metric, metric) < 1.25 and not window.drifting()
     kernel = _spanning(metric, kernel.step_size, quarter_turn)
@@ -94,25 +95,6 @@ def _trial(
         states.append(chains)
         acceptances.append(outcome.acceptance)
     return Window(states, origin), float(np.mean(acceptances))
-
-
-def _balanced_metric(window: Window, old: Metric) -> Metric:
-    """The geometric mean of the draws' covariance and the inverse of the gradients' covariance.
-
-    It minimises the Fisher divergence to a standard normal, as in nutpie, and for a normal posterior it is
-    exact from any draws that span the space. A flat density has no gradients to speak of, so the scale is
-    held to twice that of the draws.
-    """
-    draws, grads = window.white_positions(old), window.white_grads(old)
-    if not (np.isfinite(np.sum(draws**2) + np.sum(grads**2)) and draws.any()):
-        return old
-    if not old.dense:
-        spread = np.maximum(draws.std(axis=1, keepdims=True), 1e-6)
-        return Metric(
-            old.factor * spread / np.sqrt(np.maximum(spread * grads.std(axis=1, keepdims=True), 0.25))
-        )
-    spread = root(np.cov(draws), 1 / 2, least=1e-12)
-    return Metric(old.factor @ spread @ root(np.cov(spread @ grads), -1 / 4, least=1 / 16))
 
 
 def _widest(white: Array, rng: np.random.Generator) -> float:

@@ -1,4 +1,4 @@
-"""The proposals of the Metropolis kernel, fitted to the pilot's chains."""
+"""The proposals of the kernels that need no gradient, fitted to the pilot's chains."""
 
 import math
 
@@ -7,6 +7,7 @@ import numpy as np
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.kernels.metric import Metric
 from tallgrass.mcmc.kernels.metropolis import Metropolis
+from tallgrass.mcmc.kernels.slice import Slice
 from tallgrass.mcmc.target import Target
 from tallgrass.mcmc.tuning.window import Pilot, Window, root, stretch
 from tallgrass.mcmc.walk import Chains
@@ -46,9 +47,15 @@ def finish(target: Target, pilot: Pilot, rng: np.random.Generator) -> Pilot:
     return pilot._replace(chains=window.survivors(rng), kernel=kernel._replace(stride=stride))
 
 
-def soften(kernel: Metropolis) -> Metropolis:
-    """There is no integrator whose error could be made smaller."""
-    return kernel
+def finish_slice(target: Target, pilot: Pilot, rng: np.random.Generator) -> Pilot:
+    """Slice about the fit that the Metropolis windows made."""
+    kernel = Slice(pilot.kernel.metric, pilot.kernel.whitener, pilot.kernel.centre, 1)
+    states = [pilot.chains]
+    for _ in range(_KEPT_STATES):
+        states.append(kernel.move(target, states[-1], kernel.noise(rng, *pilot.chains.position.shape))[0])
+    window = Window(states, pilot.origin)
+    stride = min(math.ceil(_WORTH / window.efficiency()), _LONGEST_STRIDE // 4)
+    return pilot._replace(chains=window.survivors(rng), kernel=kernel._replace(stride=stride))
 
 
 def _walk(

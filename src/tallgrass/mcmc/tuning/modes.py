@@ -61,7 +61,7 @@ def find_modes(terrain: Terrain, starts: Array, rng: np.random.Generator) -> lis
     while points.shape[1] and len(summits) < _MOST_MODES:
         fit, _ = _fit(terrain, points[:, 0], widths, rng)
         summits.append(fit)
-        white = fit.metric.inverse().colour(points - fit.centre)
+        white = fit.metric.whiten(points - fit.centre)
         points = points[:, (white**2).sum(axis=0) > 4]
 
     best = max(summits + on_the_way, key=lambda fit: fit.log_mass)

@@ -11,9 +11,9 @@ from tallgrass.engine.streams import stream
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.kernels.metric import Metric
 from tallgrass.mcmc.model import Model
-from tallgrass.mcmc.model_checks import check_unchanged
-from tallgrass.mcmc.target import Target, target_of
+from tallgrass.mcmc.target import Target, check_unchanged, target_of
 from tallgrass.mcmc.tuning import hmc, metropolis
+from tallgrass.mcmc.tuning.ladder import build_ladder
 from tallgrass.mcmc.tuning.modes import find_modes
 from tallgrass.mcmc.tuning.starts import PILOT_CHAINS
 from tallgrass.mcmc.tuning.terrain import Terrain
@@ -27,18 +27,26 @@ Stage = Callable[[Target, Pilot, np.random.Generator], Pilot]
 
 
 class Tuner(NamedTuple):
-    """How one kind of kernel is set up, adapted in each window, frozen, and made more careful."""
+    """How one kind of kernel is set up, adapted in each window, frozen, and perhaps made more careful."""
 
     begin: Callable[[Target, Array, Metric], tuple[Chains, Any]]
     adapt: Stage
-    finish: Stage
-    soften: Callable[[Any], Any]
+    finish: tuple[Stage, ...]
+    soften: Callable[[Any], Any] | None = None
 
 
-TUNERS = {
-    "hmc": Tuner(hmc.begin, hmc.adapt, hmc.finish, hmc.soften),
-    "metropolis": Tuner(metropolis.begin, metropolis.adapt, metropolis.finish, metropolis.soften),
+_TUNERS = {
+    "hmc": Tuner(hmc.begin, hmc.adapt, (hmc.finish,), hmc.soften),
+    "metropolis": Tuner(metropolis.begin, metropolis.adapt, (metropolis.finish,)),
+    "slice": Tuner(metropolis.begin, metropolis.adapt, (metropolis.finish_slice,)),
 }
+
+
+def tuner_of(kernel: str, model: Model) -> Tuner:
+    if kernel != "tempering":
+        return _TUNERS[kernel]
+    local = _TUNERS["hmc" if model._has_grad else "metropolis"]
+    return local._replace(finish=(*local.finish, build_ladder), soften=None)
 
 
 def run_pilot(run: Run, model: Model, tuner: Tuner, starts: Array, seed: int) -> Pilot:
@@ -55,7 +63,9 @@ def run_pilot(run: Run, model: Model, tuner: Tuner, starts: Array, seed: int) ->
         until=lambda pilot: pilot.steady and pilot.windows >= _LEAST_WINDOWS,
         limit=_MOST_WINDOWS,
     )
-    return step(tuner.finish, "finish", pilot)
+    for stage in tuner.finish:
+        pilot = step(stage, stage.__name__, pilot)
+    return pilot
 
 
 @np.errstate(all="ignore")

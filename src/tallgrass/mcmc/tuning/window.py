@@ -6,7 +6,7 @@ import numpy as np
 
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.kernels.metric import Metric
-from tallgrass.mcmc.walk import Chains
+from tallgrass.mcmc.walk import Chains, take
 from tallgrass.store.records import record
 
 
@@ -42,13 +42,14 @@ class Window:
         source = np.arange(len(self._sound))
         for chain in np.flatnonzero(~self._sound):
             source[chain] = rng.choice(np.flatnonzero(self._sound & (self._origin == self._origin[chain])))
-        return self._last.take(source)
+        survivors: Chains = take(self._last, source)
+        return survivors
 
     def centre(self) -> Array:
         return self._position.mean(axis=(1, 2))[:, None]
 
     def white_positions(self, metric: Metric) -> Array:
-        return metric.inverse().colour(self._centred(self._position))
+        return metric.whiten(self._centred(self._position))
 
     def white_grads(self, metric: Metric) -> Array:
         return metric.pull(self._centred(self._grad))
@@ -87,5 +88,5 @@ def root(covariance: Array, power: float, least: float) -> Array:
 
 def stretch(old: Metric, new: Metric) -> float:
     """The largest factor by which the scale of any coordinate changed."""
-    ratio = np.linalg.norm(new.factor, axis=1) / np.linalg.norm(old.factor, axis=1)
+    ratio = new.scales() / old.scales()
     return float(np.exp(np.abs(np.log(ratio)).max()))

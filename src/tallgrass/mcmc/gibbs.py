@@ -1,0 +1,127 @@
+"""Random-scan Gibbs sampling of exp(-beta x energy) on a finite space (Geman and Geman 1984)."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tallgrass.engine.run import Run
+from tallgrass.engine.streams import stream
+from tallgrass.errors import InputError
+from tallgrass.mcmc import own_kernel
+from tallgrass.mcmc.conclusion import conclude
+from tallgrass.mcmc.constraints import Array
+from tallgrass.mcmc.diagnostics import verdict
+from tallgrass.mcmc.layout import SUPERCHAINS, Variable, lay_out
+from tallgrass.mcmc.own_kernel import State, Step, UsersFunction
+from tallgrass.mcmc.samples import Samples
+from tallgrass.mcmc.tuning.burn_in import LEAST_CHAINS, burn_in
+
+Energy = Callable[[Array], Any]
+
+_TRIED_STARTS = 256
+
+
+def gibbs(
+    run: Run,
+    energy: UsersFunction,
+    sites: int,
+    levels: int,
+    beta: float,
+    init: Array | None,
+    chains: int,
+    draws: int,
+    thin: int,
+    seed: int,
+) -> Samples:
+    starts, witness = starts_and_witness(energy.call, sites, levels, init, seed)
+    (stored,) = run.units("probe", tuple, [witness])
+    own_kernel.require_same(witness, stored)
+
+    step = partial(_sweep, energy.call, levels, beta)
+    variables = {"x": Variable((sites,), "int64", ("site",)), "energy": Variable()}
+    blocks = [
+        {"x": starts[block % SUPERCHAINS], "energy": _energies(energy.call, starts)[block % SUPERCHAINS]}
+        for block in lay_out(variables, max(chains, LEAST_CHAINS)).members()
+    ]
+    warm = burn_in(run, partial(_burn, step, seed), None, blocks, _watched)
+    everyone = {name: np.concatenate([block[name] for block in warm.blocks]) for name in variables}
+    layout = lay_out(variables, chains)
+    blocks = [{name: values[block] for name, values in everyone.items()} for block in layout.members()]
+    arrays = own_kernel.draw(run, step, blocks, variables, layout, draws, thin, seed)
+    problems = [] if warm.mixed else [verdict.unmixed_burn_in(warm.steps, 1, "gibbs")]
+    # Superchains that all began at one state can't disagree, so then the chains are compared one by one.
+    apart = len(np.unique(starts, axis=0)) > 1
+    return conclude(run, arrays, "gibbs", warm.steps, problems, superchains=apart, witness=witness)
+
+
+def starts_and_witness(
+    energy: Energy, sites: int, levels: int, init: Array | None, seed: int
+) -> tuple[Array, tuple[Array, Array]]:
+    """A start for each superchain, and some energies by which the function is known."""
+    rng = stream(seed, "starts")
+    # Constant states are the likeliest to be allowed, and to lie in separate modes.
+    constant = np.repeat(
+        np.unique(np.linspace(0, levels - 1, SUPERCHAINS // 2).astype(int))[:, None], sites, 1
+    )
+    tried = np.vstack([constant, rng.integers(levels, size=(_TRIED_STARTS, sites))])
+    energies = _energies(energy, tried)
+    if init is None:
+        starts = tried[np.isfinite(energies)]
+        if not len(starts):
+            raise InputError(
+                "The energy is infinite at every state that was tried. Pass an allowed one as init."
+            )
+    else:
+        if init.ndim not in (1, 2) or init.shape[-1] != sites or not np.isin(init, np.arange(levels)).all():
+            raise InputError(
+                f"init must hold {sites:,} whole numbers from 0 to {levels - 1}, or rows of them."
+            )
+        starts = np.atleast_2d(init).astype(np.int64)
+        if not np.isfinite(_energies(energy, starts)).all():
+            raise InputError("The energy is infinite at init. Start from an allowed state.")
+    starts = starts[np.arange(SUPERCHAINS) % len(starts)]
+    return starts, (energies, _energies(energy, starts))
+
+
+def _sweep(energy: Energy, levels: int, beta: float, state: State, rng: np.random.Generator) -> State:
+    """As many updates as there are sites, each of a site that the chain picks at random."""
+    x, current = state["x"], state["energy"]
+    chains = np.arange(len(x))
+    for _ in range(x.shape[1]):
+        site = rng.integers(x.shape[1], size=len(x))
+        old, energies = x[chains, site], [current]
+        for shift in range(1, levels):
+            x[chains, site] = (old + shift) % levels
+            energies.append(_energies(energy, x))
+        choices = np.array(energies)
+        log_weights = np.where(choices < np.inf, -beta * np.where(choices < np.inf, choices, 0), -np.inf)
+        totals = np.cumsum(np.exp(log_weights - log_weights.max(axis=0)), axis=0)
+        chosen = (totals[:-1] <= rng.random(len(x)) * totals[-1]).sum(axis=0)
+        x[chains, site], current = (old + chosen) % levels, choices[chosen, chains]
+    return {"x": x, "energy": current}
+
+
+def _energies(energy: Energy, x: Array) -> Array:
+    values = np.asarray(energy(x.copy()))
+    if values.shape != x.shape[:1] or values.dtype.kind not in "biuf":
+        raise InputError(
+            f"For x of shape {x.shape}, chains by sites, energy returned {values.dtype} of shape "
+            f"{values.shape}. Return one real number for each chain: sum with axis=1."
+        )
+    if not (values > -np.inf).all():
+        state = x[np.argmin(values > -np.inf)]
+        raise InputError(f"The energy is NaN or -inf at {state}. Return +inf for a forbidden state.")
+    return values.astype(float)
+
+
+def _burn(
+    step: Step, seed: int, _: None, taken: int, steps: int, item: tuple[int, State]
+) -> tuple[State, float]:
+    lane, state = item
+    return own_kernel.long_walk(step, state, (seed, "burn", lane, taken), steps), 0.0
+
+
+def _watched(block: State) -> Array:
+    return np.vstack([block["x"].T, block["energy"]])

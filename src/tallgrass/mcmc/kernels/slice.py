@@ -1,0 +1,53 @@
+"""Elliptical slice sampling about a Student t fitted to the posterior (Nishihara, Murray and Adams 2014)."""
+
+import math
+from typing import Any, NamedTuple
+
+from tallgrass.mcmc.constraints import Array
+from tallgrass.mcmc.kernels.metric import Metric
+from tallgrass.mcmc.kernels.metropolis import FREEDOM, log_student
+from tallgrass.mcmc.walk import Chains, Density, Noise, Outcome
+from tallgrass.store.records import record
+
+# A chain that has found nothing after so many tries stays put, which keeps the kernel reversible.
+_MOST_TRIES = 32
+
+
+@record
+class Slice(NamedTuple):
+    """It has no step size: the bracket on the ellipse shrinks until a point is on the slice."""
+
+    metric: Metric
+    whitener: Metric
+    centre: Array
+    stride: int
+
+    def noise(self, rng: Noise, size: int, chains: int) -> tuple[Array, Array]:
+        return rng.standard_normal((2 * size + FREEDOM, chains)), rng.random((2 + _MOST_TRIES, chains))
+
+    def move(self, density: Density, chains: Chains, noise: tuple[Array, Array]) -> tuple[Chains, Outcome]:
+        xp, size = density.xp, len(chains.position)
+        normal, uniforms = noise
+        here = self.whitener.colour(chains.position - self.centre)
+        # A t is a normal whose variance is random: this draws that variance, given the position.
+        other = normal[:size] * xp.sqrt((FREEDOM + (here**2).sum(axis=0)) / (normal[size:] ** 2).sum(axis=0))
+        level = chains.logp - log_student(xp, here) + xp.log1p(-uniforms[0])
+
+        def attempt(carry: Any) -> Any:
+            tries, seeking, low, high, angle, position, logp, met_nan = carry
+            white = here * xp.cos(angle) + other * xp.sin(angle)
+            tried = self.centre + self.metric.colour(white)
+            height = density.logp_where(seeking, tried)
+            found = seeking & xp.isfinite(height) & (height - log_student(xp, white) >= level)
+            low, high = xp.where(angle < 0, angle, low), xp.where(angle < 0, high, angle)
+            angle = low + (high - low) * uniforms[2 + tries]
+            position, logp = xp.where(found, tried, position), xp.where(found, height, logp)
+            met_nan = met_nan | (seeking & xp.isnan(height))
+            return tries + 1, seeking & ~found, low, high, angle, position, logp, met_nan
+
+        angle, never = 2 * math.pi * uniforms[1], xp.zeros(len(level), bool)
+        start = (0, ~never, angle - 2 * math.pi, angle, angle, chains.position, chains.logp, never)
+        _, seeking, *_, position, logp, met_nan = density.repeat_while(
+            lambda carry: (carry[0] < _MOST_TRIES) & carry[1].any(), attempt, start
+        )
+        return Chains(position, logp, chains.grad), Outcome(1.0 - seeking, never, met_nan)

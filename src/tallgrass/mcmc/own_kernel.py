@@ -1,0 +1,162 @@
+"""Chains of any kernel: a function from one state, a dict of arrays with a chain axis, to the next."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tallgrass.engine.chunked import ChunkedArray
+from tallgrass.engine.run import Run
+from tallgrass.engine.stopovers import in_legs
+from tallgrass.engine.streams import stream
+from tallgrass.errors import InputError, StoreError
+from tallgrass.mcmc.conclusion import conclude
+from tallgrass.mcmc.constraints import Array
+from tallgrass.mcmc.layout import POSTERIOR, Layout, Variable, check_name, lay_out
+from tallgrass.mcmc.samples import Samples
+
+State = dict[str, Array]
+Step = Callable[[State, np.random.Generator], State]
+Init = Callable[[np.random.Generator, int], State]
+
+_LEG = 16
+
+
+class UsersFunction:
+    """An argument that is code. It has no stable name, so a job knows it by what it computes."""
+
+    def __init__(self, function: Any, role: str) -> None:
+        if not callable(function):
+            raise InputError(f"{role} must be a function, not {function!r:.60}.")
+        self.call: Callable[..., Any] = function
+
+    def _description(self) -> str:
+        return "a function"
+
+
+def run_chains(
+    run: Run,
+    step: UsersFunction,
+    init: UsersFunction,
+    chains: int,
+    draws: int,
+    warmup: int,
+    thin: int,
+    seed: int,
+) -> Samples:
+    variables, witness = probe(step.call, init.call, seed)
+    (stored,) = run.units("probe", tuple, [witness])
+    require_same(witness, stored)
+    layout = lay_out(variables, chains)
+    begin = partial(_warmed_up, step.call, init.call, layout, warmup, seed)
+    starts = run.units("burn", begin, range(layout.lanes))
+    arrays = draw(run, step.call, starts, variables, layout, draws, thin, seed)
+    return conclude(run, arrays, "own", warmup, [], superchains=False, witness=witness)
+
+
+def probe(step: Step, init: Init, seed: int) -> tuple[dict[str, Variable], tuple[Array, Array]]:
+    """What the kernel stores, and a start with the state that it leads to, by which the kernel is known."""
+    rng, count = stream(seed, "probe"), 7
+    first = _checked("init", init(rng, count), count)
+    later = _checked("step", walk(step, first, rng, 4), count)
+    for name in later:
+        check_name(name)
+    if {name: each.shape for name, each in first.items()} != {
+        name: each.shape for name, each in later.items()
+    }:
+        raise InputError(
+            f"init returned {_shapes(first)}, but step returned {_shapes(later)}. Return the same from both."
+        )
+    variables = {name: Variable(each.shape[1:], each.dtype.name) for name, each in later.items()}
+    before, after = (np.concatenate([np.ravel(each) for each in state.values()]) for state in (first, later))
+    return variables, (before.astype(float), after.astype(float))
+
+
+def require_same(witness: Sequence[Array], stored: Sequence[Array] | None) -> None:
+    for now, before in zip(witness, stored or (), strict=False):
+        if now.shape != before.shape or not np.allclose(now, before, 1e-9, 1e-12, equal_nan=True):
+            raise StoreError(
+                "The kernel has changed, or takes random numbers from elsewhere than its rng. "
+                "Use another out, or pass overwrite=True to start again."
+            )
+
+
+def walk(step: Step, state: State, rng: np.random.Generator, steps: int) -> State:
+    # A copy, since many kernels update in place.
+    state = {name: np.array(value) for name, value in state.items()}
+    for _ in range(steps):
+        state = step(state, rng)
+        if not isinstance(state, Mapping):
+            raise InputError(f"step must return the new state, a dict of arrays, not {state!r:.60}.")
+    return {name: np.asarray(value) for name, value in state.items()}
+
+
+def long_walk(step: Step, state: State, key: tuple[Any, ...], steps: int) -> State:
+    def advance(state: State, leg: int) -> State:
+        return walk(step, state, stream(*key, leg), min(_LEG, steps - leg * _LEG))
+
+    return in_legs(state, advance, -(-steps // _LEG))
+
+
+def draw(
+    run: Run,
+    step: Step,
+    starts: Sequence[State],
+    variables: Mapping[str, Variable],
+    layout: Layout,
+    draws: int,
+    thin: int,
+    seed: int,
+) -> dict[str, ChunkedArray]:
+    segment = partial(_segment, step, variables, layout, thin, seed)
+    return run.segments("chains", segment, starts, layout.specs(POSTERIOR, variables, draws))
+
+
+def _warmed_up(step: Step, init: Init, layout: Layout, warmup: int, seed: int, lane: int) -> State:
+    width = layout.width(lane)
+    start = _checked("init", init(stream(seed, "init", lane), width), width)
+    return long_walk(step, start, (seed, "burn", lane), warmup)
+
+
+def _segment(
+    step: Step,
+    variables: Mapping[str, Variable],
+    layout: Layout,
+    thin: int,
+    seed: int,
+    state: State,
+    lane: int,
+    segment: int,
+    length: int,
+) -> tuple[State, dict[str, Array]]:
+    def advance(states: list[State], draw: int) -> list[State]:
+        return [*states, walk(step, states[-1], stream(seed, "draws", lane, segment, draw), thin)]
+
+    _, *states = in_legs([state], advance, length)
+    chunks = {}
+    for name, variable in variables.items():
+        values = np.stack([each[name] for each in states], axis=1)[: layout.width(lane)]
+        if not np.can_cast(values.dtype, variable.dtype):
+            raise InputError(
+                f'step returned "{name}" as {variable.dtype}, then as {values.dtype}. Keep one type.'
+            )
+        chunks[f"{POSTERIOR}/{name}"] = values.astype(variable.dtype, copy=False)
+    return states[-1], chunks
+
+
+def _checked(role: str, state: Any, count: int) -> State:
+    if not isinstance(state, Mapping) or not state:
+        raise InputError(f'{role} must return a dict of arrays, such as {{"x": x}}, not {state!r:.60}.')
+    arrays = {name: np.asarray(value) for name, value in state.items()}
+    for name, value in arrays.items():
+        if value.shape[:1] != (count,) or not value.size or value.dtype.kind not in "biuf":
+            raise InputError(
+                f'For {count} chains, {role} returned "{name}" as {value.dtype} of shape {value.shape}. '
+                "It must be real numbers, with the chains on the first axis."
+            )
+    return arrays
+
+
+def _shapes(state: State) -> str:
+    return ", ".join(f"{name} {value.shape}" for name, value in state.items())

@@ -1,0 +1,1 @@
+"""Models written in probabilistic programming languages."""

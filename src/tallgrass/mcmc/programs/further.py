@@ -1,0 +1,83 @@
+"""Posterior predictive draws and pointwise log-likelihoods, as steps over the stored draws."""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import partial
+
+import numpy as np
+
+from tallgrass.engine.chunked import ChunkedArray, Region
+from tallgrass.engine.run import Run
+from tallgrass.engine.streams import stream
+from tallgrass.mcmc.constraints import Array
+from tallgrass.mcmc.layout import Layout, Variable
+from tallgrass.mcmc.programs.program import Draws, Program
+
+_CHUNK_NUMBERS = 1 << 22
+
+
+def further_groups(
+    run: Run,
+    program: Program,
+    posterior: Mapping[str, ChunkedArray],
+    predictive: int,
+    likelihood: int,
+    seed: int,
+) -> dict[str, ChunkedArray]:
+    """The counts are of draws, over all chains."""
+    arrays: dict[str, ChunkedArray] = {}
+    if predictive:
+        arrays |= _group(run, "posterior_predictive", program, posterior, predictive, program.predict, seed)
+    if likelihood:
+        pointwise = partial(_log_likelihood, program)
+        arrays |= _group(run, "log_likelihood", program, posterior, likelihood, pointwise, seed)
+    observed = {
+        f"observed_data/{name}": (Variable(values.shape, dims=dims).named_dims(name), values)
+        for name, (values, dims) in program.observed.items()
+    }
+    return arrays | run.write_whole(observed)
+
+
+def _group(
+    run: Run,
+    group: str,
+    program: Program,
+    posterior: Mapping[str, ChunkedArray],
+    count: int,
+    function: Callable[[Draws, int], Draws],
+    seed: int,
+) -> dict[str, ChunkedArray]:
+    """Of the first draws of as many chains as can be, since those are the nearest to independent."""
+    spec = next(iter(posterior.values())).spec
+    chains = min(count, spec.shape[0])
+    draws = min(-(-count // chains), spec.shape[1])
+    example = function(
+        {name: each.region((slice(1), slice(1))).read() for name, each in posterior.items()}, 0
+    )
+    variables = {}
+    for name, (values, dims) in program.observed.items():
+        shape = example[name].shape[2:]
+        known = dims[: len(shape)] if values.shape[: len(shape)] == shape else ()
+        variables[name] = Variable(shape, example[name].dtype.name, known)
+    size = draws * sum(math.prod(each.shape) for each in (*variables.values(), *program.variables.values()))
+    layout = Layout(chains, max(1, min(chains, spec.chunks[0], _CHUNK_NUMBERS // size)), draws)
+    spans = [slice(first, min(first + layout.block, chains)) for first in range(0, chains, layout.block)]
+    items = [
+        (lane, {name: each.region((span, slice(draws))) for name, each in posterior.items()})
+        for lane, span in enumerate(spans)
+    ]
+    chunk = partial(_chunk, function, list(variables), seed)
+    return run.write_chunks(group.rpartition("_")[2], layout.specs(group, variables, draws), items, chunk)
+
+
+def _log_likelihood(program: Program, draws: Draws, seed: int) -> Draws:
+    return program.log_likelihood(draws)
+
+
+def _chunk(
+    function: Callable[[Draws, int], Draws], names: list[str], seed: int, item: tuple[int, dict[str, Region]]
+) -> list[Array]:
+    lane, regions = item
+    own_seed = int(stream(seed, "predict", lane).integers(2**31))
+    found = function({name: region.read() for name, region in regions.items()}, own_seed)
+    return [np.asarray(found[name]) for name in names]

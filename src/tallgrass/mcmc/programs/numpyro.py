@@ -1,0 +1,101 @@
+"""NumPyro models."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from numpyro import handlers
+from numpyro.distributions import Unit, biject_to
+from numpyro.infer import init_to_feasible, util
+
+from tallgrass.mcmc.constraints import Array
+from tallgrass.mcmc.layout import Variable
+from tallgrass.mcmc.programs.program import Draws, Observed, require_continuous, split
+
+
+class NumpyroProgram:
+    def __init__(self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._call = fn, args, kwargs
+        with jax.enable_x64(True):
+            sites = self._trace({})
+            samples = {name: site for name, site in sites.items() if site["type"] == "sample"}
+            latent = {name: site for name, site in samples.items() if not site["is_observed"]}
+            require_continuous(
+                latent, (name for name, site in latent.items() if site["fn"].support.is_discrete)
+            )
+            self._shapes = {
+                name: biject_to(site["fn"].support).inverse_shape(np.shape(site["value"]))
+                for name, site in latent.items()
+            }
+        self.size = sum(map(math.prod, self._shapes.values()))
+        self.variables = {
+            name: Variable(np.shape(site["value"]), np.asarray(site["value"]).dtype.name, _dims(site))
+            for name, site in sites.items()
+            if name in latent or site["type"] == "deterministic"
+        }
+        self.observed = {
+            name: Observed(np.asarray(site["value"]), _dims(site))
+            for name, site in samples.items()
+            if site["is_observed"] and not isinstance(getattr(site["fn"], "base_dist", site["fn"]), Unit)
+        }
+        self.coords: dict[str, Array] = {}
+
+    def logp(self, point: Array) -> Array:
+        fn, args, kwargs = self._call
+        return -util.potential_energy(handlers.seed(fn, 0), args, kwargs, split(point, self._shapes))
+
+    def values(self, point: Array) -> list[Array]:
+        fn, args, kwargs = self._call
+        values = util.constrain_fn(handlers.seed(fn, 0), args, kwargs, split(point, self._shapes), True)
+        return [values[name] for name in self.variables]
+
+    def unconstrain(self, init: Mapping[str, Any]) -> Array:
+        with jax.enable_x64(True):
+            sites = self._trace({name: np.asarray(value, float) for name, value in init.items()})
+            free = [biject_to(sites[name]["fn"].support).inv(sites[name]["value"]) for name in self._shapes]
+        return np.concatenate(list(map(np.ravel, free)))
+
+    def log_likelihood(self, draws: Draws) -> Draws:
+        return self._of_observed(draws, 0, lambda site, key: site["fn"].log_prob(site["value"]))
+
+    def predict(self, draws: Draws, seed: int) -> Draws:
+        def again(site: Any, key: Array) -> Array:
+            law, shape = site["fn"], np.shape(site["value"])
+            batch = np.broadcast_shapes(law.batch_shape, shape[: len(shape) - law.event_dim])
+            return law.expand(batch).sample(key)
+
+        return self._of_observed(draws, seed, again)
+
+    def _of_observed(self, draws: Draws, seed: int, function: Callable[[Any, Array], Array]) -> Draws:
+        def of_one(draw: Draws, key: Array) -> Draws:
+            sites = self._trace(draw)
+            return {
+                name: function(sites[name], jax.random.fold_in(key, number))
+                for number, name in enumerate(self.observed)
+            }
+
+        latent = {name: draws[name] for name in self._shapes}
+        with jax.enable_x64(True):
+            keys = jax.random.split(jax.random.key(seed), next(iter(latent.values())).shape[:2])
+            found = jax.jit(jax.vmap(jax.vmap(of_one)))(latent, keys)
+        return {name: np.asarray(values) for name, values in found.items()}
+
+    def _trace(self, values: Mapping[str, Array]) -> Any:
+        fn, args, kwargs = self._call
+
+        def value_of(site: Any) -> Any:
+            if site["type"] != "sample" or site["is_observed"] or site["fn"].support.is_discrete:
+                return None
+            return values[site["name"]] if site["name"] in values else init_to_feasible(site)
+
+        given = handlers.substitute(handlers.seed(fn, 0), substitute_fn=value_of)
+        return handlers.trace(given).get_trace(*args, **kwargs)
+
+
+def _dims(site: Any) -> tuple[str | None, ...]:
+    shape = np.shape(site["value"])
+    batch = len(shape) - (site["fn"].event_dim if site["type"] == "sample" else 0)
+    plates = {(batch + plate.dim, plate.size): plate.name for plate in site.get("cond_indep_stack", ())}
+    return tuple(plates.get(place) for place in enumerate(shape))

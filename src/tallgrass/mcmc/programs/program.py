@@ -1,0 +1,58 @@
+"""What the sampler needs of a model that was written in another library."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple, Protocol
+
+from tallgrass.errors import InputError
+from tallgrass.mcmc.constraints import Array
+from tallgrass.mcmc.layout import Variable
+
+# Each variable's values, with leading axes for chains and draws.
+Draws = Mapping[str, Array]
+
+
+class Observed(NamedTuple):
+    values: Array
+    dims: tuple[str | None, ...]
+
+
+class Program(Protocol):
+    """A point is `size` free coordinates. `variables` are the latent and the deterministic ones."""
+
+    size: int
+    variables: dict[str, Variable]
+    observed: dict[str, Observed]
+    coords: dict[str, Array]
+
+    def logp(self, point: Array) -> Array:
+        """In JAX, with the Jacobian."""
+
+    def values(self, point: Array) -> list[Array]:
+        """In JAX, the variables at a point."""
+
+    def unconstrain(self, init: Mapping[str, Any]) -> Array:
+        """The point with these values of some latent variables."""
+
+    def log_likelihood(self, draws: Draws) -> Draws:
+        """Of each observation."""
+
+    def predict(self, draws: Draws, seed: int) -> Draws:
+        """A new value of each observed variable."""
+
+
+def split(point: Array, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Array]:
+    pieces, start = {}, 0
+    for name, shape in shapes.items():
+        pieces[name] = point[start : (start := start + math.prod(shape))].reshape(shape)
+    return pieces
+
+
+def require_continuous(latent: Iterable[str], discrete: Iterable[str]) -> None:
+    for name in discrete:
+        raise InputError(
+            f'"{name}" is a discrete unknown, and has no gradient. Sum it out of the model, '
+            "or sample it with tg.gibbs or tg.run_chains."
+        )
+    if not list(latent):
+        raise InputError("The model has no unknowns, so there is nothing to sample.")

@@ -1,0 +1,69 @@
+"""A conjugate model, written in NumPyro and in PyMC."""
+
+import arviz as az
+import numpy as np
+import pytest
+import xarray
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+
+import tallgrass as tg
+
+Y = np.array([1.2, -0.4, 2.5, 0.3])
+SCHOOLS = ["North", "South", "Öst", "West/2"]
+
+
+def in_numpyro():
+    numpyro = pytest.importorskip("numpyro")
+
+    def model(y):
+        numpyro.sample("shares", numpyro.distributions.Dirichlet(np.array([1.0, 2.0, 5.0])))
+        with numpyro.plate("school", 4):
+            effect = numpyro.sample("effect", numpyro.distributions.Normal(0, 1))
+            numpyro.deterministic("twice", 2 * effect)
+            numpyro.sample("y", numpyro.distributions.Normal(effect, 1), obs=y)
+
+    return tg.Model.from_numpyro(model, y=Y)
+
+
+def in_pymc():
+    pm = pytest.importorskip("pymc")
+    with pm.Model(coords={"school": SCHOOLS}) as model:
+        pm.Dirichlet("shares", np.array([1.0, 2.0, 5.0]))
+        effect = pm.Normal("effect", 0, pm.Data("sd", 1.0), dims="school")
+        pm.Deterministic("twice", 2 * effect, dims="school")
+        pm.Normal("y", effect, 1, observed=Y, dims="school")
+    return tg.Model.from_pymc(model)
+
+
+@pytest.mark.parametrize("make", [in_numpyro, in_pymc])
+def test_the_whole_workflow_ends_in_arviz(make, one_worker, tmp_path):
+    model, out = make(), tmp_path / "job"
+    options = {"chains": 128, "draws": 100, "init": {"shares": [0.2, 0.3, 0.5]}, "out": out}
+    first = tg.sample(model, **options, client=one_worker)
+    assert first.converged
+    assert (np.abs(first.mean - [1 / 8, 2 / 8, 5 / 8, *Y / 2, *Y]) < 4.5 * first.mcse_mean).all()
+    effect = first["effect"].compute()
+
+    samples = tg.sample(model, **options, predictive=1024, log_likelihood=1024)
+    assert_array_equal(samples["effect"], effect)
+    tree = xarray.open_datatree(out, engine="zarr", consolidated=False).load()
+    assert tree["posterior"]["twice"].dims == ("chain", "draw", "school")
+    if make is in_pymc:
+        assert list(tree["posterior"]["school"].values) == SCHOOLS
+    assert_allclose(tree["log_likelihood"]["y"], stats.norm.logpdf(Y, effect[:, :8]))
+    noise = tree["posterior_predictive"]["y"].values - effect[:, :8]
+    assert stats.kstest(noise.ravel(), "norm").pvalue > 1e-3
+    assert_array_equal(tree["observed_data"]["y"], Y)
+    assert set(samples.to_datatree().children) == set(tree.children)
+
+    data = az.from_datatree(tree)
+    assert az.loo(data).elpd_loo == pytest.approx(stats.norm.logpdf(Y, 0, 2**0.5).sum(), abs=1)
+    pytest.importorskip("matplotlib").use("agg")
+    assert az.plot_ppc(data, num_pp_samples=5).lines
+
+
+def test_a_discrete_unknown_is_named():
+    numpyro = pytest.importorskip("numpyro")
+    with pytest.raises(tg.InputError, match='"k" is a discrete'):
+        tg.Model.from_numpyro(lambda: numpyro.sample("k", numpyro.distributions.Poisson(3.0)))
