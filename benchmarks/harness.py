@@ -7,10 +7,14 @@ import os
 import shutil
 import statistics
 import tempfile
+import threading
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 from typing import NamedTuple
+
+import psutil
 
 from tallgrass.cluster.local import local_cluster
 
@@ -80,6 +84,26 @@ def warm_cluster(memory=None):
     with local_cluster(workers=2, memory=memory) as client, client.as_current():
         client.run(_import_everything)
         yield client
+
+
+@contextmanager
+def peak_memory(client=None):
+    """The highest resident sizes meanwhile, of this process and of any worker."""
+    workers = [psutil.Process(pid) for pid in client.run(os.getpid).values()] if client else []
+    peak, done = SimpleNamespace(client=0, workers=0), threading.Event()
+
+    def watch():
+        while not done.wait(0.02):
+            peak.client = max(peak.client, psutil.Process().memory_info().rss)
+            peak.workers = max([peak.workers, *(worker.memory_info().rss for worker in workers)])
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield peak
+    finally:
+        done.set()
+        watcher.join()
 
 
 def fresh(name):

@@ -1,28 +1,69 @@
-"""Run the benchmarks, each beside its peer, and print a table of ratios. Use a quiet machine."""
+"""Run the benchmarks, each beside its peers, and write the performance page. Use a quiet machine."""
 
 import argparse
 import importlib
+import json
+import subprocess
+import sys
+from pathlib import Path
 
 from harness import DATA, clear_outputs
 
-BENCHMARKS = {"tall": "tall:rows", "memory": "tall:memory_rows", "chains": "chains:rows", "soak": "soak:rows"}
+RESULTS = Path(__file__).with_name("results.json")
+SECTIONS = {
+    "Linear algebra": {"tall": "tall:rows", "memory": "tall:memory_rows"},
+    "Regression and mixtures": {
+        "regress": "models:regress_rows",
+        "formula": "models:formula_rows",
+        "mixture": "models:mixture_rows",
+    },
+    "Sampling": {
+        "accuracy": "samplers:accuracy_rows",
+        "coverage": "samplers:coverage_rows",
+        "chains": "chains:rows",
+        "posteriors": "samplers:posterior_rows",
+        "black-box": "samplers:black_box_rows",
+        "large-run": "samplers:large_run_rows",
+        "glm": "samplers:glm_rows",
+    },
+    "Faults": {"soak": "soak:rows"},
+}
+BENCHMARKS = {name: place for section in SECTIONS.values() for name, place in section.items()}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"some of: {', '.join(BENCHMARKS)}. By default, all")
-    names = parser.parse_args().names or list(BENCHMARKS)
+    parser.add_argument("--results", type=Path, default=RESULTS, help="the file that keeps the figures")
+    arguments = parser.parse_args()
+    names = arguments.names or list(BENCHMARKS)
     if unknown := set(names) - BENCHMARKS.keys():
         parser.error(f"no benchmark is named {min(unknown)}")
+    if len(names) == 1:
+        return measure(names[0], arguments.results)
+    # Each in a process of its own, so that none is charged for another's memory.
+    runs = [
+        subprocess.run([sys.executable, __file__, name, f"--results={arguments.results}"]) for name in names
+    ]
+    return max(run.returncode for run in runs)
+
+
+def measure(name, results):
     DATA.mkdir(parents=True, exist_ok=True)
-    print("| Work | Peer | Tallgrass | Peer's | Ratio | Target | Notes |\n" + "| --- " * 7 + "|")
-    for name in names:
-        module, function = BENCHMARKS[name].split(":")
+    module, function = BENCHMARKS[name].split(":")
+    rows = []
+    try:
         for row in getattr(importlib.import_module(module), function)():
-            target = row.target if row.met else f"{row.target}, **missed**"
-            print(f"| {' | '.join([*row[:5], target, row.note])} |", flush=True)
+            rows.append(row._replace(met=bool(row.met)))
+            print(" | ".join(map(str, row)), flush=True)
+    finally:
         clear_outputs()
+    known = json.loads(results.read_text()) if results.exists() else {}
+    results.write_text(
+        json.dumps(known | {name: [row._asdict() for row in rows]}, indent=1, ensure_ascii=False) + "\n"
+    )
+    return 0
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

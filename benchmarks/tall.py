@@ -1,15 +1,13 @@
 """Tall and wide linear algebra, beside Dask's own and a bare loop, on the same stores and cluster."""
 
-import threading
 import time
 from functools import partial
 
 import dask.array as da
 import numpy as np
-import psutil
 import scipy.linalg
 import zarr
-from harness import DATA, Row, fresh, overhead, speedup, timed, warm_cluster
+from harness import DATA, Row, fresh, overhead, peak_memory, speedup, timed, warm_cluster
 
 import tallgrass as tg
 
@@ -30,7 +28,7 @@ def rows():
 
 def memory_rows():
     small, large = (
-        peak_memory(*tall_store(name, n, 1)) for name, n in (("plain", ROWS), ("long", 10 * ROWS))
+        one_pass_memory(*tall_store(name, n, 1)) for name, n in (("plain", ROWS), ("long", 10 * ROWS))
     )
     (small_peak, _, small_seconds), (peak, spilled, seconds) = small, large
     yield Row(
@@ -104,26 +102,15 @@ def projection(a, k=20):
     return speedup(f"`project` to Zarr, k = {k}", "`(X @ G).to_zarr`", ours, theirs, 1.5)
 
 
-def peak_memory(a, b):
+def one_pass_memory(a, b):
     """The highest resident size of any worker, the bytes spilled, and the seconds taken."""
-    with warm_cluster(memory="1GB") as client:
-        workers = [psutil.Process(pid) for pid in client.run(lambda: psutil.Process().pid).values()]
-        sizes, done = [], threading.Event()
-
-        def sample():
-            while not done.wait(0.005):
-                sizes.extend(worker.memory_info().rss for worker in workers)
-
-        sampler = threading.Thread(target=sample)
-        sampler.start()
+    with warm_cluster(memory="1GB") as client, peak_memory(client) as peak:
         began = time.perf_counter()
         tg.lstsq(a, b, out=fresh("lstsq"))
         tg.pca(a, k=10, out=fresh("pca"))
         seconds = time.perf_counter() - began
-        done.set()
-        sampler.join()
         spilled = client.run(lambda dask_worker: dask_worker.data.cumulative_metrics["disk-write", "bytes"])
-        return max(sizes), int(sum(spilled.values())), seconds
+        return peak.workers, int(sum(spilled.values())), seconds
 
 
 def dask_lstsq(a, b):

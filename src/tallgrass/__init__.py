@@ -14,8 +14,9 @@ _HOMES = {
     "api.loading": "load",
     "api.jobs": "Job submit",
     "api.linalg": "lstsq pca pinv power_iteration project qr svd",
-    "api.stats": "regress",
-    "api.sampling": "gibbs run_chains sample",
+    "api.stats": "bayes_regress factor_analysis fit_gaussian mixture ppca regress",
+    "stats.gaussian": "Gaussian",
+    "api.sampling": "gibbs run_chains sample sample_glm",
     "mcmc.model": "Model",
     "mcmc.constraints": "interval ordered positive real simplex",
 }

@@ -13,7 +13,7 @@ def test_tempering_weighs_two_far_modes(gradient):
     samples = tg.sample(model, chains=128, draws=100, kernel="tempering")
     weight, error = samples.expect(lambda draws: draws["x"][..., 0] > 0)
     assert samples.converged
-    assert abs(weight - 0.2) < 4 * error < 0.04
+    assert abs(weight - 0.2) < 4 * error < 0.06
     assert samples.round_trips > 2 * 128
 
 

@@ -1,3 +1,4 @@
+import os
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,7 +23,11 @@ def sshd(folder, host="127.0.0.1", port=None, environment=(), prefix=()):
     Path("/run/sshd").mkdir(exist_ok=True)
     home = folder / f"home-{host}"
     home.mkdir()
-    variables = " ".join(f"{name}={value}" for name, value in {**dict(environment), "HOME": home}.items())
+    # The hosts are to have our kind of CPU, as BLAS sees it.
+    ours = {name: value for name, value in os.environ.items() if name.startswith("OPENBLAS_")}
+    variables = " ".join(
+        f"{name}={value}" for name, value in {**ours, **dict(environment), "HOME": home}.items()
+    )
     settings = [f"ListenAddress={host}:{port}", f"AuthorizedKeysFile={folder / 'user.pub'}", "StrictModes=no"]
     settings += ["PidFile=none", "PasswordAuthentication=no", "UsePAM=yes", f"SetEnv={variables}"]
     command = [*prefix, server, "-D", "-e", "-f", "/dev/null", "-h", folder / "host"]

@@ -19,7 +19,7 @@ def frame():
 @pytest.mark.parametrize("formula", ["y ~ b + a", "y ~ a + b - 1", "y ~ 0 + a", "y ~ 1"])
 def test_everything_agrees_with_statsmodels_in_one_pass(frame, formula, monkeypatch):
     passes = record_passes(monkeypatch)
-    fit, peer = tg.regress(frame, formula), smf.ols(formula, frame).fit()
+    fit, peer = tg.regress(frame, formula, refine=False), smf.ols(formula, frame).fit()
     assert passes == ["summarize"]
     assert (fit.names, fit.nobs, fit.rank, fit.aliased) == (
         list(peer.params.index),

@@ -23,6 +23,7 @@ def lstsq(
     b: Data,
     method: Literal["auto", "qr", "svd"] = "auto",
     rcond: float | None = None,
+    refine: bool | None = None,
     **job: Unpack[JobOptions],
 ) -> Plan[least_squares.LeastSquares]:
     """Find the shortest x that minimises ‖A x - b‖, in one pass.
@@ -34,9 +35,12 @@ def lstsq(
             the digits. "svd" solves through the SVD at full rank too.
         rcond: Take singular values of A up to this share of the largest as zero. By default the rank is
             decided on scaled columns, so that their units don't matter.
+        refine: At full rank, spend more passes on the last digits. By default, where that is nearly free or
+            few digits would be left.
     """
     targets = read(b)
     arguments = {"targets": None if targets.vector else targets.width, "method": method, "rcond": rcond}
+    arguments["refine"] = refine
     return Plan(least_squares.lstsq, least_squares.LeastSquares, read(A).beside(targets), arguments, job)
 
 

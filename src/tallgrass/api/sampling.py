@@ -8,16 +8,19 @@ from typing import Any, Literal, Unpack
 import numpy as np
 
 from tallgrass.api.operation import operation
+from tallgrass.data.read import Data, Missing
 from tallgrass.engine.plan import JobOptions, Plan
 from tallgrass.errors import InputError
 from tallgrass.linalg.arguments import whole_number
 from tallgrass.mcmc import gibbs as discrete
 from tallgrass.mcmc import own_kernel
 from tallgrass.mcmc import sample as sampling
+from tallgrass.mcmc.glm import sample as glm
 from tallgrass.mcmc.model import Model
 from tallgrass.mcmc.own_kernel import UsersFunction
 from tallgrass.mcmc.samples import Samples
 from tallgrass.mcmc.space import Space
+from tallgrass.stats.roles import assign_roles
 
 
 @operation
@@ -159,6 +162,39 @@ def gibbs(
         )
 
     return Plan(discrete.gibbs, Samples, None, arguments, job, recheck)
+
+
+@operation
+def sample_glm(
+    data: Data,
+    formula: Data,
+    family: Literal["logistic", "poisson", "gaussian"] = "logistic",
+    prior: Mapping[str, Any] | None = None,
+    chains: int = 64,
+    draws: int = 100,
+    *,
+    missing: Missing = "error",
+    intercept: bool = True,
+    seed: int = 0,
+    **job: Unpack[JobOptions],
+) -> Plan[Samples]:
+    """Draw from the exact posterior of a generalised linear model on tall data.
+
+    Args:
+        data: The table, or the predictors alone.
+        formula: A formula of the table's columns, or the response as data.
+        family: The law of the response.
+        prior: A normal prior on the coefficients, as a dict of mean and cov. By default a weak one, scaled
+            to the columns.
+        chains: How many chains to run. Each draw of each costs a product with all the rows.
+        draws: The draws kept from each chain. A larger number on the same out extends the run.
+        missing: Whether a missing or infinite value in a column used is an error, or drops its row.
+        intercept: Whether to fit one.
+        seed: Fixes all random numbers.
+    """
+    table, roles = assign_roles(data, formula, intercept, missing)
+    arguments = {"roles": roles, "family": family, "prior": prior, **_counts(chains=chains, draws=draws)}
+    return Plan(glm.sample_glm, Samples, table, arguments | {"seed": int(seed)}, job)
 
 
 def _counts(**counts: int) -> dict[str, int]:

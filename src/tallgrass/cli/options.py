@@ -56,7 +56,9 @@ def _settings(annotation: Any) -> dict[str, Any]:
         return {"type": number}
     if origins.get(collections.abc.Sequence) == (str,):
         return {"action": _Names, "nargs": "+", "metavar": "NAME"}
-    if Any in kinds or collections.abc.Mapping in origins:
+    if origins.get(collections.abc.Sequence) == (float,):
+        return {"type": float, "nargs": "+"}
+    if (Any in kinds and str not in kinds) or collections.abc.Mapping in origins:
         return {"type": json_value, "metavar": "JSON"}
     return {}
 

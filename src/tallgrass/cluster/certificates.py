@@ -50,7 +50,7 @@ def write_private(path: Path, data: bytes) -> None:
 
 def security(pems: Mapping[str, Any], role: str) -> Security:
     """For a process in one role, given each name's file or its text. It also connects as a client."""
-    own = {f"tls_{each}_cert": str(pems[role]) for each in ROLES}
+    own = {f"tls_{each}_{part}": str(pems[role]) for each in ROLES for part in ("cert", "key")}
     return Security(require_encryption=True, tls_ca_file=str(pems[AUTHORITY]), **own)
 
 

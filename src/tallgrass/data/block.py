@@ -1,7 +1,7 @@
 """A row block as a task sees it: panels of finite floats."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
+from tallgrass.data.coded import CodedRows
 from tallgrass.data.source import Panel, Piece
 from tallgrass.errors import InputError
 
@@ -41,6 +42,7 @@ class Block:
         self.stop = stop
         self.width = reading.width
         self.dtype = reading.dtype
+        self.drops = reading.drop
         self._reading = reading
         self._pieces = pieces
 
@@ -84,6 +86,11 @@ class Block:
         empty = scipy.sparse.csr_array if self._reading.sparse else np.empty
         return empty((0, self.width), dtype=self.dtype)
 
+    def spellings(self) -> dict[float, str]:
+        """The text that each code in the block stands for."""
+        coded = [piece.spellings() for piece in self._pieces if isinstance(piece, CodedRows)]
+        return {code: text for each in coded for code, text in each.items()}
+
     def _panel_rows(self) -> int:
         if self._reading.sparse:
             return self.stop - self.start
@@ -115,6 +122,21 @@ class Block:
                     'To leave such rows out, pass missing="drop" (--missing drop).'
                 )
         raise AssertionError("a bad row has a bad cell")
+
+
+class MappedBlock(Block):
+    """A block with a function applied to each panel, which gives finite rows of another width, or fewer."""
+
+    def __init__(self, block: Block, function: Callable[[Panel], Panel], width: int) -> None:
+        self.start, self.stop, self.width, self.dtype = block.start, block.stop, width, np.dtype(np.float64)
+        self._block, self._function = block, function
+
+    def panels(self, rows: int | None = None) -> Iterator[Panel]:
+        rows = rows or max(_LEAST_PANEL_ROWS, _PANEL_BYTES // (8 * self.width))
+        return (panel for panel in map(self._function, self._block.panels(rows)) if len(panel))
+
+    def unchecked(self, rows: int) -> Iterator[tuple[Panel, ...]]:
+        return ((panel,) for panel in self.panels(rows))
 
 
 def recut(panels: Iterable[Panel], rows: int) -> Iterator[Panel]:

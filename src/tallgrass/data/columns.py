@@ -89,7 +89,7 @@ class ColumnRows:
 
     def texts(self) -> list[Any]:
         batches = [list(map(_text, arrays)) for arrays in self._batches(text=True)]
-        return [np.concatenate(column) for column in zip(*batches, strict=True)]
+        return [pa.chunked_array(column) for column in zip(*batches, strict=True)]
 
     def where(self, row: int, column: int) -> str:
         for segment, start, stop in self._spans:
@@ -131,7 +131,11 @@ def _floats(array: Any) -> Any:
 
 def _text(array: Any) -> Any:
     """Nulls become empty."""
+    if isinstance(array, pa.ChunkedArray):
+        array = array.combine_chunks()
     try:
-        return pc.cast(array, pa.large_string()).fill_null("").to_numpy(zero_copy_only=False)
+        return pc.cast(array, pa.large_string()).fill_null("")
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
-        return np.array(["" if value is None else str(value) for value in array.to_pylist()], object)
+        return pa.array(
+            ["" if value is None else str(value) for value in array.to_pylist()], pa.large_string()
+        )

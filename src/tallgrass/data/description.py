@@ -19,6 +19,7 @@ def describe_table(table: Table) -> Json:
         "drop": table.drop,
         "vector": table.vector,
         "block_rows": table.block_rows,
+        "text": table.text,
     }
     return {
         **layout,
@@ -46,6 +47,7 @@ def reopen_table(description: Json) -> Table:
         parts(description["guards"]),
         description["vector"],
         description["block_rows"],
+        description["text"],
     )
 
 

@@ -43,6 +43,14 @@ class _FrameColumns(ColumnSource):
             if not is_number(kind)
         }
         self.declare(types, faults, sizes)
+        self._levels = {
+            at: list(map(str, column.cat.categories))
+            for at, column in enumerate(columns)
+            if isinstance(column.dtype, pd.CategoricalDtype)
+        }
+
+    def level_order(self, column: int) -> list[str] | None:
+        return self._levels.get(column)
 
 
 class FrameSource(_FrameColumns):

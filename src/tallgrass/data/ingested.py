@@ -23,6 +23,8 @@ SOURCE_ROW = "source_row"
 
 
 class IngestedSource(NamedSource):
+    typed = True
+
     def __init__(self, folder: Folder, manifest: Manifest) -> None:
         if manifest.result is None:
             raise StoreError(
@@ -87,7 +89,9 @@ class _IngestedRows:
         return self.numbers.panels(rows)
 
     def texts(self) -> list[Any]:
-        return list(map(self._stored, self.names))
+        import pyarrow as pa
+
+        return [pa.chunked_array([self._stored(name)], pa.large_string()) for name in self.names]
 
     def where(self, row: int, column: int) -> str:
         return f'{self.label}, row {self.numbers.start + row}, column "{self.names[column]}"'

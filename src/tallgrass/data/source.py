@@ -6,7 +6,6 @@ from typing import Any, Protocol
 import numpy as np
 from dask.task_spec import GraphNode
 from dask.typing import Key
-from numpy.typing import NDArray
 
 from tallgrass.errors import InputError
 from tallgrass.store.records import Json
@@ -33,8 +32,8 @@ class Piece(Protocol):
 class TextPiece(Protocol):
     """What the piece of a source with names is as well, for columns that have a `fault` or are `exact`."""
 
-    def texts(self) -> list[NDArray[np.object_]]:
-        """Each column's values as strings, empty where there is none."""
+    def texts(self) -> list[Any]:
+        """Each column as a chunked Arrow array of large strings, empty where there is none."""
 
 
 class Source:
@@ -47,6 +46,8 @@ class Source:
     names: tuple[str, ...] | None = None
     vector: bool = False
     sparse: bool = False
+    # Whether its text is as someone typed it, with spaces around a value and NA for a missing one.
+    typed: bool = False
     # What `open_source` opens again, or None for data in memory.
     locator: Json = None
     # Text has to be parsed before its rows are known. Then `resolved` gives the source of its pieces.
@@ -83,6 +84,10 @@ class Source:
     def exact(self, column: int) -> bool:
         """Whether the column's text may hold digits that float64 loses."""
         return False
+
+    def level_order(self, column: int) -> list[str] | None:
+        """The levels of a column that is declared a category."""
+        return None
 
     def numeric(self, columns: Columns) -> Columns:
         """Those of the columns that hold numbers."""

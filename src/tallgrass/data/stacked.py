@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from dask.task_spec import GraphNode, Task
 
 from tallgrass.data.columns import overlaps
@@ -26,7 +27,7 @@ class StackedSource(Source):
         self.label, self.locator = files.label, files.locator
         self.names, self.width = first.names, first.width
         self.vector = all(source.vector for source in sources)
-        self._sources = sources
+        self._sources, self.typed = sources, first.typed
         self._orders = [
             matched_columns(first.names, first.label, each.names, each.label)
             if first.names and each.names
@@ -88,7 +89,8 @@ class _StackedRows:
 
     def texts(self) -> list[Any]:
         pieces: Sequence[Any] = self._pieces
-        return [np.concatenate(column) for column in zip(*(piece.texts() for piece in pieces), strict=True)]
+        columns = zip(*(piece.texts() for piece in pieces), strict=True)
+        return [pa.chunked_array([chunk for each in column for chunk in each.chunks]) for column in columns]
 
     def where(self, row: int, column: int) -> str:
         for size, piece in zip(self._sizes, self._pieces, strict=True):

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
-from dask.task_spec import DataNode, Task, TaskRef
+from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 from numpy.typing import DTypeLike, NDArray
 
 from tallgrass.blas import one_blas_thread
 from tallgrass.data.block import Block, Reading
+from tallgrass.data.coded import CodedRows
 from tallgrass.data.kept import KeptSource, count_rows
 from tallgrass.data.source import Columns, Graph, Panel, Source
 from tallgrass.errors import InputError
@@ -54,8 +55,10 @@ class Table:
     guards: tuple[Part, ...] = ()
     vector: bool = False
     block_rows: int | None = None
-    # Whether the operation takes text columns too, through `TextPiece`.
+    # Whether the operation takes text columns too. Blocks give them as codes.
     text: bool = False
+    # Rows at which a block starts, beside the usual ones.
+    breaks: tuple[int, ...] = ()
 
     @cached_property
     def columns(self) -> list[str]:
@@ -118,6 +121,8 @@ class Table:
     @cached_property
     def dtype(self) -> np.dtype[Any]:
         """float32 if that is what every column is stored as, else float64."""
+        if self.text and any(self.faults()):
+            return np.dtype(np.float64)
         stored = [part.source.dtype(part.columns) for part in self.parts]
         single = all(dtype.kind == "f" and dtype.itemsize <= 4 for dtype in stored)
         return np.dtype(np.float32 if single else np.float64)
@@ -147,7 +152,7 @@ class Table:
             size = min(max(share, _LEAST_BLOCK_BYTES), MOST_BLOCK_BYTES)
             widest = max(self.sources, key=lambda source: source.row_bytes())
             cuts = widest.cuts(max(1, size // self.row_bytes))
-        return [*(cuts or [0]), self.rows]
+        return [*sorted({0, *cuts, *self.breaks}), self.rows]
 
     @property
     def blocks(self) -> int:
@@ -165,6 +170,10 @@ class Table:
     def held_bytes(self) -> int:
         """What a task holds at once to read a block."""
         return sum(source.held_bytes(self.longest_block) for source in self.sources)
+
+    def faults(self) -> list[str | None]:
+        """For each column, why it is not numbers. Of text that is not parsed yet, only the head is judged."""
+        return [part.source.fault(at) for part in self.parts for at in part.positions]
 
     def beside(self, other: "Table") -> "Table":
         """Both tables' columns. A row that either drops is dropped from both."""
@@ -200,7 +209,7 @@ class Table:
         if self.pending:
             return self._resolved.block(index)
         start, stop = self.bounds[index : index + 2]
-        pieces = [part.source.piece(start, stop, part.columns) for part in self._read_parts if stop > start]
+        pieces = [self._piece(part, start, stop) for part in self._read_parts if stop > start]
         return Task(None, Block, self._reading, start, stop, *pieces)
 
     def graph(self) -> Graph:
@@ -213,13 +222,22 @@ class Table:
         Where rows are dropped, they are counted at once, since a Dask array needs its shape.
         """
         if self.pending:
-            return self._parsed().map_rows(function, tail_shape, dtype)
+            return self.parsed().map_rows(function, tail_shape, dtype)
         if self.drop:
             counts = self._mapped(_count_block, ((1,) * self.blocks,), np.int64).compute()
             return self.counted(counts).map_rows(function, tail_shape, dtype)
         sizes = tuple(stop - start for start, stop in itertools.pairwise(self.bounds))
         chunks = (sizes, *((size,) for size in tail_shape))
         return self._mapped(RowMap(function, tail_shape, np.dtype(dtype)).__call__, chunks, dtype)
+
+    def _piece(self, part: Part, start: int, stop: int) -> GraphNode:
+        source = part.source
+        is_text = tuple(bool(source.fault(at)) for at in part.positions) if self.text and source.names else ()
+        if not any(is_text):
+            return source.piece(start, stop, part.columns)
+        numbers, text = source.numeric(part.columns), tuple(itertools.compress(part.positions, is_text))
+        pieces = source.piece(start, stop, numbers) if numbers else None, source.piece(start, stop, text)
+        return Task(None, CodedRows, is_text, source.typed, *pieces)
 
     def _mapped(self, function: Callable[[Block], Any], chunks: Any, dtype: DTypeLike) -> da.Array:
         token = uuid.uuid4().hex
@@ -230,10 +248,11 @@ class Table:
             graph[key] = Task(key, _apply, TaskRef(operand), self.block(index))
         return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
 
-    def _parsed(self) -> "Table":
+    def parsed(self) -> "Table":
+        """With any text parsed now, into a scratch folder."""
         return self.over({source: source.resolved() for source in self.sources})
 
-    _resolved = cached_property(_parsed)
+    _resolved = cached_property(parsed)
 
     @cached_property
     def _reading(self) -> Reading:

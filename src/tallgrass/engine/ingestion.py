@@ -150,7 +150,7 @@ def _chunk(block: Block, numbered: bool, first: int, *text: TextPiece) -> _Chunk
 
 def _arrays(chunk: _Chunk) -> list[NDArray[Any]]:
     values = chunk.block.read()
-    text = [column for piece in chunk.text for column in piece.texts()]
+    text = [column.to_numpy() for piece in chunk.text for column in piece.texts()]
     if not chunk.numbered:
         return [values, *text]
     rows = values[:, -1].astype(np.int64)

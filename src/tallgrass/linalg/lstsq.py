@@ -1,16 +1,19 @@
 """Least squares from the summary of [A | b]."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg import cho_solve, solve_triangular
 
+from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
 from tallgrass.engine.run import Run
+from tallgrass.linalg import refine as refinement
 from tallgrass.linalg.arguments import check_not_negative, given_names
 from tallgrass.linalg.rank import minimum_norm, numerical_rank, truncated
-from tallgrass.linalg.small import Floats, column_norms
+from tallgrass.linalg.small import Floats, column_norms, dense
 from tallgrass.linalg.summarize import fastest_leaf, householder_leaf, summarize
 from tallgrass.store.results import Result, array, hidden, result
 
@@ -28,6 +31,7 @@ class LeastSquares(Result):
     singular_values: Floats = array("component", shown=False)
     condition: float
     rss: Any = array("target")
+    refined: bool
     rows: int
     dropped: int
     columns: list[str] | None = hidden()
@@ -36,7 +40,9 @@ class LeastSquares(Result):
         return {"column": self.columns} if self.columns else {}
 
 
-def lstsq(run: Run, table: Table, *, targets: int | None, method: str, rcond: float | None) -> LeastSquares:
+def lstsq(
+    run: Run, table: Table, *, targets: int | None, method: str, rcond: float | None, refine: bool | None
+) -> LeastSquares:
     """With [A | b] = Q [[R, c], [0, d]], coef = R⁺c. `targets` is b's width, or None for a vector."""
     if rcond is not None:
         check_not_negative("rcond", rcond)
@@ -58,6 +64,14 @@ def lstsq(run: Run, table: Table, *, targets: int | None, method: str, rcond: fl
     with np.errstate(over="ignore"):
         rss = column_norms(unexplained) ** 2
         condition = float(values[0] / values[-1]) if values[-1] else np.inf
+    refined = rank == width and refinement.should_refine(refine, table, r)
+    for target in range(len(rss)) if refined else ():
+        rows = partial(_with_target, width, width + target)
+        better = refinement.refine(run, table, rows, coef[:, target], partial(_correction, r))
+        coef[:, target], rss[target] = (
+            better.coef[0],
+            np.nan_to_num(better.rss, nan=rss[target], posinf=np.inf),
+        )
     names = given_names(table)
     return LeastSquares(
         coef=coef if targets else coef[:, 0],
@@ -65,7 +79,16 @@ def lstsq(run: Run, table: Table, *, targets: int | None, method: str, rcond: fl
         singular_values=values,
         condition=condition,
         rss=rss if targets else float(rss[0]),
+        refined=refined,
         rows=summary.rows,
         dropped=table.rows - summary.rows,
         columns=names and names[:width],
     )
+
+
+def _with_target(width: int, target: int, panel: Panel) -> tuple[Floats, None]:
+    return np.asarray(dense(panel)[:, [*range(width), target]], np.float64), None
+
+
+def _correction(r: Floats, gradient: Floats) -> Floats:
+    return np.asarray(cho_solve((r, False), gradient[0], check_finite=False))

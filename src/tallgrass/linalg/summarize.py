@@ -48,14 +48,23 @@ def fastest_leaf(block: Block) -> Summary:
 
 
 def summarize(run: Run, table: Table, leaf: Callable[[Block], Summary] = fastest_leaf) -> Summary:
-    if not summary_fits(table):
-        size = 8 * min(table.rows, table.width) * table.width
+    require_room(run, table, table.width)
+    return checked(table, run.fold("summarize", in_tall_blocks(table, table.width), leaf, merge_summaries))
+
+
+def require_room(run: Run, table: Table, width: int) -> None:
+    size = 8 * min(table.rows, width) * width
+    remedy = "use fewer columns, or reduce them first with project, or with svd or pca and a small k"
+    if size > 8 * _MOST_ENTRIES:
         raise InputError(
-            f"{table.label} has {table.width:,} columns, so its triangular factor would take "
-            f"{size / 2**30:,.1f} GiB in every task; the limit is 1 GiB. Use fewer columns, or reduce "
-            "them first with project, or with svd or pca and a small k."
+            f"{table.label} has {width:,} columns, so its triangular factor would take "
+            f"{size / 2**30:,.1f} GiB in every task; the limit is 1 GiB. {remedy.capitalize()}."
         )
-    summary = run.fold("summarize", _in_tall_blocks(table), leaf, merge_summaries)
+    # A merge holds four factors, and makes a fifth.
+    run.require_memory(5 * size, f"Merging the triangular factors of {width:,} columns", remedy)
+
+
+def checked(table: Table, summary: Summary) -> Summary:
     require_rows(table, summary.rows)
     if not np.isfinite(summary.norms()).all():
         raise InputError(f"The columns of {table.label} are too long for float64. Rescale them.")
@@ -74,10 +83,10 @@ def require_rows(table: Table, kept: int) -> None:
         )
 
 
-def _in_tall_blocks(table: Table) -> Table:
+def in_tall_blocks(table: Table, width: int) -> Table:
     """A merge costs as much as a few times `width` rows, so short blocks are joined."""
     longest = max(1, *(stop - start for start, stop in pairwise(table.bounds)))
-    joined = -(-6 * table.width // longest)
+    joined = -(-6 * width // longest)
     return table if joined == 1 else table.replanned(joined * longest)
 
 

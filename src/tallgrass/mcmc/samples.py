@@ -18,6 +18,7 @@ from tallgrass.mcmc.diagnostics.summary import COLUMNS, FURTHER_COLUMNS, summari
 from tallgrass.mcmc.layout import DRAW_DIMS, POSTERIOR, STATS, Layout, Variable
 from tallgrass.store.records import Json
 from tallgrass.store.results import Result, array, hidden, result
+from tallgrass.store.tables import TextTable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -113,6 +114,11 @@ class Samples(Result):
 
     def _warning(self) -> str | None:
         return "\n".join(self.problems) or None
+
+    def _tables(self) -> list[TextTable]:
+        scalars, *others = super()._tables()
+        prior = TextTable(["prior"], [[law] for law in self.prior.split("; ")] if self.prior else [])
+        return [scalars._replace(rows=[row for row in scalars.rows if row[0] != "prior"]), prior, *others]
 
     def _labels(self) -> Mapping[str, Any]:
         return {"scalar": self.names}

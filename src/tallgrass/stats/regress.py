@@ -1,173 +1,241 @@
-"""Linear regression with classical standard errors, from the summary of [X | y]."""
+"""Linear regression: the passes that it takes, and its statistics."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from functools import partial, reduce
 
-import dask.array as da
 import numpy as np
 from scipy import special
-from scipy.linalg import solve_triangular
 
 from tallgrass.data.read import Data, Missing, read
 from tallgrass.data.source import Panel
-from tallgrass.data.table import RowMap, Table
-from tallgrass.engine.rows import per_row
+from tallgrass.data.table import Table
+from tallgrass.engine.execution import execute
+from tallgrass.engine.plan import JobOptions, Plan
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
-from tallgrass.linalg.arguments import matching
-from tallgrass.linalg.rank import independent_columns
-from tallgrass.linalg.small import Floats, column_norms, dense, norm, pad_rows, upper_factor
-from tallgrass.linalg.summarize import summarize
-from tallgrass.linalg.summary import Summary
-from tallgrass.store.records import record
-from tallgrass.store.results import Result, array, hidden, result
-from tallgrass.store.tables import TextTable
-
-INTERCEPT = "Intercept"
-
-
-@record
-class LinearFit(NamedTuple):
-    """A fit about the means, so that large predictors cost its per-row values no digits.
-
-    `origin` and `offset` sum to the means of [X | y], or are zero without an intercept. `whitening` is
-    R⁻¹. It and `slopes` have zero rows for aliased columns.
-    """
-
-    origin: Floats
-    offset: Floats
-    slopes: Floats
-    whitening: Floats
-    least_leverage: float
-
-    def predicted(self, panel: Panel) -> Floats:
-        """Of rows that begin with the predictors."""
-        return np.asarray(self._centred(panel) @ self.slopes + self.offset[-1] + self.origin[-1])
-
-    def residuals(self, panel: Panel) -> Floats:
-        response = dense(panel[:, -1:])[:, 0] - self.origin[-1] - self.offset[-1]
-        return np.asarray(response - self._centred(panel) @ self.slopes)
-
-    def leverage(self, panel: Panel) -> Floats:
-        return np.asarray(self.least_leverage + ((self._centred(panel) @ self.whitening) ** 2).sum(axis=1))
-
-    def _centred(self, panel: Panel) -> Floats:
-        return np.asarray(dense(panel[:, : len(self.slopes)]) - self.origin[:-1] - self.offset[:-1])
+from tallgrass.linalg import refine as refinement
+from tallgrass.linalg.small import Floats, column_norms, dense, nonzero, norm, upper_factor
+from tallgrass.linalg.summary import Summary, stack_factors
+from tallgrass.stats.design import INTERCEPT
+from tallgrass.stats.groups import GroupSums, add_sums
+from tallgrass.stats.linear_fit import LinearFit, cross_validate, factor_of, solve
+from tallgrass.stats.observations import Observations, Totals, merge_totals, observe, total_up
+from tallgrass.stats.regression import FittedModel, Regression
+from tallgrass.stats.roles import Roles, assign_roles
+from tallgrass.stats.sandwich import sandwich
 
 
-@result
-class Regression(Result):
-    """Ordinary least squares, with errors that assume independent noise of one variance.
-
-    A column that depends on earlier ones is named in `aliased`, and has NaN for its coefficient and
-    tests. Without an intercept, `r2` is uncentred. `dropped` counts rows left out for missing values.
-    """
-
-    names: list[str]
-    coef: Floats = array("term")
-    stderr: Floats = array("term")
-    tvalues: Floats = array("term")
-    pvalues: Floats = array("term")
-    nobs: int
-    dropped: int
-    rank: int
-    r2: float
-    residual_sd: float
-    aliased: list[str]
-    predictors: list[str] | None = hidden()
-    fit: LinearFit = hidden()
-
-    def conf_int(self, alpha: float = 0.05) -> Floats:
-        """Each term's lower and upper bound, at confidence 1 - alpha, from Student's t."""
-        if not 0 < alpha < 1:
-            raise InputError(f"alpha must lie strictly between 0 and 1, not {alpha!r}.")
-        reach = -special.stdtrit(self.nobs - self.rank, alpha / 2) * self.stderr
-        return np.column_stack([self.coef - reach, self.coef + reach])
-
-    def predict(self, data: Data, missing: Missing = "error") -> da.Array:
-        """The fitted mean of each row of other data, lazily. Aliased columns have no part in it."""
-        width = len(self.fit.slopes)
-        table = matching(data, self.predictors, width, missing) if width else _any_column(data, missing)
-        return table.map_rows(self.fit.predicted, (), np.float64)
-
-    @per_row()
-    def fitted(self) -> RowMap:
-        """The fitted mean of each row."""
-        return RowMap(self.fit.predicted)
-
-    @per_row()
-    def residuals(self) -> RowMap:
-        """The response minus the fitted mean."""
-        return RowMap(self.fit.residuals)
-
-    @per_row()
-    def leverage(self) -> RowMap:
-        """The diagonal of the hat matrix X(XᵀX)⁻¹Xᵀ."""
-        return RowMap(self.fit.leverage)
-
-    def _tables(self) -> list[TextTable]:
-        scalars = super()._tables()[0]
-        columns = self.coef, self.stderr, self.tvalues, self.pvalues, *self.conf_int().T
-        rows = [
-            [name, "aliased", *[""] * 5] if np.isnan(figures[0]) else [name, *figures]
-            for name, *figures in zip(self.names, *columns, strict=True)
-        ]
-        return [scalars, TextTable(["term", "coef", "stderr", "t", "p", "2.5%", "97.5%"], rows)]
-
-
-def regress(run: Run, table: Table, *, predictors: list[str] | None, intercept: bool) -> Regression:
-    """The table is [X | y]. `predictors` are X's names, or None where it is known only by position."""
-    if table.width == 1 and not intercept:
+def regress(
+    run: Run,
+    table: Table,
+    *,
+    roles: Roles,
+    named: tuple[str | None, str | None],
+    ridge: Sequence[float],
+    folds: int,
+    cov: str,
+    refine: bool | None,
+    earlier: Regression | None = None,
+) -> Regression:
+    """Several `ridge` penalties are chosen among. An `earlier` fit's rows are counted in."""
+    observations = observe(run, table, roles, earlier.model.observations.design if earlier else None)
+    design, intercept = observations.design, roles.intercept and not roles.absorbed
+    if not design.width and not roles.intercept:
         raise InputError("The model has neither predictors nor an intercept, so there is nothing to fit.")
-    summary = summarize(run, table)
-    fit, kept, unexplained, total = _solve(summary, intercept)
-    coef, unit_errors = np.full((2, table.width - 1), np.nan)
-    coef[kept], unit_errors[kept] = fit.slopes[kept], column_norms(fit.whitening.T)[kept]
-    names = list(predictors or (f"x{position}" for position in range(table.width - 1)))
-    if intercept:
-        # The intercept is the prediction at zero, and its variance the leverage there.
-        zero = np.zeros((1, table.width))
-        names, coef = [INTERCEPT, *names], np.append(fit.predicted(zero), coef)
-        unit_errors = np.append(np.sqrt(fit.leverage(zero)), unit_errors)
+    if len(ridge) > 1 and table.rows < folds:
+        raise InputError(f"{table.label} has fewer rows than the {folds} folds. Pass a smaller folds.")
+    parts = total_up(run, table, observations, folds if len(ridge) > 1 else 1)
+    totals = reduce(merge_totals, parts)
+    dropped = table.rows - totals.nobs
+    if earlier is not None:
+        observations, totals = _with_earlier(earlier.model, observations, totals)
+        dropped += earlier.dropped
+    errors = (
+        cross_validate([part.summary for part in parts], intercept, np.array(ridge))
+        if len(ridge) > 1
+        else None
+    )
+    penalty = float(ridge[0 if errors is None else int(np.argmin(errors))])
 
-    rank = len(kept) + intercept
-    freedom = summary.rows - rank
-    residual_sd = unexplained / np.sqrt(freedom) if freedom else np.nan
-    with np.errstate(divide="ignore", invalid="ignore"):
-        tvalues = coef / (residual_sd * unit_errors)
-    return Regression(
-        names=names,
-        coef=coef,
-        stderr=residual_sd * unit_errors,
-        tvalues=tvalues,
-        pvalues=2 * special.stdtr(freedom, -np.abs(tvalues)),
-        nobs=summary.rows,
-        dropped=table.rows - summary.rows,
-        rank=rank,
-        r2=1 - (unexplained / total) ** 2 if total else np.nan,
-        residual_sd=float(residual_sd),
-        aliased=[name for name, value in zip(names, coef, strict=True) if np.isnan(value)],
-        predictors=predictors,
-        fit=fit,
+    summary, effects = totals.summary, observations.effects
+    norms, total = _sizes(summary, effects, design.spans_constant)
+    fit, unexplained = solve(summary, intercept, penalty, norms)
+    coef = np.append(fit.predicted(np.zeros((int(intercept), design.width))), fit.slopes)
+    r = factor_of(summary, intercept)[:, :-1]
+    refined = not (penalty or roles.absorbed or earlier) and refinement.should_refine(
+        refine, table, r[:, fit.kept]
+    )
+    if refined:
+        better = refinement.refine(
+            run, table, partial(_whole_rows, observations, intercept), coef, fit.correction
+        )
+        coef, fit = better.coef[0], fit._replace(slopes=better.coef[0, intercept:])
+        # A sum of squares can overflow or underflow where its root does not.
+        unexplained = better.rss**0.5 if np.isfinite(better.rss) and 1e-140 < total < 1e140 else unexplained
+
+    # In whitened coordinates, the classical covariance is the identity unless a penalty shrinks it.
+    shrinkage: Floats = np.eye(intercept + len(fit.kept))
+    if penalty:
+        shrinkage[intercept:, intercept:] -= penalty * fit.whitening.T @ fit.whitening
+    levels = 0 if effects is None else len(effects.keys)
+    used, rows = np.trace(shrinkage) + levels, totals.nobs
+    freedom = rows - levels - np.trace(2 * shrinkage - shrinkage @ shrinkage)
+    with np.errstate(all="ignore"):
+        residual_sd = unexplained / np.sqrt(freedom) if freedom > 0 else np.nan
+        unit, covariance, clusters = residual_sd, shrinkage, list[int]()
+        if cov != "classical":
+            unit, (covariance, clusters) = 1.0, sandwich(run, table, observations, fit, cov, rows, freedom)
+        coef = np.where(np.isin(np.arange(-intercept, design.width), [-1, *fit.kept]), coef, np.nan)
+        stderr = unit * _deviations(fit.loadings(), covariance) + 0 * coef
+        tested = min(clusters) - 1 if clusters else freedom
+        share = np.float64(unexplained) / total
+        fvalue, constraints = _wald(fit, r, covariance, unit)
+        if design.spans_constant and not roles.intercept:
+            constraints -= 1
+            fvalue = (share**-2 - 1) * freedom / constraints if cov == "classical" else np.nan
+        log_likelihood = totals.log_weights / 2 - rows * (
+            np.log(2 * np.pi * np.e / rows) / 2 + np.log(unexplained)
+        )
+        names = [INTERCEPT] * intercept + design.names()
+        return Regression(
+            names=names,
+            coef=coef,
+            stderr=stderr,
+            tvalues=coef / stderr,
+            pvalues=2 * special.stdtr(tested, -np.abs(coef / stderr)),
+            nobs=rows,
+            dropped=dropped,
+            rank=len(shrinkage) + levels,
+            df_resid=float(freedom),
+            r2=float(1 - share**2) if total else np.nan,
+            adjusted_r2=float(1 - share**2 * (rows - design.spans_constant) / freedom),
+            residual_sd=float(residual_sd),
+            fvalue=np.nan if penalty else float(fvalue),
+            f_pvalue=np.nan if penalty else float(special.fdtrc(constraints, tested, fvalue)),
+            log_likelihood=float(log_likelihood),
+            aic=float(2 * used - 2 * log_likelihood),
+            bic=float(np.log(rows) * used - 2 * log_likelihood),
+            cov=cov,
+            clusters=clusters,
+            absorbed=levels or None,
+            ridge=penalty,
+            penalties=None if errors is None else np.array(ridge),
+            cv_errors=errors,
+            refined=refined,
+            aliased=[name for name, value in zip(names, coef, strict=True) if np.isnan(value)],
+            model=FittedModel(observations, fit, np.float64(unit) ** 2 * covariance, totals, named),
+        )
+
+
+def update(
+    earlier: Regression, data: Data, y: Data, weights: Data, missing: Missing, job: JobOptions
+) -> Regression:
+    model, before = earlier.model, earlier.model.observations
+    if earlier.cov != "classical":
+        raise InputError(
+            f'Errors of the kind "{earlier.cov}" need the old rows. Fit again on all the files together.'
+        )
+    if before.roles.formula is None and y is None:
+        raise InputError("This fit was made from arrays, so give the response too: update(X, y).")
+    absorb, weights = model.named[0], model.named[1] if weights is None else weights
+    if before.roles.predictors and read(data).parts[0].source.names:
+        data = read(data, [*before.roles.predictors, *filter(None, model.named)])
+    table, roles = assign_roles(
+        data, before.roles.formula or y, before.roles.intercept, missing, absorb, weights
+    )
+    if (
+        roles[2:] != before.roles[2:]
+        or table.width != before.design.table_width + roles.absorbed + roles.weighted
+    ):
+        raise InputError("The new rows must have the old ones' predictors, weights and absorbed category.")
+    arguments = {
+        "roles": roles,
+        "named": model.named,
+        "ridge": [earlier.ridge],
+        "folds": 1,
+        "cov": earlier.cov,
+    }
+    updated = execute(
+        Plan(regress, Regression, table, arguments | {"refine": False, "earlier": earlier}, job)
+    )
+    assert isinstance(updated, Regression)
+    return updated
+
+
+def _with_earlier(earlier: FittedModel, now: Observations, totals: Totals) -> tuple[Observations, Totals]:
+    """The old rows are 0 in the columns of new levels."""
+    places = {name: place for place, name in enumerate(now.design.names())}
+    old = (
+        [*map(places.__getitem__, earlier.observations.design.names()), -1]
+        if now.design.formula
+        else slice(None)
+    )
+
+    def widened(values: Floats) -> Floats:
+        wide = np.zeros((*values.shape[:-1], now.design.width + 1))
+        wide[..., old] = values
+        return wide
+
+    weight, origin, offset, r = earlier.totals.summary
+    before = Summary(weight, widened(origin), widened(offset), upper_factor(widened(r)))
+    totals = merge_totals(earlier.totals._replace(summary=before), totals)
+    if now.effects is None or earlier.observations.effects is None:
+        return now, totals
+    keys, sums = earlier.observations.effects
+    both = [GroupSums(keys, np.hstack([sums[:, :1], widened(sums[:, 1:])])), now.effects]
+    keys, sums = add_sums(
+        *(
+            each._replace(sums=np.hstack([each.sums[:, :1], each.sums[:, :1] * each.sums[:, 1:]]))
+            for each in both
+        )
+    )
+    merged = GroupSums(keys, np.hstack([sums[:, :1], sums[:, 1:] / sums[:, :1]]))
+    # A level's mean moves, and all its rows' distances from it with that.
+    moves = [
+        np.sqrt(each.sums[:, :1]) * (each.sums - merged.sums[merged.places(each.keys)])[:, 1:]
+        for each in both
+    ]
+    summary = totals.summary._replace(r=stack_factors(totals.summary.r, np.vstack(moves)))
+    return now._replace(effects=merged), totals._replace(summary=summary)
+
+
+def _sizes(summary: Summary, effects: GroupSums | None, centred: bool) -> tuple[Floats, float]:
+    """The norms of the columns as they came, and that of the response: about its mean, if `centred`."""
+    if effects is None:
+        return summary.norms(), norm(summary.r[:, -1]) if centred else float(summary.norms()[-1])
+    roots, means = np.sqrt(effects.sums[:, :1]), effects.sums[:, 1:]
+    between = roots[:, 0] * (means[:, -1] - np.average(means[:, -1], weights=effects.sums[:, 0]))
+    return np.hypot(summary.norms(), column_norms(roots * means)), norm(
+        np.append(between, summary.norms()[-1])
     )
 
 
-def _solve(summary: Summary, intercept: bool) -> tuple[LinearFit, list[int], float, float]:
-    """The fit, the columns that it uses, and the norms of its residuals and of the response."""
-    r = summary.r if intercept else summary.uncentred()
-    width = r.shape[1] - 1
-    kept = independent_columns(r[:, :width], summary.norms()[:width])
-    rank = len(kept)
-    # Where every column is kept, R is already triangular and passes through QR unchanged.
-    factor = upper_factor(pad_rows(r[:, [*kept, width]], rank + 1))
-    slopes, whitening = np.zeros(width), np.zeros((width, rank))
-    slopes[kept] = solve_triangular(factor[:rank, :rank], factor[:rank, rank])
-    whitening[kept] = solve_triangular(factor[:rank, :rank], np.eye(rank))
-    origin, offset = (summary.origin, summary.offset) if intercept else np.zeros((2, width + 1))
-    fit = LinearFit(origin, offset, slopes, whitening, 1 / summary.rows if intercept else 0.0)
-    return fit, kept, abs(float(factor[rank, rank])), norm(r[:, width])
+def _whole_rows(observations: Observations, intercept: bool, panel: Panel) -> tuple[Floats, Floats | None]:
+    panel = np.array(dense(panel), np.float64)
+    if observations.roles.weighted:
+        # A row of weight 0 may have a level that the design lacks.
+        weights = panel[:, -1 - observations.roles.clusterings]
+        if not weights.any():
+            return np.zeros((1, intercept + observations.design.width + 1)), None
+        panel = panel[weights > 0]
+    rows, row_weights = observations.read(panel)
+    return np.hstack([np.ones((len(rows), int(intercept))), rows]), row_weights
 
 
-def _any_column(data: Data, missing: Missing) -> Table:
-    """A model without predictors needs only the rows."""
-    table = read(data)
-    return read(table, table.columns[:1], missing)
+def _deviations(loadings: Floats, covariance: Floats) -> Floats:
+    sizes = nonzero(column_norms(loadings.T))
+    units = loadings / sizes[:, None]
+    return np.asarray(sizes * np.sqrt(((units @ covariance) * units).sum(axis=1)))
+
+
+def _wald(fit: LinearFit, r: Floats, covariance: Floats, unit: float) -> tuple[float, int]:
+    """The F statistic for all slopes being 0, and how many of them the covariance can test."""
+    first, white = len(fit.level), r @ fit.whitening
+    covariance, effect = covariance[first:, first:], white.T @ (r @ fit.slopes) / unit
+    if not (len(effect) and np.isfinite(covariance).all()):
+        return np.nan, len(effect)
+    variances, axes = np.linalg.eigh(covariance)
+    tested = variances > 1e-10 * variances[-1]
+    return float(np.sum((effect @ axes[:, tested]) ** 2 / variances[tested]) / tested.sum()), int(
+        tested.sum()
+    )

@@ -9,6 +9,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
+from tallgrass.errors import InputError
 from tallgrass.store.checksum import bytes_of
 from tallgrass.store.records import Json
 
@@ -65,7 +66,9 @@ def describe(value: object) -> Json:
         return [describe(item) for item in value]
     if isinstance(value, np.ndarray):
         return f"array {hash_array(value)}"
-    raise TypeError(f"a {type(value).__name__} can't be recorded as an argument")
+    raise InputError(
+        f"A {type(value).__name__} can't be an argument here. Give numbers, text, lists or arrays."
+    )
 
 
 def hash_array(array: NDArray[Any]) -> str:

@@ -135,12 +135,14 @@ class TextSource(NamedSource):
             scratch, before = Scratch(), self.fingerprint()
             self._own = (
                 before,
-                self.parse(range(self.width), False, Shelf(scratch.folder, "parts", scratch), _on_threads),
+                self.parse(range(self.width), True, Shelf(scratch.folder, "parts", scratch), _on_threads),
             )
         return self._own[1]
 
 
 class ParsedSource(ColumnSource):
+    typed = True
+
     def __init__(
         self, text: TextSource, parts: Sequence[Part], sizes: Sequence[int], findings: Mapping[int, Finding]
     ) -> None:

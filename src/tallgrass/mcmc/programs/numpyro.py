@@ -1,6 +1,7 @@
 """NumPyro models."""
 
 import math
+import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -13,6 +14,9 @@ from numpyro.infer import init_to_feasible, util
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.layout import Variable
 from tallgrass.mcmc.programs.program import Draws, Observed, require_continuous, split
+
+# NumPyro has one stack of handlers for all threads. Only tracing needs it, not compiled code.
+_lock = threading.RLock()
 
 
 class NumpyroProgram:
@@ -44,11 +48,13 @@ class NumpyroProgram:
 
     def logp(self, point: Array) -> Array:
         fn, args, kwargs = self._call
-        return -util.potential_energy(handlers.seed(fn, 0), args, kwargs, split(point, self._shapes))
+        with _lock:
+            return -util.potential_energy(handlers.seed(fn, 0), args, kwargs, split(point, self._shapes))
 
     def values(self, point: Array) -> list[Array]:
         fn, args, kwargs = self._call
-        values = util.constrain_fn(handlers.seed(fn, 0), args, kwargs, split(point, self._shapes), True)
+        with _lock:
+            values = util.constrain_fn(handlers.seed(fn, 0), args, kwargs, split(point, self._shapes), True)
         return [values[name] for name in self.variables]
 
     def unconstrain(self, init: Mapping[str, Any]) -> Array:
@@ -91,7 +97,8 @@ class NumpyroProgram:
             return values[site["name"]] if site["name"] in values else init_to_feasible(site)
 
         given = handlers.substitute(handlers.seed(fn, 0), substitute_fn=value_of)
-        return handlers.trace(given).get_trace(*args, **kwargs)
+        with _lock:
+            return handlers.trace(given).get_trace(*args, **kwargs)
 
 
 def _dims(site: Any) -> tuple[str | None, ...]:

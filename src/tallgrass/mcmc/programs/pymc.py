@@ -100,15 +100,16 @@ class PymcProgram:
 
     @cached_property
     def _logp(self) -> Any:
-        with _lock:
-            return get_jaxified_graph(self._model.value_vars, [self._model.logp()])
+        return self._in_jax([self._model.logp()])
 
     @cached_property
     def _values(self) -> Any:
-        with _lock:
-            return get_jaxified_graph(
-                self._model.value_vars, self._model.replace_rvs_by_values(self._reported)
-            )
+        return self._in_jax(self._model.replace_rvs_by_values(self._reported))
+
+    def _in_jax(self, outputs: list[Any]) -> Any:
+        # It is first asked for while JAX traces, and its constants must outlive that trace.
+        with _lock, jax.ensure_compile_time_eval():
+            return get_jaxified_graph(self._model.value_vars, outputs)
 
     def _start(self, init: Mapping[str, Any]) -> Any:
         with _lock:

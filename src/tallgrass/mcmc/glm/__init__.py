@@ -1,0 +1,1 @@
+"""Exact posteriors of generalised linear models on tall data."""
