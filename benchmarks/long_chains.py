@@ -77,7 +77,7 @@ def nutpie_nuts(name, seed):
     compiled = nutpie.compile_pymc_model(model)
 
     def draw():
-        options = {"chains": 1, "seed": seed, "progress_bar": False, "adaptation": "low_rank"}
+        options = {"chains": 1, "seed": seed, "progress_bar": False, "low_rank_modified_mass_matrix": True}
         found = nutpie.sample(compiled, draws=DRAWS, tune=WARMUP, **options)
         warm, steps = (
             int(group["n_steps"].sum()) for group in (found.warmup_sample_stats, found.sample_stats)

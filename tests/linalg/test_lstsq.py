@@ -43,7 +43,7 @@ def test_nist_coefficients_are_within_half_a_digit_of_scipys_qr(reference_data, 
 def test_three_targets_agree_with_numpy_in_one_pass(method, monkeypatch):
     a, b = normal(30_000, 8) + 2, normal(30_000, 3, seed=1)
     passes = record_passes(monkeypatch)
-    fit = tg.lstsq(in_blocks(a, 7000), b, method)
+    fit = tg.lstsq(in_blocks(a, 7000), b, method, refine=False)
     coef, rss, rank, values = np.linalg.lstsq(a, b)
     assert_allclose(fit.coef, coef, atol=1e-14)
     assert_allclose(fit.rss, rss, rtol=1e-13)

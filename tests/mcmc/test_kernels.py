@@ -17,11 +17,11 @@ def test_tempering_weighs_two_far_modes(gradient):
     assert samples.round_trips > 2 * 128
 
 
-@pytest.mark.parametrize("kernel", ["slice", "tempering"])
-def test_compiled_kernels_are_right_on_a_skewed_density(kernel, tmp_path):
+@pytest.mark.parametrize("kernel", ["hmc", "metropolis", "slice", "tempering"])
+def test_the_loops_that_a_gpu_would_compile_are_right_on_a_skewed_density(kernel, tmp_path):
     jnp = pytest.importorskip("jax.numpy")
     model = tg.Model.from_jax(lambda g: (2 * jnp.log(g) - g).sum(), {"g": tg.positive(2)})
-    samples = tg.sample(model, chains=128, draws=150, kernel=kernel, out=tmp_path / "job")
+    samples = tg.sample(model._on("cpu"), chains=128, draws=150, kernel=kernel, out=tmp_path / "job")
     assert samples.converged
     assert (np.abs(samples.mean - 3) < 4 * samples.mcse_mean).all()
     assert_allclose(samples.sd, 3**0.5, rtol=0.05)
@@ -82,3 +82,12 @@ def test_a_slow_segment_resumes_from_its_stopover_after_the_density_raises(tmp_p
     calls.clear()
     limit[0] = 60
     assert_array_equal(tg.sample(model, chains=64, draws=250, out=tmp_path / "job")["x"], whole["x"])
+
+
+def test_asking_for_a_gpu_without_one_is_explained():
+    jax = pytest.importorskip("jax")
+    with pytest.raises(tg.InputError, match="Only JAX"):
+        tg.sample(targets.normal([0], 1), device="cuda")
+    if jax.default_backend() == "cpu":
+        with pytest.raises(tg.InputError, match="needs an NVIDIA GPU"):
+            tg.sample(tg.Model.from_jax(lambda x: -x @ x, 1), device="cuda")

@@ -55,7 +55,7 @@ def test_the_whole_workflow_ends_in_arviz(make, one_worker, tmp_path):
     noise = tree["posterior_predictive"]["y"].values - effect[:, :8]
     assert stats.kstest(noise.ravel(), "norm").pvalue > 1e-3
     assert_array_equal(tree["observed_data"]["y"], Y)
-    assert set(samples.to_datatree().children) == set(tree.children)
+    assert set(samples.to_datatree().children) == set(tree.children) - {"summary"}
 
     data = az.from_datatree(tree)
     assert az.loo(data).elpd_loo == pytest.approx(stats.norm.logpdf(Y, 0, 2**0.5).sum(), abs=1)

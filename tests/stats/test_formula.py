@@ -83,7 +83,7 @@ def test_a_dot_and_backticks(frame):
     ("formula", "message"),
     [
         ("y ~ I(a - a.mean())", r"center\(x\)"),
-        ("y ~ a + __import__('os').getpid()", "may not hold"),
+        ("y ~ a + eval('1')", "may not hold"),
         ("y ~ I([each for each in a])", "may not hold"),
         ("y ~ (a + b + n) ** 99", "multiplies out"),
         ("y ~ A", 'Did you mean "a"'),

@@ -49,7 +49,7 @@ def test_errors_agree_with_statsmodels_and_absorbing_equals_indicators(cov, weig
         assert_allclose(fit.leverage, (model.wexog * model.pinv_wexog.T).sum(axis=1))
         assert absorb or fit.fvalue == pytest.approx(peer.fvalue)
         if cov == "classical" or not absorb:
-            wanted = peer.get_prediction(panel[:5], weights=np.ones(5)).summary_frame(0.1)
+            wanted = peer.get_prediction(model.exog[:5], transform=False, weights=1.0).summary_frame(0.1)
             found = fit.predict(panel[:5], interval="prediction", alpha=0.1)
             assert_allclose(found, wanted[["mean", "obs_ci_lower", "obs_ci_upper"]], rtol=1e-7)
 

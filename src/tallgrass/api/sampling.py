@@ -35,6 +35,7 @@ def sample(
     *,
     predictive: int = 0,
     log_likelihood: int = 0,
+    device: Literal["cpu", "cuda"] = "cpu",
     **job: Unpack[JobOptions],
 ) -> Plan[Samples]:
     """Draw from a model's posterior with many independent chains, and judge whether they converged.
@@ -52,11 +53,18 @@ def sample(
         predictive: For a NumPyro or PyMC model, how many draws get predictive values; True is 4,000.
             It may be added or raised in a later call on the same out.
         log_likelihood: The same for the log-likelihood of each observation.
+        device: Where the chains of a JAX, NumPyro or PyMC model run.
     """
     if not isinstance(model, Model):
         raise InputError(f"model must be a tg.Model(logp, params), not a {type(model).__name__}.")
     if kernel == "hmc" and not model._has_grad:
         raise InputError('kernel="hmc" needs a gradient. Give the model grad, or use Model.from_jax.')
+    if device == "cuda":
+        model = model._on(device)
+        if job.get("client") is None:  # Else the workers may have what this machine lacks.
+            from tallgrass.mcmc.device_target import device_of
+
+            device_of(device)
     further = {"predictive": predictive, "log_likelihood": log_likelihood}
     if any(further.values()) and not (model._program and model._program.observed):
         raise InputError(

@@ -64,7 +64,7 @@ def lstsq(
     with np.errstate(over="ignore"):
         rss = column_norms(unexplained) ** 2
         condition = float(values[0] / values[-1]) if values[-1] else np.inf
-    refined = rank == width and refinement.should_refine(refine, table, r)
+    refined = rank == width and refinement.should_refine(refine, table, r, len(rss))
     for target in range(len(rss)) if refined else ():
         rows = partial(_with_target, width, width + target)
         better = refinement.refine(run, table, rows, coef[:, target], partial(_correction, r))

@@ -15,7 +15,7 @@ from tallgrass.linalg.small import EPS, Floats, column_norms, nonzero
 from tallgrass.store.records import record
 
 _MOST_PASSES = 8
-_FREE_ENTRIES = 250_000
+_FREE_ENTRIES, _FREE_TARGETS = 250_000, 4
 # Beyond this condition of the scaled columns, fewer than five digits are left without refinement.
 _ILL_CONDITIONED = 1e11
 
@@ -33,11 +33,11 @@ class Refined(NamedTuple):
     is_over: bool
 
 
-def should_refine(wanted: bool | None, table: Table, r: Floats) -> bool:
+def should_refine(wanted: bool | None, table: Table, r: Floats, targets: int = 1) -> bool:
     """By default where it is nearly free, which computing a user's Dask array again is not."""
     if wanted is not None or not r.size:
         return bool(wanted)
-    if table.rows * r.shape[1] <= _FREE_ENTRIES and not table.graph():
+    if targets <= _FREE_TARGETS and table.rows * r.shape[1] <= _FREE_ENTRIES and not table.graph():
         return True
     return bool(np.linalg.cond(r / nonzero(column_norms(r))) > _ILL_CONDITIONED)
 

@@ -19,6 +19,8 @@ SUPERCHAINS = 16
 # The few arrays of a block's state should stay in a core's own cache.
 _BLOCK_NUMBERS = 1 << 15
 _SEGMENT_NUMBERS = 1 << 22
+_DEVICE_NUMBERS = 1 << 20
+_DEVICE_SEGMENT_NUMBERS = 1 << 24
 _LEAST_BLOCK = 64
 _SEGMENT = 125
 _LEG = 16
@@ -71,14 +73,22 @@ class Layout(NamedTuple):
         ]
 
 
-def lay_out(variables: Mapping[str, Variable], chains: int, vectorized: bool = True) -> Layout:
+def lay_out(
+    variables: Mapping[str, Variable], chains: int, vectorized: bool = True, device: bool = False
+) -> Layout:
     size = sum(math.prod(variable.shape) for variable in variables.values())
     most = max(_LEAST_BLOCK, _BLOCK_NUMBERS // size) if vectorized else _LEAST_BLOCK
     # Lanes come in even numbers, to share out well. Each named array is a file in each lane and segment.
     multiple = 4 if len(variables) <= 6 else 2
     lanes = min(multiple * math.ceil(chains / most / multiple), math.ceil(chains / _LEAST_BLOCK))
+    if device:  # It is fastest with all the chains at once.
+        lanes = math.ceil(chains * size / _DEVICE_NUMBERS)
     block = math.ceil(chains / lanes)
-    return Layout(chains, block, max(1, min(_SEGMENT, _SEGMENT_NUMBERS // (block * size))))
+    return Layout(
+        chains,
+        block,
+        max(1, min(_SEGMENT, (_DEVICE_SEGMENT_NUMBERS if device else _SEGMENT_NUMBERS) // (block * size))),
+    )
 
 
 def check_name(name: Any) -> None:

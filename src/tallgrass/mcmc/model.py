@@ -1,5 +1,6 @@
 """What the user declares: a log density and the parameters that it takes."""
 
+import copy
 import importlib.util
 import uuid
 from collections.abc import Callable, Mapping
@@ -41,6 +42,8 @@ class Model:
         # Names a JAX model's compiled code, which a worker keeps across the copies that it receives.
         self._jax_key: str | None = None
         self._program: Program | None = None
+        # The JAX platform on which whole walks are compiled, if any.
+        self._device = ""
 
     @classmethod
     def from_jax(cls, logp: Callable[..., Any], params: int | Mapping[str, Constraint]) -> Self:
@@ -74,6 +77,13 @@ class Model:
         model._program = program
         return model
 
+    def _on(self, platform: str) -> Self:
+        if self._jax_key is None:
+            raise InputError("Only JAX, NumPyro and PyMC models run on a GPU. Leave out device.")
+        model = copy.copy(self)
+        model._device = platform
+        return model
+
     @property
     def _has_grad(self) -> bool:
         return self.grad is not None or self._jax_key is not None
@@ -90,6 +100,7 @@ class Model:
         kinds = {} if self._program else self.params
         return {
             "params": [[name, repr(kinds.get(name)), each.shape] for name, each in self._variables.items()],
+            "device": self._device,
             "functions": "jax" if self._jax_key else "vectorized" if self.vectorized else "pointwise",
         }
 

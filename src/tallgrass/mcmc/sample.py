@@ -44,12 +44,15 @@ def sample(
     witness = (pilot.chains.position, pilot.chains.logp)
     require_same_model(model, witness)
 
-    layout = lay_out(model._variables, max(chains, LEAST_CHAINS), batched)
+    layout = lay_out(model._variables, max(chains, LEAST_CHAINS), batched, bool(model._device))
     # The pilot's chains take the modes in turn, so its first few start a superchain in each.
     starts = [take(pilot.chains, block % SUPERCHAINS) for block in layout.members()]
     warm = burn_in(run, partial(_burn, model, layout.leg, seed), pilot.kernel, starts, _watched, tuner.soften)
 
-    everyone, layout = side_by_side(warm.blocks), lay_out(model._variables, chains, batched)
+    everyone, layout = (
+        side_by_side(warm.blocks),
+        lay_out(model._variables, chains, batched, bool(model._device)),
+    )
     stats = _STATS | ({"round_trips": Variable(dtype="int32")} if kernel == "tempering" else {})
     arrays = run.segments(
         "chains",

@@ -1,5 +1,6 @@
 """A model as the sampler sees it: a density on free coordinates, evaluated for many chains at once."""
 
+import threading
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,9 +11,13 @@ from tallgrass.errors import InputError, StoreError
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.model import Model
 from tallgrass.mcmc.space import Space
-from tallgrass.mcmc.walk import EVENTS, Density, EagerDensity, Kernel, Trace, counted_move
+from tallgrass.mcmc.walk import Density, EagerDensity, Kernel, Trace
 
 _WITNESSES = 32
+_MOST_COMPILED = 4
+
+_compiled: "dict[tuple[str, str], Target]" = {}
+_lock = threading.Lock()
 
 
 class Target(Density, Protocol):
@@ -36,9 +41,17 @@ class Target(Density, Protocol):
 def target_of(model: Model) -> Target:
     if model._jax_key is None:
         return NumpyTarget(model)
-    from tallgrass.mcmc.jax_target import compiled
+    from tallgrass.mcmc.device_target import DeviceTarget
+    from tallgrass.mcmc.jax_target import JaxTarget
 
-    return compiled(model)
+    # A process keeps its latest targets, so that it compiles once a worker, not once a task.
+    with _lock:
+        key = model._jax_key, model._device
+        kind = DeviceTarget if model._device else JaxTarget
+        target = _compiled[key] = _compiled.pop(key) if key in _compiled else kind(model)
+        if len(_compiled) > _MOST_COMPILED:
+            del _compiled[next(iter(_compiled))]
+        return target
 
 
 def long_walk(
@@ -103,21 +116,6 @@ class NumpyTarget(EagerDensity):
 
     def values(self, position: Array) -> list[Array]:
         return self.space.arguments(self.space.constrain(np, position))
-
-    def walk(
-        self, kernel: Kernel, chains: Any, rng: np.random.Generator, draws: int, thin: int, room: int
-    ) -> tuple[Any, Trace]:
-        size, count = chains.position.shape
-        clear = tuple(np.zeros((len(EVENTS), count), np.int32))
-        counts = np.empty((draws, len(EVENTS), count), np.int32)
-        trace = Trace(np.empty((draws, size, count)), np.empty((draws, count)), counts)
-        for draw in range(draws):
-            events = clear
-            for _ in range(thin * kernel.stride):
-                chains, events = counted_move(self, kernel, chains, rng, events)
-            for field, value in zip(trace, (chains.position, chains.logp, events), strict=True):
-                field[draw] = value
-        return chains, trace
 
     def _finite(self, position: Array) -> tuple[Array, list[Array], Array | None]:
         """Positions and values that are safe to show the user's code, and which chains had overflowed.

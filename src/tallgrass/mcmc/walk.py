@@ -74,7 +74,12 @@ class EagerDensity:
     """The loops of a density that computes at once, in NumPy."""
 
     xp: Any = np
-    logp: Callable[[Array], Array]
+
+    def logp(self, position: Array) -> Array:
+        raise NotImplementedError
+
+    def grad(self, position: Array) -> Array:
+        raise NotImplementedError
 
     def logp_where(self, wanted: Array, position: Array) -> Array:
         logp = np.full(len(wanted), -np.inf)
@@ -90,6 +95,21 @@ class EagerDensity:
         while condition(carry):
             carry = body(carry)
         return carry
+
+    def walk(
+        self, kernel: "Kernel", chains: Any, rng: np.random.Generator, draws: int, thin: int, room: int
+    ) -> tuple[Any, Trace]:
+        size, count = chains.position.shape
+        clear = tuple(np.zeros((len(EVENTS), count), np.int32))
+        counts = np.empty((draws, len(EVENTS), count), np.int32)
+        trace = Trace(np.empty((draws, size, count)), np.empty((draws, count)), counts)
+        for draw in range(draws):
+            events = clear
+            for _ in range(thin * kernel.stride):
+                chains, events = counted_move(self, kernel, chains, rng, events)
+            for field, value in zip(trace, (chains.position, chains.logp, events), strict=True):
+                field[draw] = value
+        return chains, trace
 
 
 class Noise(Protocol):

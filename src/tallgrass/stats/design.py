@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from functools import partial, reduce
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -93,9 +93,7 @@ class Design(NamedTuple):
             label: self.levels[label].places(values[label], label) for label in values.keys() & self.levels
         }
         for block in self.blocks:
-            product = reduce(
-                np.multiply, (values[label] for label, _ in block if label not in self.levels), start=1.0
-            )
+            product = math.prod(values[label] for label, _ in block if label not in self.levels)
             place: Any = 0
             present: Any = True
             stride = 1

@@ -53,13 +53,9 @@ def learn_design(
     if nodes[formula.response].kind == "category":
         raise InputError(f"The response {formula.response} must be a number, such as I(x == 'yes').")
     require_numbers(design, table, [*(label for label in labels if label not in bare_text), formula.response])
-    if (
-        not categories
-        and all(nodes[label].kind == "column" for label in nodes)
-        and len(labels) == len(formula.terms)
-    ):
-        if max(map(len, formula.terms), default=1) == 1:
-            return plain_design(columns, len(columns), formula.intercept)
+    is_plain = all(node.kind == "column" for node in nodes.values()) and not categories
+    if is_plain and formula.terms == [[column] for column in columns]:
+        return plain_design(columns, len(columns), formula.intercept)
 
     learnt = (
         {} if earlier else {key: inner for node in nodes.values() for key, inner in node.learnt().items()}
@@ -168,6 +164,10 @@ def _ordered(
         keys, reference = (
             keys | dict(zip(earlier.labels, earlier.keys.tolist(), strict=True)),
             earlier.labels[0],
+        )
+    if len(keys) == 1:
+        raise InputError(
+            f'{label} has the one level "{next(iter(keys))}", so it explains nothing. Leave it out.'
         )
     ranks = {level: rank for rank, level in enumerate(order or ())}
     labels = sorted(keys, key=lambda level: (ranks.get(level, len(ranks)), level if is_text else keys[level]))

@@ -124,7 +124,7 @@ class Mixture(Result):
         if not self.converged:
             return f"The likelihood was still rising after {self.iterations:,} iterations. Raise max_iter."
         if self.collapsed:
-            return f"The components {self.collapsed} have collapsed. Pass a smaller k, or leave out repeated values."
+            return f"The components {self.collapsed} have collapsed onto repeated values. Pass a smaller k."
         return None
 
 

@@ -27,7 +27,7 @@ GROUPED_PANEL_ENTRIES = 1 << 19
 
 
 @record
-class Totals(NamedTuple):
+class RowTotals(NamedTuple):
     """The summary of [X | y], whose `rows` is the total weight; the rows that count; and Σ log weight."""
 
     summary: Summary
@@ -83,7 +83,7 @@ def observe(run: Run, table: Table, roles: Roles, earlier: Design | None = None)
     return observations._replace(effects=GroupSums(keys, np.hstack([sums[:, :1], sums[:, 1:] / sums[:, :1]])))
 
 
-def total_up(run: Run, table: Table, observations: Observations, folds: int = 1) -> list[Totals]:
+def total_up(run: Run, table: Table, observations: Observations, folds: int = 1) -> list[RowTotals]:
     """The totals of each of so many equal runs of rows, in one pass."""
     width = observations.design.width + 1
     require_room(run, table, width)
@@ -95,8 +95,8 @@ def total_up(run: Run, table: Table, observations: Observations, folds: int = 1)
     return totals
 
 
-def merge_totals(a: Totals, b: Totals) -> Totals:
-    return Totals(merge_summaries(a.summary, b.summary), a.nobs + b.nobs, a.log_weights + b.log_weights)
+def merge_totals(a: RowTotals, b: RowTotals) -> RowTotals:
+    return RowTotals(merge_summaries(a.summary, b.summary), a.nobs + b.nobs, a.log_weights + b.log_weights)
 
 
 def weights_of(roles: Roles, panel: Floats) -> Floats | None:
@@ -120,21 +120,21 @@ def counted_rows(observations: Observations, block: Block) -> Block:
     )
 
 
-def _totals_of(observations: Observations, edges: Any, block: Block) -> dict[str, Totals]:
+def _totals_of(observations: Observations, edges: Any, block: Block) -> dict[str, RowTotals]:
     fold, width = str(np.searchsorted(edges, block.start, "right") - 1), observations.design.width + 1
     if observations.roles.weighted:
         return {fold: _weighted_totals(observations, counted_rows(observations, block), width)}
     if observations.design.formula is not None or block.width != width:
         block = MappedBlock(block, lambda panel: observations.read(panel)[0], width)
     summary = fastest_leaf(block)
-    return {fold: Totals(summary, summary.rows, 0.0)}
+    return {fold: RowTotals(summary, summary.rows, 0.0)}
 
 
-def _weighted_totals(observations: Observations, block: Block, width: int) -> Totals:
+def _weighted_totals(observations: Observations, block: Block, width: int) -> RowTotals:
     """From the R of √w [1 | rows - origin], whose first row is the weighted mean."""
     first = next(block.panels(), None)
     if first is None:
-        return Totals(empty_summary(width), 0, 0.0)
+        return RowTotals(empty_summary(width), 0, 0.0)
     origin = central_point(observations.read(first)[0])
 
     def scaled(panel: Floats) -> Floats:
@@ -151,12 +151,12 @@ def _weighted_totals(observations: Observations, block: Block, width: int) -> To
     # The leaf may have read the block twice: the last reading is the whole one.
     last = int(np.searchsorted(np.cumsum(counts[::-1]), summary.rows)) + 1
     r = pad_rows(summary.uncentred(), 1)
-    return Totals(
+    return RowTotals(
         Summary(r[0, 0] ** 2, origin, r[0, 1:] / r[0, 0], r[1:, 1:]), summary.rows, sum(logs[-last:])
     )
 
 
-def _merge_folds(a: dict[str, Totals], b: dict[str, Totals]) -> dict[str, Totals]:
+def _merge_folds(a: dict[str, RowTotals], b: dict[str, RowTotals]) -> dict[str, RowTotals]:
     return a | {fold: merge_totals(a[fold], totals) if fold in a else totals for fold, totals in b.items()}
 
 

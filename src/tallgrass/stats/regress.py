@@ -19,7 +19,7 @@ from tallgrass.linalg.summary import Summary, stack_factors
 from tallgrass.stats.design import INTERCEPT
 from tallgrass.stats.groups import GroupSums, add_sums
 from tallgrass.stats.linear_fit import LinearFit, cross_validate, factor_of, solve
-from tallgrass.stats.observations import Observations, Totals, merge_totals, observe, total_up
+from tallgrass.stats.observations import Observations, RowTotals, merge_totals, observe, total_up
 from tallgrass.stats.regression import FittedModel, Regression
 from tallgrass.stats.roles import Roles, assign_roles
 from tallgrass.stats.sandwich import sandwich
@@ -162,7 +162,9 @@ def update(
     return updated
 
 
-def _with_earlier(earlier: FittedModel, now: Observations, totals: Totals) -> tuple[Observations, Totals]:
+def _with_earlier(
+    earlier: FittedModel, now: Observations, totals: RowTotals
+) -> tuple[Observations, RowTotals]:
     """The old rows are 0 in the columns of new levels."""
     places = {name: place for place, name in enumerate(now.design.names())}
     old = (

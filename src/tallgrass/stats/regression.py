@@ -16,7 +16,7 @@ from tallgrass.errors import InputError
 from tallgrass.linalg.small import Floats, dense
 from tallgrass.stats.groups import keys_of
 from tallgrass.stats.linear_fit import LinearFit
-from tallgrass.stats.observations import Observations, Totals
+from tallgrass.stats.observations import Observations, RowTotals
 from tallgrass.stats.sandwich import leverages
 from tallgrass.store.records import record
 from tallgrass.store.results import Result, array, hidden, result
@@ -30,7 +30,7 @@ class FittedModel(NamedTuple):
     observations: Observations
     fit: LinearFit
     covariance: Floats
-    totals: Totals
+    totals: RowTotals
     named: tuple[str | None, str | None]
 
     def residuals(self, panel: Panel) -> Floats:

@@ -30,6 +30,8 @@ class PymcProgram:
         if not isinstance(model, pymc.Model):
             raise InputError(f"from_pymc takes a pymc.Model, not a {type(model).__name__}.")
         require_continuous(model.free_RVs, (each.name for each in model.discrete_value_vars))
+        # In the order in which they were declared, which a copy does not keep.
+        self._names = [each.name for each in (*model.free_RVs, *model.deterministics)]
         # A copy, so that a later pm.set_data does not reach a running job.
         self._model = model = model.copy()
         start = self._start({})
@@ -96,7 +98,7 @@ class PymcProgram:
 
     @property
     def _reported(self) -> list[Any]:
-        return [*self._model.free_RVs, *self._model.deterministics]
+        return [self._model[name] for name in self._names]
 
     @cached_property
     def _logp(self) -> Any:
