@@ -26,6 +26,7 @@ SECTIONS = {
         "large-run": "samplers:large_run_rows",
         "glm": "samplers:glm_rows",
     },
+    "Graphs": {"graphs": "graph_work:rows"},
     "Faults": {"soak": "soak:rows"},
 }
 BENCHMARKS = {name: place for section in SECTIONS.values() for name, place in section.items()}

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
-from tallgrass.engine.execution import execute
+from tallgrass.engine.execution import deliver
 from tallgrass.engine.plan import JobOptions, Plan
 from tallgrass.errors import ConvergenceWarning, InputError
 
@@ -44,10 +44,7 @@ def operation(make_plan: Callable[P, Plan[T]]) -> Callable[P, T]:
 
     @functools.wraps(make_plan)
     def public(*args: P.args, **kwargs: P.kwargs) -> T:
-        result = execute(checked_plan(*args, **kwargs))
-        if doubt := result._warning():
-            warnings.warn(doubt, ConvergenceWarning, stacklevel=2)
-        return typing.cast(T, result._delivered())
+        return typing.cast(T, deliver(checked_plan(*args, **kwargs)))
 
     added = tuple(f"    {each.name}:" for each in shared)
     shared_help = [

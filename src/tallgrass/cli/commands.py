@@ -28,12 +28,14 @@ def _run_operation(parser: argparse.ArgumentParser, function: Any, words: Sequen
     from tallgrass.cli.where import Where
     from tallgrass.data.read import read
     from tallgrass.engine.execution import execute
+    from tallgrass.graphs.graph import read_graph
 
     own = add_options(parser, function, skip={"client"})
     code = [name for name in own if is_code(inspect.signature(function).parameters[name].annotation)]
-    reading = [] if code else add_options(parser.add_argument_group("input"), read, {"source", *own})
+    reader = read_graph if own[0] == "graph" else read
+    reading = [] if code else add_options(parser.add_argument_group("input"), reader, {"source", *own})
     placing = add_options(parser.add_argument_group("cluster"), Where)
-    printing = add_options(parser.add_argument_group("output"), print_result, skip={"result"})
+    printing = add_options(parser.add_argument_group("output"), print_result, {"result"} if own[0] == "graph" else {"result", "top"})
     given = vars(parser.parse_intermixed_args(words))
 
     def picked(names: list[str]) -> dict[str, Any]:
@@ -43,7 +45,7 @@ def _run_operation(parser: argparse.ArgumentParser, function: Any, words: Sequen
     # Standard output is for the result alone, whatever a user's model prints.
     with redirect_stdout(sys.stderr):
         given |= {name: load_code(given[name], name) for name in code}
-        subject = given[first] if code else _data(given[first], read, picked(reading))
+        subject = given[first] if code else _data(given[first], reader, picked(reading))
         plan = function._plan(subject, **picked(others))
         where = Where(**picked(placing))
         with where.client_for(plan) as client:

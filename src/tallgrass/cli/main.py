@@ -19,7 +19,7 @@ _TOOLS = {
     "cli.clusters": "cluster certificates",
     "cli.demo": "demo",
 }
-_SHORT_NAMES = {"power_iteration": "power"}
+_SHORT_NAMES = {"power_iteration": "power", "analyse_chain": "markov"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -44,7 +44,7 @@ class Block:
         self.dtype = reading.dtype
         self.drops = reading.drop
         self._reading = reading
-        self._pieces = pieces
+        self.pieces = pieces
 
     def panels(self, rows: int | None = None) -> Iterator[Panel]:
         """Non-empty panels of at most `rows` rows, by default of a size that fits the cache.
@@ -54,7 +54,7 @@ class Block:
         rows = min(rows or self._panel_rows(), self.stop - self.start)
         if not rows:
             return
-        streams = [recut(piece.panels(rows), rows) for piece in self._pieces]
+        streams = [recut(piece.panels(rows), rows) for piece in self.pieces]
         buffer = None if self._reading.sparse else np.empty((rows, self.width), self.dtype)
         for number, parts in enumerate(zip(*streams, strict=True)):
             shown, guards = self._split(parts)
@@ -77,7 +77,7 @@ class Block:
         columns side by side. That saves a test and a copy."""
         if self._reading.drop or self._reading.sparse:
             return ((panel,) for panel in self.panels(rows))
-        return zip(*(recut(piece.panels(rows), rows) for piece in self._pieces), strict=True)
+        return zip(*(recut(piece.panels(rows), rows) for piece in self.pieces), strict=True)
 
     def read(self) -> Panel:
         """The whole block."""
@@ -88,7 +88,7 @@ class Block:
 
     def spellings(self) -> dict[float, str]:
         """The text that each code in the block stands for."""
-        coded = [piece.spellings() for piece in self._pieces if isinstance(piece, CodedRows)]
+        coded = [piece.spellings() for piece in self.pieces if isinstance(piece, CodedRows)]
         return {code: text for each in coded for code, text in each.items()}
 
     def _panel_rows(self) -> int:
@@ -113,7 +113,7 @@ class Block:
         return np.concatenate(parts, axis=1, out=buffer[: len(parts[0])], casting="unsafe")
 
     def _refusal(self, parts: tuple[Panel, ...], row: int, row_in_block: int) -> InputError:
-        for piece, part in zip(self._pieces, parts, strict=False):
+        for piece, part in zip(self.pieces, parts, strict=False):
             line = part[[row]].toarray()[0] if scipy.sparse.issparse(part) else part[row]
             for column in np.flatnonzero(~np.isfinite(line.astype(self.dtype))):
                 fault = "missing" if np.isnan(line[column]) else "infinite"

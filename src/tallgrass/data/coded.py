@@ -24,6 +24,14 @@ def codes_of(texts: Iterable[str]) -> NDArray[np.float64]:
     return ((hashes >> np.uint64(3)) + np.uint64(768 << 52)).view(np.float64)
 
 
+def stored_columns(piece: Any, rows: int) -> list[Any]:
+    """A piece's columns in their own types, as Arrow or NumPy arrays. It has at most so many `rows`."""
+    if hasattr(piece, "columns_as_stored"):
+        return list(piece.columns_as_stored())
+    panels = [panel.copy() if len(panel) < rows else panel for panel in piece.panels(rows)]
+    return list((panels[0] if len(panels) == 1 else np.concatenate(panels)).T)
+
+
 class CodedRows:
     """The columns of `numbers` and of `text`, interleaved as `is_text` says. `typed` text is from a file."""
 
@@ -38,6 +46,12 @@ class CodedRows:
             slab[self._is_text] = [codes[start : start + len(numbers)] for codes in columns]
             start += len(numbers)
             yield slab.T
+
+    def columns_as_stored(self) -> list[Any]:
+        """Each column as an Arrow or NumPy array, with no codes and no rounding."""
+        texts = self._text.texts()
+        text, others = iter(texts), iter(stored_columns(self._numbers, len(texts[0])) if self._numbers else ())
+        return [next(text if is_text else others) for is_text in self._is_text]
 
     def spellings(self) -> dict[float, str]:
         return {code: text for _, known in self._coded for code, text in zip(*known, strict=True)}

@@ -1,5 +1,6 @@
 """Sources of named, typed columns: runs of rows, called segments, that are each read as Arrow arrays."""
 
+from tallgrass.errors import InputError
 import itertools
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
@@ -30,21 +31,49 @@ class Span(NamedTuple):
     stop: int
 
 
+class Pick(NamedTuple):
+    """Some elements of a stored column, which is one of lists if it has a `length`."""
+
+    column: int
+    name: str
+    length: int | None
+    elements: Sequence[int]
+
+
 class ColumnSource(NamedSource):
     """Subclasses call `declare` and define `segment`."""
 
-    def declare(self, types: Sequence[Any], faults: Mapping[int, str], sizes: Sequence[int]) -> None:
-        """Give each column's Arrow type, why some are not numbers, and the rows in each segment."""
-        self.width, self.faults, self._types = len(types), faults, types
+    def declare(
+        self, types: Sequence[Any], faults: Mapping[int, str], sizes: Sequence[int], lengths: Mapping[int, int] = {}
+    ) -> None:
+        """Give each stored column's Arrow type, why some are not numbers, and the rows in each segment.
+
+        A stored column of lists, of the given length, becomes that many columns.
+        """
+        self._stored_names, self._lengths = self.names, lengths
+        self._cells = [(at, element) for at in range(len(types)) for element in range(lengths.get(at, 1))]
+        self.names = tuple(f"{self.names[at]}[{element}]" if at in lengths else self.names[at] for at, element in self._cells)
+        self._types = [types[at].value_type if at in lengths else types[at] for at, _ in self._cells]
+        firsts = {at: place for place, (at, element) in enumerate(self._cells) if not element}
+        self.lists = {self._stored_names[at]: range(firsts[at], firsts[at] + count) for at, count in lengths.items()}
+        self.faults = {firsts[at]: fault for at, fault in faults.items() if at not in lengths}
         self.edges = [0, *itertools.accumulate(sizes)]
-        self.rows = self.edges[-1]
+        self.rows, self.width = self.edges[-1], len(self._cells)
+
+    def picks(self, columns: Columns) -> list[Pick]:
+        cells = self._cells if columns is None else [self._cells[at] for at in columns]
+        picks = []
+        for at, run in itertools.groupby(cells, key=lambda cell: cell[0]):
+            elements = [element for _, element in run]
+            whole = len(elements) > 1 and elements == list(range(self._lengths.get(at, 1)))
+            picks.append(Pick(at, self._stored_names[at], self._lengths.get(at), range(len(elements)) if whole else elements))
+        return picks
 
     def segment(self, index: int, whole: bool) -> object:
         """A `Segment`, or a task without a key that gives one. `whole` says that one piece has it all."""
         raise NotImplementedError
 
     def piece(self, start: int, stop: int, columns: Columns) -> GraphNode:
-        positions = columns or range(self.width)
         spans = [
             Task(
                 None,
@@ -55,7 +84,7 @@ class ColumnSource(NamedSource):
             )
             for index, low, high in overlaps(self.edges, start, stop)
         ]
-        return Task(None, ColumnRows, positions, tuple(self.names[at] for at in positions), *spans)
+        return Task(None, ColumnRows, self.picks(columns), *spans)
 
     def number_type(self, columns: Columns) -> np.dtype[Any]:
         single = all(is_single(self._types[at]) for at in columns or range(self.width))
@@ -76,31 +105,74 @@ class ColumnSource(NamedSource):
 
 
 class ColumnRows:
-    def __init__(self, columns: Sequence[int], names: Sequence[str], *spans: Span) -> None:
-        self._columns, self._names, self._spans = columns, names, spans
+    def __init__(self, picks: Sequence[Pick], *spans: Span) -> None:
+        self._picks, self._spans = picks, spans
 
     def panels(self, rows: int) -> Iterator[Panel]:
+        first, width = 0, sum(len(pick.elements) for pick in self._picks)
         for arrays in self._batches(text=False):
-            single = all(is_single(array.type) for array in arrays)
-            slab = np.empty((len(arrays), len(arrays[0])), np.float32 if single else np.float64)
-            for line, array in zip(slab, arrays, strict=True):
-                line[:] = _floats(array)
-            yield slab.T
+            single = all(is_single(getattr(array.type, "value_type", array.type)) for array in arrays)
+            order: Any = "C" if any(pick.length for pick in self._picks) else "F"
+            slab, start = np.empty((len(arrays[0]), width), np.float32 if single else np.float64, order), 0
+            for pick, array in zip(self._picks, arrays, strict=True):
+                values = _floats(array)[:, None] if pick.length is None else self._matrix(pick, array, first)
+                slab[:, start : (start := start + len(pick.elements))] = values
+            first += len(slab)
+            yield slab
+
+    def arrays(self, text: bool) -> list[Any]:
+        """Each column as a chunked Arrow array, of its own type. `text` asks a text file for it as written."""
+        batches = [[each.combine_chunks() if hasattr(each, "chunks") else each for each in arrays] for arrays in self._batches(text)]
+        columns = zip(self._picks, zip(*batches, strict=True), strict=True)
+        return [column for pick, chunks in columns for column in [_chunked(chunks)] * len(pick.elements)]
+
+    def columns_as_stored(self) -> list[Any]:
+        return self.arrays(text=False)
 
     def texts(self) -> list[Any]:
-        batches = [list(map(_text, arrays)) for arrays in self._batches(text=True)]
-        return [pa.chunked_array(column) for column in zip(*batches, strict=True)]
+        return [pa.chunked_array(map(_text, column.chunks)) for column in self.arrays(text=True)]
 
     def where(self, row: int, column: int) -> str:
+        names = [f"{name}[{each}]" if length else name for _, name, length, elements in self._picks for each in elements]
+        return f'{self._row(row)}, column "{names[column]}"'
+
+    def _row(self, row: int) -> str:
         for segment, start, stop in self._spans:
             if row < stop - start:
-                return f'{segment.where(start + row)}, column "{self._names[column]}"'
+                return segment.where(start + row)
             row -= stop - start
         raise IndexError(row)
 
+    def _matrix(self, pick: Pick, lists: Any, first: int) -> Any:
+        """A missing list is a row of NaN."""
+        lengths = pc.list_value_length(lists).fill_null(pick.length).to_numpy() if is_list(lists.type) else None
+        if lengths is None:
+            return np.nan
+        for row in np.flatnonzero(lengths != pick.length):
+            raise InputError(
+                f'{self._row(first + int(row))}, column "{pick.name}": the list has {lengths[row]} values, but '
+                f"the first has {pick.length}. Only lists of one length make a matrix."
+            )
+        values = _floats(pc.list_flatten(lists)).reshape(-1, pick.length)
+        if lists.null_count:
+            values, present = np.full((len(lists), values.shape[1]), np.nan), values
+            values[lists.is_valid().to_numpy(zero_copy_only=False)] = present
+        return values if isinstance(pick.elements, range) else values[:, pick.elements]
+
     def _batches(self, text: bool) -> Iterator[list[Any]]:
         for segment, start, stop in self._spans:
-            yield from segment.batches(start, stop, self._columns, text)
+            yield from segment.batches(start, stop, [pick.column for pick in self._picks], text)
+
+
+def _chunked(chunks: Sequence[Any]) -> Any:
+    """Parts may differ in type."""
+    return pa.chunked_array(chunks if len({chunk.type for chunk in chunks}) == 1 else list(map(_text, chunks)))
+
+
+def is_list(kind: Any) -> bool:
+    """Of numbers."""
+    listed = pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+    return bool(listed and is_number(kind.value_type))
 
 
 def overlaps(edges: Sequence[int], start: int, stop: int) -> Iterator[tuple[int, int, int]]:
@@ -131,8 +203,6 @@ def _floats(array: Any) -> Any:
 
 def _text(array: Any) -> Any:
     """Nulls become empty."""
-    if isinstance(array, pa.ChunkedArray):
-        array = array.combine_chunks()
     try:
         return pc.cast(array, pa.large_string()).fill_null("")
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):

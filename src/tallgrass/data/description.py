@@ -1,5 +1,6 @@
 """A table as JSON in its job's manifest, and the way back to the table."""
 
+from tallgrass.data.options import Options
 from tallgrass.data.read import open_source
 from tallgrass.data.table import Part, Table
 from tallgrass.errors import InputError, StoreError
@@ -20,6 +21,7 @@ def describe_table(table: Table) -> Json:
         "vector": table.vector,
         "block_rows": table.block_rows,
         "text": table.text,
+        "options": [source.options._asdict() | {"as_text": list(source.options.as_text)} for source in sources],
     }
     return {
         **layout,
@@ -34,7 +36,7 @@ def reopen_table(description: Json) -> Table:
     if None in description["sources"]:
         raise StoreError("its input was in memory, not in a file")
     try:
-        sources = [open_source(locator) for locator in description["sources"]]
+        sources = [open_source(locator, Options(**options)) for locator, options in zip(description["sources"], description["options"], strict=True)]
     except InputError as error:
         raise StoreError(f"its input can't be opened: {str(error).rstrip('.')}") from error
 

@@ -1,5 +1,7 @@
 """Data frames and series of pandas and Dask. Rows count by position: the index plays no part."""
 
+import pyarrow.compute as pc
+from tallgrass.data.columns import is_list
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -42,9 +44,10 @@ class _FrameColumns(ColumnSource):
             for at, kind in enumerate(types)
             if not is_number(kind)
         }
-        self.declare(types, faults, sizes)
+        lengths = {at: len(columns[at].dropna().iloc[0]) for at, kind in enumerate(types) if is_list(kind) and columns[at].count()}
+        self.declare(types, faults, sizes, {at: length for at, length in lengths.items() if length})
         self._levels = {
-            at: list(map(str, column.cat.categories))
+            self._cells.index((at, 0)): list(map(str, column.cat.categories))
             for at, column in enumerate(columns)
             if isinstance(column.dtype, pd.CategoricalDtype)
         }
@@ -60,9 +63,10 @@ class FrameSource(_FrameColumns):
 
     def piece(self, start: int, stop: int, columns: Columns) -> GraphNode:
         rows = _as_frame(self._frame.iloc[start:stop])
-        held = _Frame(self.label, start, rows if columns is None else rows.iloc[:, list(columns)])
-        names = tuple(self.names[at] for at in columns or range(self.width))
-        return Task(None, ColumnRows, range(len(names)), names, Span(held, 0, stop - start))
+        picks = self.picks(columns)
+        held = _Frame(self.label, start, rows.iloc[:, [pick.column for pick in picks]])
+        picks = [pick._replace(column=at) for at, pick in enumerate(picks)]
+        return Task(None, ColumnRows, picks, Span(held, 0, stop - start))
 
     def cuts(self, block_rows: int) -> Sequence[int]:
         return range(0, self.rows, block_rows)
@@ -135,6 +139,10 @@ def _arrow(column: Any) -> Any:
 
 def _arrow_type(column: Any) -> Any:
     if column.dtype == object:
+        first = column.dropna()[:1] if len(column) else column
+        if len(first) and isinstance(first.iloc[0], list | tuple | np.ndarray):
+            kind = _arrow(first).type
+            return kind if is_list(kind) else pa.string()
         return _OBJECT_TYPES.get(pd.api.types.infer_dtype(column, skipna=True), pa.string())
     return _arrow(column.iloc[:0]).type
 
@@ -148,6 +156,8 @@ def _fault(label: str, name: str, column: Any) -> str:
 
 
 def _hashed(column: Any) -> str:
+    if is_list(_arrow_type(column)) and is_list((lists := _arrow(column)).type):
+        return hash_array(pc.list_flatten(lists).to_numpy(zero_copy_only=False).astype(float))
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
         return hash_array(column.to_numpy())
     hashable = column.astype("string") if column.dtype == object else column

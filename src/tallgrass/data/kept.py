@@ -25,8 +25,8 @@ class KeptSource(Source):
     def __init__(self, table: "Table", counts: Sequence[int]) -> None:
         self._table = table
         self._edges = [0, *itertools.accumulate(map(int, counts))]
-        self.adopt(table.label, (self._edges[-1], table.width), table.dtype)
         self.sparse = table.sparse
+        self.adopt(table.label, (self._edges[-1], table.width), table.dtype)
 
     def piece(self, start: int, stop: int, columns: Columns) -> GraphNode:
         first = bisect_right(self._edges, start) - 1

@@ -1,5 +1,6 @@
 """A user's own Dask array, whose tasks become part of the tasks that use its rows."""
 
+import math
 import itertools
 from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
@@ -23,16 +24,16 @@ class DaskSource(Source):
         self._token = array.name
         if np.isnan(array.shape).any():
             array = array.copy().compute_chunk_sizes()
-        self.adopt("the Dask array", array.shape, array.dtype)
         self.sparse = scipy.sparse.issparse(array._meta)
-        self._array = array if self.vector else array.rechunk({1: -1}, method="tasks")
+        self.adopt("the Dask array", array.shape, array.dtype)
+        self._array = array.rechunk(dict.fromkeys(range(1, array.ndim), -1), method="tasks")
         self._edges = [0, *itertools.accumulate(array.chunks[0])]
 
     def piece(self, start: int, stop: int, columns: Columns) -> GraphNode:
         slabs = []
         for index in range(bisect_right(self._edges, start) - 1, bisect_left(self._edges, stop)):
             low, high = self._edges[index : index + 2]
-            key = (self._array.name, index) if self.vector else (self._array.name, index, 0)
+            key = (self._array.name, index, *[0] * (self._array.ndim - 1))
             chunk = inlined(self._graph, key) if start <= low and high <= stop else TaskRef(key)
             slabs.append(Task(None, _rows_of, chunk, max(start - low, 0), stop - low))
         return Task(None, _held, self.label, start, columns, *slabs)
@@ -65,7 +66,7 @@ def _rows_of(chunk: Any, start: int, stop: int) -> Panel:
     if scipy.sparse.issparse(chunk):
         return scipy.sparse.csr_array(chunk)[start:stop]
     rows = np.ma.filled(chunk.astype(float), np.nan) if np.ma.is_masked(chunk) else np.asarray(chunk)
-    return rows[start:stop, None] if rows.ndim == 1 else rows[start:stop]
+    return rows.reshape(len(rows), math.prod(rows.shape[1:]))[start:stop]
 
 
 def _held(label: str, first: int, columns: Columns, *slabs: Panel) -> HeldRows:

@@ -34,7 +34,7 @@ class HeldRows:
 class ArraySource(Source):
     def __init__(self, values: NDArray[Any]) -> None:
         self.adopt("the array", values.shape, values.dtype)
-        self._values = values[:, None] if self.vector else values
+        self._values = values.reshape(self.rows, self.width)
 
     def piece(self, start: int, stop: int, columns: Columns) -> GraphNode:
         return Task(None, HeldRows, self.label, start, columns, (self._values[start:stop],))
@@ -46,8 +46,8 @@ class ArraySource(Source):
 class SparseSource(Source):
     sparse = True
 
-    def __init__(self, matrix: Any) -> None:
-        self.adopt("the sparse matrix", matrix.shape, matrix.dtype)
+    def __init__(self, matrix: Any, label: str = "the sparse matrix") -> None:
+        self.adopt(label, matrix.shape, matrix.dtype)
         self._matrix = scipy.sparse.csr_array(matrix.reshape((self.rows, self.width)))
 
     def piece(self, start: int, stop: int, columns: Columns) -> GraphNode:

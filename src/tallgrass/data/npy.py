@@ -29,6 +29,7 @@ class _Layout:
     width: int
     dtype: np.dtype[Any]
     fortran: bool
+    cells: tuple[int, ...] | None
 
 
 class NpySource(Source):
@@ -49,7 +50,7 @@ class NpySource(Source):
             ) from None
         self.adopt(str(path), shape, dtype)
         self.locator = str(path)
-        self._layout = _Layout(path, offset, self.rows, self.width, dtype, fortran and self.width > 1)
+        self._layout = _Layout(path, offset, self.rows, self.width, dtype, fortran and self.width > 1, self.cells)
 
     def piece(self, start: int, stop: int, columns: Columns) -> GraphNode:
         return Task(None, _NpyRows, self._layout, start, stop, columns)
@@ -85,7 +86,9 @@ class _NpyRows:
             yield taken(panel, self.columns)
 
     def _by_column(self, file: BinaryIO, rows: int) -> Iterator[Panel]:
-        columns = self.columns or range(self.layout.width)
+        columns: Any = self.columns or range(self.layout.width)
+        if (cells := self.layout.cells) is not None:
+            columns = np.ravel_multi_index(np.unravel_index(columns, cells), cells, order="F").tolist()
         slab_rows = rows * max(1, _FORTRAN_SLAB_BYTES // (8 * len(columns) * rows))
         buffer = np.empty((len(columns), min(slab_rows, self.stop - self.start)), self.layout.dtype)
         for first in range(self.start, self.stop, slab_rows):

@@ -1,5 +1,7 @@
 """From whatever the user passes as data to a `Table`."""
 
+from tallgrass.data.options import Options
+from tallgrass.store.remote import AnyPath
 import os
 import sys
 from collections.abc import Sequence
@@ -23,20 +25,29 @@ Data = Any
 Missing = Literal["error", "drop"]
 
 
-def read(source: Data, columns: Sequence[str] | None = None, missing: Missing = "error") -> Table:
+def read(source: Data, columns: Sequence[str] | None = None, missing: Missing = "error", *,
+    delimiter: str | None = None, decimal: str | None = None, encoding: str | None = None, skip_rows: int | None = None,
+    header: bool | None = None, variable: str | None = None) -> Table:
     """Open data as a table. No rows are read until they are used.
 
     Args:
         source: A path, a list or glob of paths, an array, a data frame, a sparse matrix or a table.
         columns: The columns to use. By default, all.
         missing: Whether a missing or infinite value in those columns is an error, or drops its row.
+        delimiter: In a text file, the character between cells; "space" is any run of spaces. By default it is
+            found out, as are decimal, skip_rows and header.
+        decimal: The decimal mark, "." or ",". Once it is given, the other may stand between thousands.
+        encoding: That of a text file that is not UTF-8, such as cp1252 or utf-16.
+        skip_rows: The lines above the header or the data.
+        header: Whether the first row has the columns' names.
+        variable: The array to read in a Zarr group, or in an HDF5, NetCDF or .npz file.
     """
     if missing not in ("error", "drop"):
         raise InputError(f'missing must be "error" or "drop", not {missing!r}.')
     if isinstance(source, Table):
         table = source
     else:
-        opened = open_source(source)
+        opened = open_source(source, Options(delimiter, decimal, encoding, skip_rows, header, variable).checked())
         table = Table((Part(opened),), vector=opened.vector)
     if columns is not None:
         table = table[columns]
@@ -45,25 +56,37 @@ def read(source: Data, columns: Sequence[str] | None = None, missing: Missing = 
     return replace(table, drop=True) if missing == "drop" else table
 
 
-def open_source(data: Data) -> Source:
-    if _is_path(data):
-        return open_paths(find_paths(data))
-    if isinstance(data, list | tuple) and data and all(map(_is_path, data)):
-        return open_paths([path for each in data for path in find_paths(each)])
+def open_source(data: Data, options: Options) -> Source:
+    if paths := paths_of(data):
+        return open_paths(paths, options)
+    if _is_a(data, "h5py", "Dataset", "Group"):
+        return open_source(data.file.filename, Options(variable=data.name.strip("/") or options.variable))
+    if _is_a(data, "xarray", "Dataset"):
+        if options.variable not in data and (options.variable or len(data) != 1):
+            raise InputError(f"The dataset holds {quoted(list(data))}. Pass one of them.")
+        data = data[options.variable or next(iter(data))]
+    if _is_a(data, "xarray", "DataArray"):
+        data = data.data
     if isinstance(data, da.Array):
         return DaskSource(data)
     if scipy.sparse.issparse(data):
         return SparseSource(data)
     if _is_a(data, "zarr", "Array", "Group"):
         if _is_a(data.store, "zarr.storage", "LocalStore"):
-            return open_source(data.store.root / data.path)
+            return open_source(data.store.root / data.path, options)
         if _is_a(data.store, "zarr.storage", "FsspecStore"):
             # By its URL, since the array itself would carry its secret key into every task.
-            return open_source(data.store.fs.unstrip_protocol(f"{data.store.path}/{data.path}"))
+            return open_source(data.store.fs.unstrip_protocol(f"{data.store.path}/{data.path}"), options)
         if _is_a(data, "zarr", "Array"):
             return DaskSource(da.from_zarr(data))
         raise InputError(f"The Zarr group is not on disk. Pass one of its arrays: {quoted(sorted(data))}.")
     return _open_frame(data) or ArraySource(_as_array(data))
+
+
+def paths_of(data: Data) -> list[AnyPath]:
+    """Empty unless the data is one or more paths."""
+    given = data if isinstance(data, list | tuple) else [data]
+    return [path for each in given for path in find_paths(each)] if all(map(_is_path, given)) else []
 
 
 def _open_frame(data: Data) -> Source | None:

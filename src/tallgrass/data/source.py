@@ -1,5 +1,8 @@
 """The contract of a data source: any range of rows, any columns, read inside the task that uses them."""
 
+import math
+from types import MappingProxyType
+from tallgrass.data.options import Options
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -17,6 +20,7 @@ Graph = dict[Key, Any]
 Columns = tuple[int, ...] | None
 # float64 tells apart all whole numbers below this.
 EXACT_BELOW = 2**53
+_MOST_AXES, _MOST_ROWS, _MOST_COLUMNS, _MOST_SPARSE_COLUMNS = 16, 1 << 40, 1 << 24, 1 << 31
 
 
 class Piece(Protocol):
@@ -50,6 +54,11 @@ class Source:
     typed: bool = False
     # What `open_source` opens again, or None for data in memory.
     locator: Json = None
+    options = Options()
+    # The shape of a row, in an array of more than two dimensions.
+    cells: tuple[int, ...] | None = None
+    # The positions of each column of lists, by its name.
+    lists: Mapping[str, Sequence[int]] = MappingProxyType({})
     # Text has to be parsed before its rows are known. Then `resolved` gives the source of its pieces.
     pending: bool = False
 
@@ -116,10 +125,17 @@ class Source:
             )
         if dtype.kind not in "biuf":
             raise InputError(f"{label} holds {dtype} values, not numbers. Convert it to a numeric type.")
-        if len(shape) not in (1, 2):
-            raise InputError(f"{label} has shape {shape}. Reshape it to rows by columns.")
+        if not 0 < len(shape) <= _MOST_AXES:
+            raise InputError(f"{label} has {len(shape)} dimensions. Reshape it to rows by columns.")
         self.label, self.stored_dtype, self.vector = label, dtype, len(shape) == 1
-        self.rows, self.width = shape[0], 1 if self.vector else shape[1]
+        self.rows, self.width = shape[0], math.prod(shape[1:])
+        self.cells = tuple(shape[1:]) if len(shape) > 2 else None
+        most = _MOST_SPARSE_COLUMNS if self.sparse else _MOST_COLUMNS
+        if self.width > most or self.rows > _MOST_ROWS:
+            raise InputError(
+                f"{label} has shape {shape}, past the limit of {_MOST_ROWS:,} rows by {most:,} columns. "
+                "Check that its rows are the observations."
+            )
 
 
 class NamedSource(Source):

@@ -27,7 +27,11 @@ class StackedSource(Source):
         self.label, self.locator = files.label, files.locator
         self.names, self.width = first.names, first.width
         self.vector = all(source.vector for source in sources)
-        self._sources, self.typed = sources, first.typed
+        self._sources, self.typed, self.options = sources, first.typed, first.options
+        self.cells = first.cells if all(source.cells == first.cells for source in sources) else None
+        self.sparse = any(source.sparse for source in sources)
+        if self.sparse != all(source.sparse for source in sources):
+            raise InputError(f"Some of {self.label} are sparse and some dense, so they can't be stacked.")
         self._orders = [
             matched_columns(first.names, first.label, each.names, each.label)
             if first.names and each.names
@@ -61,6 +65,9 @@ class StackedSource(Source):
             order and source.exact(order[column])
             for source, order in zip(self._sources, self._orders, strict=True)
         )
+
+    def row_bytes(self) -> int:
+        return max(source.row_bytes() for source in self._sources)
 
     def held_bytes(self, rows: int) -> int:
         return max(source.held_bytes(rows) for source in self._sources)

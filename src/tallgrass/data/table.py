@@ -1,5 +1,6 @@
 """A table is a plan of row blocks over one or more sources, side by side."""
 
+import dask.threaded
 import difflib
 import itertools
 import uuid
@@ -78,6 +79,9 @@ class Table:
         for part in self.parts:
             for name, position in zip(part.names(), part.positions, strict=True):
                 places.setdefault(name, []).append((part.source, position))
+        lists = {name: [source.names[at] for at in run] for source in self.sources if source.names for name, run in source.lists.items()}
+        vector = isinstance(names, str) and names not in lists
+        wanted = [each for name in wanted for each in lists.get(name, [name])]
         for name in wanted:
             if name not in places:
                 raise self._no_such_column(name)
@@ -86,7 +90,7 @@ class Table:
         runs = itertools.groupby((places[name][0] for name in wanted), key=lambda place: place[0])
         parts = tuple(Part(source, tuple(position for _, position in run)) for source, run in runs)
         guards = (*self.parts, *self.guards) if self.drop else ()
-        return replace(self, parts=parts, guards=guards, vector=isinstance(names, str))
+        return replace(self, parts=parts, guards=guards, vector=vector)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self.array.compute(), dtype=dtype)
@@ -175,6 +179,20 @@ class Table:
         """For each column, why it is not numbers. Of text that is not parsed yet, only the head is judged."""
         return [part.source.fault(at) for part in self.parts for at in part.positions]
 
+    @property
+    def cells(self) -> tuple[int, ...] | None:
+        """The shape of a row, where the table is all of an array of more than two dimensions."""
+        return self.parts[0].source.cells if len(self.parts) == 1 and self.parts[0].columns is None else None
+
+    def only(self, columns: Sequence[int] | None) -> "Table":
+        """Some columns of a table of one whole source. The others have no say in which rows are dropped."""
+        return self if columns is None else replace(self, parts=(Part(self.parts[0].source, tuple(map(int, columns))),))
+
+    def of_blocks(self, function: Callable[[Block], Any]) -> list[Any]:
+        """The function of each block, computed in this process."""
+        tasks = {("block", at): Task(("block", at), function, self.block(at)) for at in range(self.blocks)}
+        return list(dask.threaded.get(self.graph() | tasks, list(tasks)))  # type: ignore[operator]
+
     def beside(self, other: "Table") -> "Table":
         """Both tables' columns. A row that either drops is dropped from both."""
         _require_equal_rows([*self.sources, *other.sources])
@@ -216,11 +234,13 @@ class Table:
         """The tasks that blocks refer to: those of Dask input."""
         return {key: task for source in self.sources for key, task in source.graph().items()}
 
-    def map_rows(self, function: RowFunction, tail_shape: tuple[int, ...], dtype: DTypeLike) -> da.Array:
+    def map_rows(self, function: RowFunction, tail_shape: tuple[int, ...], dtype: DTypeLike, columns: Any = None) -> da.Array:
         """Lazily, `function(panel)` of every panel, with `tail_shape` values for each row.
 
         Where rows are dropped, they are counted at once, since a Dask array needs its shape.
         """
+        if columns is not None:
+            return self.only(columns).map_rows(function, tail_shape, dtype)
         if self.pending:
             return self.parsed().map_rows(function, tail_shape, dtype)
         if self.drop:
@@ -290,6 +310,8 @@ class RowMap(NamedTuple):
     function: RowFunction
     tail_shape: tuple[int, ...] = ()
     dtype: DTypeLike = np.float64
+    # The positions of the only columns that it takes.
+    columns: Any = None
 
     def __call__(self, block: Block) -> NDArray[Any]:
         output = np.empty((block.stop - block.start, *self.tail_shape), self.dtype)

@@ -1,5 +1,7 @@
 """Carrying a plan out: open the job and the cluster, call the algorithm, store the result."""
 
+import warnings
+from tallgrass.errors import ConvergenceWarning
 import logging
 import traceback
 from collections.abc import Callable
@@ -27,6 +29,14 @@ from tallgrass.store.saving import save_result
 
 # What becomes of a new job that fails on bad data. That has to be corrected, which makes it another job.
 TakeBack = Callable[[OwnedJob], None]
+
+
+def deliver(plan: Plan[Any]) -> Any:
+    """What the caller of a public function gets, with a warning if the result is in doubt."""
+    result = execute(plan)
+    if doubt := result._warning():
+        warnings.warn(doubt, ConvergenceWarning, stacklevel=3)
+    return result._delivered()
 
 
 def execute(plan: Plan[Any], attempt: str | None = None, take_back: TakeBack | None = None) -> Result:

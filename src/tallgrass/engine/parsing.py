@@ -1,5 +1,6 @@
 """Parsing a table's text files as the first steps of a job, so that every later pass reads the parts."""
 
+from tallgrass.data.staging import Shelf, StagedSource
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -26,29 +27,15 @@ def parsed(run: Run, table: Table | None) -> Iterator[Table | None]:
     if table is None or not table.pending:
         yield table
         return
-    from tallgrass.data.text.source import Scratch, Shelf, TextSource
-
-    step = run.step("parts")
-    checkpoints = step.checkpoints
-    with ExitStack() as cleanup:
-        if checkpoints is None:
-            scratch = Scratch()
-            cleanup.callback(scratch.remove)
-            step.executor.expect_folder(
-                scratch.folder, "Parsed text is kept there: give `out` (--out) instead."
-            )
-        folder, prefix = (
-            (checkpoints.folder, checkpoints.prefix) if checkpoints else (scratch.folder, "parts")
-        )
+    with run.shelf("parts") as parts:
         sources: dict[Source, Source] = {}
         for number, source in enumerate(table.sources):
-            if isinstance(source, TextSource):
-                parts = [part for part in (*table.parts, *table.guards) if part.source is source]
-                columns = sorted({at for part in parts for at in part.positions})
-                shelf = Shelf(folder, f"{prefix}/{number}")
+            if isinstance(source, StagedSource):
+                used = [part for part in (*table.parts, *table.guards) if part.source is source]
+                columns = sorted({at for part in used for at in part.positions}) if source.names else ()
+                shelf = Shelf(parts.folder, f"{parts.prefix}/{number}")
                 sources[source] = source.parse(columns, table.text, shelf, partial(_each, run))
         yield table.over(sources)
-        folder.remove(prefix)
 
 
 def unparsed(table: Table | None) -> Table | None:
@@ -66,6 +53,7 @@ class _Head(Source):
 
     def __init__(self, source: Source) -> None:
         self.label, self.names, self.width = source.label, source.names, source.width
+        self.sparse = source.sparse
         self.stored_dtype = np.dtype(np.float64)
 
     @property
@@ -80,5 +68,4 @@ def _each(run: Run, name: str, function: Callable[[Any], Any], items: Sequence[A
     if name == "scan":
         return run.units(name, function, items)
     # A part is its own checkpoint: one that passes its checksum is not parsed again.
-    graph = StepGraph(name)
-    return run.step(name).compute(graph, [graph.add(name, function, item) for item in items], len(items))
+    return run.each(name, function, items)

@@ -1,5 +1,9 @@
 """The `Run` that an algorithm receives. A step whose output is stored is read, not computed."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from tallgrass.data.staging import Scratch
+from tallgrass.engine.executor import StepGraph
 import operator
 import zlib
 from collections.abc import Callable, Mapping, Sequence
@@ -72,6 +76,29 @@ class Run:
         """`function` of each item, one task each."""
         return units(self.step(name, len(items)), function, items)
 
+    def each(self, name: str, function: Callable[[Any], Value], items: Sequence[Any] | Table) -> list[Value]:
+        """`function` of each item or block, for tasks that store their own work. Later steps ignore it."""
+        graph = StepGraph(name, items.graph() if isinstance(items, Table) else None)
+        items = list(map(items.block, range(items.blocks))) if isinstance(items, Table) else items
+        history, step = self._history, self.step(name)
+        self._history = history
+        return step.compute(graph, [graph.add(name, function, item) for item in items], len(items))
+
+    @contextmanager
+    def shelf(self, name: str) -> Iterator[Checkpoints]:
+        """A place where tasks leave objects for later ones. It outlasts a failure, but not the block."""
+        checkpoints = self.step(name).checkpoints
+        if checkpoints is not None:
+            yield checkpoints
+            checkpoints.folder.remove(checkpoints.prefix)
+            return
+        scratch = Scratch()
+        try:
+            self._executor.expect_folder(scratch.folder, "Converted input is kept there: give `out` (--out).")
+            yield Checkpoints(scratch.folder, name)
+        finally:
+            scratch.remove()
+
     def segments(
         self, name: str, advance: Advance, starts: Sequence[Any], arrays: Sequence[ArraySpec]
     ) -> dict[str, ChunkedArray]:
@@ -82,7 +109,7 @@ class Run:
 
     def write_rows(self, path: str, dims: tuple[str, ...], table: Table, rows: RowMap) -> ChunkedArray:
         """Store a function of each row as the array at `path`. Later steps don't depend on it."""
-        history = self._history
+        history, table = self._history, table.only(rows.columns)
         if table.drop:
             table = table.counted(self.fold("count", table, _count_as_tuple, operator.add))
         written = write_rows(self._step_over("write", path, table), path, dims, table, rows)

@@ -91,7 +91,7 @@ def _extend(run: Run, a: Table, b: Standardized, k: int, tol: float, state: Kryl
         # A thick restart (Wu and Simon, 2000) keeps the better half of what has been learnt.
         basis, image = basis @ rotation[:, : most // 2], image @ rotation[:, : most // 2]
     # The residuals span the next Krylov block.
-    return KrylovState(basis, image, _new_directions(basis, residuals[:, measurable]), best)
+    return KrylovState(basis, image, new_directions(basis, residuals[:, measurable]), best)
 
 
 def _polish(run: Run, a: Table, b: Standardized, k: int, tol: float, state: KrylovState) -> KrylovState:
@@ -105,12 +105,12 @@ def _polish(run: Run, a: Table, b: Standardized, k: int, tol: float, state: Kryl
     _report(run, best, k)
 
     basis = orthonormalize(vectors)
-    more = _new_directions(basis, np.hstack([residuals, state.best.vectors]))
+    more = new_directions(basis, np.hstack([residuals, state.best.vectors]))
     is_over = best.excess(k, tol).max() <= 1 or not more.size
     return state._replace(pending=basis[:, :0] if is_over else np.hstack([basis, more]), best=best)
 
 
-def _new_directions(basis: Floats, candidates: Floats) -> Floats:
+def new_directions(basis: Floats, candidates: Floats) -> Floats:
     """Orthonormal columns for what the candidates add to the span of the orthonormal `basis`."""
     rest = candidates / nonzero(column_norms(candidates))
     rest -= basis @ (basis.T @ rest)

@@ -26,13 +26,14 @@ _LEG = 16
 class UsersFunction:
     """An argument that is code. It has no stable name, so a job knows it by what it computes."""
 
-    def __init__(self, function: Any, role: str) -> None:
+    def __init__(self, function: Any, role: str, identity: object = "a function") -> None:
         if not callable(function):
             raise InputError(f"{role} must be a function, not {function!r:.60}.")
         self.call: Callable[..., Any] = function
+        self._identity = identity
 
-    def _description(self) -> str:
-        return "a function"
+    def _description(self) -> object:
+        return self._identity
 
 
 def run_chains(

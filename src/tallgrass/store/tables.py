@@ -13,6 +13,8 @@ _NOTE_WIDTH = 100
 class TextTable(NamedTuple):
     header: Sequence[str] | None
     rows: Sequence[Sequence[object]]
+    # Whether to show every row, however many.
+    whole: bool = False
 
 
 def render(title: str, tables: Sequence[TextTable], note: str | None) -> str:
@@ -23,11 +25,11 @@ def render(title: str, tables: Sequence[TextTable], note: str | None) -> str:
 
 
 def _aligned(table: TextTable) -> str:
-    rows = [*([table.header] if table.header else []), *table.rows[:_MOST_ROWS]]
+    rows = [*([table.header] if table.header else []), *table.rows[: None if table.whole else _MOST_ROWS]]
     cells = [[_cell(value) for value in row] for row in rows]
     first, *others = (max(map(len, column)) for column in zip(*cells, strict=True))
     lines = ["  ".join(["", row[0].ljust(first), *map(str.rjust, row[1:], others)]) for row in cells]
-    if len(table.rows) > _MOST_ROWS:
+    if len(table.rows) > _MOST_ROWS and not table.whole:
         lines.append(f"  ... and {len(table.rows) - _MOST_ROWS:,} more")
     return "\n".join(lines)
 

@@ -1,5 +1,8 @@
 """The delimiter, the header and the first row of data, judged from the head of a file."""
 
+from tallgrass.data.options import Options
+from tallgrass.data.text.cells import DECIMAL_COMMA, DECIMAL_POINT
+from tallgrass.data.text.records import single_spaced
 import csv
 import io
 import itertools
@@ -16,7 +19,9 @@ from tallgrass.errors import InputError
 from tallgrass.store.remote import AnyPath
 
 # Of those that fit equally well the first is taken, since commas turn up inside fields most often.
-_DELIMITERS = "\t;|,"
+_DELIMITERS = "\t;|, "
+COMMENT_MARKS = ("#", "%")
+MOST_COLUMNS = 50_000
 _HEAD_BYTES = 1 << 16
 _HEAD_LINES = 200
 _LEAST_HEAD_LINES = 20
@@ -27,7 +32,8 @@ class Layout:
     """A row has `fields` cells, of which those at `places` are the columns `names`.
 
     The data starts at byte `offset`, on line `line`, and its first `head` bytes are whole records.
-    `labels` says that the first cell of a row is its label.
+    `labels` says that the first cell of a row is its label, and `numbered` that it is a number.
+    `decimal` is None where the head shows neither mark. `sample` has the first cells of the first rows.
     """
 
     path: AnyPath
@@ -39,6 +45,10 @@ class Layout:
     offset: int
     line: int
     head: int
+    options: Options
+    decimal: str | None
+    numbered: bool
+    sample: list[list[str]]
 
 
 class _Row(NamedTuple):
@@ -47,26 +57,38 @@ class _Row(NamedTuple):
     lines_through: int
 
 
-def find_layout(path: AnyPath) -> Layout:
-    skipped, lines = _head(path)
-    text = decoded(b"".join(lines), path, 1)
-    tables = {delimiter: _rows(text, delimiter) for delimiter in _DELIMITERS}
-    delimiter = max(
-        _DELIMITERS, key=lambda each: (_fit(tables[each]), each == "," and not _fit(tables[each]))
-    )
-    rows = tables[delimiter]
+def find_layout(path: AnyPath, options: Options) -> Layout:
+    skipped, lines = _head(path, options)
+    first_line = 1 + (options.skip_rows or 0)
+    text = decoded(b"".join(lines), path, first_line)
+    delimiter = options.delimiter or _delimiter(text, options.decimal)
+    everything = _rows(text, delimiter)
+    rows = _without_comments(everything, delimiter)
     if not rows:
         raise InputError(f"{path} is empty. It needs a header and rows of data.")
-    fields = _usual_width(rows)
-    index = next((at for at, row in enumerate(rows) if not _is_title(row.cells, fields, rows[-1].cells)), 0)
+    fields, index = len(rows[0].cells), 0
+    if options.skip_rows is None:
+        fields = _usual_width(rows)
+        index = next((at for at, row in enumerate(rows) if not _is_title(row.cells, fields, rows[-1].cells)), 0)
+    if fields > MOST_COLUMNS:
+        raise InputError(f"{path} has {fields:,} columns; the limit for text is {MOST_COLUMNS:,}. Save it as .npy or Zarr.")
     top, below = rows[index], [row.cells for row in rows[index + 1 :] if len(row.cells) == fields]
-    titles = [row for row in rows[:index] if not row.cells[0].startswith("#")]
-    if _is_header(path, top, below, titles):
-        header, start = [top.cells[0].removeprefix("# "), *top.cells[1:]], top.lines_through
+    where = f"{path}, line {first_line + top.lines_before}"
+    if options.header is False and index and all(map(is_number, rows[index - 1].cells)):
+        raise InputError(f"{where}: the row has {fields} cells, but the one before has not. Correct that line.")
+    # R names all columns but that of the row labels.
+    above = rows[index - 1].cells if index and options.header is None else []
+    if len(above) == fields - 1 and _has_row_labels(above, [top.cells, *below]):
+        header, start, below = ["", *above], top.lines_before, [top.cells, *below]
+    elif options.header or (options.header is None and _is_header(where, top, below, rows[:index])):
+        header, start = top.cells, top.lines_through
     else:
-        used = [any(cells[at] for cells in [top.cells, *below]) for at in range(fields)]
-        last = max(at for at in range(fields) if used[at])
-        header, start = [f"x{at}" if at <= last else "" for at in range(fields)], top.lines_before
+        below, start = [top.cells, *below], top.lines_before
+        last = max(at for at in range(fields) if any(cells[at] for cells in below))
+        header = [f"x{at}" if at <= last else "" for at in range(fields)]
+        comments = [row for row in everything if row.lines_through == start and options.header is None]
+        names = [cell.lstrip("#% ") for row in comments for cell in row.cells if cell not in COMMENT_MARKS]
+        header = names if len(names) == fields and not any(map(_is_value, names)) else header
     places = tuple(at for at, name in enumerate(header) if name)
     ends = records(b"".join(lines[start:]), delimiter).ends
     return Layout(
@@ -77,32 +99,79 @@ def find_layout(path: AnyPath) -> Layout:
         places,
         not header[0],
         skipped + sum(map(len, lines[:start])),
-        start + 1,
+        first_line + start,
         int(ends[-1]) if len(ends) else 0,
+        options,
+        options.decimal or _decimal(below),
+        any(is_number(cells[0]) for cells in below),
+        [cells[:3] for cells in below],
     )
 
 
-def _head(path: AnyPath) -> tuple[int, list[bytes]]:
-    """The size of the byte-order mark, and the first lines."""
-    with open_bytes(path) as file:
-        data, size = b"", _HEAD_BYTES
+def _head(path: AnyPath, options: Options) -> tuple[int, list[bytes]]:
+    """The size of the byte-order mark and of the lines to skip, and the first lines after those."""
+    with open_bytes(path, options.encoding) as file:
+        data, size, skip = b"", _HEAD_BYTES, options.skip_rows or 0
         while True:
             more = file.read(size)
             data += more
             lines = data.removeprefix(BOM_UTF8).splitlines(keepends=True)
-            if len(more) < size:
+            ended = len(more) < size
+            lines = lines if ended else lines[:-1]
+            filled = (at for at in range(skip, len(lines)) if lines[at].strip()[:1] not in b"#%")
+            wanted = list(itertools.islice(filled, _HEAD_LINES))
+            if ended or len(wanted) >= _LEAST_HEAD_LINES:
                 break
-            lines.pop()
-            if len(lines) >= _LEAST_HEAD_LINES or len(data) > MOST_RECORD_BYTES:
-                if len(lines) < 2:
+            if len(data) > MOST_RECORD_BYTES:
+                if len(wanted) < 2:
                     raise too_long(path, len(lines) + 1)
                 break
             size = len(data)
-    return len(BOM_UTF8) * data.startswith(BOM_UTF8), lines[:_HEAD_LINES]
+    skipped = len(BOM_UTF8) * data.startswith(BOM_UTF8) + sum(map(len, lines[:skip]))
+    return skipped, lines[skip : wanted[-1] + 1 if len(wanted) == _HEAD_LINES else None]
+
+
+def _delimiter(text: str, decimal: str | None) -> str:
+    def merit(delimiter: str) -> tuple[float, bool]:
+        rows = _without_comments(_rows(text, delimiter), delimiter)
+        fit = float(_fit(rows))
+        if delimiter == " ":  # Titles and values have spaces too.
+            fit = fit / 2 if fit >= 0.6 * len(rows) else 0
+        if delimiter == decimal:
+            fit /= 4
+        return fit, delimiter == ("," if decimal != "," else ";") and not fit
+
+    best = max(_DELIMITERS, key=merit)
+    # Without quotation marks, a comma can't be both.
+    return ";" if best == decimal and '"' not in text else best
+
+
+def _decimal(rows: list[list[str]]) -> str | None:
+    cells = [cell for row in rows for cell in row[:1000]]
+    commas, points = (any(map(re.compile(each).match, cells)) for each in (DECIMAL_COMMA, DECIMAL_POINT))
+    return None if commas == points else "," if commas else "."
+
+
+def _without_comments(rows: list[_Row], delimiter: str) -> list[_Row]:
+    """A header may begin with the mark too, as in "#,name" or "% share,price"."""
+    plain = [row for row in rows if not row.cells[0].startswith(COMMENT_MARKS)]
+    if not plain or delimiter == " ":
+        return plain
+    width, first = _usual_width(plain), rows.index(plain[0])
+    has_numbers = width > 1 and any(map(is_number, plain[0].cells))
+    for row in rows[:first][-1:] if has_numbers else ():
+        if len(row.cells) == width and all(row.cells) and not row.cells[0].startswith("# ") and not any(map(is_number, row.cells)):
+            return [row, *plain]
+    return plain
+
+
+def _has_row_labels(names: list[str], rows: list[list[str]]) -> bool:
+    return len(names) > 1 and [row[0] for row in rows] == [str(at + 1) for at in range(len(rows))] and not any(map(_is_value, names))
 
 
 def _rows(text: str, delimiter: str) -> list[_Row]:
     """Those that are not blank."""
+    text = single_spaced(text.encode()).decode() if delimiter == " " else text
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
     rows, before = [], 0
     try:
@@ -131,25 +200,24 @@ def _is_title(cells: list[str], fields: int, data: list[str]) -> bool:
     return len(cells) != fields or (any(data[1:]) and not any(cells[1:]) and not _is_value(cells[0]))
 
 
-def _is_header(path: AnyPath, top: _Row, below: list[list[str]], titles: list[_Row]) -> bool:
+def _is_header(where: str, top: _Row, below: list[list[str]], titles: list[_Row]) -> bool:
     cells = top.cells
-    if not any(_is_number(cell) and cell[-1] not in "fFnNyY" for cell in cells):
+    if not any(is_number(cell) and cell[-1] not in "fFnNyY" for cell in cells):
         return True
     if any(
-        not _is_value(cell) and any(_is_number(row[at]) for row in below) for at, cell in enumerate(cells)
+        not _is_value(cell) and any(is_number(row[at]) for row in below) for at, cell in enumerate(cells)
     ) or (not cells[0] and cells[1:] == [str(at) for at in range(len(cells) - 1)]):
         return True
     if titles:
         raise InputError(
-            f"{path}, line {titles[-1].lines_before + 1}: the row has {len(titles[-1].cells)} cells, and is "
-            f"followed by data with {len(cells)} and no header. Give each column one name in the header, "
-            "and write numbers with a decimal point."
+            f"{where}: data with {len(cells)} cells and no header follows a row with {len(titles[-1].cells)}. "
+            "Say how the file is laid out, with skip_rows, header, delimiter or decimal (--skip-rows and so on)."
         )
     if all(map(_is_value, cells)) and not _looks_like_labels(cells, below):
         return False
     raise InputError(
-        f"{path}, line {top.lines_before + 1}: the row could be the header or data, since it has numbers for "
-        "names. Start the file with a header whose names are not numbers."
+        f"{where}: the row could be the header or data, since it has numbers for names. "
+        "Say which, with header=True or False (--header, --no-header)."
     )
 
 
@@ -168,9 +236,9 @@ def _looks_like_labels(cells: list[str], below: list[list[str]]) -> bool:
     return (fractions and (len(cells) > 1 or cells == ["0"])) or (years and not all(map(rising, below)))
 
 
-def _is_number(cell: str) -> bool:
-    return re.match(NUMBER, cell) is not None
+def is_number(cell: str) -> bool:
+    return re.match(NUMBER, cell.replace(",", ".")) is not None
 
 
 def _is_value(cell: str) -> bool:
-    return cell in MISSING or _is_number(cell)
+    return cell.lower() in MISSING or is_number(cell)

@@ -1,5 +1,7 @@
 """A run of records, parsed by Arrow and stored as a part: an Arrow file with a checksum."""
 
+from tallgrass.data.text.layout import COMMENT_MARKS
+from tallgrass.data.text.records import single_spaced
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -22,8 +24,8 @@ from tallgrass.store.remote import AnyPath
 
 _LINE = "line"
 _HINTS = {
-    r"[+-]?[\d.]*\d,\d[\d,.]*": " Write numbers with a decimal point, and no mark between thousands.",
-    r"[-+.\deE]+(\s+[-+.\deE]+)+": " Separate columns by commas, semicolons or tabs, not by spaces.",
+    r"[+-]?(\d+[.,])+\d+": " If it is one, name its decimal mark with decimal (--decimal).",
+    r"[-+.\deE]+([\s;|]+[-+.\deE]+)+": " If it is several, name what parts them with delimiter (--delimiter).",
 }
 
 
@@ -32,6 +34,7 @@ class Finding(NamedTuple):
 
     kind: Kind
     fault: str
+    mark: str = ""
 
 
 class Facts(NamedTuple):
@@ -89,7 +92,7 @@ class Order(NamedTuple):
 def fill(orders: Sequence[Order]) -> list[Facts]:
     """Write those parts of one file that are not there yet."""
     found = []
-    with open_bytes(orders[0].layout.path) as file:
+    with open_bytes(orders[0].layout.path, orders[0].layout.options.encoding) as file:
         for order in orders:
             facts = order.part.facts()
             if facts is None:
@@ -110,7 +113,10 @@ def parse(
     arrays, findings = {_LINE: pa.array(lines)}, {}
     for at, place in columns.items():
         column = cells[layout.places[place]]
-        kind, numbers, row = judge(column)
+        if at in layout.options.as_text:
+            arrays[f"text {at}"], findings[at] = column, Finding("text", f"{layout.names[place]} is read as text.")
+            continue
+        kind, numbers, row, mark = judge(column, layout.decimal, layout.options.decimal is not None)
         fault = ""
         if kind in ("text", "truth"):
             value = column[row].as_py()
@@ -119,7 +125,7 @@ def parse(
             )
             where = f'{layout.path}, line {lines[row]}, column "{layout.names[place]}"'
             fault = f"{where}: {json.dumps(value[:60], ensure_ascii=False)} is not a number.{hint}"
-        findings[at] = Finding(kind, fault)
+        findings[at] = Finding(kind, fault, mark)
         if numbers is not None:
             arrays[f"numbers {at}"] = numbers
         if at in as_text:
@@ -134,6 +140,8 @@ def _split(data: bytes, layout: Layout, line: int) -> tuple[list[Any], Any]:
         decoded(data, path, line)
     if not data.endswith((b"\n", b"\r")):
         data += b"\n"
+    if layout.delimiter == " ":
+        data = single_spaced(data)
     ends, through = records(data, layout.delimiter)
     lines = line + np.concatenate([[0], through])
     runaway = runaway_quote(data, layout.delimiter)
@@ -143,7 +151,7 @@ def _split(data: bytes, layout: Layout, line: int) -> tuple[list[Any], Any]:
     blank, ragged = [], []
 
     def sort_out(row: Any) -> str:
-        if row.text.strip(f' \t\x1a"{layout.delimiter}'):
+        if row.text.strip(f' \t\x1a"{layout.delimiter}') and not row.text.lstrip(' "').startswith(COMMENT_MARKS):
             ragged.append(row)
             return "error"
         blank.append(row.number - 1)
@@ -176,6 +184,8 @@ def _split(data: bytes, layout: Layout, line: int) -> tuple[list[Any], Any]:
         sizes = np.delete(np.diff(ends, prepend=0), blank)[empty]
         starts = np.delete(ends, blank)[empty] - sizes
         empty = empty[np.frombuffer(data, np.uint8)[starts] != ord('"')]
+    if b"#" in data or b"%" in data:
+        empty = np.union1d(empty, _comment_rows(table, layout))
     if len(empty):
         kept = np.delete(np.arange(len(lines)), empty)
         table, lines = table.take(kept), lines[kept]
@@ -192,6 +202,15 @@ def _empty_rows(table: Any) -> Any:
     for column in table.columns[1:]:
         if len(rows):
             rows = rows[_is_blank(column.take(rows))]
+    return rows
+
+
+def _comment_rows(table: Any, layout: Layout) -> Any:
+    """Those with as many cells as the data. Where the first column is text, a value may begin so too."""
+    pattern = r"^\s*[#%]([^Nn]|[Nn][^/Aa]|$)" if layout.numbered or layout.delimiter == " " else r"^[#%]( |$)"
+    rows = np.flatnonzero(pc.match_substring_regex(table[0], pattern).to_numpy())
+    for column in () if layout.numbered or layout.delimiter == " " else table.columns[1:]:
+        rows = rows[_is_blank(column.take(rows))]
     return rows
 
 

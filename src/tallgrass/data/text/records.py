@@ -1,5 +1,6 @@
 """A text file as bytes, cut into whole records. A quoted field may hold line ends."""
 
+import io
 import bz2
 import gzip
 import lzma
@@ -32,18 +33,36 @@ class Records(NamedTuple):
 
 
 @contextmanager
-def open_bytes(path: AnyPath) -> Iterator[Any]:
+def open_bytes(path: AnyPath, encoding: str | None = None) -> Iterator[Any]:
+    """The text as UTF-8. Unless it was so on disk, and uncompressed, it seeks only by reading on."""
     suffix = path.suffix.lower()
     try:
         with ExitStack() as stack:
             file = stack.enter_context(path.open("rb"))
             if suffix == ".zip":
                 archive = stack.enter_context(zipfile.ZipFile(file))
-                yield stack.enter_context(archive.open(_only_member(path, archive)))
-            else:
-                yield stack.enter_context(_OPENERS[suffix](file, "rb")) if suffix in _OPENERS else file
+                file = stack.enter_context(archive.open(_only_member(path, archive)))
+            elif suffix in _OPENERS:
+                file = stack.enter_context(_OPENERS[suffix](file, "rb"))
+            yield file if encoding is None else _Recoded(io.TextIOWrapper(file, encoding, newline=""))
+    except UnicodeError as error:
+        raise InputError(f"{path} is not {encoding} text ({error}). Pass another encoding (--encoding).") from None
     except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, NotImplementedError) as error:
         raise InputError(f"{path} can't be read ({error}). Check the file, or save it again.") from error
+
+
+class _Recoded:
+    def __init__(self, text: io.TextIOWrapper) -> None:
+        self._text, self._held, self._position = text, b"", 0
+
+    def read(self, size: int) -> bytes:
+        held = self._held + self._text.read(max(0, size - len(self._held))).encode()
+        self._held, self._position = held[size:], self._position + min(size, len(held))
+        return held[:size]
+
+    def seek(self, offset: int) -> None:
+        while self.read(min(offset - self._position, PART_BYTES)):
+            pass
 
 
 def decoded(data: bytes, path: AnyPath, line: int) -> str:
@@ -55,25 +74,30 @@ def decoded(data: bytes, path: AnyPath, line: int) -> str:
         bad = error.start
     if bad >= 0:
         line += len(_line_ends(data[:bad]))
-        raise InputError(f'{path}, line {line}: the text is not UTF-8. Save the file as "CSV UTF-8".')
+        raise InputError(f'{path}, line {line}: the text is not UTF-8. Save the file as "CSV UTF-8", or name its encoding, '
+            "such as cp1252 or utf-16 (--encoding)."
+        )
     return text
 
 
-def spans(path: AnyPath, delimiter: str, offset: int, line: int) -> Iterator[tuple[int, int, int]]:
+def spans(path: AnyPath, encoding: str | None, delimiter: str, offset: int, line: int) -> Iterator[tuple[int, int, int]]:
     """The offset, size and first line of runs of whole records, from this offset and line on."""
-    with open_bytes(path) as file:
+    with open_bytes(path, encoding) as file:
         file.seek(offset)
         data = b""
         while more := file.read(PART_BYTES):
             data += more
             if len(more) < PART_BYTES:
                 break
-            # A last carriage return may be half of a line end.
-            ends, lines = records(data.removesuffix(b"\r"), delimiter)
-            if len(ends):
-                size = int(ends[-1])
+            if b'"' in data or b"\r" in data:
+                # A last carriage return may be half of a line end.
+                ends, through = records(data.removesuffix(b"\r"), delimiter)
+                size, lines = (int(ends[-1]), int(through[-1])) if len(ends) else (0, 0)
+            else:
+                size, lines = data.rfind(b"\n") + 1, int(np.count_nonzero(np.frombuffer(data, np.uint8) == _LF))
+            if size:
                 yield offset, size, line
-                offset, line, data = offset + size, line + int(lines[-1]), data[size:]
+                offset, line, data = offset + size, line + lines, data[size:]
             elif len(data) > MOST_RECORD_BYTES:
                 raise too_long(path, line)
         if data:
@@ -93,6 +117,18 @@ def records(data: bytes, delimiter: str) -> Records:
     if b'"' in data:
         whole = np.flatnonzero(np.searchsorted(_field_quotes(data, delimiter), ends) % 2 == 0)
     return Records(ends[whole] + 1, whole + 1)
+
+
+def single_spaced(data: bytes) -> bytes:
+    """With one space between the cells of each line, where there were runs of spaces and tabs."""
+    codes = np.frombuffer(data.replace(b"\t", b" "), np.uint8)
+    is_space = codes == ord(" ")
+    if b'"' in data:
+        is_space &= np.searchsorted(_field_quotes(codes.tobytes(), " "), np.arange(len(codes))) % 2 == 0
+    is_break = (codes == _LF) | (codes == _CR)
+    kept = ~(is_space & np.append(True, (is_space | is_break)[:-1]))
+    codes, is_space, is_break = codes[kept], is_space[kept], is_break[kept]
+    return codes[~(is_space & np.append(is_break[1:], True))].tobytes()
 
 
 def runaway_quote(data: bytes, delimiter: str) -> int | None:
@@ -125,7 +161,7 @@ def _field_quotes(data: bytes, delimiter: str) -> NDArray[np.intp]:
     quotes = np.flatnonzero(codes[1:] == _QUOTE)
     if np.isin(codes[quotes[::2]], [ord(delimiter), _QUOTE, _CR, _LF]).all():
         return quotes
-    quoted = re.compile(rf'"(?<![^{delimiter}\r\n]")[^"]*(?:""[^"]*)*("|\Z)'.encode())
+    quoted = re.compile(rf'"(?<![^{re.escape(delimiter)}\r\n]")[^"]*(?:""[^"]*)*("|\Z)'.encode())
     return np.array(
         [at for field in quoted.finditer(data) for at in (field.start(), field.start(1))], np.intp
     )

@@ -1,5 +1,8 @@
 """Delimited text files, stacked by rows. Opening reads their heads; rows come from the parsed parts."""
 
+from dataclasses import replace
+from tallgrass.data.options import Options
+from tallgrass.data.staging import Mapper, Shelf, StagedSource
 import os
 import shutil
 import tempfile
@@ -25,38 +28,10 @@ from tallgrass.store.folder import Folder
 from tallgrass.store.local import LocalFolder
 from tallgrass.store.records import Json
 
-# (name of the step, function, items) -> the function of each item
-Mapper = Callable[[str, Callable[[Any], Any], Sequence[Any]], list[Any]]
-
-
-class Scratch:
-    """A temporary folder, removed on request, or else with the last reference to this object."""
-
-    def __init__(self) -> None:
-        root = Path(tempfile.mkdtemp(prefix="tallgrass-"))
-        self.folder = LocalFolder(root).fenced()
-        self.remove = weakref.finalize(self, _remove, root, os.getpid())
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(None), ()  # A copy on a worker owns nothing.
-
-
-class Shelf(NamedTuple):
-    """Where parts are put."""
-
-    folder: Folder
-    prefix: str
-    keeper: Scratch | None = None
-
-
-class TextSource(NamedSource):
-    """An operation swaps this for its `parse`. Asked for rows directly, it parses into a scratch folder."""
-
-    pending = True
-
-    def __init__(self, files: FileSet) -> None:
-        self._files, self.label, self.locator = files, files.label, files.locator
-        self._layouts = [find_layout(path) for path in files.paths]
+class TextSource(NamedSource, StagedSource):
+    def __init__(self, files: FileSet, options: Options) -> None:
+        self._files, self.label, self.locator, self.options = files, files.label, files.locator, options
+        self._layouts = [find_layout(path, options) for path in files.paths]
         first = self._layouts[0]
         self.names, self.width = first.names, len(first.names)
         self.vector = self.names == ("x0",)
@@ -64,7 +39,6 @@ class TextSource(NamedSource):
             matched_columns(self.names, str(first.path), layout.names, str(layout.path))
             for layout in self._layouts
         ]
-        self._own: tuple[Json, Source] | None = None
 
     @property
     def rows(self) -> int:  # type: ignore[override]
@@ -74,7 +48,7 @@ class TextSource(NamedSource):
     def faults(self) -> Mapping[int, str]:  # type: ignore[override]
         """Those that the head of the first file shows, so that the usual mistake is refused at once."""
         layout = self._layouts[0]
-        with open_bytes(layout.path) as file:
+        with open_bytes(layout.path, self.options.encoding) as file:
             file.seek(layout.offset)
             _, facts = parse(
                 file.read(layout.head), layout, layout.line, {at: at for at in range(self.width)}
@@ -88,8 +62,7 @@ class TextSource(NamedSource):
         return self._files.fingerprint()
 
     def parse(self, columns: Sequence[int], keep_text: bool, shelf: Shelf, mapper: Mapper) -> Source:
-        """Parse these columns. Those that are not plain numbers are kept as written, if `keep_text`."""
-        layouts = [find_layout(layout.path) for layout in self._layouts]
+        layouts = [find_layout(layout.path, self.options) for layout in self._layouts]
         if [each.names for each in layouts] != [each.names for each in self._layouts]:
             raise InputError(f"The columns of {self.label} have changed since it was opened. Read it again.")
         cut = mapper("scan", _spans, layouts)
@@ -102,15 +75,16 @@ class TextSource(NamedSource):
                     part = Part(
                         shelf.folder, f"{shelf.prefix}/{name}-{number}-{offset}", layout.path, shelf.keeper
                     )
-                    orders.append(Order(layout, offset, size, line, places, as_text, part))
+                    orders.append(Order(replace(layout, sample=[]), offset, size, line, places, as_text, part))
                 # A compressed file can only be read from its start.
-                together = orders and layout.path.suffix.lower() in COMPRESSED
+                together = orders and (layout.path.suffix.lower() in COMPRESSED or self.options.encoding)
                 batches.extend([orders] if together else [[each] for each in orders])
             facts = [each for some in mapper("parse", fill, batches) for each in some]
             return [order.part for batch in batches for order in batch], facts
 
         expected = frozenset(self.faults.keys() & columns if keep_text else ())
         stored, facts = parts(expected, "part")
+        self._require_one_mark({found.mark: at for each in facts for at, found in each.findings.items() if found.mark})
         findings = {at: self._overall(at, [each.findings[at] for each in facts]) for at in columns}
         needed = frozenset(at for at, each in findings.items() if each.fault or each.kind == "long")
         if keep_text and not needed <= expected:
@@ -130,14 +104,14 @@ class TextSource(NamedSource):
         culprit = "text" if "text" in kinds else "truth"
         return Finding("text", next(each.fault for each in findings if each.kind == culprit))
 
-    def resolved(self) -> Source:
-        if self._own is None or self._own[0] != self.fingerprint():
-            scratch, before = Scratch(), self.fingerprint()
-            self._own = (
-                before,
-                self.parse(range(self.width), True, Shelf(scratch.folder, "parts", scratch), _on_threads),
+    def _require_one_mark(self, marks: Mapping[str, int]) -> None:
+        """`marks` has a column in which each decimal mark was guessed."""
+        if marks.keys() - {"."} and ("." in marks or "," not in marks):
+            name = self.names[marks.get(",", marks.get("?", 0))]
+            raise InputError(
+                f'{self.label}, column "{name}": its commas could be decimal marks or stand between thousands. '
+                'Name the decimal mark, with decimal="," or decimal="." (--decimal).'
             )
-        return self._own[1]
 
 
 class ParsedSource(ColumnSource):
@@ -147,6 +121,7 @@ class ParsedSource(ColumnSource):
         self, text: TextSource, parts: Sequence[Part], sizes: Sequence[int], findings: Mapping[int, Finding]
     ) -> None:
         self.label, self.locator, self.names = text.label, text.locator, text.names
+        self.options = text.options
         self._files, self._parts, self._findings = text._files, parts, findings
         faults = {at: finding.fault for at, finding in findings.items() if finding.fault and sum(sizes)}
         self.declare([pa.float64()] * text.width, faults, sizes)
@@ -162,14 +137,6 @@ class ParsedSource(ColumnSource):
 
 
 def _spans(layout: Layout) -> list[tuple[int, int, int]]:
-    return list(spans(layout.path, layout.delimiter, layout.offset, layout.line))
+    return list(spans(layout.path, layout.options.encoding, layout.delimiter, layout.offset, layout.line))
 
 
-def _on_threads(name: str, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-    graph = {(name, at): Task((name, at), function, item) for at, item in enumerate(items)}
-    return list(dask.threaded.get(graph, list(graph)))
-
-
-def _remove(root: Path, owner: int) -> None:
-    if os.getpid() == owner:
-        shutil.rmtree(root, ignore_errors=True)

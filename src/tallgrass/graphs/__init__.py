@@ -1,0 +1,1 @@
+"""Ranking and communities, on graphs whose edges need not fit in memory."""

@@ -1,0 +1,203 @@
+"""A graph's adjacency matrix, for products with vectors: in this process, or in stored blocks of rows."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from scipy import sparse
+
+from tallgrass.data.block import Block
+from tallgrass.data.table import Table
+from tallgrass.engine.run import Run
+from tallgrass.errors import InputError, StorageFault
+from tallgrass.graphs.edges import Edges, Ids, block_ids, ids_of, is_typed, merge_ids, read_edges
+from tallgrass.graphs.graph import Reading
+from tallgrass.linalg.small import Floats
+from tallgrass.store.checkpoints import Checkpoints
+from tallgrass.store.checksum import DamagedError
+
+# A graph of up to so many edges is quicker in one process than on any cluster.
+MOST_HELD_EDGES = 1 << 25
+BLOCK_EDGES = 1 << 23
+
+
+class Adjacency(Protocol):
+    """A[i, j] is the weight from node i to node j. `batch` products are worth one checkpoint."""
+
+    nodes: Any
+    batch: int
+
+    def inward(self, values: Floats) -> Floats:
+        """Aᵀ values."""
+
+    def outward(self, values: Floats) -> Floats:
+        """A values."""
+
+    def degrees(self) -> tuple[Floats, Any]:
+        """Each node's total weight outward, and its number of edges either way."""
+
+
+class Held:
+    batch = 25
+
+    def __init__(self, table: Table, reading: Reading) -> None:
+        blocks = table.of_blocks(partial(read_edges, is_typed(table)))
+        ids = _declared(reading) or ids_of(*(ends for edges in blocks for ends in edges[:2]))
+        self.nodes = _labels(table, ids, reading)
+        self._edges = _joined([_placed(ids, reading.mirror, edges) for edges in blocks])
+        self.transposed = _rows(self._edges, 0, len(self.nodes), len(self.nodes))
+
+    def inward(self, values: Floats) -> Floats:
+        return np.asarray(self.transposed @ values)
+
+    def outward(self, values: Floats) -> Floats:
+        return np.asarray(self.transposed.T @ values)
+
+    def degrees(self) -> tuple[Floats, Any]:
+        size, (sources, _, weights) = len(self.nodes), self._edges
+        counts = np.bincount(sources, minlength=size)
+        return counts * 1.0 if weights is None else np.bincount(sources, weights, size), counts + np.diff(self.transposed.indptr)
+
+
+class _Blocks(NamedTuple):
+    """Blocks of the rows of Aᵀ, from the nodes `cuts[b]` up to `cuts[b + 1]`."""
+
+    shelf: Checkpoints
+    cuts: list[int]
+
+    def load(self, block: int) -> Any:
+        weights, indices, ends = self.shelf.load(f"rows/{block}", copy=False)
+        data = np.ones(len(indices)) if weights is None else weights
+        return sparse.csr_array((data, indices, ends), shape=(len(ends) - 1, self.cuts[-1]))
+
+    def inward(self, block: int) -> Floats:
+        return np.asarray(self.load(block) @ self.shelf.load("operand", copy=False))
+
+    def outward(self, block: int) -> Floats:
+        values = self.shelf.load("operand", copy=False)[self.cuts[block] : self.cuts[block + 1]]
+        return np.asarray(self.load(block).T @ values)
+
+
+class Stored:
+    batch = 1
+
+    def __init__(self, run: Run, table: Table, reading: Reading, shelf: Checkpoints) -> None:
+        typed = is_typed(table)
+        table = table.replanned(max(table.longest_block, BLOCK_EDGES))
+        ids = _declared(reading) or run.fold("nodes", table, partial(block_ids, typed), merge_ids)
+        self.nodes, self._run = _labels(table, ids, reading), run
+        shelf.save("ids", ids)
+        placed = partial(_shelved_edges, shelf, typed, reading.mirror)
+        self._degrees = run.fold("degrees", table, partial(_degrees, placed, len(self.nodes)), np.add)
+        # Each block gets about as many edges, and nodes, as fit a task.
+        load = np.cumsum(self._degrees[2] + 1)
+        cuts = np.unique([0, *np.searchsorted(load, np.arange(0, load[-1], BLOCK_EDGES)), len(load)]).tolist()
+        self._blocks, self._numbers = _Blocks(shelf, cuts), range(len(cuts) - 1)
+        if not all(run.each("check", partial(_is_whole, self._blocks), self._numbers)):
+            run.each("sort", partial(_sort, placed, self._blocks), table)
+            run.each("gather", partial(_gather, self._blocks, table.bounds[:-1]), self._numbers)
+            shelf.remove("sorted")
+
+    def inward(self, values: Floats) -> Floats:
+        self._blocks.shelf.save("operand", values)
+        return np.concatenate(self._run.units("multiply", self._blocks.inward, self._numbers))
+
+    def outward(self, values: Floats) -> Floats:
+        self._blocks.shelf.save("operand", values)
+        product: Floats = self._run.fold_items("multiply", self._numbers, self._blocks.outward, np.add)
+        return product
+
+    def degrees(self) -> tuple[Floats, Any]:
+        return self._degrees[0], self._degrees[1] + self._degrees[2]
+
+
+@contextmanager
+def adjacency(run: Run, table: Table, reading: Reading) -> Iterator[Adjacency]:
+    if table.rows * (1 + reading.mirror) <= MOST_HELD_EDGES:
+        yield Held(table, reading)
+    else:
+        with run.shelf("graph") as shelf:
+            yield Stored(run, table, reading, shelf)
+
+
+def _declared(reading: Reading) -> Ids | None:
+    return None if reading.labels is None else Ids(np.arange(len(reading.labels)))
+
+
+def _labels(table: Table, ids: Ids, reading: Reading) -> Any:
+    labels = ids.labels() if reading.labels is None else reading.labels
+    if not len(labels):
+        raise InputError(f"{table.label} has no edges, so there is nothing to compute.")
+    return labels
+
+
+def _placed(ids: Ids, mirror: bool, edges: Edges) -> Edges:
+    edges = ids.places(edges)
+    if not mirror:
+        return edges
+    return _joined([edges, _taken(Edges(edges.targets, edges.sources, edges.weights), edges.sources != edges.targets)])
+
+
+def _taken(edges: Edges, index: Any) -> Edges:
+    return Edges(edges.sources[index], edges.targets[index], None if edges.weights is None else edges.weights[index])
+
+
+def _joined(parts: list[Edges]) -> Edges:
+    weights = [each.weights for each in parts if each.weights is not None]
+    sources, targets = (np.concatenate([each[end] for each in parts]) for end in (0, 1))
+    return Edges(sources, targets, np.concatenate(weights) if weights else None)
+
+
+def _rows(edges: Edges, first: int, stop: int, size: int) -> Any:
+    weights = np.ones(len(edges.sources)) if edges.weights is None else edges.weights
+    targets = edges.targets - first if first else edges.targets
+    entries = sparse.coo_array((weights, (targets, edges.sources)), shape=(stop - first, size))
+    # Repeated edges add up in every product, so there is no need to sort them together.
+    entries.has_canonical_format = True
+    return entries.tocsr()
+
+
+def _shelved_edges(shelf: Checkpoints, typed: bool, mirror: bool, block: Block) -> Edges:
+    return _placed(shelf.load("ids", copy=False), mirror, read_edges(typed, block))
+
+
+def _degrees(placed: Any, size: int, block: Block) -> Floats:
+    sources, targets, weights = placed(block)
+    sums = (np.bincount(sources, weights, size), np.bincount(sources, None, size), np.bincount(targets, None, size))
+    return np.array(sums, float)
+
+
+def _is_whole(blocks: _Blocks, block: int) -> bool:
+    try:
+        blocks.shelf.load(f"rows/{block}", copy=False)
+    except DamagedError:
+        return False
+    return True
+
+
+def _sort(placed: Any, blocks: _Blocks, block: Block) -> None:
+    """A part for each block of rows. They are written in order, so the last vouches for all."""
+    names = [f"sorted/{number}/{block.start}" for number in range(len(blocks.cuts) - 1)]
+    if blocks.shelf.folder.read(f"{blocks.shelf.prefix}/{names[-1]}") is not None:
+        return
+    edges = placed(block)
+    numbers = np.arange(len(names), dtype=np.min_scalar_type(len(names)))
+    homes = np.repeat(numbers, np.diff(blocks.cuts))[edges.targets]
+    order = np.argsort(homes, kind="stable")
+    for name, (low, high) in zip(names, pairwise([*np.searchsorted(homes[order], numbers), len(order)]), strict=True):
+        blocks.shelf.save(name, tuple(_taken(edges, order[low:high])))
+
+
+def _gather(blocks: _Blocks, starts: list[int], block: int) -> None:
+    if _is_whole(blocks, block):
+        return
+    try:
+        edges = _joined([Edges(*blocks.shelf.load(f"sorted/{block}/{start}", copy=False)) for start in starts])
+    except DamagedError as error:
+        blocks.shelf.remove("sorted")
+        raise StorageFault(f"{error.location} {error.fault}. Run the same command again.") from None
+    rows = _rows(edges, blocks.cuts[block], blocks.cuts[block + 1], blocks.cuts[-1])
+    blocks.shelf.save(f"rows/{block}", (None if edges.weights is None else rows.data, rows.indices, rows.indptr))

@@ -1,0 +1,121 @@
+"""Spectral communities: the adjacency regularised by the mean degree (Qin and Rohe 2013), with nodes assigned
+by a pivoted QR (Damle, Minden and Ying 2019)."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from tallgrass.data.table import Table
+from tallgrass.engine.run import Run
+from tallgrass.engine.streams import stream
+from tallgrass.errors import InputError
+from tallgrass.graphs.adjacency import adjacency
+from tallgrass.graphs.graph import Reading
+from tallgrass.linalg.arguments import whole_number
+from tallgrass.linalg.krylov import new_directions
+from tallgrass.linalg.small import Floats, nonzero, orthonormalize
+from tallgrass.store.records import record
+from tallgrass.store.results import Result, array, result
+
+_TOLERANCE = 1e-5
+_MOST_ITERATIONS = 500
+_MOST_DENSE = 400
+
+
+@result
+class Communities(Result):
+    """`labels` count from 0, for the largest community. A community's conductance is the weight that leaves
+    it, over the lesser of its volume and the rest's; `conductance` is the worst."""
+
+    nodes: Any = array("node", shown=False)
+    labels: Any = array("node", shown=False)
+    sizes: Any = array("community")
+    conductances: Floats = array("community")
+    eigenvalues: Floats = array("component", shown=False)
+    modularity: float
+    conductance: float
+    converged: bool
+
+    def _columns(self) -> dict[str, Any]:
+        return {"node": self.nodes, "label": self.labels}
+
+    def _warning(self) -> str | None:
+        return None if self.converged else "The leading eigenvectors did not settle, so the graph may not have k communities."
+
+
+@record
+class EigenSearch(NamedTuple):
+    """The best vectors, then the directions that led to them, and the matrix times both."""
+
+    basis: Floats
+    image: Floats
+    values: Floats
+    residual: float
+
+
+def communities(run: Run, table: Table, *, reading: Reading, k: int, seed: int) -> Communities:
+    whole_number("k", k)
+    with adjacency(run, table, reading) as graph:
+        size, degrees = len(graph.nodes), graph.degrees()[0]
+        if k > size or not degrees.any():
+            raise InputError(f"{table.label} has {size:,} nodes and a total weight of {degrees.sum():g}: too few for k = {k:,}.")
+        scales = (degrees + degrees.mean())[:, None] ** -0.5
+        found = _leading(run, lambda vectors: scales * graph.inward(scales * vectors), size, k, seed)
+        labels = _assign(found.basis[:, :k])
+        members = np.eye(k)[labels]
+        volumes, inside = degrees @ members, (graph.inward(members) * members).sum(axis=0)
+    total = degrees.sum()
+    conductances = np.maximum(volumes - inside, 0) / nonzero(np.minimum(volumes, total - volumes))
+    return Communities(
+        nodes=graph.nodes,
+        labels=labels,
+        sizes=np.bincount(labels, minlength=k),
+        conductances=conductances,
+        eigenvalues=found.values[:k],
+        modularity=float(np.sum(inside / total - (volumes / total) ** 2)),
+        conductance=float(conductances.max()),
+        converged=found.residual <= _TOLERANCE,
+    )
+
+
+def _leading(run: Run, multiply: Callable[[Floats], Floats], size: int, k: int, seed: int) -> EigenSearch:
+    """Of a symmetric matrix, by LOBPCG (Knyazev 2001), which finds repeated eigenvalues too."""
+    count = min(size, k + max(2, k // 4))
+
+    def best_in(basis: Floats, image: Floats) -> EigenSearch:
+        values, rotation = np.linalg.eigh(basis.T @ image)
+        values, best = values[::-1][:count], rotation[:, ::-1][:, :count]
+        rotation = np.hstack([best, new_directions(best, np.eye(len(best), count))])
+        basis, image = basis @ rotation, image @ rotation
+        residual = float(np.linalg.norm(image[:, :k] - basis[:, :k] * values[:k], axis=0).max())
+        run.report(residual=residual)
+        return EigenSearch(basis, image, values, residual)
+
+    def advance(state: EigenSearch) -> EigenSearch:
+        more = new_directions(state.basis, state.image[:, :count] - state.basis[:, :count] * state.values)
+        return best_in(np.hstack([state.basis, more]), np.hstack([state.image, multiply(more)]))
+
+    start = np.eye(size) if size <= _MOST_DENSE else orthonormalize(stream(seed, "start").standard_normal((size, count)))
+    first = best_in(start, multiply(start))
+    return run.iterate("eigenvectors", first, advance, until=lambda state: state.residual <= _TOLERANCE, limit=_MOST_ITERATIONS)
+
+
+def _assign(vectors: Floats) -> Any:
+    """Then k-means on the rows' directions, since their lengths only tell the degrees."""
+    k = vectors.shape[1]
+    pivots = linalg.qr(vectors.T, mode="r", pivoting=True)[1][:k]
+    labels = np.abs(vectors @ linalg.polar(vectors[pivots].T)[0]).argmax(axis=1)
+    lengths = np.linalg.norm(vectors, axis=1)
+    # A part of the graph that no vector reaches has only rounding there, and stays together.
+    reached = lengths > 1e-13 * lengths.max()
+    points = vectors * (reached / nonzero(lengths))[:, None]
+    for _ in range(50):
+        centres = np.array([np.bincount(labels, column, k) for column in points.T])
+        moved = (points @ (centres / nonzero(np.linalg.norm(centres, axis=0)))).argmax(axis=1)
+        if np.array_equal(moved, labels) or len(np.unique(moved)) < k:
+            break
+        labels = moved
+    labels = np.where(reached, labels, np.bincount(labels[reached]).argmax())
+    return np.argsort(np.argsort(-np.bincount(labels, minlength=k), kind="stable"))[labels]

@@ -1,0 +1,169 @@
+"""PageRank and HITS, by power iteration."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tallgrass.data.table import Table
+from tallgrass.engine.run import Run
+from tallgrass.engine.streams import stream
+from tallgrass.errors import InputError
+from tallgrass.graphs.adjacency import Adjacency, adjacency
+from tallgrass.graphs.graph import Reading
+from tallgrass.graphs.node_values import NodeValues
+from tallgrass.linalg.arguments import check_not_negative, whole_number
+from tallgrass.linalg.small import EPS, Floats, nonzero
+from tallgrass.store.records import record
+from tallgrass.store.results import Result, array, result
+from tallgrass.store.tables import TextTable
+
+_SHOWN = 10
+
+
+class Ranking(Result):
+    """Nodes with scores, which print from the highest down."""
+
+    nodes: Any
+    iterations: int
+    converged: bool
+
+    def top(self, count: int = _SHOWN) -> list[tuple[Any, float]]:
+        """The nodes of highest score, each with that score."""
+        order = self._order(count)
+        return list(zip(self.nodes[order].tolist(), next(iter(self._scores().values()))[order].tolist(), strict=True))
+
+    def _scores(self) -> dict[str, Floats]:
+        raise NotImplementedError
+
+    def _order(self, count: int) -> Any:
+        scores = next(iter(self._scores().values()))
+        bar = np.partition(scores, -min(whole_number("count", count), len(scores)))[-min(count, len(scores))]
+        contenders = np.flatnonzero(scores >= bar)
+        return contenders[np.argsort(-scores[contenders], kind="stable")[:count]]
+
+    def _tables(self, count: int = _SHOWN) -> list[TextTable]:
+        order, scores = self._order(count), self._scores()
+        rows = zip(map(str, self.nodes[order]), *(each[order] for each in scores.values()), strict=True)
+        scalars = super()._tables()[0]
+        return [TextTable(None, [["nodes", len(self.nodes)], *scalars.rows]), TextTable(["node", *scores], list(rows), whole=True)]
+
+    def _columns(self) -> dict[str, Any]:
+        return {"node": self.nodes, **self._scores()}
+
+    def _warning(self) -> str | None:
+        return None if self.converged else f"The scores still moved after {self.iterations:,} iterations. Raise max_iter or tol."
+
+
+@result
+class PageRank(Ranking):
+    """`scores` sum to 1, and are within `error_bound` of the true ones in the L1 norm."""
+
+    nodes: Any = array("node", shown=False)
+    scores: Floats = array("node", shown=False)
+    error_bound: float
+    changes: Floats = array("iteration", shown=False)
+    iterations: int
+    converged: bool
+
+    def _scores(self) -> dict[str, Floats]:
+        return {"score": self.scores}
+
+
+@result
+class Hits(Ranking):
+    """`hubs` and `authorities` each sum to 1. Unless they are `unique`, another start would give others."""
+
+    nodes: Any = array("node", shown=False)
+    hubs: Floats = array("node", shown=False)
+    authorities: Floats = array("node", shown=False)
+    singular_value: float
+    unique: bool
+    changes: Floats = array("iteration", shown=False)
+    iterations: int
+    converged: bool
+
+    def _scores(self) -> dict[str, Floats]:
+        return {"authority": self.authorities, "hub": self.hubs}
+
+
+@record
+class Iterate(NamedTuple):
+    """`changes` has the L1 norm of each iteration's step."""
+
+    values: Floats
+    changes: Floats
+
+
+def pagerank(
+    run: Run, table: Table, *, reading: Reading, damping: float, personalization: NodeValues | None, tol: float, max_iter: int
+) -> PageRank:
+    """A walker at a node without edges restarts. Each step shrinks the L1 error by the damping."""
+    if not (isinstance(damping, int | float) and 0 <= damping < 1):
+        raise InputError(f"damping must be at least 0 and under 1, not {damping!r}.")
+    _check(tol, max_iter)
+    with adjacency(run, table, reading) as graph:
+        size, (weights, counts) = len(graph.nodes), graph.degrees()
+        restart: Any = 1 / size if personalization is None else personalization.shares(graph.nodes)
+        shares = damping / nonzero(weights)
+
+        def walk(scores: Floats) -> Floats:
+            followed = graph.inward(scores * shares)
+            followed += max(1 - followed.sum(), 0.0) * restart
+            return followed
+
+        def is_over(changes: Floats) -> bool:
+            return bool(changes[-1] * damping / (1 - damping) <= 0.9 * tol)
+
+        scores, changes = _iterate(run, graph, np.zeros(size) + restart, walk, is_over, max_iter)
+    # A sum of m terms is off by at most m roundings.
+    rounding = EPS * ((counts + 4) @ scores + np.log2(size))
+    bound = (changes[-1] * damping + rounding) / (1 - damping)
+    return PageRank(graph.nodes, scores, float(bound), changes, len(changes), is_over(changes))
+
+
+def hits(run: Run, table: Table, *, reading: Reading, tol: float, max_iter: int) -> Hits:
+    """On AᵀA, from equal hubs. A second, random start ends elsewhere if the top value is repeated."""
+    _check(tol, max_iter)
+    with adjacency(run, table, reading) as graph:
+        size = len(graph.nodes)
+
+        def scaled(columns: Floats) -> Floats:
+            if not columns.any():
+                raise InputError(f"{table.label} has no edge of any weight, so no node is a hub or an authority.")
+            return np.asarray(columns / columns.sum(axis=0))
+
+        def is_over(changes: Floats) -> bool:
+            # The steps still to come, if they go on shrinking as the last one did.
+            rate = changes[-1] / changes[-2] if len(changes) > 1 else 1.0
+            return bool(changes[-1] < 8 * EPS or changes[-1] <= tol * (1 - rate))
+
+        start = scaled(graph.inward(np.column_stack([np.ones(size), stream(0, "hits").lognormal(size=size)])))
+        both, changes = _iterate(run, graph, start, lambda each: scaled(graph.inward(graph.outward(each))), is_over, max_iter)
+        authorities = both[:, 0].copy()
+        hubs = graph.outward(authorities)
+    value, unique = np.linalg.norm(hubs) / np.linalg.norm(authorities), np.abs(np.diff(both)).sum() < max(1e-7, 100 * tol)
+    return Hits(graph.nodes, scaled(hubs), authorities, float(value), bool(unique), changes, len(changes), is_over(changes))
+
+
+def _check(tol: float, max_iter: int) -> None:
+    check_not_negative("tol", tol)
+    whole_number("max_iter", max_iter)
+
+
+def _iterate(
+    run: Run, graph: Adjacency, start: Floats, step: Callable[[Floats], Floats], is_over: Callable[[Floats], bool], limit: int
+) -> Iterate:
+    def ended(state: Iterate) -> bool:
+        return len(state.changes) >= limit or (len(state.changes) > 0 and is_over(state.changes))
+
+    def advance(state: Iterate) -> Iterate:
+        for _ in range(graph.batch):
+            values = step(state.values)
+            state = Iterate(values, np.append(state.changes, np.abs(values - state.values).sum()))
+            run.report(change=state.changes[-1])
+            if ended(state):
+                break
+        return state
+
+    return run.iterate("power", Iterate(start, np.zeros(0)), advance, until=ended, limit=limit)
