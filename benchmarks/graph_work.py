@@ -36,7 +36,10 @@ def rows():
     edges, work = random_edges(10**6, 10**7, 0), "`pagerank`, 1,000,000 nodes and 10,000,000 edges"
     (ours, ranks), (plain, _) = timed(lambda: tg.pagerank(edges), lambda: plain_loop(edges, 10**6))
     [(theirs, peer)] = timed(lambda: igraph.Graph(10**6, edges, directed=True).pagerank(), repeats=1)
-    note = f"differ by {np.abs(ranks.scores - np.take(peer, ranks.nodes)).sum():.0e}; bound {ranks.error_bound:.0e}"
+    note = (
+        f"differ by {np.abs(ranks.scores - np.take(peer, ranks.nodes)).sum():.0e}; bound "
+        f"{ranks.error_bound:.0e}"
+    )
     yield speedup(work, "igraph, with its graph building", ours, theirs, 4, note)
     yield overhead(work, "a plain SciPy loop", ours, plain, 1)
     yield large_graph(edges)
@@ -64,7 +67,9 @@ def large_graph(small_edges):
     folder.mkdir(exist_ok=True)
     for part in range(25):
         if not (path := folder / f"{part}.parquet").exists():
-            table = pa.table(dict(zip(["source", "target"], random_edges(10**7, 8 * 10**6, part).T, strict=True)))
+            table = pa.table(
+                dict(zip(["source", "target"], random_edges(10**7, 8 * 10**6, part).T, strict=True))
+            )
             pq.write_table(table, path, use_dictionary=False)
     small, _, _ = per_edge(lambda: tg.pagerank(small_edges), 10**7)
     with warm_cluster(memory="2GB") as client, peak_memory(client) as peak:
@@ -72,7 +77,9 @@ def large_graph(small_edges):
     note = f"{seconds:.0f} s in all, {iterations} iterations; workers peak at {peak.workers / 1e6:,.0f} MB"
     figures = f"{large:.1f} ns", f"{small:.1f} ns", f"{large / small:.1f}x the time"
     work = "`pagerank`, an edge and iteration, 200,000,000 edges from Parquet, 2 GB workers"
-    return Row(work, "the same on 10,000,000", *figures, "3x", large <= 3 * small and peak.workers < 2e9, note)
+    return Row(
+        work, "the same on 10,000,000", *figures, "3x", large <= 3 * small and peak.workers < 2e9, note
+    )
 
 
 def sparse_chain():

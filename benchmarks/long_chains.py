@@ -4,6 +4,7 @@ A sampler compiles and warms up, and gives a function that draws. Its time to a 
 the ESS over its measured rate.
 """
 
+import importlib
 import multiprocessing
 import time
 
@@ -141,9 +142,7 @@ PEERS = {"nutpie": nutpie_nuts, "NumPyro": numpyro_nuts, "BlackJAX": blackjax_nu
 
 def seconds_to(ess, peer, name):
     """Infinite if the peer has not drawn within the limit, or its chains disagree."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__, "blackjax", "numpyro.infer", "nutpie", "pymc"])
-    with context.Pool(CORES) as pool:
+    with multiprocessing.get_context("spawn").Pool(CORES) as pool:
         try:
             runs = pool.starmap_async(_timed, [(peer, name, seed) for seed in range(CORES)]).get(
                 LIMIT_SECONDS
@@ -158,6 +157,7 @@ def _timed(peer, name, seed):
     import jax
 
     jax.config.update("jax_enable_x64", True)
+    importlib.import_module({"nutpie": "pymc", "NumPyro": "numpyro.infer", "BlackJAX": "blackjax"}[peer])
     began = time.perf_counter()
     draw = PEERS[peer](name, seed + 1)
     ready = time.perf_counter()

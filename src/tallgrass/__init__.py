@@ -11,7 +11,7 @@ _HOMES = {
     "data.read": "read",
     "data.table": "Table",
     "api.ingest": "ingest",
-    "api.loading": "load",
+    "api.loading": "export load report",
     "api.jobs": "Job submit",
     "api.linalg": "lstsq pca pinv power_iteration project qr svd",
     "api.stats": "bayes_regress factor_analysis fit_gaussian mixture ppca regress",
@@ -25,10 +25,12 @@ _HOMES = {
 }
 _MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}
 
-__all__ = sorted(_MODULES)
+__all__ = sorted([*_MODULES, "bounds"])
 
 
 def __getattr__(name: str) -> _Any:
+    if name == "bounds":
+        return _import_module("tallgrass.bounds")
     if name not in _MODULES:
         raise AttributeError(f"module 'tallgrass' has no attribute {name!r}")
     return getattr(_import_module(f"tallgrass.{_MODULES[name]}"), name)

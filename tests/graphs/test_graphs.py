@@ -66,8 +66,17 @@ def test_every_kind_of_source_gives_networkxs_weighted_personalised_ranks(tmp_pa
     lines = [f"  {a}\t {b}  {weight}\n" for (a, b), weight in zip(EDGES, WEIGHTS, strict=True)]
     text = "".join(["# Nodes: 40 Edges: 300\n% 1 2\n", *lines[:250], "# a note\n\n", *lines[250:]])
     (tmp_path / "a.txt.gz").write_bytes(gzip.compress(text.encode()))
-    for source in [peer, frame, matrix, matrix.toarray(), np.column_stack([EDGES, WEIGHTS]), *tmp_path.iterdir()]:
-        assert_allclose(tg.pagerank(source, 0.7, {3: 1, 5: 2}).scores, wanted, atol=1e-10, err_msg=str(source))
+    for source in [
+        peer,
+        frame,
+        matrix,
+        matrix.toarray(),
+        np.column_stack([EDGES, WEIGHTS]),
+        *tmp_path.iterdir(),
+    ]:
+        assert_allclose(
+            tg.pagerank(source, 0.7, {3: 1, 5: 2}).scores, wanted, atol=1e-10, err_msg=str(source)
+        )
 
 
 def test_ids_come_back_as_given(tmp_path, capsys):
@@ -98,7 +107,9 @@ def test_a_bad_line_is_named(text, message, tmp_path):
         tg.pagerank(tmp_path / "a.txt")
 
 
-@pytest.mark.parametrize("ids", [lambda ends: ends, lambda ends: ends * 10**15, lambda ends: ends.astype(str)])
+@pytest.mark.parametrize(
+    "ids", [lambda ends: ends, lambda ends: ends * 10**15, lambda ends: ends.astype(str)]
+)
 def test_stored_blocks_agree_with_a_graph_in_memory_and_resume(ids, monkeypatch, two_workers, tmp_path):
     pd.DataFrame({"source": ids(EDGES[:, 0]), "target": ids(EDGES[:, 1]), "weight": WEIGHTS}).to_parquet(
         path := tmp_path / "a.parquet", row_group_size=50
@@ -119,7 +130,9 @@ def test_stored_blocks_agree_with_a_graph_in_memory_and_resume(ids, monkeypatch,
 def test_hits_matches_the_svd_and_knows_when_it_is_not_unique():
     u, s, vt = np.linalg.svd(sparse.coo_array((WEIGHTS, EDGES.T)).toarray())
     found = tg.hits(np.column_stack([EDGES, WEIGHTS]))
-    assert_allclose([found.hubs, found.authorities], [u[:, 0] / u[:, 0].sum(), vt[0] / vt[0].sum()], atol=1e-10)
+    assert_allclose(
+        [found.hubs, found.authorities], [u[:, 0] / u[:, 0].sum(), vt[0] / vt[0].sum()], atol=1e-10
+    )
     assert (found.unique, found.singular_value) == (True, pytest.approx(s[0]))
     path = tg.hits(nx.path_graph(3))
     assert not path.unique
@@ -135,7 +148,10 @@ def test_communities_of_real_graphs(reference_data):
     found, peer = tg.communities(graph), nx.Graph(edges.tolist())
     assert misplaced(found.labels, truth) <= 1
     parts = [set(found.nodes[found.labels == label]) for label in (0, 1)]
-    assert_allclose([found.modularity, found.conductance], [nx.community.modularity(peer, parts), nx.conductance(peer, *parts)])
+    assert_allclose(
+        [found.modularity, found.conductance],
+        [nx.community.modularity(peer, parts), nx.conductance(peer, *parts)],
+    )
 
     graph, edges, truth = real_graph(reference_data, "polblogs")
     largest = list(max(nx.connected_components(nx.Graph(edges.tolist())), key=len))

@@ -16,7 +16,10 @@ GAMBLE = np.array([[2, 0, 0, 0, 0], [1, 0, 1, 0, 0], [0, 1, 0, 1, 0], [0, 0, 1, 
 
 def random_chain(seed, size):
     rng = np.random.default_rng(seed)
-    moves = rng.random((size, size)) ** 6 * (rng.random((size, size)) < 3 / size) + np.roll(np.eye(size), 1, 1) / 30
+    moves = (
+        rng.random((size, size)) ** 6 * (rng.random((size, size)) < 3 / size)
+        + np.roll(np.eye(size), 1, 1) / 30
+    )
     moves += moves.T * (seed % 2)
     return moves / moves.sum(axis=1, keepdims=True)
 
@@ -47,7 +50,9 @@ def test_tiny_rates_keep_their_digits():
 def test_a_million_states():
     states = np.arange(size := 1_000_000)
     targets = np.append(0 * states, np.minimum(states + 1, size - 1))
-    law = tg.MarkovChain(sparse.coo_array((np.full(2 * size, 0.5), (np.tile(states, 2), targets)))).stationary()
+    law = tg.MarkovChain(
+        sparse.coo_array((np.full(2 * size, 0.5), (np.tile(states, 2), targets)))
+    ).stationary()
     assert_allclose(law[:800], 0.5 ** np.arange(1, 801), rtol=1e-12)
 
 
@@ -55,7 +60,11 @@ def test_a_million_states():
 def test_large_chains_solve_their_equations_by_every_route(seed, monkeypatch):
     moves = random_chain(seed, 600)
     if seed == 2:
-        moves = 0.6 * np.roll(np.eye(600), 1, 1) + 0.3 * np.roll(np.eye(600), -1, 1) + 0.1 * np.roll(np.eye(600), 2, 1)
+        moves = (
+            0.6 * np.roll(np.eye(600), 1, 1)
+            + 0.3 * np.roll(np.eye(600), -1, 1)
+            + 0.1 * np.roll(np.eye(600), 2, 1)
+        )
         moves[:9] = np.roll(np.eye(600), 1, 1)[:9]
     for most in (2500, 10):
         monkeypatch.setattr(solve, "_MOST_DENSE", most)
@@ -73,7 +82,10 @@ def test_distributions_periods_walks_and_metropolis():
     assert_allclose(chain.distribution(2, 37), steps[-1])
     assert_allclose(chain.average_distribution(np.eye(6)[2], 37), np.mean(steps[:-1], axis=0))
     assert_allclose(chain.distribution(0, 10**15), chain.stationary())
-    periods = [tg.MarkovChain.random_walk(each).period for each in (nx.cycle_graph(6), nx.cycle_graph(5), nx.cycle_graph(5, nx.DiGraph))]
+    periods = [
+        tg.MarkovChain.random_walk(each).period
+        for each in (nx.cycle_graph(6), nx.cycle_graph(5), nx.cycle_graph(5, nx.DiGraph))
+    ]
     assert periods == [2, 1, 5]
     assert_allclose(tg.MarkovChain.random_walk(nx.star_graph(3)).stationary(), np.array([3, 1, 1, 1]) / 6)
     chain = tg.MarkovChain.metropolis(nx.star_graph(3), [2, 1, 3, 4])
@@ -146,7 +158,9 @@ def test_a_faulty_matrix_is_explained(moves, message):
         tg.MarkovChain(moves)
 
 
-@pytest.mark.parametrize("text", [",sun,rain\nsun,0.9,0.1\nrain,0.5,0.5\n", "from;sun;rain\nsun;0,9;0,1\nrain;0,5;0,5\n"])
+@pytest.mark.parametrize(
+    "text", [",sun,rain\nsun,0.9,0.1\nrain,0.5,0.5\n", "from;sun;rain\nsun;0,9;0,1\nrain;0,5;0,5\n"]
+)
 def test_the_command_prints_the_whole_analysis(text, tmp_path, capsys):
     (tmp_path / "weather.csv").write_text(text)
     assert main(["markov", str(tmp_path / "weather.csv"), "--out", str(tmp_path / "job")]) == 0

@@ -1,8 +1,5 @@
 """The public functions on graphs and finite chains."""
 
-from tallgrass.markov import analysis
-from tallgrass.markov.analysis import ChainAnalysis
-from tallgrass.markov.chain import MarkovChain
 from collections.abc import Mapping
 from typing import Any, Unpack
 
@@ -15,6 +12,9 @@ from tallgrass.graphs import communities as spectral
 from tallgrass.graphs import ranking
 from tallgrass.graphs.graph import Reading, read_graph
 from tallgrass.graphs.node_values import NodeValues
+from tallgrass.markov import analysis
+from tallgrass.markov.analysis import ChainAnalysis
+from tallgrass.markov.chain import MarkovChain
 
 
 @operation
@@ -36,13 +36,20 @@ def pagerank(
         tol: The most that the scores may be off, summed over the nodes.
         max_iter: The most iterations. A larger number carries a stored job on.
     """
-    graph, restart = read_graph(graph), None if personalization is None else NodeValues(personalization, "personalization")
+    graph, restart = (
+        read_graph(graph),
+        None if personalization is None else NodeValues(personalization, "personalization"),
+    )
     arguments = {"reading": _storable(graph.reading, job), "damping": damping, "personalization": restart}
-    return Plan(ranking.pagerank, ranking.PageRank, graph.edges, arguments | {"tol": tol, "max_iter": max_iter}, job)
+    return Plan(
+        ranking.pagerank, ranking.PageRank, graph.edges, arguments | {"tol": tol, "max_iter": max_iter}, job
+    )
 
 
 @operation
-def hits(graph: Data, *, tol: float = 1e-10, max_iter: int = 10_000, **job: Unpack[JobOptions]) -> Plan[ranking.Hits]:
+def hits(
+    graph: Data, *, tol: float = 1e-10, max_iter: int = 10_000, **job: Unpack[JobOptions]
+) -> Plan[ranking.Hits]:
     """Score the nodes of a graph as hubs and as authorities.
 
     Args:
@@ -56,7 +63,9 @@ def hits(graph: Data, *, tol: float = 1e-10, max_iter: int = 10_000, **job: Unpa
 
 
 @operation
-def communities(graph: Data, k: int = 2, *, seed: int = 0, **job: Unpack[JobOptions]) -> Plan[spectral.Communities]:
+def communities(
+    graph: Data, k: int = 2, *, seed: int = 0, **job: Unpack[JobOptions]
+) -> Plan[spectral.Communities]:
     """Divide the nodes of a graph into k communities.
 
     Args:
@@ -70,7 +79,9 @@ def communities(graph: Data, k: int = 2, *, seed: int = 0, **job: Unpack[JobOpti
 
 
 @operation
-def analyse_chain(P: Data, eps: float = 0.25, *, graph: bool = False, **job: Unpack[JobOptions]) -> Plan[ChainAnalysis]:
+def analyse_chain(
+    P: Data, eps: float = 0.25, *, graph: bool = False, **job: Unpack[JobOptions]
+) -> Plan[ChainAnalysis]:
     """Analyse a Markov chain: its classes, stationary laws, return times, mixing time and conductance.
 
     Args:

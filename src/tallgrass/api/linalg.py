@@ -13,6 +13,7 @@ from tallgrass.linalg import power
 from tallgrass.linalg import project as projection
 from tallgrass.linalg import qr as factorisation
 from tallgrass.linalg import svd as singular
+from tallgrass.linalg.cells import weights_of
 
 SpectralMethod = Literal["auto", "exact", "randomized"]
 
@@ -96,6 +97,7 @@ def pca(
     method: SpectralMethod = "auto",
     tol: float = 1e-4,
     *,
+    column_weights: str | Data = None,
     seed: int = 0,
     **job: Unpack[JobOptions],
 ) -> Plan[principal.PCA]:
@@ -108,10 +110,20 @@ def pca(
         method: "exact" takes one pass, at a cost that grows with the square of the columns.
             "randomized" iterates. "auto" takes the cheaper.
         tol: The most that each residual norm may be, relative to its own singular value.
+        column_weights: How much each column's variance counts, such as its cell's area: an array or its file.
         seed: The seed of the randomized method.
     """
-    arguments = {"k": k, "scale": scale, "method": method, "tol": tol, "seed": seed}
-    return Plan(principal.pca, principal.PCA, read(A), arguments, job)
+    table = read(A)
+    weights = None if column_weights is None else weights_of(column_weights, table)
+    arguments = {
+        "k": k,
+        "scale": scale,
+        "method": method,
+        "tol": tol,
+        "column_weights": weights,
+        "seed": seed,
+    }
+    return Plan(principal.pca, principal.PCA, table, arguments, job)
 
 
 @operation
@@ -119,7 +131,7 @@ def project(
     A: Data,
     k: int | None = None,
     eps: float | None = None,
-    kind: Literal["gaussian"] = "gaussian",
+    kind: Literal["gaussian", "sparse"] = "gaussian",
     *,
     seed: int = 0,
     **job: Unpack[JobOptions],
@@ -130,7 +142,7 @@ def project(
         A: The data, one point in each row.
         k: The number of dimensions.
         eps: In place of k: keep squared distances within 1 ± eps, by the Johnson-Lindenstrauss bound.
-        kind: The law of the random matrix.
+        kind: The law of the random matrix. "sparse" is much quicker on sparse data of very many columns.
         seed: The seed of the random matrix.
     """
     arguments = {"k": k, "eps": eps, "kind": kind, "seed": seed}

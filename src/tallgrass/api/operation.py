@@ -4,13 +4,12 @@ import functools
 import inspect
 import numbers
 import typing
-import warnings
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 from tallgrass.engine.execution import deliver
 from tallgrass.engine.plan import JobOptions, Plan
-from tallgrass.errors import ConvergenceWarning, InputError
+from tallgrass.errors import InputError
 
 P = ParamSpec("P")
 T = TypeVar("T")

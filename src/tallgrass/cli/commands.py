@@ -18,7 +18,7 @@ def run_command(command: str, function: Any, words: Sequence[str]) -> int:
     if hasattr(function, "_plan"):
         return _run_operation(parser, function, words)
     add_options(parser, function)
-    return int(function(**vars(parser.parse_args(words))))
+    return int(function(**vars(parser.parse_args(words))) or 0)
 
 
 def _run_operation(parser: argparse.ArgumentParser, function: Any, words: Sequence[str]) -> int:
@@ -35,7 +35,11 @@ def _run_operation(parser: argparse.ArgumentParser, function: Any, words: Sequen
     reader = read_graph if own[0] == "graph" else read
     reading = [] if code else add_options(parser.add_argument_group("input"), reader, {"source", *own})
     placing = add_options(parser.add_argument_group("cluster"), Where)
-    printing = add_options(parser.add_argument_group("output"), print_result, {"result"} if own[0] == "graph" else {"result", "top"})
+    printing = add_options(
+        parser.add_argument_group("output"),
+        print_result,
+        {"result"} if own[0] == "graph" else {"result", "top"},
+    )
     given = vars(parser.parse_intermixed_args(words))
 
     def picked(names: list[str]) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from tallgrass.errors import InputError, StorageFault, StoreError, TallgrassErro
 # Commands that are not operations, each a function named after it.
 _TOOLS = {
     "cli.folders": "show status wait cancel verify",
+    "api.loading": "export report",
     "cli.clusters": "cluster certificates",
     "cli.demo": "demo",
 }

@@ -1,11 +1,11 @@
 """A result on standard output."""
 
-from typing import Any
-from tallgrass.store.tables import render
 import json as json_module
 import sys
+from typing import Any
 
 from tallgrass.cli import exits
+from tallgrass.display.tables import render
 from tallgrass.store.results import Result
 from tallgrass.store.status import Status
 
@@ -19,9 +19,15 @@ def print_result(result: Result | Status, *, json: bool = False, top: int | None
     """
     ranking: Any = result if top is not None and hasattr(result, "top") else None
     if not json:
-        print(render(type(result).__name__, ranking._tables(top), ranking._warning()) if ranking else result, flush=True)
+        print(
+            render(type(result).__name__, ranking._tables(top), ranking._warning()) if ranking else result,
+            flush=True,
+        )
         return
-    print(json_module.dumps(result.to_dict() | ({"top": ranking.top(top)} if ranking else {}), allow_nan=False), flush=True)
+    print(
+        json_module.dumps(result.to_dict() | ({"top": ranking.top(top)} if ranking else {}), allow_nan=False),
+        flush=True,
+    )
     if isinstance(result, Result) and (doubt := result._warning()):
         print(f"tallgrass: {doubt}", file=sys.stderr)
 

@@ -46,14 +46,18 @@ class ChunkedSource(Source):
         self.locator, self._variable, self._packing = str(variable.path), variable, _packing(array)
         self._chunks = array.chunks or (1, *array.shape[1:])
         self._chunk_bytes: int = math.prod(self._chunks) * array.dtype.itemsize
-        self._files = None if variable.hdf5 or self._packing != _PLAIN else _chunk_files(variable, array, self.width)
+        self._files = (
+            None if variable.hdf5 or self._packing != _PLAIN else _chunk_files(variable, array, self.width)
+        )
 
     def piece(self, start: int, stop: int, columns: Columns) -> GraphNode:
         if self._files is not None:
             return Task(None, ChunkFileRows, self._files, start, stop, columns)
         slab_rows = self._whole_chunks(_LEAST_SLAB_BYTES // self.row_bytes())
         stripe = self._chunks[1] if self._chunk_bytes > _LEAST_SLAB_BYTES and not self.vector else None
-        return Task(None, _DecodedRows, self._variable, self._packing, slab_rows, stripe, start, stop, columns)
+        return Task(
+            None, _DecodedRows, self._variable, self._packing, slab_rows, stripe, start, stop, columns
+        )
 
     def fingerprint(self) -> Json:
         path, name, hdf5 = self._variable
@@ -109,9 +113,13 @@ def _packing(array: Any) -> _Packing:
     if "_ARRAY_DIMENSIONS" in array.attrs:  # In Zarr v2, xarray keeps it as the fill value.
         marks.append(array.fill_value)
     # In Zarr v3, it writes a float's bytes as text.
-    marks = [np.frombuffer(base64.b64decode(mark), "<f8") if isinstance(mark, str) else mark for mark in marks]
+    marks = [
+        np.frombuffer(base64.b64decode(mark), "<f8") if isinstance(mark, str) else mark for mark in marks
+    ]
     missing = [float(each) for mark in marks if mark is not None for each in np.ravel(mark) if each == each]
-    scale, offset = (float(np.ravel(array.attrs.get(*each))[0]) for each in (("scale_factor", 1), ("add_offset", 0)))
+    scale, offset = (
+        float(np.ravel(array.attrs.get(*each))[0]) for each in (("scale_factor", 1), ("add_offset", 0))
+    )
     return _Packing(missing, scale, offset)
 
 

@@ -50,7 +50,10 @@ class CodedRows:
     def columns_as_stored(self) -> list[Any]:
         """Each column as an Arrow or NumPy array, with no codes and no rounding."""
         texts = self._text.texts()
-        text, others = iter(texts), iter(stored_columns(self._numbers, len(texts[0])) if self._numbers else ())
+        text, others = (
+            iter(texts),
+            iter(stored_columns(self._numbers, len(texts[0])) if self._numbers else ()),
+        )
         return [next(text if is_text else others) for is_text in self._is_text]
 
     def spellings(self) -> dict[float, str]:

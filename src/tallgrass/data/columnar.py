@@ -2,19 +2,17 @@
 
 import itertools
 import posixpath
-from contextlib import suppress
-from urllib.parse import unquote
-from tallgrass.data.columns import is_list
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tallgrass.data.columns import ColumnSource, is_number
+from tallgrass.data.columns import ColumnSource, is_list, is_number
 from tallgrass.data.files import FileSet
 from tallgrass.data.source import matched_columns
 from tallgrass.errors import InputError
@@ -58,7 +56,9 @@ class ColumnarSource(ColumnSource):
                 faults[at] = (
                     f'{kinds[other[0]]}, column "{self.names[at]}": {other[0]} values are not numbers.'
                 )
-            types.append(max(known, key=lambda kind: (pa.types.is_integer(kind), kind != pa.float32(), is_list(kind))))
+            types.append(
+                max(known, key=lambda kind: (pa.types.is_integer(kind), kind != pa.float32(), is_list(kind)))
+            )
         lengths = {at: self._length(at, sizes) for at, each in enumerate(types) if is_list(each)}
         self.declare(types, faults, sizes, {at: length for at, length in lengths.items() if length})
 
@@ -92,11 +92,15 @@ class _Segment:
 
     def batches(self, start: int, stop: int, columns: Sequence[int], text: bool) -> Iterator[list[Any]]:
         names, row = [self.names[at] for at in columns], 0
-        for batch in self.read([name for name in dict.fromkeys(names) if name not in self.partition] or [self.names[0]], stop):
+        for batch in self.read(
+            [name for name in dict.fromkeys(names) if name not in self.partition] or [self.names[0]], stop
+        ):
             low, high = max(start - row, 0), min(stop - row, batch.num_rows)
             if low < high:
                 yield [
-                    pa.repeat(self.partition[name], high - low) if name in self.partition else batch.column(name)[low:high]
+                    pa.repeat(self.partition[name], high - low)
+                    if name in self.partition
+                    else batch.column(name)[low:high]
                     for name in names
                 ]
             row += batch.num_rows
@@ -114,13 +118,17 @@ class RowGroup(_Segment):
     @staticmethod
     def survey(path: AnyPath) -> tuple[Any, list[int]]:
         with _opened(path) as file:
-            return file.schema_arrow, [file.metadata.row_group(at).num_rows for at in range(file.num_row_groups)]
+            return file.schema_arrow, [
+                file.metadata.row_group(at).num_rows for at in range(file.num_row_groups)
+            ]
 
     def read(self, names: list[str], rows: int) -> Iterator[Any]:
         with _opened(self.path) as file:
             group, wanted = file.metadata.row_group(self.group), set(names)
             columns = map(group.column, range(group.num_columns))
-            values = sum(each.num_values for each in columns if each.path_in_schema.partition(".list.")[0] in wanted)
+            values = sum(
+                each.num_values for each in columns if each.path_in_schema.partition(".list.")[0] in wanted
+            )
             size = max(64, min(rows, _BATCH_BYTES * group.num_rows // (8 * max(values, 1))))
             yield from file.iter_batches(size, [self.group], names, use_threads=False)
 
@@ -129,13 +137,21 @@ class RecordBatch(_Segment):
     @staticmethod
     def survey(path: AnyPath) -> tuple[Any, list[int]]:
         with _opened_arrow(path) as reader:
-            batches = reader if hasattr(reader, "read_next_batch") else map(reader.get_batch, range(reader.num_record_batches))
+            batches = (
+                reader
+                if hasattr(reader, "read_next_batch")
+                else map(reader.get_batch, range(reader.num_record_batches))
+            )
             return reader.schema, [batch.num_rows for batch in batches]
 
     def read(self, names: list[str], rows: int) -> Iterator[Any]:
         with _opened_arrow(self.path) as reader:
             is_stream = hasattr(reader, "read_next_batch")
-            yield next(itertools.islice(reader, self.group, None)) if is_stream else reader.get_batch(self.group)
+            yield (
+                next(itertools.islice(reader, self.group, None))
+                if is_stream
+                else reader.get_batch(self.group)
+            )
 
 
 def _partitions(files: FileSet) -> list[dict[str, Any]]:
@@ -162,7 +178,9 @@ def _opened_arrow(path: AnyPath) -> Iterator[Any]:
             file.seek(0)
             yield (pa.ipc.open_file if is_file else pa.ipc.open_stream)(file)
     except (OSError, pa.ArrowException) as error:
-        raise InputError(f"{path} can't be read as Arrow ({error}). Restore it, or write it again.") from error
+        raise InputError(
+            f"{path} can't be read as Arrow ({error}). Restore it, or write it again."
+        ) from error
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """Sources of named, typed columns: runs of rows, called segments, that are each read as Arrow arrays."""
 
-from tallgrass.errors import InputError
 import itertools
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,6 +11,7 @@ import pyarrow.compute as pc
 from dask.task_spec import GraphNode, Task
 
 from tallgrass.data.source import Columns, NamedSource, Panel
+from tallgrass.errors import InputError
 
 # A segment is one block, unless it is larger than this.
 _MOST_SEGMENT_BYTES = 1 << 28
@@ -44,7 +44,11 @@ class ColumnSource(NamedSource):
     """Subclasses call `declare` and define `segment`."""
 
     def declare(
-        self, types: Sequence[Any], faults: Mapping[int, str], sizes: Sequence[int], lengths: Mapping[int, int] = {}
+        self,
+        types: Sequence[Any],
+        faults: Mapping[int, str],
+        sizes: Sequence[int],
+        lengths: Mapping[int, int] = {},
     ) -> None:
         """Give each stored column's Arrow type, why some are not numbers, and the rows in each segment.
 
@@ -52,10 +56,14 @@ class ColumnSource(NamedSource):
         """
         self._stored_names, self._lengths = self.names, lengths
         self._cells = [(at, element) for at in range(len(types)) for element in range(lengths.get(at, 1))]
-        self.names = tuple(f"{self.names[at]}[{element}]" if at in lengths else self.names[at] for at, element in self._cells)
+        self.names = tuple(
+            f"{self.names[at]}[{element}]" if at in lengths else self.names[at] for at, element in self._cells
+        )
         self._types = [types[at].value_type if at in lengths else types[at] for at, _ in self._cells]
         firsts = {at: place for place, (at, element) in enumerate(self._cells) if not element}
-        self.lists = {self._stored_names[at]: range(firsts[at], firsts[at] + count) for at, count in lengths.items()}
+        self.lists = {
+            self._stored_names[at]: range(firsts[at], firsts[at] + count) for at, count in lengths.items()
+        }
         self.faults = {firsts[at]: fault for at, fault in faults.items() if at not in lengths}
         self.edges = [0, *itertools.accumulate(sizes)]
         self.rows, self.width = self.edges[-1], len(self._cells)
@@ -66,7 +74,14 @@ class ColumnSource(NamedSource):
         for at, run in itertools.groupby(cells, key=lambda cell: cell[0]):
             elements = [element for _, element in run]
             whole = len(elements) > 1 and elements == list(range(self._lengths.get(at, 1)))
-            picks.append(Pick(at, self._stored_names[at], self._lengths.get(at), range(len(elements)) if whole else elements))
+            picks.append(
+                Pick(
+                    at,
+                    self._stored_names[at],
+                    self._lengths.get(at),
+                    range(len(elements)) if whole else elements,
+                )
+            )
         return picks
 
     def segment(self, index: int, whole: bool) -> object:
@@ -122,7 +137,10 @@ class ColumnRows:
 
     def arrays(self, text: bool) -> list[Any]:
         """Each column as a chunked Arrow array, of its own type. `text` asks a text file for it as written."""
-        batches = [[each.combine_chunks() if hasattr(each, "chunks") else each for each in arrays] for arrays in self._batches(text)]
+        batches = [
+            [each.combine_chunks() if hasattr(each, "chunks") else each for each in arrays]
+            for arrays in self._batches(text)
+        ]
         columns = zip(self._picks, zip(*batches, strict=True), strict=True)
         return [column for pick, chunks in columns for column in [_chunked(chunks)] * len(pick.elements)]
 
@@ -133,7 +151,11 @@ class ColumnRows:
         return [pa.chunked_array(map(_text, column.chunks)) for column in self.arrays(text=True)]
 
     def where(self, row: int, column: int) -> str:
-        names = [f"{name}[{each}]" if length else name for _, name, length, elements in self._picks for each in elements]
+        names = [
+            f"{name}[{each}]" if length else name
+            for _, name, length, elements in self._picks
+            for each in elements
+        ]
         return f'{self._row(row)}, column "{names[column]}"'
 
     def _row(self, row: int) -> str:
@@ -145,12 +167,15 @@ class ColumnRows:
 
     def _matrix(self, pick: Pick, lists: Any, first: int) -> Any:
         """A missing list is a row of NaN."""
-        lengths = pc.list_value_length(lists).fill_null(pick.length).to_numpy() if is_list(lists.type) else None
+        lengths = (
+            pc.list_value_length(lists).fill_null(pick.length).to_numpy() if is_list(lists.type) else None
+        )
         if lengths is None:
             return np.nan
         for row in np.flatnonzero(lengths != pick.length):
             raise InputError(
-                f'{self._row(first + int(row))}, column "{pick.name}": the list has {lengths[row]} values, but '
+                f'{self._row(first + int(row))}, column "{pick.name}": the list has '
+                f"{lengths[row]} values, but "
                 f"the first has {pick.length}. Only lists of one length make a matrix."
             )
         values = _floats(pc.list_flatten(lists)).reshape(-1, pick.length)
@@ -166,7 +191,9 @@ class ColumnRows:
 
 def _chunked(chunks: Sequence[Any]) -> Any:
     """Parts may differ in type."""
-    return pa.chunked_array(chunks if len({chunk.type for chunk in chunks}) == 1 else list(map(_text, chunks)))
+    return pa.chunked_array(
+        chunks if len({chunk.type for chunk in chunks}) == 1 else list(map(_text, chunks))
+    )
 
 
 def is_list(kind: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Zarr stores and HDF5 files, NetCDF-4 and AnnData among them: opening one, and finding the variable in it."""
+"""Opening a Zarr store or an HDF5 file, such as NetCDF-4 or AnnData, and finding the variable in it."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -31,12 +31,16 @@ class Variable(NamedTuple):
                 return action(root[self.name] if self.name else root)
 
         try:
-            return self.path.call(attempt) if isinstance(self.path, RemotePath) and not self.hdf5 else attempt()
+            return (
+                self.path.call(attempt) if isinstance(self.path, RemotePath) and not self.hdf5 else attempt()
+            )
         except TallgrassError:
             raise
         except (ValueError, TypeError, KeyError, OSError, RuntimeError) as error:
             kind = "HDF5 or NetCDF-4" if self.hdf5 else "Zarr"
-            raise InputError(f"{self} can't be read as {kind} ({error}). Restore it, or write it again.") from error
+            raise InputError(
+                f"{self} can't be read as {kind} ({error}). Restore it, or write it again."
+            ) from error
 
 
 def find_variable(path: AnyPath, hdf5: bool, wanted: str | None, known: list[str] | None = None) -> Variable:
@@ -66,7 +70,11 @@ def _variables(root: Any) -> dict[str, bool]:
         return {name: name == "X" for name in nodes}
     labels = set()
     for node in (root, *nodes.values()):
-        labels |= {word for key in ("coordinates", "bounds", "grid_mapping") for word in text_attribute(node, key).split()}
+        labels |= {
+            word
+            for key in ("coordinates", "bounds", "grid_mapping")
+            for word in text_attribute(node, key).split()
+        }
         labels |= set(node.attrs.get("_ARRAY_DIMENSIONS", ()))
         labels |= set(getattr(getattr(node, "metadata", None), "dimension_names", None) or ())
     return {
@@ -94,5 +102,8 @@ def _opened(path: AnyPath, hdf5: bool) -> Iterator[Any]:
         import h5py
     except ImportError:
         raise missing_extra(str(path), "hdf5") from None
-    with path.open("rb", 1 << 16) if isinstance(path, RemotePath) else nullcontext(path) as source, h5py.File(source) as file:
+    with (
+        path.open("rb", 1 << 16) if isinstance(path, RemotePath) else nullcontext(path) as source,
+        h5py.File(source) as file,
+    ):
         yield file

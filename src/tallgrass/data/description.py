@@ -21,7 +21,9 @@ def describe_table(table: Table) -> Json:
         "vector": table.vector,
         "block_rows": table.block_rows,
         "text": table.text,
-        "options": [source.options._asdict() | {"as_text": list(source.options.as_text)} for source in sources],
+        "options": [
+            source.options._asdict() | {"as_text": list(source.options.as_text)} for source in sources
+        ],
     }
     return {
         **layout,
@@ -36,7 +38,10 @@ def reopen_table(description: Json) -> Table:
     if None in description["sources"]:
         raise StoreError("its input was in memory, not in a file")
     try:
-        sources = [open_source(locator, Options(**options)) for locator, options in zip(description["sources"], description["options"], strict=True)]
+        sources = [
+            open_source(locator, Options(**options))
+            for locator, options in zip(description["sources"], description["options"], strict=True)
+        ]
     except InputError as error:
         raise StoreError(f"its input can't be opened: {str(error).rstrip('.')}") from error
 

@@ -28,8 +28,26 @@ _SUFFIXES = {
 }
 _FORMATS = {suffix: name for name, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
 # For Parquet, the magic word and the first byte of a page's header.
-_MAGIC = {b"PAR1\x15": "Parquet", b"\x89HDF\r": "HDF5", b"ARROW1": "Arrow", b"%%MatrixMarket": "Matrix Market"}
-_FOREIGN = {".xls", ".xlsx", ".xlsm", ".ods", ".json", ".jsonl", ".pkl", ".pickle", ".mat", ".tar", ".tgz", ".zst"}
+_MAGIC = {
+    b"PAR1\x15": "Parquet",
+    b"\x89HDF\r": "HDF5",
+    b"ARROW1": "Arrow",
+    b"%%MatrixMarket": "Matrix Market",
+}
+_FOREIGN = {
+    ".xls",
+    ".xlsx",
+    ".xlsm",
+    ".ods",
+    ".json",
+    ".jsonl",
+    ".pkl",
+    ".pickle",
+    ".mat",
+    ".tar",
+    ".tgz",
+    ".zst",
+}
 _TABULAR = {"Parquet", "Arrow", "text"}
 
 
@@ -50,7 +68,9 @@ def open_paths(paths: Sequence[AnyPath], options: Options) -> Source:
         from tallgrass.data.columnar import ColumnarSource, RecordBatch, RowGroup
 
         return ColumnarSource(files, RowGroup if "Parquet" in formats else RecordBatch)
-    sources = [_open_array(path, name, options, len(found) == 1) for path, name in zip(found, each, strict=True)]
+    sources = [
+        _open_array(path, name, options, len(found) == 1) for path, name in zip(found, each, strict=True)
+    ]
     for source in sources:
         source.options = Options(variable=options.variable)
     if len(sources) == 1:
@@ -69,7 +89,9 @@ def format_of(path: AnyPath) -> str:
     if not path.is_file():
         raise InputError(f"{path} is a pipe or a device, which can't be read twice. Save the data to a file.")
     if path.suffix.lower() in _FOREIGN:
-        raise InputError(f"{path}: Tallgrass does not read {path.suffix} files. Save it as CSV, Parquet, .npy or Zarr.")
+        raise InputError(
+            f"{path}: Tallgrass does not read {path.suffix} files. Save it as CSV, Parquet, .npy or Zarr."
+        )
     return (named != "text" and named) or _by_magic(path) or "text"
 
 
@@ -78,12 +100,16 @@ def _contents(path: AnyPath) -> list[AnyPath]:
         return [path]
     files = [file for file in files_under(path) if _by_suffix(file) or _by_magic(file)]
     if not files:
-        raise InputError(f"{path} is not a Zarr store, and holds no Parquet, CSV or .npy files. Check the path.")
+        raise InputError(
+            f"{path} is not a Zarr store, and holds no Parquet, CSV or .npy files. Check the path."
+        )
     return files
 
 
 def _by_suffix(path: AnyPath) -> str | None:
-    suffixes = [suffix for suffix in map(str.lower, path.suffixes) if suffix not in (".gz", ".bz2", ".xz", ".zip")]
+    suffixes = [
+        suffix for suffix in map(str.lower, path.suffixes) if suffix not in (".gz", ".bz2", ".xz", ".zip")
+    ]
     return _FORMATS.get(suffixes[-1]) if suffixes else None
 
 

@@ -1,7 +1,5 @@
 """Data frames and series of pandas and Dask. Rows count by position: the index plays no part."""
 
-import pyarrow.compute as pc
-from tallgrass.data.columns import is_list
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -12,11 +10,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from dask.base import tokenize
 from dask.task_spec import GraphNode, Task, TaskRef
 from dask.typing import Key
 
-from tallgrass.data.columns import ColumnRows, ColumnSource, Span, is_number
+from tallgrass.data.columns import ColumnRows, ColumnSource, Span, is_list, is_number
 from tallgrass.data.lazy import inlined
 from tallgrass.data.source import Columns
 from tallgrass.store.records import Json
@@ -44,7 +43,11 @@ class _FrameColumns(ColumnSource):
             for at, kind in enumerate(types)
             if not is_number(kind)
         }
-        lengths = {at: len(columns[at].dropna().iloc[0]) for at, kind in enumerate(types) if is_list(kind) and columns[at].count()}
+        lengths = {
+            at: len(columns[at].dropna().iloc[0])
+            for at, kind in enumerate(types)
+            if is_list(kind) and columns[at].count()
+        }
         self.declare(types, faults, sizes, {at: length for at, length in lengths.items() if length})
         self._levels = {
             self._cells.index((at, 0)): list(map(str, column.cat.categories))

@@ -45,6 +45,9 @@ class IngestedSource(NamedSource):
         }
         self._places = {name: place for place, name in enumerate(fields["numeric_columns"])}
         self._text: dict[str, StoredArray] = fields["text"]
+        self.source_rows = (
+            StoredArray(folder, manifest.arrays[SOURCE_ROW]) if SOURCE_ROW in manifest.arrays else None
+        )
         self._root = as_path(folder.location)
         dtype = spec.numpy_dtype.newbyteorder("<")
         self._files = ChunkFiles(

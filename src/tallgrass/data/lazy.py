@@ -1,7 +1,7 @@
 """A user's own Dask array, whose tasks become part of the tasks that use its rows."""
 
-import math
 import itertools
+import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
 from functools import cached_property

@@ -50,7 +50,9 @@ class NpySource(Source):
             ) from None
         self.adopt(str(path), shape, dtype)
         self.locator = str(path)
-        self._layout = _Layout(path, offset, self.rows, self.width, dtype, fortran and self.width > 1, self.cells)
+        self._layout = _Layout(
+            path, offset, self.rows, self.width, dtype, fortran and self.width > 1, self.cells
+        )
 
     def piece(self, start: int, stop: int, columns: Columns) -> GraphNode:
         return Task(None, _NpyRows, self._layout, start, stop, columns)

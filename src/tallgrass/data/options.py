@@ -28,10 +28,14 @@ class Options(NamedTuple):
         if self.skip_rows is not None and not (isinstance(self.skip_rows, int) and self.skip_rows >= 0):
             raise InputError(f"skip_rows must be a whole number, 0 or more, not {self.skip_rows!r}.")
         if not isinstance(self.header, bool | None):
-            raise InputError(f"header must be True or False, not {self.header!r}. To pass over lines, use skip_rows.")
+            raise InputError(
+                f"header must be True or False, not {self.header!r}. To pass over lines, use skip_rows."
+            )
         try:
             encoding = codecs.lookup(self.encoding or "utf-8").name
             "".encode(encoding)
         except LookupError:
-            raise InputError(f'There is no encoding "{self.encoding}". Try cp1252, utf-16 or shift_jis.') from None
+            raise InputError(
+                f'There is no encoding "{self.encoding}". Try cp1252, utf-16 or shift_jis.'
+            ) from None
         return self._replace(delimiter=delimiter, encoding=None if encoding.startswith("utf-8") else encoding)

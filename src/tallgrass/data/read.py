@@ -1,7 +1,5 @@
 """From whatever the user passes as data to a `Table`."""
 
-from tallgrass.data.options import Options
-from tallgrass.store.remote import AnyPath
 import os
 import sys
 from collections.abc import Sequence
@@ -16,18 +14,29 @@ from tallgrass.data.files import find_paths
 from tallgrass.data.formats import open_paths
 from tallgrass.data.lazy import DaskSource
 from tallgrass.data.memory import ArraySource, SparseSource
+from tallgrass.data.options import Options
 from tallgrass.data.source import Source, quoted
 from tallgrass.data.table import Part, Table
 from tallgrass.errors import InputError
+from tallgrass.store.remote import AnyPath
 
 # A path or URL, a list or glob of paths, a Table, an array, a data frame or a sparse matrix.
 Data = Any
 Missing = Literal["error", "drop"]
 
 
-def read(source: Data, columns: Sequence[str] | None = None, missing: Missing = "error", *,
-    delimiter: str | None = None, decimal: str | None = None, encoding: str | None = None, skip_rows: int | None = None,
-    header: bool | None = None, variable: str | None = None) -> Table:
+def read(
+    source: Data,
+    columns: Sequence[str] | None = None,
+    missing: Missing = "error",
+    *,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    skip_rows: int | None = None,
+    header: bool | None = None,
+    variable: str | None = None,
+) -> Table:
     """Open data as a table. No rows are read until they are used.
 
     Args:
@@ -47,7 +56,9 @@ def read(source: Data, columns: Sequence[str] | None = None, missing: Missing = 
     if isinstance(source, Table):
         table = source
     else:
-        opened = open_source(source, Options(delimiter, decimal, encoding, skip_rows, header, variable).checked())
+        opened = open_source(
+            source, Options(delimiter, decimal, encoding, skip_rows, header, variable).checked()
+        )
         table = Table((Part(opened),), vector=opened.vector)
     if columns is not None:
         table = table[columns]

@@ -1,15 +1,15 @@
 """The contract of a data source: any range of rows, any columns, read inside the task that uses them."""
 
 import math
-from types import MappingProxyType
-from tallgrass.data.options import Options
 from collections.abc import Iterator, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, Protocol
 
 import numpy as np
 from dask.task_spec import GraphNode
 from dask.typing import Key
 
+from tallgrass.data.options import Options
 from tallgrass.errors import InputError
 from tallgrass.store.records import Json
 

@@ -7,6 +7,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -80,7 +81,18 @@ class _Parts(_CsrSource):
 
     def piece(self, start: int, stop: int, columns: Columns) -> GraphNode:
         firsts = tuple(self._edges[bisect_right(self._edges, start) - 1 : bisect_left(self._edges, stop)])
-        return Task(None, _shelved_rows, self._parts, self._keeper, self.label, self.width, firsts, start, stop, columns)
+        return Task(
+            None,
+            _shelved_rows,
+            self._parts,
+            self._keeper,
+            self.label,
+            self.width,
+            firsts,
+            start,
+            stop,
+            columns,
+        )
 
     def cuts(self, block_rows: int) -> Sequence[int]:
         return self._edges[:-1]
@@ -96,7 +108,9 @@ def open_npz(path: AnyPath, variable: str | None, stage: bool) -> Source:
                 return NpzSource(path, archive)
             return _in_memory(path, sparse.load_npz(file.seek(0) or file))
         if variable not in archive and (variable or len(archive) != 1):
-            raise InputError(f"{path} holds the arrays {', '.join(archive)}. Name one with variable (--variable).")
+            raise InputError(
+                f"{path} holds the arrays {', '.join(archive)}. Name one with variable (--variable)."
+            )
         return _in_memory(path, archive[variable or archive.files[0]])
 
 
@@ -104,15 +118,23 @@ def read_matrix_market(path: AnyPath) -> tuple[Any, bool]:
     """The matrix, and whether the file calls it symmetric."""
     import scipy.io
 
-    with _explained(path), path.open("rb") as raw, gzip.open(raw) if path.suffix == ".gz" else nullcontext(raw) as file:
+    with (
+        _explained(path),
+        path.open("rb") as raw,
+        gzip.open(raw) if path.suffix == ".gz" else nullcontext(raw) as file,
+    ):
         banner = file.readline(200).lower()
-        sizes = next(line for line in iter(partial(file.readline, 1 << 20), b"") if line.strip()[:1] not in b"%").split()
+        sizes = next(
+            line for line in iter(partial(file.readline, 1 << 20), b"") if line.strip()[:1] not in b"%"
+        ).split()
         # An entry takes two bytes or more, and gzip packs at most a thousand into one.
         entries = int(sizes[2]) if len(sizes) > 2 else int(sizes[0]) * int(sizes[1]) // 2
         if entries > raw.seek(0, 2) * (1000 if path.suffix == ".gz" else 1) or int(sizes[0]) > 1 << 29:
             raise ValueError("it declares far more than it holds")
         raw.seek(0)
-        return scipy.io.mmread(gzip.open(raw) if path.suffix == ".gz" else raw, spmatrix=False), b" symmetric" in banner
+        return scipy.io.mmread(
+            gzip.open(raw) if path.suffix == ".gz" else raw, spmatrix=False
+        ), b" symmetric" in banner
 
 
 def open_matrix_market(path: AnyPath) -> Source:
@@ -145,10 +167,22 @@ def _stored_rows(variable: Variable, width: int, start: int, stop: int, columns:
 
 
 def _shelved_rows(
-    parts: Checkpoints, keeper: object, label: str, width: int, firsts: Sequence[int], start: int, stop: int, columns: Columns
+    parts: Checkpoints,
+    keeper: object,
+    label: str,
+    width: int,
+    firsts: Sequence[int],
+    start: int,
+    stop: int,
+    columns: Columns,
 ) -> HeldRows:
     whole = [(first, _csr(label, parts.load(str(first)), width)) for first in firsts]
-    slabs = (rows if start <= first and first + rows.shape[0] <= stop else rows[max(0, start - first) : stop - first] for first, rows in whole)
+    slabs = (
+        rows
+        if start <= first and first + rows.shape[0] <= stop
+        else rows[max(0, start - first) : stop - first]
+        for first, rows in whole
+    )
     return HeldRows(label, start, columns, tuple(slabs))
 
 
@@ -158,10 +192,15 @@ def _cut_into_parts(path: AnyPath, parts: Checkpoints) -> list[int]:
         ends = archive["indptr"]
         members = [stack.enter_context(archive.zip.open(f"{name}.npy")) for name in _PARTS[:2]]
         types = [_header(member)[1] for member in members]
-        edges = np.unique([0, *np.searchsorted(ends, np.arange(0, ends[-1], _PART_ENTRIES)), len(ends) - 1]).tolist()
-        for low, high in zip(edges, edges[1:], strict=False):
+        edges = np.unique(
+            [0, *np.searchsorted(ends, np.arange(0, ends[-1], _PART_ENTRIES)), len(ends) - 1]
+        ).tolist()
+        for low, high in pairwise(edges):
             count = int(ends[high] - ends[low])
-            arrays = [np.frombuffer(member.read(count * kind.itemsize), kind) for member, kind in zip(members, types, strict=True)]
+            arrays = [
+                np.frombuffer(member.read(count * kind.itemsize), kind)
+                for member, kind in zip(members, types, strict=True)
+            ]
             parts.save(str(low), (*arrays, ends[low : high + 1] - ends[low]))
     return list(edges)
 
@@ -178,5 +217,17 @@ def _explained(path: object) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (ValueError, TypeError, LookupError, EOFError, StopIteration, OverflowError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"{path} can't be read as a matrix ({error}). Correct it, or save it again.") from None
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        EOFError,
+        StopIteration,
+        OverflowError,
+        gzip.BadGzipFile,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
+        raise InputError(
+            f"{path} can't be read as a matrix ({error}). Correct it, or save it again."
+        ) from None

@@ -1,6 +1,6 @@
 """A table is a plan of row blocks over one or more sources, side by side."""
 
-import dask.threaded
+import copy
 import difflib
 import itertools
 import uuid
@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import dask.array as da
+import dask.threaded
 import numpy as np
 from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 from numpy.typing import DTypeLike, NDArray
@@ -79,7 +80,12 @@ class Table:
         for part in self.parts:
             for name, position in zip(part.names(), part.positions, strict=True):
                 places.setdefault(name, []).append((part.source, position))
-        lists = {name: [source.names[at] for at in run] for source in self.sources if source.names for name, run in source.lists.items()}
+        lists = {
+            name: [source.names[at] for at in run]
+            for source in self.sources
+            if source.names
+            for name, run in source.lists.items()
+        }
         vector = isinstance(names, str) and names not in lists
         wanted = [each for name in wanted for each in lists.get(name, [name])]
         for name in wanted:
@@ -186,12 +192,28 @@ class Table:
 
     def only(self, columns: Sequence[int] | None) -> "Table":
         """Some columns of a table of one whole source. The others have no say in which rows are dropped."""
-        return self if columns is None else replace(self, parts=(Part(self.parts[0].source, tuple(map(int, columns))),))
+        return (
+            self
+            if columns is None
+            else replace(self, parts=(Part(self.parts[0].source, tuple(map(int, columns))),))
+        )
+
+    def head(self, rows: int) -> "Table":
+        """The first rows of a table of one whole array."""
+        source = copy.copy(self.parts[0].source)
+        source.rows = rows
+        return Table((Part(source),), block_rows=rows)
+
+    def piece_now(self, start: int, stop: int) -> Any:
+        """Some rows of a table of one part, in their stored form, ready in this process."""
+        source, columns = self.parts[0]
+        task = Task("piece", lambda piece: piece, source.piece(start, stop, columns))
+        return dask.threaded.get(self.graph() | {"piece": task}, "piece")
 
     def of_blocks(self, function: Callable[[Block], Any]) -> list[Any]:
         """The function of each block, computed in this process."""
         tasks = {("block", at): Task(("block", at), function, self.block(at)) for at in range(self.blocks)}
-        return list(dask.threaded.get(self.graph() | tasks, list(tasks)))  # type: ignore[operator]
+        return list(dask.threaded.get(self.graph() | tasks, list(tasks)))
 
     def beside(self, other: "Table") -> "Table":
         """Both tables' columns. A row that either drops is dropped from both."""
@@ -234,7 +256,9 @@ class Table:
         """The tasks that blocks refer to: those of Dask input."""
         return {key: task for source in self.sources for key, task in source.graph().items()}
 
-    def map_rows(self, function: RowFunction, tail_shape: tuple[int, ...], dtype: DTypeLike, columns: Any = None) -> da.Array:
+    def map_rows(
+        self, function: RowFunction, tail_shape: tuple[int, ...], dtype: DTypeLike, columns: Any = None
+    ) -> da.Array:
         """Lazily, `function(panel)` of every panel, with `tail_shape` values for each row.
 
         Where rows are dropped, they are counted at once, since a Dask array needs its shape.

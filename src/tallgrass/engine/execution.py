@@ -1,9 +1,8 @@
 """Carrying a plan out: open the job and the cluster, call the algorithm, store the result."""
 
-import warnings
-from tallgrass.errors import ConvergenceWarning
 import logging
 import traceback
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -19,7 +18,7 @@ from tallgrass.engine.plan import Plan
 from tallgrass.engine.progress import Listener, progress_bar, state_after
 from tallgrass.engine.rows import RowOrigin, row_fields
 from tallgrass.engine.run import Run
-from tallgrass.errors import InputError, StoreError
+from tallgrass.errors import ConvergenceWarning, InputError, StoreError
 from tallgrass.store.claims import Activity, new_attempt
 from tallgrass.store.folder import SupersededError
 from tallgrass.store.job import OwnedJob

@@ -2,27 +2,30 @@
 
 import itertools
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from dask.task_spec import GraphNode, Task
+from dask.task_spec import Task
 from numpy.typing import NDArray
 
 from tallgrass.data.block import Block
 from tallgrass.data.ingested import SOURCE_ROW, TEXT_GROUP, VALUES
+from tallgrass.data.numbering import numbered
 from tallgrass.data.read import read
-from tallgrass.data.source import EXACT_BELOW, Columns, Panel, Source, TextPiece
+from tallgrass.data.source import EXACT_BELOW, TextPiece
 from tallgrass.data.table import MOST_BLOCK_BYTES, Part, Table
+from tallgrass.display.charts import Chart, Histogram, label
+from tallgrass.display.tables import TextTable
 from tallgrass.engine.chunked import ChunkedArray
+from tallgrass.engine.rows import sample_of
 from tallgrass.engine.run import Run
 from tallgrass.engine.writing import write_chunks
 from tallgrass.errors import InputError
 from tallgrass.store.arrays import TEXT, ArraySpec, StoredArray
 from tallgrass.store.records import record
 from tallgrass.store.results import Result, hidden, result
-from tallgrass.store.tables import TextTable
 
 # What a short string costs in memory.
 _TEXT_BYTES = 64
@@ -46,6 +49,17 @@ class Ingested(Result):
     def _delivered(self) -> Table:
         assert isinstance(self.values.chunks, StoredArray)
         return read(self.values.chunks.folder.location)
+
+    def _charts(self) -> list[Chart]:
+        rows = sample_of(self.values.lazy()[:, :6])
+        return [
+            Histogram(label(name), "", "sampled rows", each)
+            for name, each in zip(self.numeric_columns, rows.T, strict=False)
+        ]
+
+    def _columns(self) -> dict[str, Any]:
+        numbers = {name: self.values.lazy()[:, at] for at, name in enumerate(self.numeric_columns)}
+        return {name: self.text[name].lazy() if name in self.text else numbers[name] for name in self.columns}
 
     def _tables(self) -> list[TextTable]:
         counts = [["rows", self.rows], ["dropped rows", self.dropped], ["columns", len(self.columns)]]
@@ -132,7 +146,7 @@ class _Chunks:
         self.size = -(-rows // -(-rows // most))
         self._numbered = rows < numbers.rows
         if self._numbered:
-            numbers = numbers.beside(Table((Part(_RowNumbers(numbers.rows)),))).counted(counts)
+            numbers = numbered(numbers).counted(counts)
         self._table = replace(numbers, drop=False, guards=()).replanned(self.size)
 
     def item(self, index: int) -> Task:
@@ -155,25 +169,3 @@ def _arrays(chunk: _Chunk) -> list[NDArray[Any]]:
         return [values, *text]
     rows = values[:, -1].astype(np.int64)
     return [values[:, :-1], *(column[rows - chunk.first] for column in text), rows]
-
-
-class _RowNumbers(Source):
-    """A column that counts the rows, and so shows which of them are kept."""
-
-    def __init__(self, rows: int) -> None:
-        self.adopt("the row numbers", (rows,), np.dtype(np.float64))
-
-    def piece(self, start: int, stop: int, columns: Columns) -> GraphNode:
-        return Task(None, _Counting, start, stop)
-
-    def row_bytes(self) -> int:
-        return 0  # So that it leaves the blocks of a table as they are.
-
-
-@dataclass(frozen=True)
-class _Counting:
-    start: int
-    stop: int
-
-    def panels(self, rows: int) -> Iterator[Panel]:
-        yield np.arange(self.start, self.stop, dtype=np.float64)[:, None]

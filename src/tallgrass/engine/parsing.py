@@ -1,16 +1,15 @@
 """Parsing a table's text files as the first steps of a job, so that every later pass reads the parts."""
 
-from tallgrass.data.staging import Shelf, StagedSource
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 
 from tallgrass.data.source import Source
+from tallgrass.data.staging import Shelf, StagedSource
 from tallgrass.data.table import Table
-from tallgrass.engine.executor import StepGraph
 from tallgrass.engine.run import Run
 
 

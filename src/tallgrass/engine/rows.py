@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any, Self, overload
 
 import dask.array as da
+import numpy as np
+from numpy.typing import NDArray
 
 from tallgrass.data.description import reopen_table, unchanged
 from tallgrass.data.table import RowMap, Table
@@ -12,6 +14,8 @@ from tallgrass.engine.chunked import ChunkedArray
 from tallgrass.errors import StoreError
 from tallgrass.store.records import Json
 from tallgrass.store.results import Result
+
+_SAMPLED_BLOCKS, _SAMPLED_ROWS = 8, 3000
 
 
 @dataclass(frozen=True)
@@ -68,5 +72,31 @@ def per_row(*dims: str, always_kept: bool = False) -> Callable[[Callable[[Any], 
     return lambda row_map: RowField(row_map, dims, always_kept)
 
 
+def input_of(result: Result) -> Table:
+    """Raises `StoreError` if it is gone or has changed."""
+    origin: RowOrigin = result.__dict__["_row_origin"]
+    return origin.input()
+
+
 def row_fields(kind: type[Result]) -> dict[str, RowField]:
     return {name: field for name in dir(kind) if isinstance(field := getattr(kind, name), RowField)}
+
+
+def some_rows(result: Result, *names: str) -> NDArray[Any] | None:
+    """The fields' first two columns, side by side, at rows from a few blocks. None if the input is gone."""
+    try:
+        fields = [getattr(result, name) for name in names]
+    except StoreError:
+        return None
+    columns = [each[:, None] if each.ndim == 1 else each[:, :2] for each in fields]
+    return sample_of(da.concatenate(columns, axis=1))
+
+
+def sample_of(rows: da.Array) -> NDArray[Any]:
+    blocks = rows.blocks[spread(rows.numblocks[0], _SAMPLED_BLOCKS).tolist()]
+    return np.asarray(blocks[:: 1 + len(blocks) // _SAMPLED_ROWS].compute())
+
+
+def spread(count: int, most: int) -> NDArray[np.intp]:
+    """Up to so many positions, evenly from the first to the last."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(np.intp)

@@ -1,13 +1,9 @@
 """The `Run` that an algorithm receives. A step whose output is stored is read, not computed."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from tallgrass.data.staging import Scratch
-from tallgrass.engine.executor import StepGraph
 import operator
 import zlib
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -15,9 +11,10 @@ from numpy.typing import NDArray
 
 from tallgrass.data.block import Block
 from tallgrass.data.kept import count_rows
+from tallgrass.data.staging import Scratch
 from tallgrass.data.table import RowMap, Table
 from tallgrass.engine.chunked import ChunkedArray
-from tallgrass.engine.executor import Executor
+from tallgrass.engine.executor import Executor, StepGraph
 from tallgrass.engine.fold import fold
 from tallgrass.engine.progress import Listener
 from tallgrass.engine.segments import Advance, segments

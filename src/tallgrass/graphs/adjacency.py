@@ -59,7 +59,9 @@ class Held:
     def degrees(self) -> tuple[Floats, Any]:
         size, (sources, _, weights) = len(self.nodes), self._edges
         counts = np.bincount(sources, minlength=size)
-        return counts * 1.0 if weights is None else np.bincount(sources, weights, size), counts + np.diff(self.transposed.indptr)
+        return counts * 1.0 if weights is None else np.bincount(sources, weights, size), counts + np.diff(
+            self.transposed.indptr
+        )
 
 
 class _Blocks(NamedTuple):
@@ -91,7 +93,7 @@ class Stored:
         self.nodes, self._run = _labels(table, ids, reading), run
         shelf.save("ids", ids)
         placed = partial(_shelved_edges, shelf, typed, reading.mirror)
-        self._degrees = run.fold("degrees", table, partial(_degrees, placed, len(self.nodes)), np.add)
+        self._degrees: Floats = run.fold("degrees", table, partial(_degrees, placed, len(self.nodes)), np.add)
         # Each block gets about as many edges, and nodes, as fit a task.
         load = np.cumsum(self._degrees[2] + 1)
         cuts = np.unique([0, *np.searchsorted(load, np.arange(0, load[-1], BLOCK_EDGES)), len(load)]).tolist()
@@ -138,11 +140,15 @@ def _placed(ids: Ids, mirror: bool, edges: Edges) -> Edges:
     edges = ids.places(edges)
     if not mirror:
         return edges
-    return _joined([edges, _taken(Edges(edges.targets, edges.sources, edges.weights), edges.sources != edges.targets)])
+    return _joined(
+        [edges, _taken(Edges(edges.targets, edges.sources, edges.weights), edges.sources != edges.targets)]
+    )
 
 
 def _taken(edges: Edges, index: Any) -> Edges:
-    return Edges(edges.sources[index], edges.targets[index], None if edges.weights is None else edges.weights[index])
+    return Edges(
+        edges.sources[index], edges.targets[index], None if edges.weights is None else edges.weights[index]
+    )
 
 
 def _joined(parts: list[Edges]) -> Edges:
@@ -166,7 +172,11 @@ def _shelved_edges(shelf: Checkpoints, typed: bool, mirror: bool, block: Block) 
 
 def _degrees(placed: Any, size: int, block: Block) -> Floats:
     sources, targets, weights = placed(block)
-    sums = (np.bincount(sources, weights, size), np.bincount(sources, None, size), np.bincount(targets, None, size))
+    sums = (
+        np.bincount(sources, weights, size),
+        np.bincount(sources, None, size),
+        np.bincount(targets, None, size),
+    )
     return np.array(sums, float)
 
 
@@ -187,7 +197,9 @@ def _sort(placed: Any, blocks: _Blocks, block: Block) -> None:
     numbers = np.arange(len(names), dtype=np.min_scalar_type(len(names)))
     homes = np.repeat(numbers, np.diff(blocks.cuts))[edges.targets]
     order = np.argsort(homes, kind="stable")
-    for name, (low, high) in zip(names, pairwise([*np.searchsorted(homes[order], numbers), len(order)]), strict=True):
+    for name, (low, high) in zip(
+        names, pairwise([*np.searchsorted(homes[order], numbers), len(order)]), strict=True
+    ):
         blocks.shelf.save(name, tuple(_taken(edges, order[low:high])))
 
 
@@ -195,9 +207,13 @@ def _gather(blocks: _Blocks, starts: list[int], block: int) -> None:
     if _is_whole(blocks, block):
         return
     try:
-        edges = _joined([Edges(*blocks.shelf.load(f"sorted/{block}/{start}", copy=False)) for start in starts])
+        edges = _joined(
+            [Edges(*blocks.shelf.load(f"sorted/{block}/{start}", copy=False)) for start in starts]
+        )
     except DamagedError as error:
         blocks.shelf.remove("sorted")
         raise StorageFault(f"{error.location} {error.fault}. Run the same command again.") from None
     rows = _rows(edges, blocks.cuts[block], blocks.cuts[block + 1], blocks.cuts[-1])
-    blocks.shelf.save(f"rows/{block}", (None if edges.weights is None else rows.data, rows.indices, rows.indptr))
+    blocks.shelf.save(
+        f"rows/{block}", (None if edges.weights is None else rows.data, rows.indices, rows.indptr)
+    )

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import linalg
 
 from tallgrass.data.table import Table
+from tallgrass.display.charts import Bars, Chart
 from tallgrass.engine.run import Run
 from tallgrass.engine.streams import stream
 from tallgrass.errors import InputError
@@ -38,11 +39,22 @@ class Communities(Result):
     conductance: float
     converged: bool
 
+    def _charts(self) -> list[Chart]:
+        names = range(len(self.sizes))
+        return [
+            Bars("Sizes", "nodes", "community", names, self.sizes),
+            Bars("Conductances", "", "community", names, self.conductances),
+        ]
+
     def _columns(self) -> dict[str, Any]:
         return {"node": self.nodes, "label": self.labels}
 
     def _warning(self) -> str | None:
-        return None if self.converged else "The leading eigenvectors did not settle, so the graph may not have k communities."
+        return (
+            None
+            if self.converged
+            else "The leading eigenvectors did not settle, so the graph may not have k communities."
+        )
 
 
 @record
@@ -60,7 +72,10 @@ def communities(run: Run, table: Table, *, reading: Reading, k: int, seed: int) 
     with adjacency(run, table, reading) as graph:
         size, degrees = len(graph.nodes), graph.degrees()[0]
         if k > size or not degrees.any():
-            raise InputError(f"{table.label} has {size:,} nodes and a total weight of {degrees.sum():g}: too few for k = {k:,}.")
+            raise InputError(
+                f"{table.label} has {size:,} nodes and a total weight of {degrees.sum():g}: too "
+                f"few for k = {k:,}."
+            )
         scales = (degrees + degrees.mean())[:, None] ** -0.5
         found = _leading(run, lambda vectors: scales * graph.inward(scales * vectors), size, k, seed)
         labels = _assign(found.basis[:, :k])
@@ -97,9 +112,19 @@ def _leading(run: Run, multiply: Callable[[Floats], Floats], size: int, k: int, 
         more = new_directions(state.basis, state.image[:, :count] - state.basis[:, :count] * state.values)
         return best_in(np.hstack([state.basis, more]), np.hstack([state.image, multiply(more)]))
 
-    start = np.eye(size) if size <= _MOST_DENSE else orthonormalize(stream(seed, "start").standard_normal((size, count)))
+    start = (
+        np.eye(size)
+        if size <= _MOST_DENSE
+        else orthonormalize(stream(seed, "start").standard_normal((size, count)))
+    )
     first = best_in(start, multiply(start))
-    return run.iterate("eigenvectors", first, advance, until=lambda state: state.residual <= _TOLERANCE, limit=_MOST_ITERATIONS)
+    return run.iterate(
+        "eigenvectors",
+        first,
+        advance,
+        until=lambda state: state.residual <= _TOLERANCE,
+        limit=_MOST_ITERATIONS,
+    )
 
 
 def _assign(vectors: Floats) -> Any:

@@ -1,6 +1,5 @@
 """A block of edges, with its ids exact; the set of all ids; and the edges by their nodes' positions."""
 
-from tallgrass.data.coded import stored_columns
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
@@ -8,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tallgrass.data.block import Block
+from tallgrass.data.coded import stored_columns
 from tallgrass.data.source import EXACT_BELOW
 from tallgrass.data.table import Table
 from tallgrass.errors import InputError
@@ -38,7 +38,9 @@ class Ids(NamedTuple):
 
         if self.text is None:
             return pa.array(self.numbers).cast(pa.large_string())
-        return pa.LargeStringArray.from_buffers(len(self.numbers) - 1, pa.py_buffer(self.numbers), pa.py_buffer(self.text))
+        return pa.LargeStringArray.from_buffers(
+            len(self.numbers) - 1, pa.py_buffer(self.numbers), pa.py_buffer(self.text)
+        )
 
     def labels(self) -> Any:
         return self.numbers if self.text is None else self.arrow().to_numpy(zero_copy_only=False)
@@ -69,21 +71,30 @@ def read_edges(typed: bool, block: Block) -> Edges:
     """`typed` ids come from a text file, where 7 is a number but 007 is not."""
     if block.start == block.stop:
         return Edges(np.zeros(0, np.int64), np.zeros(0, np.int64), None)
-    columns = [(piece, *each) for piece in block.pieces for each in enumerate(stored_columns(piece, block.stop - block.start))]
+    columns = [
+        (piece, *each)
+        for piece in block.pieces
+        for each in enumerate(stored_columns(piece, block.stop - block.start))
+    ]
     ends = [_ids(values, typed, partial(piece.where, column=at)) for piece, at, values in columns[:2]]
     if len(columns) == 2:
         return Edges(ends[0], ends[1], None)
     piece, at, values = columns[2]
     weights = np.asarray(values, float)
     for row in np.flatnonzero(~((weights >= 0) & (weights < np.inf)))[:1]:
-        raise InputError(f"{piece.where(int(row), at)}: a weight must be 0 or more, and finite, not {weights[row]:g}.")
+        raise InputError(
+            f"{piece.where(int(row), at)}: a weight must be 0 or more, and finite, not {weights[row]:g}."
+        )
     return Edges(ends[0], ends[1], weights)
 
 
 def ids_of(*ends: Any) -> Ids:
     if all(isinstance(each, np.ndarray) for each in ends):
         ends = tuple(each for each in ends if len(each))
-        low, high = min((int(each.min()) for each in ends), default=0), max((int(each.max()) for each in ends), default=0)
+        low, high = (
+            min((int(each.min()) for each in ends), default=0),
+            max((int(each.max()) for each in ends), default=0),
+        )
         if high - low > _DENSE * sum(map(len, ends)):
             ordered = np.sort(np.concatenate(ends))
             return Ids(ordered[np.append(True, ordered[1:] != ordered[:-1])])
@@ -126,7 +137,9 @@ def _ids(values: Any, typed: bool, where: Any) -> Any:
         return values
     if values.dtype.kind == "f":
         for row in np.flatnonzero(~((values % 1 == 0) & (np.abs(values) < EXACT_BELOW)))[:1]:
-            raise InputError(f"{where(int(row))}: {values[row]} is no id. Give whole numbers under 2^53, or text.")
+            raise InputError(
+                f"{where(int(row))}: {values[row]} is no id. Give whole numbers under 2^53, or text."
+            )
     if values.dtype == np.uint64 and values.max() >= 2**63:
         return _as_text(values)
     return values.astype(np.int64, copy=False)
@@ -141,7 +154,9 @@ def _from_arrow(values: Any, typed: bool, where: Any) -> Any:
     is_number = pa.types.is_integer(values.type) or pa.types.is_floating(values.type)
     if not is_number:
         values = pc.utf8_trim_whitespace(_as_text(values)) if typed else _as_text(values)
-    if (row := pc.index(values.is_null() if is_number else pc.equal(values.fill_null(""), ""), True).as_py()) >= 0:
+    if (
+        row := pc.index(values.is_null() if is_number else pc.equal(values.fill_null(""), ""), True).as_py()
+    ) >= 0:
         raise InputError(f"{where(row)}: the id is missing. Correct or remove the edge.")
     if is_number:
         return values.to_numpy()

@@ -18,7 +18,9 @@ from tallgrass.errors import InputError
 from tallgrass.store.request import hash_json
 
 _ROLES = (r"(source|src|from|tail|start)", r"(target|dst|dest\w*|to|head|end)", r"(weights?|w|value|count)")
-_HEADING = re.compile(r"(?i)(\w*[_ ])?(id|node|vertex|user|follow\w+|cit\w+|origin|parent|child)s?(_?(id|[12ab]))?")
+_HEADING = re.compile(
+    r"(?i)(\w*[_ ])?(id|node|vertex|user|follow\w+|cit\w+|origin|parent|child)s?(_?(id|[12ab]))?"
+)
 
 
 class Reading(NamedTuple):
@@ -98,7 +100,10 @@ def read_graph(
         return _of_matrix(sparse.vstack(blocks), table.label, directed is not False)
     table = table[columns] if columns else _by_role(table)
     if table.width not in (2, 3):
-        raise InputError(f"An edge has a source, a target and perhaps a weight, but {table.label} has {table.width} columns.")
+        raise InputError(
+            f"An edge has a source, a target and perhaps a weight, but {table.label} has "
+            f"{table.width} columns."
+        )
     if table.pending:
         (text, places), *_ = table.parts
         ends = tuple(places or (0, 1))[:2]
@@ -108,7 +113,9 @@ def read_graph(
 
 def _by_role(table: Table) -> Table:
     names = table.columns
-    roles = [[name for name in names if re.fullmatch(rf"(?i){role}_?(node)?_?(id)?", name)] for role in _ROLES]
+    roles = [
+        [name for name in names if re.fullmatch(rf"(?i){role}_?(node)?_?(id)?", name)] for role in _ROLES
+    ]
     if [len(each) for each in roles[:2]] == [1, 1]:
         return table[[*roles[0], *roles[1], *roles[2][:1]]]
     if table.width <= 2 or (table.width == 3 and names[2] in ("x2", "2", *roles[2])):
@@ -130,7 +137,10 @@ def _has_header(path: Any, options: Options) -> bool:
         return False
     if len(top) > 2 and not is_number(top[2]):
         return not is_number(top[0])
-    named = all(_HEADING.fullmatch(cell) or re.fullmatch(rf"(?i){role}_?(node)?_?(id)?", cell) for cell, role in zip(top, _ROLES[:2], strict=False))
+    named = all(
+        _HEADING.fullmatch(cell) or re.fullmatch(rf"(?i){role}_?(node)?_?(id)?", cell)
+        for cell, role in zip(top, _ROLES[:2], strict=False)
+    )
     if named or (ids and all(map(is_number, ids)) and not any(map(is_number, top))):
         return True
     if len(top) == 2 and len(ids) >= 4 * len(set(ids)) > 0 and not is_number(top[0]):
@@ -146,7 +156,9 @@ def _of_matrix(matrix: Any, label: str, directed: bool) -> Graph:
         raise InputError(f"{label} has shape {matrix.shape}, but an adjacency matrix is square.")
     entries = sparse.coo_array(matrix)
     for at in np.flatnonzero(~(entries.data >= 0))[:1]:
-        raise InputError(f"{label}, row {entries.row[at]}, column {entries.col[at]}: a weight can't be {entries.data[at]}.")
+        raise InputError(
+            f"{label}, row {entries.row[at]}, column {entries.col[at]}: a weight can't be {entries.data[at]}."
+        )
     edges = read(np.column_stack([entries.row, entries.col, entries.data.astype(float)]))
     mirror = not directed and bool((entries != entries.T).nnz)
     return Graph(edges, Reading(np.arange(matrix.shape[0]), mirror), directed)
@@ -154,9 +166,13 @@ def _of_matrix(matrix: Any, label: str, directed: bool) -> Graph:
 
 def _of_networkx(graph: Any, directed: bool | None) -> Graph:
     places = {node: place for place, node in enumerate(graph)}
-    edges = np.array([(places[a], places[b], weight) for a, b, weight in graph.edges(data="weight", default=1)], float)
+    edges = np.array(
+        [(places[a], places[b], weight) for a, b, weight in graph.edges(data="weight", default=1)], float
+    )
     labels = np.fromiter(places, object, len(places))
     if all(isinstance(node, int | np.integer) and abs(node) < 2**63 for node in places):
         labels = labels.astype(np.int64)
     directed = graph.is_directed() if directed is None else directed
-    return Graph(read(edges.reshape(-1, 3)), Reading(labels, not (directed and graph.is_directed())), directed)
+    return Graph(
+        read(edges.reshape(-1, 3)), Reading(labels, not (directed and graph.is_directed())), directed
+    )

@@ -16,9 +16,13 @@ class NodeValues:
         self._role = role
         self._ids = list(given.keys()) if isinstance(given, Mapping) or hasattr(given, "keys") else None
         try:
-            self._values = np.array(given if self._ids is None else [value for _, value in given.items()], float)
+            self._values = np.array(
+                given if self._ids is None else [value for _, value in given.items()], float
+            )
         except (TypeError, ValueError):
-            raise InputError(f"{role} must be a dict of numbers by node, or an array with one for each node.") from None
+            raise InputError(
+                f"{role} must be a dict of numbers by node, or an array with one for each node."
+            ) from None
         if not (np.isfinite(self._values).all() and (self._values >= 0).all() and self._values.any()):
             raise InputError(f"The numbers in {role} must be finite and 0 or more, and not all 0.")
 
@@ -37,7 +41,9 @@ class NodeValues:
                 raise InputError(f"{self._role} names the node {self._ids[at]!r}, which the graph lacks.")
             values = np.bincount(places, values, len(nodes))
         if values.shape != nodes.shape:
-            raise InputError(f"{self._role} has shape {values.shape}, but the graph has {len(nodes):,} nodes.")
+            raise InputError(
+                f"{self._role} has shape {values.shape}, but the graph has {len(nodes):,} nodes."
+            )
         return np.asarray(values / values.sum())
 
     def _description(self) -> object:

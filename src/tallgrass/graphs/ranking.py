@@ -1,11 +1,13 @@
 """PageRank and HITS, by power iteration."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tallgrass.data.table import Table
+from tallgrass.display.charts import MOST_NAMES, Bars, Chart, Curve
+from tallgrass.display.tables import TextTable
 from tallgrass.engine.run import Run
 from tallgrass.engine.streams import stream
 from tallgrass.errors import InputError
@@ -16,7 +18,6 @@ from tallgrass.linalg.arguments import check_not_negative, whole_number
 from tallgrass.linalg.small import EPS, Floats, nonzero
 from tallgrass.store.records import record
 from tallgrass.store.results import Result, array, result
-from tallgrass.store.tables import TextTable
 
 _SHOWN = 10
 
@@ -25,34 +26,48 @@ class Ranking(Result):
     """Nodes with scores, which print from the highest down."""
 
     nodes: Any
+    changes: Floats
     iterations: int
     converged: bool
 
     def top(self, count: int = _SHOWN) -> list[tuple[Any, float]]:
         """The nodes of highest score, each with that score."""
         order = self._order(count)
-        return list(zip(self.nodes[order].tolist(), next(iter(self._scores().values()))[order].tolist(), strict=True))
+        return list(
+            zip(self.nodes[order].tolist(), next(iter(self._scores().values()))[order].tolist(), strict=True)
+        )
 
     def _scores(self) -> dict[str, Floats]:
         raise NotImplementedError
 
     def _order(self, count: int) -> Any:
-        scores = next(iter(self._scores().values()))
-        bar = np.partition(scores, -min(whole_number("count", count), len(scores)))[-min(count, len(scores))]
-        contenders = np.flatnonzero(scores >= bar)
-        return contenders[np.argsort(-scores[contenders], kind="stable")[:count]]
+        return _highest(next(iter(self._scores().values())), whole_number("count", count))
 
     def _tables(self, count: int = _SHOWN) -> list[TextTable]:
         order, scores = self._order(count), self._scores()
         rows = zip(map(str, self.nodes[order]), *(each[order] for each in scores.values()), strict=True)
         scalars = super()._tables()[0]
-        return [TextTable(None, [["nodes", len(self.nodes)], *scalars.rows]), TextTable(["node", *scores], list(rows), whole=True)]
+        return [
+            TextTable(None, [["nodes", len(self.nodes)], *scalars.rows]),
+            TextTable(["node", *scores], list(rows), whole=True),
+        ]
+
+    def _charts(self) -> list[Chart]:
+        charts: list[Chart] = []
+        for name, scores in self._scores().items():
+            order = _highest(scores, MOST_NAMES)
+            charts.append(Bars(f"Top nodes by {name}", name, "", self.nodes[order], scores[order]))
+        return [*charts, Curve("Convergence", "iteration", "L1 change", self.changes, log=True)]
 
     def _columns(self) -> dict[str, Any]:
         return {"node": self.nodes, **self._scores()}
 
     def _warning(self) -> str | None:
-        return None if self.converged else f"The scores still moved after {self.iterations:,} iterations. Raise max_iter or tol."
+        return (
+            None
+            if self.converged
+            else f"The scores still moved after {self.iterations:,} iterations. Raise max_iter or tol."
+        )
 
 
 @result
@@ -96,7 +111,14 @@ class Iterate(NamedTuple):
 
 
 def pagerank(
-    run: Run, table: Table, *, reading: Reading, damping: float, personalization: NodeValues | None, tol: float, max_iter: int
+    run: Run,
+    table: Table,
+    *,
+    reading: Reading,
+    damping: float,
+    personalization: NodeValues | None,
+    tol: float,
+    max_iter: int,
 ) -> PageRank:
     """A walker at a node without edges restarts. Each step shrinks the L1 error by the damping."""
     if not (isinstance(damping, int | float) and 0 <= damping < 1):
@@ -130,7 +152,9 @@ def hits(run: Run, table: Table, *, reading: Reading, tol: float, max_iter: int)
 
         def scaled(columns: Floats) -> Floats:
             if not columns.any():
-                raise InputError(f"{table.label} has no edge of any weight, so no node is a hub or an authority.")
+                raise InputError(
+                    f"{table.label} has no edge of any weight, so no node is a hub or an authority."
+                )
             return np.asarray(columns / columns.sum(axis=0))
 
         def is_over(changes: Floats) -> bool:
@@ -139,11 +163,31 @@ def hits(run: Run, table: Table, *, reading: Reading, tol: float, max_iter: int)
             return bool(changes[-1] < 8 * EPS or changes[-1] <= tol * (1 - rate))
 
         start = scaled(graph.inward(np.column_stack([np.ones(size), stream(0, "hits").lognormal(size=size)])))
-        both, changes = _iterate(run, graph, start, lambda each: scaled(graph.inward(graph.outward(each))), is_over, max_iter)
+        both, changes = _iterate(
+            run, graph, start, lambda each: scaled(graph.inward(graph.outward(each))), is_over, max_iter
+        )
         authorities = both[:, 0].copy()
         hubs = graph.outward(authorities)
-    value, unique = np.linalg.norm(hubs) / np.linalg.norm(authorities), np.abs(np.diff(both)).sum() < max(1e-7, 100 * tol)
-    return Hits(graph.nodes, scaled(hubs), authorities, float(value), bool(unique), changes, len(changes), is_over(changes))
+    value, unique = (
+        np.linalg.norm(hubs) / np.linalg.norm(authorities),
+        np.abs(np.diff(both)).sum() < max(1e-7, 100 * tol),
+    )
+    return Hits(
+        graph.nodes,
+        scaled(hubs),
+        authorities,
+        float(value),
+        bool(unique),
+        changes,
+        len(changes),
+        is_over(changes),
+    )
+
+
+def _highest(scores: Floats, count: int) -> Any:
+    place = -min(count, len(scores))
+    contenders = np.flatnonzero(scores >= np.partition(scores, place)[place])
+    return contenders[np.argsort(-scores[contenders], kind="stable")[:count]]
 
 
 def _check(tol: float, max_iter: int) -> None:
@@ -152,7 +196,12 @@ def _check(tol: float, max_iter: int) -> None:
 
 
 def _iterate(
-    run: Run, graph: Adjacency, start: Floats, step: Callable[[Floats], Floats], is_over: Callable[[Floats], bool], limit: int
+    run: Run,
+    graph: Adjacency,
+    start: Floats,
+    step: Callable[[Floats], Floats],
+    is_over: Callable[[Floats], bool],
+    limit: int,
 ) -> Iterate:
     def ended(state: Iterate) -> bool:
         return len(state.changes) >= limit or (len(state.changes) > 0 and is_over(state.changes))

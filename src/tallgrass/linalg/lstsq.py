@@ -9,9 +9,11 @@ from scipy.linalg import cho_solve, solve_triangular
 
 from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
+from tallgrass.display.charts import Chart, Curve
 from tallgrass.engine.run import Run
 from tallgrass.linalg import refine as refinement
 from tallgrass.linalg.arguments import check_not_negative, given_names
+from tallgrass.linalg.pictures import of_vector
 from tallgrass.linalg.rank import minimum_norm, numerical_rank, truncated
 from tallgrass.linalg.small import Floats, column_norms, dense
 from tallgrass.linalg.summarize import fastest_leaf, householder_leaf, summarize
@@ -35,6 +37,12 @@ class LeastSquares(Result):
     rows: int
     dropped: int
     columns: list[str] | None = hidden()
+
+    def _charts(self) -> list[Chart]:
+        return [
+            of_vector("Largest coefficients", self.coef.reshape(len(self.coef), -1)[:, 0], self.columns),
+            Curve("Singular values", "number", "", self.singular_values, log=True),
+        ]
 
     def _labels(self) -> Mapping[str, Any]:
         return {"column": self.columns} if self.columns else {}

@@ -8,6 +8,7 @@ import numpy as np
 
 from tallgrass.data.block import Block
 from tallgrass.data.table import Table
+from tallgrass.display.charts import Chart, Curve
 from tallgrass.engine.run import Run
 from tallgrass.engine.streams import stream
 from tallgrass.errors import InputError
@@ -27,15 +28,25 @@ _MOST_SUMMARIZED_COLUMNS = 1000
 class Eigenpairs(Result):
     """`values` in falling magnitude, unit `vectors` as columns, and each ‖A v - value v‖.
 
-    `cause` says why they have not converged, or is None.
+    `history` has each iteration's largest relative residual. `cause` says why they have not converged.
     """
 
     values: Floats = array("component")
     vectors: Floats = array("column", "component", shown=False)
     residual_norms: Floats = array("component")
+    history: Floats = array("iteration", shown=False)
     iterations: int
     converged: bool
     cause: str | None
+
+    def _charts(self) -> list[Chart]:
+        return [
+            Curve("Eigenvalues", "number", "", self.values),
+            Curve("Convergence", "iteration", "largest relative residual", self.history, log=True),
+        ]
+
+    def _columns(self) -> dict[str, Any]:
+        return {"vectors": self.vectors}
 
     def _warning(self) -> str | None:
         return self.cause
@@ -66,9 +77,10 @@ def power_iteration(
             image = multiply(state.basis)
         if not np.isfinite(image).all():
             raise InputError(f"The eigenvalues of {a.label} are too large for float64. Rescale it.")
-        iterations = 1 + (state.pairs.iterations if state.pairs else 0)
-        pairs, is_over = _rayleigh_ritz(state.basis, image, k, tol, iterations)
-        run.report(residual=(pairs.residual_norms / nonzero(np.abs(pairs.values))).max())
+        pairs, is_over = _rayleigh_ritz(
+            state.basis, image, k, tol, state.pairs.history if state.pairs else np.zeros(0)
+        )
+        run.report(residual=pairs.history[-1])
         return PowerState(orthonormalize(image), pairs, is_over)
 
     count = min(a.width, k + max(k, _LEAST_SPARE_VECTORS))
@@ -112,7 +124,7 @@ def _stack(upper: Floats, lower: Floats) -> Floats:
 
 
 def _rayleigh_ritz(
-    basis: Floats, image: Floats, k: int, tol: float, iterations: int
+    basis: Floats, image: Floats, k: int, tol: float, history: Floats
 ) -> tuple[Eigenpairs, bool]:
     """The best real pairs in the span of the basis, and whether more iterations are pointless."""
     estimates, mixes = _ordered_eigenpairs(basis.T @ image)
@@ -129,7 +141,7 @@ def _rayleigh_ritz(
     settled = column_norms(complex_residuals) <= np.maximum(tol * np.abs(estimates[:k]), floor)
     rotating = settled & ~met & (estimates[:k].imag != 0)
 
-    cause = None
+    worst, iterations, cause = np.max(residual_norms / nonzero(np.abs(values))), len(history) + 1, None
     if rotating.any():
         value = estimates[rotating.argmax()]
         cause = (
@@ -137,13 +149,20 @@ def _rayleigh_ritz(
             f"{abs(value.imag):.6g}i, which has no real eigenvector. For singular values, use svd."
         )
     elif not met.all():
-        worst = np.max(residual_norms / nonzero(np.abs(values)))
         cause = (
             f"After {iterations:,} iterations, the largest residual is still {worst:.1e} of its eigenvalue. "
             "Convergence is slow where many eigenvalues have nearly the same magnitude, and impossible "
             "where they have the same. Raise max_iter, or k."
         )
-    pairs = Eigenpairs(values, fix_signs(vectors), residual_norms, iterations, cause is None, cause)
+    pairs = Eigenpairs(
+        values,
+        fix_signs(vectors),
+        residual_norms,
+        np.append(history, worst),
+        iterations,
+        cause is None,
+        cause,
+    )
     return pairs, bool((met | rotating).all())
 
 

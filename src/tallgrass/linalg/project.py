@@ -1,5 +1,6 @@
 """Random projection, with its distortion measured on the data."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -12,13 +13,15 @@ from tallgrass.data.block import Block
 from tallgrass.data.read import Data, Missing
 from tallgrass.data.source import Panel
 from tallgrass.data.table import RowMap, Table
+from tallgrass.display.charts import Chart, Histogram
 from tallgrass.engine.rows import per_row
 from tallgrass.engine.run import Run
 from tallgrass.engine.streams import stream
 from tallgrass.errors import InputError, StoreError
 from tallgrass.linalg.arguments import given_names, matching, whole_number
-from tallgrass.linalg.random_matrix import GaussianMatrix
-from tallgrass.linalg.small import Floats, column_norms
+from tallgrass.linalg.pictures import of_rows
+from tallgrass.linalg.random_matrix import KINDS, RandomMatrix
+from tallgrass.linalg.small import Floats, column_norms, dense
 from tallgrass.store.results import Result, hidden, result
 
 _MOST_DIMENSIONS = 100_000
@@ -30,15 +33,17 @@ _PARTNERS = 4
 
 @result
 class Projection(Result):
-    """The rows of A times a matrix of N(0, 1/k) entries, which keeps squared lengths in expectation.
+    """The rows of A times a random matrix, which keeps squared lengths in expectation.
 
     `distortion` is the largest relative change of a squared distance among `pairs` sampled pairs of rows,
-    or NaN without any. `eps` is the bound that k was chosen for, or None.
+    or NaN without any. `guarantee` is the Johnson-Lindenstrauss bound on it for this k, proved for the
+    Gaussian kind, or None if k is too small for one. `eps` is the bound that was asked for.
     """
 
     k: int
     eps: float | None
     distortion: float
+    guarantee: float | None
     pairs: int
     kind: str
     seed: int
@@ -46,6 +51,7 @@ class Projection(Result):
     dtype: str = hidden()
     columns: list[str] | None = hidden()
     first_entry: float = hidden()
+    changes: Floats = hidden()
 
     @per_row("component", always_kept=True)
     def array(self) -> RowMap:
@@ -57,32 +63,41 @@ class Projection(Result):
         table = matching(A, self.columns, self.width, missing)
         return table.map_rows(*self._projecting(table.dtype))
 
+    def _charts(self) -> list[Chart]:
+        marks = {"guarantee": [-self.guarantee, self.guarantee]} if self.guarantee else {}
+        return [
+            Histogram("Distortion", "relative change in squared distance", "pairs", self.changes, marks),
+            *of_rows(self, "array", "dimension"),
+        ]
+
     def _projecting(self, dtype: np.dtype[Any]) -> RowMap:
-        if _first_entry(self.seed, self.k) != self.first_entry:
+        if _first_entry(self.kind, self.seed, self.k) != self.first_entry:
             raise StoreError(
                 "This NumPy draws other numbers from the projection's seed than the one that ran the job. "
                 "Install that version, or project all the rows again."
             )
-        return RowMap(GaussianMatrix(self.seed, self.width, self.k, dtype), (self.k,), dtype)
+        return RowMap(KINDS[self.kind](self.seed, self.width, self.k, dtype), (self.k,), dtype)
 
 
 def project(run: Run, a: Table, *, k: int | None, eps: float | None, kind: str, seed: int) -> Projection:
     k = _dimension(a, k, eps)
     random = stream(seed, "sampled blocks")
     starts = {a.bounds[index] for index in random.permutation(a.blocks)[:_SAMPLED_BLOCKS]}
-    measure = partial(_distortions, GaussianMatrix(seed, a.width, k, a.dtype), starts)
-    distortions = run.fold("measure", a, measure, np.append)
+    measure = partial(_changes, KINDS[kind](seed, a.width, k, a.dtype), starts)
+    changes = run.fold("measure", a, measure, np.append)
     return Projection(
         k=k,
         eps=eps,
-        distortion=float(distortions.max()) if len(distortions) else np.nan,
-        pairs=len(distortions),
+        distortion=float(np.abs(changes).max()) if len(changes) else np.nan,
+        guarantee=_guarantee(a.rows, k),
+        pairs=len(changes),
         kind=kind,
         seed=seed,
         width=a.width,
         dtype=a.dtype.name,
         columns=given_names(a),
-        first_entry=_first_entry(seed, k),
+        first_entry=_first_entry(kind, seed, k),
+        changes=changes,
     )
 
 
@@ -100,12 +115,18 @@ def _dimension(a: Table, k: int | None, eps: float | None) -> int:
     return k
 
 
-def _first_entry(seed: int, k: int) -> float:
-    return float(GaussianMatrix(seed, 1, k, np.dtype(np.float64)).rows(np.arange(1))[0, 0])
+def _guarantee(rows: int, k: int) -> float | None:
+    """The least eps for which k is enough: the root in (0, 1) of eps²/2 - eps³/3 = 4 ln n / k."""
+    share = 24 * math.log(max(rows, 2)) / k
+    return 0.5 - math.sin(math.asin(1 - 2 * share) / 3) if share < 1 else None
 
 
-def _distortions(matrix: GaussianMatrix, starts: set[int], block: Block) -> Floats:
-    """|‖f(x) - f(y)‖² / ‖x - y‖² - 1| for pairs of distinct rows in the block's first panel."""
+def _first_entry(kind: str, seed: int, k: int) -> float:
+    return float(dense(KINDS[kind](seed, 1, k, np.dtype(np.float64)).rows(np.arange(1)))[0, 0])
+
+
+def _changes(matrix: RandomMatrix, starts: set[int], block: Block) -> Floats:
+    """‖f(x) - f(y)‖² / ‖x - y‖² - 1 for pairs of distinct rows in the block's first panel."""
     panel = next(block.panels(), None) if block.start in starts else None
     if panel is None:
         return np.zeros(0)
@@ -115,7 +136,7 @@ def _distortions(matrix: GaussianMatrix, starts: set[int], block: Block) -> Floa
     for gap in range(1, min(_PARTNERS + 1, len(projected))):
         before, after = _lengths(rows[gap:] - rows[:-gap]), _lengths(projected[gap:] - projected[:-gap])
         ratios.append(after[before > 0] / before[before > 0])
-    return np.abs(np.concatenate(ratios) ** 2 - 1)
+    return np.concatenate(ratios) ** 2 - 1
 
 
 def _lengths(rows: Panel) -> Floats:

@@ -4,9 +4,11 @@ import dask.array as da
 import numpy as np
 
 from tallgrass.data.table import RowMap, Table
+from tallgrass.display.charts import Chart, Curve, Heat
 from tallgrass.engine.rows import per_row
 from tallgrass.engine.run import Run
 from tallgrass.linalg.orthonormal import Basis, basis_field, basis_rows, orthonormal_basis
+from tallgrass.linalg.pictures import of_rows
 from tallgrass.linalg.rank import minimum_norm, scaled_svd
 from tallgrass.linalg.small import EPS, Floats
 from tallgrass.linalg.summarize import summarize
@@ -20,6 +22,12 @@ class QR(Result):
     r: Floats = array("component", "column")
     rank: int
     basis: Basis = hidden()
+
+    def _charts(self) -> list[Chart]:
+        return [
+            Curve("Diagonal of R", "column", "", np.diag(self.r), log=True),
+            Heat("R", "column", "row", self.r),
+        ]
 
     @basis_field("component")
     def q(self) -> RowMap:
@@ -36,6 +44,9 @@ class Pseudoinverse(Result):
     def transposed(self) -> RowMap:
         """The transpose of the pseudoinverse, which has a row for each row of A."""
         return RowMap(self.basis.rows, (len(self.basis.first),))
+
+    def _charts(self) -> list[Chart]:
+        return of_rows(self, "transposed", "column")
 
     def _delivered(self) -> da.Array:
         transpose: da.Array = self.transposed.T

@@ -1,5 +1,7 @@
 """What `svd` and `pca` share: the leading singular values and vectors, by the cheaper of two methods."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -20,6 +22,8 @@ Columns = Literal["raw", "centred", "standardized"]
 _MOST_VECTOR_ENTRIES = 1 << 26
 _FIRST_GUESS = 20
 
+_Prepare = Callable[[Summary | Survey, Floats], Standardized]
+
 
 class Spectrum(NamedTuple):
     """k triplets of `matrix`. `total` is its Frobenius norm, and the errors are norms of the rest."""
@@ -35,19 +39,30 @@ class Spectrum(NamedTuple):
 
 
 def spectrum(
-    run: Run, a: Table, columns: Columns, k: float | None, method: str, tol: float, seed: int
+    run: Run,
+    a: Table,
+    columns: Columns,
+    k: float | None,
+    method: str,
+    tol: float,
+    seed: int,
+    weights: Floats | None = None,
 ) -> Spectrum:
-    """`k` is a count, None for all, or below 1 the share of the sum of squares to reach."""
+    """`k` is a count, None for all, or below 1 the share of the sum of squares to reach. `weights` multiply
+    the squares in each column."""
+    prepare = partial(_matrix, a, columns, weights)
     check_not_negative("tol", tol)
     if k is not None and k >= 1:
         check_at_most(int(k), min(a.rows, a.width), a)
     if method == "exact" or (method == "auto" and _exact_is_cheaper(a, k)):
-        return _exact(run, a, columns, k)
+        return _exact(run, a, columns, prepare, k)
     if k is None or k >= 1:
-        return _randomized(run, a, columns, k, tol, seed)
+        return _randomized(run, a, columns, prepare, k, tol, seed)
     count = _FIRST_GUESS
     while True:
-        found = _randomized(run, a, columns, count if count < min(a.rows, a.width) else None, tol, seed)
+        found = _randomized(
+            run, a, columns, prepare, count if count < min(a.rows, a.width) else None, tol, seed
+        )
         needed = _count_for_share(k, found.triplets.values, found.total)
         if needed <= count or count >= min(found.rows, a.width):
             return _cut(found, min(needed, found.rows, a.width), tol)
@@ -76,10 +91,10 @@ def _exact_is_cheaper(a: Table, k: float | None) -> bool:
     return exact <= max(10 * entries * per_entry, 1e10)
 
 
-def _exact(run: Run, a: Table, columns: Columns, k: float | None) -> Spectrum:
+def _exact(run: Run, a: Table, columns: Columns, prepare: _Prepare, k: float | None) -> Spectrum:
     summary = summarize(run, a)
     most = min(summary.rows, a.width)
-    matrix = _matrix(a, columns, summary, column_norms(summary.r))
+    matrix = prepare(summary, column_norms(summary.r))
     r = summary.uncentred() if columns == "raw" else pad_rows(summary.r, most) / matrix.scale
     u, values, vt = np.linalg.svd(r, full_matrices=False)
     triplets = Triplets(values, vt.T, column_norms(r.T @ u - vt.T * values), 1)
@@ -89,7 +104,9 @@ def _exact(run: Run, a: Table, columns: Columns, k: float | None) -> Spectrum:
     return _cut(Spectrum("exact", matrix, summary.rows, triplets, True, total, 0.0, 0.0), count, np.inf)
 
 
-def _randomized(run: Run, a: Table, columns: Columns, k: float | None, tol: float, seed: int) -> Spectrum:
+def _randomized(
+    run: Run, a: Table, columns: Columns, prepare: _Prepare, k: float | None, tol: float, seed: int
+) -> Spectrum:
     width = block_width(max(1, min(a.rows, a.width)) if k is None else int(k), a.width)
     if width * a.width > _MOST_VECTOR_ENTRIES:
         raise InputError(
@@ -99,7 +116,7 @@ def _randomized(run: Run, a: Table, columns: Columns, k: float | None, tol: floa
     found = survey(run, a, width, seed)
     count = min(found.rows, a.width) if k is None else int(k)
     check_at_most(count, found.rows, a)
-    matrix = _matrix(a, columns, found, np.sqrt(found.squares))
+    matrix = prepare(found, np.sqrt(found.squares))
     raw = columns == "raw"
     sketch = found.sketch if raw else found.sketch - np.outer(found.sketched_ones, found.mean)
     squares = found.squares + found.rows * found.mean**2 if raw else found.squares
@@ -115,7 +132,9 @@ def _randomized(run: Run, a: Table, columns: Columns, k: float | None, tol: floa
     return _cut(Spectrum("randomized", matrix, found.rows, triplets, False, total, beyond, 0.0), count, tol)
 
 
-def _matrix(a: Table, columns: Columns, moments: Summary | Survey, spreads: Floats) -> Standardized:
+def _matrix(
+    a: Table, columns: Columns, weights: Floats | None, moments: Summary | Survey, spreads: Floats
+) -> Standardized:
     """`spreads` are the norms of the centred columns."""
     plain = unchanged_columns(a.width)
     if columns == "raw":
@@ -126,6 +145,9 @@ def _matrix(a: Table, columns: Columns, moments: Summary | Survey, spreads: Floa
     # A column that is constant but for rounding is left unscaled, or its noise would become a component.
     varies = deviations > 4 * EPS * np.abs(moments.mean)
     scale = np.where(varies, deviations, 1.0) if columns == "standardized" else plain.scale
+    if weights is not None:
+        with np.errstate(divide="ignore"):
+            scale = scale / np.sqrt(weights)
     if a.sparse or (np.abs(moments.mean) <= 2 * deviations).all():
         return Standardized(plain.origin, moments.mean, scale)
     return Standardized(moments.origin, moments.offset, scale)

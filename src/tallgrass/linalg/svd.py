@@ -4,9 +4,11 @@ import dask.array as da
 import numpy as np
 
 from tallgrass.data.table import RowMap, Table
+from tallgrass.display.charts import Chart, Curve
 from tallgrass.engine.run import Run
 from tallgrass.linalg.arguments import whole_number
 from tallgrass.linalg.orthonormal import Basis, basis_field, basis_rows, orthonormal_basis
+from tallgrass.linalg.pictures import of_rows
 from tallgrass.linalg.small import EPS, Floats
 from tallgrass.linalg.spectrum import spectrum, unconverged
 from tallgrass.store.results import Result, array, hidden, result
@@ -40,6 +42,9 @@ class SVD(Result):
         """u diag(s) vt, lazily."""
         product: da.Array = self.u @ (self.s[:, None] * self.vt)
         return product
+
+    def _charts(self) -> list[Chart]:
+        return [Curve("Singular values", "number", "", self.s, log=True), *of_rows(self, "u", "vector")]
 
     def _warning(self) -> str | None:
         return None if self.converged else unconverged(self.passes, self.s, self.residual_norms)

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from tallgrass.display.charts import Bars, Chart, Curve
+from tallgrass.display.tables import TextTable
 from tallgrass.engine.run import Run
 from tallgrass.linalg.small import Floats
 from tallgrass.markov.chain import MarkovChain
 from tallgrass.markov.mixing import distances_from
 from tallgrass.store.results import Result, array, result
-from tallgrass.store.tables import TextTable
 
 _MOST_STATES = 2500
 _MOST_CLASSES = 8
@@ -41,6 +42,24 @@ class ChainAnalysis(Result):
     order_bound: float | None
     distances: Floats | None = array("time", shown=False)
 
+    def _charts(self) -> list[Chart]:
+        order = np.argsort(-self.stationary, kind="stable")
+        charts: list[Chart] = [
+            Bars("Stationary mass", "", "state", self.states[order], self.stationary[order])
+        ]
+        if self.distances is not None:
+            charts.append(
+                Curve(
+                    "Distance to stationarity",
+                    "t",
+                    "L1 distance of the average",
+                    self.distances,
+                    True,
+                    self.eps,
+                )
+            )
+        return charts
+
     def _labels(self) -> Mapping[str, Any]:
         return {"state": list(map(str, self.states))}
 
@@ -50,7 +69,9 @@ class ChainAnalysis(Result):
         for name, ends in {"mixing time": self.mixing_time, "conductance": self.conductance}.items():
             rows += [[name, f"{ends[0]:.6g}" + f" to {ends[1]:.6g}" * (ends[0] != ends[1])]] if ends else []
         if self.cut is not None:
-            rows.append(["its cut", ", ".join(map(str, self.states[self.cut[:10]])) + ", ..." * (len(self.cut) > 10)])
+            rows.append(
+                ["its cut", ", ".join(map(str, self.states[self.cut[:10]])) + ", ..." * (len(self.cut) > 10)]
+            )
             rows.append(["order of the mixing time (no guarantee)", self.order_bound])
         return [TextTable(None, rows), *others]
 

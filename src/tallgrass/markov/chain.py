@@ -23,14 +23,14 @@ from tallgrass.markov.simulation import first_states, next_states
 from tallgrass.markov.solve import solve_within, stationary_law
 from tallgrass.markov.structure import Structure, distances, off_diagonal, periods_of, structure_of
 from tallgrass.markov.transitions import read_transitions
-from tallgrass.mcmc.own_kernel import UsersFunction, probe, require_same, run_chains
+from tallgrass.mcmc.own_kernel import UsersFunction, run_chains
 from tallgrass.mcmc.samples import Samples
 
 _MOST_ENTRIES = 1 << 27
 
 
 class MarkovChain:
-    """P[i, j] is the chance of moving from state i to state j. States are positions; `states` has their names.
+    """P[i, j] is the chance of moving from state i to state j. `states` has their names.
 
     Args:
         P: A dense or sparse square matrix whose rows sum to 1, or its file.
@@ -50,7 +50,9 @@ class MarkovChain:
         graph = read_graph(graph)
         held = Held(graph.edges.parsed(), graph.reading)
         weights = held.degrees()[0]
-        moves = sparse.diags_array(1 / nonzero(weights)) @ held.transposed.T + sparse.diags_array(1.0 * (weights == 0))
+        moves = sparse.diags_array(1 / nonzero(weights)) @ held.transposed.T + sparse.diags_array(
+            1.0 * (weights == 0)
+        )
         return cls._named(moves, held.nodes)
 
     @classmethod
@@ -58,7 +60,10 @@ class MarkovChain:
         """P[i, j] = min(1, target[j] / target[i]) / r for neighbours, where r is the largest degree."""
         graph = read_graph(graph)
         held = Held(graph.edges.parsed(), graph.undirected())
-        law, (rows, columns) = NodeValues(target, "target").shares(held.nodes), off_diagonal(held.transposed).nonzero()
+        law, (rows, columns) = (
+            NodeValues(target, "target").shares(held.nodes),
+            off_diagonal(held.transposed).nonzero(),
+        )
         with np.errstate(all="ignore"):
             chances = np.fmin(1, law[columns] / law[rows]) / max(1, np.bincount(rows, minlength=1).max())
         moves = sparse.csr_array((chances, (rows, columns)), shape=held.transposed.shape)
@@ -97,7 +102,10 @@ class MarkovChain:
 
     def stationary(self) -> Floats:
         if (count := int(self._structure.closed.sum())) > 1:
-            raise InputError(f"The chain has {count:,} closed classes, so its stationary law is not unique. See stationary_laws().")
+            raise InputError(
+                f"The chain has {count:,} closed classes, so its stationary law is not unique. "
+                "See stationary_laws()."
+            )
         return self._masses.copy()
 
     def stationary_laws(self) -> Any:
@@ -130,13 +138,15 @@ class MarkovChain:
         self._require_room(len(self.states), len(self.states))
         passing, visits = np.flatnonzero(~self.recurrent), np.zeros(self._moves.shape)
         for label in np.flatnonzero(self._structure.closed):
-            visits[np.ix_(np.isfinite(distances(self._moves.T, self.classes[label])), self.classes[label])] = np.inf
+            visits[
+                np.ix_(np.isfinite(distances(self._moves.T, self.classes[label])), self.classes[label])
+            ] = np.inf
         if len(passing):
             visits[np.ix_(passing, passing)] = self._visits(passing)
         return visits
 
     def hitting_times(self, targets: Any) -> Floats:
-        """The mean steps from each state to any of the targets: infinite where they might never be reached."""
+        """The mean steps from each state to any of the targets: infinite if they might be missed."""
         outside = ~self._marked(targets)
         backward = (sparse.diags_array(1.0 * outside) @ self._rates).T.tocsr()
         backward.eliminate_zeros()
@@ -170,25 +180,45 @@ class MarkovChain:
         if not eps >= 1e-9:
             raise InputError(f"eps must be 1e-9 or more, not {eps!r}.")
         law = self.stationary()
-        cut, gap = self._least_cut if np.count_nonzero(law) > 1 else (Conductance(0, 0, np.flatnonzero(law)), 0)
+        cut, gap = (
+            self._least_cut if np.count_nonzero(law) > 1 else (Conductance(0, 0, np.flatnonzero(law)), 0)
+        )
         if len(law) <= mixing.MOST_EXACT:
             bounds = mixing.by_all_starts(self._moves.toarray(), law, eps)
         else:
             bounds = mixing.by_bounds(self._moves, law, eps, cut.subset, cut.upper, gap)
         with np.errstate(all="ignore"):
-            return mixing.MixingTime(*bounds, float(-np.log(law.min()) / (np.float64(cut.upper) ** 2 * eps**3)))
+            return mixing.MixingTime(
+                *bounds, float(-np.log(law.min()) / (np.float64(cut.upper) ** 2 * eps**3))
+            )
 
-    def simulate(self, chains: int, draws: int, start: Any = None, *, seed: int = 0, **job: Unpack[JobOptions]) -> Samples:
+    def simulate(
+        self, chains: int, draws: int, start: Any = None, *, seed: int = 0, **job: Unpack[JobOptions]
+    ) -> Samples:
         """Run many chains. `samples["state"]` has the state after each step.
 
-        `start` is a state or a distribution. By default it is the stationary law, or if there are several, uniform.
+        `start` is a state or a distribution. By default, the stationary law if unique, and else uniform.
         """
         if start is None:
-            start = self._masses if self._structure.closed.sum() == 1 else np.full(len(self.states), 1 / len(self.states))
+            start = (
+                self._masses
+                if self._structure.closed.sum() == 1
+                else np.full(len(self.states), 1 / len(self.states))
+            )
         step, init = next_states(self._moves), partial(first_states, np.cumsum(self._law(start)))
-        counts = {"chains": whole_number("chains", chains), "draws": whole_number("draws", draws), "warmup": 0, "thin": 1}
+        counts = {
+            "chains": whole_number("chains", chains),
+            "draws": whole_number("draws", draws),
+            "warmup": 0,
+            "thin": 1,
+        }
         kernel = UsersFunction(step, "step", self._description())
-        arguments = {"step": kernel, "init": UsersFunction(init, "init", init.args[0]), **counts, "seed": seed}
+        arguments = {
+            "step": kernel,
+            "init": UsersFunction(init, "init", init.args[0]),
+            **counts,
+            "seed": seed,
+        }
         samples: Samples = deliver(Plan(run_chains, Samples, None, arguments, job))
         return samples
 
@@ -211,7 +241,9 @@ class MarkovChain:
         masses, sizes = 1.0 * self.recurrent, np.bincount(self._structure.labels)
         for label in np.flatnonzero(self._structure.closed & (sizes > 1)):
             states = self.classes[label]
-            masses[states] = stationary_law(self._rates if len(sizes) == 1 else self._rates[states][:, states])
+            masses[states] = stationary_law(
+                self._rates if len(sizes) == 1 else self._rates[states][:, states]
+            )
         return np.asarray(masses)
 
     @cached_property
@@ -223,12 +255,18 @@ class MarkovChain:
             raise InputError("All the stationary mass is on one state, so there is no cut to measure.")
         cut, gap = flows.conductance()
         # Nothing is known of cuts among states whose mass is too small for floats.
-        return (cut, gap) if len(flows.states) == self.recurrent.sum() else (Conductance(0.0, cut.upper, cut.subset), 0.0)
+        return (
+            (cut, gap)
+            if len(flows.states) == self.recurrent.sum()
+            else (Conductance(0.0, cut.upper, cut.subset), 0.0)
+        )
 
     def _membership(self) -> Any:
         states, closed = np.flatnonzero(self.recurrent), self._structure.closed
         columns = (np.cumsum(closed) - 1)[self._structure.labels[states]]
-        return sparse.csr_array((np.ones(len(states)), (states, columns)), shape=(len(self.states), closed.sum()))
+        return sparse.csr_array(
+            (np.ones(len(states)), (states, columns)), shape=(len(self.states), closed.sum())
+        )
 
     def _visits(self, states: Any) -> Floats:
         self._require_room(len(states), len(states))
@@ -237,8 +275,13 @@ class MarkovChain:
     def _after(self, law: Floats, steps: int) -> tuple[Floats, Floats]:
         """p(t), and the sum of those before it."""
         total, size = np.zeros_like(law), len(law)
-        if steps * (self._moves.nnz + 10_000) > steps.bit_length() * size**3 / 10 and size**2 <= _MOST_ENTRIES:
-            for bit, (power, sums) in zip(range(steps.bit_length()), mixing.doublings(self._moves.toarray()), strict=False):
+        if (
+            steps * (self._moves.nnz + 10_000) > steps.bit_length() * size**3 / 10
+            and size**2 <= _MOST_ENTRIES
+        ):
+            for bit, (power, sums) in zip(
+                range(steps.bit_length()), mixing.doublings(self._moves.toarray()), strict=False
+            ):
                 if steps >> bit & 1:
                     law, total = law @ power, total + law @ sums
             return law, total
@@ -256,14 +299,21 @@ class MarkovChain:
 
     def _marked(self, states: Any) -> Any:
         """From positions, names or flags."""
-        given, size = np.atleast_1d(list(states) if isinstance(states, set | frozenset) else states), len(self.states)
+        given, size = (
+            np.atleast_1d(list(states) if isinstance(states, set | frozenset) else states),
+            len(self.states),
+        )
         if given.dtype == bool and given.shape == (size,):
             return given
         known = self.states if given.dtype.kind in "UO" else np.arange(size)
         if not len(given) or not np.isin(given, known).all():
-            raise InputError(f"States are given by name, or by position from 0 to {size - 1}, not as {states!r:.60}.")
+            raise InputError(
+                f"States are given by name, or by position from 0 to {size - 1}, not as {states!r:.60}."
+            )
         return np.isin(known, given)
 
     def _require_room(self, rows: int, columns: int) -> None:
         if rows * columns > _MOST_ENTRIES:
-            raise InputError(f"The answer needs {rows:,} x {columns:,} numbers; the limit is 1 GiB. Try hitting_times.")
+            raise InputError(
+                f"The answer needs {rows:,} x {columns:,} numbers; the limit is 1 GiB. Try hitting_times."
+            )

@@ -53,28 +53,41 @@ class Flows:
         if size <= MOST_EXACT:
             cuts = [self._best_of_all()]
         else:
-            orders = [order, np.arange(size), np.argsort(self.law), *np.argsort(vectors.T / np.sqrt(self.law))]
+            orders = [
+                order,
+                np.arange(size),
+                np.argsort(self.law),
+                *np.argsort(vectors.T / np.sqrt(self.law)),
+            ]
             cuts = list(map(self._sweep, orders))
         inside = min(cuts, key=self.of_cut)
         upper = self.of_cut(inside)
         inside = inside if self.law[inside].sum() <= self.law[~inside].sum() else ~inside
-        return Conductance(upper if size <= MOST_EXACT else min(gap / 2, upper), upper, self.states[inside]), gap
+        return Conductance(
+            upper if size <= MOST_EXACT else min(gap / 2, upper), upper, self.states[inside]
+        ), gap
 
     def _best_of_all(self) -> Any:
         size, flows, best = len(self.law), self.matrix.toarray(), []
         for numbers in np.array_split(np.arange(1, 1 << (size - 1)), 1 << max(0, size - 15)):
             inside = (numbers[:, None] >> np.arange(size) & 1).astype(float)
-            values = (inside @ flows * (1 - inside)).sum(axis=1) / np.minimum(inside @ self.law, (1 - inside) @ self.law)
+            values = (inside @ flows * (1 - inside)).sum(axis=1) / np.minimum(
+                inside @ self.law, (1 - inside) @ self.law
+            )
             best.append(inside[np.argmin(values)] > 0)
         return min(best, key=self.of_cut)
 
     def _sweep(self, order: Any) -> Any:
         """The best cut between the first states in the order and the rest."""
         size, ranks, entries = len(order), np.argsort(order), self.matrix.tocoo()
-        changes = np.bincount(ranks[entries.row], entries.data * np.sign(ranks[entries.col] - ranks[entries.row]), size)
+        changes = np.bincount(
+            ranks[entries.row], entries.data * np.sign(ranks[entries.col] - ranks[entries.row]), size
+        )
         # From the lighter end, whose small flows would be lost in the other's rounding.
         front, back = np.cumsum(self.law[order])[:-1], np.cumsum(self.law[order][::-1])[-2::-1]
-        values = np.where(front <= back, np.cumsum(changes)[:-1] / front, -np.cumsum(changes[::-1])[-2::-1] / back)
+        values = np.where(
+            front <= back, np.cumsum(changes)[:-1] / front, -np.cumsum(changes[::-1])[-2::-1] / back
+        )
         return ranks <= np.argmin(values)
 
     def _gap(self) -> tuple[float, Floats]:
@@ -85,13 +98,19 @@ class Flows:
         if size <= MOST_DENSE:
             values, vectors = np.linalg.eigh(laplacian.toarray())
             return float(values[1] - _ROUNDING * values[-1]), vectors[:, 1:4]
-        deflated = iterative.LinearOperator(laplacian.shape, lambda x: 2 * x - laplacian @ x - 2 * roots * (roots @ x), dtype=float)
+        deflated = iterative.LinearOperator(
+            laplacian.shape, lambda x: 2 * x - laplacian @ x - 2 * roots * (roots @ x), dtype=float
+        )
         try:
             start = stream(size, "gap").standard_normal(size)
-            (value,), vectors = iterative.eigsh(deflated, 1, which="LA", v0=start, tol=1e-7, ncv=30, maxiter=max(20, 10**7 // size // 10))
+            (value,), vectors = iterative.eigsh(
+                deflated, 1, which="LA", v0=start, tol=1e-7, ncv=30, maxiter=max(20, 10**7 // size // 10)
+            )
         except iterative.ArpackNoConvergence:
             return 0.0, np.zeros((size, 0))
-        return float(2 - value - np.linalg.norm(deflated @ vectors[:, 0] - value * vectors[:, 0]) - _ROUNDING), vectors
+        return float(
+            2 - value - np.linalg.norm(deflated @ vectors[:, 0] - value * vectors[:, 0]) - _ROUNDING
+        ), vectors
 
     def _tree_gap(self) -> tuple[float, Any]:
         """By paths to the root of a breadth-first tree: the gap is at least the least flow(e) / (depth x mass

@@ -40,7 +40,7 @@ def doublings(moves: Floats) -> Iterator[tuple[Floats, Floats]]:
 
 
 def by_all_starts(moves: Floats, law: Floats, eps: float) -> tuple[float, float]:
-    """Exact, unless that takes too long. The distance need not fall with t, so no t may be passed over blindly.
+    """Exact, unless that takes too long. The distance need not fall with t, so bisection would be wrong.
 
     But t x the distance falls by at most ‖p(t) - π‖ a step, which never grows: that allows long jumps.
     """
@@ -61,17 +61,23 @@ def by_all_starts(moves: Floats, law: Floats, eps: float) -> tuple[float, float]
     return time, upper
 
 
-def by_bounds(moves: Any, law: Floats, eps: float, cut: Any, conductance: float, gap: float) -> tuple[float, float]:
+def by_bounds(
+    moves: Any, law: Floats, eps: float, cut: Any, conductance: float, gap: float
+) -> tuple[float, float]:
     """From below by a cut and by a few starts, and from above by the spectral gap of (P + P*) / 2."""
     # From the stationary law on the cut's light side, at most t x conductance has left by step t.
-    lower = max(1, math.ceil((1 + (2 * (1 - law[cut].sum()) - eps) / conductance) * (1 - 1e-9))) if conductance else 1
+    lower = (
+        max(1, math.ceil((1 + (2 * (1 - law[cut].sum()) - eps) / conductance) * (1 - 1e-9)))
+        if conductance
+        else 1
+    )
     starts = np.unique([np.argmin(law), cut[0], 0, len(law) - 1])
     steps = int(min(_MOST_STEPS / 10, _SPARSE_OPERATIONS / (len(starts) * (moves.nnz + 3 * len(law)))))
     far = distances_from(moves, law, starts, eps if lower < steps else 2, steps)
     lower = max(lower, len(far) + int(far[-1] > eps + _ROUNDING))
     if gap <= 0 or law.min() <= 0:
         return lower, math.inf
-    # t (a(t) - π) = (I - P^t) D, where D is half the sum over all s of the lazy chain's distance after s steps.
+    # t (a(t) - π) = (I - P^t) D, where D is half the sum over s of the lazy chain's distance at step s.
     # That distance is at most 2, and at most exp(-s x gap / 4) / √π_min (Fill 1991).
     deviation = 4 / gap * (1 + max(0, math.log(0.5 / math.sqrt(law.min())))) + 2
     return lower, max(lower, math.ceil(2 * deviation / eps))

@@ -34,7 +34,11 @@ def stationary_law(rates: Any) -> Floats:
         inflow = kept[:, gone] @ sparse.diags_array(1 / rates[gone].sum(axis=1))
         rates = off_diagonal(kept[:, ~gone] + inflow @ rates[gone][:, ~gone])
         rounds.append((gone, inflow))
-    law = _by_elimination(rates.toarray()) if rates.shape[0] <= max(_MOST_DENSE, 2 * rates.nnz**0.5) else _by_iteration(rates)
+    law = (
+        _by_elimination(rates.toarray())
+        if rates.shape[0] <= max(_MOST_DENSE, 2 * rates.nnz**0.5)
+        else _by_iteration(rates)
+    )
     for gone, inflow in reversed(rounds):
         whole = np.empty(len(gone))
         whole[~gone], whole[gone] = law, law @ inflow
@@ -53,7 +57,9 @@ def solve_within(rates: Any, states: Any, right: Floats, transpose: bool = False
         outside[states] = 0
         lower, upper = _eliminated(np.column_stack([own[:, states].toarray(), own @ outside]))
         if transpose:
-            return np.asarray(linalg.solve_triangular(lower.T, linalg.solve_triangular(upper.T, right, lower=True)))
+            return np.asarray(
+                linalg.solve_triangular(lower.T, linalg.solve_triangular(upper.T, right, lower=True))
+            )
         return np.asarray(linalg.solve_triangular(upper, linalg.solve_triangular(lower, right, lower=True)))
     columns = (right if transpose else right / scale).reshape(len(states), -1)
     found = _solve_sparse(sparse.csc_array(system.T if transpose else system), columns).reshape(right.shape)
@@ -91,7 +97,9 @@ def _by_detailed_balance(rates: Any) -> Floats | None:
     rates.sort_indices()
     if not (np.array_equal(rates.indptr, back.indptr) and np.array_equal(rates.indices, back.indices)):
         return None
-    ratios = sparse.csr_array((np.log(rates.data) - np.log(back.data), rates.indices, rates.indptr), shape=rates.shape)
+    ratios = sparse.csr_array(
+        (np.log(rates.data) - np.log(back.data), rates.indices, rates.indptr), shape=rates.shape
+    )
     parents = csgraph.breadth_first_order(rates, 0)[1].clip(min=0)
     logs = ratios[parents, np.arange(len(parents))].astype(np.longdouble)
     while parents.any():
@@ -127,7 +135,11 @@ def _by_iteration(rates: Any) -> Floats:
             return np.asarray(law / law.sum())
     anchor = int(np.argmax(laws[:, 0]))
     others = np.delete(np.arange(size), anchor)
-    law = np.insert(solve_within(rates, others, rates[[anchor]].toarray()[0, others], transpose=True).clip(min=0), anchor, 1)
+    law = np.insert(
+        solve_within(rates, others, rates[[anchor]].toarray()[0, others], transpose=True).clip(min=0),
+        anchor,
+        1,
+    )
     return np.asarray(law / law.sum())
 
 
@@ -146,7 +158,9 @@ def _solve_sparse(system: Any, columns: Floats) -> Floats:
             guide = iterative.LinearOperator(system.shape, factors.solve)
             x = iterative.gmres(system, right, factors.solve(right), rtol=1e-13, M=guide, maxiter=10)[0]
         if not misfit(x, right) < 1e-11:
-            message = f"A sparse solve stopped with a residual of {misfit(x, right):.1e}, so the result is rough."
+            message = (
+                f"A sparse solve stopped with a residual of {misfit(x, right):.1e}, so the result is rough."
+            )
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
         found[:, at] = x
     return found

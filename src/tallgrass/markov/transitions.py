@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from tallgrass.data.read import Data, paths_of, read
+from tallgrass.data.read import Data, read
 from tallgrass.errors import InputError
 from tallgrass.linalg.arguments import given_names
 
@@ -13,7 +13,11 @@ from tallgrass.linalg.arguments import given_names
 def read_transitions(given: Data) -> tuple[Any, list[str] | None]:
     """The matrix, dense or CSR as it was given, and the states' names if its columns have any."""
     table = read(given)
-    if table.width > 1 and table.parts[0].source.names and (table.faults()[0] or table.width == table.rows + 1):
+    if (
+        table.width > 1
+        and table.parts[0].source.names
+        and (table.faults()[0] or table.width == table.rows + 1)
+    ):
         table = table[table.columns[1:]]  # The first column names the rows.
     table = table.parsed()
     if table.rows != table.width or table.cells or not table.rows:
@@ -25,11 +29,15 @@ def read_transitions(given: Data) -> tuple[Any, list[str] | None]:
     matrix = sparse.vstack(blocks, format="csr") if table.sparse else np.vstack(blocks)
     rows, columns = (matrix < 0).nonzero()
     if len(rows):
-        raise InputError(f"{table.label}, row {rows[0]}, column {columns[0]}: a probability can't be negative.")
+        raise InputError(
+            f"{table.label}, row {rows[0]}, column {columns[0]}: a probability can't be negative."
+        )
     tolerance, sums = 1e-6 if table.dtype == np.float32 else 1e-9, matrix.sum(axis=1)
     for row in np.flatnonzero(np.abs(sums - 1) > tolerance)[:1]:
         transposed = np.abs(matrix.sum(axis=0) - 1).max() <= tolerance
         remedy = "Its columns do, so pass its transpose." if transposed else "Divide each row by its sum."
-        raise InputError(f"{table.label}, row {row} (counting from 0) sums to {sums[row]:.12g}, not to 1. {remedy}")
+        raise InputError(
+            f"{table.label}, row {row} (counting from 0) sums to {sums[row]:.12g}, not to 1. {remedy}"
+        )
     names = given_names(table)
     return matrix, None if names == [f"x{at}" for at in range(table.width)] else names

@@ -1,11 +1,14 @@
 """The result of sampling."""
 
+import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 import dask.array as da
 import numpy as np
 
+from tallgrass.display.charts import Chart
+from tallgrass.display.tables import TextTable
 from tallgrass.engine.chunked import ChunkedArray
 from tallgrass.engine.clients import open_executor
 from tallgrass.engine.executor import Threads
@@ -16,12 +19,14 @@ from tallgrass.mcmc.diagnostics.expectation import Expectation, Function, expect
 from tallgrass.mcmc.diagnostics.flags import count_events
 from tallgrass.mcmc.diagnostics.summary import COLUMNS, FURTHER_COLUMNS, summarise
 from tallgrass.mcmc.layout import DRAW_DIMS, POSTERIOR, STATS, Layout, Variable
+from tallgrass.mcmc.pictures import of_scalar
 from tallgrass.store.records import Json
 from tallgrass.store.results import Result, array, hidden, result
-from tallgrass.store.tables import TextTable
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_PICTURED = 4
 
 
 @result
@@ -119,6 +124,26 @@ class Samples(Result):
         scalars, *others = super()._tables()
         prior = TextTable(["prior"], [[law] for law in self.prior.split("; ")] if self.prior else [])
         return [scalars._replace(rows=[row for row in scalars.rows if row[0] != "prior"]), prior, *others]
+
+    def _charts(self) -> list[Chart]:
+        """Of the scalars with the worst R-hat, or of an unfinished job the first."""
+        posterior = in_group(self._arrays, POSTERIOR) if self.draws else {}
+        places = [
+            (name, each, at)
+            for name, each in posterior.items()
+            for at in range(math.prod(each.spec.shape[2:]))
+        ]
+        if not len(self.names):
+            return [chart for place in places[:_PICTURED] for chart in of_scalar(*place)]
+        worst = sorted(np.argsort(-np.nan_to_num(self.rhat), kind="stable")[:_PICTURED])
+        return [chart for at in worst for chart in of_scalar(self.names[at], *places[at][1:])]
+
+    def _columns(self) -> dict[str, Any]:
+        """A row for each draw of each chain."""
+        count, posterior = self.chains * self.draws, in_group(self._arrays, POSTERIOR)
+        rows = da.arange(count, chunks=1 << 20)
+        draws = {name: each.lazy().reshape(count, *each.spec.shape[2:]) for name, each in posterior.items()}
+        return {"chain": rows // self.draws, "draw": rows % self.draws, **draws}
 
     def _labels(self) -> Mapping[str, Any]:
         return {"scalar": self.names}

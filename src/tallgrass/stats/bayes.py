@@ -12,6 +12,7 @@ from scipy.linalg import solve_triangular
 from tallgrass.data.read import Data, Missing
 from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
+from tallgrass.display.charts import Bars, Chart
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.rank import independent_columns
@@ -68,6 +69,10 @@ class BayesianRegression(Result):
         return Predictive(
             both[:, 0], both[:, 1] * np.sqrt(_mean_variance(self.shape, self.scale)), scale, self.dof
         )
+
+    def _charts(self) -> list[Chart]:
+        bounds = self.mean[:, None] + [-2, 2] * self.sd[:, None]
+        return [Bars("Posterior means ± 2 sd", "", "", self.names, self.mean, bounds)]
 
     def _labels(self) -> Mapping[str, Any]:
         return {"term": self.names}

@@ -9,9 +9,11 @@ import numpy as np
 
 from tallgrass.data.read import Data, Missing
 from tallgrass.data.source import Panel
+from tallgrass.display.charts import Chart, Heat
 from tallgrass.engine.streams import stream
 from tallgrass.errors import InputError
 from tallgrass.linalg.arguments import matching, whole_number
+from tallgrass.linalg.pictures import of_gaussians
 from tallgrass.linalg.rank import scaled_svd
 from tallgrass.linalg.small import Floats, dense, fix_signs, nonzero, pad_rows, upper_factor
 from tallgrass.store.records import record
@@ -153,6 +155,13 @@ class Gaussian(Result):
         mean, kappa, dof, scale = self.parameters
         dof -= len(mean) - 1
         return multivariate_t(mean, scale * (kappa + 1) / (kappa * dof), df=dof)
+
+    def _charts(self) -> list[Chart]:
+        deviations = nonzero(np.sqrt(np.diag(self.cov)))
+        return [
+            of_gaussians(self.mean[None], self.cov[None], self.columns),
+            Heat("Correlations", "column", "column", self.cov / np.outer(deviations, deviations), 1.0),
+        ]
 
     def _labels(self) -> Mapping[str, Any]:
         return dict.fromkeys(("column", "other_column"), self.columns) if self.columns else {}

@@ -9,10 +9,12 @@ import numpy as np
 
 from tallgrass.data.read import Data, Missing
 from tallgrass.data.table import RowMap, Table
+from tallgrass.display.charts import Chart
 from tallgrass.engine.rows import per_row
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.arguments import given_names, matching, whole_number
+from tallgrass.linalg.pictures import of_rows, of_vector
 from tallgrass.linalg.small import Floats, column_norms, fix_signs, pad_rows
 from tallgrass.linalg.spectrum import spectrum
 from tallgrass.linalg.standardized import Standardized
@@ -51,6 +53,13 @@ class LatentModel(Result):
         weighted = self.loadings / np.reshape(self.noise_variance, (-1, 1))
         weights = np.linalg.solve(np.eye(k) + self.loadings.T @ weighted, weighted.T).T
         return RowMap(partial(Standardized(self.mean, np.zeros(size), np.ones(size)).times, weights), (k,))
+
+    def _charts(self) -> list[Chart]:
+        factors = [
+            of_vector(f"Loadings of factor {at}", each, self.columns)
+            for at, each in enumerate(self.loadings.T[:2], 1)
+        ]
+        return [*factors, *of_rows(self, "scores", "factor")]
 
     def _labels(self) -> Mapping[str, Any]:
         return {"column": self.columns} if self.columns else {}

@@ -11,11 +11,13 @@ from tallgrass.data.block import Block
 from tallgrass.data.read import Data, Missing
 from tallgrass.data.source import Panel
 from tallgrass.data.table import RowMap, Table
-from tallgrass.engine.rows import per_row
+from tallgrass.display.charts import Bars, Chart, Curve
+from tallgrass.engine.rows import input_of, per_row, sample_of
 from tallgrass.engine.run import Run
 from tallgrass.engine.streams import stream
-from tallgrass.errors import InputError
+from tallgrass.errors import InputError, StoreError
 from tallgrass.linalg.arguments import check_not_negative, given_names, matching, whole_number
+from tallgrass.linalg.pictures import of_gaussians
 from tallgrass.linalg.small import Floats, dense, nonzero
 from tallgrass.stats.row_sample import sample_rows
 from tallgrass.store.records import record
@@ -116,6 +118,20 @@ class Mixture(Result):
 
     def _rows(self, X: Data, missing: Missing) -> Table:
         return matching(X, self.columns, self.means.shape[1], missing)
+
+    def _charts(self) -> list[Chart]:
+        try:
+            table = input_of(self)
+            rows = sample_of(
+                da.concatenate([table.array.reshape(-1, table.width)[:, :2], self.labels[:, None]], axis=1)
+            )
+        except StoreError:
+            rows = None
+        return [
+            of_gaussians(self.means, self.covariances, self.columns, rows),
+            Bars("Weights", "", "component", range(len(self.weights)), self.weights),
+            Curve("Convergence", "iteration", "log-likelihood", self.log_likelihoods),
+        ]
 
     def _labels(self) -> Mapping[str, Any]:
         return {"column": self.columns} if self.columns else {}

@@ -10,8 +10,10 @@ from scipy import special
 from tallgrass.data.read import Data, Missing
 from tallgrass.data.source import Panel
 from tallgrass.data.table import RowMap
+from tallgrass.display.charts import Bars, Chart, Histogram, Points
+from tallgrass.display.tables import TextTable
 from tallgrass.engine.plan import JobOptions
-from tallgrass.engine.rows import per_row
+from tallgrass.engine.rows import per_row, some_rows
 from tallgrass.errors import InputError
 from tallgrass.linalg.small import Floats, dense
 from tallgrass.stats.groups import keys_of
@@ -20,7 +22,6 @@ from tallgrass.stats.observations import Observations, RowTotals
 from tallgrass.stats.sandwich import leverages
 from tallgrass.store.records import record
 from tallgrass.store.results import Result, array, hidden, result
-from tallgrass.store.tables import TextTable
 
 
 @record
@@ -175,6 +176,32 @@ class Regression(Result):
 
     def _description(self) -> object:
         return [self.names, self.coef, self.nobs]
+
+    def _charts(self) -> list[Chart]:
+        first, rows = (
+            int(self.names[0] == "Intercept" and len(self.names) > 1),
+            some_rows(self, "fitted", "residuals"),
+        )
+        charts: list[Chart] = [
+            Bars(
+                "Coefficients, with 95% intervals",
+                "",
+                "",
+                self.names[first:],
+                self.coef[first:],
+                self.conf_int()[first:],
+            )
+        ]
+        if rows is not None:
+            charts.append(Points("A sample of residuals", "fitted", "residual", rows))
+            charts.append(Histogram("Their distribution", "residual", "rows", rows[:, 1]))
+        if self.penalties is not None and self.cv_errors is not None:
+            names = [f"{penalty:.3g}" for penalty in self.penalties]
+            charts.append(Bars("Cross-validation", "mean squared error", "penalty", names, self.cv_errors))
+        return charts
+
+    def _labels(self) -> dict[str, Any]:
+        return {"term": self.names}
 
     def _tables(self) -> list[TextTable]:
         scalars = [row for row in super()._tables()[0].rows if row[0] != "ridge" or self.ridge]

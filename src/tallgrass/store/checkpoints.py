@@ -1,15 +1,14 @@
 """The values of steps, each one sealed object: a line of JSON, then the arrays in `.npy` form."""
 
-import math
-from tallgrass.store.checksum import Bytes, bytes_of
 import io
 import json
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from tallgrass.store.checksum import sealed, unsealed
+from tallgrass.store.checksum import Bytes, bytes_of, sealed, unsealed
 from tallgrass.store.folder import Folder
 from tallgrass.store.records import decode, encode
 
@@ -33,14 +32,26 @@ class Checkpoints:
         def put(path: str, leaf: object) -> int:
             if not isinstance(leaf, np.ndarray) or leaf.dtype.hasobject:
                 raise TypeError(f"{type(leaf).__name__} at {path!r} can't be stored: mark it with @record")
-            offset, head, facts = sum(map(len, parts)), io.BytesIO(), np.lib.format.header_data_from_array_1_0(leaf)
+            offset, head, facts = (
+                sum(map(len, parts)),
+                io.BytesIO(),
+                np.lib.format.header_data_from_array_1_0(leaf),
+            )
             np.lib.format.write_array_header_1_0(head, facts)
-            parts.extend([head.getvalue(), bytes_of(leaf.T if facts["fortran_order"] else leaf), bytes(-leaf.nbytes % 16)])
+            parts.extend(
+                [
+                    head.getvalue(),
+                    bytes_of(leaf.T if facts["fortran_order"] else leaf),
+                    bytes(-leaf.nbytes % 16),
+                ]
+            )
             return offset
 
         # Padded, so that arrays can be used where they lie.
         header = json.dumps(encode(value, put)).encode()
-        self.folder.write(f"{self.prefix}/{name}", sealed([header + b" " * (~len(header) % 16) + b"\n", *parts]))
+        self.folder.write(
+            f"{self.prefix}/{name}", sealed([header + b" " * (~len(header) % 16) + b"\n", *parts])
+        )
 
     def load(self, name: str, copy: bool = True) -> Any:
         """The value, whose arrays are read-only unless copied. Raises `DamagedError`."""

@@ -1,4 +1,4 @@
-"""A result is declared once. Its JSON, its printed table and its stored form follow from that."""
+"""A result is declared once. Its JSON, its tables and its stored form follow from that."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -6,9 +6,10 @@ from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import numpy as np
 
+from tallgrass.display.charts import Chart
+from tallgrass.display.tables import TextTable, render, render_html
 from tallgrass.errors import StoreError
 from tallgrass.store.records import Json, record
-from tallgrass.store.tables import TextTable, render
 
 R = TypeVar("R", bound="Result")
 
@@ -47,6 +48,33 @@ class Result:
 
     def __repr__(self) -> str:
         return render(type(self).__name__, self._tables(), self._warning())
+
+    def _repr_html_(self) -> str:
+        return render_html(type(self).__name__, self._tables(), self._warning())
+
+    def plot(self) -> Any:
+        """A Matplotlib figure. Of per-row fields and of draws, it reads only a sample."""
+        from tallgrass.display.figures import figure_of
+
+        return figure_of(self._charts(), self._warning())
+
+    def _charts(self) -> list[Chart]:
+        return []
+
+    def _columns(self) -> Mapping[str, Any]:
+        """What `export` writes, beside per-row fields: by default, the arrays along the first dimension."""
+        arrays = {
+            field.name: (field.metadata["dims"][0], value)
+            for field in self._public_fields()
+            if "dims" in field.metadata and np.ndim(value := getattr(self, field.name))
+        }
+        along = next((dim for dim, _ in arrays.values()), "")
+        labels = {along: np.array(self._labels()[along])} if along in self._labels() else {}
+        return labels | {
+            name: value
+            for name, (dim, value) in arrays.items()
+            if dim == along and name not in ("names", "states")
+        }
 
     def _warning(self) -> str | None:
         """Why the result should not be trusted and what to try, or None."""

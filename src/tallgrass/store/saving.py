@@ -58,6 +58,7 @@ def load_result(folder: Folder, manifest: Manifest, wrap: Callable[[StoredArray]
 def whole_spec(path: str, values: NDArray[Any], dims: tuple[str, ...] | None) -> ArraySpec:
     if dims is None:
         dims = tuple(f"{path.replace('/', '_')}_{axis}" for axis in range(values.ndim))
+    dims = (*dims, *(f"{dims[-1]}_{axis}" for axis in range(1, values.ndim - len(dims) + 1)))
     chunks = [max(1, size) for size in values.shape]
     if values.ndim:
         chunks[0] = min(chunks[0], max(1, _CHUNK_BYTES // max(1, values[:1].nbytes)))

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, dataclass
 
+from tallgrass.display.tables import TextTable, render
 from tallgrass.store.claims import (
     ENDINGS,
     Activity,
@@ -17,7 +18,6 @@ from tallgrass.store.folder import Folder
 from tallgrass.store.job import require_manifest
 from tallgrass.store.records import Json
 from tallgrass.store.results import plain
-from tallgrass.store.tables import TextTable, render
 
 _ADVICE = {
     "interrupted": "Nobody is working on it. The same command resumes it.",

@@ -8,7 +8,24 @@ import pyarrow.compute as pc
 from tallgrass.data.source import EXACT_BELOW
 
 # In lower case.
-MISSING = ("", "na", "n/a", "#n/a", "#na", "<na>", "nan", "null", "none", "nil", "missing", "\\n", ".", "?", "-", "--")
+MISSING = (
+    "",
+    "na",
+    "n/a",
+    "#n/a",
+    "#na",
+    "<na>",
+    "nan",
+    "null",
+    "none",
+    "nil",
+    "missing",
+    "\\n",
+    ".",
+    "?",
+    "-",
+    "--",
+)
 NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
 # Numbers that are sure to have a decimal comma, and those whose comma might mark thousands.
 DECIMAL_COMMA = r"^[+-]?(\d*,(\d{1,2}|\d{4,}|\d+[eE][+-]?\d+)|(0|\d{4,}),\d+)$"

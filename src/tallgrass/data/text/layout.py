@@ -1,8 +1,5 @@
 """The delimiter, the header and the first row of data, judged from the head of a file."""
 
-from tallgrass.data.options import Options
-from tallgrass.data.text.cells import DECIMAL_COMMA, DECIMAL_POINT
-from tallgrass.data.text.records import single_spaced
 import csv
 import io
 import itertools
@@ -13,8 +10,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tallgrass.data.text.cells import MISSING, NUMBER
-from tallgrass.data.text.records import MOST_RECORD_BYTES, decoded, open_bytes, records, too_long
+from tallgrass.data.options import Options
+from tallgrass.data.text.cells import DECIMAL_COMMA, DECIMAL_POINT, MISSING, NUMBER
+from tallgrass.data.text.records import (
+    MOST_RECORD_BYTES,
+    decoded,
+    open_bytes,
+    records,
+    single_spaced,
+    too_long,
+)
 from tallgrass.errors import InputError
 from tallgrass.store.remote import AnyPath
 
@@ -69,13 +74,19 @@ def find_layout(path: AnyPath, options: Options) -> Layout:
     fields, index = len(rows[0].cells), 0
     if options.skip_rows is None:
         fields = _usual_width(rows)
-        index = next((at for at, row in enumerate(rows) if not _is_title(row.cells, fields, rows[-1].cells)), 0)
+        index = next(
+            (at for at, row in enumerate(rows) if not _is_title(row.cells, fields, rows[-1].cells)), 0
+        )
     if fields > MOST_COLUMNS:
-        raise InputError(f"{path} has {fields:,} columns; the limit for text is {MOST_COLUMNS:,}. Save it as .npy or Zarr.")
+        raise InputError(
+            f"{path} has {fields:,} columns; the limit for text is {MOST_COLUMNS:,}. Save it as .npy or Zarr."
+        )
     top, below = rows[index], [row.cells for row in rows[index + 1 :] if len(row.cells) == fields]
     where = f"{path}, line {first_line + top.lines_before}"
     if options.header is False and index and all(map(is_number, rows[index - 1].cells)):
-        raise InputError(f"{where}: the row has {fields} cells, but the one before has not. Correct that line.")
+        raise InputError(
+            f"{where}: the row has {fields} cells, but the one before has not. Correct that line."
+        )
     # R names all columns but that of the row labels.
     above = rows[index - 1].cells if index and options.header is None else []
     if len(above) == fields - 1 and _has_row_labels(above, [top.cells, *below]):
@@ -160,13 +171,22 @@ def _without_comments(rows: list[_Row], delimiter: str) -> list[_Row]:
     width, first = _usual_width(plain), rows.index(plain[0])
     has_numbers = width > 1 and any(map(is_number, plain[0].cells))
     for row in rows[:first][-1:] if has_numbers else ():
-        if len(row.cells) == width and all(row.cells) and not row.cells[0].startswith("# ") and not any(map(is_number, row.cells)):
+        if (
+            len(row.cells) == width
+            and all(row.cells)
+            and not row.cells[0].startswith("# ")
+            and not any(map(is_number, row.cells))
+        ):
             return [row, *plain]
     return plain
 
 
 def _has_row_labels(names: list[str], rows: list[list[str]]) -> bool:
-    return len(names) > 1 and [row[0] for row in rows] == [str(at + 1) for at in range(len(rows))] and not any(map(_is_value, names))
+    return (
+        len(names) > 1
+        and [row[0] for row in rows] == [str(at + 1) for at in range(len(rows))]
+        and not any(map(_is_value, names))
+    )
 
 
 def _rows(text: str, delimiter: str) -> list[_Row]:
@@ -210,8 +230,10 @@ def _is_header(where: str, top: _Row, below: list[list[str]], titles: list[_Row]
         return True
     if titles:
         raise InputError(
-            f"{where}: data with {len(cells)} cells and no header follows a row with {len(titles[-1].cells)}. "
-            "Say how the file is laid out, with skip_rows, header, delimiter or decimal (--skip-rows and so on)."
+            f"{where}: data with {len(cells)} cells and no header follows a row with "
+            f"{len(titles[-1].cells)}. "
+            "Say how the file is laid out, with skip_rows, header, delimiter or decimal "
+            "(--skip-rows and so on)."
         )
     if all(map(_is_value, cells)) and not _looks_like_labels(cells, below):
         return False

@@ -1,7 +1,5 @@
 """A run of records, parsed by Arrow and stored as a part: an Arrow file with a checksum."""
 
-from tallgrass.data.text.layout import COMMENT_MARKS
-from tallgrass.data.text.records import single_spaced
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -15,8 +13,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from tallgrass.data.text.cells import Kind, judge
-from tallgrass.data.text.layout import Layout
-from tallgrass.data.text.records import decoded, open_bytes, records, runaway_quote
+from tallgrass.data.text.layout import COMMENT_MARKS, Layout
+from tallgrass.data.text.records import decoded, open_bytes, records, runaway_quote, single_spaced
 from tallgrass.errors import InputError
 from tallgrass.store.checksum import DamagedError, sealed, unsealed
 from tallgrass.store.folder import Folder
@@ -114,7 +112,10 @@ def parse(
     for at, place in columns.items():
         column = cells[layout.places[place]]
         if at in layout.options.as_text:
-            arrays[f"text {at}"], findings[at] = column, Finding("text", f"{layout.names[place]} is read as text.")
+            arrays[f"text {at}"], findings[at] = (
+                column,
+                Finding("text", f"{layout.names[place]} is read as text."),
+            )
             continue
         kind, numbers, row, mark = judge(column, layout.decimal, layout.options.decimal is not None)
         fault = ""
@@ -151,7 +152,9 @@ def _split(data: bytes, layout: Layout, line: int) -> tuple[list[Any], Any]:
     blank, ragged = [], []
 
     def sort_out(row: Any) -> str:
-        if row.text.strip(f' \t\x1a"{layout.delimiter}') and not row.text.lstrip(' "').startswith(COMMENT_MARKS):
+        if row.text.strip(f' \t\x1a"{layout.delimiter}') and not row.text.lstrip(' "').startswith(
+            COMMENT_MARKS
+        ):
             ragged.append(row)
             return "error"
         blank.append(row.number - 1)

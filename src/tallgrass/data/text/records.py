@@ -1,8 +1,8 @@
 """A text file as bytes, cut into whole records. A quoted field may hold line ends."""
 
-import io
 import bz2
 import gzip
+import io
 import lzma
 import re
 import zipfile
@@ -38,7 +38,7 @@ def open_bytes(path: AnyPath, encoding: str | None = None) -> Iterator[Any]:
     suffix = path.suffix.lower()
     try:
         with ExitStack() as stack:
-            file = stack.enter_context(path.open("rb"))
+            file: Any = stack.enter_context(path.open("rb"))
             if suffix == ".zip":
                 archive = stack.enter_context(zipfile.ZipFile(file))
                 file = stack.enter_context(archive.open(_only_member(path, archive)))
@@ -46,7 +46,9 @@ def open_bytes(path: AnyPath, encoding: str | None = None) -> Iterator[Any]:
                 file = stack.enter_context(_OPENERS[suffix](file, "rb"))
             yield file if encoding is None else _Recoded(io.TextIOWrapper(file, encoding, newline=""))
     except UnicodeError as error:
-        raise InputError(f"{path} is not {encoding} text ({error}). Pass another encoding (--encoding).") from None
+        raise InputError(
+            f"{path} is not {encoding} text ({error}). Pass another encoding (--encoding)."
+        ) from None
     except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, NotImplementedError) as error:
         raise InputError(f"{path} can't be read ({error}). Check the file, or save it again.") from error
 
@@ -74,13 +76,17 @@ def decoded(data: bytes, path: AnyPath, line: int) -> str:
         bad = error.start
     if bad >= 0:
         line += len(_line_ends(data[:bad]))
-        raise InputError(f'{path}, line {line}: the text is not UTF-8. Save the file as "CSV UTF-8", or name its encoding, '
+        raise InputError(
+            f'{path}, line {line}: the text is not UTF-8. Save the file as "CSV UTF-8", or name '
+            "its encoding, "
             "such as cp1252 or utf-16 (--encoding)."
         )
     return text
 
 
-def spans(path: AnyPath, encoding: str | None, delimiter: str, offset: int, line: int) -> Iterator[tuple[int, int, int]]:
+def spans(
+    path: AnyPath, encoding: str | None, delimiter: str, offset: int, line: int
+) -> Iterator[tuple[int, int, int]]:
     """The offset, size and first line of runs of whole records, from this offset and line on."""
     with open_bytes(path, encoding) as file:
         file.seek(offset)
@@ -94,7 +100,10 @@ def spans(path: AnyPath, encoding: str | None, delimiter: str, offset: int, line
                 ends, through = records(data.removesuffix(b"\r"), delimiter)
                 size, lines = (int(ends[-1]), int(through[-1])) if len(ends) else (0, 0)
             else:
-                size, lines = data.rfind(b"\n") + 1, int(np.count_nonzero(np.frombuffer(data, np.uint8) == _LF))
+                size, lines = (
+                    data.rfind(b"\n") + 1,
+                    int(np.count_nonzero(np.frombuffer(data, np.uint8) == _LF)),
+                )
             if size:
                 yield offset, size, line
                 offset, line, data = offset + size, line + lines, data[size:]
@@ -128,7 +137,7 @@ def single_spaced(data: bytes) -> bytes:
     is_break = (codes == _LF) | (codes == _CR)
     kept = ~(is_space & np.append(True, (is_space | is_break)[:-1]))
     codes, is_space, is_break = codes[kept], is_space[kept], is_break[kept]
-    return codes[~(is_space & np.append(is_break[1:], True))].tobytes()
+    return bytes(codes[~(is_space & np.append(is_break[1:], True))])
 
 
 def runaway_quote(data: bytes, delimiter: str) -> int | None:

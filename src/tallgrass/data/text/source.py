@@ -1,32 +1,24 @@
 """Delimited text files, stacked by rows. Opening reads their heads; rows come from the parsed parts."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from tallgrass.data.options import Options
-from tallgrass.data.staging import Mapper, Shelf, StagedSource
-import os
-import shutil
-import tempfile
-import weakref
-from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import dask.threaded
 import numpy as np
 import pyarrow as pa
-from dask.task_spec import Task
 
 from tallgrass.data.columns import ColumnSource
 from tallgrass.data.files import FileSet
+from tallgrass.data.options import Options
 from tallgrass.data.source import Columns, NamedSource, Source, matched_columns
+from tallgrass.data.staging import Mapper, Shelf, StagedSource
 from tallgrass.data.text.layout import Layout, find_layout
 from tallgrass.data.text.parts import Facts, Finding, Order, Part, fill, parse
 from tallgrass.data.text.records import COMPRESSED, open_bytes, spans
 from tallgrass.errors import InputError
-from tallgrass.store.folder import Folder
-from tallgrass.store.local import LocalFolder
 from tallgrass.store.records import Json
+
 
 class TextSource(NamedSource, StagedSource):
     def __init__(self, files: FileSet, options: Options) -> None:
@@ -75,7 +67,9 @@ class TextSource(NamedSource, StagedSource):
                     part = Part(
                         shelf.folder, f"{shelf.prefix}/{name}-{number}-{offset}", layout.path, shelf.keeper
                     )
-                    orders.append(Order(replace(layout, sample=[]), offset, size, line, places, as_text, part))
+                    orders.append(
+                        Order(replace(layout, sample=[]), offset, size, line, places, as_text, part)
+                    )
                 # A compressed file can only be read from its start.
                 together = orders and (layout.path.suffix.lower() in COMPRESSED or self.options.encoding)
                 batches.extend([orders] if together else [[each] for each in orders])
@@ -84,7 +78,9 @@ class TextSource(NamedSource, StagedSource):
 
         expected = frozenset(self.faults.keys() & columns if keep_text else ())
         stored, facts = parts(expected, "part")
-        self._require_one_mark({found.mark: at for each in facts for at, found in each.findings.items() if found.mark})
+        self._require_one_mark(
+            {found.mark: at for each in facts for at, found in each.findings.items() if found.mark}
+        )
         findings = {at: self._overall(at, [each.findings[at] for each in facts]) for at in columns}
         needed = frozenset(at for at, each in findings.items() if each.fault or each.kind == "long")
         if keep_text and not needed <= expected:
@@ -109,7 +105,8 @@ class TextSource(NamedSource, StagedSource):
         if marks.keys() - {"."} and ("." in marks or "," not in marks):
             name = self.names[marks.get(",", marks.get("?", 0))]
             raise InputError(
-                f'{self.label}, column "{name}": its commas could be decimal marks or stand between thousands. '
+                f'{self.label}, column "{name}": its commas could be decimal marks or stand '
+                "between thousands. "
                 'Name the decimal mark, with decimal="," or decimal="." (--decimal).'
             )
 
@@ -138,5 +135,3 @@ class ParsedSource(ColumnSource):
 
 def _spans(layout: Layout) -> list[tuple[int, int, int]]:
     return list(spans(layout.path, layout.options.encoding, layout.delimiter, layout.offset, layout.line))
-
-

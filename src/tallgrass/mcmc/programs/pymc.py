@@ -12,6 +12,7 @@ import jax
 import numpy as np
 import pymc
 from pymc.initial_point import make_initial_point_fn
+from pymc.model.transform.optimization import freeze_dims_and_data
 from pymc.sampling.jax import get_jaxified_graph
 
 from tallgrass.errors import InputError
@@ -32,8 +33,9 @@ class PymcProgram:
         require_continuous(model.free_RVs, (each.name for each in model.discrete_value_vars))
         # In the order in which they were declared, which a copy does not keep.
         self._names = [each.name for each in (*model.free_RVs, *model.deterministics)]
-        # A copy, so that a later pm.set_data does not reach a running job.
-        self._model = model = model.copy()
+        # A copy, so that a later pm.set_data does not reach a running job. Frozen, or PyMC would take
+        # the data for changed, and predict from the prior.
+        self._model = model = freeze_dims_and_data(model.copy())
         start = self._start({})
         self._shapes = {each.name: start[each.name].shape for each in model.value_vars}
         self.size = sum(map(math.prod, self._shapes.values()))

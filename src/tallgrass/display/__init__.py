@@ -1,0 +1,1 @@
+"""Tables and charts, described apart from the results that have them."""

@@ -1,0 +1,145 @@
+"""The kinds of chart. Each holds its numbers, and draws them on Matplotlib's axes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tallgrass.display.tables import cell_text
+
+MOST_NAMES = 20
+_NAME_LETTERS = 32
+
+
+def label(value: object) -> str:
+    """A user's name as text. Matplotlib would read what stands between dollar signs as a formula."""
+    text = cell_text(str(value))
+    return (text if len(text) <= _NAME_LETTERS else text[: _NAME_LETTERS - 1] + "…").replace("$", r"\$")
+
+
+@dataclass(frozen=True)
+class Chart:
+    """Any name of the user's in `title`, `x` and `y` has been through `label`."""
+
+    title: str
+    x: str
+    y: str
+
+    def draw(self, axes: Any) -> None:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Curve(Chart):
+    """`values` at 1, 2, 3 and so on. `mark` is a level to show."""
+
+    values: Any
+    log: bool = False
+    mark: float | None = None
+
+    def draw(self, axes: Any) -> None:
+        axes.plot(
+            np.arange(1, len(self.values) + 1),
+            self.values,
+            marker="o" if len(self.values) <= 60 else "",
+            ms=4,
+        )
+        axes.locator_params(axis="x", integer=True, min_n_ticks=1)
+        if self.mark is not None:
+            axes.axhline(self.mark, color="C3", ls="--", lw=1)
+        if self.log and np.any(self.values > 0):
+            axes.set_yscale("log", nonpositive="mask")
+
+
+@dataclass(frozen=True)
+class Points(Chart):
+    """Two columns of `points`, coloured by `groups`, with closed `outlines` over them."""
+
+    points: Any
+    groups: Any = None
+    outlines: Sequence[Any] = ()
+
+    def draw(self, axes: Any) -> None:
+        colours = "C0" if self.groups is None else [f"C{group}" for group in self.groups]
+        axes.scatter(*self.points.T, s=7, c=colours, alpha=0.45, linewidths=0, rasterized=True)
+        for at, outline in enumerate(self.outlines):
+            axes.plot(*outline.T, color=f"C{at}")
+
+
+@dataclass(frozen=True)
+class Histogram(Chart):
+    values: Any
+    marks: Mapping[str, Sequence[float]] = field(default_factory=dict)
+
+    def draw(self, axes: Any) -> None:
+        values = np.asarray(self.values, float)[np.isfinite(self.values)]
+        levels, counts = np.unique(values, return_counts=True)
+        if len(levels) <= 60:
+            axes.bar(levels, counts, width=0.8 * np.diff(levels).min() if len(levels) > 1 else 0.8)
+        else:
+            # From the least value, so that a narrow range far from zero can still be cut into bins.
+            counts, edges = np.histogram(values - levels[0], 50)
+            axes.stairs(counts, edges + levels[0], fill=True)
+        for name, places in self.marks.items():
+            for at, place in enumerate(places):
+                axes.axvline(place, color="C3", ls="--", lw=1, label=None if at else name)
+            axes.legend(loc="upper right")
+
+
+@dataclass(frozen=True)
+class Bars(Chart):
+    """The first of the named `values`, from the top down. With `bounds`, as points with intervals."""
+
+    names: Sequence[Any]
+    values: Any
+    bounds: Any = None
+
+    def draw(self, axes: Any) -> None:
+        places = np.arange(min(len(self.values), MOST_NAMES))
+        if self.bounds is None:
+            axes.barh(places, self.values[places])
+        else:
+            axes.hlines(places, *self.bounds[places].T, lw=2)
+            axes.plot(self.values[places], places, "o", ms=4)
+            axes.axvline(0, color="grey", lw=1)
+        axes.set_yticks(places, [label(self.names[at]) for at in places])
+        axes.set_ylim(len(places) - 0.3, -0.7)
+        if len(places) < len(self.values):
+            axes.set_ylabel(f"{len(places)} of {len(self.values):,}")
+
+
+@dataclass(frozen=True)
+class Heat(Chart):
+    """Signed `values`, red above zero and blue below, at full colour from `reach` on."""
+
+    values: Any
+    reach: float | None = None
+
+    def draw(self, axes: Any) -> None:
+        values = self.values[:: 1 + len(self.values) // 500, :: 1 + self.values.shape[1] // 500]
+        reach = self.reach or float(np.nan_to_num(np.abs(values)).max()) or 1.0
+        extent = (-0.5, self.values.shape[1] - 0.5, len(self.values) - 0.5, -0.5)
+        image = axes.imshow(
+            values, "RdBu_r", vmin=-reach, vmax=reach, aspect="auto", interpolation="nearest", extent=extent
+        )
+        axes.set_facecolor("darkgrey")
+        axes.grid(False)
+        axes.locator_params(integer=True, min_n_ticks=1)
+        axes.figure.colorbar(image, ax=axes, pad=0.02)
+
+
+@dataclass(frozen=True)
+class Bands(Chart):
+    """Many `series`, a row each, at the `times`: their middle 90% and 50%, their median, and two of them."""
+
+    times: Any
+    series: Any
+
+    def draw(self, axes: Any) -> None:
+        low, lower, median, upper, high = np.quantile(self.series, [0.05, 0.25, 0.5, 0.75, 0.95], axis=0)
+        for band in ((low, high), (lower, upper)):
+            axes.fill_between(self.times, *band, color="C0", alpha=0.25, lw=0)
+        for colour, series in zip(("C1", "C2"), self.series, strict=False):
+            axes.plot(self.times, series, color=colour, lw=0.4, alpha=0.6)
+        axes.plot(self.times, median, color="C0")

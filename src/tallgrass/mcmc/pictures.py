@@ -1,0 +1,56 @@
+"""Charts of a scalar's draws, from a few of the stored chunks."""
+
+import numpy as np
+
+from tallgrass.display.charts import Bands, Chart, Heat, Histogram, label
+from tallgrass.engine.chunked import ChunkedArray
+from tallgrass.engine.rows import spread
+from tallgrass.engine.streams import stream
+
+_LANES, _SEGMENTS, _DRAWS = 4, 12, 300
+_GROUPS, _BINS = 16, 20
+
+
+def of_scalar(name: str, draws: ChunkedArray, element: int) -> list[Chart]:
+    spec, name = draws.spec, label(name)
+    element_box = tuple(slice(at, at + 1) for at in map(int, np.unravel_index(element, spec.shape[2:])))
+    lanes, segments = (
+        [slice(at * size, min((at + 1) * size, length)) for at in spread(count, most)]
+        for count, most, size, length in zip(
+            spec.grid, (_LANES, _SEGMENTS), spec.chunks, spec.shape, strict=False
+        )
+    )
+    values = np.block(
+        [[_flat(draws.region((lane, part, *element_box)).read()) for part in segments] for lane in lanes]
+    )
+    times = np.r_[tuple(segments)]
+    shown = spread(len(times), _DRAWS)
+    return [
+        Histogram(name, "", "sampled draws", values.ravel()),
+        Bands(
+            f"Trace of {len(values):,} chains: 90%, 50%, and two",
+            "draw",
+            name,
+            times[shown],
+            values[:, shown],
+        ),
+        Heat(
+            "Ranks: surplus over an even share",
+            "rank, in twentieths",
+            "group of chains",
+            _surplus(values),
+            1.0,
+        ),
+    ]
+
+
+def _flat(values: np.ndarray) -> np.ndarray:
+    return values.reshape(values.shape[:2]).astype(float)
+
+
+def _surplus(values: np.ndarray) -> np.ndarray:
+    """Chains are grouped as their superchains are. Ties are broken at random."""
+    ranks = np.argsort(np.lexsort([stream(0, "ties").random(values.size), values.ravel()]))
+    bins, groups = (ranks * _BINS // values.size).reshape(values.shape), min(_GROUPS, len(values))
+    counts = np.array([np.bincount(bins[group::groups].ravel(), minlength=_BINS) for group in range(groups)])
+    return np.asarray(counts / counts.mean(axis=1, keepdims=True) - 1)

@@ -1,0 +1,108 @@
+"""A result as a table in a file, in memory that does not grow with its rows."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+
+from tallgrass.data.source import quoted
+from tallgrass.engine.rows import input_of, row_fields
+from tallgrass.errors import InputError, StoreError
+from tallgrass.output.new_file import new_file
+from tallgrass.output.row_keys import Ids, kept_rows, source_rows
+from tallgrass.output.writers import WRITERS
+from tallgrass.store.job import Location
+from tallgrass.store.results import Result
+
+_BATCH_VALUES = 1 << 24
+
+
+def export(
+    result: Result, path: Location, fields: Sequence[str] | None, id: str | None, overwrite: bool
+) -> None:
+    target, per_row = Path(path), row_fields(type(result))
+    suffix, others = target.suffix.lower(), result._columns()
+    if suffix not in WRITERS:
+        raise InputError(f"The name of {path} must end in one of {', '.join(WRITERS)}.")
+    names = _chosen(fields, list(per_row), list(others), target.stem if suffix == ".npy" else None)
+    is_per_row = names[0] in per_row
+    if id is not None and (suffix == ".npy" or not is_per_row):
+        raise InputError(
+            "id (--id) goes beside a field with a value for each row of the input, in Parquet or CSV."
+        )
+    with new_file(path, overwrite) as draft:
+        columns = {name: getattr(result, name) if is_per_row else others[name] for name in names}
+        if len({len(values) for values in columns.values()}) > 1 or not len(columns[names[0]]):
+            raise InputError(f"{quoted(names)} make no table, since they are empty or differ in length.")
+        rows, ids = len(columns[names[0]]), None
+        if is_per_row and suffix != ".npy":
+            keys, ids = _keys(result, per_row[names[0]].row_map(result).columns, id, path)
+            if id in columns:
+                raise InputError(f'The id "{id}" has the name of a field. Rename it in the input.')
+            columns = keys | columns
+        WRITERS[suffix](
+            draft,
+            rows,
+            (batch | ({id: ids.of(batch[id])} if id and ids else {}) for batch in _batches(columns)),
+        )
+
+
+def _chosen(
+    fields: Sequence[str] | None, per_row: list[str], others: list[str], stem: str | None
+) -> list[str]:
+    """`stem` is the name of a file that can hold only one."""
+    names = [fields] if isinstance(fields, str) else list(fields or per_row or others)
+    if not (set(names) <= set(per_row) or set(names) <= set(others)):
+        raise InputError(
+            "Choose the fields among "
+            f"{' or among '.join(quoted(each) for each in (per_row, others) if each)}."
+        )
+    if stem is not None and not fields:
+        values = [name for name in names if name not in ("node", "term", "column", "state", "chain", "draw")]
+        return [stem] if stem in (*per_row, *others) else values[:1]
+    if stem is not None and len(names) > 1:
+        raise InputError("A .npy file holds one field. Name one, or export to Parquet or CSV.")
+    return names
+
+
+def _keys(result: Result, used: Any, id: str | None, path: Location) -> tuple[dict[str, Any], Ids | None]:
+    """The column of the id holds the rows' positions, at which to look it up."""
+    try:
+        table = input_of(result).only(used)
+    except StoreError as error:
+        if id is not None:
+            raise StoreError(f'The id "{id}" can\'t be read, because {error}.') from error
+        return {}, None
+    if str(Path(path).resolve()) in table.locations:
+        raise InputError(f"{path} is the job's input. Choose another name.")
+    ids = None if id is None else Ids(table, id)
+    table = table.parsed()
+    kept = kept_rows(table)
+    numbers = source_rows(table, kept)
+    return ({} if id is None else {id: kept}) | (
+        {} if numbers is None else {"source_row" if id == "row" else "row": numbers}
+    ), ids
+
+
+def _batches(columns: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    widest = max(columns.values(), key=lambda values: math.prod(values.shape[1:]))
+    size = max(1, _BATCH_VALUES // sum(math.prod(values.shape[1:]) + 2 for values in columns.values()))
+    # Whole chunks, so that none is computed twice.
+    ends = (
+        np.cumsum(widest.chunks[0])
+        if isinstance(widest, da.Array)
+        else np.arange(size, len(widest) + size, size)
+    )
+    start = 0
+    while start < len(widest):
+        stop = int(
+            ends[max(np.searchsorted(ends, start, "right"), np.searchsorted(ends, start + size, "right") - 1)]
+        )
+        yield dict(
+            zip(columns, dask.compute(*(values[start:stop] for values in columns.values())), strict=True)
+        )
+        start = stop
