@@ -111,6 +111,15 @@ def fresh(name):
     return OUT / f"{name}-{time.monotonic_ns()}"
 
 
+def made(name, make):
+    """The path of an input, which `make(path)` writes unless it is there."""
+    path, done = DATA / name, DATA / f"{name}.done"
+    if not done.exists():
+        make(path)
+        done.touch()
+    return path
+
+
 def clear_outputs():
     shutil.rmtree(OUT, ignore_errors=True)
 

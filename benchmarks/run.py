@@ -11,7 +11,18 @@ from harness import DATA, clear_outputs
 
 RESULTS = Path(__file__).with_name("results.json")
 SECTIONS = {
-    "Linear algebra": {"tall": "tall:rows", "memory": "tall:memory_rows"},
+    "Linear algebra": {
+        "tall": "tall:rows",
+        "widths": "hardware:width_rows",
+        "krylov": "hardware:krylov_rows",
+        "memory": "tall:memory_rows",
+    },
+    "Files": {
+        "csv": "files:csv_rows",
+        "decoding": "files:decoding_rows",
+        "sparse": "files:sparse_rows",
+        "slow": "slow_sources:rows",
+    },
     "Regression and mixtures": {
         "regress": "models:regress_rows",
         "formula": "models:formula_rows",
@@ -25,8 +36,14 @@ SECTIONS = {
         "black-box": "samplers:black_box_rows",
         "large-run": "samplers:large_run_rows",
         "glm": "samplers:glm_rows",
+        "cheap": "hardware:cheap_density_rows",
     },
     "Graphs": {"graphs": "graph_work:rows"},
+    "Start-up and scale": {
+        "start": "hardware:start_rows",
+        "plans": "scale:plan_rows",
+        "scheduler": "scale:scheduler_rows",
+    },
     "Faults": {"soak": "soak:rows"},
 }
 BENCHMARKS = {name: place for section in SECTIONS.values() for name, place in section.items()}

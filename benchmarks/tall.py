@@ -8,6 +8,7 @@ import numpy as np
 import scipy.linalg
 import zarr
 from harness import DATA, Row, fresh, overhead, peak_memory, speedup, timed, warm_cluster
+from sklearn import decomposition
 
 import tallgrass as tg
 
@@ -19,9 +20,9 @@ def rows():
     plain, ill = tall_store("plain", ROWS, 1), tall_store("ill", ROWS, 1e10)
     wide, values = wide_store()
     with warm_cluster() as client:
-        yield from well_conditioned(client, *plain)
+        yield from well_conditioned(*plain)
         yield checkpoints(*plain)
-        yield ill_conditioned(*ill)
+        yield from ill_conditioned(client, *ill)
         yield top_twenty(wide, values)
         yield projection(plain[0])
 
@@ -43,25 +44,27 @@ def memory_rows():
     )
 
 
-def well_conditioned(client, a, b):
+def well_conditioned(a, b):
     from dask_ml.decomposition import PCA
 
-    (ours, fit), (ours_pca, pca), (bare, _) = timed(
+    held = zarr.open_array(a)[:]
+    (ours, fit), (ours_pca, pca), (in_memory, _) = timed(
         lambda: tg.lstsq(a, b, out=fresh("lstsq")),
         lambda: tg.pca(a, k=10, out=fresh("pca")),
-        lambda: bare_gram(client, a),
-        repeats=9,
+        lambda: decomposition.PCA(10, svd_solver="covariance_eigh").fit(held),
+        repeats=7,
     )
     (theirs, coef), (theirs_pca, peer) = timed(
         partial(dask_lstsq, a, b), lambda: PCA(10, svd_solver="full").fit(da.from_zarr(a)), repeats=1
     )
     work = "2,000,000 x 100"
     note = f"coefficients differ by {relative_error(fit.coef, coef):.0e}"
-    yield speedup(f"`lstsq`, {work}", "`dask.array.linalg.lstsq`", ours, theirs, 15, note)
-    yield overhead(f"`lstsq`, {work}", "bare read-and-Gram loop", ours, bare, 1.5)
+    yield speedup(f"`lstsq`, {work}", "`dask.array.linalg.lstsq`", ours, theirs, 25, note)
     note = f"variances differ by {relative_error(pca.explained_variance, peer.explained_variance_):.0e}"
     yield speedup(f"`pca`, {work}", "dask-ml `PCA`", ours_pca, theirs_pca, 15, note)
-    yield overhead(f"`pca`, {work}", "bare read-and-Gram loop", ours_pca, bare, 1.5)
+    yield speedup(
+        f"`pca` from disk, {work}", "scikit-learn `covariance_eigh`, in memory", ours_pca, in_memory, 1
+    )
 
 
 def checkpoints(a, b):
@@ -71,11 +74,12 @@ def checkpoints(a, b):
     return overhead("`lstsq` with a job folder", "the same without", stored, unstored, 1.05)
 
 
-def ill_conditioned(a, b):
-    [(ours, fit)] = timed(lambda: tg.lstsq(a, b, out=fresh("lstsq")))
+def ill_conditioned(client, a, b):
+    (ours, fit), (bare, _) = timed(lambda: tg.lstsq(a, b, out=fresh("lstsq")), lambda: bare_gram(client, a))
     [(theirs, coef)] = timed(partial(dask_lstsq, a, b), repeats=1)
     note = f"coefficients off by {relative_error(fit.coef, COEF):.0e}; its {relative_error(coef, COEF):.0e}"
-    return speedup("`lstsq` at condition 1e10", "`dask.array.linalg.lstsq`", ours, theirs, 5, note)
+    yield speedup("`lstsq` at condition 1e10", "`dask.array.linalg.lstsq`", ours, theirs, 5, note)
+    yield overhead("`lstsq` at condition 1e10", "bare loop", ours, bare, 2.5)
 
 
 def top_twenty(a, values):
@@ -118,18 +122,24 @@ def dask_lstsq(a, b):
 
 
 def bare_gram(client, a):
-    """The least that one pass can cost: each worker reads half the chunks into one buffer and multiplies."""
-    files = sorted(a.glob("c/*/0"))
-    return sum(client.gather(client.map(gram_of_files, [files[::2], files[1::2]], pure=False)))
+    return bare_pass(client, a, lambda panel: panel.T @ panel)
 
 
-def gram_of_files(files):
-    buffer, gram = np.empty((625, WIDTH)), np.zeros((WIDTH, WIDTH))
+def bare_pass(client, a, product):
+    """The least that one pass can cost: each worker reads half the chunks into one buffer and multiplies, in
+    float64."""
+    files, stored = sorted(a.glob("c/*/0")), zarr.open_array(a)
+    loop = partial(sum_over_files, product, stored.shape[1], stored.dtype)
+    return sum(client.gather(client.map(loop, [files[::2], files[1::2]], pure=False)))
+
+
+def sum_over_files(product, width, dtype, files):
+    buffer, total = np.empty((max(62_500 // width, min(2 * width, 2_000_000 // width)), width), dtype), 0
     for path in files:
         with path.open("rb") as file:
-            while file.readinto(buffer) == buffer.nbytes:
-                gram += buffer.T @ buffer
-    return gram
+            while count := file.readinto(buffer):
+                total += product(buffer[: count // buffer[0].nbytes].astype(float, copy=False))
+    return total
 
 
 def tall_store(name, count, condition):
@@ -168,9 +178,9 @@ def wide_store(count=40_000, width=4_000):
     return path, values
 
 
-def new_array(path, shape, chunk_rows):
+def new_array(path, shape, chunk_rows, dtype="f8"):
     chunks = (chunk_rows, *shape[1:])
-    return zarr.create_array(path, shape=shape, chunks=chunks, dtype="f8", compressors=None, overwrite=True)
+    return zarr.create_array(path, shape=shape, chunks=chunks, dtype=dtype, compressors=None, overwrite=True)
 
 
 def relative_error(found, expected):

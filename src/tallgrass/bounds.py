@@ -44,9 +44,9 @@ def chernoff(mean: float, delta: float, tail: Literal["upper", "lower"] = "upper
 
 
 def hoeffding(n: int, t: float, low: float = 0.0, high: float = 1.0) -> float:
-    """For the mean M of n independent terms in [low, high], P(|M - E M| ≥ t) ≤ 2 exp(-2 n t² / (high - low)²).
+    """P(|M - E M| ≥ t) ≤ 2 exp(-2 n t² / (high - low)²).
 
-    (Hoeffding 1963, theorem 2.)
+    M is the mean of n independent terms in [low, high]. (Hoeffding 1963, theorem 2.)
     """
     _not_negative(n=n, t=t, **{"high - low": high - low})
     return _both_tails(2 * n * t * t, (high - low) ** 2)
@@ -95,7 +95,7 @@ def jl_dimension(n: int, eps: float) -> int:
 
 
 def power_iterations(eps: float, delta: float) -> int:
-    """⌈ln(1 / εδ) / 2ε⌉ products with AᵀA, from a start whose part along the top singular vector is δ or more.
+    """⌈ln(1 / εδ) / 2ε⌉ products with AᵀA, from a start that has δ or more along the top singular vector.
 
     After them, the part outside the singular vectors with values above (1 - ε) σ₁ is at most ε. (Blum,
     Hopcroft and Kannan, "Foundations of Data Science", theorem 3.11.)

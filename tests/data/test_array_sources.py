@@ -65,13 +65,13 @@ def test_a_direct_read_names_a_damaged_chunk_whichever_rows_it_wants(tmp_path, d
 def test_a_compressed_chunk_that_is_cut_short_is_an_input_error(tmp_path):
     chunk = stored(tmp_path / "x") / "c/2/0"
     chunk.write_bytes(chunk.read_bytes()[:-20])
-    with pytest.raises(tg.InputError, match="can't be decoded"):
+    with pytest.raises(tg.InputError, match="can't be read as Zarr"):
         add_up(tmp_path / "x")
 
 
 def test_a_group_stands_for_its_only_array_and_otherwise_lists_them(tmp_path):
     group = zarr.open_group(tmp_path / "g", mode="w")
-    with pytest.raises(tg.InputError, match="without arrays"):
+    with pytest.raises(tg.InputError, match="no arrays"):
         tg.read(tmp_path / "g")
     group.create_array("inner/a", data=X)
     assert_array_equal(tg.read(group), X)
@@ -200,7 +200,7 @@ def test_nested_lists_of_numbers_are_an_array():
         (X + 0j, "complex"),
         (da.from_array(X + 0j), "complex"),
         (scipy.sparse.csr_array(X + 0j), "complex"),
-        (np.ones((2, 2, 2)), "Reshape"),
+        (np.ones((1,) * 17), "Reshape"),
         (np.ones((2, 0)), "no columns"),
         ([[1, 2], [3]], "differ in length"),
         ({"a": [1]}, "A dict can't be read"),

@@ -15,6 +15,7 @@ from numpy.testing import assert_array_equal
 
 import tallgrass as tg
 from tallgrass.data.text import records
+from tallgrass.demo.tour import flights_file
 
 CLEAN = "a,name,b\n1.5,Zoë,-2\n3,Al,4e3\n5,Bo,6\n"
 VALUES = [[1.5, -2], [3, 4000], [5, 6]]
@@ -54,6 +55,10 @@ SAME = {
     "quoted line ends": CLEAN.replace("Al", '"A,""l""\n7,8,9\n"'),
     "inches": CLEAN.replace("Al", '5" pipe'),
     "semicolons in text": CLEAN.replace("Zoë", "Z;o").replace("Al", "A;l").replace("Bo", "B;o"),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "quoted decimal commas": CLEAN.replace("1.5", '"1,5"'),
+    "runs of spaces": CLEAN.replace(",", "   ").replace("\n", " \n  "),
+    "comments": "# Sales\n# by month, in 2024\n" + CLEAN.replace("3,Al", "# a note\n3,Al"),
     "row labels": pd.read_csv(io.StringIO(CLEAN)).to_csv(),
 }
 
@@ -83,16 +88,16 @@ def test_any_suffix_and_compression_is_read(tmp_path, small_parts, name, pack):
 
 
 REFUSED = {
-    "decimal commas": ("a;b\n1,5;2,5\n3,5;4,5\n", r'line 2, column "a": "1,5" .* decimal point'),
-    "one column of decimal commas": ("a\n1,5\n2,5\n", "line 1: .* decimal point"),
-    "thousands": ('a,b\n"1,234",2\n', "no mark between thousands"),
-    "spaces between columns": ("1 2\n3 4\n", "not by spaces"),
+    "one column of decimal commas": ("a\n1,5\n2,5\n", "line 2: .* decimal"),
+    "thousands": ('a,b\n"1,234",2\n', "could be decimal marks"),
+    "two decimal marks": ("a;b\n1,5;2.5\n", "could be decimal marks"),
+    "too many columns": (",".join(map("c{}".format, range(50_001))), "the limit for text"),
     "Latin-1": (CLEAN.encode("latin-1"), "line 2: the text is not UTF-8"),
     "late Latin-1": (b"a,b\n" + b"1,2\n" * 500 + b"1,\xe9\n", "line 502: the text is not UTF-8"),
     "UTF-16": (CLEAN.encode("utf-16"), "not UTF-8"),
     "short row": ("a,b\n1,2\n\n3\n5,6\n", "line 4: the row has 1 cells"),
     "long first row": ("a,b\n1,2,3\n3,4\n5,6\n", "line 2: the row has 3 cells"),
-    "short header": ("a,b\n1,2,3\n4,5,6\n", "line 1: the row has 2 cells"),
+    "short header": ("a,b\n1,2,3\n4,5,6\n", "line 2: data with 3 cells"),
     "open quotation": ('a,b\n1,2\n3,"4\n5,6\n', "line 3: a quotation mark is never closed"),
     "two open quotations": ('a,b\n1,"x\n2,y\n3,"z\n4,w\n', "line 2: a quotation mark"),
     "header repeated": ("a,b\n1,2\na,b\n3,4\n", 'line 3, column "a"'),
@@ -201,3 +206,51 @@ def test_what_the_csv_module_writes_is_read_back_wherever_it_is_cut(
     with (tmp_path / "t.csv").open("w", newline="", encoding="utf-8") as file:
         csv.writer(file, delimiter=delimiter, quoting=quoting).writerows([("x", "note"), *rows])
     assert_array_equal(tg.read(tmp_path / "t.csv")["x"], [number for number, _ in rows])
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        (b"a;b\n1,500;-2\n3;4.000\n5;6\n", {"decimal": ","}),
+        (b'a,b\n1.5,-2\n3,"4,000"\n5,6\n', {"decimal": "."}),
+        (CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
+        (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
+        (CLEAN.replace(",", ":").encode(), {"delimiter": ":"}),
+        (("x,y,z\n" + CLEAN).encode(), {"skip_rows": 1}),
+    ],
+)
+def test_an_option_settles_what_is_refused_without_it(tmp_path, content, options):
+    path = saved(tmp_path, content)
+    with pytest.raises(tg.InputError):
+        np.asarray(tg.read(path, ["a", "b"]))
+    assert_array_equal(tg.read(path, ["a", "b"], **options), VALUES)
+    tg.pca(tg.read(path, ["a", "b"], **options), out=tmp_path / "job")
+    assert tg.load(tmp_path / "job").scores.compute().shape == (3, 2)
+
+
+def test_every_way_of_saving_the_flights_gives_the_same_regression(tmp_path):
+    flights = pd.read_csv(flights_file())[::20].rename(columns={"distance": "距離"})
+    formula = "arr_delay ~ dep_delay + 距離 + origin"
+    flights["dep_delay"] /= 8
+    ways = {
+        "a.csv": {},
+        "b.csv": {
+            "sep": ";",
+            "decimal": ",",
+            "encoding": "utf-8-sig",
+            "lineterminator": "\r\n",
+            "index": False,
+        },
+        "c.tsv.gz": {"sep": "\t", "na_rep": "NA"},
+        "d.zip": {"quoting": csv.QUOTE_ALL, "na_rep": "#N/A"},
+        "e.txt": {"sep": " ", "na_rep": "NA", "index": False},
+    }
+    for name, options in ways.items():
+        flights.to_csv(tmp_path / name, **options)
+    flights.to_parquet(tmp_path / "parts", partition_cols=["origin"])
+    flights.reset_index().to_feather(tmp_path / "f.arrow")
+    wanted = tg.regress(flights, formula, missing="drop")
+    for path in tmp_path.iterdir():
+        fit = tg.regress(path, formula, missing="drop")
+        assert (fit.names, fit.nobs) == (wanted.names, wanted.nobs)
+        np.testing.assert_allclose([fit.coef, fit.stderr], [wanted.coef, wanted.stderr], rtol=1e-10)

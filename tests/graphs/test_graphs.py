@@ -1,5 +1,6 @@
 import gzip
 import json
+from itertools import pairwise
 
 import igraph
 import networkx as nx
@@ -81,7 +82,7 @@ def test_every_kind_of_source_gives_networkxs_weighted_personalised_ranks(tmp_pa
 
 def test_ids_come_back_as_given(tmp_path, capsys):
     ids = ["7", str(2**53 + 1), "1" * 22, "007", "NA", "=1+1"]
-    (tmp_path / "a.txt").write_text("".join(f"{a} {b}\n" for a, b in zip(ids, ids[1:], strict=False)))
+    (tmp_path / "a.txt").write_text("".join(f"{a} {b}\n" for a, b in pairwise(ids)))
     assert sorted(tg.read_graph(tmp_path / "a.txt").nodes) == sorted(ids)
     assert main(["pagerank", str(tmp_path / "a.txt"), "--top", "2", "--out", str(tmp_path / "job")]) == 0
     assert [line.split()[0] for line in capsys.readouterr().out.splitlines()[-2:]] == ["=1+1", "NA"]

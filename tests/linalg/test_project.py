@@ -98,3 +98,17 @@ def test_the_jl_dimension_keeps_its_promise_for_a_pair(n, eps):
 def test_bad_arguments_are_refused_clearly(options, message):
     with pytest.raises(tg.InputError, match=message):
         tg.project(normal(10, 4), **options)
+
+
+def test_the_sparse_kind_keeps_distances_within_the_guarantee_however_it_is_made(monkeypatch):
+    rows = scipy.sparse.random_array((60, 3000), density=0.001, format="csr", rng=0)
+    found = tg.project(rows, eps=0.5, kind="sparse")
+    projected = found.array.compute()
+    before, after = (pdist(each, "sqeuclidean") for each in (rows.toarray(), projected))
+    worst = np.abs(after[before > 0] / before[before > 0] - 1).max()
+    assert 0.05 < found.distortion <= worst + 1e-12 < found.guarantee <= 0.5
+    assert tg.bounds.jl_dimension(60, found.guarantee + 1e-9) == found.k
+    assert np.allclose(np.linalg.norm(found.transform(np.eye(9, 3000)).compute(), axis=1), 1)
+    monkeypatch.setattr(random_matrix, "_MOST_HELD_ENTRIES", 1000)
+    for form in (rows, rows.toarray()):
+        assert np.allclose(found.transform(form).compute(), projected)

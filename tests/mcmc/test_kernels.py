@@ -45,11 +45,11 @@ def test_a_thousand_dimensions_get_a_metric_of_low_rank():
         return -(x + (x @ axes * (sds**-2 - 1)) @ axes.T) / scales
 
     model = tg.Model(lambda x: (x * grad(x)).sum(axis=1) / 2, 1000, grad)
-    samples = tg.sample(model, chains=128, draws=60)
+    samples = tg.sample(model, chains=128, draws=120)
     assert samples.converged
     assert_allclose((samples["x"].compute() / scales @ axes).std(axis=(0, 1)), sds, rtol=0.06)
     # A diagonal metric would need a thousand gradients for each draw.
-    assert sum(calls) / 128 < 8000
+    assert sum(calls) / 128 < 10_000
 
 
 def test_intervals_of_two_standard_errors_cover_the_truth():

@@ -7,6 +7,7 @@ import pytest
 import statsmodels.formula.api as smf
 from linalg.matrices import NIST_SETS, digits, nist_problem, record_passes
 from numpy.testing import assert_allclose
+from scipy.stats import t as student
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import cross_val_predict
 
@@ -49,9 +50,11 @@ def test_errors_agree_with_statsmodels_and_absorbing_equals_indicators(cov, weig
         assert_allclose(fit.leverage, (model.wexog * model.pinv_wexog.T).sum(axis=1))
         assert absorb or fit.fvalue == pytest.approx(peer.fvalue)
         if cov == "classical" or not absorb:
-            wanted = peer.get_prediction(model.exog[:5], transform=False, weights=1.0).summary_frame(0.1)
+            wanted = peer.get_prediction(model.exog[:5], transform=False, weights=1.0)
+            # With clusters it predicts with other degrees of freedom than it tests with.
+            reach = student.ppf(0.95, getattr(peer, "df_resid_inference", peer.df_resid)) * wanted.se_obs
             found = fit.predict(panel[:5], interval="prediction", alpha=0.1)
-            assert_allclose(found, wanted[["mean", "obs_ci_lower", "obs_ci_upper"]], rtol=1e-7)
+            assert_allclose(found, wanted.predicted_mean[:, None] + np.outer(reach, [0, -1, 1]), rtol=1e-7)
 
 
 def test_clusters_may_be_text_large_numbers_or_arrays_in_any_number_of_passes(panel, monkeypatch):

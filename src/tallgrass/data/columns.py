@@ -136,7 +136,7 @@ class ColumnRows:
             yield slab
 
     def arrays(self, text: bool) -> list[Any]:
-        """Each column as a chunked Arrow array, of its own type. `text` asks a text file for it as written."""
+        """Each column as a chunked Arrow array, of its own type. With `text`, as a text file has it."""
         batches = [
             [each.combine_chunks() if hasattr(each, "chunks") else each for each in arrays]
             for arrays in self._batches(text)

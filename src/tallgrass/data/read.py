@@ -1,6 +1,7 @@
 """From whatever the user passes as data to a `Table`."""
 
 import os
+import re
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,7 +19,7 @@ from tallgrass.data.options import Options
 from tallgrass.data.source import Source, quoted
 from tallgrass.data.table import Part, Table
 from tallgrass.errors import InputError
-from tallgrass.store.remote import AnyPath
+from tallgrass.store.remote import AnyPath, as_path
 
 # A path or URL, a list or glob of paths, a Table, an array, a data frame or a sparse matrix.
 Data = Any
@@ -68,6 +69,12 @@ def read(
 
 
 def open_source(data: Data, options: Options) -> Source:
+    if (
+        _is_path(data)
+        and (inside := re.fullmatch(r"(.*\.(?:h5|hdf5|h5ad|nc))/(.+)", os.fspath(data)))
+        and as_path(inside[1]).is_file()
+    ):
+        data, options = inside[1], Options(variable=inside[2])
     if paths := paths_of(data):
         return open_paths(paths, options)
     if _is_a(data, "h5py", "Dataset", "Group"):

@@ -103,7 +103,7 @@ class Bars(Chart):
             axes.hlines(places, *self.bounds[places].T, lw=2)
             axes.plot(self.values[places], places, "o", ms=4)
             axes.axvline(0, color="grey", lw=1)
-        axes.set_yticks(places, [label(self.names[at]) for at in places])
+        axes.set_yticks(places, [label(self.names[at]) for at in range(len(places))])
         axes.set_ylim(len(places) - 0.3, -0.7)
         if len(places) < len(self.values):
             axes.set_ylabel(f"{len(places)} of {len(self.values):,}")

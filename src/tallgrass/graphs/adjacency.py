@@ -56,7 +56,7 @@ class Held:
     def outward(self, values: Floats) -> Floats:
         return np.asarray(self.transposed.T @ values)
 
-    def degrees(self) -> tuple[Floats, Any]:
+    def degrees(self) -> tuple[Any, Any]:
         size, (sources, _, weights) = len(self.nodes), self._edges
         counts = np.bincount(sources, minlength=size)
         return counts * 1.0 if weights is None else np.bincount(sources, weights, size), counts + np.diff(

@@ -170,7 +170,7 @@ def _of_networkx(graph: Any, directed: bool | None) -> Graph:
         [(places[a], places[b], weight) for a, b, weight in graph.edges(data="weight", default=1)], float
     )
     labels = np.fromiter(places, object, len(places))
-    if all(isinstance(node, int | np.integer) and abs(node) < 2**63 for node in places):
+    if all(isinstance(node, int | np.integer) and abs(int(node)) < 2**63 for node in places):
         labels = labels.astype(np.int64)
     directed = graph.is_directed() if directed is None else directed
     return Graph(

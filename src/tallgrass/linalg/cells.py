@@ -1,4 +1,4 @@
-"""The cells of a field, which is an array of more than two dimensions: those with values, and their weights."""
+"""The cells of a field, an array of more than two dimensions: those with values, and their weights."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from tallgrass.linalg.small import Floats
 
 
 def used_cells(run: Run, table: Table) -> Any:
-    """The positions of those that have a value in some row, or None for all. Only gaps in row 0 cost a pass."""
+    """Where those lie that have a value in some row, or None for all. Only gaps in row 0 cost a pass."""
     if table.cells is None or not table.rows:
         return None
     if run.fold("glance", table.head(1), _has_values, np.logical_or).all():

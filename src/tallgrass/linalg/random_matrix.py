@@ -20,7 +20,7 @@ _MOST_HELD_ENTRIES = 1 << 23
 
 @dataclass(frozen=True)
 class RandomMatrix:
-    """`width` x `k`, with rows of unit length on average. Calling it on a panel multiplies the panel by it."""
+    """`width` x `k`, with rows of unit length on average. Calling it multiplies a panel by it."""
 
     seed: int
     width: int

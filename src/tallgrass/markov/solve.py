@@ -116,7 +116,10 @@ def _cheap_states(rates: Any) -> Any:
     size, (sources, targets) = rates.shape[0], rates.nonzero()
     inward, outward = np.bincount(targets, minlength=size), np.diff(rates.indptr)
     cheap = (inward * outward <= inward + outward) & (rates.sum(axis=1) > _TINY**0.5)
-    turns = np.where(cheap, stream(size, "eliminate").permutation(size), size)
+    # A hub goes last, or it would hold up all its neighbours.
+    turns = np.where(
+        cheap, stream(size, "eliminate").permutation(size) + size * (inward + outward > 8), 2 * size
+    )
     cheap[np.where(turns[sources] > turns[targets], sources, targets)] = False
     return cheap
 

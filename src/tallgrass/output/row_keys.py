@@ -18,7 +18,7 @@ from tallgrass.engine.chunked import ChunkedArray
 from tallgrass.errors import InputError
 from tallgrass.linalg.small import dense
 
-_PLAIN_NUMBER = r"^(0|-?[1-9]\d{0,17}|)$"
+_PLAIN_NUMBER = r"^(0|-?[1-9]\d{0,17}|[1-8]\d{18}|)$"
 
 
 def kept_rows(table: Table) -> da.Array:
@@ -38,7 +38,7 @@ def source_rows(table: Table, kept: da.Array) -> da.Array | None:
 
 
 class Ids:
-    """A column of the input, exactly as it is there. Text becomes numbers if all of it is plain whole ones."""
+    """A column of the input, as it is there. Text becomes numbers if all of it is plain whole ones."""
 
     def __init__(self, table: Table, name: str) -> None:
         source = next((each for each in table.sources if name in (each.names or ())), table.parts[0].source)

@@ -71,7 +71,7 @@ class BayesianRegression(Result):
         )
 
     def _charts(self) -> list[Chart]:
-        bounds = self.mean[:, None] + [-2, 2] * self.sd[:, None]
+        bounds = self.mean[:, None] + np.outer(self.sd, [-2, 2])
         return [Bars("Posterior means ± 2 sd", "", "", self.names, self.mean, bounds)]
 
     def _labels(self) -> Mapping[str, Any]:

@@ -91,15 +91,14 @@ def find_layout(path: AnyPath, options: Options) -> Layout:
     above = rows[index - 1].cells if index and options.header is None else []
     if len(above) == fields - 1 and _has_row_labels(above, [top.cells, *below]):
         header, start, below = ["", *above], top.lines_before, [top.cells, *below]
+    elif options.header is None and (names := _commented_header(everything, top)):
+        header, start, below = names, top.lines_before, [top.cells, *below]
     elif options.header or (options.header is None and _is_header(where, top, below, rows[:index])):
         header, start = top.cells, top.lines_through
     else:
         below, start = [top.cells, *below], top.lines_before
         last = max(at for at in range(fields) if any(cells[at] for cells in below))
         header = [f"x{at}" if at <= last else "" for at in range(fields)]
-        comments = [row for row in everything if row.lines_through == start and options.header is None]
-        names = [cell.lstrip("#% ") for row in comments for cell in row.cells if cell not in COMMENT_MARKS]
-        header = names if len(names) == fields and not any(map(_is_value, names)) else header
     places = tuple(at for at, name in enumerate(header) if name)
     ends = records(b"".join(lines[start:]), delimiter).ends
     return Layout(
@@ -146,7 +145,9 @@ def _delimiter(text: str, decimal: str | None) -> str:
     def merit(delimiter: str) -> tuple[float, bool]:
         rows = _without_comments(_rows(text, delimiter), delimiter)
         fit = float(_fit(rows))
-        if delimiter == " ":  # Titles and values have spaces too.
+        if delimiter == " " and fit and _has_spaced_numbers(text):
+            fit += 0.5
+        elif delimiter == " ":  # Titles and values have spaces too.
             fit = fit / 2 if fit >= 0.6 * len(rows) else 0
         if delimiter == decimal:
             fit /= 4
@@ -155,6 +156,12 @@ def _delimiter(text: str, decimal: str | None) -> str:
     best = max(_DELIMITERS, key=merit)
     # Without quotation marks, a comma can't be both.
     return ";" if best == decimal and '"' not in text else best
+
+
+def _has_spaced_numbers(text: str) -> bool:
+    """Whether the last line is numbers alone, some of which only spaces keep apart."""
+    line = text.rstrip().rpartition("\n")[2]
+    return all(re.match(NUMBER, cell) for cell in line.split()) and bool(re.search(r"\S +\S", line))
 
 
 def _decimal(rows: list[list[str]]) -> str | None:
@@ -179,6 +186,16 @@ def _without_comments(rows: list[_Row], delimiter: str) -> list[_Row]:
         ):
             return [row, *plain]
     return plain
+
+
+def _commented_header(rows: list[_Row], top: _Row) -> list[str] | None:
+    """As NumPy writes one, just above the data."""
+    above = [cell for row in rows if row.lines_through == top.lines_before for cell in row.cells]
+    names = [cell.lstrip("#% ") for cell in above if cell not in COMMENT_MARKS]
+    fits = (
+        len(names) == len(top.cells) and above[0].startswith(COMMENT_MARKS) and not any(map(_is_value, names))
+    )
+    return names if fits and any(map(is_number, top.cells)) else None
 
 
 def _has_row_labels(names: list[str], rows: list[list[str]]) -> bool:

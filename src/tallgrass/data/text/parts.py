@@ -23,7 +23,7 @@ from tallgrass.store.remote import AnyPath
 _LINE = "line"
 _HINTS = {
     r"[+-]?(\d+[.,])+\d+": " If it is one, name its decimal mark with decimal (--decimal).",
-    r"[-+.\deE]+([\s;|]+[-+.\deE]+)+": " If it is several, name what parts them with delimiter (--delimiter).",
+    r"[-+.\deE]+([\s;|]+[-+.\deE]+)+": " If it is several, name their delimiter (--delimiter).",
 }
 
 

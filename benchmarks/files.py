@@ -1,0 +1,127 @@
+"""Text, Parquet, compressed and sparse files, beside the usual ways to read them."""
+
+from functools import partial
+
+import dask.dataframe as dd
+import h5py
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+import zarr
+from harness import fresh, made, overhead, peak_memory, speedup, timed, warm_cluster
+from scipy import sparse
+
+import tallgrass as tg
+
+
+def write_csv(path):
+    rng = np.random.default_rng(0)
+    table = pa.table({f"c{at}": rng.normal(size=100_000).round(6) for at in range(20)})
+    pyarrow.csv.write_csv(table, path)
+    body = path.read_bytes().partition(b"\n")[2]
+    with path.open("ab") as file:
+        while file.tell() < 2e9:
+            file.write(body)
+
+
+def csv_rows():
+    path = made("large.csv", write_csv)
+
+    def peer():
+        array = dd.read_csv(path).to_dask_array(lengths=True)
+        array.rechunk((array.chunks[0][0], -1)).to_zarr(str(fresh("peer")), compressors=None)
+
+    with warm_cluster() as client:
+        with peak_memory(client) as peak:
+            [(ours, _)] = timed(lambda: tg.ingest(path, fresh("ingest")), repeats=1)
+        [(theirs, _)] = timed(peer, repeats=1)
+    yield speedup(
+        "`ingest` of a 2 GB CSV",
+        "`dask.dataframe.read_csv` to Zarr",
+        ours,
+        theirs,
+        2,
+        f"workers peak at {peak.workers / 1e6:.0f} MB",
+    )
+
+
+def write_packed(path):
+    rng = np.random.default_rng(0)
+    array = zarr.create_array(
+        path / "a.zarr", shape=(2_000_000, 100), chunks=(50_000, 100), dtype="f8", overwrite=True
+    )
+    (path / "parts").mkdir(exist_ok=True)
+    for at in range(40):
+        array[50_000 * at : 50_000 * (at + 1)] = block = rng.standard_normal((50_000, 100))
+        table = pa.table({f"c{column}": block[:, column] for column in range(100)})
+        pq.write_table(table, path / "parts" / f"{at}.parquet")
+
+
+def read_parquet(path):
+    return pq.read_table(path, use_threads=False).num_rows
+
+
+def read_chunk(path, at):
+    return len(zarr.open_array(path).blocks[at])
+
+
+def decoding_rows():
+    folder = made("packed", write_packed)
+    reads = {
+        "Parquet": (folder / "parts", read_parquet, sorted((folder / "parts").iterdir())),
+        "Zstd Zarr": (folder / "a.zarr", partial(read_chunk, folder / "a.zarr"), range(40)),
+    }
+    with warm_cluster() as client:
+        for name, (path, read, items) in reads.items():
+            (ours, _), (theirs, _) = timed(
+                lambda path=path: tg.pca(path, 10, out=fresh("pca")),
+                lambda read=read, items=items: client.gather(client.map(read, items, pure=False)),
+                repeats=3,
+            )
+            yield overhead(f"`pca` from {name}, 2,000,000 x 100", "just reading it", ours, theirs, 1.3)
+
+
+def write_sparse(path, count=500_000, width=20_000, each=200):
+    """Like counts of words: each row takes a third of its columns from one of 80 topics, of falling weight."""
+    rng = np.random.default_rng(0)
+    bands = np.arange(each) * (width // each)
+    topics, weights = rng.integers(width // each, size=(80, each)), 1 / np.arange(5, 85)
+    with h5py.File(path, "w") as file:
+        group = file.create_group("X")
+        group.attrs.update({"encoding-type": "csr_matrix", "shape": (count, width)})
+        group["indptr"] = each * np.arange(count + 1)
+        data, indices = (
+            group.create_dataset(name, (count * each,), kind)
+            for name, kind in (("data", "f4"), ("indices", "i4"))
+        )
+        for start in range(0, count * each, step := 25_000 * each):
+            own = topics[rng.choice(80, step // each, p=weights / weights.sum())]
+            places = np.where(rng.random(own.shape) < 1 / 3, own, rng.integers(width // each, size=own.shape))
+            indices[start : start + step], data[start : start + step] = (
+                (bands + places).ravel(),
+                1 + rng.poisson(1, step),
+            )
+
+
+def sparse_rows():
+    from sklearn.decomposition import PCA
+
+    path = made("sparse.h5ad", write_sparse)
+    with warm_cluster(memory="1GB") as client, peak_memory(client) as peak:
+        [(ours, pca)] = timed(lambda: tg.pca(path, 50, out=fresh("sparse")), repeats=1)
+    with h5py.File(path) as file:
+        matrix = sparse.csr_array(tuple(file["X"][name][:] for name in ("data", "indices", "indptr")))
+    [(theirs, peer)] = timed(
+        lambda: PCA(50, svd_solver="arpack", tol=1e-4, random_state=0).fit(matrix), repeats=1
+    )
+    gap = np.abs(pca.explained_variance / peer.explained_variance_ - 1).max()
+    note = f"{pca.passes} passes; variances differ by {gap:.0e}; workers peak at {peak.workers / 1e6:.0f} MB"
+    yield speedup(
+        "`pca`, k = 50, sparse 500,000 x 20,000, 1 GB workers",
+        "scikit-learn ARPACK, in memory",
+        ours,
+        theirs,
+        1,
+        note,
+    )

@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+from matplotlib import pyplot
+from released.jobs import FRAME, JOBS, ODD_NAME, X, run
+
+import tallgrass as tg
+from tallgrass.api.loading import stored_result
+from tallgrass.cli.main import main
+from tallgrass.store.arrays import StoredArray
+
+pyplot.switch_backend("agg")
+pytestmark = pytest.mark.filterwarnings("ignore:Glyph")
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_every_result_draws_exports_and_shows_as_a_table(name, tmp_path):
+    run(name, tmp_path / "job")
+    result = stored_result(tmp_path / "job")
+    figure = result.plot()
+    figure.canvas.draw()
+    assert figure.axes
+    assert all(axes.has_data() for axes in figure.axes)
+    pyplot.close(figure)
+    assert "<table>" in result._repr_html_()
+    assert "<b>" not in result._repr_html_()
+    tg.export(result, tmp_path / "a.csv")
+    assert len((tmp_path / "a.csv").read_text().splitlines()) > 1
+
+
+def test_the_pictures_show_the_results_own_numbers():
+    pca, fit = tg.pca(X), tg.regress(FRAME, "y ~ a + b")
+    scree, scores, _ = pca.plot().axes
+    np.testing.assert_array_equal(scree.lines[0].get_ydata(), pca.explained_variance_ratio)
+    np.testing.assert_allclose(scores.collections[0].get_offsets(), pca.scores[:, :2])
+    np.testing.assert_allclose(
+        np.array(fit.plot().axes[0].collections[0].get_segments())[..., 0], fit.conf_int()[1:]
+    )
+    assert len(tg.MarkovChain([[0.5, 0.5], [0.1, 0.9]]).plot().axes) == 2
+    pyplot.close("all")
+
+
+def test_only_a_sample_of_a_large_result_is_read(tmp_path, monkeypatch):
+    pca = tg.pca(tg.read(np.tile(X, (50, 1))).replanned(30), keep=["scores"], out=tmp_path / "job")
+    reads, read = [], StoredArray.read_chunk
+    monkeypatch.setattr(
+        StoredArray, "read_chunk", lambda self, index: reads.append(index) or read(self, index)
+    )
+    pyplot.close(pca.plot())
+    assert 0 < len(reads) <= 8
+
+
+@pytest.mark.parametrize(
+    ("name", "words"), [("regress", ODD_NAME), ("pagerank", "Converged."), ("sample", "effective sample")]
+)
+def test_the_report_loads_nothing_and_keeps_names_as_text(name, words, page, tmp_path):
+    run(name, tmp_path / "job")
+    command = ["report", str(tmp_path / "job"), "--output", str(tmp_path / "a.html")]
+    assert [main(command), main(command)] == [0, 2]
+    requests = []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto((tmp_path / "a.html").as_uri())
+    assert words in page.inner_text("body")
+    assert page.locator("b, i, script").count() == 0
+    widths = page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth)")
+    assert len(widths) > 1
+    assert all(widths)
+    assert [url for url in requests if not url.startswith("data:")] == [page.url]
