@@ -83,7 +83,7 @@ def decoding_rows():
 
 
 def write_sparse(path, count=500_000, width=20_000, each=200):
-    """Like counts of words: each row takes a third of its columns from one of 80 topics, of falling weight."""
+    """Like counts of words: a row takes a third of its columns from one of 80 topics, of falling weight."""
     rng = np.random.default_rng(0)
     bands = np.arange(each) * (width // each)
     topics, weights = rng.integers(width // each, size=(80, each)), 1 / np.arange(5, 85)

@@ -45,8 +45,8 @@ def speedup(work, peer, ours, theirs, target, note=""):
         f"{ours:.2f} s",
         f"{theirs:.2f} s",
         f"{ratio:.1f}x faster",
-        f"{target}x",
-        ratio >= target,
+        f"{target}x" if target else "",
+        ratio >= (target or 0),
         note,
     )
 
@@ -60,8 +60,8 @@ def overhead(work, peer, ours, theirs, target, note=""):
         f"{ours:.2f} s",
         f"{theirs:.2f} s",
         f"{ratio:.2f}x the time",
-        f"{target}x",
-        ratio <= target,
+        f"{target}x" if target else "",
+        ratio <= (target or ratio),
         note,
     )
 

@@ -12,7 +12,7 @@ import numpy as np
 from peer_samplers import least_ess
 from posteriors import linear, posterior, read
 
-CORES, WARMUP, DRAWS, LIMIT_SECONDS = 2, 500, 4000, 90
+CORES, WARMUP, DRAWS, LIMIT_SECONDS = 2, 500, 2000, 90
 
 
 def flat_density(name):

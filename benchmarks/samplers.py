@@ -72,7 +72,7 @@ def posterior_rows():
         note = "; ".join(f"{peer} {each:.0f} s" for peer, each in theirs.items() if peer != best)
         figures = f"{seconds:.1f} s", f"{theirs[best]:.1f} s", f"{ratios[-1]:.1f}x faster"
         yield Row(
-            f"ESS of 100,000, {name.partition('-')[0]} {name.partition('-')[2]}",
+            f"ESS of 100,000, {name.partition('-')[2].replace('_', ' ')}",
             best,
             *figures,
             "0.67x",

@@ -57,7 +57,13 @@ def wait(item):
 
 def scheduler_rows(workers=32):
     """The scheduler's own processor time, since the workers that wait share its two cores."""
-    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None, "memory_limit": 0}
+    options = {
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "memory_limit": 0,
+        "silence_logs": "ERROR",
+    }
     with LocalCluster(n_workers=workers, **options) as cluster, Client(cluster) as client:
         run = Run(Cluster(client))
         run.fold_items("wait", range(8 * workers), wait, max)

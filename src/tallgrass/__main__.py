@@ -1,6 +1,6 @@
 import sys
 
-from tallgrass.cli.main import main
+from tallgrass.cli.main import run
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(run())

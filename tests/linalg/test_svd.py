@@ -91,7 +91,7 @@ def test_a_flat_spectrum_converges_through_restarts():
 
 
 def test_running_out_of_passes_warns_and_is_not_converged(monkeypatch):
-    monkeypatch.setattr(krylov, "_MOST_PASSES", 2)
+    monkeypatch.setattr(krylov, "MOST_PASSES", 2)
     a = normal(600, 300)
     with pytest.warns(tg.ConvergenceWarning, match="larger tol"):
         found = tg.svd(a, 3, "randomized")
@@ -144,3 +144,16 @@ def test_bad_arguments_are_refused_before_any_pass(options, message, monkeypatch
     with pytest.raises(tg.InputError, match=message):
         tg.svd(normal(10, 4), **options)
     assert not passes
+
+
+@pytest.mark.parametrize("decay", [0.99, 0.3])
+def test_a_few_of_many_exact_values_keep_their_digits(decay):
+    rng = np.random.default_rng(0)
+    left, right = (np.linalg.qr(rng.standard_normal((rows, 300)))[0] for rows in (900, 300))
+    values = decay ** np.arange(300)
+    found = tg.svd((left * values) @ right.T, 8, method="exact")
+    assert np.abs(found.s - values[:8]).max() < 1e-14
+    assert np.abs(np.abs(found.vt @ right) - np.eye(8, 300)).max() < 1e-10
+    assert [found.spectral_error, found.frobenius_error] == pytest.approx(
+        [values[8], np.linalg.norm(values[8:])], rel=1e-9
+    )

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from parts.s3 import SECRET
 
 import tallgrass as tg
+from tallgrass.store import remote
 from tallgrass.store.job import open_folder
 
 DATA = np.random.default_rng(0).normal(size=(3000, 4))
@@ -116,3 +117,20 @@ def test_a_web_servers_passing_errors_are_retried(files):
         finally:
             server.shutdown()
     assert Flaky.downloads > 3
+
+
+def test_reading_ahead_asks_for_each_byte_once_and_early(s3, s3_server, tmp_path, monkeypatch):
+    values = np.random.default_rng(0).random((400_000, 10))
+    np.save(tmp_path / "a.npy", values)
+    s3_server.files.put_file(str(tmp_path / "a.npy"), f"{s3}/a.npy")
+    table = tg.read(f"{s3}/a.npy").replanned(len(values))
+    spans, get, together = [], remote._RemoteFile._get, threading.Barrier(4, timeout=30)
+
+    def noting(self, start, stop):
+        spans.append(stop - start)
+        together.wait()
+        return get(self, start, stop)
+
+    monkeypatch.setattr(remote._RemoteFile, "_get", noting)
+    assert np.allclose(tg.pca(table).mean, values.mean(axis=0))
+    assert sum(spans) == values.nbytes

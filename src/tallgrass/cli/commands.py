@@ -5,7 +5,6 @@ import inspect
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
-from dataclasses import replace
 from typing import Any
 
 from tallgrass.cli.options import add_options, describe
@@ -22,12 +21,10 @@ def run_command(command: str, function: Any, words: Sequence[str]) -> int:
 
 
 def _run_operation(parser: argparse.ArgumentParser, function: Any, words: Sequence[str]) -> int:
-    from tallgrass.api.jobs import submit_plan
     from tallgrass.cli.model_file import is_code, load_code
     from tallgrass.cli.output import exit_status, print_result
     from tallgrass.cli.where import Where
     from tallgrass.data.read import read
-    from tallgrass.engine.execution import execute
     from tallgrass.graphs.graph import read_graph
 
     own = add_options(parser, function, skip={"client"})
@@ -52,11 +49,9 @@ def _run_operation(parser: argparse.ArgumentParser, function: Any, words: Sequen
         subject = given[first] if code else _data(given[first], reader, picked(reading))
         plan = function._plan(subject, **picked(others))
         where = Where(**picked(placing))
-        with where.client_for(plan) as client:
-            plan = replace(plan, job={**plan.job, "client": client})
-            result = submit_plan(plan).status() if where.detach else execute(plan)
+        result = where.carry_out(plan)
     print_result(result, **picked(printing))
-    if where.detach:
+    if where.detach and not where.dry_run:
         print(f"Follow it with: tallgrass status|wait|cancel {plan.job['out']}", file=sys.stderr)
     return exit_status(result)
 

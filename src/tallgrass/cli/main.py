@@ -2,6 +2,7 @@
 
 import argparse
 import ast
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -21,6 +22,14 @@ _TOOLS = {
     "cli.demo": "demo",
 }
 _SHORT_NAMES = {"power_iteration": "power", "analyse_chain": "markov"}
+
+
+def run() -> int:
+    """As a process of its own. Python's usual garbage collection would take a third of a short run."""
+    gc.set_threshold(100_000)
+    status = main()
+    gc.freeze()
+    return status
 
 
 def main(argv: Sequence[str] | None = None) -> int:

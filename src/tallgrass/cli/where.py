@@ -3,16 +3,21 @@
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from tallgrass.api.jobs import submit_plan
 from tallgrass.data.files import file_states
 from tallgrass.engine.clients import open_client
+from tallgrass.engine.execution import execute
 from tallgrass.engine.executor import ClientLike
+from tallgrass.engine.forecast import forecast
 from tallgrass.engine.plan import Plan
 from tallgrass.errors import InputError
 from tallgrass.store.remote import as_path
+from tallgrass.store.results import Result
+from tallgrass.store.status import Status
 
 # Below these, the work takes less time than starting worker processes.
 _LEAST_INPUT_BYTES = 1 << 28
@@ -29,6 +34,7 @@ class Where:
         workers: The local cluster's number of workers. By default, one for each core.
         memory: The memory limit of each local worker, such as 2GB.
         detach: Hand the job to the cluster and return at once. It needs --out.
+        dry_run: Print the blocks, passes, bytes and memory that the job would take, and do nothing.
         performance_report: Save Dask's performance report, an HTML page, to this file.
     """
 
@@ -37,6 +43,14 @@ class Where:
     memory: str | None = None
     detach: bool = False
     performance_report: str | None = None
+    dry_run: bool = False
+
+    def carry_out(self, plan: Plan[Any]) -> Result | Status:
+        if self.dry_run:
+            return forecast(plan)
+        with self.client_for(plan) as client:
+            plan = replace(plan, job={**plan.job, "client": client})
+            return submit_plan(plan).status() if self.detach else execute(plan)
 
     @contextmanager
     def client_for(self, plan: Plan[Any] | None) -> Iterator[ClientLike]:

@@ -51,7 +51,8 @@ class Block:
 
         A panel is C-ordered, or CSR for a sparse table. Don't write to it, or keep it past the next.
         """
-        rows = min(rows or self._panel_rows(), self.stop - self.start)
+        usual = self.stop - self.start if self._reading.sparse else panel_rows(self.width)
+        rows = min(rows or usual, self.stop - self.start)
         if not rows:
             return
         streams = [recut(piece.panels(rows), rows) for piece in self.pieces]
@@ -90,12 +91,6 @@ class Block:
         """The text that each code in the block stands for."""
         coded = [piece.spellings() for piece in self.pieces if isinstance(piece, CodedRows)]
         return {code: text for each in coded for code, text in each.items()}
-
-    def _panel_rows(self) -> int:
-        if self._reading.sparse:
-            return self.stop - self.start
-        row_bytes = 8 * self.width
-        return max(1, min(max(_LEAST_PANEL_ROWS, _PANEL_BYTES // row_bytes), _MOST_PANEL_BYTES // row_bytes))
 
     def _split(self, parts: tuple[Panel, ...]) -> tuple[tuple[Panel, ...], tuple[Panel, ...]]:
         count, unshown = self._reading.shown, self._reading.unshown
@@ -137,6 +132,10 @@ class MappedBlock(Block):
 
     def unchecked(self, rows: int) -> Iterator[tuple[Panel, ...]]:
         return ((panel,) for panel in self.panels(rows))
+
+
+def panel_rows(width: int) -> int:
+    return max(1, min(max(_LEAST_PANEL_ROWS, _PANEL_BYTES // (8 * width)), _MOST_PANEL_BYTES // (8 * width)))
 
 
 def recut(panels: Iterable[Panel], rows: int) -> Iterator[Panel]:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from tallgrass.data.source import Columns, Panel, cell_of_array, taken
 from tallgrass.store.checksum import TRAILER_BYTES, DamagedError, bytes_of, extend, trailer
-from tallgrass.store.remote import AnyPath
+from tallgrass.store.remote import AnyPath, read_ahead
 
 _SKIP_BYTES = 1 << 19
 
@@ -48,7 +48,7 @@ class ChunkFileRows:
         filled = 0
         for index in range(self.start // size, -(-self.stop // size)):
             row, end = max(self.start - index * size, 0), min(self.stop - index * size, size)
-            with _opened(self.files, index, row) as chunk:
+            with _opened(self.files, index, row, end) as chunk:
                 while row < end:
                     count = min(len(buffer) - filled, end - row)
                     chunk.fill(buffer[filled : filled + count])
@@ -89,7 +89,7 @@ class _Chunk:
 
 
 @contextmanager
-def _opened(files: ChunkFiles, index: int, row: int) -> Iterator[_Chunk]:
+def _opened(files: ChunkFiles, index: int, row: int, end: int) -> Iterator[_Chunk]:
     """The chunk, positioned at the row. Its checksum is verified on leaving."""
     path = files.root / files.key.format(index)
     try:
@@ -105,6 +105,7 @@ def _opened(files: ChunkFiles, index: int, row: int) -> Iterator[_Chunk]:
         if file.seek(0, os.SEEK_END) != payload + TRAILER_BYTES * files.checksummed:
             raise DamagedError(str(path), "has the wrong size")
         file.seek(0)
+        read_ahead(file, payload + TRAILER_BYTES if files.checksummed else end * row_bytes)
         chunk = _Chunk(files, file)
         chunk.skip_to(row * row_bytes)
         yield chunk

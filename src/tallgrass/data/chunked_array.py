@@ -16,6 +16,7 @@ from tallgrass.data.files import fingerprint_path
 from tallgrass.data.source import Columns, Panel, Source, cell_of_array, taken
 from tallgrass.store.arrays import FORMAT_KEY
 from tallgrass.store.records import Json
+from tallgrass.store.remote import buffered_bytes
 
 # The libraries decode whole chunks, and Zarr several at once: a slab is what one call asks for.
 _LEAST_SLAB_BYTES = 1 << 23
@@ -65,7 +66,7 @@ class ChunkedSource(Source):
 
     def held_bytes(self, rows: int) -> int:
         slab = min(rows, self._whole_chunks(_LEAST_SLAB_BYTES // self.row_bytes())) * self.row_bytes()
-        return 0 if self._files else slab + self._chunk_bytes
+        return buffered_bytes(self._files.root) if self._files else slab + self._chunk_bytes
 
     def cuts(self, block_rows: int) -> Sequence[int]:
         return range(0, self.rows, self._whole_chunks(block_rows))

@@ -15,7 +15,7 @@ from tallgrass.store.arrays import StoredArray
 from tallgrass.store.folder import Folder
 from tallgrass.store.manifest import ROOT, Manifest
 from tallgrass.store.records import Json, decode
-from tallgrass.store.remote import as_path
+from tallgrass.store.remote import as_path, buffered_bytes
 
 VALUES = "values"
 TEXT_GROUP = "text"
@@ -74,7 +74,7 @@ class IngestedSource(NamedSource):
         return 8 * self._files.width
 
     def held_bytes(self, rows: int) -> int:
-        return 0
+        return buffered_bytes(self._root)
 
     def cuts(self, block_rows: int) -> Sequence[int]:
         size = self._files.chunk_rows

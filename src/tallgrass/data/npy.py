@@ -15,7 +15,7 @@ from tallgrass.data.source import Columns, Panel, Source, cell_of_array, taken
 from tallgrass.errors import InputError
 from tallgrass.store.checksum import bytes_of
 from tallgrass.store.records import Json
-from tallgrass.store.remote import AnyPath
+from tallgrass.store.remote import AnyPath, buffered_bytes, read_ahead
 
 _FORTRAN_SLAB_BYTES = 1 << 25
 _HEADER_BYTES = 1 << 12
@@ -58,7 +58,7 @@ class NpySource(Source):
         return Task(None, _NpyRows, self._layout, start, stop, columns)
 
     def held_bytes(self, rows: int) -> int:
-        return _FORTRAN_SLAB_BYTES * self._layout.fortran
+        return _FORTRAN_SLAB_BYTES * self._layout.fortran + buffered_bytes(self._layout.path)
 
     def fingerprint(self) -> Json:
         return fingerprint_path(self._layout.path)
@@ -81,6 +81,7 @@ class _NpyRows:
         return cell_of_array(str(self.layout.path), self.start + row, column, self.columns)
 
     def _by_row(self, file: BinaryIO, rows: int) -> Iterator[Panel]:
+        read_ahead(file, self.layout.offset + self.stop * self.layout.width * self.layout.dtype.itemsize)
         buffer = np.empty((min(rows, self.stop - self.start), self.layout.width), self.layout.dtype)
         for first in range(self.start, self.stop, rows):
             panel = buffer[: self.stop - first]

@@ -1,5 +1,6 @@
 """Sparse matrices on disk: AnnData's layout, SciPy's `.npz`, and Matrix Market."""
 
+import copy
 import gzip
 import zipfile
 import zlib
@@ -68,6 +69,11 @@ class NpzSource(_CsrSource, StagedSource):
         parts = Checkpoints(shelf.folder, shelf.prefix)
         (edges,) = mapper("parse", partial(_cut_into_parts, self._path), [parts])
         return _Parts(self, parts, edges, shelf.keeper)
+
+    def outline(self) -> Source:
+        outline = copy.copy(self)
+        outline.pending = False
+        return outline
 
     def fingerprint(self) -> Json:
         return fingerprint_path(self._path)

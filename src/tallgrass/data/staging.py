@@ -50,6 +50,10 @@ class StagedSource(Source):
         """Convert these columns. Those that are not plain numbers are kept as written, if `keep_text`."""
         raise NotImplementedError
 
+    def outline(self) -> Source:
+        """A stand-in with about as many rows, for a forecast."""
+        raise NotImplementedError
+
     def resolved(self) -> Source:
         if self._own is None or self._own[0] != self.fingerprint():
             scratch, before = Scratch(), self.fingerprint()

@@ -226,19 +226,27 @@ class Table:
             text=self.text or other.text,
         )
 
-    def over(self, sources: Mapping[Source, Source]) -> "Table":
+    def over(self, sources: Mapping[Source, Source], checked: bool = True) -> "Table":
         """The same columns of other sources, such as those that text was parsed into."""
 
         def moved(parts: tuple[Part, ...]) -> tuple[Part, ...]:
             return tuple(Part(sources.get(source, source), columns) for source, columns in parts)
 
         table = replace(self, parts=moved(self.parts), guards=moved(self.guards))
-        _require_equal_rows(table.sources)
+        _require_equal_rows(table.sources if checked else ())
         return table
 
     def replanned(self, block_rows: int) -> "Table":
         """The same table in blocks of this many rows."""
         return replace(self, block_rows=block_rows)
+
+    def joined(self, count: int) -> "Table":
+        """The same table with so many blocks taken as one."""
+        return (
+            self
+            if count <= 1
+            else replace(self, block_rows=max(1, self.rows), breaks=(*self.breaks, *self.bounds[:-1:count]))
+        )
 
     def counted(self, counts: Sequence[int]) -> "Table":
         """The kept rows as a table that drops none, given how many each block keeps."""

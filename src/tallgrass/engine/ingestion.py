@@ -19,6 +19,7 @@ from tallgrass.data.table import MOST_BLOCK_BYTES, Part, Table
 from tallgrass.display.charts import Chart, Histogram, label
 from tallgrass.display.tables import TextTable
 from tallgrass.engine.chunked import ChunkedArray
+from tallgrass.engine.cost import Cost, costs
 from tallgrass.engine.rows import sample_of
 from tallgrass.engine.run import Run
 from tallgrass.engine.writing import write_chunks
@@ -78,6 +79,11 @@ class IngestSurvey(NamedTuple):
     largest: NDArray[np.float64]
 
 
+def _cost(table: Table) -> Cost:
+    return Cost((1, 2), 4 * table.longest_block * table.row_bytes, table.rows * table.row_bytes)
+
+
+@costs(_cost)
 def ingest(run: Run, table: Table) -> Ingested:
     places = [(part.source, at) for part in table.parts for at in part.positions]
     cells = dict(zip(table.columns, places, strict=True))

@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+import dask
 import distributed
 from dask.delayed import Delayed
 from dask.optimization import cull
@@ -66,7 +67,9 @@ class Cluster:
         keys = [reference.key for reference in wanted]
         tasks, _ = cull(graph.tasks, keys)
         with self._explained():
-            futures = self.client.compute([Delayed(key, tasks) for key in keys], optimize_graph=False)
+            # Dask's advice on large graphs is of no use against an operand.
+            with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1GB"}):
+                futures = self.client.compute([Delayed(key, tasks) for key in keys], optimize_graph=False)
             try:
                 while not self._settled(futures):
                     watch(self.ask(_count_done, graph.group))

@@ -11,6 +11,7 @@ from scipy import sparse
 
 from tallgrass.data.block import Block
 from tallgrass.data.table import Table
+from tallgrass.engine.cost import Cost
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError, StorageFault
 from tallgrass.graphs.edges import Edges, Ids, block_ids, ids_of, is_typed, merge_ids, read_edges
@@ -123,6 +124,14 @@ def adjacency(run: Run, table: Table, reading: Reading) -> Iterator[Adjacency]:
     else:
         with run.shelf("graph") as shelf:
             yield Stored(run, table, reading, shelf)
+
+
+def graph_cost(table: Table, reading: Reading, max_iter: int = 500, **_: object) -> Cost:
+    """As if each node had ten edges, which only a pass would tell."""
+    edges = table.rows * (1 + reading.mirror)
+    if edges <= MOST_HELD_EDGES:
+        return Cost((1, 1), 100 * edges, 2 * edges, blocks=1)
+    return Cost((4, 3 + max_iter), 100 * BLOCK_EDGES + 6 * edges, 14 * edges, blocks=-(-edges // BLOCK_EDGES))
 
 
 def _declared(reading: Reading) -> Ids | None:

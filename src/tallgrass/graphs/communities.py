@@ -9,10 +9,11 @@ from scipy import linalg
 
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Bars, Chart
+from tallgrass.engine.cost import costs
 from tallgrass.engine.run import Run
 from tallgrass.engine.streams import stream
 from tallgrass.errors import InputError
-from tallgrass.graphs.adjacency import adjacency
+from tallgrass.graphs.adjacency import adjacency, graph_cost
 from tallgrass.graphs.graph import Reading
 from tallgrass.linalg.arguments import whole_number
 from tallgrass.linalg.krylov import new_directions
@@ -67,6 +68,7 @@ class EigenSearch(NamedTuple):
     residual: float
 
 
+@costs(graph_cost)
 def communities(run: Run, table: Table, *, reading: Reading, k: int, seed: int) -> Communities:
     whole_number("k", k)
     with adjacency(run, table, reading) as graph:

@@ -8,10 +8,11 @@ import numpy as np
 from tallgrass.data.table import Table
 from tallgrass.display.charts import MOST_NAMES, Bars, Chart, Curve
 from tallgrass.display.tables import TextTable
+from tallgrass.engine.cost import costs
 from tallgrass.engine.run import Run
 from tallgrass.engine.streams import stream
 from tallgrass.errors import InputError
-from tallgrass.graphs.adjacency import Adjacency, adjacency
+from tallgrass.graphs.adjacency import Adjacency, adjacency, graph_cost
 from tallgrass.graphs.graph import Reading
 from tallgrass.graphs.node_values import NodeValues
 from tallgrass.linalg.arguments import check_not_negative, whole_number
@@ -110,6 +111,7 @@ class Iterate(NamedTuple):
     changes: Floats
 
 
+@costs(graph_cost)
 def pagerank(
     run: Run,
     table: Table,
@@ -144,6 +146,7 @@ def pagerank(
     return PageRank(graph.nodes, scores, float(bound), changes, len(changes), is_over(changes))
 
 
+@costs(graph_cost)
 def hits(run: Run, table: Table, *, reading: Reading, tol: float, max_iter: int) -> Hits:
     """On AᵀA, from equal hubs. A second, random start ends elsewhere if the top value is repeated."""
     _check(tol, max_iter)

@@ -15,7 +15,7 @@ from tallgrass.linalg.small import EPS, NOISE, Floats, column_norms, nonzero, or
 from tallgrass.linalg.standardized import Standardized, merge_factored
 from tallgrass.store.records import record
 
-_MOST_PASSES = 100
+MOST_PASSES = 100
 _BASIS_BYTES = 1 << 27
 
 
@@ -59,12 +59,12 @@ def leading_triplets(run: Run, a: Table, b: Standardized, start: Floats, k: int,
         return not state.pending.size
 
     extend = partial(_extend, run, a, b, k, tol)
-    best = run.iterate("krylov", first, extend, until=is_over, limit=_MOST_PASSES).best
+    best = run.iterate("krylov", first, extend, until=is_over, limit=MOST_PASSES).best
     if best.excess(k, tol).max() <= 1:
         return best
     polish = partial(_polish, run, a, b, k, tol)
     first = KrylovState(nothing, nothing, orthonormalize(best.vectors), best)
-    return run.iterate("polish", first, polish, until=is_over, limit=_MOST_PASSES - best.passes).best
+    return run.iterate("polish", first, polish, until=is_over, limit=MOST_PASSES - best.passes).best
 
 
 def _extend(run: Run, a: Table, b: Standardized, k: int, tol: float, state: KrylovState) -> KrylovState:

@@ -10,6 +10,7 @@ from scipy.linalg import cho_solve, solve_triangular
 from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart, Curve
+from tallgrass.engine.cost import costs
 from tallgrass.engine.run import Run
 from tallgrass.linalg import refine as refinement
 from tallgrass.linalg.arguments import check_not_negative, given_names
@@ -48,6 +49,7 @@ class LeastSquares(Result):
         return {"column": self.columns} if self.columns else {}
 
 
+@costs(refinement.refined_cost)
 def lstsq(
     run: Run, table: Table, *, targets: int | None, method: str, rcond: float | None, refine: bool | None
 ) -> LeastSquares:

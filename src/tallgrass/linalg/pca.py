@@ -12,13 +12,14 @@ from tallgrass.data.read import Data, Missing
 from tallgrass.data.source import Panel
 from tallgrass.data.table import RowMap, Table
 from tallgrass.display.charts import Chart, Curve
+from tallgrass.engine.cost import costs
 from tallgrass.engine.rows import per_row
 from tallgrass.engine.run import Run
 from tallgrass.linalg.arguments import given_names, matching, whole_number
 from tallgrass.linalg.cells import used_cells
 from tallgrass.linalg.pictures import of_rows, of_vector
 from tallgrass.linalg.small import Floats
-from tallgrass.linalg.spectrum import spectrum, unconverged
+from tallgrass.linalg.spectrum import spectrum, spectrum_cost, unconverged
 from tallgrass.linalg.standardized import Standardized
 from tallgrass.store.results import Result, array, hidden, result
 
@@ -82,6 +83,7 @@ class PCA(Result):
         return None if self.converged else unconverged(self.passes, self.singular_values, self.residual_norms)
 
 
+@costs(lambda a, **given: spectrum_cost(a, **given).more(0, bool(a.cells)))
 def pca(
     run: Run,
     a: Table,

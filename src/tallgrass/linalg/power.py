@@ -9,13 +9,14 @@ import numpy as np
 from tallgrass.data.block import Block
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart, Curve
+from tallgrass.engine.cost import Cost, costs
 from tallgrass.engine.run import Run
 from tallgrass.engine.streams import stream
 from tallgrass.errors import InputError
 from tallgrass.linalg.arguments import check_at_most, check_not_negative, whole_number
 from tallgrass.linalg.small import NOISE, Floats, column_norms, fix_signs, nonzero, orthonormalize
-from tallgrass.linalg.standardized import unchanged_columns
-from tallgrass.linalg.summarize import summarize
+from tallgrass.linalg.standardized import products_cost, unchanged_columns
+from tallgrass.linalg.summarize import summarize, summary_cost
 from tallgrass.store.records import record
 from tallgrass.store.results import Result, array, result
 
@@ -63,6 +64,13 @@ class PowerState(NamedTuple):
     is_over: bool
 
 
+def _cost(a: Table, k: int, max_iter: int, gram: bool, **_: object) -> Cost:
+    if gram and a.width <= _MOST_SUMMARIZED_COLUMNS and not a.sparse:
+        return summary_cost(a)
+    return products_cost(a, k + max(k, _LEAST_SPARE_VECTORS), max_iter)
+
+
+@costs(_cost)
 def power_iteration(
     run: Run, a: Table, *, k: int, tol: float, max_iter: int, gram: bool, seed: int
 ) -> Eigenpairs:

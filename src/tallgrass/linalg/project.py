@@ -9,18 +9,19 @@ import numpy as np
 from scipy import sparse
 
 from tallgrass.bounds import jl_dimension
-from tallgrass.data.block import Block
+from tallgrass.data.block import Block, panel_rows
 from tallgrass.data.read import Data, Missing
 from tallgrass.data.source import Panel
 from tallgrass.data.table import RowMap, Table
 from tallgrass.display.charts import Chart, Histogram
+from tallgrass.engine.cost import Cost, costs
 from tallgrass.engine.rows import per_row
 from tallgrass.engine.run import Run
 from tallgrass.engine.streams import stream
 from tallgrass.errors import InputError, StoreError
 from tallgrass.linalg.arguments import given_names, matching, whole_number
 from tallgrass.linalg.pictures import of_rows
-from tallgrass.linalg.random_matrix import KINDS, RandomMatrix
+from tallgrass.linalg.random_matrix import KINDS, MOST_HELD_ENTRIES, RandomMatrix
 from tallgrass.linalg.small import Floats, column_norms, dense
 from tallgrass.store.results import Result, hidden, result
 
@@ -79,6 +80,14 @@ class Projection(Result):
         return RowMap(KINDS[self.kind](self.seed, self.width, self.k, dtype), (self.k,), dtype)
 
 
+def _cost(a: Table, k: int | None, eps: float | None, **_: object) -> Cost:
+    """Measuring reads next to nothing. The pass is that of writing the array."""
+    k = _dimension(a, k, eps)
+    rows = a.longest_block if a.sparse else panel_rows(a.width)
+    return Cost((0, 0), 24 * min(a.width * k, MOST_HELD_ENTRIES) + 24 * rows * k, 0, a.dtype.itemsize * k)
+
+
+@costs(_cost)
 def project(run: Run, a: Table, *, k: int | None, eps: float | None, kind: str, seed: int) -> Projection:
     k = _dimension(a, k, eps)
     random = stream(seed, "sampled blocks")

@@ -5,13 +5,14 @@ import numpy as np
 
 from tallgrass.data.table import RowMap, Table
 from tallgrass.display.charts import Chart, Curve, Heat
+from tallgrass.engine.cost import costs
 from tallgrass.engine.rows import per_row
 from tallgrass.engine.run import Run
 from tallgrass.linalg.orthonormal import Basis, basis_field, basis_rows, orthonormal_basis
 from tallgrass.linalg.pictures import of_rows
 from tallgrass.linalg.rank import minimum_norm, scaled_svd
 from tallgrass.linalg.small import EPS, Floats
-from tallgrass.linalg.summarize import summarize
+from tallgrass.linalg.summarize import summarize, summary_cost
 from tallgrass.store.results import Result, array, hidden, result
 
 
@@ -53,6 +54,7 @@ class Pseudoinverse(Result):
         return transpose
 
 
+@costs(lambda a: summary_cost(a).more(0, 1))
 def qr(run: Run, a: Table) -> QR:
     """With the summary's R = U S Vᵀ D, the columns of A D⁻¹ V S⁻¹ are orthonormal; Q is a rotation of them.
 
@@ -67,6 +69,7 @@ def qr(run: Run, a: Table) -> QR:
     return QR(r=np.triu(signs[:, None] * r), rank=len(s), basis=basis.times(rotation * signs))
 
 
+@costs(lambda a: summary_cost(a).more(0, 1))
 def pinv(run: Run, a: Table) -> Pseudoinverse:
     """A⁺ = R⁺Qᵀ, in which the columns of Q that lie outside A's range have no part."""
     factors = qr(run, a)

@@ -15,7 +15,7 @@ from tallgrass.linalg.small import dense
 
 # Each piece has a stream of its own, so this size is part of what a seed means: it can never change.
 _PIECE_ENTRIES = 2048
-_MOST_HELD_ENTRIES = 1 << 23
+MOST_HELD_ENTRIES = 1 << 23
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class RandomMatrix:
     dtype: np.dtype[Any]
 
     def __call__(self, panel: Panel) -> NDArray[Any]:
-        if self.width * self.k <= _MOST_HELD_ENTRIES:
+        if self.width * self.k <= MOST_HELD_ENTRIES:
             return np.asarray(panel @ self._whole)
         if sparse.issparse(panel):
             used, positions = np.unique(panel.indices, return_inverse=True)
@@ -37,7 +37,7 @@ class RandomMatrix:
         else:
             used = np.arange(self.width)
         product = np.zeros((panel.shape[0], self.k), self.dtype)
-        step = max(1, _MOST_HELD_ENTRIES // 4 // self.row_entries)
+        step = max(1, MOST_HELD_ENTRIES // 4 // self.row_entries)
         for start in range(0, len(used), step):
             product += dense(panel[:, start : start + step] @ self.rows(used[start : start + step]))
         return product

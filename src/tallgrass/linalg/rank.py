@@ -1,7 +1,7 @@
 """Numerical rank, and minimum-norm solutions, from a small factor of the data."""
 
 import numpy as np
-from scipy.linalg import qr, solve_triangular
+from scipy.linalg import lapack, qr, solve_triangular
 
 from tallgrass.linalg.small import Floats, column_norms, nonzero
 
@@ -18,7 +18,18 @@ def scaled_svd(r: Floats) -> tuple[Floats, Floats, Floats, Floats]:
     return u[:, :rank], s[:rank], vt[:rank], scales
 
 
+@np.errstate(all="ignore")
+def plainly_regular(scaled: Floats) -> bool:
+    """Whether a triangular factor of columns no longer than 1 is far from singular. It spares a large SVD."""
+    if scaled.shape[0] != scaled.shape[1] or not scaled.size or np.tril(scaled, -1).any():
+        return False
+    inverse, singular = lapack.dtrtri(scaled)
+    return bool(not singular and np.linalg.norm(inverse) * np.sqrt(len(scaled)) < 1e-3 / RANK_CUTOFF)
+
+
 def numerical_rank(r: Floats) -> int:
+    if plainly_regular(r / nonzero(column_norms(r))):
+        return len(r)
     s = np.linalg.svd(r / nonzero(column_norms(r)), compute_uv=False)
     return int(np.count_nonzero(s > RANK_CUTOFF * s[0]))
 
@@ -60,7 +71,9 @@ def independent_columns(r: Floats, scales: Floats) -> list[int]:
     """The columns that don't depend on earlier ones, given the norms that their rounding goes with."""
     scaled = r / nonzero(scales)
     height, width = scaled.shape
-    if height >= width > 0 and np.linalg.svd(scaled, compute_uv=False)[-1] > RANK_CUTOFF:
+    if plainly_regular(scaled) or (
+        height >= width > 0 and np.linalg.svd(scaled, compute_uv=False)[-1] > RANK_CUTOFF
+    ):
         return list(range(width))
     kept: list[int] = []
     q, inverse = np.zeros((height, height)), np.zeros((height, height))

@@ -9,9 +9,12 @@ import numpy as np
 from tallgrass.data.block import Block
 from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
+from tallgrass.engine.cost import Cost
 from tallgrass.engine.run import Run
 from tallgrass.linalg import doubled
+from tallgrass.linalg.rank import plainly_regular
 from tallgrass.linalg.small import EPS, Floats, column_norms, nonzero
+from tallgrass.linalg.summarize import summary_cost
 from tallgrass.store.records import record
 
 _MOST_PASSES = 8
@@ -39,7 +42,17 @@ def should_refine(wanted: bool | None, table: Table, r: Floats, targets: int = 1
         return bool(wanted)
     if targets <= _FREE_TARGETS and table.rows * r.shape[1] <= _FREE_ENTRIES and not table.graph():
         return True
-    return bool(np.linalg.cond(r / nonzero(column_norms(r))) > _ILL_CONDITIONED)
+    scaled = r / nonzero(column_norms(r))
+    return not plainly_regular(scaled) and bool(np.linalg.cond(scaled) > _ILL_CONDITIONED)
+
+
+def refined_cost(table: Table, refine: bool | None, **_: object) -> Cost:
+    cost = summary_cost(table)
+    return (
+        cost
+        if refine is False
+        else cost.more(bool(refine), _MOST_PASSES)._replace(memory=cost.memory + (1 << 23))
+    )
 
 
 def refine(run: Run, table: Table, rows: Rows, coef: Floats, solve: Callable[[Floats], Floats]) -> Refined:

@@ -33,7 +33,8 @@ class Shift:
 
     def __call__(self, *parts: Panel) -> Floats:
         if len(parts) == 1 and parts[0].dtype == np.float64 and not self.moves:
-            return np.ascontiguousarray(parts[0])
+            # BLAS takes rows or columns as they lie, if either are contiguous.
+            return np.asarray(parts[0], order=None if parts[0].strides[0] == 8 else "C")
         if len(self._work) < len(parts[0]):
             self._work = np.empty((len(parts[0]), len(self.origin)))
         work, start = self._work[: len(parts[0])], 0

@@ -13,10 +13,21 @@ Floats: TypeAlias = NDArray[np.floating]
 EPS = float(np.finfo(np.float64).eps)
 # Beside the largest singular value or eigenvalue, anything this small may be rounding error.
 NOISE = 1e-14
+_STRIP = 16
 
 
 def dense(panel: Panel) -> Panel:
     return panel.toarray() if sparse.issparse(panel) else panel
+
+
+def times(panel: Panel, matrix: Floats) -> Floats:
+    """A sparse product jumps about in the matrix, so it takes a strip of columns at a time, for the cache."""
+    if not sparse.issparse(panel):
+        return np.asarray(panel @ matrix)
+    product = np.empty((panel.shape[0], matrix.shape[1]))
+    for first in range(0, matrix.shape[1], _STRIP):
+        product[:, first : first + _STRIP] = panel @ np.ascontiguousarray(matrix[:, first : first + _STRIP])
+    return product
 
 
 def column_norms(matrix: Floats) -> Floats:

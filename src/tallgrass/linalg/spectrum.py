@@ -5,15 +5,17 @@ from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
+from scipy import linalg
 
 from tallgrass.data.table import Table
+from tallgrass.engine.cost import Cost
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.arguments import check_at_most, check_not_negative
-from tallgrass.linalg.krylov import Triplets, block_width, leading_triplets
+from tallgrass.linalg.krylov import MOST_PASSES, Triplets, block_width, leading_triplets
 from tallgrass.linalg.small import EPS, NOISE, Floats, column_norms, fix_signs, norm, orthonormalize, pad_rows
-from tallgrass.linalg.standardized import Standardized, unchanged_columns
-from tallgrass.linalg.summarize import summarize, summary_fits
+from tallgrass.linalg.standardized import Standardized, products_cost, unchanged_columns
+from tallgrass.linalg.summarize import summarize, summary_cost, summary_fits
 from tallgrass.linalg.summary import Summary
 from tallgrass.linalg.survey import Survey, survey
 
@@ -69,6 +71,13 @@ def spectrum(
         count *= 2
 
 
+def spectrum_cost(a: Table, k: float | None, method: str = "auto", **_: object) -> Cost:
+    count = min(a.rows, a.width) if k is None else int(k) or _FIRST_GUESS
+    if method == "exact" or (method == "auto" and _exact_is_cheaper(a, k)):
+        return summary_cost(a)._replace(row=8 * count)
+    return products_cost(a, block_width(count, a.width), 1 + MOST_PASSES)._replace(row=8 * count).more(1, 0)
+
+
 def unconverged(passes: int, values: Floats, residual_norms: Floats) -> str:
     worst = np.max(residual_norms / np.maximum(values, NOISE * values[0]))
     return (
@@ -96,12 +105,28 @@ def _exact(run: Run, a: Table, columns: Columns, prepare: _Prepare, k: float | N
     most = min(summary.rows, a.width)
     matrix = prepare(summary, column_norms(summary.r))
     r = summary.uncentred() if columns == "raw" else pad_rows(summary.r, most) / matrix.scale
-    u, values, vt = np.linalg.svd(r, full_matrices=False)
+    total = norm(r)
+    u, values, vt = _leading_few(r, total, k) or np.linalg.svd(r, full_matrices=False)
     triplets = Triplets(values, vt.T, column_norms(r.T @ u - vt.T * values), 1)
-    total = norm(values)
+    beyond = (
+        total * np.sqrt(max(0.0, 1 - np.sum((values / total) ** 2))) if len(values) < min(r.shape) else 0.0
+    )
     count = most if k is None else int(k) if k >= 1 else min(most, _count_for_share(k, values, total))
     check_at_most(count, most, a)
-    return _cut(Spectrum("exact", matrix, summary.rows, triplets, True, total, 0.0, 0.0), count, np.inf)
+    return _cut(Spectrum("exact", matrix, summary.rows, triplets, True, total, beyond, 0.0), count, np.inf)
+
+
+def _leading_few(r: Floats, total: float, k: float | None) -> tuple[Floats, Floats, Floats] | None:
+    """From RᵀR, several times sooner than by a whole SVD. None where squaring would cost them digits."""
+    width = r.shape[1]
+    if k is None or not 1 <= k < width / 8 or not 256 <= width <= len(r) or not total:
+        return None
+    unit = r / total
+    squares, v = linalg.eigh(unit.T @ unit, subset_by_index=(width - int(k) - 1, width - 1))
+    if squares[0] < 1e-3 * squares[-1]:
+        return None
+    values, v = np.sqrt(squares[::-1]), np.ascontiguousarray(v[:, ::-1])
+    return unit @ v / values, total * values, v.T
 
 
 def _randomized(

@@ -6,10 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from tallgrass.data.block import Block
+from tallgrass.data.block import Block, panel_rows
 from tallgrass.data.source import Panel
+from tallgrass.data.table import Table
+from tallgrass.engine.cost import Cost
 from tallgrass.linalg.shift import Shift
-from tallgrass.linalg.small import Floats
+from tallgrass.linalg.small import Floats, times
 from tallgrass.store.records import record
 
 
@@ -35,7 +37,7 @@ class Standardized(NamedTuple):
         """This block's part of BᵀB @ basis."""
         product, totals = np.zeros(basis.T.shape), np.zeros(basis.shape[1])
         for rows, image in self._images(basis, block):
-            product += image.T @ rows
+            product += times(rows.T, image).T if sparse.issparse(rows) else image.T @ rows
             totals += image.sum(axis=0)
         return ((product - np.outer(totals, self.offset)) / self.scale).T
 
@@ -55,8 +57,18 @@ class Standardized(NamedTuple):
         centre = self.offset @ weights
         shift = Shift(self.origin)
         for panel in block.panels():
-            rows = panel if sparse.issparse(panel) else shift(panel)
-            yield rows, rows @ weights - centre
+            rows = panel.astype(np.float64, copy=False) if sparse.issparse(panel) else shift(panel)
+            yield rows, times(rows, weights) - centre
+
+
+def products_cost(a: Table, vectors: int, most_passes: int) -> Cost:
+    """Of passes that multiply by so many vectors. A sparse block's product is made whole."""
+    rows = a.longest_block if a.sparse else panel_rows(a.width)
+    return Cost(
+        (1, most_passes),
+        8 * vectors * (12 * a.width + 4 * rows) + 4 * a.sparse * a.held_bytes,
+        8 * vectors * a.width,
+    )
 
 
 def unchanged_columns(width: int) -> Standardized:

@@ -1,13 +1,14 @@
 """One pass from a table to its summary, each block by the fastest method that keeps its digits."""
 
 from collections.abc import Callable, Iterator
-from itertools import chain, pairwise
+from itertools import chain
 
 import numpy as np
 
 from tallgrass.data.block import Block
 from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
+from tallgrass.engine.cost import Cost
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.gram import GramSum, precondition
@@ -52,6 +53,13 @@ def summarize(run: Run, table: Table, leaf: Callable[[Block], Summary] = fastest
     return checked(table, run.fold("summarize", in_tall_blocks(table, table.width), leaf, merge_summaries))
 
 
+def summary_cost(table: Table, **_: object) -> Cost:
+    factor, blocks = 8 * min(table.rows, table.width) * table.width, in_tall_blocks(table, table.width)
+    panel = 8 * table.width * min(_panel_rows(table.width), blocks.longest_block)
+    memory = 12 * factor + 5 * panel + 2 * (blocks.held_bytes - table.held_bytes)
+    return Cost((1, 1), memory, 2 * factor, 8 * table.width, blocks.blocks)
+
+
 def require_room(run: Run, table: Table, width: int) -> None:
     size = 8 * min(table.rows, width) * width
     remedy = "use fewer columns, or reduce them first with project, or with svd or pca and a small k"
@@ -84,10 +92,13 @@ def require_rows(table: Table, kept: int) -> None:
 
 
 def in_tall_blocks(table: Table, width: int) -> Table:
-    """A merge costs as much as a few times `width` rows, so short blocks are joined."""
-    longest = max(1, *(stop - start for start, stop in pairwise(table.bounds)))
-    joined = -(-6 * width // longest)
-    return table if joined == 1 else table.replanned(joined * longest)
+    """Factoring and merging cost as much as a few times `width` rows, so short blocks are joined. Those that
+    are streamed take no more memory for it, and are joined further."""
+    longest = max(1, table.longest_block)
+    joined, further = -(-6 * width // longest), min(64 * width // longest, table.blocks // 4)
+    if further > joined and not table.graph() and table.joined(further).held_bytes <= table.held_bytes:
+        joined = further
+    return table.joined(joined)
 
 
 def _panel_rows(width: int) -> int:

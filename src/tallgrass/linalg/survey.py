@@ -14,7 +14,7 @@ from tallgrass.engine.run import Run
 from tallgrass.engine.streams import stream
 from tallgrass.errors import InputError
 from tallgrass.linalg.shift import Shift, choose_origin
-from tallgrass.linalg.small import Floats
+from tallgrass.linalg.small import Floats, times
 from tallgrass.linalg.summarize import require_rows
 from tallgrass.store.records import record
 
@@ -63,7 +63,8 @@ def _survey_block(sketch_rows: int, seed: int, block: Block) -> Survey | None:
         offset, squares = _sparse_moments(rows) if sparse.issparse(rows) else _dense_moments(rows)
         # Uniform numbers sketch as well as normal ones, and are several times quicker to draw.
         mixing = random.random((sketch_rows, rows.shape[0])) - 0.5
-        return Survey(rows.shape[0], shift.origin, offset, squares, mixing @ rows, mixing.sum(axis=1))
+        sketch = times(rows.T, mixing.T).T if sparse.issparse(rows) else mixing @ rows
+        return Survey(rows.shape[0], shift.origin, offset, squares, sketch, mixing.sum(axis=1))
 
     whole = reduce(_combine, map(survey_panel, chain([first], panels)))
     return whole._replace(sketch=whole.sketch + np.outer(whole.sketched_ones, whole.origin))
@@ -76,12 +77,12 @@ def _dense_moments(rows: Floats) -> tuple[Floats, Floats]:
 
 def _sparse_moments(rows: Panel) -> tuple[Floats, Floats]:
     rows.sum_duplicates()
-    height, width = rows.shape
-    absent = height - np.bincount(rows.indices, minlength=width)
-    mean = np.bincount(rows.indices, rows.data, width) / height
+    (height, width), places = rows.shape, rows.indices.astype(np.intp)
+    absent = height - np.bincount(places, minlength=width)
+    mean = np.bincount(places, rows.data, width) / height
     # A second round removes the rounding of the first sum, which would give a constant column a spread.
-    mean += (np.bincount(rows.indices, rows.data - mean[rows.indices], width) - absent * mean) / height
-    return mean, np.bincount(rows.indices, (rows.data - mean[rows.indices]) ** 2, width) + absent * mean**2
+    mean += (np.bincount(places, rows.data - mean[places], width) - absent * mean) / height
+    return mean, np.bincount(places, (rows.data - mean[places]) ** 2, width) + absent * mean**2
 
 
 def _merge(a: Survey | None, b: Survey | None) -> Survey | None:

@@ -5,12 +5,13 @@ import numpy as np
 
 from tallgrass.data.table import RowMap, Table
 from tallgrass.display.charts import Chart, Curve
+from tallgrass.engine.cost import costs
 from tallgrass.engine.run import Run
 from tallgrass.linalg.arguments import whole_number
 from tallgrass.linalg.orthonormal import Basis, basis_field, basis_rows, orthonormal_basis
 from tallgrass.linalg.pictures import of_rows
 from tallgrass.linalg.small import EPS, Floats
-from tallgrass.linalg.spectrum import spectrum, unconverged
+from tallgrass.linalg.spectrum import spectrum, spectrum_cost, unconverged
 from tallgrass.store.results import Result, array, hidden, result
 
 
@@ -50,6 +51,7 @@ class SVD(Result):
         return None if self.converged else unconverged(self.passes, self.s, self.residual_norms)
 
 
+@costs(lambda a, **given: spectrum_cost(a, **given).more(0, 1))
 def svd(run: Run, a: Table, *, k: int | None, method: str, tol: float, seed: int) -> SVD:
     """U = A V S⁻¹, made orthonormal by one more pass where the values are too far apart for that."""
     found = spectrum(run, a, "raw", None if k is None else whole_number("k", k), method, tol, seed)

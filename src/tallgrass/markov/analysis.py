@@ -7,6 +7,7 @@ import numpy as np
 
 from tallgrass.display.charts import Bars, Chart, Curve
 from tallgrass.display.tables import TextTable
+from tallgrass.engine.cost import Cost, costs
 from tallgrass.engine.run import Run
 from tallgrass.linalg.small import Floats
 from tallgrass.markov.chain import MarkovChain
@@ -76,6 +77,7 @@ class ChainAnalysis(Result):
         return [TextTable(None, rows), *others]
 
 
+@costs(lambda chain, eps: Cost((0, 0), 200 * chain._moves.nnz + 400 * min(len(chain.states), 1000) ** 2))
 def analyse_chain(run: Run, chain: MarkovChain, eps: float) -> ChainAnalysis:
     run.step("analyse")
     return analysis_of(chain, eps)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tallgrass.engine.cost import costs
 from tallgrass.engine.run import Run
 from tallgrass.engine.streams import stream
 from tallgrass.errors import InputError
@@ -13,7 +14,7 @@ from tallgrass.mcmc import own_kernel
 from tallgrass.mcmc.conclusion import conclude
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.diagnostics import verdict
-from tallgrass.mcmc.layout import SUPERCHAINS, Variable, lay_out
+from tallgrass.mcmc.layout import SUPERCHAINS, Variable, draws_cost, lay_out
 from tallgrass.mcmc.own_kernel import State, Step, UsersFunction
 from tallgrass.mcmc.samples import Samples
 from tallgrass.mcmc.tuning.burn_in import LEAST_CHAINS, burn_in
@@ -23,6 +24,7 @@ Energy = Callable[[Array], Any]
 _TRIED_STARTS = 256
 
 
+@costs(lambda sites, chains, draws, **_: draws_cost({"x": Variable((sites + 1,))}, chains, draws))
 def gibbs(
     run: Run,
     energy: UsersFunction,

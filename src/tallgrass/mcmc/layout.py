@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tallgrass.engine.cost import Cost
 from tallgrass.errors import InputError
 from tallgrass.mcmc.constraints import Array
 from tallgrass.store.arrays import ArraySpec
@@ -88,6 +89,18 @@ def lay_out(
         chains,
         block,
         max(1, min(_SEGMENT, (_DEVICE_SEGMENT_NUMBERS if device else _SEGMENT_NUMBERS) // (block * size))),
+    )
+
+
+def draws_cost(variables: Mapping[str, Variable], chains: int, draws: int) -> Cost:
+    """The passes are the summary's, over the draws. What the user's own code holds comes on top."""
+    layout, size = lay_out(variables, chains), 8 * sum(math.prod(each.shape) for each in variables.values())
+    tile, segment = min(layout.block * draws * size, 1 << 27), layout.block * layout.segment * size
+    return Cost(
+        (2, 2),
+        max(3 * tile + 80 * layout.block * draws, 4 * segment) + (1 << 24),
+        chains * draws * (size + 10),
+        blocks=layout.lanes,
     )
 
 

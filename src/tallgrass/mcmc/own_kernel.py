@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from tallgrass.engine.chunked import ChunkedArray
+from tallgrass.engine.cost import costs
 from tallgrass.engine.run import Run
 from tallgrass.engine.stopovers import in_legs
 from tallgrass.engine.streams import stream
 from tallgrass.errors import InputError, StoreError
 from tallgrass.mcmc.conclusion import conclude
 from tallgrass.mcmc.constraints import Array
-from tallgrass.mcmc.layout import POSTERIOR, Layout, Variable, check_name, lay_out
+from tallgrass.mcmc.layout import POSTERIOR, Layout, Variable, check_name, draws_cost, lay_out
 from tallgrass.mcmc.samples import Samples
 
 State = dict[str, Array]
@@ -36,6 +37,11 @@ class UsersFunction:
         return self._identity
 
 
+@costs(
+    lambda step, init, chains, draws, seed, **_: draws_cost(
+        probe(step.call, init.call, seed)[0], chains, draws
+    )
+)
 def run_chains(
     run: Run,
     step: UsersFunction,

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from tallgrass.engine.cost import costs
 from tallgrass.engine.run import Run
 from tallgrass.engine.streams import stream
 from tallgrass.mcmc.conclusion import conclude
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.diagnostics import verdict
-from tallgrass.mcmc.layout import POSTERIOR, STATS, SUPERCHAINS, Layout, Variable, lay_out
+from tallgrass.mcmc.layout import POSTERIOR, STATS, SUPERCHAINS, Layout, Variable, draws_cost, lay_out
 from tallgrass.mcmc.model import Model
 from tallgrass.mcmc.model_checks import check_density, check_gradient
 from tallgrass.mcmc.programs.further import further_groups
@@ -25,6 +26,7 @@ from tallgrass.mcmc.walk import EVENTS, Kernel, side_by_side, take
 _STATS = {"lp": Variable(), "diverging": Variable(dtype="bool"), "nan_density": Variable(dtype="bool")}
 
 
+@costs(lambda model, chains, draws, **_: draws_cost(model._variables, chains, draws))
 def sample(
     run: Run,
     model: Model,

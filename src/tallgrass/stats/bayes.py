@@ -13,10 +13,12 @@ from tallgrass.data.read import Data, Missing
 from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Bars, Chart
+from tallgrass.engine.cost import costs
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.rank import independent_columns
 from tallgrass.linalg.small import Floats, dense, pad_rows, upper_factor
+from tallgrass.linalg.summarize import summary_cost
 from tallgrass.stats.design import INTERCEPT
 from tallgrass.stats.linear_fit import factor_of
 from tallgrass.stats.observations import Observations, observe, total_up
@@ -78,6 +80,7 @@ class BayesianRegression(Result):
         return {"term": self.names}
 
 
+@costs(lambda table, **_: summary_cost(table).more(0, 1))
 def bayes_regress(
     run: Run, table: Table, *, roles: Roles, prior: Mapping[str, Any] | None
 ) -> BayesianRegression:

@@ -7,17 +7,19 @@ from typing import Any
 import numpy as np
 
 from tallgrass.data.table import Table
+from tallgrass.engine.cost import costs
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.arguments import given_names, whole_number
-from tallgrass.linalg.rank import RANK_CUTOFF
+from tallgrass.linalg.rank import RANK_CUTOFF, plainly_regular
 from tallgrass.linalg.small import Floats, column_norms, nonzero, pad_rows, upper_factor
-from tallgrass.linalg.summarize import summarize
+from tallgrass.linalg.summarize import summarize, summary_cost
 from tallgrass.linalg.summary import Summary
 from tallgrass.stats.gaussian import Gaussian, NormalInverseWishart, from_root
 from tallgrass.stats.priors import positive_entry, read_prior, root_entry, vector_entry
 
 
+@costs(summary_cost)
 def fit_gaussian(
     run: Run, table: Table, *, covariance: str, ddof: int, prior: Mapping[str, Any] | None
 ) -> Gaussian:
@@ -66,6 +68,8 @@ def fit_gaussian(
 def _without_rounding(summary: Summary) -> Floats:
     """R, less any direction that is small enough beside the uncentred columns to be their rounding."""
     scales = nonzero(summary.norms())
+    if plainly_regular(summary.r / scales):
+        return summary.r
     _, s, vt = np.linalg.svd(pad_rows(summary.r, 1) / scales, full_matrices=False)
     if s[-1] > RANK_CUTOFF / 100:
         return summary.r

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
 from tallgrass.data.read import Data, Missing
 from tallgrass.data.source import Panel
@@ -14,8 +15,8 @@ from tallgrass.engine.streams import stream
 from tallgrass.errors import InputError
 from tallgrass.linalg.arguments import matching, whole_number
 from tallgrass.linalg.pictures import of_gaussians
-from tallgrass.linalg.rank import scaled_svd
-from tallgrass.linalg.small import Floats, dense, fix_signs, nonzero, pad_rows, upper_factor
+from tallgrass.linalg.rank import plainly_regular, scaled_svd
+from tallgrass.linalg.small import Floats, column_norms, dense, fix_signs, nonzero, pad_rows, upper_factor
 from tallgrass.store.records import record
 from tallgrass.store.results import Result, array, result
 
@@ -168,6 +169,10 @@ class Gaussian(Result):
 
     @cached_property
     def _support(self) -> _Support:
+        lengths = column_norms(self.root)
+        if plainly_regular(self.root / nonzero(lengths)):
+            log_volume = float(np.log(np.abs(np.diag(self.root))).sum())
+            return _Support(self.mean, self.root, lapack.dtrtri(self.root)[0], lengths, log_volume)
         _, s, vt, scales = scaled_svd(pad_rows(self.root, 1))
         root = s[:, None] * vt * scales
         # Rows in falling size keep the determinant's digits where the units differ widely.

@@ -10,15 +10,16 @@ import numpy as np
 from tallgrass.data.read import Data, Missing
 from tallgrass.data.table import RowMap, Table
 from tallgrass.display.charts import Chart
+from tallgrass.engine.cost import costs
 from tallgrass.engine.rows import per_row
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.arguments import given_names, matching, whole_number
 from tallgrass.linalg.pictures import of_rows, of_vector
 from tallgrass.linalg.small import Floats, column_norms, fix_signs, pad_rows
-from tallgrass.linalg.spectrum import spectrum
+from tallgrass.linalg.spectrum import spectrum, spectrum_cost
 from tallgrass.linalg.standardized import Standardized
-from tallgrass.linalg.summarize import summarize
+from tallgrass.linalg.summarize import summarize, summary_cost
 from tallgrass.store.results import Result, array, result
 
 # A column's noise is held to this share of its variance, where the likelihood would take it to zero.
@@ -72,6 +73,7 @@ class LatentModel(Result):
         )
 
 
+@costs(spectrum_cost)
 def ppca(run: Run, table: Table, *, k: int, seed: int) -> LatentModel:
     """The closed form of Tipping and Bishop (1999)."""
     _check(table, k)
@@ -95,6 +97,7 @@ def ppca(run: Run, table: Table, *, k: int, seed: int) -> LatentModel:
     )
 
 
+@costs(lambda table, k: summary_cost(table)._replace(row=8 * k))
 def factor_analysis(run: Run, table: Table, *, k: int) -> LatentModel:
     """The loadings are profiled out, and L-BFGS finds the noise from several starts (Jöreskog 1967)."""
     _check(table, k)

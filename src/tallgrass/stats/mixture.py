@@ -12,6 +12,7 @@ from tallgrass.data.read import Data, Missing
 from tallgrass.data.source import Panel
 from tallgrass.data.table import RowMap, Table
 from tallgrass.display.charts import Bars, Chart, Curve
+from tallgrass.engine.cost import Cost, costs
 from tallgrass.engine.rows import input_of, per_row, sample_of
 from tallgrass.engine.run import Run
 from tallgrass.engine.streams import stream
@@ -181,6 +182,19 @@ class _Em(NamedTuple):
         return state
 
 
+def _cost(table: Table, k: int, max_iter: int, **_: object) -> Cost:
+    squares, sample = (
+        8 * k * table.width**2,
+        8 * (table.width + k) * max(_SAMPLED_ROWS, 10 * k * min(table.width, 100)),
+    )
+    return Cost(
+        (2, 1 + max_iter),
+        8 * squares + 6 * sample + 24 * table.longest_block + k * (1 << 21),
+        2 * squares + sample,
+    )
+
+
+@costs(_cost)
 def mixture(
     run: Run, table: Table, *, k: int, covariance: str, tol: float, max_iter: int, seed: int
 ) -> Mixture:

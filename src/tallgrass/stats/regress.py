@@ -9,6 +9,7 @@ from scipy import special
 from tallgrass.data.read import Data, Missing, read
 from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
+from tallgrass.engine.cost import Cost, costs
 from tallgrass.engine.execution import execute
 from tallgrass.engine.plan import JobOptions, Plan
 from tallgrass.engine.run import Run
@@ -25,6 +26,17 @@ from tallgrass.stats.roles import Roles, assign_roles
 from tallgrass.stats.sandwich import sandwich
 
 
+def _cost(table: Table, roles: Roles, cov: str, refine: bool | None, **_: object) -> Cost:
+    """As if no category had more than two levels, which only a pass would tell."""
+    further = roles.absorbed + (cov != "classical")
+    return (
+        refinement.refined_cost(table, refine)
+        .more(further, further + (roles.formula is not None))
+        ._replace(row=8)
+    )
+
+
+@costs(_cost)
 def regress(
     run: Run,
     table: Table,

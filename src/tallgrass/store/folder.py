@@ -31,8 +31,8 @@ class Folder(Protocol):
     def read(self, key: str) -> bytes | None:
         """The object, or None where there is none."""
 
-    def write(self, key: str, parts: Sequence[Bytes]) -> None:
-        """Replace the object durably and atomically. Only a fenced folder writes."""
+    def write(self, key: str, parts: Sequence[Bytes], synced: bool = True) -> None:
+        """Replace the object atomically and, if `synced`, durably. Only a fenced folder writes."""
 
     def post(self, key: str, data: bytes) -> None:
         """Replace a note that only this writer writes, such as its heartbeat. It needs no fence."""

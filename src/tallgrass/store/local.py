@@ -37,12 +37,13 @@ class LocalFolder:
             except (FileNotFoundError, NotADirectoryError):
                 return None
 
-    def write(self, key: str, parts: Sequence[Bytes]) -> None:
+    def write(self, key: str, parts: Sequence[Bytes], synced: bool = True) -> None:
         target = self.root / key
-        with self._explained(key), _draft(self._live_fence(), parts) as draft:
+        with self._explained(key), _draft(self._live_fence(), parts, synced) as draft:
             target.parent.mkdir(parents=True, exist_ok=True)
             draft.replace(target)
-            _sync_directory(target.parent)
+            if synced:
+                _sync_directory(target.parent)
 
     def post(self, key: str, data: bytes) -> None:
         target = self.root / key
@@ -126,13 +127,14 @@ class LocalFolder:
 
 
 @contextmanager
-def _draft(directory: Path, parts: Sequence[Bytes]) -> Iterator[Path]:
+def _draft(directory: Path, parts: Sequence[Bytes], synced: bool = True) -> Iterator[Path]:
     path = directory / f"{_DRAFT_PREFIX}{uuid.uuid4().hex}"
     try:
         with path.open("wb") as file:
             file.writelines(part if isinstance(part, bytes) else part.data for part in parts)
-            file.flush()
-            os.fsync(file.fileno())
+            if synced:
+                file.flush()
+                os.fsync(file.fileno())
         yield path
     finally:
         path.unlink(missing_ok=True)

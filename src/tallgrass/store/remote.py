@@ -8,6 +8,7 @@ import os
 import re
 import time
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, TypeVar
@@ -21,6 +22,7 @@ T = TypeVar("T")
 PATIENCE_SECONDS = 120.0
 FIRST_PATIENCE_SECONDS = 5.0
 _REQUEST_BYTES = 1 << 23
+REQUESTS_AHEAD = 4
 _SECRET_KEY = re.compile(r"sig|token|secret|password|credential|key", re.IGNORECASE)
 _ANSWERS = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError)
 _NETWORK_LIBRARIES = ("aiobotocore", "aiohttp", "botocore", "fsspec", "urllib3")
@@ -172,13 +174,26 @@ def as_path(location: str | os.PathLike[str] | RemotePath) -> AnyPath:
     return RemotePath(text if text.endswith("://") else text.rstrip("/"))
 
 
+def read_ahead(file: Any, stop: int) -> None:
+    """Say that an open file will be read in order up to `stop`. Of a local one, the system knows."""
+    if isinstance(raw := getattr(file, "raw", None), _RemoteFile):
+        raw.wanted_until = stop
+
+
+def buffered_bytes(path: AnyPath) -> int:
+    return (REQUESTS_AHEAD + 2) * _REQUEST_BYTES if isinstance(path, RemotePath) else 0
+
+
 class _RemoteFile(io.RawIOBase):
     """Each read is a request of its own, so a fault costs that read only."""
 
     def __init__(self, path: RemotePath) -> None:
         self._path, self._position = path, 0
-        self._size = path.call(_info).get("size")
         self._whole: bytes | None = None
+        self.wanted_until = 0
+        self._ahead: dict[int, Future[bytes]] = {}
+        self._requests = ThreadPoolExecutor(REQUESTS_AHEAD + 1)
+        self._size = path.call(_info).get("size")
         if self._size is None:
             self._whole = path.call(lambda fs, name: fs.cat_file(name))
             self._size = len(self._whole)
@@ -205,18 +220,35 @@ class _RemoteFile(io.RawIOBase):
         buffer[: len(data)] = data
         return len(data)
 
+    def close(self) -> None:
+        self._ahead.clear()
+        self._requests.shutdown(wait=False, cancel_futures=True)
+        super().close()
+
     def _take(self, count: int) -> bytes:
         start, stop = self._position, min(self._position + count, self._size)
         if start >= stop:
             return b""
         if self._whole is None:
-            data: bytes = self._path.call(lambda fs, name: fs.cat_file(name, start=start, end=stop))
+            until = min(self.wanted_until, self._size)
+            if start < until and count == _REQUEST_BYTES and not self._path.is_web:
+                firsts = range(start, until, count)[: REQUESTS_AHEAD + 1]
+                self._ahead = {
+                    at: self._ahead.get(at) or self._requests.submit(self._get, at, min(at + count, until))
+                    for at in firsts
+                }
+                data = self._ahead.pop(start).result()
+            else:
+                data = self._get(start, stop)
             if len(data) > stop - start:  # A web server that knows no ranges sends it all.
                 self._whole = data
         if self._whole is not None:
             data = self._whole[start:stop]
         self._position += len(data)
         return data
+
+    def _get(self, start: int, stop: int) -> bytes:
+        return bytes(self._path.call(lambda fs, name: fs.cat_file(name, start=start, end=stop)))
 
 
 def _info(filesystem: Any, path: str) -> Any:

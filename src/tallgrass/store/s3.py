@@ -33,7 +33,7 @@ class RemoteFolder:
             return bytes((self.root / key).call(lambda fs, path: fs.cat_file(path)))
         return None
 
-    def write(self, key: str, parts: Sequence[Bytes]) -> None:
+    def write(self, key: str, parts: Sequence[Bytes], synced: bool = True) -> None:
         draft = f"{self.fence}/{uuid.uuid4().hex}"
         self.post(draft, b"".join(part if isinstance(part, bytes) else part.data for part in parts))
         try:

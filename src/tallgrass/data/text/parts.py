@@ -68,7 +68,8 @@ class Part:
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, table.schema) as writer:
             writer.write_table(table)
-        self.folder.write(self.key, sealed([np.frombuffer(sink.getvalue(), np.uint8)]))
+        # One that a power cut spoils fails its checksum, and is parsed again.
+        self.folder.write(self.key, sealed([np.frombuffer(sink.getvalue(), np.uint8)]), synced=False)
 
     def _table(self) -> Any:
         payload = unsealed(self.folder.read(self.key), f"{self.folder.location}/{self.key}")

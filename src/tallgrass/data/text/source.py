@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from tallgrass.data.columns import ColumnSource
-from tallgrass.data.files import FileSet
+from tallgrass.data.files import FileSet, file_states
 from tallgrass.data.options import Options
 from tallgrass.data.source import Columns, NamedSource, Source, matched_columns
 from tallgrass.data.staging import Mapper, Shelf, StagedSource
 from tallgrass.data.text.layout import Layout, find_layout
 from tallgrass.data.text.parts import Facts, Finding, Order, Part, fill, parse
-from tallgrass.data.text.records import COMPRESSED, open_bytes, spans
+from tallgrass.data.text.records import COMPRESSED, PART_BYTES, open_bytes, spans
 from tallgrass.errors import InputError
 from tallgrass.store.records import Json
 
@@ -52,6 +52,17 @@ class TextSource(NamedSource, StagedSource):
 
     def fingerprint(self) -> Json:
         return self._files.fingerprint()
+
+    def outline(self) -> Source:
+        sizes = []
+        for layout in self._layouts:
+            # Text usually packs to a quarter.
+            size = file_states(layout.path)[""][0] * (4 if layout.path.suffix.lower() in COMPRESSED else 1)
+            rows = round((size - layout.offset) * len(layout.sample) / max(1, layout.head))
+            sizes += [-(-rows // (parts := -(-size // PART_BYTES)))] * parts
+        return ParsedSource(
+            self, [], sizes, {at: Finding("text", fault) for at, fault in self.faults.items()}
+        )
 
     def parse(self, columns: Sequence[int], keep_text: bool, shelf: Shelf, mapper: Mapper) -> Source:
         layouts = [find_layout(layout.path, self.options) for layout in self._layouts]

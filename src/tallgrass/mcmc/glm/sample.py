@@ -9,12 +9,14 @@ import numpy as np
 from scipy.special import gammaln, softmax
 
 from tallgrass.data.table import Table
+from tallgrass.engine.cost import Cost, costs
 from tallgrass.engine.run import Run
 from tallgrass.engine.streams import stream
+from tallgrass.linalg.summarize import summary_cost
 from tallgrass.mcmc.conclusion import conclude
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.glm.posterior import Posterior, posterior_of
-from tallgrass.mcmc.layout import POSTERIOR, Layout, Variable
+from tallgrass.mcmc.layout import POSTERIOR, Layout, Variable, draws_cost
 from tallgrass.mcmc.samples import Samples
 from tallgrass.stats.priors import read_prior
 from tallgrass.stats.roles import Roles
@@ -48,6 +50,15 @@ class _Proposal(NamedTuple):
         )
 
 
+def _cost(table: Table, family: str, chains: int, draws: int, **_: object) -> Cost:
+    drawn, summary = draws_cost({"coef": Variable((table.width,))}, chains, draws), summary_cost(table)
+    scoring = 0 if family == "gaussian" else 3 + math.ceil(draws / _SEGMENT)
+    return summary._replace(memory=summary.memory + drawn.memory, stored=drawn.stored).more(
+        scoring, 1 + scoring + 50 * bool(scoring)
+    )
+
+
+@costs(_cost)
 def sample_glm(
     run: Run,
     table: Table,

@@ -1,0 +1,124 @@
+"""What a job is said to take holds, and what is planned does not grow where it need not."""
+
+import json
+import pickle
+import tracemalloc
+from functools import partial
+
+import dask
+import numpy as np
+import pytest
+import zarr
+from scipy import sparse
+
+import tallgrass as tg
+from tallgrass.cli.main import main
+from tallgrass.engine import executor
+from tallgrass.engine.forecast import forecast
+from tallgrass.engine.run import Run
+
+
+@pytest.fixture(scope="module")
+def inputs(tmp_path_factory):
+    folder, rng = tmp_path_factory.mktemp("inputs"), np.random.default_rng(0)
+    tall = rng.normal(size=(150_000, 20)) / np.arange(1, 21) + 50
+    np.save(folder / "tall.npy", tall)
+    np.save(folder / "b.npy", tall[:, 0] ** 2)
+    np.save(folder / "wide.npy", rng.normal(size=(4000, 500)) / np.arange(1, 501))
+    zarr.create_array(folder / "packed.zarr", data=tall, chunks=(50_000, 5))
+    counts = sparse.random_array((20_000, 3000), density=0.01, rng=0) @ sparse.diags_array(
+        1 / np.arange(1, 3001)
+    )
+    sparse.save_npz(folder / "sparse.npz", counts.tocsr())
+    return folder
+
+
+NORMAL = tg.Model(lambda x: -(x**2).sum(axis=1) / 2, 10, lambda x: -x)
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments", "options"),
+    [
+        (tg.lstsq, ["tall.npy", "b.npy"], {"refine": True}),
+        (tg.regress, ["tall.npy", "b.npy"], {"cov": "hc3", "keep": ["residuals"]}),
+        (tg.pca, ["packed.zarr", 3], {"keep": ["scores"]}),
+        (tg.pca, ["sparse.npz", 5], {}),
+        (tg.svd, ["wide.npy", 5, "randomized"], {}),
+        (tg.qr, ["wide.npy"], {"keep": ["q"]}),
+        (tg.project, ["wide.npy", 200], {}),
+        (tg.mixture, ["tall.npy", 1], {}),
+        (tg.ingest, ["tall.npy"], {}),
+        (tg.sample, [NORMAL, 1024, 200], {}),
+    ],
+    ids=lambda value: getattr(value, "__name__", ""),
+)
+def test_a_job_stays_within_its_forecast(function, arguments, options, inputs, tmp_path, monkeypatch):
+    monkeypatch.chdir(inputs)
+    expected = forecast(function._plan(*arguments, out=tmp_path / "job", **options))
+    assert not any(tmp_path.iterdir())
+    function(*arguments, out=tmp_path / "warm", **options)  # Imports are no task's memory.
+    peaks, passes, call, over = [], [], executor._call, Run._step_over
+
+    def measured(*task):
+        tracemalloc.start()
+        try:
+            return call(*task)
+        finally:
+            peaks.append(tracemalloc.get_traced_memory()[1])
+            tracemalloc.stop()
+
+    monkeypatch.setattr(executor, "_call", measured)
+    monkeypatch.setattr(
+        Run, "_step_over", lambda run, name, *rest: passes.append(name) or over(run, name, *rest)
+    )
+    with dask.config.set(num_workers=1):
+        function(*arguments, out=tmp_path / "job", **options)
+    assert expected.task_memory / 30 < max(peaks) < expected.task_memory
+    if function not in (tg.sample, tg.ingest):
+        # The first is the rehearsal's, unless that stopped at the parsing.
+        counted = len(passes[not expected.estimated :]) - (function is tg.project) + expected.estimated
+        assert expected.passes[0] <= counted <= expected.passes[1]
+    written = sum(path.stat().st_size for path in (tmp_path / "job").rglob("*") if path.is_file())
+    assert written < 2 * expected.bytes_written + 1e5
+
+
+def test_a_dry_run_of_text_estimates_its_rows_and_touches_nothing(tmp_path, capsys):
+    np.savetxt(tmp_path / "a.csv", np.random.default_rng(0).random((5000, 2)), header="x,y", delimiter=",")
+    assert (
+        main(
+            [
+                "regress",
+                str(tmp_path / "a.csv"),
+                "y ~ x",
+                "--dry-run",
+                "--json",
+                "--out",
+                str(tmp_path / "job"),
+            ]
+        )
+        == 0
+    )
+    assert json.loads(capsys.readouterr().out)["rows"] == pytest.approx(5000, rel=0.02)
+    assert [path.name for path in tmp_path.iterdir()] == ["a.csv"]
+
+
+def test_a_graph_holds_its_operand_once_and_a_task_for_many_blocks(tmp_path):
+    class Planned(Exception):
+        pass
+
+    class Planner(executor.Threads):
+        def compute(self, graph, wanted, watch):
+            raise Planned(len(graph.tasks), len(pickle.dumps(graph.tasks)))
+
+    table = tg.read(
+        zarr.create_array(
+            tmp_path / "a", shape=(10**9, 40), chunks=(200_000, 40), dtype="f8", compressors=None
+        )
+    )
+    sizes = []
+    for operand in (np.zeros(1), np.zeros(10**5)):
+        with pytest.raises(Planned) as planned:
+            Run(Planner()).fold("multiply", table, partial(np.dot, operand), np.add)
+        sizes.append(planned.value.args)
+    assert sizes[0][0] == sizes[1][0] < table.blocks / 10
+    assert sizes[1][1] - sizes[0][1] < 1.01 * operand.nbytes
