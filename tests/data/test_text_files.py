@@ -55,6 +55,7 @@ SAME = {
     "quoted line ends": CLEAN.replace("Al", '"A,""l""\n7,8,9\n"'),
     "inches": CLEAN.replace("Al", '5" pipe'),
     "semicolons in text": CLEAN.replace("Zoë", "Z;o").replace("Al", "A;l").replace("Bo", "B;o"),
+    "typeset minus": CLEAN.replace("-", "−"),
     "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
     "quoted decimal commas": CLEAN.replace("1.5", '"1,5"'),
     "runs of spaces": CLEAN.replace(",", "   ").replace("\n", " \n  "),

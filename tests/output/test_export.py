@@ -75,7 +75,7 @@ def test_nothing_is_overwritten_or_left_half_written(frame, tmp_path):
     for path, options, cause in [
         (source, {}, "exists"),
         (source, {"overwrite": True}, "input"),
-        (tmp_path / "a.csv", {"id": "Code"}, 'Did you mean "code"'),
+        (tmp_path / "a.csv", {"id": "cod"}, 'Did you mean "code"'),
         (tmp_path / "a.csv", {"fields": ["u"]}, "among"),
         (tmp_path / "a.xlsx", {}, "must end in"),
         (tmp_path / "no" / "a.csv", {}, "folder"),

@@ -86,7 +86,7 @@ def test_a_dot_and_backticks(frame):
         ("y ~ a + eval('1')", "may not hold"),
         ("y ~ I([each for each in a])", "may not hold"),
         ("y ~ (a + b + n) ** 99", "multiplies out"),
-        ("y ~ A", 'Did you mean "a"'),
+        ("Y ~ a + y", "two letter cases"),
         ("y ~ log(a)", "not finite where a = -"),
         ("y ~ log(c)", 'column "c"'),
         ("c ~ a", 'column "c"'),
@@ -128,3 +128,12 @@ def test_neither_a_given_nor_a_stored_formula_runs_code(frame, tmp_path):
     with pytest.raises(tg.InputError, match="may not hold"):
         tg.load(tmp_path / "job").predict(frame).compute()
     assert not (tmp_path / "made").exists()
+
+
+def test_letter_case_is_forgiven_in_a_name_and_questioned_in_a_level(tmp_path):
+    (path := tmp_path / "a.csv").write_text("Y,Town\n1,Ève\n3,E\u0300ve\n5,Ur\n7,Ur\n", "utf-8")
+    assert tg.regress(path, "y ~ town").coef.tolist() == [6, -4]
+    path.write_text("y,town\n1,Eve\n3,eve\n5,Ur\n7,Ur\n")
+    with pytest.raises(tg.InputError, match=r"Spell them alike.*C\(town\)"):
+        tg.regress(path, "y ~ town")
+    assert tg.regress(path, "y ~ C(town)").rank == 3

@@ -3,6 +3,7 @@
 import argparse
 import ast
 import gc
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -27,6 +28,8 @@ _SHORT_NAMES = {"power_iteration": "power", "analyse_chain": "markov"}
 def run() -> int:
     """As a process of its own. Python's usual garbage collection would take a third of a short run."""
     gc.set_threshold(100_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     status = main()
     gc.freeze()
     return status

@@ -4,6 +4,7 @@ A hash needs no pass to learn a dictionary. It has 61 bits, so that among a mill
 with a chance of 2e-7.
 """
 
+import unicodedata
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
@@ -22,6 +23,11 @@ def codes_of(texts: Iterable[str]) -> NDArray[np.float64]:
     """Floats from 2^-255 to 2^257, whose squares are finite."""
     hashes = np.array([xxhash.xxh3_64_intdigest(text.encode()) for text in texts], np.uint64)
     return ((hashes >> np.uint64(3)) + np.uint64(768 << 52)).view(np.float64)
+
+
+def folded(text: str) -> str:
+    """Without what differs between typists: the case and the width of letters."""
+    return unicodedata.normalize("NFKC", text).casefold()
 
 
 def stored_columns(piece: Any, rows: int) -> list[Any]:
@@ -70,7 +76,7 @@ class CodedRows:
         for column in self._text.texts():
             encoded = column.dictionary_encode().combine_chunks()
             texts = encoded.dictionary.to_pylist()
-            texts = [text.strip() for text in texts] if self._typed else texts
+            texts = [unicodedata.normalize("NFC", text.strip()) for text in texts] if self._typed else texts
             absent = [text in _SPELLED_MISSING if self._typed else not text for text in texts]
             codes = np.where(absent, np.nan, codes_of(texts))
             coded.append((codes[encoded.indices.to_numpy()], (codes.tolist(), texts)))

@@ -17,7 +17,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from tallgrass.blas import one_blas_thread
 from tallgrass.data.block import Block, Reading
-from tallgrass.data.coded import CodedRows
+from tallgrass.data.coded import CodedRows, folded
 from tallgrass.data.kept import KeptSource, count_rows
 from tallgrass.data.source import Columns, Graph, Panel, Source
 from tallgrass.errors import InputError
@@ -88,6 +88,7 @@ class Table:
         }
         vector = isinstance(names, str) and names not in lists
         wanted = [each for name in wanted for each in lists.get(name, [name])]
+        wanted = [name if name in places else self.spelled(name) for name in wanted]
         for name in wanted:
             if name not in places:
                 raise self._no_such_column(name)
@@ -180,6 +181,11 @@ class Table:
     def held_bytes(self) -> int:
         """What a task holds at once to read a block."""
         return sum(source.held_bytes(self.longest_block) for source in self.sources)
+
+    def spelled(self, name: str) -> str:
+        """The only column that has this name in some letter case, or else the name as it is."""
+        alike = [column for column in self.columns if folded(column) == folded(str(name))]
+        return alike[0] if len(alike) == 1 else name
 
     def faults(self) -> list[str | None]:
         """For each column, why it is not numbers. Of text that is not parsed yet, only the head is judged."""

@@ -62,7 +62,14 @@ class Points(Chart):
 
     def draw(self, axes: Any) -> None:
         colours = "C0" if self.groups is None else [f"C{group}" for group in self.groups]
-        axes.scatter(*self.points.T, s=7, c=colours, alpha=0.45, linewidths=0, rasterized=True)
+        axes.scatter(
+            *self.points.T,
+            s=7 if len(self.points) > 300 else 22,
+            c=colours,
+            alpha=0.5,
+            linewidths=0,
+            rasterized=True,
+        )
         for at, outline in enumerate(self.outlines):
             axes.plot(*outline.T, color=f"C{at}")
 
@@ -75,11 +82,11 @@ class Histogram(Chart):
     def draw(self, axes: Any) -> None:
         values = np.asarray(self.values, float)[np.isfinite(self.values)]
         levels, counts = np.unique(values, return_counts=True)
-        if len(levels) <= 60:
-            axes.bar(levels, counts, width=0.8 * np.diff(levels).min() if len(levels) > 1 else 0.8)
+        if len(levels) < 2 or (np.ptp(levels) <= 60 and not (levels % 1).any()):
+            axes.bar(levels, counts)
         else:
             # From the least value, so that a narrow range far from zero can still be cut into bins.
-            counts, edges = np.histogram(values - levels[0], 50)
+            counts, edges = np.histogram(values - levels[0], min(50, 2 + int(len(values) ** 0.5)))
             axes.stairs(counts, edges + levels[0], fill=True)
         for name, places in self.marks.items():
             for at, place in enumerate(places):

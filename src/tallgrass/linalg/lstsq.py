@@ -13,7 +13,7 @@ from tallgrass.display.charts import Chart, Curve
 from tallgrass.engine.cost import costs
 from tallgrass.engine.run import Run
 from tallgrass.linalg import refine as refinement
-from tallgrass.linalg.arguments import check_not_negative, given_names
+from tallgrass.linalg.arguments import check_not_negative
 from tallgrass.linalg.pictures import of_vector
 from tallgrass.linalg.rank import minimum_norm, numerical_rank, truncated
 from tallgrass.linalg.small import Floats, column_norms, dense
@@ -82,7 +82,7 @@ def lstsq(
             better.coef[0],
             np.nan_to_num(better.rss, nan=rss[target], posinf=np.inf),
         )
-    names = given_names(table)
+    names = table.columns if table.parts[0].source.names else None
     return LeastSquares(
         coef=coef if targets else coef[:, 0],
         rank=rank,

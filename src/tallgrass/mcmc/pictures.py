@@ -8,7 +8,7 @@ from tallgrass.engine.rows import spread
 from tallgrass.engine.streams import stream
 
 _LANES, _SEGMENTS, _DRAWS = 4, 12, 300
-_GROUPS, _BINS = 16, 20
+_LANE_CHAINS, _BINS = 512, 20
 
 
 def of_scalar(name: str, draws: ChunkedArray, element: int) -> list[Chart]:
@@ -20,6 +20,7 @@ def of_scalar(name: str, draws: ChunkedArray, element: int) -> list[Chart]:
             spec.grid, (_LANES, _SEGMENTS), spec.chunks, spec.shape, strict=False
         )
     )
+    lanes = [slice(lane.start, min(lane.stop, lane.start + _LANE_CHAINS)) for lane in lanes]
     values = np.block(
         [[_flat(draws.region((lane, part, *element_box)).read()) for part in segments] for lane in lanes]
     )
@@ -38,8 +39,8 @@ def of_scalar(name: str, draws: ChunkedArray, element: int) -> list[Chart]:
             "Ranks: surplus over an even share",
             "rank, in twentieths",
             "group of chains",
-            _surplus(values),
-            1.0,
+            _surplus(values, np.r_[tuple(lanes)] % SUPERCHAINS),
+            0.5,
         ),
     ]
 
@@ -48,9 +49,11 @@ def _flat(values: np.ndarray) -> np.ndarray:
     return values.reshape(values.shape[:2]).astype(float)
 
 
-def _surplus(values: np.ndarray) -> np.ndarray:
-    """Chains are grouped as their superchains are. Ties are broken at random."""
+def _surplus(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Ties are broken at random."""
     ranks = np.argsort(np.lexsort([stream(0, "ties").random(values.size), values.ravel()]))
-    bins, groups = (ranks * _BINS // values.size).reshape(values.shape), min(_GROUPS, len(values))
-    counts = np.array([np.bincount(bins[group::groups].ravel(), minlength=_BINS) for group in range(groups)])
+    bins = (ranks * _BINS // values.size).reshape(values.shape)
+    counts = np.array(
+        [np.bincount(bins[groups == group].ravel(), minlength=_BINS) for group in np.unique(groups)]
+    )
     return np.asarray(counts / counts.mean(axis=1, keepdims=True) - 1)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tallgrass.data.block import Block
+from tallgrass.data.coded import folded
 from tallgrass.data.table import Table
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
@@ -77,7 +78,7 @@ def learn_design(
         source, at = places[design.position(inner.columns()[0])]
         is_text, order = inner.kind == "column" and bool(source.fault(at)), source.level_order(at)
         if label in bare_text and order is None:
-            _refuse_spoilt_numbers(label, seen.levels[label], source.fault(at))
+            _refuse_slips(label, seen.levels[label], source.fault(at))
         levels[label] = _ordered(
             label, seen.levels[label], nodes[label], is_text, order, design.levels.get(label)
         )
@@ -143,8 +144,15 @@ def _require_few(columns: int, culprit: str) -> None:
         )
 
 
-def _refuse_spoilt_numbers(label: str, levels: dict[str, float], fault: str | None) -> None:
-    """Else one mistyped cell would silently turn a column of numbers into a category."""
+def _refuse_slips(label: str, levels: dict[str, float], fault: str | None) -> None:
+    """Else one mistyped cell would silently add a level, or turn a column of numbers into a category."""
+    plain: dict[str, str] = {}
+    for level in levels:
+        if (other := plain.setdefault(folded(level).rstrip("."), level)) != level:
+            raise InputError(
+                f'The column "{label}" has both "{other}" and "{level}". Spell them alike or, if '
+                f"they differ, write C({label}) in the formula."
+            )
     if 2 * sum(bool(_NUMBER_OR_DATE.fullmatch(level)) for level in levels) >= len(levels):
         raise InputError(
             f"{fault} Correct the data or, if it is a category, write C({label}) in the formula."

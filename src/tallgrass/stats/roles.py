@@ -40,12 +40,16 @@ def assign_roles(
     """`formula` may be the response as data. Each of the last three is data, or names columns of `data`."""
     source = read(data)
     given = [_named(each, source) or each for each in (absorb, weights, groups)]
-    named = [name for each in (absorb, weights, groups) for name in _named(each, source)]
+    named = [source.spelled(name) for each in (absorb, weights, groups) for name in _named(each, source)]
     others = [name for name in source.columns if name not in named] if named or _is_formula(formula) else None
     if isinstance(formula, Formula) or _is_formula(formula):
         parsed = formula if isinstance(formula, Formula) else parse_formula(formula, others or ())
         parsed = parsed._replace(intercept=(parsed.intercept and intercept) or absorb is not None)
         table = source[[*parsed.predictor_columns, *parsed.response_columns]]
+        if len(set(table.columns)) < len({*parsed.predictor_columns, *parsed.response_columns}):
+            raise InputError(
+                f"The formula has a column in two letter cases. Spell them as {source.label} does."
+            )
         predictors, intercept = None, parsed.intercept
     else:
         table, response = source if others is None else source[others], read(formula)

@@ -84,7 +84,7 @@ def _judged(cells: Any) -> Judged:
     # A cast that fails is slow, so a few cells go first.
     numbers = _cast(cells) if _cast(cells[:_GLANCE]) is not None else None
     if numbers is None:
-        cells = pc.utf8_trim_whitespace(cells)
+        cells = pc.replace_substring(pc.utf8_trim_whitespace(cells), "−", "-")
         cells = pc.if_else(pc.is_in(pc.ascii_lower(cells), pa.array(MISSING)), None, cells)
         numbers = _cast(cells) if _cast(cells.drop_null()[:_GLANCE]) is not None else None
     if numbers is None:
