@@ -6,6 +6,7 @@ from tallgrass.display.charts import Bands, Chart, Heat, Histogram, label
 from tallgrass.engine.chunked import ChunkedArray
 from tallgrass.engine.rows import spread
 from tallgrass.engine.streams import stream
+from tallgrass.mcmc.layout import SUPERCHAINS
 
 _LANES, _SEGMENTS, _DRAWS = 4, 12, 300
 _LANE_CHAINS, _BINS = 512, 20
