@@ -1,8 +1,9 @@
 # Each target sets up .venv by itself. It needs Python 3.11 or later: make test PYTHON=python3.13
 PYTHON ?= python3
+RESOLUTION ?= highest
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint benchmark release
 
 demo: .venv/.demo
 	$(BIN)/tallgrass demo
@@ -19,6 +20,14 @@ lint: .venv/.test
 benchmark: .venv/.benchmark
 	$(BIN)/python benchmarks/run.py $(ROWS)
 
+release: | $(BIN)/uv
+	$(BIN)/uv build --quiet --python $(BIN)/python
+	set -e; for source in $(CURDIR)/dist/*.whl $(CURDIR)/dist/*.tar.gz git+file://$(CURDIR); do \
+		clean=$$(mktemp -d); $(PYTHON) -m venv $$clean; \
+		$$clean/bin/pip install --quiet "tallgrass[demo] @ $$(echo $$source | sed 's|^/|file:///|')"; \
+		(cd $$clean; test -f lib/*/site-packages/tallgrass/py.typed; bin/tallgrass demo | tail -1); rm -r $$clean; \
+	done
+
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check uv
@@ -30,7 +39,7 @@ INSTALL = $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/pytho
 	@touch $@
 
 .venv/.test: pyproject.toml | $(BIN)/uv
-	$(INSTALL) --editable . --all-extras --requirements pyproject.toml --group test --group lint
+	$(INSTALL) --editable . --all-extras --requirements pyproject.toml --group test --group lint --resolution $(RESOLUTION)
 	@touch $@
 
 .venv/.benchmark: .venv/.test

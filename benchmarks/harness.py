@@ -44,7 +44,7 @@ def speedup(work, peer, ours, theirs, target, note=""):
         peer,
         f"{ours:.2f} s",
         f"{theirs:.2f} s",
-        f"{ratio:.1f}x faster",
+        f"{ratio:.1f}x as fast",
         f"{target}x" if target else "",
         ratio >= (target or 0),
         note,

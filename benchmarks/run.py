@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from harness import DATA, clear_outputs
+from page import machine, write_page
 
 RESULTS = Path(__file__).with_name("results.json")
 SECTIONS = {
@@ -53,10 +54,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"some of: {', '.join(BENCHMARKS)}. By default, all")
     parser.add_argument("--results", type=Path, default=RESULTS, help="the file that keeps the figures")
+    parser.add_argument("--page", action="store_true", help="only write the page, from the kept figures")
     arguments = parser.parse_args()
     names = arguments.names or list(BENCHMARKS)
     if unknown := set(names) - BENCHMARKS.keys():
         parser.error(f"no benchmark is named {min(unknown)}")
+    if arguments.page:
+        return write_page(SECTIONS, json.loads(arguments.results.read_text()))
     if len(names) == 1:
         return measure(names[0], arguments.results)
     # Each in a process of its own, so that none is charged for another's memory.
@@ -77,9 +81,10 @@ def measure(name, results):
     finally:
         clear_outputs()
     known = json.loads(results.read_text()) if results.exists() else {}
-    results.write_text(
-        json.dumps(known | {name: [row._asdict() for row in rows]}, indent=1, ensure_ascii=False) + "\n"
-    )
+    known |= {"machine": machine(), name: [row._asdict() for row in rows]}
+    results.write_text(json.dumps(known, indent=1, ensure_ascii=False) + "\n")
+    if results == RESULTS:
+        write_page(SECTIONS, known)
     return 0
 
 

@@ -70,7 +70,7 @@ def posterior_rows():
         best = min(theirs, key=theirs.get)
         ratios.append(theirs[best] / seconds)
         note = "; ".join(f"{peer} {each:.0f} s" for peer, each in theirs.items() if peer != best)
-        figures = f"{seconds:.1f} s", f"{theirs[best]:.1f} s", f"{ratios[-1]:.1f}x faster"
+        figures = f"{seconds:.1f} s", f"{theirs[best]:.1f} s", f"{ratios[-1]:.1f}x as fast"
         yield Row(
             f"ESS of 100,000, {name.partition('-')[2].replace('_', ' ')}",
             best,
@@ -81,7 +81,7 @@ def posterior_rows():
         )
     mean = np.exp(np.mean(np.log(ratios)))
     yield Row(
-        "ESS of 100,000, geometric mean", "the best on each", "", "", f"{mean:.1f}x faster", "5x", mean >= 5
+        "ESS of 100,000, geometric mean", "the best on each", "", "", f"{mean:.1f}x as fast", "5x", mean >= 5
     )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from tallgrass.api.operation import operation
 from tallgrass.data.read import read
-from tallgrass.data.table import RowMap
+from tallgrass.data.row_map import RowMap
 from tallgrass.engine.plan import JobOptions, Plan
 from tallgrass.engine.rows import per_row
 from tallgrass.errors import InputError

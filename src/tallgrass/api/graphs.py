@@ -10,7 +10,8 @@ from tallgrass.data.read import Data
 from tallgrass.engine.plan import JobOptions, Plan
 from tallgrass.graphs import communities as spectral
 from tallgrass.graphs import ranking
-from tallgrass.graphs.graph import Reading, read_graph
+from tallgrass.graphs.edges import Reading
+from tallgrass.graphs.graph import read_graph
 from tallgrass.graphs.node_values import NodeValues
 from tallgrass.markov import analysis
 from tallgrass.markov.analysis import ChainAnalysis

@@ -19,14 +19,13 @@ from tallgrass.blas import one_blas_thread
 from tallgrass.data.block import Block, Reading
 from tallgrass.data.coded import CodedRows, folded
 from tallgrass.data.kept import KeptSource, count_rows
+from tallgrass.data.row_map import RowFunction, RowMap
 from tallgrass.data.source import Columns, Graph, Panel, Source
 from tallgrass.errors import InputError
 
 MOST_BLOCK_BYTES = 1 << 26
 _LEAST_BLOCK_BYTES = 1 << 22
 _WANTED_BLOCKS = 16
-
-RowFunction = Callable[[Panel], NDArray[Any]]
 
 
 class Part(NamedTuple):
@@ -340,25 +339,6 @@ class Table:
             f"Did you mean {listed}?" if near else f"Its columns are {listed}{', ...' * (self.width > 30)}."
         )
         return InputError(f'{self.label} has no column "{name}". {hint}')
-
-
-class RowMap(NamedTuple):
-    """A pure function of panels, with the shape and type of what it gives for one row."""
-
-    function: RowFunction
-    tail_shape: tuple[int, ...] = ()
-    dtype: DTypeLike = np.float64
-    # The positions of the only columns that it takes.
-    columns: Any = None
-
-    def __call__(self, block: Block) -> NDArray[Any]:
-        output = np.empty((block.stop - block.start, *self.tail_shape), self.dtype)
-        row = 0
-        for panel in block.panels():
-            count = panel.shape[0]
-            output[row : row + count] = np.reshape(self.function(panel), (count, *self.tail_shape))
-            row += count
-        return output
 
 
 def _joined(parts: Sequence[Part]) -> list[Part]:

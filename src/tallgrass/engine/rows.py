@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tallgrass.data.description import reopen_table, unchanged
-from tallgrass.data.table import RowMap, Table
+from tallgrass.data.row_map import RowMap
+from tallgrass.data.table import Table
 from tallgrass.engine.chunked import ChunkedArray
 from tallgrass.errors import StoreError
 from tallgrass.store.records import Json

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from tallgrass.data.block import Block
 from tallgrass.data.kept import count_rows
+from tallgrass.data.row_map import RowMap
 from tallgrass.data.staging import Scratch
-from tallgrass.data.table import RowMap, Table
+from tallgrass.data.table import Table
 from tallgrass.engine.chunked import ChunkedArray
 from tallgrass.engine.executor import Executor, StepGraph
 from tallgrass.engine.fold import fold

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tallgrass.data.block import Block
+from tallgrass.data.row_map import RowMap
 from tallgrass.data.source import Graph
-from tallgrass.data.table import MOST_BLOCK_BYTES, RowMap, Table
+from tallgrass.data.table import MOST_BLOCK_BYTES, Table
 from tallgrass.engine.audit import faults
 from tallgrass.engine.chunked import ChunkedArray
 from tallgrass.engine.executor import StepGraph

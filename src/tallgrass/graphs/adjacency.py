@@ -14,8 +14,7 @@ from tallgrass.data.table import Table
 from tallgrass.engine.cost import Cost
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError, StorageFault
-from tallgrass.graphs.edges import Edges, Ids, block_ids, ids_of, is_typed, merge_ids, read_edges
-from tallgrass.graphs.graph import Reading
+from tallgrass.graphs.edges import Edges, Ids, Reading, block_ids, ids_of, is_typed, merge_ids, read_edges
 from tallgrass.linalg.small import Floats
 from tallgrass.store.checkpoints import Checkpoints
 from tallgrass.store.checksum import DamagedError

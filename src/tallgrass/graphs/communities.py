@@ -14,7 +14,7 @@ from tallgrass.engine.run import Run
 from tallgrass.engine.streams import stream
 from tallgrass.errors import InputError
 from tallgrass.graphs.adjacency import adjacency, graph_cost
-from tallgrass.graphs.graph import Reading
+from tallgrass.graphs.edges import Reading
 from tallgrass.linalg.arguments import whole_number
 from tallgrass.linalg.krylov import new_directions
 from tallgrass.linalg.small import Floats, nonzero, orthonormalize

@@ -11,11 +11,21 @@ from tallgrass.data.coded import stored_columns
 from tallgrass.data.source import EXACT_BELOW
 from tallgrass.data.table import Table
 from tallgrass.errors import InputError
-from tallgrass.graphs.graph import Reading
 from tallgrass.store.records import record
+from tallgrass.store.request import hash_json
 
 # Whole numbers are marked in a table, and not sorted, if they span at most so many times their count.
 _DENSE = 8
+
+
+class Reading(NamedTuple):
+    """If `labels` names the nodes, the edges hold their positions. `mirror` adds each edge's reverse."""
+
+    labels: Any
+    mirror: bool
+
+    def _description(self) -> object:
+        return [self.mirror, None if self.labels is None else hash_json(list(map(str, self.labels.tolist())))]
 
 
 class Edges(NamedTuple):

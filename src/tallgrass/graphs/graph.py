@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -15,22 +15,12 @@ from tallgrass.data.options import Options
 from tallgrass.data.read import Data, open_source, paths_of, read
 from tallgrass.data.table import Part, Table
 from tallgrass.errors import InputError
-from tallgrass.store.request import hash_json
+from tallgrass.graphs.edges import Reading, find_nodes
 
 _ROLES = (r"(source|src|from|tail|start)", r"(target|dst|dest\w*|to|head|end)", r"(weights?|w|value|count)")
 _HEADING = re.compile(
     r"(?i)(\w*[_ ])?(id|node|vertex|user|follow\w+|cit\w+|origin|parent|child)s?(_?(id|[12ab]))?"
 )
-
-
-class Reading(NamedTuple):
-    """If `labels` names the nodes, the edges hold their positions. `mirror` adds each edge's reverse."""
-
-    labels: Any
-    mirror: bool
-
-    def _description(self) -> object:
-        return [self.mirror, None if self.labels is None else hash_json(list(map(str, self.labels.tolist())))]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,8 +34,6 @@ class Graph:
     @cached_property
     def nodes(self) -> Any:
         """The ids as they were given: sorted, unless the source lists its nodes."""
-        from tallgrass.graphs.edges import find_nodes
-
         return find_nodes(self.edges.parsed(), self.reading)
 
     def undirected(self) -> Reading:

@@ -13,7 +13,7 @@ from tallgrass.engine.run import Run
 from tallgrass.engine.streams import stream
 from tallgrass.errors import InputError
 from tallgrass.graphs.adjacency import Adjacency, adjacency, graph_cost
-from tallgrass.graphs.graph import Reading
+from tallgrass.graphs.edges import Reading
 from tallgrass.graphs.node_values import NodeValues
 from tallgrass.linalg.arguments import check_not_negative, whole_number
 from tallgrass.linalg.small import EPS, Floats, nonzero

@@ -1,6 +1,5 @@
 """Least squares from the summary of [A | b]."""
 
-from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -44,9 +43,6 @@ class LeastSquares(Result):
             of_vector("Largest coefficients", self.coef.reshape(len(self.coef), -1)[:, 0], self.columns),
             Curve("Singular values", "number", "", self.singular_values, log=True),
         ]
-
-    def _labels(self) -> Mapping[str, Any]:
-        return {"column": self.columns} if self.columns else {}
 
 
 @costs(refinement.refined_cost)

@@ -10,8 +10,9 @@ from scipy import sparse
 from scipy.linalg import lapack, solve_triangular
 
 from tallgrass.data.block import Block
+from tallgrass.data.row_map import RowMap
 from tallgrass.data.source import Panel
-from tallgrass.data.table import RowMap, Table
+from tallgrass.data.table import Table
 from tallgrass.engine.rows import RowField
 from tallgrass.engine.run import Run
 from tallgrass.linalg.small import Floats

@@ -1,6 +1,5 @@
 """Principal component analysis: the SVD of the centred columns."""
 
-from collections.abc import Mapping
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -9,8 +8,9 @@ import dask.array as da
 import numpy as np
 
 from tallgrass.data.read import Data, Missing
+from tallgrass.data.row_map import RowMap
 from tallgrass.data.source import Panel
-from tallgrass.data.table import RowMap, Table
+from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart, Curve
 from tallgrass.engine.cost import costs
 from tallgrass.engine.rows import per_row
@@ -75,9 +75,6 @@ class PCA(Result):
             *of_rows(self, "scores", "component"),
             of_vector("Component 1", self.components[0], self.columns),
         ]
-
-    def _labels(self) -> Mapping[str, Any]:
-        return {"column": self.columns} if self.columns else {}
 
     def _warning(self) -> str | None:
         return None if self.converged else unconverged(self.passes, self.singular_values, self.residual_norms)

@@ -11,8 +11,9 @@ from scipy import sparse
 from tallgrass.bounds import jl_dimension
 from tallgrass.data.block import Block, panel_rows
 from tallgrass.data.read import Data, Missing
+from tallgrass.data.row_map import RowMap
 from tallgrass.data.source import Panel
-from tallgrass.data.table import RowMap, Table
+from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart, Histogram
 from tallgrass.engine.cost import Cost, costs
 from tallgrass.engine.rows import per_row

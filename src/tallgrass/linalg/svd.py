@@ -3,7 +3,8 @@
 import dask.array as da
 import numpy as np
 
-from tallgrass.data.table import RowMap, Table
+from tallgrass.data.row_map import RowMap
+from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart, Curve
 from tallgrass.engine.cost import costs
 from tallgrass.engine.run import Run

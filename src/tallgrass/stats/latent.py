@@ -1,6 +1,5 @@
 """Linear latent models, x = mean + loadings z + noise, fitted by maximum likelihood."""
 
-from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -8,7 +7,8 @@ import dask.array as da
 import numpy as np
 
 from tallgrass.data.read import Data, Missing
-from tallgrass.data.table import RowMap, Table
+from tallgrass.data.row_map import RowMap
+from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart
 from tallgrass.engine.cost import costs
 from tallgrass.engine.rows import per_row
@@ -61,9 +61,6 @@ class LatentModel(Result):
             for at, each in enumerate(self.loadings.T[:2], 1)
         ]
         return [*factors, *of_rows(self, "scores", "factor")]
-
-    def _labels(self) -> Mapping[str, Any]:
-        return {"column": self.columns} if self.columns else {}
 
     def _warning(self) -> str | None:
         return (

@@ -1,6 +1,6 @@
 """Gaussian mixtures by EM, one pass an iteration, from the best of several starts on a sample of the rows."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,8 +9,9 @@ import numpy as np
 
 from tallgrass.data.block import Block
 from tallgrass.data.read import Data, Missing
+from tallgrass.data.row_map import RowMap
 from tallgrass.data.source import Panel
-from tallgrass.data.table import RowMap, Table
+from tallgrass.data.table import Table
 from tallgrass.display.charts import Bars, Chart, Curve
 from tallgrass.engine.cost import Cost, costs
 from tallgrass.engine.rows import input_of, per_row, sample_of
@@ -133,9 +134,6 @@ class Mixture(Result):
             Bars("Weights", "", "component", range(len(self.weights)), self.weights),
             Curve("Convergence", "iteration", "log-likelihood", self.log_likelihoods),
         ]
-
-    def _labels(self) -> Mapping[str, Any]:
-        return {"column": self.columns} if self.columns else {}
 
     def _warning(self) -> str | None:
         if not self.converged:

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import special
 
 from tallgrass.data.read import Data, Missing
+from tallgrass.data.row_map import RowMap
 from tallgrass.data.source import Panel
-from tallgrass.data.table import RowMap
 from tallgrass.display.charts import Bars, Chart, Histogram, Points
 from tallgrass.display.tables import TextTable
 from tallgrass.engine.plan import JobOptions

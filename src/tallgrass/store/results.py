@@ -82,7 +82,8 @@ class Result:
 
     def _labels(self) -> Mapping[str, Any]:
         """Names for the positions along a dimension, by dimension."""
-        return {}
+        columns = getattr(self, "columns", None)
+        return {"column": columns} if columns else {}
 
     def _delivered(self) -> object:
         """What the caller gets, where the interface returns something else than the result."""

@@ -1,0 +1,93 @@
+"""The performance page, from `performance.md.in` and the kept figures."""
+
+import math
+import platform
+import re
+from importlib.metadata import version
+from pathlib import Path
+from string import Template
+
+import psutil
+
+DOCS = Path(__file__).parents[1] / "docs"
+LIBRARIES = (
+    "numpy scipy dask zarr pyarrow dask-ml scikit-learn statsmodels jax numpyro blackjax nutpie emcee igraph"
+)
+
+
+def machine():
+    info = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    hardware = f"{psutil.cpu_count()} cores of {model[1] if model else platform.processor()}"
+    versions = ", ".join(f"{name} {version(name)}" for name in LIBRARIES.split())
+    return f"{hardware}, {psutil.virtual_memory().total / 2**30:.0f} GiB. Python {platform.python_version()}, {versions}."
+
+
+def write_page(sections, results):
+    rows = {
+        title: [row for name in names for row in results.get(name, ())] for title, names in sections.items()
+    }
+    draw([row for each in rows.values() for row in each])
+    template = Template(Path(__file__).with_name("performance.md.in").read_text("utf-8"))
+    tables = "\n".join(f"## {title}\n\n{table(each)}" for title, each in rows.items() if each)
+    page = template.substitute(machine=results["machine"], tables=tables, prediction=prediction(results))
+    (DOCS / "performance.md").write_text(page, "utf-8")
+
+
+def table(rows):
+    lines = ["| Work | Beside | Tallgrass | The other | Ratio | Target | Notes |", "|" + " --- |" * 7]
+    for row in rows:
+        target = row["target"] + " **missed**" * (not row["met"])
+        cells = [*(row[key] for key in ("work", "peer", "ours", "theirs", "ratio")), target, row["note"]]
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines) + "\n"
+
+
+def number(text):
+    return float(re.match(r"[\d,.]+", text)[0].replace(",", ""))
+
+
+def draw(rows):
+    from matplotlib.figure import Figure
+
+    rows = [row for row in rows if row["ours"].endswith(" s") and row["theirs"].endswith(" s")]
+    ratios = [number(row["theirs"]) / number(row["ours"]) for row in rows]
+    axes = Figure((11, 0.8 + 0.2 * len(rows)), layout="constrained").add_subplot()
+    axes.barh(
+        range(len(rows)),
+        [ratio - 1 for ratio in ratios],
+        left=1,
+        color=["C0" if row["met"] else "C1" for row in rows],
+    )
+    axes.set_yticks(
+        range(len(rows)), [f"{row['work']} / {row['peer']}".replace("`", "") for row in rows], size=8
+    )
+    axes.set(xscale="log", ylim=(len(rows), -1), xlabel="times as fast (orange: target missed)")
+    axes.set_xticks(ticks := [0.3, 1, 3, 10, 30], map(str, ticks))
+    axes.axvline(1, color="black", lw=1)
+    axes.figure.savefig(DOCS / "performance.png", dpi=90)
+
+
+def prediction(results):
+    """One PCA of 10 TB in 100 columns."""
+    if not {"widths", "scheduler", "plans"} <= results.keys():
+        return "Run the benchmarks `widths`, `scheduler` and `plans` for it."
+    (pca,) = (row for row in results["widths"] if row["work"] == "`pca`, 2,000,000 x 100 float64")
+    rate, planning = 1.6e9 / 2 / number(pca["ours"]), number(results["plans"][0]["ours"])
+    task, step = (number(row["ours"]) / 1e3 for row in results["scheduler"])
+    lines = [
+        f"| Workers | Storage gives each {rate / 1e9:.1f} GB/s | Storage gives 50 GB/s in all |",
+        "| --- | --- | --- |",
+    ]
+    for workers in (10, 100, 1000):
+        tasks, cells = 100_000 / 16 * 4 / 3, []
+        for storage in (math.inf, 50e9):
+            cores = 1e13 / rate / workers
+            parts = {"the cores": cores, "the storage": 1e13 / storage, "the scheduler": tasks * task}
+            working, serial = max(parts.values()), planning + step * math.log(tasks, 4) + 16e8 / rate
+            limit = max(parts, key=parts.get) if working > serial else "planning and the last task"
+            cells.append(
+                f"{working + serial:,.0f} s, {cores / (working + serial):.0%} efficient, limited by {limit}"
+            )
+        lines.append(f"| {workers:,} | {' | '.join(cells)} |")
+    return "\n".join(lines)

@@ -1,0 +1,34 @@
+"""Without an extra, the core works, and what needs the extra names the command that installs it."""
+
+import subprocess
+import sys
+
+SCRIPT = """
+import sys
+sys.modules.update(dict.fromkeys("jax numpyro pymc arviz s3fs h5py matplotlib dask_jobqueue cryptography xarray".split()))
+import numpy as np, tallgrass as tg
+from tallgrass.cli.clusters import certificates
+
+pca = tg.pca(np.eye(3))
+open("a.h5", "w").close()
+for call in [
+    pca.plot,
+    lambda: tg.report(pca),
+    lambda: tg.read("a.h5"),
+    lambda: tg.read("s3://bucket/a.npy"),
+    lambda: tg.Model.from_jax(sum, 1),
+    lambda: tg.Model.from_numpyro(sum),
+    lambda: tg.Model.from_pymc(None),
+    lambda: certificates("keys"),
+]:
+    try:
+        call()
+    except tg.InputError as error:
+        print(str(error).partition("run: ")[2])
+"""
+
+
+def test_a_missing_extra_is_named(tmp_path):
+    done = subprocess.run([sys.executable, "-c", SCRIPT], cwd=tmp_path, capture_output=True, text=True)
+    extras = ["plots", "plots", "hdf5", "s3", "jax", "numpyro", "pymc", "cluster"]
+    assert done.stdout.splitlines() == [f'pip install ".[{extra}]"' for extra in extras], done.stderr
