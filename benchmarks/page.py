@@ -20,7 +20,8 @@ def machine():
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     hardware = f"{psutil.cpu_count()} cores of {model[1] if model else platform.processor()}"
     versions = ", ".join(f"{name} {version(name)}" for name in LIBRARIES.split())
-    return f"{hardware}, {psutil.virtual_memory().total / 2**30:.0f} GiB. Python {platform.python_version()}, {versions}."
+    memory = psutil.virtual_memory().total / 2**30
+    return f"{hardware}, {memory:.0f} GiB. Python {platform.python_version()}, {versions}."
 
 
 def write_page(sections, results):

@@ -9,9 +9,9 @@ from tallgrass.engine.plan import JobOptions
 PAGE = Path(__file__).with_name("reference.md")
 HEAD = """# Reference
 
-`python docs/write_reference.py` writes this page. `help(tg.pca)` and `tallgrass pca --help` explain each argument.
-A function with `...` also takes the [keywords of a job](jobs.md), and is a command: with `-` for `_`, `power` for
-`power_iteration`, and `markov` for `analyse_chain`.
+`python docs/write_reference.py` writes this page. `help(tg.pca)` and `tallgrass pca --help` explain each
+argument. A function with `...` also takes the [keywords of a job](jobs.md), and is a command: with `-` for
+`_`, `power` for `power_iteration`, and `markov` for `analyse_chain`.
 
 """
 

@@ -5,7 +5,8 @@ import sys
 
 SCRIPT = """
 import sys
-sys.modules.update(dict.fromkeys("jax numpyro pymc arviz s3fs h5py matplotlib dask_jobqueue cryptography xarray".split()))
+absent = "jax numpyro pymc arviz s3fs h5py matplotlib dask_jobqueue cryptography xarray"
+sys.modules.update(dict.fromkeys(absent.split()))
 import numpy as np, tallgrass as tg
 from tallgrass.cli.clusters import certificates
 

@@ -97,7 +97,4 @@ if __name__ == "__main__":
             run(name, name)
             Path(f"{name}.json").write_text(json.dumps(contents(name, name)))
         for name in sorted(Path().iterdir()):
-            archive.add(
-                name,
-                filter=lambda entry: None if "/_work" in entry.name else entry.replace(uname="", gname=""),
-            )
+            archive.add(name, filter=lambda entry: None if "/_work" in entry.name else entry)

@@ -86,7 +86,7 @@ def ppca(run: Run, table: Table, *, k: int, seed: int) -> LatentModel:
         mean=found.matrix.origin + found.matrix.offset,
         loadings=found.triplets.vectors * np.sqrt(np.maximum(variances - noise, 0)),
         noise_variance=float(noise),
-        log_likelihood=float(-found.rows / 2 * (table.width * np.log(2 * np.pi * np.e) + log_determinant)),
+        log_likelihood=float(-found.rows / 2 * (table.width * (np.log(2 * np.pi) + 1) + log_determinant)),
         columns=given_names(table),
         rows=found.rows,
         dropped=table.rows - found.rows,

@@ -106,7 +106,7 @@ def regress(
             constraints -= 1
             fvalue = (share**-2 - 1) * freedom / constraints if cov == "classical" else np.nan
         log_likelihood = totals.log_weights / 2 - rows * (
-            np.log(2 * np.pi * np.e / rows) / 2 + np.log(unexplained)
+            (np.log(2 * np.pi / rows) + 1) / 2 + np.log(unexplained)
         )
         names = [INTERCEPT] * intercept + design.names()
         return Regression(
