@@ -8,8 +8,9 @@ BIN := .venv/bin
 demo: .venv/.demo
 	$(BIN)/tallgrass demo
 
+# The tests start many processes, which should not each compile the libraries. Some tests mostly wait.
 test: .venv/.test
-	$(BIN)/pytest -n 2 --dist loadfile
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.test
 	$(BIN)/ruff check .
@@ -32,10 +33,10 @@ $(BIN)/uv:
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check uv
 
-INSTALL = $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
+INSTALL = $(BIN)/uv pip install --quiet --python $(BIN)/python
 
 .venv/.demo: pyproject.toml | $(BIN)/uv
-	$(INSTALL) --editable ".[demo]"
+	$(INSTALL) --compile-bytecode --editable ".[demo]"
 	@touch $@
 
 .venv/.test: pyproject.toml | $(BIN)/uv
@@ -43,5 +44,5 @@ INSTALL = $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/pytho
 	@touch $@
 
 .venv/.benchmark: .venv/.test
-	$(INSTALL) --group benchmark
+	$(INSTALL) --compile-bytecode --group benchmark
 	@touch $@

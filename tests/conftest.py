@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import dask
 import pytest
 
 pytest_plugins = ["parts.browser", "parts.clusters", "parts.s3", "parts.slurm"]
@@ -12,6 +13,13 @@ def reference_data():
     if not REFERENCE_DATA.is_dir():
         pytest.skip("the reference data is not beside the checkout")
     return REFERENCE_DATA
+
+
+@pytest.fixture
+def one_thread():
+    """For chains: the threads of a cheap density fight over the GIL, and take twice as long as one."""
+    with dask.config.set(num_workers=1):
+        yield
 
 
 def _client(workers):

@@ -19,7 +19,7 @@ def blocks(page):
 
 
 @pytest.mark.parametrize("page", filter(blocks, PAGES), ids=lambda page: page.name)
-def test_a_pages_code_runs(page, tmp_path, monkeypatch, capsys):
+def test_a_pages_code_runs(page, one_thread, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "__main__"}
     for language, code in blocks(page):
@@ -31,7 +31,7 @@ def test_a_pages_code_runs(page, tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
-def test_an_example_runs(example, tmp_path, monkeypatch, capsys):
+def test_an_example_runs(example, one_thread, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(example), run_name="__main__")
     assert capsys.readouterr().out

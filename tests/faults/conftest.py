@@ -4,6 +4,7 @@ import sys
 from functools import cache
 from typing import NamedTuple
 
+import dask
 import pytest
 import victims
 from parts.clusters import TESTS
@@ -17,12 +18,13 @@ class Undisturbed(NamedTuple):
 
 @pytest.fixture(scope="session")
 def undisturbed(tmp_path_factory):
-    """For each kind of job, the bits of a run on threads with no job folder, and the work that it took."""
+    """For each kind of job, the bits of a run on one thread with no job folder, and the work that it took."""
 
     @cache
     def of(kind):
         wire = victims.Tripwire(tmp_path_factory.mktemp("wire"))
-        return Undisturbed(victims.bits(victims.run(kind, wire)), wire.count)
+        with dask.config.set(num_workers=1):
+            return Undisturbed(victims.bits(victims.run(kind, wire)), wire.count)
 
     return of
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tallgrass.demo.schools import EFFECTS, ERRORS
-from tallgrass.mcmc.constraints import positive, real
+from tallgrass.mcmc.constraints import interval, ordered, positive, real, simplex
 from tallgrass.mcmc.model import Model
 
 
@@ -77,3 +77,18 @@ def schools_by_quadrature():
     log_evidence = np.log(weights).sum(axis=1) - np.log(precision) - weights @ EFFECTS**2 + precision * mu**2
     mass = np.exp(log_evidence / 2) * tau / (1 + tau**2 / 25)
     return {"mu": mass @ mu / mass.sum(), "tau": mass @ tau / mass.sum()}
+
+
+ALPHA = np.array([2.0, 3.0, 5.0])
+CONSTRAINED = {"g": positive(), "b": interval(1, 3, 2), "s": simplex(3), "o": ordered(2)}
+# Gamma(3); 1 + 2 Beta(2, 4), twice; Dirichlet(ALPHA); two sorted standard normals.
+CONSTRAINED_MEANS = [3, 5 / 3, 5 / 3, *ALPHA / 10, -(np.pi**-0.5), np.pi**-0.5]
+
+
+def constrained_logp(g, b, s, o, xp=np):
+    beta = (xp.log(b - 1) + 3 * xp.log(3 - b)).sum(axis=-1)
+    return 2 * xp.log(g) - g + beta + xp.log(s) @ (ALPHA - 1) - (o**2).sum(axis=-1) / 2
+
+
+def constrained_grad(g, b, s, o):
+    return 2 / g - 1, 1 / (b - 1) - 3 / (3 - b), (ALPHA - 1) / s, -o

@@ -7,6 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tallgrass as tg
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 
 def data(rows, family):
     rng = np.random.default_rng(0)

@@ -6,6 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tallgrass as tg
 from tallgrass.engine import stopovers
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 
 @pytest.mark.parametrize("gradient", [True, False])
 def test_tempering_weighs_two_far_modes(gradient):

@@ -10,6 +10,8 @@ from numpy.testing import assert_array_equal
 import tallgrass as tg
 from tallgrass.cli.main import main
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 
 def exact(energy, sites, beta, levels=2):
     states = np.array(list(itertools.product(range(levels), repeat=sites)))

@@ -9,6 +9,8 @@ from scipy import stats
 
 import tallgrass as tg
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 Y = np.array([1.2, -0.4, 2.5, 0.3])
 SCHOOLS = ["North", "South", "Öst", "West/2"]
 

@@ -2,6 +2,8 @@ import pytest
 
 import tallgrass as tg
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 QUICKEST = [
     "eight_schools-eight_schools_noncentered",
     "kilpisjarvi_mod-kilpisjarvi",

@@ -9,6 +9,8 @@ from scipy import stats
 import tallgrass as tg
 from tallgrass.demo import schools
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 
 def assert_means(samples, expected):
     summary = samples.summary()
@@ -43,35 +45,20 @@ def test_eight_schools_agrees_with_quadrature():
         assert abs(summary.loc[name, "mean"] - exact) < 4 * summary.loc[name, "mcse_mean"]
 
 
-ALPHA = np.array([2.0, 3.0, 5.0])
-CONSTRAINED = {"g": tg.positive(), "b": tg.interval(1, 3, 2), "s": tg.simplex(3), "o": tg.ordered(2)}
-# Gamma(3); 1 + 2 Beta(2, 4), twice; Dirichlet(ALPHA); two sorted standard normals.
-CONSTRAINED_MEANS = [3, 5 / 3, 5 / 3, *ALPHA / 10, -(np.pi**-0.5), np.pi**-0.5]
-
-
-def constrained_logp(g, b, s, o, xp=np):
-    beta = (xp.log(b - 1) + 3 * xp.log(3 - b)).sum(axis=-1)
-    return 2 * xp.log(g) - g + beta + xp.log(s) @ (ALPHA - 1) - (o**2).sum(axis=-1) / 2
-
-
-def constrained_grad(g, b, s, o):
-    return 2 / g - 1, 1 / (b - 1) - 3 / (3 - b), (ALPHA - 1) / s, -o
-
-
 @pytest.mark.parametrize("kernel", ["hmc", "metropolis"])
 def test_every_constraint_gets_its_jacobian(kernel):
-    model = tg.Model(constrained_logp, CONSTRAINED, constrained_grad)
+    model = tg.Model(targets.constrained_logp, targets.CONSTRAINED, targets.constrained_grad)
     samples = tg.sample(model, chains=256, draws=200, kernel=kernel)
-    assert_means(samples, CONSTRAINED_MEANS)
+    assert_means(samples, targets.CONSTRAINED_MEANS)
     assert list(samples.summary().index[:3]) == ["g", "b[0]", "b[1]"]
     assert_allclose(samples["s"].sum(axis=-1), 1)
 
 
 def test_a_jax_model_is_right_and_has_the_same_bits_on_a_cluster(two_workers, tmp_path):
     jnp = pytest.importorskip("jax.numpy")
-    model = tg.Model.from_jax(lambda *point: constrained_logp(*point, xp=jnp), CONSTRAINED)
+    model = tg.Model.from_jax(lambda *point: targets.constrained_logp(*point, xp=jnp), targets.CONSTRAINED)
     samples = tg.sample(model, chains=256, draws=200)
-    assert_means(samples, CONSTRAINED_MEANS)
+    assert_means(samples, targets.CONSTRAINED_MEANS)
     stored = tg.sample(model, chains=256, draws=200, client=two_workers, out=tmp_path / "job")
     assert_array_equal(stored["s"], samples["s"])
 

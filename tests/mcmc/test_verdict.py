@@ -6,7 +6,10 @@ from mcmc import targets
 
 import tallgrass as tg
 
-pytestmark = pytest.mark.filterwarnings("ignore::tallgrass.ConvergenceWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::tallgrass.ConvergenceWarning"),
+    pytest.mark.usefixtures("one_thread"),
+]
 
 
 def right_or_flagged(samples, name, exact):

@@ -21,6 +21,8 @@ _FIRST_ROUND = 16
 _MOST_STEPS = 1024
 _DIVERGENCES_ALLOWED = 2e-4
 _MOST_SOFTENINGS = 3
+# So many divergences, so late, fail the verdict however long the burn-in goes on.
+_HOPELESS_DIVERGENCES, _HOPELESS_STEPS = 0.02, 64
 # The share of the variance that the starts may still explain.
 _MEMORY_ALLOWED = 0.005
 
@@ -64,7 +66,7 @@ def burn_in(
         helps = not state.softened or rate < 0.8 * state.softened[-1]
         if soften and rate > _DIVERGENCES_ALLOWED and helps and len(state.softened) < _MOST_SOFTENINGS:
             return state._replace(kernel=soften(state.kernel), softened=[*state.softened, rate])
-        return state._replace(done=mixed)
+        return state._replace(done=mixed or (rate > _HOPELESS_DIVERGENCES and state.steps >= _HOPELESS_STEPS))
 
     return run.iterate(
         "rounds",
