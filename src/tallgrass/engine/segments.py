@@ -68,7 +68,7 @@ def segments(
                     continue
                 if finished is not None:
                     wanted.extend([graph.add("finish", _forget, last)] if last else [])
-                    state, finished = graph.add("restore", checkpoints.load, finished.name), None
+                    state, finished = graph.add("restore", _restore, work, finished), None
                 state = last = graph.add(step.name, _store_unit, work, unit, state)
             wanted.extend([graph.add("finish", _forget, last)] if last else [])
         try:
@@ -141,6 +141,12 @@ def _lanes(spec: ArraySpec) -> list[list[_Unit]]:
         min(spec.chunks[1], spec.shape[1] - first) for first in range(0, spec.shape[1], spec.chunks[1])
     ]
     return [[_Unit(lane, *place) for place in enumerate(lengths)] for lane in range(spec.grid[0])]
+
+
+def _restore(work: _Work, unit: _Unit) -> Any:
+    """Unpacking `work` makes a new worker import the classes that the state is made of."""
+    assert work.checkpoints is not None
+    return work.checkpoints.load(unit.name)
 
 
 def _store_unit(work: _Work, unit: _Unit, state: object) -> Any:
