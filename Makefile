@@ -1,16 +1,19 @@
 # Each target sets up .venv by itself. It needs Python 3.11 or later: make test PYTHON=python3.13
 PYTHON ?= python3
 RESOLUTION ?= highest
+TESTS ?= not slow
 BIN := .venv/bin
+# Tests and benchmarks start many processes, which should not each compile the libraries.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint benchmark release
 
 demo: .venv/.demo
 	$(BIN)/tallgrass demo
 
-# The tests start many processes, which should not each compile the libraries. Some tests mostly wait.
+# Three at once, since many tests mostly wait.
 test: .venv/.test
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder -m "$(TESTS)"
 
 lint: .venv/.test
 	$(BIN)/ruff check .

@@ -4,15 +4,14 @@ import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
 import victims
+from kinds import each_kind
 
 import tallgrass as tg
 from tallgrass.cluster.local import local_cluster
 
-pytestmark = pytest.mark.parametrize("kind", victims.CALLS)
 
-
+@each_kind("pca", "sample")
 def test_one_worker_and_two_give_the_bits_of_threads(
     kind, wire, undisturbed, one_worker, two_workers, tmp_path
 ):
@@ -21,6 +20,7 @@ def test_one_worker_and_two_give_the_bits_of_threads(
     assert victims.bits(by_address) == undisturbed(kind).bits
 
 
+@each_kind("sample")
 def test_a_job_killed_early_and_late_resumes_without_redoing_finished_steps(
     kind, wire, start, undisturbed, tmp_path
 ):
@@ -38,6 +38,7 @@ def test_a_job_killed_early_and_late_resumes_without_redoing_finished_steps(
     assert 0 < wire.count - before < 0.6 * whole.work
 
 
+@each_kind("pca")
 def test_a_job_outlives_a_killed_worker(kind, wire, undisturbed, tmp_path):
     wire.arm(int(0.8 * undisturbed(kind).work))
     with local_cluster(2) as client, ThreadPoolExecutor(1) as pool:
@@ -52,6 +53,7 @@ def test_a_job_outlives_a_killed_worker(kind, wire, undisturbed, tmp_path):
     assert victims.bits(result) == undisturbed(kind).bits
 
 
+@each_kind("pca")
 def test_two_processes_on_one_folder_make_one_result(kind, wire, start, undisturbed, tmp_path):
     out, whole = tmp_path / "job", undisturbed(kind)
     processes = [start(kind, out), start(kind, out)]

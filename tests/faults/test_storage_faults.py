@@ -7,11 +7,10 @@ from contextlib import suppress
 
 import pytest
 import victims
+from kinds import each_kind
 from parts.processes import kill_group, program
 
 import tallgrass as tg
-
-pytestmark = pytest.mark.parametrize("kind", victims.CALLS)
 
 HARMS = {
     "is missing": lambda path: path.unlink(),
@@ -20,6 +19,7 @@ HARMS = {
 }
 
 
+@each_kind("pca")
 def test_the_s3_server_is_killed_and_comes_back(kind, wire, undisturbed, s3, s3_server):
     wire.arm(int(0.8 * undisturbed(kind).work))
     with ThreadPoolExecutor(1) as pool:
@@ -47,6 +47,7 @@ def small_disk(tmp_path):
     subprocess.run(["umount", "--lazy", disk], check=True)
 
 
+@each_kind("pca")
 def test_the_disk_fills_up(kind, wire, undisturbed, small_disk, monkeypatch):
     monkeypatch.setattr("tallgrass.store.claims.LAPSE_SECONDS", 1)
     wire.arm(int(0.6 * undisturbed(kind).work))
@@ -62,6 +63,7 @@ def test_the_disk_fills_up(kind, wire, undisturbed, small_disk, monkeypatch):
     assert victims.bits(victims.run(kind, wire, out=small_disk / "job")) == undisturbed(kind).bits
 
 
+@each_kind("pca", "sample")
 def test_verify_names_damaged_chunks_and_the_same_call_repairs_them(kind, wire, undisturbed, tmp_path):
     out = tmp_path / "job"
     victims.run(kind, wire, out=out)
@@ -75,6 +77,7 @@ def test_verify_names_damaged_chunks_and_the_same_call_repairs_them(kind, wire, 
     assert tg.Job(out).verify() == []
 
 
+@each_kind("pca")
 def test_damaged_checkpoints_of_a_killed_job_are_named_and_redone(kind, wire, start, undisturbed, tmp_path):
     out = tmp_path / "job"
     wire.arm(int(0.8 * undisturbed(kind).work))

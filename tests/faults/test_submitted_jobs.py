@@ -5,13 +5,13 @@ import signal
 
 import pytest
 import victims
+from kinds import each_kind
 from parts.processes import eventually, kill_group
 
 import tallgrass as tg
 
-pytestmark = pytest.mark.parametrize("kind", victims.CALLS)
 
-
+@each_kind("pca")
 def test_the_submitter_is_killed_and_then_the_drivers_worker_five_times(
     kind, wire, start, standing, undisturbed, tmp_path
 ):
@@ -29,6 +29,7 @@ def test_the_submitter_is_killed_and_then_the_drivers_worker_five_times(
     assert victims.bits(tg.Job(out).result(120)) == whole.bits
 
 
+@each_kind("sample")
 def test_the_scheduler_is_killed_and_then_everything(kind, wire, standing, undisturbed, tmp_path):
     out, whole, cluster = tmp_path / "job", undisturbed(kind), standing()
     for share, kill in [(0.4, lambda pid: os.kill(pid, signal.SIGKILL)), (0.8, kill_group)]:
@@ -46,6 +47,7 @@ def test_the_scheduler_is_killed_and_then_everything(kind, wire, standing, undis
     assert wire.count - before < 0.7 * whole.work
 
 
+@each_kind("pca")
 def test_workers_are_paused_added_and_retired(kind, wire, standing, undisturbed, tmp_path):
     whole, cluster = undisturbed(kind), standing().start()
     first = list(cluster.client.nthreads())
@@ -62,6 +64,7 @@ def test_workers_are_paused_added_and_retired(kind, wire, standing, undisturbed,
     assert victims.bits(job.result(120)) == whole.bits
 
 
+@each_kind("pca")
 def test_two_submissions_are_cancelled_and_two_more_finish(kind, wire, standing, undisturbed, tmp_path):
     out, whole, client = tmp_path / "job", undisturbed(kind), standing().start().client
     wire.arm(int(0.5 * whole.work))

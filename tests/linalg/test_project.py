@@ -44,6 +44,7 @@ def test_the_matrix_in_pieces_is_the_whole_matrix(layout, monkeypatch):
     assert_allclose(tg.project(layout(a), 20).array, whole, atol=1e-13)
 
 
+@pytest.mark.slow
 def test_ten_million_sparse_columns_never_need_the_whole_matrix():
     a = scipy.sparse.random_array((100, 10_000_000), density=5e-6, rng=0, format="csr")
     tracemalloc.start()

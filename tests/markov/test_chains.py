@@ -47,6 +47,7 @@ def test_tiny_rates_keep_their_digits():
     assert_allclose(chain.conductance().upper, 2e-17)
 
 
+@pytest.mark.slow
 def test_a_million_states():
     states = np.arange(size := 1_000_000)
     targets = np.append(0 * states, np.minimum(states + 1, size - 1))

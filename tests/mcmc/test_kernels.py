@@ -19,7 +19,10 @@ def test_tempering_weighs_two_far_modes(gradient):
     assert samples.round_trips > 2 * 128
 
 
-@pytest.mark.parametrize("kernel", ["hmc", "metropolis", "slice", "tempering"])
+@pytest.mark.parametrize(
+    "kernel",
+    ["hmc", *(pytest.param(each, marks=pytest.mark.slow) for each in ("metropolis", "slice", "tempering"))],
+)
 def test_the_loops_that_a_gpu_would_compile_are_right_on_a_skewed_density(kernel, tmp_path):
     jnp = pytest.importorskip("jax.numpy")
     model = tg.Model.from_jax(lambda g: (2 * jnp.log(g) - g).sum(), {"g": tg.positive(2)})
@@ -36,6 +39,7 @@ def test_slice_sampling_of_a_black_box_with_a_boundary():
     assert abs(samples.mean[0] - 1) < 4 * samples.mcse_mean[0]
 
 
+@pytest.mark.slow
 def test_a_thousand_dimensions_get_a_metric_of_low_rank():
     rng = np.random.default_rng(0)
     axes = np.linalg.qr(rng.standard_normal((1000, 4)))[0]

@@ -54,6 +54,7 @@ def test_every_constraint_gets_its_jacobian(kernel):
     assert_allclose(samples["s"].sum(axis=-1), 1)
 
 
+@pytest.mark.slow
 def test_a_jax_model_is_right_and_has_the_same_bits_on_a_cluster(two_workers, tmp_path):
     jnp = pytest.importorskip("jax.numpy")
     model = tg.Model.from_jax(lambda *point: targets.constrained_logp(*point, xp=jnp), targets.CONSTRAINED)

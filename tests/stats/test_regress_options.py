@@ -79,6 +79,7 @@ def test_petersens_five_standard_errors(reference_data, capsys):
         assert [f"{each:.4f}" for each in found] == published.get("stderr", published)[name]
 
 
+@pytest.mark.slow
 def test_flights_with_categories_agree_with_statsmodels():
     formula = "arr_delay ~ dep_delay + distance + C(carrier) + origin"
     fit = tg.regress(flights_file(), formula, missing="drop")
