@@ -81,7 +81,13 @@ def posterior_rows():
         )
     mean = np.exp(np.mean(np.log(ratios)))
     yield Row(
-        "ESS of 100,000, geometric mean", "the best on each", "", "", f"{mean:.1f}x as fast", "5x", mean >= 5
+        f"ESS of 100,000, geometric mean of these {len(ratios)}",
+        "the best on each",
+        "",
+        "",
+        f"{mean:.1f}x as fast",
+        "5x",
+        mean >= 5,
     )
 
 

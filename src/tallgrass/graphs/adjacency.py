@@ -22,6 +22,7 @@ from tallgrass.store.checksum import DamagedError
 # A graph of up to so many edges is quicker in one process than on any cluster.
 MOST_HELD_EDGES = 1 << 25
 BLOCK_EDGES = 1 << 23
+_MOST_SPANS = 1 << 16
 
 
 class Adjacency(Protocol):
@@ -75,6 +76,9 @@ class _Blocks(NamedTuple):
         data = np.ones(len(indices)) if weights is None else weights
         return sparse.csr_array((data, indices, ends), shape=(len(ends) - 1, self.cuts[-1]))
 
+    def counts(self, block: int) -> Any:
+        return np.diff(self.shelf.load(f"rows/{block}", copy=False)[2])
+
     def inward(self, block: int) -> Floats:
         return np.asarray(self.load(block) @ self.shelf.load("operand", copy=False))
 
@@ -93,10 +97,13 @@ class Stored:
         self.nodes, self._run = _labels(table, ids, reading), run
         shelf.save("ids", ids)
         placed = partial(_shelved_edges, shelf, typed, reading.mirror)
-        self._degrees: Floats = run.fold("degrees", table, partial(_degrees, placed, len(self.nodes)), np.add)
+        size, counter = len(self.nodes), np.min_scalar_type(2 * table.rows)
+        span = -(-size // _MOST_SPANS)
+        leaf = partial(_degrees, placed, size, span, counter)
+        self._counts, self._weights, arriving = run.fold("degrees", table, leaf, _added)
         # Each block gets about as many edges, and nodes, as fit a task.
-        load = np.cumsum(self._degrees[2] + 1)
-        cuts = np.unique([0, *np.searchsorted(load, np.arange(0, load[-1], BLOCK_EDGES)), len(load)]).tolist()
+        load = np.cumsum(arriving + span)
+        cuts = np.unique([*span * np.searchsorted(load, np.arange(0, load[-1], BLOCK_EDGES)), size]).tolist()
         self._blocks, self._numbers = _Blocks(shelf, cuts), range(len(cuts) - 1)
         if not all(run.each("check", partial(_is_whole, self._blocks), self._numbers)):
             run.each("sort", partial(_sort, placed, self._blocks), table)
@@ -113,7 +120,8 @@ class Stored:
         return product
 
     def degrees(self) -> tuple[Floats, Any]:
-        return self._degrees[0], self._degrees[1] + self._degrees[2]
+        inward = np.concatenate(self._run.units("count", self._blocks.counts, self._numbers))
+        return self._weights if np.ndim(self._weights) else self._counts * 1.0, self._counts + inward
 
 
 @contextmanager
@@ -178,14 +186,19 @@ def _shelved_edges(shelf: Checkpoints, typed: bool, mirror: bool, block: Block) 
     return _placed(shelf.load("ids", copy=False), mirror, read_edges(typed, block))
 
 
-def _degrees(placed: Any, size: int, block: Block) -> Floats:
+def _degrees(placed: Any, size: int, span: int, counter: Any, block: Block) -> tuple[Any, Any, Any]:
+    """Each node's edges and weight outward, and the edges into each span of nodes. They are kept small,
+    since a worker holds several such results."""
     sources, targets, weights = placed(block)
-    sums = (
-        np.bincount(sources, weights, size),
-        np.bincount(sources, None, size),
-        np.bincount(targets, None, size),
+    return (
+        np.bincount(sources, None, size).astype(counter),
+        0 if weights is None else np.bincount(sources, weights, size),
+        np.bincount(targets // span, None, -(-size // span)),
     )
-    return np.array(sums, float)
+
+
+def _added(one: tuple[Any, ...], other: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(map(np.add, one, other))
 
 
 def _is_whole(blocks: _Blocks, block: int) -> bool:

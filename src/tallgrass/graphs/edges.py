@@ -164,9 +164,9 @@ def _from_arrow(values: Any, typed: bool, where: Any) -> Any:
     is_number = pa.types.is_integer(values.type) or pa.types.is_floating(values.type)
     if not is_number:
         values = pc.utf8_trim_whitespace(_as_text(values)) if typed else _as_text(values)
-    if (
-        row := pc.index(values.is_null() if is_number else pc.equal(values.fill_null(""), ""), True).as_py()
-    ) >= 0:
+    missing = values.is_null() if is_number else pc.equal(values.fill_null(""), "")
+    if missing.true_count:
+        row = pc.index(missing, True).as_py()
         raise InputError(f"{where(row)}: the id is missing. Correct or remove the edge.")
     if is_number:
         return values.to_numpy()
