@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 
 import dask
@@ -6,6 +7,11 @@ import pytest
 pytest_plugins = ["parts.browser", "parts.clusters", "parts.s3", "parts.slurm"]
 
 REFERENCE_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+def pytest_collection_finish():
+    # Every full collection would otherwise walk through all the libraries' objects.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
@@ -25,7 +31,16 @@ def one_thread():
 def _client(workers):
     from distributed import Client, LocalCluster
 
+    # They stand idle for most of the run, and should cost little then.
+    quiet = {
+        "distributed.worker.profile.enabled": False,
+        "distributed.admin.tick.interval": "1s",
+        "distributed.admin.system-monitor.interval": "5s",
+        "distributed.admin.system-monitor.gil.enabled": False,
+        "distributed.worker.memory.monitor-interval": "2s",
+    }
     with (
+        dask.config.set(quiet),
         LocalCluster(
             n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
         ) as cluster,

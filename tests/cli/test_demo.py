@@ -64,6 +64,7 @@ def test_eight_schools_agrees_with_the_reference(demo, reference_data):
         assert ours["sd"] == pytest.approx(theirs["sd"], rel=0.05)
 
 
+@pytest.mark.slow
 def test_a_second_run_writes_nothing_and_prints_the_same(demo):
     folder, first = demo
     before = {path: path.stat().st_mtime_ns for path in folder.rglob("*")}

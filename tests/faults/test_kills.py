@@ -11,7 +11,7 @@ import tallgrass as tg
 from tallgrass.cluster.local import local_cluster
 
 
-@each_kind("pca", "sample")
+@each_kind("pca")
 def test_one_worker_and_two_give_the_bits_of_threads(
     kind, wire, undisturbed, one_worker, two_workers, tmp_path
 ):

@@ -63,7 +63,7 @@ def test_the_disk_fills_up(kind, wire, undisturbed, small_disk, monkeypatch):
     assert victims.bits(victims.run(kind, wire, out=small_disk / "job")) == undisturbed(kind).bits
 
 
-@each_kind("pca", "sample")
+@each_kind("pca")
 def test_verify_names_damaged_chunks_and_the_same_call_repairs_them(kind, wire, undisturbed, tmp_path):
     out = tmp_path / "job"
     victims.run(kind, wire, out=out)

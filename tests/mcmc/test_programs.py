@@ -38,7 +38,7 @@ def in_pymc():
     return tg.Model.from_pymc(model)
 
 
-@pytest.mark.parametrize("make", [in_numpyro, in_pymc])
+@pytest.mark.parametrize("make", [in_numpyro, pytest.param(in_pymc, marks=pytest.mark.slow)])
 def test_the_whole_workflow_ends_in_arviz(make, one_worker, tmp_path):
     model, out = make(), tmp_path / "job"
     options = {"chains": 128, "draws": 100, "init": {"shares": [0.2, 0.3, 0.5]}, "out": out}

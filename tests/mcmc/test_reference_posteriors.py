@@ -5,7 +5,7 @@ import tallgrass as tg
 pytestmark = pytest.mark.usefixtures("one_thread")
 
 QUICKEST = [
-    "eight_schools-eight_schools_noncentered",
+    "kidiq-kidscore_momiq",
     "kilpisjarvi_mod-kilpisjarvi",
     "mesquite-logmesquite",
     "sblrc-blr",

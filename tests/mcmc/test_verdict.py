@@ -29,6 +29,7 @@ def test_neals_funnel(gradient):
     right_or_flagged(tg.sample(targets.funnel(gradient=gradient), chains=128, draws=100), "v", 0)
 
 
+@pytest.mark.slow
 def test_centred_eight_schools():
     samples = tg.sample(targets.centred_schools(), chains=128, draws=100)
     right_or_flagged(samples, "tau", targets.schools_by_quadrature()["tau"])

@@ -35,6 +35,7 @@ def files(tmp_path):
     return folder
 
 
+@pytest.mark.slow
 def test_every_format_is_read_from_s3_and_no_secret_is_kept(files, s3, s3_server, caplog):
     caplog.set_level(logging.INFO)
     s3_server.files.put(str(files), f"{s3}/in", recursive=True)

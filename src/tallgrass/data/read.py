@@ -150,6 +150,6 @@ def _is_path(data: Data) -> bool:
 
 def _is_a(data: Data, module: str, *classes: str) -> bool:
     """Without importing the module: no instance can exist unless it is loaded."""
-    return module in sys.modules and isinstance(
+    return sys.modules.get(module) is not None and isinstance(
         data, tuple(getattr(sys.modules[module], name) for name in classes)
     )
