@@ -31,6 +31,8 @@ def write_page(sections, results):
     draw([row for each in rows.values() for row in each])
     template = Template(Path(__file__).with_name("performance.md.in").read_text("utf-8"))
     tables = "\n".join(f"## {title}\n\n{table(each)}" for title, each in rows.items() if each)
+    if absent := [f"`{name}`" for names in sections.values() for name in names if name not in results]:
+        tables += f"\nNot measured on this machine: {', '.join(absent)}.\n"
     page = template.substitute(machine=results["machine"], tables=tables, prediction=prediction(results))
     (DOCS / "performance.md").write_text(page, "utf-8")
 

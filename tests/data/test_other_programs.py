@@ -26,7 +26,7 @@ S = sparse.random_array((300, 40), density=0.1, format="csr", rng=0)
     ids=["v2", "sharded", "by column"],
 )
 def test_zarr_in_any_layout_inside_a_group(layout, tmp_path):
-    zarr.create_array(tmp_path / "g", name="deep/x", data=X, **layout)
+    zarr.create_array(tmp_path / "g", name="deep/x", shape=X.shape, dtype="f8", **layout)[:] = X
     assert_array_equal(tg.read(tmp_path / "g").replanned(25), X)
 
 
