@@ -26,7 +26,7 @@ benchmark: .venv/.benchmark
 
 release: | $(BIN)/uv
 	$(BIN)/uv build --quiet --python $(BIN)/python
-	set -e; for source in $(CURDIR)/dist/*.whl $(CURDIR)/dist/*.tar.gz git+file://$(CURDIR); do \
+	set -e; for source in $(CURDIR)/dist/*.whl $(CURDIR)/dist/*.tar.gz git+file://localhost$(CURDIR); do \
 		clean=$$(mktemp -d); $(PYTHON) -m venv $$clean; \
 		$$clean/bin/pip install --quiet "tallgrass[demo] @ $$(echo $$source | sed 's|^/|file:///|')"; \
 		(cd $$clean; test -f lib/*/site-packages/tallgrass/py.typed; bin/tallgrass demo | tail -1); rm -r $$clean; \
