@@ -28,9 +28,10 @@ def plainly_regular(scaled: Floats) -> bool:
 
 
 def numerical_rank(r: Floats) -> int:
-    if plainly_regular(r / nonzero(column_norms(r))):
+    scaled = r / nonzero(column_norms(r))
+    if plainly_regular(scaled):
         return len(r)
-    s = np.linalg.svd(r / nonzero(column_norms(r)), compute_uv=False)
+    s = np.linalg.svd(scaled, compute_uv=False)
     return int(np.count_nonzero(s > RANK_CUTOFF * s[0]))
 
 

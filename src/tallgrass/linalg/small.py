@@ -30,6 +30,11 @@ def times(panel: Panel, matrix: Floats) -> Floats:
     return product
 
 
+def left_times(matrix: Floats, panel: Panel) -> Floats:
+    """matrix @ panel."""
+    return times(panel.T, matrix.T).T if sparse.issparse(panel) else np.asarray(matrix @ panel)
+
+
 def column_norms(matrix: Floats) -> Floats:
     """Euclidean norms that neither overflow nor underflow."""
     peak = nonzero(np.abs(matrix).max(axis=0, initial=0.0))

@@ -11,7 +11,7 @@ from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
 from tallgrass.engine.cost import Cost
 from tallgrass.linalg.shift import Shift
-from tallgrass.linalg.small import Floats, times
+from tallgrass.linalg.small import Floats, left_times, times
 from tallgrass.store.records import record
 
 
@@ -37,7 +37,7 @@ class Standardized(NamedTuple):
         """This block's part of BᵀB @ basis."""
         product, totals = np.zeros(basis.T.shape), np.zeros(basis.shape[1])
         for rows, image in self._images(basis, block):
-            product += times(rows.T, image).T if sparse.issparse(rows) else image.T @ rows
+            product += left_times(image.T, rows)
             totals += image.sum(axis=0)
         return ((product - np.outer(totals, self.offset)) / self.scale).T
 

@@ -14,7 +14,7 @@ from tallgrass.engine.run import Run
 from tallgrass.engine.streams import stream
 from tallgrass.errors import InputError
 from tallgrass.linalg.shift import Shift, choose_origin
-from tallgrass.linalg.small import Floats, times
+from tallgrass.linalg.small import Floats, left_times
 from tallgrass.linalg.summarize import require_rows
 from tallgrass.store.records import record
 
@@ -63,7 +63,7 @@ def _survey_block(sketch_rows: int, seed: int, block: Block) -> Survey | None:
         offset, squares = _sparse_moments(rows) if sparse.issparse(rows) else _dense_moments(rows)
         # Uniform numbers sketch as well as normal ones, and are several times quicker to draw.
         mixing = random.random((sketch_rows, rows.shape[0])) - 0.5
-        sketch = times(rows.T, mixing.T).T if sparse.issparse(rows) else mixing @ rows
+        sketch = left_times(mixing, rows)
         return Survey(rows.shape[0], shift.origin, offset, squares, sketch, mixing.sum(axis=1))
 
     whole = reduce(_combine, map(survey_panel, chain([first], panels)))
