@@ -7,7 +7,7 @@ from distributed import Client, LocalCluster
 from harness import Row, fresh, peak_memory, timed, warm_cluster
 
 import tallgrass as tg
-from tallgrass.engine.on_cluster import Cluster
+from tallgrass.engine.executors.on_cluster import Cluster
 from tallgrass.engine.run import Run
 
 

@@ -15,7 +15,7 @@ _HOMES = {
     "api.jobs": "Job submit",
     "api.linalg": "lstsq pca pinv power_iteration project qr svd",
     "api.stats": "bayes_regress factor_analysis fit_gaussian mixture ppca regress",
-    "stats.gaussian": "Gaussian",
+    "stats.gaussian.distribution": "Gaussian",
     "graphs.graph": "read_graph",
     "api.graphs": "analyse_chain communities hits pagerank",
     "markov.chain": "MarkovChain",

@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from zarr.codecs import BytesCodec, Crc32cCodec
 
 import tallgrass as tg
-from tallgrass.data import npy
-from tallgrass.data.chunk_files import ChunkFileRows
+from tallgrass.data.sources import npy
+from tallgrass.data.sources.chunk_files import ChunkFileRows
 
 X = np.random.default_rng(0).normal(size=(107, 5))
 CHECKSUMMED = {"compressors": [Crc32cCodec()]}

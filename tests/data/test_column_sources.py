@@ -11,7 +11,7 @@ from engine.toy import add_up
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tallgrass as tg
-from tallgrass.data import columns
+from tallgrass.data.sources import columns
 
 ROWS = 120
 FRAME = pd.DataFrame(

@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 
 import tallgrass as tg
 from tallgrass.api.loading import stored_result
-from tallgrass.engine import ingestion
+from tallgrass.batch import ingest as ingestion
 
 ROWS = 300
 FRAME = pd.DataFrame(

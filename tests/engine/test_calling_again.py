@@ -12,9 +12,9 @@ import xarray
 from engine.toy import Totals, add_up
 
 import tallgrass as tg
-from tallgrass.engine import fold
-from tallgrass.engine.executor import Threads
+from tallgrass.engine.executors.executor import Threads
 from tallgrass.engine.run import Run
+from tallgrass.engine.steps import fold
 
 X = np.random.default_rng(0).random((160, 3))
 reads = []

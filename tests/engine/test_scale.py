@@ -13,8 +13,8 @@ from scipy import sparse
 
 import tallgrass as tg
 from tallgrass.cli.main import main
-from tallgrass.engine import executor
-from tallgrass.engine.forecast import forecast
+from tallgrass.engine.executors import executor
+from tallgrass.engine.jobs.forecast import forecast
 from tallgrass.engine.run import Run
 
 

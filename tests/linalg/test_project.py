@@ -14,7 +14,7 @@ from sklearn.random_projection import johnson_lindenstrauss_min_dim
 
 import tallgrass as tg
 from tallgrass.bounds import jl_dimension
-from tallgrass.linalg import random_matrix
+from tallgrass.linalg.core import random_matrix
 
 
 @pytest.mark.parametrize("dtype, atol", [(np.float32, 1e-5), (np.float64, 1e-13)])

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from linalg.matrices import normal, with_singular_values
 
 import tallgrass as tg
-from tallgrass.engine.executor import Threads
+from tallgrass.engine.executors.executor import Threads
 from tallgrass.engine.run import Run
-from tallgrass.linalg import summarize as summarizing
-from tallgrass.linalg.shift import central_point
-from tallgrass.linalg.summary import empty_summary, householder_summary, merge_summaries
+from tallgrass.linalg.core import summarize as summarizing
+from tallgrass.linalg.core.shift import central_point
+from tallgrass.linalg.core.summary import empty_summary, householder_summary, merge_summaries
 
 ROWS = 20_000
 

@@ -9,7 +9,7 @@ from linalg.matrices import assert_orthonormal, in_blocks, normal, record_passes
 from numpy.testing import assert_allclose
 
 import tallgrass as tg
-from tallgrass.linalg import krylov
+from tallgrass.linalg.core import krylov
 
 both_methods = pytest.mark.parametrize("method", ["exact", "randomized"])
 

@@ -4,7 +4,7 @@ from mcmc import targets
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tallgrass as tg
-from tallgrass.engine import stopovers
+from tallgrass.engine.steps import stopovers
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 

@@ -59,7 +59,7 @@ def test_errors_agree_with_statsmodels_and_absorbing_equals_indicators(cov, weig
 
 def test_clusters_may_be_text_large_numbers_or_arrays_in_any_number_of_passes(panel, monkeypatch):
     wanted = tg.regress(panel, "y ~ a", cov="cluster", groups=["firm", "kind"])
-    monkeypatch.setattr("tallgrass.stats.sandwich.MOST_SUMS", 30)
+    monkeypatch.setattr("tallgrass.stats.regression.sandwich.MOST_SUMS", 30)
     x, y = panel[["a"]].to_numpy(), panel.y.to_numpy()
     for groups in [(panel.big.to_numpy(), panel.kind.to_numpy()), panel[["name", "kind"]]]:
         fit = tg.regress(blocks(x), y, cov="cluster", groups=groups)

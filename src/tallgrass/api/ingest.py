@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Unpack, cast
 
 from tallgrass.api.operation import operation
+from tallgrass.batch import ingest as ingestion
 from tallgrass.data.read import Data, Missing, read
 from tallgrass.data.table import Table
-from tallgrass.engine import ingestion
 from tallgrass.engine.plan import JobOptions, Plan
 from tallgrass.errors import InputError
 from tallgrass.store.job import Location

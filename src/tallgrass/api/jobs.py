@@ -6,11 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 from tallgrass.api.loading import stored_result
-from tallgrass.engine.clients import open_client, open_executor
-from tallgrass.engine.executor import ClientLike
-from tallgrass.engine.loading import verify
+from tallgrass.engine.executors.clients import open_client, open_executor
+from tallgrass.engine.executors.executor import ClientLike
+from tallgrass.engine.executors.progress import progress_bar
+from tallgrass.engine.jobs.loading import verify
 from tallgrass.engine.plan import Plan
-from tallgrass.engine.progress import progress_bar
 from tallgrass.engine.run import Run
 from tallgrass.errors import ConvergenceWarning, InputError, JobCancelled, JobError, JobTimeout
 from tallgrass.store.claims import BEAT_SECONDS, Activity
@@ -36,7 +36,7 @@ def submit(function: Callable[..., Any], /, *args: Any, **options: Any) -> "Job"
 
 
 def submit_plan(plan: Plan[Any]) -> "Job":
-    from tallgrass.engine import submission
+    from tallgrass.engine.jobs import submission
 
     out = plan.job.get("out")
     if out is None:

@@ -13,7 +13,7 @@ from tallgrass.linalg import power
 from tallgrass.linalg import project as projection
 from tallgrass.linalg import qr as factorisation
 from tallgrass.linalg import svd as singular
-from tallgrass.linalg.cells import weights_of
+from tallgrass.linalg.core.cells import weights_of
 
 SpectralMethod = Literal["auto", "exact", "randomized"]
 

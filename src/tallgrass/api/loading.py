@@ -5,7 +5,7 @@ from pathlib import PurePath
 from typing import Any
 
 import tallgrass
-from tallgrass.engine.loading import result_so_far
+from tallgrass.engine.jobs.loading import result_so_far
 from tallgrass.store.job import Location, open_folder, require_manifest
 from tallgrass.store.results import Result
 

@@ -7,7 +7,7 @@ import typing
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
-from tallgrass.engine.execution import deliver
+from tallgrass.engine.jobs.execution import deliver
 from tallgrass.engine.plan import JobOptions, Plan
 from tallgrass.errors import InputError
 

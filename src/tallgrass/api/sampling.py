@@ -11,7 +11,7 @@ from tallgrass.api.operation import operation
 from tallgrass.data.read import Data, Missing
 from tallgrass.engine.plan import JobOptions, Plan
 from tallgrass.errors import InputError
-from tallgrass.linalg.arguments import whole_number
+from tallgrass.linalg.core.arguments import whole_number
 from tallgrass.mcmc import gibbs as discrete
 from tallgrass.mcmc import own_kernel
 from tallgrass.mcmc import sample as sampling
@@ -20,7 +20,7 @@ from tallgrass.mcmc.model import Model
 from tallgrass.mcmc.own_kernel import UsersFunction
 from tallgrass.mcmc.samples import Samples
 from tallgrass.mcmc.space import Space
-from tallgrass.stats.roles import assign_roles
+from tallgrass.stats.regression.roles import assign_roles
 
 
 @operation

@@ -9,14 +9,15 @@ from tallgrass.api.operation import operation
 from tallgrass.data.read import Data, Missing, read
 from tallgrass.engine.plan import JobOptions, Plan
 from tallgrass.errors import InputError
-from tallgrass.linalg.arguments import check_not_negative, whole_number
-from tallgrass.stats import bayes, latent
-from tallgrass.stats import fit_gaussian as fitting
-from tallgrass.stats import mixture as mixing
-from tallgrass.stats import regress as regression
-from tallgrass.stats.gaussian import Gaussian
-from tallgrass.stats.regression import Regression
-from tallgrass.stats.roles import assign_roles
+from tallgrass.linalg.core.arguments import check_not_negative, whole_number
+from tallgrass.stats.gaussian import fit_gaussian as fitting
+from tallgrass.stats.gaussian import latent
+from tallgrass.stats.gaussian import mixture as mixing
+from tallgrass.stats.gaussian.distribution import Gaussian
+from tallgrass.stats.regression import bayes
+from tallgrass.stats.regression import regress as regression
+from tallgrass.stats.regression.result import Regression
+from tallgrass.stats.regression.roles import assign_roles
 
 Covariance = Literal["full", "diagonal", "isotropic"]
 

@@ -9,10 +9,10 @@ from typing import Any
 
 from tallgrass.api.jobs import submit_plan
 from tallgrass.data.files import file_states
-from tallgrass.engine.clients import open_client
-from tallgrass.engine.execution import execute
-from tallgrass.engine.executor import ClientLike
-from tallgrass.engine.forecast import forecast
+from tallgrass.engine.executors.clients import open_client
+from tallgrass.engine.executors.executor import ClientLike
+from tallgrass.engine.jobs.execution import execute
+from tallgrass.engine.jobs.forecast import forecast
 from tallgrass.engine.plan import Plan
 from tallgrass.errors import InputError
 from tallgrass.store.remote import as_path

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from tallgrass.data.chunked_array import ChunkedSource
-from tallgrass.data.containers import Variable, find_variable
 from tallgrass.data.files import FileSet, files_under, is_zarr
-from tallgrass.data.ingested import IngestedSource
-from tallgrass.data.npy import NpySource
 from tallgrass.data.options import Options
 from tallgrass.data.source import Source
-from tallgrass.data.sparse_files import open_matrix_market, open_npz, open_sparse_group
+from tallgrass.data.sources.chunked_array import ChunkedSource
+from tallgrass.data.sources.containers import Variable, find_variable
+from tallgrass.data.sources.ingested import IngestedSource
+from tallgrass.data.sources.npy import NpySource
+from tallgrass.data.sources.sparse_files import open_matrix_market, open_npz, open_sparse_group
 from tallgrass.errors import InputError, StoreError
 from tallgrass.store.job import open_folder
 from tallgrass.store.manifest import read_manifest
@@ -65,7 +65,7 @@ def open_paths(paths: Sequence[AnyPath], options: Options) -> Source:
 
         return TextSource(files, options)
     if formats.keys() & _TABULAR:
-        from tallgrass.data.columnar import ColumnarSource, RecordBatch, RowGroup
+        from tallgrass.data.sources.columnar import ColumnarSource, RecordBatch, RowGroup
 
         return ColumnarSource(files, RowGroup if "Parquet" in formats else RecordBatch)
     sources = [
@@ -75,7 +75,7 @@ def open_paths(paths: Sequence[AnyPath], options: Options) -> Source:
         source.options = Options(variable=options.variable)
     if len(sources) == 1:
         return sources[0]
-    from tallgrass.data.stacked import StackedSource
+    from tallgrass.data.sources.stacked import StackedSource
 
     return StackedSource(files, sources)
 

@@ -13,10 +13,10 @@ import scipy.sparse
 
 from tallgrass.data.files import find_paths
 from tallgrass.data.formats import open_paths
-from tallgrass.data.lazy import DaskSource
-from tallgrass.data.memory import ArraySource, SparseSource
 from tallgrass.data.options import Options
 from tallgrass.data.source import Source, quoted
+from tallgrass.data.sources.lazy import DaskSource
+from tallgrass.data.sources.memory import ArraySource, SparseSource
 from tallgrass.data.table import Part, Table
 from tallgrass.errors import InputError
 from tallgrass.store.remote import AnyPath, as_path
@@ -109,11 +109,11 @@ def paths_of(data: Data) -> list[AnyPath]:
 
 def _open_frame(data: Data) -> Source | None:
     if _is_a(data, "pandas", "DataFrame", "Series"):
-        from tallgrass.data.frames import FrameSource
+        from tallgrass.data.sources.frames import FrameSource
 
         return FrameSource(data, "the series" if data.ndim == 1 else "the data frame")
     if _is_a(data, "dask.dataframe", "DataFrame", "Series"):
-        from tallgrass.data.frames import DaskFrameSource
+        from tallgrass.data.sources.frames import DaskFrameSource
 
         return DaskFrameSource(data)
     # Arrow tables, and the frames of other libraries that offer themselves as one.
@@ -121,7 +121,7 @@ def _open_frame(data: Data) -> Source | None:
         import pandas as pd
         import pyarrow as pa
 
-        from tallgrass.data.frames import FrameSource
+        from tallgrass.data.sources.frames import FrameSource
 
         return FrameSource(pa.table(data).to_pandas(types_mapper=pd.ArrowDtype), "the Arrow table")
     return None

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypedDict, TypeVar
 
 from tallgrass.data.table import Table
-from tallgrass.engine.executor import ClientLike
+from tallgrass.engine.executors.executor import ClientLike
 from tallgrass.engine.run import Run
 from tallgrass.store.job import Location
 from tallgrass.store.results import Result

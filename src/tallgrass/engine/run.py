@@ -15,13 +15,13 @@ from tallgrass.data.row_map import RowMap
 from tallgrass.data.staging import Scratch
 from tallgrass.data.table import Table
 from tallgrass.engine.chunked import ChunkedArray
-from tallgrass.engine.executor import Executor, StepGraph
-from tallgrass.engine.fold import fold
-from tallgrass.engine.progress import Listener
-from tallgrass.engine.segments import Advance, segments
-from tallgrass.engine.step import Step
-from tallgrass.engine.units import units
-from tallgrass.engine.writing import write_chunks, write_rows, write_whole
+from tallgrass.engine.executors.executor import Executor, StepGraph
+from tallgrass.engine.executors.progress import Listener
+from tallgrass.engine.steps.fold import fold
+from tallgrass.engine.steps.segments import Advance, segments
+from tallgrass.engine.steps.step import Step
+from tallgrass.engine.steps.units import units
+from tallgrass.engine.steps.writing import write_chunks, write_rows, write_whole
 from tallgrass.errors import InputError
 from tallgrass.store.arrays import ArraySpec
 from tallgrass.store.checkpoints import Checkpoints

@@ -15,7 +15,7 @@ from tallgrass.engine.cost import Cost
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError, StorageFault
 from tallgrass.graphs.edges import Edges, Ids, Reading, block_ids, ids_of, is_typed, merge_ids, read_edges
-from tallgrass.linalg.small import Floats
+from tallgrass.linalg.core.small import Floats
 from tallgrass.store.checkpoints import Checkpoints
 from tallgrass.store.checksum import DamagedError
 

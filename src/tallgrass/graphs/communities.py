@@ -15,9 +15,9 @@ from tallgrass.engine.streams import stream
 from tallgrass.errors import InputError
 from tallgrass.graphs.adjacency import adjacency, graph_cost
 from tallgrass.graphs.edges import Reading
-from tallgrass.linalg.arguments import whole_number
-from tallgrass.linalg.krylov import new_directions
-from tallgrass.linalg.small import Floats, nonzero, orthonormalize
+from tallgrass.linalg.core.arguments import whole_number
+from tallgrass.linalg.core.krylov import new_directions
+from tallgrass.linalg.core.small import Floats, nonzero, orthonormalize
 from tallgrass.store.records import record
 from tallgrass.store.results import Result, array, result
 

@@ -71,7 +71,7 @@ def read_graph(
     paths = paths_of(source)
     kind = format_of(paths[0]) if paths and paths[0].is_file() else None
     if kind == "Matrix Market" and len(paths) == 1:
-        from tallgrass.data.sparse_files import read_matrix_market
+        from tallgrass.data.sources.sparse_files import read_matrix_market
 
         matrix, symmetric = read_matrix_market(paths[0])
         return _of_matrix(matrix, str(paths[0]), not symmetric if directed is None else directed)

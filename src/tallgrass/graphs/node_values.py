@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tallgrass.errors import InputError
-from tallgrass.linalg.small import Floats
+from tallgrass.linalg.core.small import Floats
 
 
 class NodeValues:

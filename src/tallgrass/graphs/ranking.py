@@ -15,8 +15,8 @@ from tallgrass.errors import InputError
 from tallgrass.graphs.adjacency import Adjacency, adjacency, graph_cost
 from tallgrass.graphs.edges import Reading
 from tallgrass.graphs.node_values import NodeValues
-from tallgrass.linalg.arguments import check_not_negative, whole_number
-from tallgrass.linalg.small import EPS, Floats, nonzero
+from tallgrass.linalg.core.arguments import check_not_negative, whole_number
+from tallgrass.linalg.core.small import EPS, Floats, nonzero
 from tallgrass.store.records import record
 from tallgrass.store.results import Result, array, result
 

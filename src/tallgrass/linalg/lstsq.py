@@ -11,12 +11,12 @@ from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart, Curve
 from tallgrass.engine.cost import costs
 from tallgrass.engine.run import Run
-from tallgrass.linalg import refine as refinement
-from tallgrass.linalg.arguments import check_not_negative
-from tallgrass.linalg.pictures import of_vector
-from tallgrass.linalg.rank import minimum_norm, numerical_rank, truncated
-from tallgrass.linalg.small import Floats, column_norms, dense
-from tallgrass.linalg.summarize import fastest_leaf, householder_leaf, summarize
+from tallgrass.linalg.core import refine as refinement
+from tallgrass.linalg.core.arguments import check_not_negative
+from tallgrass.linalg.core.pictures import of_vector
+from tallgrass.linalg.core.rank import minimum_norm, numerical_rank, truncated
+from tallgrass.linalg.core.small import Floats, column_norms, dense
+from tallgrass.linalg.core.summarize import fastest_leaf, householder_leaf, summarize
 from tallgrass.store.results import Result, array, hidden, result
 
 

@@ -15,12 +15,12 @@ from tallgrass.display.charts import Chart, Curve
 from tallgrass.engine.cost import costs
 from tallgrass.engine.rows import per_row
 from tallgrass.engine.run import Run
-from tallgrass.linalg.arguments import given_names, matching, whole_number
-from tallgrass.linalg.cells import used_cells
-from tallgrass.linalg.pictures import of_rows, of_vector
-from tallgrass.linalg.small import Floats
-from tallgrass.linalg.spectrum import spectrum, spectrum_cost, unconverged
-from tallgrass.linalg.standardized import Standardized
+from tallgrass.linalg.core.arguments import given_names, matching, whole_number
+from tallgrass.linalg.core.cells import used_cells
+from tallgrass.linalg.core.pictures import of_rows, of_vector
+from tallgrass.linalg.core.small import Floats
+from tallgrass.linalg.core.spectrum import spectrum, spectrum_cost, unconverged
+from tallgrass.linalg.core.standardized import Standardized
 from tallgrass.store.results import Result, array, hidden, result
 
 

@@ -13,10 +13,10 @@ from tallgrass.engine.cost import Cost, costs
 from tallgrass.engine.run import Run
 from tallgrass.engine.streams import stream
 from tallgrass.errors import InputError
-from tallgrass.linalg.arguments import check_at_most, check_not_negative, whole_number
-from tallgrass.linalg.small import NOISE, Floats, column_norms, fix_signs, nonzero, orthonormalize
-from tallgrass.linalg.standardized import products_cost, unchanged_columns
-from tallgrass.linalg.summarize import summarize, summary_cost
+from tallgrass.linalg.core.arguments import check_at_most, check_not_negative, whole_number
+from tallgrass.linalg.core.small import NOISE, Floats, column_norms, fix_signs, nonzero, orthonormalize
+from tallgrass.linalg.core.standardized import products_cost, unchanged_columns
+from tallgrass.linalg.core.summarize import summarize, summary_cost
 from tallgrass.store.records import record
 from tallgrass.store.results import Result, array, result
 

@@ -20,10 +20,10 @@ from tallgrass.engine.rows import per_row
 from tallgrass.engine.run import Run
 from tallgrass.engine.streams import stream
 from tallgrass.errors import InputError, StoreError
-from tallgrass.linalg.arguments import given_names, matching, whole_number
-from tallgrass.linalg.pictures import of_rows
-from tallgrass.linalg.random_matrix import KINDS, MOST_HELD_ENTRIES, RandomMatrix
-from tallgrass.linalg.small import Floats, column_norms, dense
+from tallgrass.linalg.core.arguments import given_names, matching, whole_number
+from tallgrass.linalg.core.pictures import of_rows
+from tallgrass.linalg.core.random_matrix import KINDS, MOST_HELD_ENTRIES, RandomMatrix
+from tallgrass.linalg.core.small import Floats, column_norms, dense
 from tallgrass.store.results import Result, hidden, result
 
 _MOST_DIMENSIONS = 100_000

@@ -9,11 +9,11 @@ from tallgrass.display.charts import Chart, Curve, Heat
 from tallgrass.engine.cost import costs
 from tallgrass.engine.rows import per_row
 from tallgrass.engine.run import Run
-from tallgrass.linalg.orthonormal import Basis, basis_field, basis_rows, orthonormal_basis
-from tallgrass.linalg.pictures import of_rows
-from tallgrass.linalg.rank import minimum_norm, scaled_svd
-from tallgrass.linalg.small import EPS, Floats
-from tallgrass.linalg.summarize import summarize, summary_cost
+from tallgrass.linalg.core.orthonormal import Basis, basis_field, basis_rows, orthonormal_basis
+from tallgrass.linalg.core.pictures import of_rows
+from tallgrass.linalg.core.rank import minimum_norm, scaled_svd
+from tallgrass.linalg.core.small import EPS, Floats
+from tallgrass.linalg.core.summarize import summarize, summary_cost
 from tallgrass.store.results import Result, array, hidden, result
 
 

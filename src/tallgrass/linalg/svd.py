@@ -8,11 +8,11 @@ from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart, Curve
 from tallgrass.engine.cost import costs
 from tallgrass.engine.run import Run
-from tallgrass.linalg.arguments import whole_number
-from tallgrass.linalg.orthonormal import Basis, basis_field, basis_rows, orthonormal_basis
-from tallgrass.linalg.pictures import of_rows
-from tallgrass.linalg.small import EPS, Floats
-from tallgrass.linalg.spectrum import spectrum, spectrum_cost, unconverged
+from tallgrass.linalg.core.arguments import whole_number
+from tallgrass.linalg.core.orthonormal import Basis, basis_field, basis_rows, orthonormal_basis
+from tallgrass.linalg.core.pictures import of_rows
+from tallgrass.linalg.core.small import EPS, Floats
+from tallgrass.linalg.core.spectrum import spectrum, spectrum_cost, unconverged
 from tallgrass.store.results import Result, array, hidden, result
 
 

@@ -9,7 +9,7 @@ from tallgrass.display.charts import Bars, Chart, Curve
 from tallgrass.display.tables import TextTable
 from tallgrass.engine.cost import Cost, costs
 from tallgrass.engine.run import Run
-from tallgrass.linalg.small import Floats
+from tallgrass.linalg.core.small import Floats
 from tallgrass.markov.chain import MarkovChain
 from tallgrass.markov.mixing import distances_from
 from tallgrass.store.results import Result, array, result

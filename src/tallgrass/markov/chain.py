@@ -9,14 +9,14 @@ import numpy as np
 from scipy import sparse
 
 from tallgrass.data.read import Data
-from tallgrass.engine.execution import deliver
+from tallgrass.engine.jobs.execution import deliver
 from tallgrass.engine.plan import JobOptions, Plan
 from tallgrass.errors import InputError
 from tallgrass.graphs.adjacency import Held
 from tallgrass.graphs.graph import read_graph
 from tallgrass.graphs.node_values import NodeValues
-from tallgrass.linalg.arguments import whole_number
-from tallgrass.linalg.small import Floats, nonzero
+from tallgrass.linalg.core.arguments import whole_number
+from tallgrass.linalg.core.small import Floats, nonzero
 from tallgrass.markov import mixing
 from tallgrass.markov.conductance import Conductance, Flows
 from tallgrass.markov.simulation import first_states, next_states

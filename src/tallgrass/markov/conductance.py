@@ -9,7 +9,7 @@ from scipy.sparse import csgraph
 from scipy.sparse import linalg as iterative
 
 from tallgrass.engine.streams import stream
-from tallgrass.linalg.small import Floats
+from tallgrass.linalg.core.small import Floats
 
 MOST_EXACT = 20
 MOST_DENSE = 2000

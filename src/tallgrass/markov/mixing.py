@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tallgrass.linalg.small import Floats
+from tallgrass.linalg.core.small import Floats
 
 MOST_EXACT = 1000
 _OPERATIONS = 4e11

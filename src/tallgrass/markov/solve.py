@@ -14,7 +14,7 @@ from scipy.sparse import linalg as iterative
 
 from tallgrass.engine.streams import stream
 from tallgrass.errors import ConvergenceWarning
-from tallgrass.linalg.small import Floats
+from tallgrass.linalg.core.small import Floats
 from tallgrass.markov.structure import off_diagonal
 
 _MOST_DENSE = 2500

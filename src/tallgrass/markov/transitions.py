@@ -7,7 +7,7 @@ from scipy import sparse
 
 from tallgrass.data.read import Data, read
 from tallgrass.errors import InputError
-from tallgrass.linalg.arguments import given_names
+from tallgrass.linalg.core.arguments import given_names
 
 
 def read_transitions(given: Data) -> tuple[Any, list[str] | None]:

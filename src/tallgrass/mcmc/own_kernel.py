@@ -9,7 +9,7 @@ import numpy as np
 from tallgrass.engine.chunked import ChunkedArray
 from tallgrass.engine.cost import costs
 from tallgrass.engine.run import Run
-from tallgrass.engine.stopovers import in_legs
+from tallgrass.engine.steps.stopovers import in_legs
 from tallgrass.engine.streams import stream
 from tallgrass.errors import InputError, StoreError
 from tallgrass.mcmc.conclusion import conclude

@@ -10,8 +10,8 @@ import numpy as np
 from tallgrass.display.charts import Chart
 from tallgrass.display.tables import TextTable
 from tallgrass.engine.chunked import ChunkedArray
-from tallgrass.engine.clients import open_executor
-from tallgrass.engine.executor import Threads
+from tallgrass.engine.executors.clients import open_executor
+from tallgrass.engine.executors.executor import Threads
 from tallgrass.engine.run import Run
 from tallgrass.errors import StoreError
 from tallgrass.mcmc.constraints import Array

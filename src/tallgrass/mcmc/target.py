@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from tallgrass.engine.stopovers import in_legs
+from tallgrass.engine.steps.stopovers import in_legs
 from tallgrass.engine.streams import stream
 from tallgrass.errors import InputError, StoreError
 from tallgrass.mcmc.constraints import Array

@@ -16,7 +16,7 @@ from tallgrass.data.source import Panel
 from tallgrass.data.table import Part, Table
 from tallgrass.engine.chunked import ChunkedArray
 from tallgrass.errors import InputError
-from tallgrass.linalg.small import dense
+from tallgrass.linalg.core.small import dense
 
 _PLAIN_NUMBER = r"^(0|-?[1-9]\d{0,17}|[1-8]\d{18}|)$"
 

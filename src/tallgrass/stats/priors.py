@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tallgrass.errors import InputError
-from tallgrass.linalg.small import Floats
+from tallgrass.linalg.core.small import Floats
 
 
 def read_prior(prior: Any, required: Sequence[str], optional: Sequence[str] = ()) -> dict[str, Floats] | None:

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tallgrass.data.columns import ColumnSource
 from tallgrass.data.files import FileSet, file_states
 from tallgrass.data.options import Options
 from tallgrass.data.source import Columns, NamedSource, Source, matched_columns
+from tallgrass.data.sources.columns import ColumnSource
 from tallgrass.data.staging import Mapper, Shelf, StagedSource
 from tallgrass.data.text.layout import Layout, find_layout
 from tallgrass.data.text.parts import Facts, Finding, Order, Part, fill, parse

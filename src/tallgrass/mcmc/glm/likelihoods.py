@@ -15,7 +15,7 @@ from tallgrass.data.table import Table
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.mcmc.constraints import Array
-from tallgrass.stats.observations import Observations
+from tallgrass.stats.regression.observations import Observations
 
 # A tile of rows by points stays in the cache, and a product of so many numbers up to 2 is finite.
 _TILE_ROWS, _TILE_POINTS = 256, 256

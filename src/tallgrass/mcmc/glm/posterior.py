@@ -8,14 +8,14 @@ import numpy as np
 from tallgrass.data.table import Table
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
-from tallgrass.linalg.small import column_norms, nonzero
+from tallgrass.linalg.core.small import column_norms, nonzero
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.glm.likelihoods import Gaussian, Likelihood, Rows, Tall
-from tallgrass.stats.design import INTERCEPT
-from tallgrass.stats.linear_fit import factor_of
-from tallgrass.stats.observations import observe, total_up
+from tallgrass.stats.formula.design import INTERCEPT
 from tallgrass.stats.priors import normal_prior
-from tallgrass.stats.roles import Roles
+from tallgrass.stats.regression.linear_fit import factor_of
+from tallgrass.stats.regression.observations import observe, total_up
+from tallgrass.stats.regression.roles import Roles
 
 _WEAK = 2.5
 _MOST_NEWTON_STEPS = 50

@@ -12,14 +12,14 @@ from tallgrass.data.table import Table
 from tallgrass.engine.cost import Cost, costs
 from tallgrass.engine.run import Run
 from tallgrass.engine.streams import stream
-from tallgrass.linalg.summarize import summary_cost
+from tallgrass.linalg.core.summarize import summary_cost
 from tallgrass.mcmc.conclusion import conclude
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.glm.posterior import Posterior, posterior_of
 from tallgrass.mcmc.layout import POSTERIOR, Layout, Variable, draws_cost
 from tallgrass.mcmc.samples import Samples
 from tallgrass.stats.priors import read_prior
-from tallgrass.stats.roles import Roles
+from tallgrass.stats.regression.roles import Roles
 
 _FREEDOM = 4
 _SEGMENT = 25

@@ -1,0 +1,1 @@
+"""The operations that assume no model: fold, map and ingest."""

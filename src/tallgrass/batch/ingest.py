@@ -1,0 +1,177 @@
+"""Writing a table, once, as a store that later passes read at full speed."""
+
+import itertools
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from dask.task_spec import Task
+from numpy.typing import NDArray
+
+from tallgrass.data.block import Block
+from tallgrass.data.numbering import numbered
+from tallgrass.data.read import read
+from tallgrass.data.source import EXACT_BELOW, TextPiece
+from tallgrass.data.sources.ingested import SOURCE_ROW, TEXT_GROUP, VALUES
+from tallgrass.data.table import MOST_BLOCK_BYTES, Part, Table
+from tallgrass.display.charts import Chart, Histogram, label
+from tallgrass.display.tables import TextTable
+from tallgrass.engine.chunked import ChunkedArray
+from tallgrass.engine.cost import Cost, costs
+from tallgrass.engine.rows import sample_of
+from tallgrass.engine.run import Run
+from tallgrass.engine.steps.writing import write_chunks
+from tallgrass.errors import InputError
+from tallgrass.store.arrays import TEXT, ArraySpec, StoredArray
+from tallgrass.store.records import record
+from tallgrass.store.results import Result, hidden, result
+
+# What a short string costs in memory.
+_TEXT_BYTES = 64
+
+
+@result
+class Ingested(Result):
+    """`numeric_columns` are those of `values`. Whole numbers that float64 rounds are kept as text too."""
+
+    rows: int
+    dropped: int
+    columns: list[str]
+    numeric_columns: list[str]
+    text_columns: list[str]
+    vector: bool = hidden()
+    # Why each column that is only text is not numbers.
+    faults: dict[str, str] = hidden()
+    values: ChunkedArray = hidden()
+    text: dict[str, ChunkedArray] = hidden()
+
+    def _delivered(self) -> Table:
+        assert isinstance(self.values.chunks, StoredArray)
+        return read(self.values.chunks.folder.location)
+
+    def _charts(self) -> list[Chart]:
+        rows = sample_of(self.values.lazy()[:, :6])
+        return [
+            Histogram(label(name), "", "sampled rows", each)
+            for name, each in zip(self.numeric_columns, rows.T, strict=False)
+        ]
+
+    def _columns(self) -> dict[str, Any]:
+        numbers = {name: self.values.lazy()[:, at] for at, name in enumerate(self.numeric_columns)}
+        return {name: self.text[name].lazy() if name in self.text else numbers[name] for name in self.columns}
+
+    def _tables(self) -> list[TextTable]:
+        counts = [["rows", self.rows], ["dropped rows", self.dropped], ["columns", len(self.columns)]]
+        kinds = [
+            [name, "text" if name in self.faults else "numbers and text" if name in self.text else "numbers"]
+            for name in self.columns
+        ]
+        return [TextTable(None, counts), TextTable(["column", "kept as"], kinds)]
+
+
+@record
+class IngestSurvey(NamedTuple):
+    """The rows that each block keeps, and the largest magnitude in each column."""
+
+    counts: tuple[int, ...]
+    largest: NDArray[np.float64]
+
+
+def _cost(table: Table) -> Cost:
+    return Cost((1, 2), 4 * table.longest_block * table.row_bytes, table.rows * table.row_bytes)
+
+
+@costs(_cost)
+def ingest(run: Run, table: Table) -> Ingested:
+    places = [(part.source, at) for part in table.parts for at in part.positions]
+    cells = dict(zip(table.columns, places, strict=True))
+    faults = {name: fault for name, (source, at) in cells.items() if (fault := source.fault(at))}
+    names = [name for name in cells if name not in faults]
+    if not names:
+        raise InputError(f"{table.label} has no column of numbers. {next(iter(faults.values()))}")
+    numbers = table[names] if faults else table
+    long = []
+    counts = [stop - start for start, stop in itertools.pairwise(numbers.bounds)]
+    if table.drop or not table.rows or any(source.exact(at) for source, at in map(cells.__getitem__, names)):
+        survey = run.fold("survey", numbers, _survey, _merged)
+        counts, large = list(survey.counts), itertools.compress(names, survey.largest >= EXACT_BELOW)
+        long = [name for name in large if cells[name][0].exact(cells[name][1])]
+    if not (rows := sum(counts)):
+        raise InputError(
+            f"Every row of {table.label} has a missing value. "
+            "Choose fewer columns with columns=[...] (--columns)."
+        )
+    text_names = [name for name in cells if name in faults or name in long]
+    chunks = _Chunks(numbers, counts, table[text_names].parts if text_names else ())
+    size = chunks.size
+    specs = [ArraySpec(VALUES, (rows, len(names)), (size, len(names)), numbers.dtype.name, ("row", "column"))]
+    specs += [
+        ArraySpec(f"{TEXT_GROUP}/{at}", (rows,), (size,), TEXT, ("row",)) for at in range(len(text_names))
+    ]
+    if rows < table.rows:
+        specs.append(ArraySpec(SOURCE_ROW, (rows,), (size,), "int64", ("row",)))
+    values, *others = write_chunks(run.step("write"), specs, chunks.item, _arrays, table.graph)
+    text = dict(zip(text_names, others, strict=False))
+    return Ingested(
+        rows, table.rows - rows, list(cells), names, text_names, table.vector, faults, values, text
+    )
+
+
+def _survey(block: Block) -> IngestSurvey:
+    count, largest = 0, np.zeros(block.width)
+    for panel in block.panels():
+        count += len(panel)
+        np.maximum(largest, np.abs(panel).max(axis=0), out=largest)
+    return IngestSurvey((count,), largest)
+
+
+def _merged(one: IngestSurvey, other: IngestSurvey) -> IngestSurvey:
+    return IngestSurvey(one.counts + other.counts, np.maximum(one.largest, other.largest))
+
+
+class _Chunk(NamedTuple):
+    """The block's last column numbers its rows, if any are dropped. The text starts at row `first`."""
+
+    block: Block
+    numbered: bool
+    first: int
+    text: tuple[TextPiece, ...]
+
+
+class _Chunks:
+    """The kept rows in chunks of one size, each with the text of the source rows that it comes from."""
+
+    def __init__(self, numbers: Table, counts: Sequence[int], text: Sequence[Part]) -> None:
+        self._bounds, self._edges, self._text = numbers.bounds, [0, *itertools.accumulate(counts)], text
+        rows = self._edges[-1]
+        row_bytes = 8 * numbers.width + _TEXT_BYTES * sum(len(part.positions) for part in text)
+        most = max(1, min(max(counts), MOST_BLOCK_BYTES // row_bytes))
+        # Evened out, since the last chunk is stored at full size.
+        self.size = -(-rows // -(-rows // most))
+        self._numbered = rows < numbers.rows
+        if self._numbered:
+            numbers = numbered(numbers).counted(counts)
+        self._table = replace(numbers, drop=False, guards=()).replanned(self.size)
+
+    def item(self, index: int) -> Task:
+        start, stop = self._table.bounds[index : index + 2]
+        if self._numbered:
+            start = self._bounds[bisect_right(self._edges, start) - 1]
+            stop = self._bounds[bisect_left(self._edges, stop)]
+        text = [source.piece(start, stop, columns) for source, columns in self._text]
+        return Task(None, _chunk, self._table.block(index), self._numbered, start, *text)
+
+
+def _chunk(block: Block, numbered: bool, first: int, *text: TextPiece) -> _Chunk:
+    return _Chunk(block, numbered, first, text)
+
+
+def _arrays(chunk: _Chunk) -> list[NDArray[Any]]:
+    values = chunk.block.read()
+    text = [column.to_numpy() for piece in chunk.text for column in piece.texts()]
+    if not chunk.numbered:
+        return [values, *text]
+    rows = values[:, -1].astype(np.int64)
+    return [values[:, :-1], *(column[rows - chunk.first] for column in text), rows]

@@ -1,0 +1,1 @@
+"""A source for each format and each kind of data in memory."""

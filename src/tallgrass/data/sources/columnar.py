@@ -1,0 +1,203 @@
+"""Parquet or Arrow files, stacked by rows. A segment is a row group or a record batch."""
+
+import itertools
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tallgrass.data.files import FileSet
+from tallgrass.data.source import matched_columns
+from tallgrass.data.sources.columns import ColumnSource, is_list, is_number
+from tallgrass.errors import InputError
+from tallgrass.store.records import Json
+from tallgrass.store.remote import AnyPath, RemotePath
+
+_BATCH_BYTES = 1 << 23
+_GLANCE = 256
+_NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_BUFFER_BYTES = 1 << 16
+# What pandas and Dask call an index that has no name.
+_ROW_LABELS = re.compile(r"__index_level_\d+__|__null_dask_index__")
+
+
+class ColumnarSource(ColumnSource):
+    def __init__(self, files: FileSet, kind: "type[RowGroup] | type[RecordBatch]") -> None:
+        self._files, self.label, self.locator = files, files.label, files.locator
+        self._segments: list[RowGroup | RecordBatch] = []
+        sizes: list[int] = []
+        seen: dict[int, dict[Any, AnyPath]] = {}
+        for path, partition in zip(files.paths, _partitions(files), strict=True):
+            schema, counts = kind.survey(path)
+            partition = {name: value for name, value in partition.items() if name not in schema.names}
+            fields = [field for field in schema if not _ROW_LABELS.fullmatch(field.name)]
+            fields += [pa.field(name, value.type) for name, value in partition.items()]
+            names = tuple(field.name for field in fields)
+            if len(set(names)) < len(names):
+                raise InputError(f"{path} has several columns of one name. Rename them.")
+            if path == files.paths[0]:
+                self.names = names
+            for at, place in enumerate(matched_columns(self.names, str(files.paths[0]), names, str(path))):
+                seen.setdefault(at, {}).setdefault(fields[place].type, path)
+            for group, first in enumerate(itertools.accumulate(counts[:-1], initial=0) if counts else ()):
+                self._segments.append(kind(path, group, first, self.names, partition))
+            sizes += counts
+        types, faults = [], {}
+        for at, kinds in seen.items():
+            # A part in which a column is empty may not have known its type.
+            known = [kind for kind in kinds if not pa.types.is_null(kind)] or list(kinds)
+            if other := [kind for kind in known if not is_number(kind)]:
+                faults[at] = (
+                    f'{kinds[other[0]]}, column "{self.names[at]}": {other[0]} values are not numbers.'
+                )
+            types.append(
+                max(known, key=lambda kind: (pa.types.is_integer(kind), kind != pa.float32(), is_list(kind)))
+            )
+        lengths = {at: self._length(at, sizes) for at, each in enumerate(types) if is_list(each)}
+        self.declare(types, faults, sizes, {at: length for at, length in lengths.items() if length})
+
+    def segment(self, index: int, whole: bool) -> object:
+        return self._segments[index]
+
+    def _length(self, column: int, sizes: Sequence[int]) -> int:
+        """That of the first list."""
+        for segment, size in zip(self._segments, sizes, strict=True):
+            for (lists,) in segment.batches(0, min(size, _GLANCE), [column], False):
+                for each in lists.drop_null():
+                    return len(each)
+        return 0
+
+    def held_bytes(self, rows: int) -> int:
+        return rows * self.row_bytes() if isinstance(self._files.paths[0], RemotePath) else 2 * _BATCH_BYTES
+
+    def fingerprint(self) -> Json:
+        return self._files.fingerprint()
+
+
+@dataclass(frozen=True)
+class _Segment:
+    """`partition` has the columns that the file's folders give, as in year=2013."""
+
+    path: AnyPath
+    group: int
+    first: int
+    names: tuple[str, ...]
+    partition: dict[str, Any]
+
+    def batches(self, start: int, stop: int, columns: Sequence[int], text: bool) -> Iterator[list[Any]]:
+        names, row = [self.names[at] for at in columns], 0
+        for batch in self.read(
+            [name for name in dict.fromkeys(names) if name not in self.partition] or [self.names[0]], stop
+        ):
+            low, high = max(start - row, 0), min(stop - row, batch.num_rows)
+            if low < high:
+                yield [
+                    pa.repeat(self.partition[name], high - low)
+                    if name in self.partition
+                    else batch.column(name)[low:high]
+                    for name in names
+                ]
+            row += batch.num_rows
+            if row >= stop:
+                return
+
+    def read(self, names: list[str], rows: int) -> Iterator[Any]:
+        raise NotImplementedError
+
+    def where(self, row: int) -> str:
+        return f"{self.path}, row {self.first + row}"
+
+
+class RowGroup(_Segment):
+    @staticmethod
+    def survey(path: AnyPath) -> tuple[Any, list[int]]:
+        with _opened(path) as file:
+            return file.schema_arrow, [
+                file.metadata.row_group(at).num_rows for at in range(file.num_row_groups)
+            ]
+
+    def read(self, names: list[str], rows: int) -> Iterator[Any]:
+        with _opened(self.path) as file:
+            group, wanted = file.metadata.row_group(self.group), set(names)
+            columns = map(group.column, range(group.num_columns))
+            values = sum(
+                each.num_values for each in columns if each.path_in_schema.partition(".list.")[0] in wanted
+            )
+            size = max(64, min(rows, _BATCH_BYTES * group.num_rows // (8 * max(values, 1))))
+            yield from file.iter_batches(size, [self.group], names, use_threads=False)
+
+
+class RecordBatch(_Segment):
+    @staticmethod
+    def survey(path: AnyPath) -> tuple[Any, list[int]]:
+        with _opened_arrow(path) as reader:
+            batches = (
+                reader
+                if hasattr(reader, "read_next_batch")
+                else map(reader.get_batch, range(reader.num_record_batches))
+            )
+            return reader.schema, [batch.num_rows for batch in batches]
+
+    def read(self, names: list[str], rows: int) -> Iterator[Any]:
+        with _opened_arrow(self.path) as reader:
+            is_stream = hasattr(reader, "read_next_batch")
+            yield (
+                next(itertools.islice(reader, self.group, None))
+                if is_stream
+                else reader.get_batch(self.group)
+            )
+
+
+def _partitions(files: FileSet) -> list[dict[str, Any]]:
+    root = str(files.folder or posixpath.commonprefix(list(map(str, files.paths))).rpartition("/")[0])
+    found = [dict(re.findall(r"/([^/=]+)=([^/]*)(?=/)", str(path)[len(root) :])) for path in files.paths]
+    partitions: list[dict[str, Any]] = [{} for _ in found]
+    for name in dict.fromkeys(name for each in found for name in each):
+        texts = [each.get(name, _NO_PARTITION) for each in found]
+        values = pa.array([None if text == _NO_PARTITION else unquote(text) for text in texts], pa.string())
+        for kind in (pa.int64(), pa.float64()):
+            with suppress(pa.ArrowInvalid):
+                values = values.cast(kind)
+                break
+        for partition, value in zip(partitions, values, strict=True):
+            partition[name] = value
+    return partitions
+
+
+@contextmanager
+def _opened_arrow(path: AnyPath) -> Iterator[Any]:
+    try:
+        with path.open("rb") if isinstance(path, RemotePath) else pa.memory_map(str(path)) as file:
+            is_file = file.read(6) == b"ARROW1"
+            file.seek(0)
+            yield (pa.ipc.open_file if is_file else pa.ipc.open_stream)(file)
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(
+            f"{path} can't be read as Arrow ({error}). Restore it, or write it again."
+        ) from error
+
+
+@contextmanager
+def _opened(path: AnyPath) -> Iterator[Any]:
+    try:
+        # Buffered, so that a large row group is never whole in memory, unless each read is a request.
+        with (
+            path.open("rb", _BUFFER_BYTES) if isinstance(path, RemotePath) else nullcontext(path) as source,
+            pq.ParquetFile(
+                source,
+                buffer_size=_BUFFER_BYTES,
+                pre_buffer=isinstance(path, RemotePath),
+                page_checksum_verification=True,
+            ) as file,
+        ):
+            yield file
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(
+            f"{path} can't be read as Parquet ({str(error).strip()}). Restore it, or write it again."
+        ) from error

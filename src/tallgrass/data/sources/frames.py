@@ -1,0 +1,170 @@
+"""Data frames and series of pandas and Dask. Rows count by position: the index plays no part."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from dask.base import tokenize
+from dask.task_spec import GraphNode, Task, TaskRef
+from dask.typing import Key
+
+from tallgrass.data.source import Columns
+from tallgrass.data.sources.columns import ColumnRows, ColumnSource, Span, is_list, is_number
+from tallgrass.data.sources.lazy import inlined
+from tallgrass.store.records import Json
+from tallgrass.store.request import hash_array
+
+_BATCH_BYTES = 1 << 23
+_OBJECT_TYPES = {
+    "integer": pa.int64(),
+    "decimal": pa.decimal128(38),
+    "boolean": pa.bool_(),
+    "floating": pa.float64(),
+    "mixed-integer-float": pa.float64(),
+}
+
+
+class _FrameColumns(ColumnSource):
+    def describe(self, label: str, example: Any, sizes: Sequence[int]) -> None:
+        self.vector = example.ndim == 1
+        frame = _as_frame(example)
+        self.label, self.names = label, tuple(map(str, frame.columns))
+        columns = [column for _, column in frame.items()]
+        types = list(map(_arrow_type, columns))
+        faults = {
+            at: _fault(label, self.names[at], columns[at])
+            for at, kind in enumerate(types)
+            if not is_number(kind)
+        }
+        lengths = {
+            at: len(columns[at].dropna().iloc[0])
+            for at, kind in enumerate(types)
+            if is_list(kind) and columns[at].count()
+        }
+        self.declare(types, faults, sizes, {at: length for at, length in lengths.items() if length})
+        self._levels = {
+            self._cells.index((at, 0)): list(map(str, column.cat.categories))
+            for at, column in enumerate(columns)
+            if isinstance(column.dtype, pd.CategoricalDtype)
+        }
+
+    def level_order(self, column: int) -> list[str] | None:
+        return self._levels.get(column)
+
+
+class FrameSource(_FrameColumns):
+    def __init__(self, frame: Any, label: str) -> None:
+        self._frame = frame
+        self.describe(label, frame, [len(frame)])
+
+    def piece(self, start: int, stop: int, columns: Columns) -> GraphNode:
+        rows = _as_frame(self._frame.iloc[start:stop])
+        picks = self.picks(columns)
+        held = _Frame(self.label, start, rows.iloc[:, [pick.column for pick in picks]])
+        picks = [pick._replace(column=at) for at, pick in enumerate(picks)]
+        return Task(None, ColumnRows, picks, Span(held, 0, stop - start))
+
+    def cuts(self, block_rows: int) -> Sequence[int]:
+        return range(0, self.rows, block_rows)
+
+    def fingerprint(self) -> Json:
+        return [self.names, *(_hashed(column) for _, column in _as_frame(self._frame).items())]
+
+
+class DaskFrameSource(_FrameColumns):
+    """Its partitions are counted on opening, which computes them once."""
+
+    def __init__(self, frame: Any) -> None:
+        self._token = tokenize(frame)
+        self._frame = frame.optimize()
+        sizes = self._frame.map_partitions(len).compute()
+        self.describe("the Dask data frame", frame._meta, list(map(int, sizes)))
+
+    def fingerprint(self) -> Json:
+        return self._token
+
+    def graph(self) -> Mapping[Key, Any]:
+        return self._graph
+
+    def cuts(self, block_rows: int) -> Sequence[int]:
+        return sorted(set(self.edges) - {self.rows})
+
+    def segment(self, index: int, whole: bool) -> object:
+        key = self._keys[index]
+        partition = inlined(self._graph, key) if whole else TaskRef(key)
+        return Task(None, _Frame, self.label, self.edges[index], partition)
+
+    @cached_property
+    def _keys(self) -> list[Key]:
+        return list(self._frame.__dask_keys__())
+
+    @cached_property
+    def _graph(self) -> dict[Key, Any]:
+        return dict(self._frame.__dask_graph__())
+
+
+@dataclass(frozen=True)
+class _Frame:
+    label: str
+    first: int
+    rows: Any
+
+    def batches(self, start: int, stop: int, columns: Sequence[int], text: bool) -> Iterator[list[Any]]:
+        frame = _as_frame(self.rows)
+        series = [frame.iloc[:, at] for at in columns]
+        size = max(1024, _BATCH_BYTES // (8 * len(columns)))
+        for low in range(start, stop, size):
+            yield [_arrow(column.iloc[low : min(low + size, stop)]) for column in series]
+
+    def where(self, row: int) -> str:
+        return f"{self.label}, row {self.first + row}"
+
+
+def _as_frame(data: Any) -> Any:
+    return data.to_frame("x0" if data.name is None else data.name) if data.ndim == 1 else data
+
+
+def _arrow(column: Any) -> Any:
+    if isinstance(column.dtype, pd.SparseDtype):
+        column = column.sparse.to_dense()
+    try:
+        return pa.array(column, from_pandas=True)
+    except (pa.ArrowException, OverflowError):
+        return pa.array(column.astype("string"), from_pandas=True)
+
+
+def _arrow_type(column: Any) -> Any:
+    if column.dtype == object:
+        first = column.dropna()[:1] if len(column) else column
+        if len(first) and isinstance(first.iloc[0], list | tuple | np.ndarray):
+            kind = _arrow(first).type
+            return kind if is_list(kind) else pa.string()
+        return _OBJECT_TYPES.get(pd.api.types.infer_dtype(column, skipna=True), pa.string())
+    return _arrow(column.iloc[:0]).type
+
+
+def _fault(label: str, name: str, column: Any) -> str:
+    if column.dtype == object:
+        for row, value in enumerate(column):
+            if not (isinstance(value, Real | Decimal) or value is None or value is pd.NA):
+                return f'{label}, row {row}, column "{name}": {value!r:.60} is not a real number.'
+    return f'{label}, column "{name}": {column.dtype} values are not real numbers.'
+
+
+def _hashed(column: Any) -> str:
+    if is_list(_arrow_type(column)) and is_list((lists := _arrow(column)).type):
+        return hash_array(pc.list_flatten(lists).to_numpy(zero_copy_only=False).astype(float))
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+        return hash_array(column.to_numpy())
+    hashable = column.astype("string") if column.dtype == object else column
+    try:
+        return hash_array(pd.util.hash_pandas_object(hashable, index=False).to_numpy())
+    except (TypeError, ValueError, pa.ArrowException):  # Lists and other nested values.
+        return _hashed(column.astype(object))

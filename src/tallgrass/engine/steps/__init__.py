@@ -1,0 +1,1 @@
+"""The kinds of step. One whose output is stored is read, not computed."""

@@ -1,0 +1,98 @@
+"""Random matrices that are functions of their seeds, made in pieces so that they need never be whole."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from tallgrass.data.source import Panel
+from tallgrass.engine.streams import stream
+from tallgrass.linalg.core.small import dense
+
+# Each piece has a stream of its own, so this size is part of what a seed means: it can never change.
+_PIECE_ENTRIES = 2048
+MOST_HELD_ENTRIES = 1 << 23
+
+
+@dataclass(frozen=True)
+class RandomMatrix:
+    """`width` x `k`, with rows of unit length on average. Calling it multiplies a panel by it."""
+
+    seed: int
+    width: int
+    k: int
+    dtype: np.dtype[Any]
+
+    def __call__(self, panel: Panel) -> NDArray[Any]:
+        if self.width * self.k <= MOST_HELD_ENTRIES:
+            return np.asarray(panel @ self._whole)
+        if sparse.issparse(panel):
+            used, positions = np.unique(panel.indices, return_inverse=True)
+            shape = panel.shape[0], len(used)
+            panel = sparse.csr_array((panel.data, positions, panel.indptr), shape=shape).tocsc()
+        else:
+            used = np.arange(self.width)
+        product = np.zeros((panel.shape[0], self.k), self.dtype)
+        step = max(1, MOST_HELD_ENTRIES // 4 // self.row_entries)
+        for start in range(0, len(used), step):
+            product += dense(panel[:, start : start + step] @ self.rows(used[start : start + step]))
+        return product
+
+    @property
+    def row_entries(self) -> int:
+        return self.k
+
+    def rows(self, wanted: NDArray[np.integer]) -> Panel:
+        """The rows with these rising numbers."""
+        raise NotImplementedError
+
+    @cached_property
+    def _whole(self) -> Panel:
+        return dense(self.rows(np.arange(self.width)))
+
+
+class GaussianMatrix(RandomMatrix):
+    """Independent N(0, 1/k) entries."""
+
+    def rows(self, wanted: NDArray[np.integer]) -> Panel:
+        height = max(1, _PIECE_ENTRIES // self.k)
+        pieces, firsts = np.unique(wanted // height, return_index=True)
+        rows = np.empty((len(wanted), self.k), self.dtype)
+        for piece, low, high in zip(pieces, firsts, [*firsts[1:], len(wanted)], strict=True):
+            entries = stream(self.seed, "project", piece).standard_normal((height, self.k))
+            rows[low:high] = entries[wanted[low:high] % height] / np.sqrt(self.k)
+        return rows
+
+
+class SparseMatrix(RandomMatrix):
+    """The columns are cut into s bands, and a row has ±1/√s at one place in each (Kane and Nelson 2014)."""
+
+    @property
+    def row_entries(self) -> int:
+        return min(self.k, math.ceil(2 * math.sqrt(self.k)))
+
+    def rows(self, wanted: NDArray[np.integer]) -> Panel:
+        count = self.row_entries
+        bands = np.arange(count + 1, dtype=np.uint64) * np.uint64(self.k) // np.uint64(count)
+        counters = wanted.astype(np.uint64)[:, None] * np.uint64(count) + np.arange(count, dtype=np.uint64)
+        bits = _split_mix(counters, stream(self.seed, "project").bit_generator.random_raw())
+        places = (bands[:-1] + (bits >> np.uint64(1)) % np.diff(bands)).astype(np.int32)
+        values = np.where(bits & np.uint64(1), count**-0.5, -(count**-0.5)).astype(self.dtype)
+        return sparse.csr_array(
+            (values.ravel(), places.ravel(), count * np.arange(len(wanted) + 1)), (len(wanted), self.k)
+        )
+
+
+KINDS: dict[str, type[RandomMatrix]] = {"gaussian": GaussianMatrix, "sparse": SparseMatrix}
+
+
+def _split_mix(counters: NDArray[np.uint64], key: int) -> NDArray[np.uint64]:
+    """SplitMix64, whose n-th number costs no more than its first."""
+    bits = counters * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+        bits = (bits ^ bits >> np.uint64(shift)) * np.uint64(factor)
+    return bits

@@ -1,0 +1,204 @@
+"""What `svd` and `pca` share: the leading singular values and vectors, by the cheaper of two methods."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Literal, NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from tallgrass.data.table import Table
+from tallgrass.engine.cost import Cost
+from tallgrass.engine.run import Run
+from tallgrass.errors import InputError
+from tallgrass.linalg.core.arguments import check_at_most, check_not_negative
+from tallgrass.linalg.core.krylov import MOST_PASSES, Triplets, block_width, leading_triplets
+from tallgrass.linalg.core.small import (
+    EPS,
+    NOISE,
+    Floats,
+    column_norms,
+    fix_signs,
+    norm,
+    orthonormalize,
+    pad_rows,
+)
+from tallgrass.linalg.core.standardized import Standardized, products_cost, unchanged_columns
+from tallgrass.linalg.core.summarize import summarize, summary_cost, summary_fits
+from tallgrass.linalg.core.summary import Summary
+from tallgrass.linalg.core.survey import Survey, survey
+
+Columns = Literal["raw", "centred", "standardized"]
+
+_MOST_VECTOR_ENTRIES = 1 << 26
+_FIRST_GUESS = 20
+
+_Prepare = Callable[[Summary | Survey, Floats], Standardized]
+
+
+class Spectrum(NamedTuple):
+    """k triplets of `matrix`. `total` is its Frobenius norm, and the errors are norms of the rest."""
+
+    method: str
+    matrix: Standardized
+    rows: int
+    triplets: Triplets
+    converged: bool
+    total: float
+    frobenius_error: float
+    spectral_error: float
+
+
+def spectrum(
+    run: Run,
+    a: Table,
+    columns: Columns,
+    k: float | None,
+    method: str,
+    tol: float,
+    seed: int,
+    weights: Floats | None = None,
+) -> Spectrum:
+    """`k` is a count, None for all, or below 1 the share of the sum of squares to reach. `weights` multiply
+    the squares in each column."""
+    prepare = partial(_matrix, a, columns, weights)
+    check_not_negative("tol", tol)
+    if k is not None and k >= 1:
+        check_at_most(int(k), min(a.rows, a.width), a)
+    if method == "exact" or (method == "auto" and _exact_is_cheaper(a, k)):
+        return _exact(run, a, columns, prepare, k)
+    if k is None or k >= 1:
+        return _randomized(run, a, columns, prepare, k, tol, seed)
+    count = _FIRST_GUESS
+    while True:
+        found = _randomized(
+            run, a, columns, prepare, count if count < min(a.rows, a.width) else None, tol, seed
+        )
+        needed = _count_for_share(k, found.triplets.values, found.total)
+        if needed <= count or count >= min(found.rows, a.width):
+            return _cut(found, min(needed, found.rows, a.width), tol)
+        count *= 2
+
+
+def spectrum_cost(a: Table, k: float | None, method: str = "auto", **_: object) -> Cost:
+    count = min(a.rows, a.width) if k is None else int(k) or _FIRST_GUESS
+    if method == "exact" or (method == "auto" and _exact_is_cheaper(a, k)):
+        return summary_cost(a)._replace(row=8 * count)
+    return products_cost(a, block_width(count, a.width), 1 + MOST_PASSES)._replace(row=8 * count).more(1, 0)
+
+
+def unconverged(passes: int, values: Floats, residual_norms: Floats) -> str:
+    worst = np.max(residual_norms / np.maximum(values, NOISE * values[0]))
+    return (
+        f"After {passes} passes, the largest residual is still {worst:.1e} of its singular value. "
+        'The values near the k-th lie close together. Pass a larger tol, or method="exact".'
+    )
+
+
+def _exact_is_cheaper(a: Table, k: float | None) -> bool:
+    """Costs are in multiply-adds, with reading an entry as 60 and a sparse product ten times as slow."""
+    if k is None or not summary_fits(a):
+        return k is None
+    if k < 1:
+        return True
+    shorter = min(a.rows, a.width)
+    exact = shorter * a.width * (a.rows / 2 + 20 * shorter)
+    entries = a.rows * a.row_bytes / 8
+    per_entry = 60 + 2 * block_width(int(k), a.width) * (10 if a.sparse else 1)
+    # Ten passes are typical. Under a second's work, the exact answer is worth its price.
+    return exact <= max(10 * entries * per_entry, 1e10)
+
+
+def _exact(run: Run, a: Table, columns: Columns, prepare: _Prepare, k: float | None) -> Spectrum:
+    summary = summarize(run, a)
+    most = min(summary.rows, a.width)
+    matrix = prepare(summary, column_norms(summary.r))
+    r = summary.uncentred() if columns == "raw" else pad_rows(summary.r, most) / matrix.scale
+    total = norm(r)
+    u, values, vt = _leading_few(r, total, k) or np.linalg.svd(r, full_matrices=False)
+    triplets = Triplets(values, vt.T, column_norms(r.T @ u - vt.T * values), 1)
+    beyond = (
+        total * np.sqrt(max(0.0, 1 - np.sum((values / total) ** 2))) if len(values) < min(r.shape) else 0.0
+    )
+    count = most if k is None else int(k) if k >= 1 else min(most, _count_for_share(k, values, total))
+    check_at_most(count, most, a)
+    return _cut(Spectrum("exact", matrix, summary.rows, triplets, True, total, beyond, 0.0), count, np.inf)
+
+
+def _leading_few(r: Floats, total: float, k: float | None) -> tuple[Floats, Floats, Floats] | None:
+    """From RᵀR, several times sooner than by a whole SVD. None where squaring would cost them digits."""
+    width = r.shape[1]
+    if k is None or not 1 <= k < width / 8 or not 256 <= width <= len(r) or not total:
+        return None
+    unit = r / total
+    squares, v = linalg.eigh(unit.T @ unit, subset_by_index=(width - int(k) - 1, width - 1))
+    if squares[0] < 1e-3 * squares[-1]:
+        return None
+    values, v = np.sqrt(squares[::-1]), np.ascontiguousarray(v[:, ::-1])
+    return unit @ v / values, total * values, v.T
+
+
+def _randomized(
+    run: Run, a: Table, columns: Columns, prepare: _Prepare, k: float | None, tol: float, seed: int
+) -> Spectrum:
+    width = block_width(max(1, min(a.rows, a.width)) if k is None else int(k), a.width)
+    if width * a.width > _MOST_VECTOR_ENTRIES:
+        raise InputError(
+            f"{width:,} vectors of {a.width:,} entries would take {width * a.width / 2**27:,.1f} GiB in "
+            "every task; the limit is 0.5 GiB. Pass a smaller k, or reduce the columns first with project."
+        )
+    found = survey(run, a, width, seed)
+    count = min(found.rows, a.width) if k is None else int(k)
+    check_at_most(count, found.rows, a)
+    matrix = prepare(found, np.sqrt(found.squares))
+    raw = columns == "raw"
+    sketch = found.sketch if raw else found.sketch - np.outer(found.sketched_ones, found.mean)
+    squares = found.squares + found.rows * found.mean**2 if raw else found.squares
+    total = norm(np.sqrt(squares) / matrix.scale)
+
+    start = orthonormalize((sketch / matrix.scale).T)
+    best = Triplets(np.zeros(width), start, np.zeros(width), 0)
+    if total:
+        best = leading_triplets(run, a, matrix._replace(scale=matrix.scale * total), start, count, tol)
+    triplets = Triplets(best.values * total, best.vectors, best.residual_norms * total, best.passes + 1)
+    unseen = 1 - float(best.values @ best.values)
+    beyond = total * np.sqrt(unseen) if unseen > NOISE else 0.0
+    return _cut(Spectrum("randomized", matrix, found.rows, triplets, False, total, beyond, 0.0), count, tol)
+
+
+def _matrix(
+    a: Table, columns: Columns, weights: Floats | None, moments: Summary | Survey, spreads: Floats
+) -> Standardized:
+    """`spreads` are the norms of the centred columns."""
+    plain = unchanged_columns(a.width)
+    if columns == "raw":
+        return plain
+    if moments.rows < 2:
+        raise InputError(f"{a.label} has one row, and a variance needs at least two.")
+    deviations = spreads / np.sqrt(moments.rows - 1)
+    # A column that is constant but for rounding is left unscaled, or its noise would become a component.
+    varies = deviations > 4 * EPS * np.abs(moments.mean)
+    scale = np.where(varies, deviations, 1.0) if columns == "standardized" else plain.scale
+    if weights is not None:
+        with np.errstate(divide="ignore"):
+            scale = scale / np.sqrt(weights)
+    if a.sparse or (np.abs(moments.mean) <= 2 * deviations).all():
+        return Standardized(plain.origin, moments.mean, scale)
+    return Standardized(moments.origin, moments.offset, scale)
+
+
+def _count_for_share(share: float, values: Floats, total: float) -> int:
+    """One more than there are values, if they fall short."""
+    return 1 + int(np.count_nonzero(np.cumsum((values / total) ** 2) < share - NOISE)) if total else 1
+
+
+def _cut(found: Spectrum, k: int, tol: float) -> Spectrum:
+    """Keep k triplets, and count the rest as error."""
+    values, vectors, residual_norms, passes = found.triplets
+    values = np.where(values > NOISE * values[0], values, 0.0)
+    return found._replace(
+        triplets=Triplets(values[:k], fix_signs(vectors[:, :k]), residual_norms[:k], passes),
+        converged=found.converged or bool(found.triplets.excess(k, tol).max() <= 1),
+        frobenius_error=norm(np.append(values[k:], found.frobenius_error)),
+        spectral_error=float(values[k]) if k < len(values) else found.spectral_error,
+    )

@@ -1,0 +1,110 @@
+"""One pass from a table to its summary, each block by the fastest method that keeps its digits."""
+
+from collections.abc import Callable, Iterator
+from itertools import chain
+
+import numpy as np
+
+from tallgrass.data.block import Block
+from tallgrass.data.source import Panel
+from tallgrass.data.table import Table
+from tallgrass.engine.cost import Cost
+from tallgrass.engine.run import Run
+from tallgrass.errors import InputError
+from tallgrass.linalg.core.gram import GramSum, precondition
+from tallgrass.linalg.core.shift import central_point, choose_origin
+from tallgrass.linalg.core.small import dense
+from tallgrass.linalg.core.summary import Summary, empty_summary, householder_summary, merge_summaries
+
+_MOST_ENTRIES = 1 << 27
+_PANEL_ENTRIES = 1 << 16
+_LEAST_PANEL_ROWS = 512
+
+
+def householder_leaf(block: Block) -> Summary:
+    panels = _dense_panels(block)
+    for first in panels:
+        return householder_summary(chain([first], panels), central_point(first))
+    return empty_summary(block.width)
+
+
+def fastest_leaf(block: Block) -> Summary:
+    """The first panel chooses between the plain and the preconditioned Gram sum. Householder backs both."""
+    if block.stop - block.start <= _panel_rows(block.width):
+        return householder_leaf(block)
+    panels = (tuple(map(dense, parts)) for parts in block.unchecked(_panel_rows(block.width)))
+    first = np.hstack(next(panels, (np.zeros((0, block.width)),)), dtype=np.float64)
+    if not (len(first) and np.isfinite(first).all()):
+        return householder_leaf(block)
+    origin = choose_origin(first)
+    gram = GramSum(origin)
+    gram.add(first)
+    if len(first) > 1.5 * block.width + 1 and gram.summary() is None:
+        gram = GramSum(origin, precondition(householder_summary([first], origin).r))
+        gram.add(first)
+    for parts in panels:
+        gram.add(*parts)
+    # A value that is not finite spoils the sum, and the checked panels of the second reading name it.
+    return gram.summary() or householder_leaf(block)
+
+
+def summarize(run: Run, table: Table, leaf: Callable[[Block], Summary] = fastest_leaf) -> Summary:
+    require_room(run, table, table.width)
+    return checked(table, run.fold("summarize", in_tall_blocks(table, table.width), leaf, merge_summaries))
+
+
+def summary_cost(table: Table, **_: object) -> Cost:
+    factor, blocks = 8 * min(table.rows, table.width) * table.width, in_tall_blocks(table, table.width)
+    panel = 8 * table.width * min(_panel_rows(table.width), blocks.longest_block)
+    memory = 12 * factor + 5 * panel + 2 * (blocks.held_bytes - table.held_bytes)
+    return Cost((1, 1), memory, 2 * factor, 8 * table.width, blocks.blocks)
+
+
+def require_room(run: Run, table: Table, width: int) -> None:
+    size = 8 * min(table.rows, width) * width
+    remedy = "use fewer columns, or reduce them first with project, or with svd or pca and a small k"
+    if size > 8 * _MOST_ENTRIES:
+        raise InputError(
+            f"{table.label} has {width:,} columns, so its triangular factor would take "
+            f"{size / 2**30:,.1f} GiB in every task; the limit is 1 GiB. {remedy.capitalize()}."
+        )
+    # A merge holds four factors, and makes a fifth.
+    run.require_memory(5 * size, f"Merging the triangular factors of {width:,} columns", remedy)
+
+
+def checked(table: Table, summary: Summary) -> Summary:
+    require_rows(table, summary.rows)
+    if not np.isfinite(summary.norms()).all():
+        raise InputError(f"The columns of {table.label} are too long for float64. Rescale them.")
+    return summary
+
+
+def summary_fits(table: Table) -> bool:
+    return min(table.rows, table.width) * table.width <= _MOST_ENTRIES
+
+
+def require_rows(table: Table, kept: int) -> None:
+    if not kept:
+        raise InputError(
+            f"{table.label} has no rows left once those with missing values are dropped. "
+            "Leave out the columns that are mostly missing."
+        )
+
+
+def in_tall_blocks(table: Table, width: int) -> Table:
+    """Factoring and merging cost as much as a few times `width` rows, so short blocks are joined. Those that
+    are streamed take no more memory for it, and are joined further."""
+    longest = max(1, table.longest_block)
+    joined, further = -(-6 * width // longest), min(64 * width // longest, table.blocks // 4)
+    if further > joined and not table.graph() and table.joined(further).held_bytes <= table.held_bytes:
+        joined = further
+    return table.joined(joined)
+
+
+def _panel_rows(width: int) -> int:
+    """Within the cache where that leaves enough rows to judge the columns by."""
+    return max(_PANEL_ENTRIES // width, _LEAST_PANEL_ROWS, 2 * width)
+
+
+def _dense_panels(block: Block) -> Iterator[Panel]:
+    return map(dense, block.panels(_panel_rows(block.width)))

@@ -1,0 +1,81 @@
+"""The mergeable summary of a set of rows: their count, their mean and the R of their centred columns."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from tallgrass.data.source import Panel
+from tallgrass.linalg.core.lapack import absorb_rows
+from tallgrass.linalg.core.small import Floats, column_norms, pad_rows, upper_factor
+from tallgrass.store.records import record
+
+
+@record
+class Summary(NamedTuple):
+    """RᵀR = (X - mean)ᵀ(X - mean). R is upper triangular, with at most min(rows - 1, columns) rows.
+
+    The mean is kept in two parts, a point near the data and the small remainder. One rounded number
+    would make a constant column of 0.1, or dependent timestamps, look independent after a merge.
+    """
+
+    rows: int
+    origin: Floats
+    offset: Floats
+    r: Floats
+
+    @property
+    def mean(self) -> Floats:
+        return self.origin + self.offset
+
+    def uncentred(self) -> Floats:
+        """The R of the columns as they are: that of [√rows mean; R]."""
+        return stack_factors(np.sqrt(self.rows) * self.mean[None], self.r)
+
+    def norms(self) -> Floats:
+        """The norms of the columns as they are."""
+        return np.asarray(np.hypot(np.sqrt(self.rows) * self.mean, column_norms(self.r)))
+
+
+def empty_summary(width: int) -> Summary:
+    return Summary(0, np.zeros(width), np.zeros(width), np.zeros((0, width)))
+
+
+def merge_summaries(a: Summary, b: Summary) -> Summary:
+    """R is that of [Ra; Rb; √(na nb / n) (mean_b - mean_a)] (Chan, Golub and LeVeque, 1979)."""
+    if not (a.rows and b.rows):
+        return a if a.rows else b
+    rows = a.rows + b.rows
+    gap = (b.origin - a.origin) + (b.offset - a.offset)
+    between = np.sqrt(a.rows * b.rows / rows) * gap
+    r = stack_factors(a.r, np.vstack([between, b.r]), triangular_rows=len(b.r))
+    return Summary(rows, a.origin, a.offset + gap * (b.rows / rows), r)
+
+
+def stack_factors(r: Floats, rows: Floats, triangular_rows: int = 0) -> Floats:
+    """The R of [R; rows], for an upper triangular or trapezoidal R."""
+    width = r.shape[1]
+    if len(r) + len(rows) < width or not len(rows):
+        return upper_factor(np.vstack([r, rows]))
+    square = pad_rows(r, width)
+    absorb_rows(square, np.array(rows, order="F"), triangular_rows)
+    return square
+
+
+def householder_summary(panels: Iterable[Panel], origin: Floats) -> Summary:
+    """Summarize dense panels by a QR of [1 | X - origin], whose first reflection does the centring."""
+    width = len(origin) + 1
+    rows = 0
+    r: Floats = np.zeros((0, width))
+    work = np.empty((0, width), order="F")
+    for panel in panels:
+        if len(panel) != len(work):
+            work = np.empty((len(panel), width), order="F")
+        work[:, 0] = 1
+        np.subtract(panel, origin, out=work[:, 1:])
+        if len(r) == width and r.flags.f_contiguous:
+            absorb_rows(r, work)
+        else:
+            r = stack_factors(r, work)
+        rows += len(panel)
+    return Summary(rows, origin, r[0, 1:] / r[0, 0], r[1:, 1:])

@@ -1,0 +1,98 @@
+"""The first pass over wide data: each column's mean and spread, and a random sketch of the rows."""
+
+from functools import partial, reduce
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from tallgrass.data.block import Block
+from tallgrass.data.source import Panel
+from tallgrass.data.table import Table
+from tallgrass.engine.run import Run
+from tallgrass.engine.streams import stream
+from tallgrass.errors import InputError
+from tallgrass.linalg.core.shift import Shift, choose_origin
+from tallgrass.linalg.core.small import Floats, left_times
+from tallgrass.linalg.core.summarize import require_rows
+from tallgrass.store.records import record
+
+
+@record
+class Survey(NamedTuple):
+    """The mean is origin + offset, and `squares` are about it. For a random Ω, ΩᵀX and Ωᵀ1 follow."""
+
+    rows: int
+    origin: Floats
+    offset: Floats
+    squares: Floats
+    sketch: Floats
+    sketched_ones: Floats
+
+    @property
+    def mean(self) -> Floats:
+        return self.origin + self.offset
+
+
+def survey(run: Run, table: Table, sketch_rows: int, seed: int) -> Survey:
+    found = run.fold("survey", table, partial(_survey_block, sketch_rows, seed), _merge)
+    require_rows(table, 0 if found is None else found.rows)
+    assert found is not None
+    with np.errstate(all="ignore"):
+        total = found.squares.sum() + found.rows * found.mean @ found.mean
+    if not total < 1e300 or (total < 1e-280 and found.sketch.any()):
+        raise InputError(
+            f"The values of {table.label} are too large or too small to square in float64. "
+            'Rescale them, or pass method="exact".'
+        )
+    return found
+
+
+@np.errstate(all="ignore")
+def _survey_block(sketch_rows: int, seed: int, block: Block) -> Survey | None:
+    random = stream(seed, "sketch", block.start)
+    panels = block.panels()
+    first = next(panels, None)
+    if first is None:
+        return None
+    shift = Shift(np.zeros(block.width) if sparse.issparse(first) else choose_origin(first))
+
+    def survey_panel(panel: Panel) -> Survey:
+        rows = panel.astype(np.float64) if sparse.issparse(panel) else shift(panel)
+        offset, squares = _sparse_moments(rows) if sparse.issparse(rows) else _dense_moments(rows)
+        # Uniform numbers sketch as well as normal ones, and are several times quicker to draw.
+        mixing = random.random((sketch_rows, rows.shape[0])) - 0.5
+        sketch = left_times(mixing, rows)
+        return Survey(rows.shape[0], shift.origin, offset, squares, sketch, mixing.sum(axis=1))
+
+    whole = reduce(_combine, map(survey_panel, chain([first], panels)))
+    return whole._replace(sketch=whole.sketch + np.outer(whole.sketched_ones, whole.origin))
+
+
+def _dense_moments(rows: Floats) -> tuple[Floats, Floats]:
+    mean = np.ones(len(rows)) @ rows / len(rows)
+    return mean, np.maximum(np.einsum("ij,ij->j", rows, rows) - len(rows) * mean**2, 0)
+
+
+def _sparse_moments(rows: Panel) -> tuple[Floats, Floats]:
+    rows.sum_duplicates()
+    (height, width), places = rows.shape, rows.indices.astype(np.intp)
+    absent = height - np.bincount(places, minlength=width)
+    mean = np.bincount(places, rows.data, width) / height
+    # A second round removes the rounding of the first sum, which would give a constant column a spread.
+    mean += (np.bincount(places, rows.data - mean[places], width) - absent * mean) / height
+    return mean, np.bincount(places, (rows.data - mean[places]) ** 2, width) + absent * mean**2
+
+
+def _merge(a: Survey | None, b: Survey | None) -> Survey | None:
+    return _combine(a, b) if a and b else a or b
+
+
+@np.errstate(all="ignore")
+def _combine(a: Survey, b: Survey) -> Survey:
+    rows = a.rows + b.rows
+    gap = (b.origin - a.origin) + (b.offset - a.offset)
+    offset = a.offset + gap * (b.rows / rows)
+    squares = a.squares + b.squares + gap**2 * (a.rows * b.rows / rows)
+    return Survey(rows, a.origin, offset, squares, a.sketch + b.sketch, a.sketched_ones + b.sketched_ones)

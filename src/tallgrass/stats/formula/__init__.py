@@ -1,0 +1,1 @@
+"""Formulas, from their text to the columns of a design."""

@@ -1,0 +1,147 @@
+"""A formula with what it has learnt from the data, as a function from a table's rows to the predictors."""
+
+import itertools
+import math
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tallgrass.errors import InputError
+from tallgrass.linalg.core.small import Floats
+from tallgrass.stats.formula.expressions import Node, parse_expression
+from tallgrass.stats.formula.terms import Formula
+from tallgrass.store.records import record
+
+INTERCEPT = "Intercept"
+
+
+@record
+class Levels(NamedTuple):
+    """The first is the reference. A level's key is its value, or the code of its text."""
+
+    labels: list[str]
+    keys: Floats
+
+    def places(self, values: Floats, factor: str) -> Any:
+        order = np.argsort(self.keys)
+        places = order[np.searchsorted(self.keys[order], values).clip(max=len(order) - 1)]
+        if (self.keys[places] != values).any():
+            raise InputError(
+                f"{factor} has a level that the model was not fitted on. Leave out those rows, or fit again. "
+                f"It knows: {', '.join(self.labels[:20])}{', ...' * (len(order) > 20)}."
+            )
+        return places
+
+
+@record
+class Design(NamedTuple):
+    """A table begins with the `inputs` columns that the predictors need, and then those of the response.
+
+    `columns` names the inputs, if they have names. Without a `formula`, they are the predictors as they are.
+    Each of the `blocks` is a product of factors, with whether each leaves out its reference level.
+    """
+
+    columns: list[str] | None
+    inputs: int
+    intercept: bool
+    formula: Formula | None
+    blocks: list[list[tuple[str, bool]]]
+    levels: dict[str, Levels]
+    moments: dict[str, tuple[float, float]]
+
+    @property
+    def width(self) -> int:
+        return self.inputs if self.formula is None else sum(map(self._block_width, self.blocks))
+
+    @property
+    def table_width(self) -> int:
+        return self.inputs + (1 if self.formula is None else len(self.formula.response_columns))
+
+    @property
+    def spans_constant(self) -> bool:
+        whole = (
+            all(label in self.levels and not reduced for label, reduced in block) for block in self.blocks
+        )
+        return self.intercept or any(whole)
+
+    def names(self) -> list[str]:
+        """Of the predictors, without the intercept."""
+        if self.formula is None:
+            return self.columns or [f"x{position}" for position in range(self.inputs)]
+
+        def labelled(label: str, reduced: bool) -> list[str]:
+            if label not in self.levels:
+                return [label]
+            return [f"{label}[{'T.' * reduced}{level}]" for level in self.levels[label].labels[reduced:]]
+
+        return [
+            ":".join(reversed(names))
+            for block in self.blocks
+            for names in itertools.product(*(labelled(*factor) for factor in reversed(block)))
+        ]
+
+    def matrix(self, panel: Floats, response: bool) -> Floats:
+        """The predictors of these rows, and if wanted the response after them."""
+        if self.formula is None:
+            return panel[:, : self.inputs + response]
+        matrix, start = np.zeros((self.width + response, len(panel))), 0
+        values: dict[str, Any] = {
+            label: self.factor(label, panel) for block in self.blocks for label, _ in block
+        }
+        values |= {
+            label: self.levels[label].places(values[label], label) for label in values.keys() & self.levels
+        }
+        for block in self.blocks:
+            product = math.prod(values[label] for label, _ in block if label not in self.levels)
+            place: Any = 0
+            present: Any = True
+            stride = 1
+            for label, reduced in block:
+                if label in self.levels:
+                    place, present = (
+                        place + stride * (values[label] - reduced),
+                        present & (values[label] >= reduced),
+                    )
+                    stride *= len(self.levels[label].labels) - reduced
+            if not np.ndim(place):
+                matrix[start] = product
+            elif stride:
+                matrix[start + place * present, np.arange(len(panel))] = product * present
+            start += stride
+        if response:
+            matrix[-1] = self.factor(self.formula.response, panel)
+        return matrix.T
+
+    def node(self, label: str) -> Node:
+        assert self.formula is not None
+        return parse_expression(self.formula.expressions[label])
+
+    def factor(self, label: str, panel: Floats, node: Node | None = None) -> Floats:
+        """The values of a factor, or of a `node` in it."""
+        node, column = node or self.node(label), partial(self._column, panel)
+        with np.errstate(all="ignore"):
+            values: Floats = node.evaluate(column, self.moments)
+        if node.kind != "column" and not np.isfinite(values).all():
+            row = np.argmin(np.isfinite(values))
+            where = ", ".join(f"{name} = {column(name)[row]:g}" for name in dict.fromkeys(node.columns()))
+            raise InputError(
+                f"{label} is not finite where {where}. Change the formula, or leave out such rows."
+            )
+        return values
+
+    def position(self, name: str) -> int:
+        assert self.formula is not None and self.columns is not None
+        if name in self.columns:
+            return self.columns.index(name)
+        return self.inputs + self.formula.response_columns.index(name)
+
+    def _column(self, panel: Floats, name: str) -> Floats:
+        return panel[:, self.position(name)]
+
+    def _block_width(self, block: list[tuple[str, bool]]) -> int:
+        return math.prod(len(self.levels[label].labels) - cut for label, cut in block if label in self.levels)
+
+
+def plain_design(columns: list[str] | None, inputs: int, intercept: bool) -> Design:
+    return Design(columns, inputs, intercept, None, [], {}, {})

@@ -1,0 +1,214 @@
+"""Learning a formula's levels, means and deviations from all the rows, in one pass."""
+
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from tallgrass.data.block import Block
+from tallgrass.data.coded import folded
+from tallgrass.data.table import Table
+from tallgrass.engine.run import Run
+from tallgrass.errors import InputError
+from tallgrass.linalg.core.shift import central_point
+from tallgrass.linalg.core.small import Floats, column_norms, dense
+from tallgrass.linalg.core.summarize import require_rows
+from tallgrass.linalg.core.summary import Summary, empty_summary, householder_summary, merge_summaries
+from tallgrass.stats.formula.design import Design, Levels, plain_design
+from tallgrass.stats.formula.expressions import Node
+from tallgrass.stats.formula.terms import Formula
+from tallgrass.store.records import record
+
+MOST_COLUMNS = 5000
+_PANEL_ROWS = 1 << 14
+_NUMBER_OR_DATE = re.compile(r"[-+$€£(]?[.,]?\d[-+\d.,:/ eETZ%)]*")
+
+
+@record
+class Seen(NamedTuple):
+    """For each category, the key of each level by its label; and the summary of what is centred."""
+
+    rows: int
+    levels: dict[str, dict[str, float]]
+    summary: Summary
+
+
+def learn_design(
+    run: Run,
+    table: Table,
+    formula: Formula,
+    counted: Callable[[Floats], Floats],
+    earlier: Design | None = None,
+) -> Design:
+    """`counted` keeps the rows of a panel that count. An `earlier` design is only given new levels."""
+    columns = formula.predictor_columns
+    design = earlier or Design(columns, len(columns), formula.intercept, formula, [], {}, {})
+    faults, labels = table.faults(), list(dict.fromkeys(label for term in formula.terms for label in term))
+    nodes = {label: design.node(label) for label in (*labels, formula.response)}
+    bare_text = {
+        label for label in labels if nodes[label].kind == "column" and faults[design.position(label)]
+    }
+    categories = [label for label in labels if nodes[label].kind == "category" or label in bare_text]
+    if nodes[formula.response].kind == "category":
+        raise InputError(f"The response {formula.response} must be a number, such as I(x == 'yes').")
+    require_numbers(design, table, [*(label for label in labels if label not in bare_text), formula.response])
+    is_plain = all(node.kind == "column" for node in nodes.values()) and not categories
+    if is_plain and formula.terms == [[column] for column in columns]:
+        return plain_design(columns, len(columns), formula.intercept)
+
+    learnt = (
+        {} if earlier else {key: inner for node in nodes.values() for key, inner in node.learnt().items()}
+    )
+    if any(nodes[label].learnt() for label in categories):
+        raise InputError("A category can't be made of a centred or scaled column. Use the column as it is.")
+    seen = Seen(0, {}, empty_summary(0))
+    if categories or learnt:
+        seen = run.fold("levels", table, partial(_see, design, categories, learnt, counted), _merge)
+        require_rows(table, seen.rows)
+    deviations = column_norms(seen.summary.r) / np.sqrt(max(1, seen.rows - 1))
+    moments = dict(
+        zip(learnt, zip(seen.summary.mean.tolist(), deviations.tolist(), strict=True), strict=True)
+    )
+    places = [(part.source, at) for part in table.parts for at in part.positions]
+    levels = {}
+    for label in categories:
+        inner = nodes[label].arguments[0] if nodes[label].arguments else nodes[label]
+        source, at = places[design.position(inner.columns()[0])]
+        is_text, order = inner.kind == "column" and bool(source.fault(at)), source.level_order(at)
+        if label in bare_text and order is None:
+            _refuse_slips(label, seen.levels[label], source.fault(at))
+        levels[label] = _ordered(
+            label, seen.levels[label], nodes[label], is_text, order, design.levels.get(label)
+        )
+    design = design._replace(
+        blocks=_blocks(formula, set(categories)), levels=levels, moments=design.moments | moments
+    )
+    _require_few(design.width, "The formula")
+    return design
+
+
+def require_numbers(design: Design, table: Table, labels: list[str] | None = None) -> None:
+    """Refuse text where the design computes with it: in these factors, or else in all its numeric ones."""
+    faults = table.faults()
+    positions = list(range(design.inputs))
+    if design.formula is not None:
+        if labels is None:
+            named = {label for block in design.blocks for label, _ in block}
+            labels = sorted(named - design.levels.keys())
+        wrapped = (Node("call", None, (design.node(label),)) for label in labels)
+        positions = [design.position(name) for node in wrapped for name in node.numeric_columns()]
+    for fault in filter(None, (faults[position] for position in positions)):
+        raise InputError(f"{fault} Correct the data, or choose other columns.")
+
+
+def _see(
+    design: Design,
+    categories: list[str],
+    learnt: dict[str, Node],
+    counted: Callable[[Floats], Floats],
+    block: Block,
+) -> Seen:
+    rows, summary = 0, empty_summary(len(learnt))
+    keys: dict[str, list[Floats]] = {label: [np.zeros(0)] for label in categories}
+    for panel in block.panels(_PANEL_ROWS):
+        panel = counted(np.asarray(dense(panel), np.float64))
+        rows += len(panel)
+        for label, found in keys.items():
+            found.append(np.unique(design.factor(label, panel)))
+        if learnt and len(panel):
+            values = np.column_stack([design.factor(key, panel, node) for key, node in learnt.items()])
+            summary = merge_summaries(summary, householder_summary([values], central_point(values)))
+    levels, spellings = {}, block.spellings()
+    for label, found in keys.items():
+        distinct = np.unique(np.concatenate(found)).tolist()
+        _require_few(len(distinct), label)
+        levels[label] = {spellings.get(key) or repr(key + 0).removesuffix(".0"): key for key in distinct}
+    return Seen(rows, levels, summary)
+
+
+def _merge(first: Seen, second: Seen) -> Seen:
+    levels = {label: known | second.levels[label] for label, known in first.levels.items()}
+    for label, known in levels.items():
+        _require_few(len(known), label)
+    return Seen(first.rows + second.rows, levels, merge_summaries(first.summary, second.summary))
+
+
+def _require_few(columns: int, culprit: str) -> None:
+    if columns > MOST_COLUMNS:
+        raise InputError(
+            f"{culprit} would make at least {columns:,} columns, whose triangular factor takes "
+            f"{8 * columns**2 / 2**30:,.1f} GiB; the limit is {MOST_COLUMNS:,} columns. "
+            "Take a category of many levels out of the formula, and pass it as absorb (--absorb)."
+        )
+
+
+def _refuse_slips(label: str, levels: dict[str, float], fault: str | None) -> None:
+    """Else one mistyped cell would silently add a level, or turn a column of numbers into a category."""
+    plain: dict[str, str] = {}
+    for level in levels:
+        if (other := plain.setdefault(folded(level).rstrip("."), level)) != level:
+            raise InputError(
+                f'The column "{label}" has both "{other}" and "{level}". Spell them alike or, if '
+                f"they differ, write C({label}) in the formula."
+            )
+    if 2 * sum(bool(_NUMBER_OR_DATE.fullmatch(level)) for level in levels) >= len(levels):
+        raise InputError(
+            f"{fault} Correct the data or, if it is a category, write C({label}) in the formula."
+        )
+
+
+def _ordered(
+    label: str,
+    keys: dict[str, float],
+    node: Node,
+    is_text: bool,
+    order: list[str] | None,
+    earlier: Levels | None,
+) -> Levels:
+    reference = node.value if node.kind == "category" else None
+    if earlier is not None:
+        keys, reference = (
+            keys | dict(zip(earlier.labels, earlier.keys.tolist(), strict=True)),
+            earlier.labels[0],
+        )
+    if len(keys) == 1:
+        raise InputError(
+            f'{label} has the one level "{next(iter(keys))}", so it explains nothing. Leave it out.'
+        )
+    ranks = {level: rank for rank, level in enumerate(order or ())}
+    labels = sorted(keys, key=lambda level: (ranks.get(level, len(ranks)), level if is_text else keys[level]))
+    if reference is not None:
+        if reference not in keys:
+            raise InputError(f'{label} has no level "{reference}". It has: {", ".join(labels[:20])}.')
+        labels.sort(key=lambda level: level != reference)
+    return Levels(labels, np.array([keys[level] for level in labels]))
+
+
+def _blocks(formula: Formula, categories: set[str]) -> list[list[tuple[str, bool]]]:
+    """formulaic decides which factors leave out a level. It sees stand-ins, so that it evaluates nothing."""
+    if not categories:
+        return [[(label, False) for label in term] for term in formula.terms]
+    import formulaic
+    import pandas as pd
+
+    labels = {f"f{number}": label for number, label in enumerate(formula.expressions)}
+    stand_ins = {label: name for name, label in labels.items()}
+    example = {
+        name: pd.Categorical(["a", "b"]) if label in categories else [0.0, 1.0]
+        for name, label in labels.items()
+    }
+    terms = [
+        str(int(formula.intercept)),
+        *(":".join(map(stand_ins.__getitem__, term)) for term in formula.terms),
+    ]
+    structure = formulaic.model_matrix(
+        " + ".join(terms), pd.DataFrame(example), context={}
+    ).model_spec.structure
+    return [
+        [(labels[each.factor.expr], bool(each.reduced)) for each in scoped.factors]
+        for term in structure
+        for scoped in term.scoped_terms
+        if scoped.factors
+    ]

@@ -1,0 +1,92 @@
+"""Formulas, parsed by formulaic into terms whose factors are checked expressions."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from tallgrass.errors import InputError
+from tallgrass.stats.formula.expressions import parse_expression, quoted_column
+from tallgrass.store.records import record
+
+_EXAMPLE = 'Write it as in "y ~ a + b", with backticks around a name that has spaces or signs.'
+_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+_MOST_CHARACTERS = 100_000
+_MOST_PRODUCTS = 20_000
+
+
+@record
+class Formula(NamedTuple):
+    """Each term lists the labels of its factors, and `expressions` has the expression of each label."""
+
+    response: str
+    terms: list[list[str]]
+    expressions: dict[str, str]
+    intercept: bool
+
+    @property
+    def predictor_columns(self) -> list[str]:
+        return self._columns([label for term in self.terms for label in term])
+
+    @property
+    def response_columns(self) -> list[str]:
+        return self._columns([self.response])
+
+    def _columns(self, labels: list[str]) -> list[str]:
+        found = (parse_expression(self.expressions[label]).columns() for label in labels)
+        return list(dict.fromkeys(name for names in found for name in names))
+
+
+def parse_formula(text: str, available: Sequence[str] = ()) -> Formula:
+    """A dot stands for the `available` columns, but for the response's."""
+    from formulaic.errors import FormulaicError
+    from formulaic.parser import DefaultFormulaParser
+
+    if len(text) > _MOST_CHARACTERS:
+        raise InputError(
+            f"The formula is past the limit of {_MOST_CHARACTERS:,} characters. Use a dot, or arrays."
+        )
+    parser = DefaultFormulaParser(feature_flags=DefaultFormulaParser.FeatureFlags.TWOSIDED)
+    context = {"__formulaic_variables_available__": list(available)}
+    try:
+        if _products(parser.get_ast(text, context=context), len(available)) > _MOST_PRODUCTS:
+            raise InputError(
+                f"The formula multiplies out to over {_MOST_PRODUCTS:,} terms. Write fewer interactions."
+            )
+        sides: Any = parser.get_terms(text, context=context)
+    except (FormulaicError, SyntaxError, RecursionError, MemoryError) as error:
+        reason = _COLOURS.sub("", str(error)).partition("\n")[0].rstrip(".")
+        raise InputError(f"The formula {text!r:.200} can't be read: {reason}. {_EXAMPLE}") from None
+    responses = [factor for term in getattr(sides, "lhs", ()) for factor in term.factors]
+    if len(responses) != 1:
+        raise InputError(f"The formula {text!r} needs exactly one response before its ~. {_EXAMPLE}")
+    terms = sorted((term.factors for term in sides.rhs if term != "1"), key=len)
+    expressions = {
+        factor.expr: quoted_column(factor.expr) if factor.eval_method.value == "lookup" else factor.expr
+        for factors in (responses, *terms)
+        for factor in factors
+    }
+    for expression in expressions.values():
+        parse_expression(expression)
+    labels = [[factor.expr for factor in factors] for factors in terms]
+    return Formula(responses[0].expr, labels, expressions, len(terms) < len(sides.rhs))
+
+
+def _products(tree: Any, dot: int) -> float:
+    """At most how many terms multiplying out makes on the way, which could take for ever."""
+    pending, count = [tree], 0.0
+    while pending:
+        node = pending.pop()
+        symbol = node.operator.symbol if hasattr(node, "operator") else ""
+        if symbol in ("**", "^"):
+            power = str(getattr(node.args[1], "token", ""))
+            count += min(_products(node.args[0], dot) + 1, 1e9) ** min(
+                int(power) if power.isdecimal() else 1, 20
+            )
+        elif symbol in (":", "*", "/", "in"):
+            left, right = (_products(each, dot) for each in node.args)
+            count += left * right + (left + right) * (symbol != ":")
+        elif symbol and symbol != ".":
+            pending.extend(node.args)
+        else:
+            count += dot if symbol else 1
+    return count

@@ -1,0 +1,1 @@
+"""Gaussians, their fits and their mixtures."""

@@ -1,0 +1,1 @@
+"""Linear regression, classical and Bayesian."""

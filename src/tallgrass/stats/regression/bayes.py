@@ -1,0 +1,156 @@
+"""Bayesian linear regression with the conjugate normal-inverse-gamma prior, from the summary."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import dask.array as da
+import numpy as np
+from scipy import special
+from scipy.linalg import solve_triangular
+
+from tallgrass.data.read import Data, Missing
+from tallgrass.data.source import Panel
+from tallgrass.data.table import Table
+from tallgrass.display.charts import Bars, Chart
+from tallgrass.engine.cost import costs
+from tallgrass.engine.run import Run
+from tallgrass.errors import InputError
+from tallgrass.linalg.core.rank import independent_columns
+from tallgrass.linalg.core.small import Floats, dense, pad_rows, upper_factor
+from tallgrass.linalg.core.summarize import summary_cost
+from tallgrass.stats.formula.design import INTERCEPT
+from tallgrass.stats.priors import normal_prior, positive_entry, read_prior
+from tallgrass.stats.regression.linear_fit import factor_of
+from tallgrass.stats.regression.observations import Observations, observe, total_up
+from tallgrass.stats.regression.roles import Roles
+from tallgrass.store.results import Result, array, hidden, result
+
+
+class Predictive(NamedTuple):
+    """For each row, lazily, a Student t with `dof` degrees of freedom, centre `mean` and `scale`."""
+
+    mean: da.Array
+    sd: da.Array
+    scale: da.Array
+    dof: float
+
+    def interval(self, alpha: float = 0.05) -> da.Array:
+        reach = -special.stdtrit(self.dof, alpha / 2) * self.scale
+        bounds: da.Array = da.stack([self.mean - reach, self.mean + reach], axis=1)
+        return bounds
+
+
+@result
+class BayesianRegression(Result):
+    """The coefficients' posterior is a Student t with `dof` degrees of freedom, whose mode `map` is its mean.
+
+    The noise variance's is inverse-gamma, with `shape` and `scale`.
+    """
+
+    names: list[str]
+    mean: Floats = array("term")
+    sd: Floats = array("term")
+    map: Floats = array("term", shown=False)
+    cov: Floats = array("term", "other_term", shown=False)
+    shape: float
+    scale: float
+    dof: float
+    log_evidence: float | None
+    nobs: int
+    dropped: int
+    observations: Observations = hidden()
+    # The means of [X | y], the coefficients about them, and a root of their covariance for unit noise.
+    about_means: tuple[Floats, Floats, Floats] = hidden()
+
+    def predict(self, data: Data, missing: Missing = "error") -> Predictive:
+        """The distribution of a new observation at each row."""
+        table = self.observations.new_rows(data, missing)
+        both = table.map_rows(partial(_predict, self.observations, *self.about_means), (2,), np.float64)
+        scale = both[:, 1] * np.sqrt(self.scale / self.shape)
+        return Predictive(
+            both[:, 0], both[:, 1] * np.sqrt(_mean_variance(self.shape, self.scale)), scale, self.dof
+        )
+
+    def _charts(self) -> list[Chart]:
+        bounds = self.mean[:, None] + np.outer(self.sd, [-2, 2])
+        return [Bars("Posterior means ± 2 sd", "", "", self.names, self.mean, bounds)]
+
+    def _labels(self) -> Mapping[str, Any]:
+        return {"term": self.names}
+
+
+@costs(lambda table, **_: summary_cost(table).more(0, 1))
+def bayes_regress(
+    run: Run, table: Table, *, roles: Roles, prior: Mapping[str, Any] | None
+) -> BayesianRegression:
+    """The prior is more rows of a least-squares problem, in coefficients about the means."""
+    prior = read_prior(prior, required=("cov", "shape", "scale"), optional=("mean",))
+    observations = observe(run, table, roles)
+    ((summary, count, log_weights),) = total_up(run, table, observations)
+    first, names = int(roles.intercept), [INTERCEPT] * roles.intercept + observations.design.names()
+    size, means = len(names), summary.mean * first
+    r = factor_of(summary, roles.intercept)
+    rows = np.vstack(
+        [np.sqrt(summary.rows) * np.eye(first, size + 1), np.hstack([np.zeros((len(r), first)), r])]
+    )
+    # The coefficients are turn @ those about the means + shift.
+    turn, shift = np.eye(size), np.eye(first, size).sum(axis=0) * means[-1]
+    turn[:first, first:] = -means[:-1]
+    if prior is None:
+        kept = {at + first for at in independent_columns(r[:, :-1], summary.norms()[:-1])}
+        if aliased := [names[at] for at in range(first, size) if at not in kept]:
+            raise InputError(
+                f"{', '.join(aliased)} depend on earlier columns. Leave them out, or give a prior."
+            )
+        shape, scale = -size / 2, 0.0
+    else:
+        centre, root = normal_prior(prior, names)
+        rows = np.vstack([rows, root @ np.column_stack([turn, centre - shift])])
+        shape, scale = positive_entry(prior, "shape"), positive_entry(prior, "scale")
+    if shape + count / 2 <= 0:
+        raise InputError(f"{count} rows can't settle {size} coefficients and the noise. Give a prior.")
+    factor = upper_factor(pad_rows(rows, size + 1))
+    spread = solve_triangular(factor[:size, :size], np.eye(size))
+    about = solve_triangular(factor[:size, :size], factor[:size, size])
+    new_shape, new_scale = shape + count / 2, scale + factor[size, size] ** 2 / 2
+    log_evidence = None
+    if prior is not None:
+        volumes = (
+            np.linalg.slogdet(root)[1]
+            + np.linalg.slogdet(spread)[1]
+            + (log_weights - count * np.log(2 * np.pi)) / 2
+        )
+        gammas = special.gammaln(new_shape) - special.gammaln(shape)
+        log_evidence = float(volumes + gammas + shape * np.log(scale) - new_shape * np.log(new_scale))
+    mean, cov = (
+        turn @ about + shift,
+        _mean_variance(new_shape, new_scale) * (turn @ spread) @ (turn @ spread).T,
+    )
+    return BayesianRegression(
+        names=names,
+        mean=mean,
+        sd=np.sqrt(np.diag(cov)),
+        map=mean,
+        cov=cov,
+        shape=new_shape,
+        scale=float(new_scale),
+        dof=2 * new_shape,
+        log_evidence=log_evidence,
+        nobs=count,
+        dropped=table.rows - count,
+        observations=observations,
+        about_means=(means, about, spread),
+    )
+
+
+def _mean_variance(shape: float, scale: float) -> float:
+    return scale / (shape - 1) if shape > 1 else np.inf
+
+
+def _predict(
+    observations: Observations, means: Floats, about: Floats, spread: Floats, panel: Panel
+) -> Floats:
+    x = observations.design.matrix(np.asarray(dense(panel), np.float64), response=False) - means[:-1]
+    x = np.hstack([np.ones((len(x), len(about) - x.shape[1])), x])
+    return np.column_stack([x @ about + means[-1], np.sqrt(1 + ((x @ spread) ** 2).sum(axis=1))])

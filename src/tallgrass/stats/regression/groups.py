@@ -1,0 +1,61 @@
+"""Sums over groups of rows, known by ids of any size. No array is sized by an id."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from tallgrass.data.source import EXACT_BELOW
+from tallgrass.errors import InputError
+from tallgrass.linalg.core.small import Floats
+from tallgrass.store.records import record
+
+Keys = NDArray[np.uint64]
+
+
+@record
+class GroupSums(NamedTuple):
+    """A row of `sums` for each of the rising `keys`."""
+
+    keys: Keys
+    sums: Floats
+
+    def places(self, keys: Keys) -> Any:
+        places = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
+        return np.where(self.keys[places] == keys, places, -1)
+
+
+def keys_of(ids: Floats) -> Keys:
+    """A key for each row of ids, spread evenly over all 64-bit numbers by the SplitMix64 finaliser."""
+    keys = np.zeros(len(ids), np.uint64)
+    for column in ids.T:
+        keys += (column + 0.0).view(np.uint64)
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+            keys = (keys ^ (keys >> np.uint64(shift))) * np.uint64(factor)
+    return keys
+
+
+def require_exact(ids: Floats) -> None:
+    """Of ids that are numbers."""
+    if np.abs(ids).max(initial=0) >= EXACT_BELOW:
+        raise InputError(
+            "A group's id is 2^53 or more, so floats can't tell the ids apart. Give them as text."
+        )
+
+
+def sum_by(keys: Keys, values: Floats) -> GroupSums:
+    distinct, places = np.unique(keys, return_inverse=True)
+    members = sparse.csc_array(
+        (np.ones(len(keys)), places, np.arange(len(keys) + 1)), (len(distinct), len(keys))
+    )
+    return GroupSums(distinct, members @ values)
+
+
+def add_sums(*parts: GroupSums) -> GroupSums:
+    return sum_by(*(np.concatenate(field) for field in zip(*parts, strict=True)))
+
+
+def all_sums(parts: Sequence[GroupSums], width: int) -> GroupSums:
+    return add_sums(GroupSums(np.zeros(0, np.uint64), np.zeros((0, width))), *parts)

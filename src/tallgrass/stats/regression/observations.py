@@ -1,0 +1,181 @@
+"""The rows of a regression: predictors, response and weights, from a table to their summary."""
+
+from dataclasses import replace
+from functools import partial, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tallgrass.data.block import Block, MappedBlock
+from tallgrass.data.read import Data, Missing, read
+from tallgrass.data.source import Panel
+from tallgrass.data.table import Table
+from tallgrass.engine.run import Run
+from tallgrass.errors import InputError
+from tallgrass.linalg.core.arguments import matching
+from tallgrass.linalg.core.shift import central_point
+from tallgrass.linalg.core.small import Floats, dense, pad_rows
+from tallgrass.linalg.core.summarize import checked, fastest_leaf, in_tall_blocks, require_room
+from tallgrass.linalg.core.summary import Summary, empty_summary, merge_summaries
+from tallgrass.stats.formula.design import Design, plain_design
+from tallgrass.stats.formula.learning import learn_design, require_numbers
+from tallgrass.stats.regression.groups import (
+    GroupSums,
+    Keys,
+    add_sums,
+    all_sums,
+    keys_of,
+    require_exact,
+    sum_by,
+)
+from tallgrass.stats.regression.roles import Roles
+from tallgrass.store.records import record
+
+GROUPED_PANEL_ENTRIES = 1 << 19
+
+
+@record
+class RowTotals(NamedTuple):
+    """The summary of [X | y], whose `rows` is the total weight; the rows that count; and Σ log weight."""
+
+    summary: Summary
+    nobs: int
+    log_weights: float
+
+
+@record
+class Observations(NamedTuple):
+    """`effects` has, for each absorbed level, its weight and then its means of [X | y]."""
+
+    roles: Roles
+    design: Design
+    effects: GroupSums | None
+
+    def read(self, panel: Panel) -> tuple[Floats, Floats | None]:
+        """[X | y], less the means of the absorbed levels, and the weights."""
+        panel = np.asarray(dense(panel), np.float64)
+        rows = self.design.matrix(panel, response=True)
+        if self.effects is not None:
+            rows = rows - self.effects.sums[self.effects.places(self.absorbed(panel)), 1:]
+        return rows, weights_of(self.roles, panel)
+
+    def absorbed(self, panel: Floats) -> Keys:
+        return keys_of(panel[:, self.design.table_width, None])
+
+    def new_rows(self, data: Data, missing: Missing, absorb: str | None = None) -> Table:
+        """Data to predict for: the design's inputs, and then any absorbed category."""
+        design = self.design
+        if design.columns is None or (design.formula is None and design.inputs and not absorb):
+            return matching(data, design.columns, design.inputs, missing)
+        names = [*design.columns, *filter(None, [absorb])] or read(data).columns[:1]
+        table = replace(read(data, names, missing), text=True).parsed()
+        require_numbers(design, table)
+        return table
+
+
+def observe(run: Run, table: Table, roles: Roles, earlier: Design | None = None) -> Observations:
+    """Learn the design, and the means of any absorbed levels."""
+    faults, end = table.faults(), table.width - roles.clusterings - roles.weighted - roles.absorbed
+    if roles.weighted and (fault := faults[end + roles.absorbed]):
+        raise InputError(f"{fault} Weights must be numbers.")
+    if roles.formula is not None and (earlier is None or earlier.formula is not None):
+        design = learn_design(run, table, roles.formula, partial(_counted, roles), earlier)
+    else:
+        design = earlier or plain_design(roles.predictors, end - 1, roles.intercept)
+        require_numbers(design._replace(inputs=end), table)
+    observations = Observations(roles, design, None)
+    if not roles.absorbed:
+        return observations
+    keys, sums = run.fold("absorb", table, partial(_level_sums, observations, not faults[end]), add_sums)
+    run.require_memory(4 * sums.nbytes, f"The means of {len(keys):,} absorbed levels", "use fewer columns")
+    return observations._replace(effects=GroupSums(keys, np.hstack([sums[:, :1], sums[:, 1:] / sums[:, :1]])))
+
+
+def total_up(run: Run, table: Table, observations: Observations, folds: int = 1) -> list[RowTotals]:
+    """The totals of each of so many equal runs of rows, in one pass."""
+    width = observations.design.width + 1
+    require_room(run, table, width)
+    edges = np.cumsum([0, *(table.rows // folds + (fold < table.rows % folds) for fold in range(folds - 1))])
+    planned = replace(in_tall_blocks(table, width), breaks=tuple(edges.tolist()))
+    found = run.fold("summarize", planned, partial(_totals_of, observations, edges), _merge_folds)
+    totals = [found[str(fold)] for fold in range(folds)]
+    checked(table, reduce(merge_totals, totals).summary)
+    return totals
+
+
+def merge_totals(a: RowTotals, b: RowTotals) -> RowTotals:
+    return RowTotals(merge_summaries(a.summary, b.summary), a.nobs + b.nobs, a.log_weights + b.log_weights)
+
+
+def weights_of(roles: Roles, panel: Floats) -> Floats | None:
+    if not roles.weighted:
+        return None
+    weights = panel[:, -1 - roles.clusterings]
+    if weights.min() < 0:
+        raise InputError(f"One of the weights is {weights.min():g}. They are inverse variances: 0 or more.")
+    return weights
+
+
+def _counted(roles: Roles, panel: Floats) -> Floats:
+    weights = weights_of(roles, panel)
+    return panel if weights is None or weights.all() else panel[weights > 0]
+
+
+def counted_rows(observations: Observations, block: Block) -> Block:
+    """The block as dense float64, without the rows of weight 0."""
+    return MappedBlock(
+        block, lambda panel: _counted(observations.roles, np.asarray(dense(panel), float)), block.width
+    )
+
+
+def _totals_of(observations: Observations, edges: Any, block: Block) -> dict[str, RowTotals]:
+    fold, width = str(np.searchsorted(edges, block.start, "right") - 1), observations.design.width + 1
+    if observations.roles.weighted:
+        return {fold: _weighted_totals(observations, counted_rows(observations, block), width)}
+    if observations.design.formula is not None or block.width != width:
+        block = MappedBlock(block, lambda panel: observations.read(panel)[0], width)
+    summary = fastest_leaf(block)
+    return {fold: RowTotals(summary, summary.rows, 0.0)}
+
+
+def _weighted_totals(observations: Observations, block: Block, width: int) -> RowTotals:
+    """From the R of √w [1 | rows - origin], whose first row is the weighted mean."""
+    first = next(block.panels(), None)
+    if first is None:
+        return RowTotals(empty_summary(width), 0, 0.0)
+    origin = central_point(observations.read(first)[0])
+
+    def scaled(panel: Floats) -> Floats:
+        rows, weights = observations.read(panel)
+        assert weights is not None
+        # The logarithms ride along, so that their sum needs no second reading.
+        logs.append(float(np.log(weights).sum()))
+        counts.append(len(rows))
+        return np.asarray(np.sqrt(weights)[:, None] * np.column_stack([np.ones(len(rows)), rows - origin]))
+
+    logs: list[float] = []
+    counts: list[int] = []
+    summary = fastest_leaf(MappedBlock(block, scaled, width + 1))
+    # The leaf may have read the block twice: the last reading is the whole one.
+    last = int(np.searchsorted(np.cumsum(counts[::-1]), summary.rows)) + 1
+    r = pad_rows(summary.uncentred(), 1)
+    return RowTotals(
+        Summary(r[0, 0] ** 2, origin, r[0, 1:] / r[0, 0], r[1:, 1:]), summary.rows, sum(logs[-last:])
+    )
+
+
+def _merge_folds(a: dict[str, RowTotals], b: dict[str, RowTotals]) -> dict[str, RowTotals]:
+    return a | {fold: merge_totals(a[fold], totals) if fold in a else totals for fold, totals in b.items()}
+
+
+def _level_sums(observations: Observations, numeric_ids: bool, block: Block) -> GroupSums:
+    parts, width = [], observations.design.width + 2
+    for panel in counted_rows(observations, block).panels(max(256, GROUPED_PANEL_ENTRIES // width)):
+        if numeric_ids:
+            require_exact(panel[:, observations.design.table_width])
+        rows, weights = observations.read(panel)
+        rows = np.column_stack([np.ones(len(rows)), rows])
+        parts.append(
+            sum_by(observations.absorbed(panel), rows if weights is None else rows * weights[:, None])
+        )
+    return all_sums(parts, width)

@@ -1,0 +1,105 @@
+"""From the arguments of a regression to one table, and the role of each of its columns."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tallgrass.data.read import Data, Missing, read
+from tallgrass.data.table import Table
+from tallgrass.errors import InputError
+from tallgrass.linalg.core.arguments import given_names
+from tallgrass.stats.formula.terms import Formula, parse_formula
+from tallgrass.store.records import record
+
+
+@record
+class Roles(NamedTuple):
+    """After the model's columns, a table has the absorbed category, the weights, and the clusters' ids."""
+
+    formula: Formula | None
+    predictors: list[str] | None
+    intercept: bool
+    absorbed: bool
+    weighted: bool
+    clusterings: int
+
+
+def assign_roles(
+    data: Data,
+    formula: Data,
+    intercept: bool,
+    missing: Missing,
+    absorb: Any = None,
+    weights: Any = None,
+    groups: Any = None,
+) -> tuple[Table, Roles]:
+    """`formula` may be the response as data. Each of the last three is data, or names columns of `data`."""
+    source = read(data)
+    given = [_named(each, source) or each for each in (absorb, weights, groups)]
+    named = [source.spelled(name) for each in (absorb, weights, groups) for name in _named(each, source)]
+    others = [name for name in source.columns if name not in named] if named or _is_formula(formula) else None
+    if isinstance(formula, Formula) or _is_formula(formula):
+        parsed = formula if isinstance(formula, Formula) else parse_formula(formula, others or ())
+        parsed = parsed._replace(intercept=(parsed.intercept and intercept) or absorb is not None)
+        table = source[[*parsed.predictor_columns, *parsed.response_columns]]
+        if len(set(table.columns)) < len({*parsed.predictor_columns, *parsed.response_columns}):
+            raise InputError(
+                f"The formula has a column in two letter cases. Spell them as {source.label} does."
+            )
+        predictors, intercept = None, parsed.intercept
+    else:
+        table, response = source if others is None else source[others], read(formula)
+        if response.width != 1:
+            raise InputError(
+                f"The response, {response.label}, has {response.width:,} columns, but a regression has one. "
+                "For several targets, use lstsq."
+            )
+        parsed, predictors, table = None, given_names(table), table.beside(response)
+    widths = []
+    for role, each, most in zip(("absorb", "weights", "groups"), given, (1, 1, 2), strict=True):
+        extra = [] if each is None else [source[each]] if _named(each, source) else _as_tables(each)
+        widths.append(sum(one.width for one in extra))
+        if widths[-1] > most:
+            raise InputError(f"{role} has {widths[-1]} columns, but may have at most {most}.")
+        table = reduce(Table.beside, extra, table)
+    roles = Roles(parsed, predictors, bool(intercept), bool(widths[0]), bool(widths[1]), widths[2])
+    return replace(read(table, missing=missing), text=True), roles
+
+
+def _named(given: Any, source: Table) -> list[str]:
+    """The names in it, if it names columns and not files."""
+    names = [given] if isinstance(given, str) else given
+    if (
+        not isinstance(names, list | tuple)
+        or not 0 < len(names) <= 3
+        or not all(isinstance(each, str) for each in names)
+    ):
+        return []
+    is_file = (name not in source.columns and ("://" in name or os.path.lexists(name)) for name in names)
+    return [] if any(is_file) else list(names)
+
+
+def _as_tables(given: Any) -> list[Table]:
+    is_pair = (
+        isinstance(given, Sequence) and len(given) == 2 and not isinstance(given, str) and np.ndim(given[0])
+    )
+    if is_pair:
+        return [table for each in given for table in _as_tables(each)]
+    if isinstance(given, np.ndarray | list) and np.asarray(given).dtype.kind in "OUT":
+        import pandas as pd
+
+        given = pd.DataFrame(given)
+    return [read(given)]
+
+
+def _is_formula(given: Data) -> bool:
+    """Text is a formula, unless it looks like a path and either has no ~ or starts at the home folder."""
+    if not isinstance(given, str):
+        return False
+    if "~" in given:
+        return not (given.startswith("~/") or os.path.lexists(given))
+    return not (os.path.lexists(given) or set(given) & set("/\\.*"))

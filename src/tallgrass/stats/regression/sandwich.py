@@ -1,0 +1,140 @@
+"""Covariances that trust no model of the noise: White's (1980), and clustered (Cameron and others 2011).
+
+All are in the fit's whitened coordinates, where the bread of the sandwich is the identity.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from tallgrass.data.block import Block
+from tallgrass.data.table import Table
+from tallgrass.engine.run import Run
+from tallgrass.errors import InputError
+from tallgrass.linalg.core.small import Floats, column_norms, nonzero
+from tallgrass.stats.regression.groups import GroupSums, add_sums, all_sums, keys_of, require_exact, sum_by
+from tallgrass.stats.regression.linear_fit import LinearFit
+from tallgrass.stats.regression.observations import GROUPED_PANEL_ENTRIES, Observations, counted_rows
+from tallgrass.store.records import record
+
+# Sums over more clusters than this holds are taken in several passes, each for a range of keys.
+MOST_SUMS = 1 << 23
+_LAST_KEY = 2**64 - 1
+
+
+class _Scores(NamedTuple):
+    """Each row's pull on the coefficients. Whitening waits for the sums, where that costs no digits."""
+
+    observations: Observations
+    fit: LinearFit
+    leverage_power: float
+    whiten_rows: bool
+
+    def of(self, panel: Floats) -> Floats:
+        rows, weights = self.observations.read(panel)
+        centred = self.fit.centred(rows)
+        pull = self.fit.residuals(centred) * (1 if weights is None else weights)
+        if self.whiten_rows:
+            centred = self.fit.whitened(centred)
+        else:
+            centred[:, -1] = 1
+        if self.leverage_power:
+            slack = 1 - leverages(self.observations, panel, centred)
+            pull *= np.where(slack > 1e-12, slack, np.inf) ** -self.leverage_power
+        centred *= pull[:, None]
+        return centred
+
+    @property
+    def width(self) -> int:
+        return len(self.fit.level) + len(self.fit.kept) if self.whiten_rows else len(self.fit.slopes) + 1
+
+    def whitened(self, meat: Floats) -> Floats:
+        if self.whiten_rows:
+            return meat
+        turn = self.fit.whitened(np.eye(self.width))
+        turn[:-1, : len(self.fit.level)] = 0
+        return turn.T @ meat @ turn
+
+
+@record
+class ClusterSums(NamedTuple):
+    """Whole for the keys up to `last`."""
+
+    sums: GroupSums
+    last: int
+
+
+def leverages(observations: Observations, panel: Floats, white: Floats) -> Floats:
+    leverage: Floats = np.einsum("ij,ij->i", white, white)
+    if (effects := observations.effects) is not None:
+        leverage += 1 / effects.sums[effects.places(observations.absorbed(panel)), 0]
+    return (
+        leverage * panel[:, -1 - observations.roles.clusterings] if observations.roles.weighted else leverage
+    )
+
+
+def sandwich(
+    run: Run, table: Table, observations: Observations, fit: LinearFit, kind: str, rows: int, freedom: float
+) -> tuple[Floats, list[int]]:
+    """The covariance, and how many clusters there are in each way of clustering."""
+    power = {"hc2": 0.5, "hc3": 1.0}.get(kind, 0.0)
+    spread = fit.whitening[fit.kept] / nonzero(column_norms(fit.whitening[fit.kept].T))[:, None]
+    scores = _Scores(observations, fit, power, bool(power or (spread.size and np.linalg.cond(spread) > 30)))
+    if kind != "cluster":
+        meat: Floats = run.fold("errors", table, partial(_meat, scores), np.add)
+        return scores.whitened(meat) * (rows / freedom if kind == "hc1" else 1), []
+    ways = observations.roles.clusterings
+    numeric = [at for at in range(-ways, 0) if not table.faults()[at]]
+    covariance, counts = np.zeros((scores.width, scores.width)), []
+    for columns, sign in [([-1], 1)] if ways == 1 else [([-2], 1), ([-1], 1), ([-2, -1], -1)]:
+        meat, count = _clustered(run, table, partial(_cluster_sums, scores, columns, numeric))
+        if count < 2:
+            raise InputError("All rows are in one cluster, and clustered errors need several. Check groups.")
+        covariance += sign * count / (count - 1) * meat
+        counts.append(count)
+    return scores.whitened(covariance) * (rows - 1) / freedom, counts[:ways]
+
+
+def _meat(scores: _Scores, block: Block) -> Floats:
+    parts = map(scores.of, counted_rows(scores.observations, block).panels())
+    return sum((part.T @ part for part in parts), np.zeros((scores.width, scores.width)))
+
+
+def _clustered(run: Run, table: Table, leaf: partial[ClusterSums]) -> tuple[Floats, int]:
+    meat, count, first, reach = np.zeros(()), 0, 0, _LAST_KEY
+    while first <= _LAST_KEY:
+        (keys, sums), last = run.fold(
+            "errors", table, partial(leaf, first, min(first + reach, _LAST_KEY)), _merge
+        )
+        meat, count, first, reach = meat + sums.T @ sums, count + len(keys), last + 1, last - first
+    return meat, count
+
+
+def _cluster_sums(
+    scores: _Scores, columns: list[int], numeric: list[int], first: int, last: int, block: Block
+) -> ClusterSums:
+    parts = []
+    for panel in counted_rows(scores.observations, block).panels(
+        max(256, GROUPED_PANEL_ENTRIES // scores.width)
+    ):
+        require_exact(panel[:, numeric])
+        keys = keys_of(panel[:, columns])
+        if last - first < _LAST_KEY:
+            wanted = (keys >= np.uint64(first)) & (keys <= np.uint64(last))
+            keys, panel = keys[wanted], panel[wanted]
+        if len(keys):
+            parts.append(sum_by(keys, scores.of(panel)))
+    return _trimmed(all_sums(parts, scores.width), last)
+
+
+def _merge(a: ClusterSums, b: ClusterSums) -> ClusterSums:
+    return _trimmed(add_sums(a.sums, b.sums), min(a.last, b.last))
+
+
+def _trimmed(found: GroupSums, last: int) -> ClusterSums:
+    most = max(1, MOST_SUMS // max(1, found.sums.shape[1]))
+    if len(found.keys) > most:
+        last = min(last, int(found.keys[most - 1]))
+    count = np.searchsorted(found.keys, np.uint64(last), "right")
+    return ClusterSums(GroupSums(found.keys[:count], found.sums[:count]), last)
