@@ -8,7 +8,8 @@ from harness import Row, fresh, peak_memory, timed, warm_cluster
 
 import tallgrass as tg
 from tallgrass.engine.executors.on_cluster import Cluster
-from tallgrass.engine.run import Run
+from tallgrass.engine.run import Run, unstored_run
+from tallgrass.engine.steps.step import Steps, blocks_of, items_of
 
 
 class Submitted(Exception):
@@ -28,7 +29,9 @@ def plan_rows():
     with warm_cluster() as client, peak_memory() as peak:
         began = time.perf_counter()
         try:
-            Run(Cluster(client), None, stop_once_scheduled).fold("wait", tg.read(array), wait, max)
+            Run(Steps(Cluster(client), None, stop_once_scheduled)).fold(
+                "wait", blocks_of(tg.read(array)), wait, max
+            )
         except Submitted:
             seconds = time.perf_counter() - began
     ours = f"{seconds:.1f} s, {peak.client / 1e6:.0f} MB"
@@ -65,12 +68,12 @@ def scheduler_rows(workers=32):
         "silence_logs": "ERROR",
     }
     with LocalCluster(n_workers=workers, **options) as cluster, Client(cluster) as client:
-        run = Run(Cluster(client))
-        run.fold_items("wait", range(8 * workers), wait, max)
-        [(step, _)] = timed(lambda: run.fold_items("wait", [0], wait, max), repeats=21)
+        run = unstored_run(Cluster(client))
+        run.fold("wait", items_of(range(8 * workers)), wait, max)
+        [(step, _)] = timed(lambda: run.fold("wait", items_of([0]), wait, max), repeats=21)
         began, count = time.process_time(), 15 * workers
         for _ in range(10):
-            run.fold_items("wait", range(count), wait, max)
+            run.fold("wait", items_of(range(count)), wait, max)
         task = (time.process_time() - began) / (10 * count * 4 / 3)
     for work, seconds in (("a task", task), ("a step", step)):
         yield Row(

@@ -18,8 +18,8 @@ argument. A function with `...` also takes the [keywords of a job](jobs.md), and
 
 def entry(name, thing):
     words = ""
-    if not (inspect.isclass(thing) and (issubclass(thing, Exception) or thing is tg.Table)):
-        is_job = hasattr(thing, "_plan")
+    if not (inspect.isclass(thing) and (issubclass(thing, Exception) or thing in (tg.Table, tg.Run))):
+        is_job = hasattr(thing, "_operation")
         parameters = [
             each.replace(annotation=each.empty)
             for each in inspect.signature(thing).parameters.values()
@@ -31,7 +31,7 @@ def entry(name, thing):
 
 
 def page():
-    names = [entry(name, getattr(tg, name)) for name in sorted(tg.__all__, key=str.lower) if name != "bounds"]
+    names = [entry(name, getattr(tg, name)) for name in sorted(dir(tg), key=str.lower) if name != "bounds"]
     bounds = [entry(f"bounds.{name}", getattr(tg.bounds, name)) for name in tg.bounds.__all__]
     return "".join([HEAD, *names, "\n## Bounds\n\n", *bounds])
 

@@ -1,4 +1,4 @@
-"""The errors and the warning that Tallgrass raises."""
+"""The errors and warnings that Tallgrass raises."""
 
 
 class TallgrassError(Exception):
@@ -15,6 +15,18 @@ class StoreError(TallgrassError):
 
 class StorageFault(StoreError):
     """The storage failed, as opposed to being asked for the wrong thing."""
+
+
+class Changed(StoreError):
+    """The data or the code is no longer what some work was computed from."""
+
+
+class ProbeFailed(Changed):
+    """The user's code no longer gives a value that is stored."""
+
+
+class Unavailable(InputError, StoreError):
+    """A path can't be opened. It may be mistyped, or only away, so this says nothing of the data."""
 
 
 class JobError(TallgrassError):
@@ -35,6 +47,10 @@ class JobTimeout(JobError, TimeoutError):
 
 class ConvergenceWarning(UserWarning):
     """A tolerance was missed or a convergence verdict failed."""
+
+
+class ResumeWarning(UserWarning):
+    """Stored work was used, or put aside, although something about the job differs."""
 
 
 def missing_extra(purpose: str, extra: str) -> InputError:

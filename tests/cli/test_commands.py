@@ -9,7 +9,7 @@ import pytest
 import statsmodels.formula.api as smf
 
 import tallgrass as tg
-from tallgrass.cli.main import _commands, main
+from tallgrass.cli.main import COMMANDS, main
 
 A = np.random.default_rng(0).standard_normal((300, 4)) * [5, 3, 2, 1]
 FRAME = pd.DataFrame(A, columns=["a", "b", "c", "y"])
@@ -108,12 +108,12 @@ def test_a_missed_tolerance_exits_with_3(answer):
     assert answer("power", "noise.npy", "--gram", "--max-iter", "2", status=3)["converged"] is False
 
 
-@pytest.mark.parametrize("command", _commands())
+@pytest.mark.parametrize("command", COMMANDS)
 def test_help_describes_every_option_of_the_function(command, capsys):
     with pytest.raises(SystemExit):
         main([command, "--help"])
     text = capsys.readouterr().out
-    name = _commands()[command][1]
+    name = COMMANDS[command][0]
     if name in tg.__all__:
         function = getattr(tg, name)
         for option in inspect.signature(function).parameters.keys() - {"client"}:

@@ -24,7 +24,7 @@ def data_bytes(path):
 
 
 def stored_parts(out):
-    return sorted(out.glob("_work/steps/parts-*/*/*"))
+    return sorted(out.glob("_work/steps/*/parts-*/*/*"))
 
 
 def interrupt(*args):

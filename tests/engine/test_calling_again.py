@@ -13,8 +13,9 @@ from engine.toy import Totals, add_up
 
 import tallgrass as tg
 from tallgrass.engine.executors.executor import Threads
-from tallgrass.engine.run import Run
-from tallgrass.engine.steps import fold
+from tallgrass.engine.run import unstored_run
+from tallgrass.engine.steps import step
+from tallgrass.engine.steps.step import items_of
 
 X = np.random.default_rng(0).random((160, 3))
 reads = []
@@ -61,11 +62,11 @@ def test_a_finished_job_is_returned_without_reading_or_writing(watched, out):
 
 
 def test_a_broken_fold_resumes_from_its_stored_subtrees(watched, out, monkeypatch):
-    monkeypatch.setattr(fold, "SAVE_AFTER_SECONDS", 0)
+    monkeypatch.setattr(step, "SAVE_AFTER_SECONDS", 0)
     failing.add(9)
     with pytest.raises(OSError, match="went away"):
         add_up(watched, out=out)
-    stored = [tuple(map(int, path.name.split("-"))) for path in out.glob("_work/steps/*/0/*/*")]
+    stored = [tuple(map(int, path.name.split("-"))) for path in out.glob("_work/steps/*/*/0/*/*-*")]
     covered = {block for start, stop in stored for block in range(start, stop)}
     assert covered
     with pytest.raises(tg.StoreError, match="has not finished"):
@@ -73,16 +74,19 @@ def test_a_broken_fold_resumes_from_its_stored_subtrees(watched, out, monkeypatc
     expected = add_up(da.from_array(X, (10, 3))).sums
     failing.clear()
     reads.clear()
-    assert add_up(watched, out=out).sums.tobytes() == expected.tobytes()
-    assert set(reads) == set(range(16)) - covered
+    with pytest.warns(tg.ResumeWarning, match='"failing"'):
+        assert add_up(watched, out=out).sums.tobytes() == expected.tobytes()
+    probe, *others = reads
+    assert probe in covered
+    assert set(others) == set(range(16)) - covered
 
 
 def test_damaged_checkpoints_are_computed_again(watched, out, monkeypatch):
-    monkeypatch.setattr(fold, "SAVE_AFTER_SECONDS", 0)
+    monkeypatch.setattr(step, "SAVE_AFTER_SECONDS", 0)
     failing.add(9)
     with pytest.raises(OSError, match="went away"):
         add_up(watched, out=out)
-    for path in out.glob("_work/steps/*/0/*/*"):
+    for path in out.glob("_work/steps/*/*/0/*/*-*"):
         path.write_bytes(path.read_bytes()[:-9])
     failing.clear()
     np.testing.assert_allclose(add_up(watched, out=out).sums, X.sum(axis=0))
@@ -108,7 +112,7 @@ def test_a_loop_keeps_only_its_latest_state(out):
         (lambda out: add_up(X, 2, factor=2.0, out=out), "factor=1.0, not 2.0"),
         (lambda out: add_up(X, 1, out=out), "max_iter=2, not 1"),
         (lambda out: add_up(X + 1, 2, out=out), "other input"),
-        (lambda out: tg.pca(X, out=out), "holds a totals job, not pca"),
+        (lambda out: tg.pca(X, out=out), "holds a add_up job, not pca"),
     ],
 )
 def test_another_job_is_refused_and_nothing_is_touched(out, call, message):
@@ -251,5 +255,5 @@ def test_the_tree_of_a_fold_is_the_same_however_its_tasks_are_cut(count):
 
     trees = set()
     for threads in (1, 3, 1000):  # noqa: B007
-        trees.add(Run(Sized()).fold_items("pair", range(count), int, lambda *pair: pair))
+        trees.add(unstored_run(Sized()).fold("pair", items_of(range(count)), int, lambda *pair: pair))
     assert len(trees) == 1

@@ -15,7 +15,8 @@ import tallgrass as tg
 from tallgrass.cli.main import main
 from tallgrass.engine.executors import executor
 from tallgrass.engine.jobs.forecast import forecast
-from tallgrass.engine.run import Run
+from tallgrass.engine.run import unstored_run
+from tallgrass.engine.steps.step import Steps, blocks_of
 
 
 @pytest.fixture(scope="module")
@@ -54,10 +55,10 @@ NORMAL = tg.Model(lambda x: -(x**2).sum(axis=1) / 2, 10, lambda x: -x)
 )
 def test_a_job_stays_within_its_forecast(function, arguments, options, inputs, tmp_path, monkeypatch):
     monkeypatch.chdir(inputs)
-    expected = forecast(function._plan(*arguments, out=tmp_path / "job", **options))
+    expected = forecast(function._operation.call(*arguments, out=tmp_path / "job", **options))
     assert not any(tmp_path.iterdir())
     function(*arguments, out=tmp_path / "warm", **options)  # Imports are no task's memory.
-    peaks, passes, call, over = [], [], executor._call, Run._step_over
+    peaks, passes, call, over = [], [], executor.in_task, Steps.begin
 
     def measured(*task):
         tracemalloc.start()
@@ -67,16 +68,18 @@ def test_a_job_stays_within_its_forecast(function, arguments, options, inputs, t
             peaks.append(tracemalloc.get_traced_memory()[1])
             tracemalloc.stop()
 
-    monkeypatch.setattr(executor, "_call", measured)
-    monkeypatch.setattr(
-        Run, "_step_over", lambda run, name, *rest: passes.append(name) or over(run, name, *rest)
-    )
+    monkeypatch.setattr(executor, "in_task", measured)
+
+    def begin(steps, name, plan=None, table=None):
+        passes.extend([name] * (table is not None))
+        return over(steps, name, plan, table)
+
+    monkeypatch.setattr(Steps, "begin", begin)
     with dask.config.set(num_workers=1):
         function(*arguments, out=tmp_path / "job", **options)
     assert expected.task_memory / 30 < max(peaks) < expected.task_memory
     if function not in (tg.sample, tg.ingest):
-        # The first is the rehearsal's, unless that stopped at the parsing.
-        counted = len(passes[not expected.estimated :]) - (function is tg.project) + expected.estimated
+        counted = len(passes) - (function is tg.project) + expected.estimated
         assert expected.passes[0] <= counted <= expected.passes[1]
     written = sum(path.stat().st_size for path in (tmp_path / "job").rglob("*") if path.is_file())
     assert written < 2 * expected.bytes_written + 1e5
@@ -118,7 +121,7 @@ def test_a_graph_holds_its_operand_once_and_a_task_for_many_blocks(tmp_path):
     sizes = []
     for operand in (np.zeros(1), np.zeros(10**5)):
         with pytest.raises(Planned) as planned:
-            Run(Planner()).fold("multiply", table, partial(np.dot, operand), np.add)
+            unstored_run(Planner()).fold("multiply", blocks_of(table), partial(np.dot, operand), np.add)
         sizes.append(planned.value.args)
     assert sizes[0][0] == sizes[1][0] < table.blocks / 10
     assert sizes[1][1] - sizes[0][1] < 1.01 * operand.nbytes

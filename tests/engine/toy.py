@@ -5,11 +5,12 @@ from typing import Unpack
 
 import numpy as np
 
-from tallgrass.api.operation import operation
-from tallgrass.data.read import read
+from tallgrass.data.read import Data, read
 from tallgrass.data.row_map import RowMap
+from tallgrass.engine.operation import operation
 from tallgrass.engine.plan import JobOptions, Plan
 from tallgrass.engine.rows import per_row
+from tallgrass.engine.steps.step import blocks_of
 from tallgrass.errors import InputError
 from tallgrass.store.results import Result, array, result
 
@@ -29,19 +30,18 @@ def column_sums(block):
     return sum((panel.sum(axis=0) for panel in block.panels()), np.zeros(block.width))
 
 
-def totals(run, table, max_iter, factor):
+@operation(grows=("max_iter",))
+def add_up(data: Data, max_iter: int = 1, factor: float = 1.0, **job: Unpack[JobOptions]) -> Plan[Totals]:
+    """The column sums times factor times max_iter."""
     if factor <= 0:
         raise InputError("factor must be positive")
 
-    def add_again(state):
-        passes, sums = state
-        return passes + 1, sums + factor * run.fold("sum", table, column_sums, np.add)
+    def work(run, table):
+        def add_again(state):
+            passes, sums = state
+            return passes + 1, sums + factor * run.fold("sum", blocks_of(table), column_sums, np.add)
 
-    passes, sums = run.iterate("add", (0, 0.0), add_again, until=lambda state: state[0] == 9, limit=max_iter)
-    return Totals(sums, passes, passes == 9)
+        passes, sums = run.loop("add", (0, 0.0), add_again, until=lambda state: state[0] == 9, limit=max_iter)
+        return Totals(sums, passes, passes == 9)
 
-
-@operation
-def add_up(data, max_iter=1, factor=1.0, **job: Unpack[JobOptions]) -> Plan[Totals]:
-    """The column sums times factor times max_iter."""
-    return Plan(totals, Totals, read(data), {"max_iter": max_iter, "factor": factor}, job)
+    return Plan(work, [read(data)])

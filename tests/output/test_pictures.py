@@ -6,7 +6,7 @@ from released.jobs import FRAME, JOBS, ODD_NAME, X, run
 import tallgrass as tg
 from tallgrass.api.loading import stored_result
 from tallgrass.cli.main import main
-from tallgrass.store.arrays import StoredArray
+from tallgrass.store.stored_array import StoredArray
 
 pyplot.switch_backend("agg")
 pytestmark = pytest.mark.filterwarnings("ignore:Glyph")

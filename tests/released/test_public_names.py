@@ -8,7 +8,7 @@ from io import StringIO
 from pathlib import Path
 
 import tallgrass as tg
-from tallgrass.cli.main import _commands, main
+from tallgrass.cli.main import COMMANDS, main
 from tallgrass.store.records import _classes
 from tallgrass.store.results import Result
 
@@ -25,13 +25,13 @@ def parameters(function):
 
 def surface():
     """Each public name, with its parameters or flags."""
-    named = {name: getattr(tg, name) for name in tg.__all__}
+    named = {name: getattr(tg, name) for name in dir(tg)}
     named |= {f"bounds.{name}": getattr(tg.bounds, name) for name in tg.bounds.__all__}
     found = {name: [] for name in named}
     results = {
-        name: kind
-        for name, kind in _classes.items()
-        if issubclass(kind, Result) and kind.__module__.startswith("tallgrass")
+        kind.__name__: kind
+        for kind in _classes.values()
+        if issubclass(kind, Result) and kind.__module__.startswith("tallgrass") and kind.__name__ != "Value"
     }
     for name, thing in (results | named).items():
         if inspect.isfunction(thing) or name in ("Model", "MarkovChain", "Job", "Gaussian"):
@@ -49,7 +49,7 @@ def surface():
                 found[f"{name}.{member}"] = (
                     parameters(value) if inspect.isfunction(value) or inspect.ismethod(value) else []
                 )
-    for command in _commands():
+    for command in COMMANDS:
         with redirect_stdout(text := StringIO()), suppress(SystemExit):
             main([command, "--help"])
         found[f"tallgrass {command}"] = sorted(

@@ -14,7 +14,7 @@ from tallgrass.store.arrays import FORMAT_VERSION
 def test_the_present_format_is_kept_with_a_job_of_every_operation():
     with tarfile.open(FORMATS / f"{FORMAT_VERSION}.tar.gz") as archive:
         assert set(JOBS) <= set(archive.getnames())
-    operations = {each for name in tg.__all__ if hasattr(each := getattr(tg, name), "_plan")}
+    operations = {each for name in dir(tg) if hasattr(each := getattr(tg, name), "_operation")}
     assert operations - {function for function, _, _ in JOBS.values()} == {
         tg.run_chains
     }  # It stores as gibbs does.

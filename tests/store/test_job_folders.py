@@ -37,9 +37,11 @@ def refuse_to_wait(claim):
     raise Waited
 
 
-def own(path, overwrite=False):
-    manifest = Manifest(Request("count", {"k": 1}), "Pair", {})
-    return OwnedJob(open_folder(path), manifest, overwrite, new_attempt(), refuse_to_wait)
+def own(path):
+    manifest = Manifest(Request("count", {"k": 1}), "Pair", {}, "one")
+    job = OwnedJob(open_folder(path), manifest, new_attempt(), refuse_to_wait)
+    job.begin(manifest)
+    return job
 
 
 @pytest.fixture(scope="module")
@@ -106,8 +108,8 @@ def test_zarr_reads_the_arrays_that_we_write(job, values):
         f"group/{dtype}", values.shape, (3, 2)[: values.ndim], dtype, ("row", "column")[: values.ndim]
     )
     [stored] = job.declare([spec], "test")
-    for index in spec.indices():
-        stored.write_chunk(index, values[spec.slices(index)])
+    sums = {index: stored.write_chunk(index, values[spec.slices(index)]) for index in spec.indices()}
+    stored = job.vouch(spec.path, sums)
     opened = zarr.open_group(job.folder.root, mode="r")[spec.path]
     assert opened[...].tolist() == stored.read().tolist() == values.tolist()
     assert opened.metadata.dimension_names == spec.dims
@@ -144,7 +146,7 @@ def test_an_owner_elsewhere_lives_until_its_heartbeat_lapses(job):
 def test_a_straggler_of_an_earlier_owner_cannot_write_or_remove(tmp_path):
     first = own(tmp_path)
     first.lease.release("interrupted")
-    second = own(tmp_path, overwrite=True)
+    second = own(tmp_path)
     second.checkpoints.save("value", "new")
     with pytest.raises(SupersededError):
         first.checkpoints.save("value", "old")
@@ -159,13 +161,13 @@ def test_a_straggler_of_an_earlier_owner_cannot_write_or_remove(tmp_path):
     [
         (lambda text: text.replace('"k": 1', '"k": 2'), "is damaged"),
         (lambda text: text[:-20], "is damaged"),
-        (lambda text: text.replace('"tallgrass_format": 1', '"tallgrass_format": 99'), "Upgrade Tallgrass"),
+        (lambda text: text.replace('"tallgrass_format": 2', '"tallgrass_format": 99'), "Upgrade Tallgrass"),
     ],
 )
 def test_an_altered_manifest_is_refused(tmp_path, edit, message):
     own(tmp_path).lease.release("done")
     root = tmp_path / "zarr.json"
-    assert json.loads(root.read_text())["attributes"]["tallgrass_format"] == 1
+    assert json.loads(root.read_text())["attributes"]["tallgrass_format"] == 2
     root.write_text(edit(root.read_text()))
     with pytest.raises(StoreError, match=message):
         require_manifest(open_folder(tmp_path))

@@ -44,7 +44,7 @@ def test_every_format_is_read_from_s3_and_no_secret_is_kept(files, s3, s3_server
         found = tg.svd(source, out=out, keep=("u",))
         assert_allclose(found.s, VALUES)
         assert_array_equal(tg.load(out).u, found.u)
-        assert SECRET.encode() not in cloudpickle.dumps([tg.svd._plan(source, out=out), found.u])
+        assert SECRET.encode() not in cloudpickle.dumps([tg.svd._operation.call(source, out=out), found.u])
     stored = s3_server.files.cat(s3_server.files.find(s3))
     assert not any(SECRET.encode() in data for data in stored.values())
     assert SECRET not in caplog.text

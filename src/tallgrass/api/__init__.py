@@ -1,1 +1,1 @@
-"""The public functions. Each opens its data and hands a plan to the engine."""
+"""The public functions that work on any job: submitting, following, loading and exporting."""

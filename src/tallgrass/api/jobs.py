@@ -9,14 +9,17 @@ from tallgrass.api.loading import stored_result
 from tallgrass.engine.executors.clients import open_client, open_executor
 from tallgrass.engine.executors.executor import ClientLike
 from tallgrass.engine.executors.progress import progress_bar
+from tallgrass.engine.jobs.call import Call
 from tallgrass.engine.jobs.loading import verify
-from tallgrass.engine.plan import Plan
-from tallgrass.engine.run import Run
+from tallgrass.engine.operation import operation_of
+from tallgrass.engine.steps.step import Steps
 from tallgrass.errors import ConvergenceWarning, InputError, JobCancelled, JobError, JobTimeout
 from tallgrass.store.claims import BEAT_SECONDS, Activity
 from tallgrass.store.job import Location, open_folder, require_manifest
+from tallgrass.store.manifest import manifest_or_spare
 from tallgrass.store.results import Result
 from tallgrass.store.status import Status, cancel, read_status
+from tallgrass.store.values import Values
 
 _POLL_SECONDS = 0.25
 # Heartbeats come back a little later than the storage that they could not reach.
@@ -30,22 +33,24 @@ def submit(function: Callable[..., Any], /, *args: Any, **options: Any) -> "Job"
     It returns once the arguments and the workers have passed their checks. From then on the cluster owns
     the job, and this process may end.
     """
-    if not hasattr(function, "_plan"):
+    if (operation := operation_of(function)) is None:
         raise InputError(f"submit takes an operation such as tg.pca, then its arguments, not {function!r}.")
-    return submit_plan(function._plan(*args, **options))
+    return submit_call(operation.call(*args, **options))
 
 
-def submit_plan(plan: Plan[Any]) -> "Job":
+def submit_call(call: Call) -> "Job":
     from tallgrass.engine.jobs import submission
 
-    out = plan.job.get("out")
+    out = call.job.get("out")
     if out is None:
         raise InputError("A submitted job lives in its folder, so it needs out (--out).")
-    with open_client(plan.job.get("client"), detached=True) as client:
+    with open_client(call.job.get("client"), detached=True) as client:
         if client is None:
             raise InputError("A submitted job needs a cluster. Give client: an address, or a set-up's file.")
-        submission.submit(plan, client)
-    return Job(out)
+        submission.submit(call, client)
+    job = Job(out)
+    job._values = call.plan.values
+    return job
 
 
 class Job:
@@ -53,7 +58,8 @@ class Job:
 
     def __init__(self, out: Location) -> None:
         self._folder = open_folder(out)
-        require_manifest(self._folder)
+        self._values: Values | None = None
+        require_manifest(self._folder, manifest_or_spare)
 
     def __repr__(self) -> str:
         return f"Job({self._folder.location!r})"
@@ -79,8 +85,8 @@ class Job:
     def verify(self, *, client: ClientLike = None, progress: bool | None = None) -> list[str]:
         """Read all that is stored, and give a sentence for each damaged object."""
         with open_executor(client) as executor, progress_bar("verify", progress) as listener:
-            step = Run(executor, None, listener).step("verify")
-            return verify(step, self._folder, require_manifest(self._folder))
+            step = Steps(executor, None, listener).begin("verify")
+            return verify(step, self._folder, require_manifest(self._folder, manifest_or_spare))
 
     def _wait(self, timeout: float | None, progress: bool | None) -> Result:
         began, seen_running, status = time.monotonic(), None, self.status()
@@ -101,4 +107,4 @@ class Job:
         if status.state != "done":
             kind = JobCancelled if status.state == "cancelled" else JobError
             raise kind(f"The job in {self._folder.location} has no result.\n{status}")
-        return stored_result(self._folder.location)
+        return stored_result(self._folder.location, self._values)

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any
 
-import tallgrass
 from tallgrass.engine.jobs.loading import result_so_far
 from tallgrass.store.job import Location, open_folder, require_manifest
 from tallgrass.store.results import Result
+from tallgrass.store.values import Values
 
 
 def load(out: Location) -> Any:
@@ -59,10 +59,6 @@ def _result(out: Location | Result) -> Result:
     return out if isinstance(out, Result) else stored_result(out)
 
 
-def stored_result(out: Location) -> Result:
+def stored_result(out: Location, values: Values | None = None) -> Result:
     folder = open_folder(out)
-    manifest = require_manifest(folder)
-    # Loading the operation declares the classes that its result is made of.
-    if manifest.request.operation in tallgrass.__all__:
-        getattr(tallgrass, manifest.request.operation)
-    return result_so_far(folder, manifest)
+    return result_so_far(folder, require_manifest(folder), values)

@@ -2,9 +2,10 @@
 
 import itertools
 from bisect import bisect_left, bisect_right
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 from dask.task_spec import Task
@@ -12,21 +13,25 @@ from numpy.typing import NDArray
 
 from tallgrass.data.block import Block
 from tallgrass.data.numbering import numbered
-from tallgrass.data.read import read
+from tallgrass.data.read import Data, Missing, read
 from tallgrass.data.source import EXACT_BELOW, TextPiece
 from tallgrass.data.sources.ingested import SOURCE_ROW, TEXT_GROUP, VALUES
 from tallgrass.data.table import MOST_BLOCK_BYTES, Part, Table
 from tallgrass.display.charts import Chart, Histogram, label
 from tallgrass.display.tables import TextTable
+from tallgrass.engine.arrays import write_chunks
 from tallgrass.engine.chunked import ChunkedArray
-from tallgrass.engine.cost import Cost, costs
+from tallgrass.engine.operation import operation
+from tallgrass.engine.plan import Cost, JobOptionsBesideOut, Plan
 from tallgrass.engine.rows import sample_of
 from tallgrass.engine.run import Run
-from tallgrass.engine.steps.writing import write_chunks
+from tallgrass.engine.steps.step import Items, blocks_of
 from tallgrass.errors import InputError
-from tallgrass.store.arrays import TEXT, ArraySpec, StoredArray
+from tallgrass.store.arrays import TEXT, ArraySpec
+from tallgrass.store.job import Location
 from tallgrass.store.records import record
 from tallgrass.store.results import Result, hidden, result
+from tallgrass.store.stored_array import StoredArray
 
 # What a short string costs in memory.
 _TEXT_BYTES = 64
@@ -83,8 +88,35 @@ def _cost(table: Table) -> Cost:
     return Cost((1, 2), 4 * table.longest_block * table.row_bytes, table.rows * table.row_bytes)
 
 
-@costs(_cost)
-def ingest(run: Run, table: Table) -> Ingested:
+@operation
+def ingest(
+    source: Data,
+    out: Location,
+    columns: Sequence[str] | None = None,
+    missing: Missing = "error",
+    **job: Unpack[JobOptionsBesideOut],
+) -> Plan[Table]:
+    """Parse data once, into a checksummed Zarr store that is read at full speed.
+
+    Args:
+        source: A path, a list or glob of paths, an array, a data frame or a table.
+        out: The folder of the store. The same call on it resumes, or returns the table.
+        columns: The columns to keep. By default, all. Text and dates are kept as text.
+        missing: Whether a missing or infinite value in a column of numbers is an error, or drops its row.
+    """
+    if out is None:
+        raise InputError("ingest writes a store, so it needs out (--out).")
+    table = replace(read(source, columns, missing), text=True)
+    if table.sparse:
+        raise InputError(f"{table.label} would be stored dense. Pass it to the operation as it is.")
+    name, count = Counter(table.columns).most_common(1)[0]
+    if count > 1:
+        raise InputError(f'{table.label} has several columns named "{name}". Rename them, or choose others.')
+    # The table says which columns, and the folder may be moved.
+    return Plan(_ingested, [table], cost=_cost, arguments={"columns": None, "out": None}, kind=Ingested)
+
+
+def _ingested(run: Run, table: Table) -> Ingested:
     places = [(part.source, at) for part in table.parts for at in part.positions]
     cells = dict(zip(table.columns, places, strict=True))
     faults = {name: fault for name, (source, at) in cells.items() if (fault := source.fault(at))}
@@ -95,7 +127,7 @@ def ingest(run: Run, table: Table) -> Ingested:
     long = []
     counts = [stop - start for start, stop in itertools.pairwise(numbers.bounds)]
     if table.drop or not table.rows or any(source.exact(at) for source, at in map(cells.__getitem__, names)):
-        survey = run.fold("survey", numbers, _survey, _merged)
+        survey = run.fold("survey", blocks_of(numbers), _survey, _merged)
         counts, large = list(survey.counts), itertools.compress(names, survey.largest >= EXACT_BELOW)
         long = [name for name in large if cells[name][0].exact(cells[name][1])]
     if not (rows := sum(counts)):
@@ -112,7 +144,9 @@ def ingest(run: Run, table: Table) -> Ingested:
     ]
     if rows < table.rows:
         specs.append(ArraySpec(SOURCE_ROW, (rows,), (size,), "int64", ("row",)))
-    values, *others = write_chunks(run.step("write"), specs, chunks.item, _arrays, table.graph)
+    values, *others = write_chunks(
+        run, "write", specs, Items(specs[0].grid[0], chunks.item, None, table.graph), _arrays
+    ).values()
     text = dict(zip(text_names, others, strict=False))
     return Ingested(
         rows, table.rows - rows, list(cells), names, text_names, table.vector, faults, values, text
@@ -131,13 +165,16 @@ def _merged(one: IngestSurvey, other: IngestSurvey) -> IngestSurvey:
     return IngestSurvey(one.counts + other.counts, np.maximum(one.largest, other.largest))
 
 
-class _Chunk(NamedTuple):
+class _SourceRows(NamedTuple):
     """The block's last column numbers its rows, if any are dropped. The text starts at row `first`."""
 
     block: Block
     numbered: bool
     first: int
     text: tuple[TextPiece, ...]
+
+    def check(self) -> None:
+        self.block.check()
 
 
 class _Chunks:
@@ -164,11 +201,11 @@ class _Chunks:
         return Task(None, _chunk, self._table.block(index), self._numbered, start, *text)
 
 
-def _chunk(block: Block, numbered: bool, first: int, *text: TextPiece) -> _Chunk:
-    return _Chunk(block, numbered, first, text)
+def _chunk(block: Block, numbered: bool, first: int, *text: TextPiece) -> _SourceRows:
+    return _SourceRows(block, numbered, first, text)
 
 
-def _arrays(chunk: _Chunk) -> list[NDArray[Any]]:
+def _arrays(chunk: _SourceRows) -> list[NDArray[Any]]:
     values = chunk.block.read()
     text = [column.to_numpy() for piece in chunk.text for column in piece.texts()]
     if not chunk.numbered:

@@ -14,7 +14,7 @@ def run_command(command: str, function: Any, words: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(
         f"tallgrass {command}", description=describe(function), allow_abbrev=False
     )
-    if hasattr(function, "_plan"):
+    if hasattr(function, "_operation"):
         return _run_operation(parser, function, words)
     add_options(parser, function)
     return int(function(**vars(parser.parse_args(words))) or 0)
@@ -47,12 +47,12 @@ def _run_operation(parser: argparse.ArgumentParser, function: Any, words: Sequen
     with redirect_stdout(sys.stderr):
         given |= {name: load_code(given[name], name) for name in code}
         subject = given[first] if code else _data(given[first], reader, picked(reading))
-        plan = function._plan(subject, **picked(others))
+        call = function._operation.call(subject, **picked(others))
         where = Where(**picked(placing))
-        result = where.carry_out(plan)
+        result = where.carry_out(call)
     print_result(result, **picked(printing))
     if where.detach and not where.dry_run:
-        print(f"Follow it with: tallgrass status|wait|cancel {plan.job['out']}", file=sys.stderr)
+        print(f"Follow it with: tallgrass status|wait|cancel {call.job['out']}", file=sys.stderr)
     return exit_status(result)
 
 

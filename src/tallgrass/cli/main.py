@@ -1,28 +1,34 @@
 """The `tallgrass` command: choose a command, run it, and turn its errors into an exit status."""
 
 import argparse
-import ast
 import gc
 import io
 import os
 import sys
 from collections.abc import Sequence
-from functools import cache
 from importlib import import_module
-from pathlib import Path
 
 import tallgrass
 from tallgrass.cli import exits
 from tallgrass.errors import InputError, StorageFault, StoreError, TallgrassError
+from tallgrass.registry import OPERATIONS, Entry
 
-# Commands that are not operations, each a function named after it.
-_TOOLS = {
-    "cli.folders": "show status wait cancel verify",
-    "api.loading": "export report",
-    "cli.clusters": "cluster certificates",
-    "cli.demo": "demo",
+# Each command's function, and where it is. Importing them all for their docstrings would take seconds.
+COMMANDS = {entry.command: (name, entry) for name, entry in OPERATIONS.items() if entry.command} | {
+    name: (name, Entry(module, name, about))
+    for module, name, about in [
+        ("cli.folders", "show", "Print the result in a job folder."),
+        ("cli.folders", "status", "Tell how far a job has come."),
+        ("cli.folders", "wait", "Wait for a job, then print its result."),
+        ("cli.folders", "cancel", "Stop a job, keeping its finished work."),
+        ("cli.folders", "verify", "Check every stored chunk."),
+        ("api.loading", "export", "Write a result to a Parquet, CSV or .npy file."),
+        ("api.loading", "report", "Write a result as one HTML page."),
+        ("cli.clusters", "cluster", "Start, look at or stop a cluster."),
+        ("cli.clusters", "certificates", "Make a cluster's TLS certificates."),
+        ("cli.demo", "demo", "Run the main job on real data."),
+    ]
 }
-_SHORT_NAMES = {"power_iteration": "power", "analyse_chain": "markov"}
 
 
 def run() -> int:
@@ -37,15 +43,14 @@ def run() -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
-    commands = _commands()
-    if not words or words[0] not in commands:
-        _overview(commands).parse_args(words or ["--help"])
+    if not words or words[0] not in COMMANDS:
+        _overview().parse_args(words or ["--help"])
         return exits.BAD_INPUT
-    module, name = commands[words[0]]
+    name, entry = COMMANDS[words[0]]
     try:
         from tallgrass.cli.commands import run_command
 
-        return run_command(words[0], getattr(import_module(f"tallgrass.{module}"), name), words[1:])
+        return run_command(words[0], getattr(import_module(f"tallgrass.{entry.module}"), name), words[1:])
     except TallgrassError as error:
         print(f"tallgrass: {error}", file=sys.stderr)
         refused = isinstance(error, InputError | StoreError) and not isinstance(error, StorageFault)
@@ -59,19 +64,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return exits.DONE
 
 
-def _commands() -> dict[str, tuple[str, str]]:
-    """Each command's module and function: every public `@operation`, then the tools."""
-    operations = {
-        _SHORT_NAMES.get(name, name).replace("_", "-"): (module, name)
-        for name, module in tallgrass._MODULES.items()
-        if module.startswith("api.")
-        and name in _functions(module)
-        and "operation" in map(ast.unparse, _functions(module)[name].decorator_list)
-    }
-    return operations | {name: (module, name) for module, names in _TOOLS.items() for name in names.split()}
-
-
-def _overview(commands: dict[str, tuple[str, str]]) -> argparse.ArgumentParser:
+def _overview() -> argparse.ArgumentParser:
     from importlib.metadata import version
 
     parser = argparse.ArgumentParser(
@@ -81,16 +74,6 @@ def _overview(commands: dict[str, tuple[str, str]]) -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=version("tallgrass"))
     choices = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command, (module, name) in commands.items():
-        summary = (ast.get_docstring(_functions(module)[name]) or "").partition("\n")[0]
-        choices.add_parser(command, help=summary.replace("%", "%%"))
+    for command, (_, entry) in COMMANDS.items():
+        choices.add_parser(command, help=entry.about)
     return parser
-
-
-@cache
-def _functions(module: str) -> dict[str, ast.FunctionDef]:
-    """A module's functions, read from its source, because importing it takes a second or two."""
-    path = Path(tallgrass.__file__).parent.joinpath(*module.split(".")).with_suffix(".py")
-    return {
-        node.name: node for node in ast.parse(path.read_bytes()).body if isinstance(node, ast.FunctionDef)
-    }

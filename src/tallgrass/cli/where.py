@@ -3,19 +3,17 @@
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tallgrass.api.jobs import submit_plan
-from tallgrass.data.files import file_states
+from tallgrass.api.jobs import submit_call
 from tallgrass.engine.executors.clients import open_client
 from tallgrass.engine.executors.executor import ClientLike
+from tallgrass.engine.jobs.call import Call
 from tallgrass.engine.jobs.execution import execute
 from tallgrass.engine.jobs.forecast import forecast
-from tallgrass.engine.plan import Plan
 from tallgrass.errors import InputError
-from tallgrass.store.remote import as_path
 from tallgrass.store.results import Result
 from tallgrass.store.status import Status
 
@@ -45,18 +43,18 @@ class Where:
     performance_report: str | None = None
     dry_run: bool = False
 
-    def carry_out(self, plan: Plan[Any]) -> Result | Status:
+    def carry_out(self, call: Call) -> Result | Status:
         if self.dry_run:
-            return forecast(plan)
-        with self.client_for(plan) as client:
-            plan = replace(plan, job={**plan.job, "client": client})
-            return submit_plan(plan).status() if self.detach else execute(plan)
+            return forecast(call)
+        with self.client_for(call) as client:
+            call = call.with_job({**call.job, "client": client})
+            return submit_call(call).status() if self.detach else execute(call)
 
     @contextmanager
-    def client_for(self, plan: Plan[Any] | None) -> Iterator[ClientLike]:
-        """The `client` to run the plan with. Without a plan, the work is taken to be large."""
-        self._check(plan)
-        if self == Where() and plan is not None and _is_small(plan):
+    def client_for(self, call: Call | None) -> Iterator[ClientLike]:
+        """The `client` to run the call with. Without a call, the work is taken to be large."""
+        self._check(call)
+        if self == Where() and call is not None and _is_small(call):
             yield None
             return
         from distributed import performance_report
@@ -69,10 +67,10 @@ class Where:
                 stack.enter_context(performance_report(self.performance_report))
             yield client
 
-    def _check(self, plan: Plan[Any] | None) -> None:
+    def _check(self, call: Call | None) -> None:
         if self.cluster is not None and (self.workers is not None or self.memory is not None):
             raise InputError("--workers and --memory size a local cluster. Leave them out with --cluster.")
-        if self.detach and (plan is None or plan.job.get("out") is None):
+        if self.detach and (call is None or call.job.get("out") is None):
             raise InputError("A detached job lives in its folder, so --detach needs --out.")
         if self.detach and self.performance_report:
             raise InputError("--performance-report records while the command waits. Leave out --detach.")
@@ -93,12 +91,7 @@ class Where:
         return client_of(Setup(state=str(state), workers=self.workers, memory=self.memory), detached=True)
 
 
-def _is_small(plan: Plan[Any]) -> bool:
-    if plan.table is None:
-        return bool(plan.arguments.get("chains", 0) * plan.arguments.get("draws", 0) < _LEAST_DRAWS)
-    size = 0
-    for location in plan.table.locations:
-        size += sum(state[0] for state in file_states(as_path(location)).values())
-        if size >= _LEAST_INPUT_BYTES:
-            return False
-    return True
+def _is_small(call: Call) -> bool:
+    if call.table is None:
+        return bool(call.arguments.get("chains", 0) * call.arguments.get("draws", 0) < _LEAST_DRAWS)
+    return sum(listing.size for listing in call.listings) < _LEAST_INPUT_BYTES

@@ -12,7 +12,7 @@ import distributed
 
 from tallgrass.cluster.certificates import AUTHORITY, make_certificates, pem_file, pem_files
 from tallgrass.cluster.connection import CERTIFICATES_KEY, connect
-from tallgrass.cluster.node import READY, Node
+from tallgrass.cluster.node import READY, Machine
 from tallgrass.cluster.setup import Setup
 from tallgrass.cluster.slurm import start_scheduler_job
 from tallgrass.errors import JobError
@@ -57,7 +57,7 @@ def start(setup: Setup, idle_seconds: int | None = None) -> distributed.Client:
     setup.scheduler_file.write_text(json.dumps(facts, indent=1))
     client = connect(str(setup.scheduler_file))
     if setup.kind == "ssh":
-        node = Node(setup, _remote_log(setup, "workers"), facts["address"], pems=_pems(setup, "worker"))
+        node = Machine(setup, _remote_log(setup, "workers"), facts["address"], pems=_pems(setup, "worker"))
         try:
             with ThreadPoolExecutor(_PARALLEL_HOSTS) as pool:
                 list(pool.map(lambda host: _start_node(node, host), setup.hosts))
@@ -76,17 +76,17 @@ def stop(setup: Setup, client: distributed.Client) -> None:
 def _start_scheduler(setup: Setup, idle_seconds: int | None) -> dict[str, Any]:
     log, pems = setup.state_folder / "scheduler.log", _pems(setup, "scheduler")
     if setup.kind == "local":
-        node = Node(setup, str(log), None, "127.0.0.1", idle_seconds, pems | _pems(setup, "worker"))
+        node = Machine(setup, str(log), None, "127.0.0.1", idle_seconds, pems | _pems(setup, "worker"))
         return _start_node(node, None)
     if setup.kind == "slurm":
-        node = Node(setup, str(log), None, None, idle_seconds, pems)
+        node = Machine(setup, str(log), None, None, idle_seconds, pems)
         return _facts(start_scheduler_job(setup, _command(setup), node.to_json(), log, READY))
     host = setup.scheduler or setup.hosts[0]
-    node = Node(setup, _remote_log(setup, "scheduler"), None, host.rpartition("@")[2], idle_seconds, pems)
+    node = Machine(setup, _remote_log(setup, "scheduler"), None, host.rpartition("@")[2], idle_seconds, pems)
     return _start_node(node, host)
 
 
-def _start_node(node: Node, host: str | None) -> dict[str, Any]:
+def _start_node(node: Machine, host: str | None) -> dict[str, Any]:
     setup, where = node.setup, host or "this machine"
     # In batch mode, since a prompt for a password would only hang.
     ssh = ["ssh", *setup.ssh_options, "-o", "BatchMode=yes", "-o", "ConnectTimeout=10", "--", where]

@@ -1,6 +1,6 @@
 """The program that runs on each machine of a cluster: a scheduler, workers, or both.
 
-It reads a `Node` from standard input, so that no key shows in a command line. Once it listens it prints
+It reads a `Machine` from standard input, so that no key shows in a command line. Once it listens it prints
 one line of JSON, and from then on it needs nothing of the process that started it.
 """
 
@@ -28,7 +28,7 @@ _DEATH_SECONDS = 60
 
 
 @dataclass(frozen=True)
-class Node:
+class Machine:
     """With no scheduler to `join`, it is one, on `host`. `pems` holds the text of its certificates."""
 
     setup: Setup
@@ -44,7 +44,7 @@ class Node:
 
 def main() -> None:
     given = json.load(sys.stdin)
-    node = Node(**{**given, "setup": Setup(**given["setup"])})
+    node = Machine(**{**given, "setup": Setup(**given["setup"])})
     # Slurm takes a job to be over when its first process ends. Everywhere else, the starter waits for that.
     if node.setup.kind != "slurm":
         if os.fork():
@@ -54,7 +54,7 @@ def main() -> None:
         asyncio.run(_serve(node))
 
 
-async def _serve(node: Node) -> None:
+async def _serve(node: Machine) -> None:
     setup, log = node.setup, Path(node.log).expanduser()
     log.parent.mkdir(parents=True, exist_ok=True)
     async with AsyncExitStack() as stack:
@@ -80,7 +80,7 @@ async def _serve(node: Node) -> None:
         await asyncio.wait([ended])
 
 
-def _scheduler(node: Node) -> Any:
+def _scheduler(node: Machine) -> Any:
     setup = node.setup
     return Scheduler(
         host=None if setup.interface else node.host,
@@ -94,7 +94,7 @@ def _scheduler(node: Node) -> Any:
     )
 
 
-def _nannies(node: Node, address: str) -> list[Any]:
+def _nannies(node: Machine, address: str) -> list[Any]:
     setup = node.setup
     count = setup.workers or CPU_COUNT
     return [

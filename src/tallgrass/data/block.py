@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from tallgrass.data.coded import CodedRows
 from tallgrass.data.source import Panel, Piece
 from tallgrass.errors import InputError
+from tallgrass.store.listing import Watch
 
 _PANEL_BYTES = 1 << 19
 _LEAST_PANEL_ROWS = 256
@@ -19,7 +20,7 @@ _MOST_PANEL_BYTES = 1 << 25
 
 
 @dataclass(frozen=True)
-class Reading:
+class BlockShape:
     """How a table's blocks are read.
 
     Pieces after the first `shown`, and the last `unshown` columns of that one, only decide which rows
@@ -37,14 +38,20 @@ class Reading:
 class Block:
     """Rows `start` to `stop` of a table's sources, less those dropped."""
 
-    def __init__(self, reading: Reading, start: int, stop: int, *pieces: Piece) -> None:
+    def __init__(self, reading: BlockShape, start: int, stop: int, watch: Watch, *pieces: Piece) -> None:
         self.start = start
         self.stop = stop
         self.width = reading.width
         self.dtype = reading.dtype
         self.drops = reading.drop
+        self.is_sparse = reading.sparse
         self._reading = reading
         self.pieces = pieces
+        self._watch = watch
+
+    def check(self) -> None:
+        """Raise `StoreError` unless the files are still as listed. Nothing from the block is kept before."""
+        self._watch.check()
 
     def panels(self, rows: int | None = None) -> Iterator[Panel]:
         """Non-empty panels of at most `rows` rows, by default of a size that fits the cache.
@@ -125,6 +132,9 @@ class MappedBlock(Block):
     def __init__(self, block: Block, function: Callable[[Panel], Panel], width: int) -> None:
         self.start, self.stop, self.width, self.dtype = block.start, block.stop, width, np.dtype(np.float64)
         self._block, self._function = block, function
+
+    def check(self) -> None:
+        self._block.check()
 
     def panels(self, rows: int | None = None) -> Iterator[Panel]:
         rows = rows or max(_LEAST_PANEL_ROWS, _PANEL_BYTES // (8 * self.width))

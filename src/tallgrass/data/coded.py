@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from tallgrass.data.source import Panel, Piece
 
 # In text files. "None" and "na" are not among them, being common names of levels.
-_SPELLED_MISSING = {"", "NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NULL", "null", "\\N"}
+SPELLED_MISSING = {"", "NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NULL", "null", "\\N"}
 
 
 def codes_of(texts: Iterable[str]) -> NDArray[np.float64]:
@@ -77,7 +77,7 @@ class CodedRows:
             encoded = column.dictionary_encode().combine_chunks()
             texts = encoded.dictionary.to_pylist()
             texts = [unicodedata.normalize("NFC", text.strip()) for text in texts] if self._typed else texts
-            absent = [text in _SPELLED_MISSING if self._typed else not text for text in texts]
+            absent = [text in SPELLED_MISSING if self._typed else not text for text in texts]
             codes = np.where(absent, np.nan, codes_of(texts))
             coded.append((codes[encoded.indices.to_numpy()], (codes.tolist(), texts)))
         return coded

@@ -4,11 +4,11 @@ from tallgrass.data.options import Options
 from tallgrass.data.read import open_source
 from tallgrass.data.table import Part, Table
 from tallgrass.errors import InputError, StoreError
+from tallgrass.store.hashes import hash_json
 from tallgrass.store.records import Json
-from tallgrass.store.request import hash_json
 
 
-def describe_table(table: Table) -> Json:
+def describe_table(table: Table, format_1: bool = False) -> Json:
     sources = table.sources
 
     def listed(parts: tuple[Part, ...]) -> Json:
@@ -25,11 +25,13 @@ def describe_table(table: Table) -> Json:
             source.options._asdict() | {"as_text": list(source.options.as_text)} for source in sources
         ],
     }
+    prints = [source.format_1_fingerprint() if format_1 else source.fingerprint() for source in sources]
     return {
         **layout,
+        **({} if format_1 else {"format": 2}),
         "label": table.label,
         "sources": [source.locator for source in sources],
-        "fingerprint": hash_json([layout, [source.fingerprint() for source in sources]]),
+        "fingerprint": hash_json([layout, prints]),
     }
 
 
@@ -59,4 +61,7 @@ def reopen_table(description: Json) -> Table:
 
 
 def unchanged(table: Table, description: Json) -> bool:
-    return bool(describe_table(table)["fingerprint"] == description["fingerprint"])
+    """Whether the table, as it was listed, is the one that was described."""
+    return bool(
+        describe_table(table, "format" not in description)["fingerprint"] == description["fingerprint"]
+    )

@@ -1,20 +1,20 @@
-"""Input files: finding them, and their fingerprints."""
+"""Finding input files."""
 
 import glob
 import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import xxhash
 
-from tallgrass.errors import InputError
+from tallgrass.errors import InputError, Unavailable
+from tallgrass.store.listing import ZARR_MARKS, Listing, file_states
 from tallgrass.store.records import Json
 from tallgrass.store.remote import AnyPath, RemotePath, as_path
-from tallgrass.store.request import hash_json
 
-_ZARR_MARKS = ("zarr.json", ".zarray", ".zgroup")
 _GLIMPSE_BYTES = 1 << 14
 
 
@@ -36,8 +36,10 @@ class FileSet:
     def locator(self) -> Json:
         return str(self.folder) if self.folder else list(map(str, self.paths))
 
-    def fingerprint(self) -> str:
-        return hash_json(list(map(fingerprint_path, self.paths)))
+    @cached_property
+    def listings(self) -> tuple[Listing, ...]:
+        """Taken when first asked for, which a source does before it reads anything."""
+        return tuple(map(Listing.of, self.paths))
 
 
 def find_paths(location: str | os.PathLike[str]) -> list[AnyPath]:
@@ -58,12 +60,12 @@ def find_paths(location: str | os.PathLike[str]) -> list[AnyPath]:
         path = path.absolute()
     if not found:
         fault = "matches no file" if re.search(r"[*?[]", str(location)) else "does not exist"
-        raise InputError(f"{path} {fault}. Check the path.")
+        raise Unavailable(f"{path} {fault}. Check the path.")
     return in_natural_order(found)
 
 
 def is_zarr(path: AnyPath) -> bool:
-    return any((path / mark).is_file() for mark in _ZARR_MARKS)
+    return any((path / mark).is_file() for mark in ZARR_MARKS)
 
 
 def files_under(folder: AnyPath) -> list[AnyPath]:
@@ -81,23 +83,6 @@ def in_natural_order(paths: Iterable[AnyPath]) -> list[AnyPath]:
         return [int(run) if place % 2 else run for place, run in enumerate(runs)], str(path)
 
     return sorted(paths, key=key)
-
-
-def file_states(path: AnyPath) -> dict[str, tuple[int, str]]:
-    """The size and the time or ETag of each file under the path, by its name from there: "" for a file."""
-    if isinstance(path, RemotePath):
-        if path.is_web and is_zarr(path):  # A web server lists no files.
-            return {mark: state for mark in _ZARR_MARKS for state in (path / mark).states().values()}
-        return path.states()
-    files = [str(path)] if not path.is_dir() else []
-    for directory, _, names in os.walk(path, followlinks=True):
-        files.extend(f"{directory}/{name}" for name in names)
-    states = [(name, os.stat(name)) for name in files if os.path.exists(name)]  # noqa: PTH110, PTH116
-    return {name[len(str(path)) + 1 :]: (state.st_size, str(state.st_mtime_ns)) for name, state in states}
-
-
-def fingerprint_path(path: AnyPath) -> str:
-    return hash_json([str(path), file_states(path)])
 
 
 def glimpse(path: AnyPath) -> str | None:

@@ -8,12 +8,13 @@ from tallgrass.data.files import FileSet, files_under, is_zarr
 from tallgrass.data.options import Options
 from tallgrass.data.source import Source
 from tallgrass.data.sources.chunked_array import ChunkedSource
-from tallgrass.data.sources.containers import Variable, find_variable
+from tallgrass.data.sources.containers import Member, find_variable, list_variable
 from tallgrass.data.sources.ingested import IngestedSource
 from tallgrass.data.sources.npy import NpySource
 from tallgrass.data.sources.sparse_files import open_matrix_market, open_npz, open_sparse_group
-from tallgrass.errors import InputError, StoreError
+from tallgrass.errors import InputError, StoreError, Unavailable
 from tallgrass.store.job import open_folder
+from tallgrass.store.listing import Listing
 from tallgrass.store.manifest import read_manifest
 from tallgrass.store.remote import AnyPath, RemotePath
 
@@ -118,7 +119,7 @@ def _by_magic(path: AnyPath) -> str | None:
         with path.open("rb", buffering=64) as file:
             head = file.read(16)
     except OSError as error:
-        raise InputError(f"{path} can't be read: {error.strerror}.") from error
+        raise Unavailable(f"{path} can't be read: {error.strerror}.") from error
     return next((name for magic, name in _MAGIC.items() if head.startswith(magic)), None)
 
 
@@ -133,12 +134,12 @@ def _open_array(path: AnyPath, kind: str, options: Options, alone: bool) -> Sour
     if kind == "Zarr" and (manifest := read_manifest(folder := open_folder(path))):
         if manifest.request.operation == "ingest":
             return IngestedSource(folder, manifest)
-        if manifest.result is None:
+        if manifest.result is None or not manifest.is_settled:
             raise StoreError(f"The job in {path} has not finished. Run the same command again to resume it.")
         known = sorted(manifest.arrays)
     variable = find_variable(path, kind == "HDF5", options.variable, known)
-    return variable.use(partial(_source_of, variable))
+    return variable.use(partial(_source_of, variable, list_variable(variable)))
 
 
-def _source_of(variable: Variable, node: Any) -> Source:
-    return ChunkedSource(variable, node) if hasattr(node, "shape") else open_sparse_group(variable, node)
+def _source_of(variable: Member, listings: tuple[Listing, ...], node: Any) -> Source:
+    return (ChunkedSource if hasattr(node, "shape") else open_sparse_group)(variable, listings, node)

@@ -3,7 +3,7 @@
 import itertools
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from dask.task_spec import GraphNode, Task
 from dask.typing import Key
@@ -11,8 +11,22 @@ from dask.typing import Key
 from tallgrass.data.block import Block
 from tallgrass.data.source import Columns, Panel, Source, cell_of_array, taken
 
-if TYPE_CHECKING:
-    from tallgrass.data.table import Table
+
+class _Dropping(Protocol):
+    """What this needs of a table."""
+
+    @property
+    def label(self) -> str: ...
+    @property
+    def width(self) -> int: ...
+    @property
+    def sparse(self) -> bool: ...
+    @property
+    def dtype(self) -> Any: ...
+    @property
+    def row_bytes(self) -> int: ...
+    def block(self, index: int) -> Task: ...
+    def graph(self) -> Mapping[Key, Any]: ...
 
 
 def count_rows(block: Block) -> int:
@@ -22,7 +36,7 @@ def count_rows(block: Block) -> int:
 class KeptSource(Source):
     """`counts` has the number of rows kept in each of the table's blocks."""
 
-    def __init__(self, table: "Table", counts: Sequence[int]) -> None:
+    def __init__(self, table: _Dropping, counts: Sequence[int]) -> None:
         self._table = table
         self._edges = [0, *itertools.accumulate(map(int, counts))]
         self.sparse = table.sparse
@@ -57,6 +71,7 @@ class _KeptRows:
                 position += panel.shape[0]
                 if low < high:
                     yield taken(panel[low:high], self._columns)
+            block.check()
 
     def where(self, row: int, column: int) -> str:
         return cell_of_array(self._label, row, column, self._columns)

@@ -5,7 +5,8 @@ import re
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from functools import partial
+from typing import Annotated, Any, Literal
 
 import dask.array as da
 import numpy as np
@@ -22,7 +23,7 @@ from tallgrass.errors import InputError
 from tallgrass.store.remote import AnyPath, as_path
 
 # A path or URL, a list or glob of paths, a Table, an array, a data frame or a sparse matrix.
-Data = Any
+Data = Annotated[Any, "data"]
 Missing = Literal["error", "drop"]
 
 
@@ -52,15 +53,19 @@ def read(
         header: Whether the first row has the columns' names.
         variable: The array to read in a Zarr group, or in an HDF5, NetCDF or .npz file.
     """
-    if missing not in ("error", "drop"):
-        raise InputError(f'missing must be "error" or "drop", not {missing!r}.')
     if isinstance(source, Table):
-        table = source
+        table = source.current()
     else:
         opened = open_source(
             source, Options(delimiter, decimal, encoding, skip_rows, header, variable).checked()
         )
         table = Table((Part(opened),), vector=opened.vector)
+    return chosen(table, columns, missing)
+
+
+def chosen(table: Table, columns: Sequence[str] | None = None, missing: Missing = "error") -> Table:
+    if missing not in ("error", "drop"):
+        raise InputError(f'missing must be "error" or "drop", not {missing!r}.')
     if columns is not None:
         table = table[columns]
     if not table.width:
@@ -76,7 +81,9 @@ def open_source(data: Data, options: Options) -> Source:
     ):
         data, options = inside[1], Options(variable=inside[2])
     if paths := paths_of(data):
-        return open_paths(paths, options)
+        source = open_paths(paths, options)
+        source.reopen = partial(open_source, source.locator, source.options)
+        return source
     if _is_a(data, "h5py", "Dataset", "Group"):
         return open_source(data.file.filename, Options(variable=data.name.strip("/") or options.variable))
     if _is_a(data, "xarray", "Dataset"):

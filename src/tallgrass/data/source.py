@@ -1,7 +1,7 @@
 """The contract of a data source: any range of rows, any columns, read inside the task that uses them."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Protocol
 
@@ -10,7 +10,9 @@ from dask.task_spec import GraphNode
 from dask.typing import Key
 
 from tallgrass.data.options import Options
-from tallgrass.errors import InputError
+from tallgrass.errors import Changed, InputError
+from tallgrass.store.hashes import hash_json
+from tallgrass.store.listing import Listing
 from tallgrass.store.records import Json
 
 # Rows as a NumPy array or a SciPy CSR array.
@@ -41,7 +43,7 @@ class TextPiece(Protocol):
 
 
 class Source:
-    """Subclasses set the attributes and define `piece` and `fingerprint`; the rest are defaults."""
+    """Subclasses set the attributes and define `piece`; the rest are defaults."""
 
     label: str
     rows: int
@@ -55,6 +57,11 @@ class Source:
     # What `open_source` opens again, or None for data in memory.
     locator: Json = None
     options = Options()
+    # Its files as they were when it was opened, and how to open them again.
+    listings: tuple[Listing, ...] = ()
+    reopen: "Callable[[], Source] | None" = None
+    # The user's Dask collection, if it is one.
+    lazy: Any = None
     # The shape of a row, in an array of more than two dimensions.
     cells: tuple[int, ...] | None = None
     # The positions of each column of lists, by its name.
@@ -70,13 +77,41 @@ class Source:
     def resolved(self) -> "Source":
         return self
 
+    def outline(self) -> "Source":
+        """Itself or, of text that is not parsed yet, a stand-in with about as many rows."""
+        return self
+
+    def current(self) -> "Source":
+        """Itself or, if its files have changed since, the same files opened again."""
+        try:
+            for listing in self.listings:
+                listing.require_current()
+        except Changed:
+            again = self.reopen() if self.reopen else None
+            if again is None or (again.names, again.width) != (self.names, self.width):
+                raise
+            return again
+        return self
+
+    def watched(self, start: int, stop: int) -> Sequence[Listing]:
+        """The files that these rows come from, unless the piece holds them against their listing itself."""
+        return self.listings
+
     def piece(self, start: int, stop: int, columns: Columns) -> GraphNode:
         """A task without a key that gives the `Piece`. It holds no more than these rows need."""
         raise NotImplementedError
 
     def fingerprint(self) -> Json:
-        """A value that changes when the data does, taken afresh at each call."""
-        raise NotImplementedError
+        """Of the files as they were listed. Of data in memory, it is taken afresh at each call."""
+        return [listing.fingerprint for listing in self.listings]
+
+    def format_1_fingerprint(self) -> Json:
+        """What a job of format 1 recorded."""
+        return hash_json(self.fingerprint())
+
+    def snapshot(self, start: int, stop: int) -> "Callable[[Any], None] | None":
+        """For rows that the user can change in place: a check that their piece is still as it is now."""
+        return None
 
     def graph(self) -> Mapping[Key, Any]:
         """The tasks that pieces refer to."""

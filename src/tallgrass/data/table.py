@@ -3,25 +3,25 @@
 import copy
 import difflib
 import itertools
-import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import dask.array as da
-import dask.threaded
 import numpy as np
-from dask.task_spec import DataNode, GraphNode, Task, TaskRef
+from dask.base import get_scheduler
+from dask.task_spec import GraphNode, Task
 from numpy.typing import DTypeLike, NDArray
 
-from tallgrass.blas import one_blas_thread
-from tallgrass.data.block import Block, Reading
+from tallgrass.data.block import Block, BlockShape
 from tallgrass.data.coded import CodedRows, folded
 from tallgrass.data.kept import KeptSource, count_rows
+from tallgrass.data.lazy_rows import Snapshots, lazily, of_blocks
 from tallgrass.data.row_map import RowFunction, RowMap
 from tallgrass.data.source import Columns, Graph, Panel, Source
 from tallgrass.errors import InputError
+from tallgrass.store.listing import Listing, Watch
 
 MOST_BLOCK_BYTES = 1 << 26
 _LEAST_BLOCK_BYTES = 1 << 22
@@ -66,10 +66,10 @@ class Table:
         """The names of the columns. Those of an array are x0, x1 and so on."""
         return [name for part in self.parts for name in part.names()]
 
-    @cached_property
+    @property
     def array(self) -> da.Array:
         """The table as a Dask array of floats."""
-        return self.map_rows(_dense, () if self.vector else (self.width,), self.dtype)
+        return self.current().map_rows(_dense, () if self.vector else (self.width,), self.dtype)
 
     def __getitem__(self, names: str | Sequence[str]) -> "Table":
         wanted = [names] if isinstance(names, str) else list(names)
@@ -173,6 +173,10 @@ class Table:
         return [location for source in self.sources for location in source.locations]
 
     @property
+    def listings(self) -> list[Listing]:
+        return [listing for source in self.sources for listing in source.listings]
+
+    @property
     def longest_block(self) -> int:
         return max(stop - start for start, stop in itertools.pairwise(self.bounds))
 
@@ -209,17 +213,6 @@ class Table:
         source.rows = rows
         return Table((Part(source),), block_rows=rows)
 
-    def piece_now(self, start: int, stop: int) -> Any:
-        """Some rows of a table of one part, in their stored form, ready in this process."""
-        source, columns = self.parts[0]
-        task = Task("piece", lambda piece: piece, source.piece(start, stop, columns))
-        return dask.threaded.get(self.graph() | {"piece": task}, "piece")
-
-    def of_blocks(self, function: Callable[[Block], Any]) -> list[Any]:
-        """The function of each block, computed in this process."""
-        tasks = {("block", at): Task(("block", at), function, self.block(at)) for at in range(self.blocks)}
-        return list(dask.threaded.get(self.graph() | tasks, list(tasks)))
-
     def beside(self, other: "Table") -> "Table":
         """Both tables' columns. A row that either drops is dropped from both."""
         _require_equal_rows([*self.sources, *other.sources])
@@ -240,6 +233,19 @@ class Table:
         table = replace(self, parts=moved(self.parts), guards=moved(self.guards))
         _require_equal_rows(table.sources if checked else ())
         return table
+
+    def current(self) -> "Table":
+        """Itself or, if its files have changed since they were opened, the same columns of the new ones."""
+        opened = {source: source.current() for source in self.sources}
+        return self if all(old is new for old, new in opened.items()) else self.over(opened)
+
+    def outline(self) -> "Table":
+        """For planning: text that is not parsed yet has about the rows that its head suggests."""
+        return (
+            self.over({source: source.outline() for source in self.sources}, checked=False)
+            if self.pending
+            else self
+        )
 
     def replanned(self, block_rows: int) -> "Table":
         """The same table in blocks of this many rows."""
@@ -263,7 +269,13 @@ class Table:
             return self._resolved.block(index)
         start, stop = self.bounds[index : index + 2]
         pieces = [self._piece(part, start, stop) for part in self._read_parts if stop > start]
-        return Task(None, Block, self._reading, start, stop, *pieces)
+        files = [
+            listing for source in self.sources if stop > start for listing in source.watched(start, stop)
+        ]
+        return Task(None, Block, self._reading, start, stop, Task(None, Watch, tuple(files)), *pieces)
+
+    def snapshots(self, index: int) -> Snapshots:
+        return [part.source.snapshot(*self.bounds[index : index + 2]) for part in self._read_parts]
 
     def graph(self) -> Graph:
         """The tasks that blocks refer to: those of Dask input."""
@@ -281,11 +293,9 @@ class Table:
         if self.pending:
             return self.parsed().map_rows(function, tail_shape, dtype)
         if self.drop:
-            counts = self._mapped(_count_block, ((1,) * self.blocks,), np.int64).compute()
+            counts = of_blocks(self, count_rows, get_scheduler(cls=da.Array))
             return self.counted(counts).map_rows(function, tail_shape, dtype)
-        sizes = tuple(stop - start for start, stop in itertools.pairwise(self.bounds))
-        chunks = (sizes, *((size,) for size in tail_shape))
-        return self._mapped(RowMap(function, tail_shape, np.dtype(dtype)).__call__, chunks, dtype)
+        return lazily(self, RowMap(function, tail_shape, np.dtype(dtype)).__call__, tail_shape, dtype)
 
     def _piece(self, part: Part, start: int, stop: int) -> GraphNode:
         source = part.source
@@ -296,14 +306,10 @@ class Table:
         pieces = source.piece(start, stop, numbers) if numbers else None, source.piece(start, stop, text)
         return Task(None, CodedRows, is_text, source.typed, *pieces)
 
-    def _mapped(self, function: Callable[[Block], Any], chunks: Any, dtype: DTypeLike) -> da.Array:
-        token = uuid.uuid4().hex
-        name, operand = f"rows-{token}", f"operand-{token}"
-        graph = self.graph() | {operand: DataNode(operand, function)}
-        for index in range(self.blocks):
-            key: Any = (name, index, *[0] * (len(chunks) - 1))
-            graph[key] = Task(key, _apply, TaskRef(operand), self.block(index))
-        return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
+    def _identity(self) -> object:
+        """Of a table that the user's code captures."""
+        sources = [(each.fingerprint(), each.options, each.lazy) for each in self.sources]
+        return tuple(part.columns for part in self.parts), self.drop, tuple(sources)
 
     def parsed(self) -> "Table":
         """With any text parsed now, into a scratch folder."""
@@ -312,10 +318,10 @@ class Table:
     _resolved = cached_property(parsed)
 
     @cached_property
-    def _reading(self) -> Reading:
+    def _reading(self) -> BlockShape:
         shown = len(self._shown_parts)
         unshown = len(self._read_parts[shown - 1].positions) - len(self._shown_parts[-1].positions)
-        return Reading(self.width, self.dtype, self.sparse, self.drop, shown, unshown)
+        return BlockShape(self.width, self.dtype, self.sparse, self.drop, shown, unshown)
 
     @cached_property
     def _shown_parts(self) -> list[Part]:
@@ -358,15 +364,6 @@ def _require_equal_rows(sources: Sequence[Source]) -> None:
                 f"{one.label} has {one.rows:,} rows, but {other.label} has {other.rows:,}. "
                 "Each row is one observation, so they must match."
             )
-
-
-def _apply(function: Callable[[Block], Any], block: Block) -> Any:
-    with one_blas_thread():
-        return function(block)
-
-
-def _count_block(block: Block) -> NDArray[np.int64]:
-    return np.array([count_rows(block)])
 
 
 def _dense(panel: Panel) -> NDArray[Any]:

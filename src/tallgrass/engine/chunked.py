@@ -11,7 +11,8 @@ import numpy as np
 from dask.task_spec import Task
 from numpy.typing import NDArray
 
-from tallgrass.store.arrays import ArraySpec, Index, StoredArray
+from tallgrass.store.arrays import ArraySpec, Index
+from tallgrass.store.stored_array import StoredArray
 
 Chunks = StoredArray | Mapping[Index, NDArray[Any]]
 
@@ -52,14 +53,15 @@ class ChunkedArray:
         shape = self.spec.shape
         sides = zip([*slices, *[slice(None)] * (len(shape) - len(slices))], shape, strict=True)
         box = tuple(slice(*side.indices(size)[:2]) for side, size in sides)
-        chunks = self.chunks
-        if not isinstance(chunks, StoredArray):
-            chunks = {index: chunks[index] for index in _overlapping(self.spec, box)}
-        return Region(self.spec, chunks, box)
+        chunks, indices = self.chunks, _overlapping(self.spec, box)
+        part = chunks.part(indices) if isinstance(chunks, StoredArray) else {at: chunks[at] for at in indices}
+        return Region(self.spec, part, box)
 
     def lazy(self) -> da.Array:
         """A Dask array that verifies each chunk as it reads it."""
         spec = self.spec
+        if isinstance(self.chunks, StoredArray):
+            self.chunks.published_sums()
         if 0 in spec.shape:
             return da.empty(spec.shape, dtype=spec.numpy_dtype)  # type: ignore[no-any-return]
         name = f"read-{uuid.uuid4().hex}"

@@ -1,19 +1,27 @@
-"""A call of a public function, checked and ready to run."""
+"""What an operation makes of its arguments, once they have passed its checks."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Generic, TypedDict, TypeVar
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Generic, NamedTuple, TypedDict, TypeVar
 
 from tallgrass.data.table import Table
-from tallgrass.engine.executors.executor import ClientLike
-from tallgrass.engine.run import Run
+from tallgrass.engine.executors.executor import ClientLike, Need
 from tallgrass.store.job import Location
 from tallgrass.store.results import Result
+from tallgrass.store.values import Values
 
 T = TypeVar("T")
 
 
-class JobOptions(TypedDict, total=False):
+class JobOptionsBesideOut(TypedDict, total=False):
+    client: ClientLike
+    progress: bool | None
+    keep: Sequence[str]
+    overwrite: bool
+    version: str | None
+
+
+class JobOptions(JobOptionsBesideOut, total=False):
     """The keywords of every operation.
 
     Args:
@@ -21,35 +29,58 @@ class JobOptions(TypedDict, total=False):
         client: A distributed.Client, an address, a scheduler file or a set-up. None: the current one, if any.
         progress: Whether to show a bar. None shows one on a terminal or in a notebook.
         keep: Per-row fields to store in the job folder.
-        overwrite: Replace the job in the job folder.
+        overwrite: Replace the job in the job folder, once the new one has finished.
+        version: Stands for your functions and lazy inputs: while it is the same, they count as unchanged.
     """
 
     out: Location | None
-    client: ClientLike
-    progress: bool | None
-    keep: Sequence[str]
-    overwrite: bool
+
+
+class Cost(NamedTuple):
+    """The fewest and the most `passes`. The rest are bytes: what a task holds beside its reading, the
+    result's small fields or draws, and each per-row field's share of a row. Workers must meet the `needs`.
+    """
+
+    passes: tuple[int, int] = (1, 1)
+    memory: int = 0
+    stored: int = 0
+    row: int = 8
+    blocks: int | None = None
+    needs: tuple[Need, ...] = ()
+
+    def more(self, fewest: int, most: int) -> "Cost":
+        return self._replace(passes=(self.passes[0] + fewest, self.passes[1] + most))
 
 
 @dataclass(frozen=True)
 class Plan(Generic[T]):
-    """Runs as `algorithm(run, table, **arguments)`, or without the table where there is none.
+    """The method that was chosen, for the run and the dry run alike. T is what the caller gets.
 
-    The algorithm's name is the operation's in the job folder, and `arguments` identify the job there.
-    It returns a `kind`, and T is what that delivers. `recheck` is given a finished job's result before
-    it is returned again, and raises `StoreError` if the arguments no longer account for it.
+    Attributes:
+        work: Takes a `Run` and the tables, with any text parsed, and gives the result.
+        tables: The input.
+        cost: Takes the first table's outline, if there is one.
+        arguments: What identifies the job, where that is not an argument as it was given.
+        code: The user's functions, by the names of their arguments.
+        code_name: What a message calls them.
+        identified: Gives what identifies that code, where it is not the functions themselves.
+        probe: Raises `ProbeFailed` if the code no longer accounts for a finished result.
+        is_complete: Whether a finished result leaves a call nothing to add.
+        kind: The class of the result, where that is not T.
+        revision: Raised when the checkpoints of earlier releases no longer mean the same.
+        values: How the user's own values in the result are rebuilt.
     """
 
-    algorithm: Callable[..., Result]
-    kind: type[Result]
-    table: Table | None
-    arguments: Mapping[str, Any]
-    job: JobOptions = field(default_factory=JobOptions)
-    recheck: Callable[[Any], None] | None = None
-
-    @property
-    def operation(self) -> str:
-        return self.algorithm.__name__
-
-    def call(self, run: Run, table: Table | None) -> Result:
-        return self.algorithm(run, *([] if table is None else [table]), **self.arguments)
+    work: Callable[..., Result]
+    tables: Sequence[Table] = ()
+    _: KW_ONLY
+    cost: Callable[..., Cost] = lambda *tables: Cost()
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    code: Mapping[str, object] = field(default_factory=dict)
+    code_name: str = "code"
+    identified: Callable[[], Mapping[str, object]] | None = None
+    probe: Callable[[Any], None] | None = None
+    is_complete: Callable[[Any], bool] = lambda result: True
+    kind: type[Result] | None = None
+    revision: int = 1
+    values: Values = field(default_factory=Values)

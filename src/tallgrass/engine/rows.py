@@ -1,7 +1,8 @@
 """Per-row fields of results: read from the job folder if kept there, else computed from the input."""
 
+import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self, overload
 
 import dask.array as da
@@ -15,23 +16,30 @@ from tallgrass.engine.chunked import ChunkedArray
 from tallgrass.errors import StoreError
 from tallgrass.store.records import Json
 from tallgrass.store.results import Result
+from tallgrass.store.values import Values
 
 _SAMPLED_BLOCKS, _SAMPLED_ROWS = 8, 3000
 
 
 @dataclass(frozen=True)
 class RowOrigin:
-    """Where a result's per-row fields come from. `table` is None for a loaded result."""
+    """Where a result's per-row fields come from. `table` is None for a loaded result.
+
+    `values` rebuilds the user's own values in it.
+    """
 
     kept: Mapping[str, ChunkedArray]
     description: Json
     table: Table | None
+    values: Values = field(default_factory=Values)
 
     def attach(self, result: Result) -> None:
         object.__setattr__(result, "_row_origin", self)
 
     def input(self) -> Table:
-        table = self.table or reopen_table(self.description)
+        if self.description is None:
+            raise StoreError("the result has been taken apart from its input")
+        table = self.table.current() if self.table else reopen_table(self.description)
         if not unchanged(table, self.description):
             raise StoreError(f"{table.label} has changed since the job read it")
         return table
@@ -52,14 +60,15 @@ class RowField:
     def __get__(self, result: Result | None, owner: type) -> Self | da.Array:
         if result is None:
             return self
-        origin: RowOrigin = result.__dict__["_row_origin"]
+        origin = origin_of(result)
         if self.name in origin.kept:
             return origin.kept[self.name].lazy()
         try:
             table = origin.input()
         except StoreError as error:
+            cause = re.split(r", so |\. ", str(error))[0]
             raise StoreError(
-                f"`{self.name}` was not kept, and can't be computed, because {error}. "
+                f"`{self.name}` was not kept, and can't be computed, because {cause}. "
                 f'Run the job with keep=("{self.name}",) (--keep {self.name}) to store it.'
             ) from error
         return table.map_rows(*self.row_map(result))
@@ -75,8 +84,12 @@ def per_row(*dims: str, always_kept: bool = False) -> Callable[[Callable[[Any], 
 
 def input_of(result: Result) -> Table:
     """Raises `StoreError` if it is gone or has changed."""
-    origin: RowOrigin = result.__dict__["_row_origin"]
-    return origin.input()
+    return origin_of(result).input()
+
+
+def origin_of(result: Result) -> RowOrigin:
+    origin: RowOrigin = vars(result).get("_row_origin") or RowOrigin({}, None, None)
+    return origin
 
 
 def row_fields(kind: type[Result]) -> dict[str, RowField]:

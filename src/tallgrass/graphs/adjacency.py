@@ -1,35 +1,42 @@
 """A graph's adjacency matrix, for products with vectors: in this process, or in stored blocks of rows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import pairwise
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from scipy import sparse
 
 from tallgrass.data.block import Block
+from tallgrass.data.lazy_rows import of_blocks
 from tallgrass.data.table import Table
-from tallgrass.engine.cost import Cost
+from tallgrass.engine.plan import Cost, JobOptions, Plan
 from tallgrass.engine.run import Run
+from tallgrass.engine.shelves import shelf as open_shelf
+from tallgrass.engine.shelves import stock
+from tallgrass.engine.steps.step import blocks_of, items_of
 from tallgrass.errors import InputError, StorageFault
-from tallgrass.graphs.edges import Edges, Ids, Reading, block_ids, ids_of, is_typed, merge_ids, read_edges
+from tallgrass.graphs.edges import EdgeReading, Edges, Ids, block_ids, ids_of, is_typed, merge_ids, read_edges
+from tallgrass.graphs.graph import Graph
 from tallgrass.linalg.core.small import Floats
 from tallgrass.store.checkpoints import Checkpoints
 from tallgrass.store.checksum import DamagedError
+from tallgrass.store.results import Result
 
 # A graph of up to so many edges is quicker in one process than on any cluster.
 MOST_HELD_EDGES = 1 << 25
 BLOCK_EDGES = 1 << 23
 _MOST_SPANS = 1 << 16
 
+R = TypeVar("R", bound=Result)
+
 
 class Adjacency(Protocol):
-    """A[i, j] is the weight from node i to node j. `batch` products are worth one checkpoint."""
+    """A[i, j] is the weight from node i to node j."""
 
     nodes: Any
-    batch: int
 
     def inward(self, values: Floats) -> Floats:
         """Aᵀ values."""
@@ -42,10 +49,8 @@ class Adjacency(Protocol):
 
 
 class Held:
-    batch = 25
-
-    def __init__(self, table: Table, reading: Reading) -> None:
-        blocks = table.of_blocks(partial(read_edges, is_typed(table)))
+    def __init__(self, table: Table, reading: EdgeReading) -> None:
+        blocks = of_blocks(table, partial(read_edges, is_typed(table)))
         ids = _declared(reading) or ids_of(*(ends for edges in blocks for ends in edges[:2]))
         self.nodes = _labels(table, ids, reading)
         self._edges = _joined([_placed(ids, reading.mirror, edges) for edges in blocks])
@@ -88,64 +93,86 @@ class _Blocks(NamedTuple):
 
 
 class Stored:
-    batch = 1
-
-    def __init__(self, run: Run, table: Table, reading: Reading, shelf: Checkpoints) -> None:
+    def __init__(self, run: Run, table: Table, reading: EdgeReading, shelf: Checkpoints) -> None:
         typed = is_typed(table)
         table = table.replanned(max(table.longest_block, BLOCK_EDGES))
-        ids = _declared(reading) or run.fold("nodes", table, partial(block_ids, typed), merge_ids)
+        ids = _declared(reading) or run.fold("nodes", blocks_of(table), partial(block_ids, typed), merge_ids)
         self.nodes, self._run = _labels(table, ids, reading), run
         shelf.save("ids", ids)
         placed = partial(_shelved_edges, shelf, typed, reading.mirror)
         size, counter = len(self.nodes), np.min_scalar_type(2 * table.rows)
         span = -(-size // _MOST_SPANS)
         leaf = partial(_degrees, placed, size, span, counter)
-        self._counts, self._weights, arriving = run.fold("degrees", table, leaf, _added)
+        self._counts, self._weights, arriving = run.fold("degrees", blocks_of(table), leaf, _added)
         # Each block gets about as many edges, and nodes, as fit a task.
         load = np.cumsum(arriving + span)
         cuts = np.unique([*span * np.searchsorted(load, np.arange(0, load[-1], BLOCK_EDGES)), size]).tolist()
         self._blocks, self._numbers = _Blocks(shelf, cuts), range(len(cuts) - 1)
-        if not all(run.each("check", partial(_is_whole, self._blocks), self._numbers)):
-            run.each("sort", partial(_sort, placed, self._blocks), table)
-            run.each("gather", partial(_gather, self._blocks, table.bounds[:-1]), self._numbers)
+        if not all(stock(run, "check", partial(_is_whole, self._blocks), items_of(self._numbers))):
+            stock(run, "sort", partial(_sort, placed, self._blocks), blocks_of(table))
+            stock(run, "gather", partial(_gather, self._blocks, table.bounds[:-1]), items_of(self._numbers))
             shelf.remove("sorted")
 
     def inward(self, values: Floats) -> Floats:
         self._blocks.shelf.save("operand", values)
-        return np.concatenate(self._run.units("multiply", self._blocks.inward, self._numbers))
+        return np.concatenate(self._run.map("multiply", self._blocks.inward, self._numbers))
 
     def outward(self, values: Floats) -> Floats:
         self._blocks.shelf.save("operand", values)
-        product: Floats = self._run.fold_items("multiply", self._numbers, self._blocks.outward, np.add)
+        product: Floats = self._run.fold("multiply", items_of(self._numbers), self._blocks.outward, np.add)
         return product
 
     def degrees(self) -> tuple[Floats, Any]:
-        inward = np.concatenate(self._run.units("count", self._blocks.counts, self._numbers))
+        inward = np.concatenate(self._run.map("count", self._blocks.counts, self._numbers))
         return self._weights if np.ndim(self._weights) else self._counts * 1.0, self._counts + inward
 
 
 @contextmanager
-def adjacency(run: Run, table: Table, reading: Reading) -> Iterator[Adjacency]:
-    if table.rows * (1 + reading.mirror) <= MOST_HELD_EDGES:
+def adjacency(run: Run, table: Table, reading: EdgeReading) -> Iterator[Adjacency]:
+    if _is_held(table, reading):
         yield Held(table, reading)
     else:
-        with run.shelf("graph") as shelf:
+        with open_shelf(run, "graph") as shelf:
             yield Stored(run, table, reading, shelf)
 
 
-def graph_cost(table: Table, reading: Reading, max_iter: int = 500, **_: object) -> Cost:
+def graph_plan(
+    work: Callable[[Run, Adjacency, str], R],
+    graph: Graph,
+    reading: EdgeReading,
+    job: JobOptions,
+    passes: int,
+    **arguments: object,
+) -> Plan[R]:
+    """`work` takes the adjacency matrix and the graph's label, and multiplies up to so many times."""
+    reading = reading if job.get("out") is None else reading.storable()
+    is_typed(graph.edges)
+
+    def on_adjacency(run: Run, table: Table) -> R:
+        with adjacency(run, table, reading) as matrix:
+            return work(run, matrix, table.label)
+
+    cost = partial(_cost, reading, passes)
+    return Plan(on_adjacency, [graph.edges], cost=cost, arguments={"reading": reading, **arguments})
+
+
+def _is_held(table: Table, reading: EdgeReading) -> bool:
+    return table.rows * (1 + reading.mirror) <= MOST_HELD_EDGES
+
+
+def _cost(reading: EdgeReading, max_iter: int, table: Table) -> Cost:
     """As if each node had ten edges, which only a pass would tell."""
     edges = table.rows * (1 + reading.mirror)
-    if edges <= MOST_HELD_EDGES:
+    if _is_held(table, reading):
         return Cost((1, 1), 100 * edges, 2 * edges, blocks=1)
     return Cost((4, 3 + max_iter), 100 * BLOCK_EDGES + 6 * edges, 14 * edges, blocks=-(-edges // BLOCK_EDGES))
 
 
-def _declared(reading: Reading) -> Ids | None:
+def _declared(reading: EdgeReading) -> Ids | None:
     return None if reading.labels is None else Ids(np.arange(len(reading.labels)))
 
 
-def _labels(table: Table, ids: Ids, reading: Reading) -> Any:
+def _labels(table: Table, ids: Ids, reading: EdgeReading) -> Any:
     labels = ids.labels() if reading.labels is None else reading.labels
     if not len(labels):
         raise InputError(f"{table.label} has no edges, so there is nothing to compute.")
@@ -212,9 +239,10 @@ def _is_whole(blocks: _Blocks, block: int) -> bool:
 def _sort(placed: Any, blocks: _Blocks, block: Block) -> None:
     """A part for each block of rows. They are written in order, so the last vouches for all."""
     names = [f"sorted/{number}/{block.start}" for number in range(len(blocks.cuts) - 1)]
-    if blocks.shelf.folder.read(f"{blocks.shelf.prefix}/{names[-1]}") is not None:
+    if blocks.shelf.get(names[-1]) is not None:
         return
     edges = placed(block)
+    block.check()
     numbers = np.arange(len(names), dtype=np.min_scalar_type(len(names)))
     homes = np.repeat(numbers, np.diff(blocks.cuts))[edges.targets]
     order = np.argsort(homes, kind="stable")

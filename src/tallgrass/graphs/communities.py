@@ -2,20 +2,21 @@
 by a pivoted QR (Damle, Minden and Ying 2019)."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 from scipy import linalg
 
-from tallgrass.data.table import Table
+from tallgrass.arguments import whole_number
+from tallgrass.data.read import Data
 from tallgrass.display.charts import Bars, Chart
-from tallgrass.engine.cost import costs
+from tallgrass.engine.operation import operation
+from tallgrass.engine.plan import JobOptions, Plan
 from tallgrass.engine.run import Run
-from tallgrass.engine.streams import stream
 from tallgrass.errors import InputError
-from tallgrass.graphs.adjacency import adjacency, graph_cost
-from tallgrass.graphs.edges import Reading
-from tallgrass.linalg.core.arguments import whole_number
+from tallgrass.graphs.adjacency import Adjacency, graph_plan
+from tallgrass.graphs.graph import read_graph
 from tallgrass.linalg.core.krylov import new_directions
 from tallgrass.linalg.core.small import Floats, nonzero, orthonormalize
 from tallgrass.store.records import record
@@ -68,21 +69,32 @@ class EigenSearch(NamedTuple):
     residual: float
 
 
-@costs(graph_cost)
-def communities(run: Run, table: Table, *, reading: Reading, k: int, seed: int) -> Communities:
-    whole_number("k", k)
-    with adjacency(run, table, reading) as graph:
-        size, degrees = len(graph.nodes), graph.degrees()[0]
-        if k > size or not degrees.any():
-            raise InputError(
-                f"{table.label} has {size:,} nodes and a total weight of {degrees.sum():g}: too "
-                f"few for k = {k:,}."
-            )
-        scales = (degrees + degrees.mean())[:, None] ** -0.5
-        found = _leading(run, lambda vectors: scales * graph.inward(scales * vectors), size, k, seed)
-        labels = _assign(found.basis[:, :k])
-        members = np.eye(k)[labels]
-        volumes, inside = degrees @ members, (graph.inward(members) * members).sum(axis=0)
+@operation
+def communities(graph: Data, k: int = 2, *, seed: int = 0, **job: Unpack[JobOptions]) -> Plan[Communities]:
+    """Divide the nodes of a graph into k communities.
+
+    Args:
+        graph: The edges. Their directions are ignored.
+        k: The number of communities.
+        seed: The seed of the starting vectors.
+    """
+    edges = read_graph(graph)
+    return graph_plan(
+        partial(_divided, whole_number("k", k)), edges, edges.undirected(), job, _MOST_ITERATIONS
+    )
+
+
+def _divided(k: int, run: Run, graph: Adjacency, label: str) -> Communities:
+    size, degrees = len(graph.nodes), graph.degrees()[0]
+    if k > size or not degrees.any():
+        raise InputError(
+            f"{label} has {size:,} nodes and a total weight of {degrees.sum():g}: too few for k = {k:,}."
+        )
+    scales = (degrees + degrees.mean())[:, None] ** -0.5
+    found = _leading(run, lambda vectors: scales * graph.inward(scales * vectors), size, k)
+    labels = _assign(found.basis[:, :k])
+    members = np.eye(k)[labels]
+    volumes, inside = degrees @ members, (graph.inward(members) * members).sum(axis=0)
     total = degrees.sum()
     conductances = np.maximum(volumes - inside, 0) / nonzero(np.minimum(volumes, total - volumes))
     return Communities(
@@ -97,7 +109,7 @@ def communities(run: Run, table: Table, *, reading: Reading, k: int, seed: int) 
     )
 
 
-def _leading(run: Run, multiply: Callable[[Floats], Floats], size: int, k: int, seed: int) -> EigenSearch:
+def _leading(run: Run, multiply: Callable[[Floats], Floats], size: int, k: int) -> EigenSearch:
     """Of a symmetric matrix, by LOBPCG (Knyazev 2001), which finds repeated eigenvalues too."""
     count = min(size, k + max(2, k // 4))
 
@@ -117,10 +129,10 @@ def _leading(run: Run, multiply: Callable[[Floats], Floats], size: int, k: int, 
     start = (
         np.eye(size)
         if size <= _MOST_DENSE
-        else orthonormalize(stream(seed, "start").standard_normal((size, count)))
+        else orthonormalize(run.rng("start").standard_normal((size, count)))
     )
     first = best_in(start, multiply(start))
-    return run.iterate(
+    return run.loop(
         "eigenvectors",
         first,
         advance,

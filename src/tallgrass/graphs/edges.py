@@ -8,21 +8,28 @@ from numpy.typing import NDArray
 
 from tallgrass.data.block import Block
 from tallgrass.data.coded import stored_columns
+from tallgrass.data.lazy_rows import of_blocks
 from tallgrass.data.source import EXACT_BELOW
 from tallgrass.data.table import Table
 from tallgrass.errors import InputError
+from tallgrass.store.hashes import hash_json
 from tallgrass.store.records import record
-from tallgrass.store.request import hash_json
 
 # Whole numbers are marked in a table, and not sorted, if they span at most so many times their count.
 _DENSE = 8
 
 
-class Reading(NamedTuple):
+class EdgeReading(NamedTuple):
     """If `labels` names the nodes, the edges hold their positions. `mirror` adds each edge's reverse."""
 
     labels: Any
     mirror: bool
+
+    def storable(self) -> "EdgeReading":
+        """A job folder holds ids as numbers or as text."""
+        if self.labels is None or self.labels.dtype != object:
+            return self
+        return self._replace(labels=np.array(list(map(str, self.labels)), object))
 
     def _description(self) -> object:
         return [self.mirror, None if self.labels is None else hash_json(list(map(str, self.labels.tolist())))]
@@ -134,10 +141,10 @@ def is_typed(table: Table) -> bool:
     return table.parts[0].source.typed
 
 
-def find_nodes(table: Table, reading: Reading) -> Any:
+def find_nodes(table: Table, reading: EdgeReading) -> Any:
     if reading.labels is not None:
         return reading.labels
-    return reduce(merge_ids, table.of_blocks(partial(block_ids, is_typed(table)))).labels()
+    return reduce(merge_ids, of_blocks(table, partial(block_ids, is_typed(table)))).labels()
 
 
 def _ids(values: Any, typed: bool, where: Any) -> Any:

@@ -11,11 +11,12 @@ import numpy as np
 from scipy import sparse
 
 from tallgrass.data.formats import format_of
+from tallgrass.data.lazy_rows import of_blocks
 from tallgrass.data.options import Options
 from tallgrass.data.read import Data, open_source, paths_of, read
 from tallgrass.data.table import Part, Table
 from tallgrass.errors import InputError
-from tallgrass.graphs.edges import Reading, find_nodes
+from tallgrass.graphs.edges import EdgeReading, find_nodes
 
 _ROLES = (r"(source|src|from|tail|start)", r"(target|dst|dest\w*|to|head|end)", r"(weights?|w|value|count)")
 _HEADING = re.compile(
@@ -28,7 +29,7 @@ class Graph:
     """Edges that are read when they are used. Its public face is `nodes` and `directed`."""
 
     edges: Table
-    reading: Reading
+    reading: EdgeReading
     directed: bool
 
     @cached_property
@@ -36,7 +37,7 @@ class Graph:
         """The ids as they were given: sorted, unless the source lists its nodes."""
         return find_nodes(self.edges.parsed(), self.reading)
 
-    def undirected(self) -> Reading:
+    def undirected(self) -> EdgeReading:
         return self.reading._replace(mirror=self.reading.mirror or self.directed)
 
     def __repr__(self) -> str:
@@ -65,7 +66,9 @@ def read_graph(
         header: Whether the first row has the columns' names.
     """
     if isinstance(source, Graph):
-        return replace(source, reading=source.undirected(), directed=False) if directed is False else source
+        edges = source.edges.current()
+        graph = source if edges is source.edges else replace(source, edges=edges)
+        return replace(graph, reading=graph.undirected(), directed=False) if directed is False else graph
     if "networkx" in sys.modules and isinstance(source, sys.modules["networkx"].Graph):
         return _of_networkx(source, directed)
     paths = paths_of(source)
@@ -82,9 +85,9 @@ def read_graph(
     options = Options(delimiter, None, encoding, skip_rows, header).checked()
     if kind == "text" and header is None:
         options = options._replace(header=_has_header(paths[0], options))
-    table = source if isinstance(source, Table) else Table((Part(open_source(source, options)),))
+    table = source.current() if isinstance(source, Table) else Table((Part(open_source(source, options)),))
     if table.sparse or (not table.parts[0].source.names and table.width > 3 and table.rows == table.width):
-        blocks = table.parsed().of_blocks(lambda block: sparse.csr_array(block.read()))
+        blocks = of_blocks(table.parsed(), lambda block: sparse.csr_array(block.read()))
         return _of_matrix(sparse.vstack(blocks), table.label, directed is not False)
     table = table[columns] if columns else _by_role(table)
     if table.width not in (2, 3):
@@ -96,7 +99,7 @@ def read_graph(
         (text, places), *_ = table.parts
         ends = tuple(places or (0, 1))[:2]
         table = Table((Part(open_source(text.locator, text.options._replace(as_text=ends)), places),))
-    return Graph(replace(table, text=True), Reading(None, directed is False), directed is not False)
+    return Graph(replace(table, text=True), EdgeReading(None, directed is False), directed is not False)
 
 
 def _by_role(table: Table) -> Table:
@@ -149,7 +152,7 @@ def _of_matrix(matrix: Any, label: str, directed: bool) -> Graph:
         )
     edges = read(np.column_stack([entries.row, entries.col, entries.data.astype(float)]))
     mirror = not directed and bool((entries != entries.T).nnz)
-    return Graph(edges, Reading(np.arange(matrix.shape[0]), mirror), directed)
+    return Graph(edges, EdgeReading(np.arange(matrix.shape[0]), mirror), directed)
 
 
 def _of_networkx(graph: Any, directed: bool | None) -> Graph:
@@ -162,5 +165,5 @@ def _of_networkx(graph: Any, directed: bool | None) -> Graph:
         labels = labels.astype(np.int64)
     directed = graph.is_directed() if directed is None else directed
     return Graph(
-        read(edges.reshape(-1, 3)), Reading(labels, not (directed and graph.is_directed())), directed
+        read(edges.reshape(-1, 3)), EdgeReading(labels, not (directed and graph.is_directed())), directed
     )

@@ -1,21 +1,23 @@
 """PageRank and HITS, by power iteration."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
-from tallgrass.data.table import Table
+from tallgrass.arguments import check_not_negative, whole_number
+from tallgrass.data.read import Data
 from tallgrass.display.charts import MOST_NAMES, Bars, Chart, Curve
 from tallgrass.display.tables import TextTable
-from tallgrass.engine.cost import costs
+from tallgrass.engine.operation import operation
+from tallgrass.engine.plan import JobOptions, Plan
 from tallgrass.engine.run import Run
 from tallgrass.engine.streams import stream
 from tallgrass.errors import InputError
-from tallgrass.graphs.adjacency import Adjacency, adjacency, graph_cost
-from tallgrass.graphs.edges import Reading
+from tallgrass.graphs.adjacency import Adjacency, graph_plan
+from tallgrass.graphs.graph import read_graph
 from tallgrass.graphs.node_values import NodeValues
-from tallgrass.linalg.core.arguments import check_not_negative, whole_number
 from tallgrass.linalg.core.small import EPS, Floats, nonzero
 from tallgrass.store.records import record
 from tallgrass.store.results import Result, array, result
@@ -111,66 +113,97 @@ class Iterate(NamedTuple):
     changes: Floats
 
 
-@costs(graph_cost)
+@operation(grows=("max_iter",))
 def pagerank(
-    run: Run,
-    table: Table,
+    graph: Data,
+    damping: float = 0.85,
+    personalization: Mapping[Any, float] | Any = None,
+    tol: float = 1e-10,
     *,
-    reading: Reading,
+    max_iter: int = 10_000,
+    **job: Unpack[JobOptions],
+) -> Plan[PageRank]:
+    """Rank the nodes of a graph by PageRank, with a bound on the error.
+
+    Args:
+        graph: The edges.
+        damping: The chance of following an edge, and not restarting.
+        personalization: Where the walk restarts: weights by node, or an array of them. By default, anywhere.
+        tol: The most that the scores may be off, summed over the nodes.
+        max_iter: The most iterations. A larger number carries a stored job on.
+    """
+    if not (isinstance(damping, int | float) and 0 <= damping < 1):
+        raise InputError(f"damping must be at least 0 and under 1, not {damping!r}.")
+    _check(tol, max_iter)
+    edges = read_graph(graph)
+    restart = None if personalization is None else NodeValues(personalization, "personalization")
+    work = partial(_ranked, damping, restart, tol, max_iter)
+    return graph_plan(work, edges, edges.reading, job, max_iter, personalization=restart)
+
+
+def _ranked(
     damping: float,
     personalization: NodeValues | None,
     tol: float,
     max_iter: int,
+    run: Run,
+    graph: Adjacency,
+    label: str,
 ) -> PageRank:
     """A walker at a node without edges restarts. Each step shrinks the L1 error by the damping."""
-    if not (isinstance(damping, int | float) and 0 <= damping < 1):
-        raise InputError(f"damping must be at least 0 and under 1, not {damping!r}.")
-    _check(tol, max_iter)
-    with adjacency(run, table, reading) as graph:
-        size, (weights, counts) = len(graph.nodes), graph.degrees()
-        restart: Any = 1 / size if personalization is None else personalization.shares(graph.nodes)
-        shares = damping / nonzero(weights)
+    size, (weights, counts) = len(graph.nodes), graph.degrees()
+    restart: Any = 1 / size if personalization is None else personalization.shares(graph.nodes)
+    shares = damping / nonzero(weights)
 
-        def walk(scores: Floats) -> Floats:
-            followed = graph.inward(scores * shares)
-            followed += max(1 - followed.sum(), 0.0) * restart
-            return followed
+    def walk(scores: Floats) -> Floats:
+        followed = graph.inward(scores * shares)
+        followed += max(1 - followed.sum(), 0.0) * restart
+        return followed
 
-        def is_over(changes: Floats) -> bool:
-            return bool(changes[-1] * damping / (1 - damping) <= 0.9 * tol)
+    def is_over(changes: Floats) -> bool:
+        return bool(changes[-1] * damping / (1 - damping) <= 0.9 * tol)
 
-        scores, changes = _iterate(run, graph, np.zeros(size) + restart, walk, is_over, max_iter)
+    scores, changes = _iterate(run, np.zeros(size) + restart, walk, is_over, max_iter)
     # A sum of m terms is off by at most m roundings.
     rounding = EPS * ((counts + 4) @ scores + np.log2(size))
     bound = (changes[-1] * damping + rounding) / (1 - damping)
     return PageRank(graph.nodes, scores, float(bound), changes, len(changes), is_over(changes))
 
 
-@costs(graph_cost)
-def hits(run: Run, table: Table, *, reading: Reading, tol: float, max_iter: int) -> Hits:
-    """On AᵀA, from equal hubs. A second, random start ends elsewhere if the top value is repeated."""
+@operation(grows=("max_iter",))
+def hits(graph: Data, *, tol: float = 1e-10, max_iter: int = 10_000, **job: Unpack[JobOptions]) -> Plan[Hits]:
+    """Score the nodes of a graph as hubs and as authorities.
+
+    Args:
+        graph: The edges.
+        tol: The estimated error at which to stop, summed over the nodes.
+        max_iter: The most iterations. A larger number carries a stored job on.
+    """
     _check(tol, max_iter)
-    with adjacency(run, table, reading) as graph:
-        size = len(graph.nodes)
+    edges = read_graph(graph)
+    return graph_plan(partial(_scored, tol, max_iter), edges, edges.reading, job, max_iter)
 
-        def scaled(columns: Floats) -> Floats:
-            if not columns.any():
-                raise InputError(
-                    f"{table.label} has no edge of any weight, so no node is a hub or an authority."
-                )
-            return np.asarray(columns / columns.sum(axis=0))
 
-        def is_over(changes: Floats) -> bool:
-            # The steps still to come, if they go on shrinking as the last one did.
-            rate = changes[-1] / changes[-2] if len(changes) > 1 else 1.0
-            return bool(changes[-1] < 8 * EPS or changes[-1] <= tol * (1 - rate))
+def _scored(tol: float, max_iter: int, run: Run, graph: Adjacency, label: str) -> Hits:
+    """On AᵀA, from equal hubs. A second, random start ends elsewhere if the top value is repeated."""
+    size = len(graph.nodes)
 
-        start = scaled(graph.inward(np.column_stack([np.ones(size), stream(0, "hits").lognormal(size=size)])))
-        both, changes = _iterate(
-            run, graph, start, lambda each: scaled(graph.inward(graph.outward(each))), is_over, max_iter
-        )
-        authorities = both[:, 0].copy()
-        hubs = graph.outward(authorities)
+    def scaled(columns: Floats) -> Floats:
+        if not columns.any():
+            raise InputError(f"{label} has no edge of any weight, so no node is a hub or an authority.")
+        return np.asarray(columns / columns.sum(axis=0))
+
+    def is_over(changes: Floats) -> bool:
+        # The steps still to come, if they go on shrinking as the last one did.
+        rate = changes[-1] / changes[-2] if len(changes) > 1 else 1.0
+        return bool(changes[-1] < 8 * EPS or changes[-1] <= tol * (1 - rate))
+
+    start = scaled(graph.inward(np.column_stack([np.ones(size), stream(0, "hits").lognormal(size=size)])))
+    both, changes = _iterate(
+        run, start, lambda each: scaled(graph.inward(graph.outward(each))), is_over, max_iter
+    )
+    authorities = both[:, 0].copy()
+    hubs = graph.outward(authorities)
     value, unique = (
         np.linalg.norm(hubs) / np.linalg.norm(authorities),
         np.abs(np.diff(both)).sum() < max(1e-7, 100 * tol),
@@ -200,7 +233,6 @@ def _check(tol: float, max_iter: int) -> None:
 
 def _iterate(
     run: Run,
-    graph: Adjacency,
     start: Floats,
     step: Callable[[Floats], Floats],
     is_over: Callable[[Floats], bool],
@@ -210,12 +242,12 @@ def _iterate(
         return len(state.changes) >= limit or (len(state.changes) > 0 and is_over(state.changes))
 
     def advance(state: Iterate) -> Iterate:
-        for _ in range(graph.batch):
-            values = step(state.values)
-            state = Iterate(values, np.append(state.changes, np.abs(values - state.values).sum()))
-            run.report(change=state.changes[-1])
-            if ended(state):
-                break
-        return state
+        values = step(state.values)
+        changes = np.append(state.changes, np.abs(values - state.values).sum())
+        run.report(change=changes[-1])
+        return Iterate(values, changes)
 
-    return run.iterate("power", Iterate(start, np.zeros(0)), advance, until=ended, limit=limit)
+    first = Iterate(start, np.zeros(0))
+    last = run.loop("power", first, advance, until=ended, limit=limit)
+    # Format 1 counted 25 iterations as one, so its state may lie past a limit that has been lowered.
+    return last if len(last.changes) <= limit else run.loop("again", first, advance, until=ended, limit=limit)

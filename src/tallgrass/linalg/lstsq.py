@@ -1,18 +1,20 @@
 """Least squares from the summary of [A | b]."""
 
 from functools import partial
-from typing import Any
+from typing import Any, Literal, Unpack
 
 import numpy as np
 from scipy.linalg import cho_solve, solve_triangular
 
+from tallgrass.arguments import check_not_negative
+from tallgrass.data.read import Data, read
 from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart, Curve
-from tallgrass.engine.cost import costs
+from tallgrass.engine.operation import operation
+from tallgrass.engine.plan import JobOptions, Plan
 from tallgrass.engine.run import Run
 from tallgrass.linalg.core import refine as refinement
-from tallgrass.linalg.core.arguments import check_not_negative
 from tallgrass.linalg.core.pictures import of_vector
 from tallgrass.linalg.core.rank import minimum_norm, numerical_rank, truncated
 from tallgrass.linalg.core.small import Floats, column_norms, dense
@@ -45,13 +47,43 @@ class LeastSquares(Result):
         ]
 
 
-@costs(refinement.refined_cost)
+@operation
 def lstsq(
-    run: Run, table: Table, *, targets: int | None, method: str, rcond: float | None, refine: bool | None
-) -> LeastSquares:
-    """With [A | b] = Q [[R, c], [0, d]], coef = R⁺c. `targets` is b's width, or None for a vector."""
+    A: Data,
+    b: Data,
+    method: Literal["auto", "qr", "svd"] = "auto",
+    rcond: float | None = None,
+    refine: bool | None = None,
+    **job: Unpack[JobOptions],
+) -> Plan[LeastSquares]:
+    """Find the shortest x that minimises ‖A x - b‖, in one pass.
+
+    Args:
+        A: The matrix. No intercept is added.
+        b: The target, or one target in each column.
+        method: "qr" uses Householder reflections throughout, and "auto" faster ways where they keep
+            the digits. "svd" solves through the SVD at full rank too.
+        rcond: Take singular values of A up to this share of the largest as zero. By default the rank is
+            decided on scaled columns, so that their units don't matter.
+        refine: At full rank, spend more passes on the last digits. By default, where that is nearly free or
+            few digits would be left.
+    """
     if rcond is not None:
         check_not_negative("rcond", rcond)
+    right = read(b)
+    targets = None if right.vector else right.width
+    return Plan(
+        lambda run, table: _solved(run, table, targets, method, rcond, refine),
+        [read(A).beside(right)],
+        cost=partial(refinement.refined_cost, refine=refine),
+        arguments={"targets": targets},
+    )
+
+
+def _solved(
+    run: Run, table: Table, targets: int | None, method: str, rcond: float | None, refine: bool | None
+) -> LeastSquares:
+    """With [A | b] = Q [[R, c], [0, d]], coef = R⁺c. `targets` is b's width, or None for a vector."""
     summary = summarize(run, table, householder_leaf if method == "qr" else fastest_leaf)
     width = table.width - (targets or 1)
     factor = summary.uncentred()

@@ -2,24 +2,26 @@
 
 from functools import partial
 from numbers import Real
-from typing import Any
+from typing import Any, Unpack
 
 import dask.array as da
 import numpy as np
 
-from tallgrass.data.read import Data, Missing
+from tallgrass.arguments import whole_number
+from tallgrass.data.read import Data, Missing, read
 from tallgrass.data.row_map import RowMap
 from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart, Curve
-from tallgrass.engine.cost import costs
+from tallgrass.engine.operation import operation
+from tallgrass.engine.plan import JobOptions, Plan
 from tallgrass.engine.rows import per_row
 from tallgrass.engine.run import Run
-from tallgrass.linalg.core.arguments import given_names, matching, whole_number
-from tallgrass.linalg.core.cells import used_cells
+from tallgrass.linalg.core.arguments import given_names, matching
+from tallgrass.linalg.core.cells import used_cells, weights_of
 from tallgrass.linalg.core.pictures import of_rows, of_vector
 from tallgrass.linalg.core.small import Floats
-from tallgrass.linalg.core.spectrum import spectrum, spectrum_cost, unconverged
+from tallgrass.linalg.core.spectrum import Method, Spectrum, choose_solver, unconverged
 from tallgrass.linalg.core.standardized import Standardized
 from tallgrass.store.results import Result, array, hidden, result
 
@@ -80,23 +82,54 @@ class PCA(Result):
         return None if self.converged else unconverged(self.passes, self.singular_values, self.residual_norms)
 
 
-@costs(lambda a, **given: spectrum_cost(a, **given).more(0, bool(a.cells)))
+@operation
 def pca(
-    run: Run,
-    a: Table,
+    A: Data,
+    k: int | float | None = None,
+    scale: bool = False,
+    method: Method = "auto",
+    tol: float = 1e-4,
     *,
-    k: float | None,
-    scale: bool,
-    method: str,
-    tol: float,
-    column_weights: Floats | None,
-    seed: int,
-) -> PCA:
+    column_weights: str | Data = None,
+    seed: int = 0,
+    **job: Unpack[JobOptions],
+) -> Plan[PCA]:
+    """Find the principal components of the rows of A.
+
+    Args:
+        A: The data, one observation in each row.
+        k: How many components to find, or between 0 and 1 the share of the variance. By default, all.
+        scale: Divide each column by its standard deviation.
+        method: "exact" takes one pass, at a cost that grows with the square of the columns.
+            "randomized" iterates. "auto" takes the cheaper.
+        tol: The most that each residual norm may be, relative to its own singular value.
+        column_weights: How much each column's variance counts, such as its cell's area: an array or its file.
+        seed: The seed of the randomized method.
+    """
     if k is not None and not (isinstance(k, Real) and 0 < k < 1):
         whole_number("k, unless it is a share of the variance between 0 and 1,", k)
-    used = used_cells(run, a)
-    weights = column_weights if used is None or column_weights is None else column_weights[used]
-    found = spectrum(run, a.only(used), "standardized" if scale else "centred", k, method, tol, seed, weights)
+    table = read(A)
+    weights = None if column_weights is None else weights_of(column_weights, table)
+    solver = choose_solver(table, k, method, tol, seed)
+
+    def work(run: Run, a: Table) -> PCA:
+        columns: Any = "standardized" if scale else "centred"
+        if (used := used_cells(run, a)) is None:
+            return _components(a, solver.solve(run, a, columns, weights), None)
+        # Only a pass has told that a field has cells with no values, and the rest may suit another method.
+        narrower = choose_solver(a.only(used), k, method, tol, seed)
+        found = narrower.solve(run, a.only(used), columns, None if weights is None else weights[used])
+        return _components(a, found, used)
+
+    return Plan(
+        work,
+        [table],
+        cost=lambda a: solver.cost(a).more(0, bool(a.cells)),
+        arguments={"column_weights": weights},
+    )
+
+
+def _components(a: Table, found: Spectrum, used: Any) -> PCA:
     s, v, residual_norms, passes = found.triplets
 
     def shaped(values: Floats) -> Floats:

@@ -2,18 +2,21 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
+from tallgrass.arguments import check_not_negative, whole_number
 from tallgrass.data.block import Block
+from tallgrass.data.read import Data, read
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart, Curve
-from tallgrass.engine.cost import Cost, costs
+from tallgrass.engine.operation import operation
+from tallgrass.engine.plan import Cost, JobOptions, Plan
 from tallgrass.engine.run import Run
-from tallgrass.engine.streams import stream
+from tallgrass.engine.steps.step import blocks_of
 from tallgrass.errors import InputError
-from tallgrass.linalg.core.arguments import check_at_most, check_not_negative, whole_number
+from tallgrass.linalg.core.arguments import check_at_most
 from tallgrass.linalg.core.small import NOISE, Floats, column_norms, fix_signs, nonzero, orthonormalize
 from tallgrass.linalg.core.standardized import products_cost, unchanged_columns
 from tallgrass.linalg.core.summarize import summarize, summary_cost
@@ -23,6 +26,8 @@ from tallgrass.store.results import Result, array, result
 _LEAST_SPARE_VECTORS = 7
 # Up to this width, the summary costs no more than ten passes, and then none are needed.
 _MOST_SUMMARIZED_COLUMNS = 1000
+
+Multiply = Callable[[Floats], Floats]
 
 
 @result
@@ -64,22 +69,50 @@ class PowerState(NamedTuple):
     is_over: bool
 
 
-def _cost(a: Table, k: int, max_iter: int, gram: bool, **_: object) -> Cost:
-    if gram and a.width <= _MOST_SUMMARIZED_COLUMNS and not a.sparse:
-        return summary_cost(a)
-    return products_cost(a, k + max(k, _LEAST_SPARE_VECTORS), max_iter)
-
-
-@costs(_cost)
+@operation(grows=("max_iter",))
 def power_iteration(
-    run: Run, a: Table, *, k: int, tol: float, max_iter: int, gram: bool, seed: int
-) -> Eigenpairs:
-    """Spare vectors speed it up, and let it tell apart eigenvalues of equal magnitude."""
-    check_at_most(whole_number("k", k), a.width, a)
+    A: Data,
+    k: int = 1,
+    tol: float = 1e-8,
+    max_iter: int = 1000,
+    gram: bool = False,
+    *,
+    seed: int = 0,
+    **job: Unpack[JobOptions],
+) -> Plan[Eigenpairs]:
+    """Find the eigenvalues of largest magnitude, and their vectors.
+
+    Args:
+        A: A square matrix, or with gram any matrix.
+        k: How many to find.
+        tol: The most that each residual norm may be, relative to its own eigenvalue.
+        max_iter: The most iterations. A larger number carries a stored job on.
+        gram: Find the eigenpairs of AᵀA.
+        seed: The seed of the starting vectors.
+    """
+    table = read(A)
+    check_at_most(whole_number("k", k), table.width, table)
     check_not_negative("tol", tol)
     whole_number("max_iter", max_iter)
-    multiply = _gram_operator(run, a) if gram else _square_operator(run, a)
+    if not (gram or table.pending):
+        _require_square(table, table.rows)
+    # Spare vectors speed it up, and let it tell apart eigenvalues of equal magnitude.
+    count = min(table.width, k + max(k, _LEAST_SPARE_VECTORS))
+    cost: Callable[[Table], Cost] = partial(products_cost, vectors=count, most_passes=max_iter)
+    operator: Callable[[Run, Table], Multiply] = _by_gram_passes if gram else _by_passes
+    if gram and table.width <= _MOST_SUMMARIZED_COLUMNS and not table.sparse:
+        operator, cost = _by_summary, summary_cost
 
+    def work(run: Run, a: Table) -> Eigenpairs:
+        start = orthonormalize(run.rng("power").standard_normal((a.width, count)))
+        return _iterated(run, a, operator(run, a), start, k, tol, max_iter)
+
+    return Plan(work, [table], cost=cost)
+
+
+def _iterated(
+    run: Run, a: Table, multiply: Multiply, start: Floats, k: int, tol: float, limit: int
+) -> Eigenpairs:
     def advance(state: PowerState) -> PowerState:
         with np.errstate(over="ignore", invalid="ignore"):
             image = multiply(state.basis)
@@ -91,36 +124,38 @@ def power_iteration(
         run.report(residual=pairs.history[-1])
         return PowerState(orthonormalize(image), pairs, is_over)
 
-    count = min(a.width, k + max(k, _LEAST_SPARE_VECTORS))
-    start = PowerState(orthonormalize(stream(seed, "power").standard_normal((a.width, count))), None, False)
-    pairs = run.iterate("power", start, advance, until=lambda state: state.is_over, limit=max_iter).pairs
+    first = PowerState(start, None, False)
+    pairs = run.loop("power", first, advance, until=lambda state: state.is_over, limit=limit).pairs
     assert pairs is not None
     return pairs
 
 
-def _gram_operator(run: Run, a: Table) -> Callable[[Floats], Floats]:
-    if a.width <= _MOST_SUMMARIZED_COLUMNS and not a.sparse:
-        r = summarize(run, a).uncentred()
-        return lambda basis: r.T @ (r @ basis)
+def _by_summary(run: Run, a: Table) -> Multiply:
+    r = summarize(run, a).uncentred()
+    return lambda basis: r.T @ (r @ basis)
+
+
+def _by_gram_passes(run: Run, a: Table) -> Multiply:
     matrix = unchanged_columns(a.width)
-    return lambda basis: run.fold("multiply", a, partial(matrix.gram_times, basis), np.add)
+    return lambda basis: run.fold("multiply", blocks_of(a), partial(matrix.gram_times, basis), np.add)
 
 
-def _square_operator(run: Run, a: Table) -> Callable[[Floats], Floats]:
-    def require_square(rows: int) -> None:
-        if rows != a.width:
-            raise InputError(
-                f"{a.label} has {rows:,} rows and {a.width:,} columns, and only a square matrix has "
-                "eigenvalues. For those of AᵀA, pass gram=True (--gram)."
-            )
-
+def _by_passes(run: Run, a: Table) -> Multiply:
     def multiply(basis: Floats) -> Floats:
-        image = run.fold("multiply", a, partial(_times, basis), _stack)
-        require_square(len(image))
+        image = run.fold("multiply", blocks_of(a), partial(_times, basis), _stack)
+        _require_square(a, len(image))
         return image
 
-    require_square(a.rows)
+    _require_square(a, a.rows)
     return multiply
+
+
+def _require_square(a: Table, rows: int) -> None:
+    if rows != a.width:
+        raise InputError(
+            f"{a.label} has {rows:,} rows and {a.width:,} columns, and only a square matrix has "
+            "eigenvalues. For those of AᵀA, pass gram=True (--gram)."
+        )
 
 
 def _times(basis: Floats, block: Block) -> Floats:

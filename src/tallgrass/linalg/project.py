@@ -2,25 +2,28 @@
 
 import math
 from functools import partial
-from typing import Any
+from typing import Any, Literal, Unpack
 
 import dask.array as da
 import numpy as np
 from scipy import sparse
 
+from tallgrass.arguments import whole_number
 from tallgrass.bounds import jl_dimension
 from tallgrass.data.block import Block, panel_rows
-from tallgrass.data.read import Data, Missing
+from tallgrass.data.read import Data, Missing, read
 from tallgrass.data.row_map import RowMap
 from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart, Histogram
-from tallgrass.engine.cost import Cost, costs
+from tallgrass.engine.operation import operation
+from tallgrass.engine.plan import Cost, JobOptions, Plan
 from tallgrass.engine.rows import per_row
 from tallgrass.engine.run import Run
+from tallgrass.engine.steps.step import blocks_of
 from tallgrass.engine.streams import stream
 from tallgrass.errors import InputError, StoreError
-from tallgrass.linalg.core.arguments import given_names, matching, whole_number
+from tallgrass.linalg.core.arguments import given_names, matching
 from tallgrass.linalg.core.pictures import of_rows
 from tallgrass.linalg.core.random_matrix import KINDS, MOST_HELD_ENTRIES, RandomMatrix
 from tallgrass.linalg.core.small import Floats, column_norms, dense
@@ -81,20 +84,48 @@ class Projection(Result):
         return RowMap(KINDS[self.kind](self.seed, self.width, self.k, dtype), (self.k,), dtype)
 
 
-def _cost(a: Table, k: int | None, eps: float | None, **_: object) -> Cost:
+@operation
+def project(
+    A: Data,
+    k: int | None = None,
+    eps: float | None = None,
+    kind: Literal["gaussian", "sparse"] = "gaussian",
+    *,
+    seed: int = 0,
+    **job: Unpack[JobOptions],
+) -> Plan[Projection]:
+    """Project the rows of A at random to fewer dimensions, nearly keeping their distances.
+
+    Args:
+        A: The data, one point in each row.
+        k: The number of dimensions.
+        eps: In place of k: keep squared distances within 1 ± eps, by the Johnson-Lindenstrauss bound.
+        kind: The law of the random matrix. "sparse" is much quicker on sparse data of very many columns.
+        seed: The seed of the random matrix.
+    """
+    table = read(A)
+    # With eps it depends on the rows, which text tells only once it is parsed.
+    dimension = partial(_dimension, k=k, eps=eps)
+    if eps is None or k is not None or not table.pending:
+        dimension(table)
+    return Plan(
+        lambda run, a: _projection(run, a, dimension(a), eps, kind, seed),
+        [table],
+        cost=lambda a: _cost(a, dimension(a)),
+    )
+
+
+def _cost(a: Table, k: int) -> Cost:
     """Measuring reads next to nothing. The pass is that of writing the array."""
-    k = _dimension(a, k, eps)
     rows = a.longest_block if a.sparse else panel_rows(a.width)
     return Cost((0, 0), 24 * min(a.width * k, MOST_HELD_ENTRIES) + 24 * rows * k, 0, a.dtype.itemsize * k)
 
 
-@costs(_cost)
-def project(run: Run, a: Table, *, k: int | None, eps: float | None, kind: str, seed: int) -> Projection:
-    k = _dimension(a, k, eps)
-    random = stream(seed, "sampled blocks")
+def _projection(run: Run, a: Table, k: int, eps: float | None, kind: str, seed: int) -> Projection:
+    random = run.rng("sampled blocks")
     starts = {a.bounds[index] for index in random.permutation(a.blocks)[:_SAMPLED_BLOCKS]}
     measure = partial(_changes, KINDS[kind](seed, a.width, k, a.dtype), starts)
-    changes = run.fold("measure", a, measure, np.append)
+    changes = run.fold("measure", blocks_of(a), measure, np.append)
     return Projection(
         k=k,
         eps=eps,

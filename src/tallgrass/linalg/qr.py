@@ -1,12 +1,16 @@
 """The QR factorisation and the pseudoinverse."""
 
+from typing import Unpack
+
 import dask.array as da
 import numpy as np
 
+from tallgrass.data.read import Data, read
 from tallgrass.data.row_map import RowMap
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart, Curve, Heat
-from tallgrass.engine.cost import costs
+from tallgrass.engine.operation import operation
+from tallgrass.engine.plan import Cost, JobOptions, Plan
 from tallgrass.engine.rows import per_row
 from tallgrass.engine.run import Run
 from tallgrass.linalg.core.orthonormal import Basis, basis_field, basis_rows, orthonormal_basis
@@ -55,8 +59,31 @@ class Pseudoinverse(Result):
         return transpose
 
 
-@costs(lambda a: summary_cost(a).more(0, 1))
-def qr(run: Run, a: Table) -> QR:
+@operation
+def qr(A: Data, **job: Unpack[JobOptions]) -> Plan[QR]:
+    """Factor A into an orthonormal Q and an upper triangular R.
+
+    Args:
+        A: The matrix.
+    """
+    return Plan(_factored, [read(A)], cost=_cost)
+
+
+@operation
+def pinv(A: Data, **job: Unpack[JobOptions]) -> Plan[da.Array]:
+    """Find the Moore-Penrose pseudoinverse, as a lazy array of columns by rows.
+
+    Args:
+        A: The matrix.
+    """
+    return Plan(_inverted, [read(A)], cost=_cost, kind=Pseudoinverse)
+
+
+def _cost(a: Table) -> Cost:
+    return summary_cost(a).more(0, 1)
+
+
+def _factored(run: Run, a: Table) -> QR:
     """With the summary's R = U S Vᵀ D, the columns of A D⁻¹ V S⁻¹ are orthonormal; Q is a rotation of them.
 
     Unlike A R⁻¹, that product is backward stable, and exists at any rank.
@@ -70,9 +97,8 @@ def qr(run: Run, a: Table) -> QR:
     return QR(r=np.triu(signs[:, None] * r), rank=len(s), basis=basis.times(rotation * signs))
 
 
-@costs(lambda a: summary_cost(a).more(0, 1))
-def pinv(run: Run, a: Table) -> Pseudoinverse:
+def _inverted(run: Run, a: Table) -> Pseudoinverse:
     """A⁺ = R⁺Qᵀ, in which the columns of Q that lie outside A's range have no part."""
-    factors = qr(run, a)
+    factors = _factored(run, a)
     inverse, rank = minimum_norm(factors.r, np.eye(len(factors.r)))
     return Pseudoinverse(rank=rank, basis=factors.basis.times(inverse.T))

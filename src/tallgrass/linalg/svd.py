@@ -1,18 +1,23 @@
 """The singular value decomposition, whole or truncated."""
 
+from functools import partial
+from typing import Unpack
+
 import dask.array as da
 import numpy as np
 
+from tallgrass.arguments import whole_number
+from tallgrass.data.read import Data, read
 from tallgrass.data.row_map import RowMap
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart, Curve
-from tallgrass.engine.cost import costs
+from tallgrass.engine.operation import operation
+from tallgrass.engine.plan import JobOptions, Plan
 from tallgrass.engine.run import Run
-from tallgrass.linalg.core.arguments import whole_number
 from tallgrass.linalg.core.orthonormal import Basis, basis_field, basis_rows, orthonormal_basis
 from tallgrass.linalg.core.pictures import of_rows
 from tallgrass.linalg.core.small import EPS, Floats
-from tallgrass.linalg.core.spectrum import spectrum, spectrum_cost, unconverged
+from tallgrass.linalg.core.spectrum import Method, Solver, choose_solver, unconverged
 from tallgrass.store.results import Result, array, hidden, result
 
 
@@ -52,10 +57,34 @@ class SVD(Result):
         return None if self.converged else unconverged(self.passes, self.s, self.residual_norms)
 
 
-@costs(lambda a, **given: spectrum_cost(a, **given).more(0, 1))
-def svd(run: Run, a: Table, *, k: int | None, method: str, tol: float, seed: int) -> SVD:
+@operation
+def svd(
+    A: Data,
+    k: int | None = None,
+    method: Method = "auto",
+    tol: float = 1e-4,
+    *,
+    seed: int = 0,
+    **job: Unpack[JobOptions],
+) -> Plan[SVD]:
+    """Find the largest singular values of A, and their vectors.
+
+    Args:
+        A: The matrix.
+        k: How many to find. By default, all.
+        method: "exact" takes one pass, at a cost that grows with the square of the columns.
+            "randomized" iterates. "auto" takes the cheaper.
+        tol: The most that each residual norm may be, relative to its own singular value.
+        seed: The seed of the randomized method.
+    """
+    table = read(A)
+    solver = choose_solver(table, None if k is None else whole_number("k", k), method, tol, seed)
+    return Plan(partial(_decomposed, solver), [table], cost=lambda a: solver.cost(a).more(0, 1))
+
+
+def _decomposed(solver: Solver, run: Run, a: Table) -> SVD:
     """U = A V S⁻¹, made orthonormal by one more pass where the values are too far apart for that."""
-    found = spectrum(run, a, "raw", None if k is None else whole_number("k", k), method, tol, seed)
+    found = solver.solve(run, a, "raw")
     s, v, residual_norms, passes = found.triplets
     rank = int(np.count_nonzero(s))
     spread = s[0] / s[rank - 1] if rank else 1.0

@@ -7,10 +7,7 @@ import numpy as np
 
 from tallgrass.display.charts import Bars, Chart, Curve
 from tallgrass.display.tables import TextTable
-from tallgrass.engine.cost import Cost, costs
-from tallgrass.engine.run import Run
 from tallgrass.linalg.core.small import Floats
-from tallgrass.markov.chain import MarkovChain
 from tallgrass.markov.mixing import distances_from
 from tallgrass.store.results import Result, array, result
 
@@ -77,13 +74,8 @@ class ChainAnalysis(Result):
         return [TextTable(None, rows), *others]
 
 
-@costs(lambda chain, eps: Cost((0, 0), 200 * chain._moves.nnz + 400 * min(len(chain.states), 1000) ** 2))
-def analyse_chain(run: Run, chain: MarkovChain, eps: float) -> ChainAnalysis:
-    run.step("analyse")
-    return analysis_of(chain, eps)
-
-
-def analysis_of(chain: MarkovChain, eps: float) -> ChainAnalysis:
+def analysis_of(chain: Any, eps: float) -> ChainAnalysis:
+    """Of a `MarkovChain`, whose own picture is this."""
     size, closed = len(chain.states), int(chain._structure.closed.sum())
     passing = not chain.recurrent.all()
     time = chain.mixing_time(eps) if closed == 1 else None

@@ -8,16 +8,16 @@ from typing import Any, Self, Unpack
 import numpy as np
 from scipy import sparse
 
+from tallgrass.arguments import whole_number
 from tallgrass.data.read import Data
-from tallgrass.engine.jobs.execution import deliver
-from tallgrass.engine.plan import JobOptions, Plan
+from tallgrass.engine.plan import JobOptions
 from tallgrass.errors import InputError
 from tallgrass.graphs.adjacency import Held
 from tallgrass.graphs.graph import read_graph
 from tallgrass.graphs.node_values import NodeValues
-from tallgrass.linalg.core.arguments import whole_number
 from tallgrass.linalg.core.small import Floats, nonzero
 from tallgrass.markov import mixing
+from tallgrass.markov.analysis import analysis_of
 from tallgrass.markov.conductance import Conductance, Flows
 from tallgrass.markov.simulation import first_states, next_states
 from tallgrass.markov.solve import solve_within, stationary_law
@@ -177,8 +177,7 @@ class MarkovChain:
 
     def mixing_time(self, eps: float = 0.25) -> mixing.MixingTime:
         """The least t at which the average distribution is within eps of π, in L1, from every start."""
-        if not eps >= 1e-9:
-            raise InputError(f"eps must be 1e-9 or more, not {eps!r}.")
+        check_distance(eps)
         law = self.stationary()
         cut, gap = (
             self._least_cut if np.count_nonzero(law) > 1 else (Conductance(0, 0, np.flatnonzero(law)), 0)
@@ -206,26 +205,17 @@ class MarkovChain:
                 else np.full(len(self.states), 1 / len(self.states))
             )
         step, init = next_states(self._moves), partial(first_states, np.cumsum(self._law(start)))
-        counts = {
-            "chains": whole_number("chains", chains),
-            "draws": whole_number("draws", draws),
-            "warmup": 0,
-            "thin": 1,
-        }
-        kernel = UsersFunction(step, "step", self._description())
-        arguments = {
-            "step": kernel,
-            "init": UsersFunction(init, "init", init.args[0]),
-            **counts,
-            "seed": seed,
-        }
-        samples: Samples = deliver(Plan(run_chains, Samples, None, arguments, job))
-        return samples
+        return run_chains(
+            UsersFunction(step, "step", self._description()),
+            UsersFunction(init, "init", init.args[0]),
+            chains,
+            draws,
+            seed=seed,
+            **job,
+        )
 
     def plot(self) -> Any:
         """The stationary law and the distance to it, as a Matplotlib figure."""
-        from tallgrass.markov.analysis import analysis_of
-
         return analysis_of(self, 0.25).plot()
 
     def _description(self) -> object:
@@ -317,3 +307,8 @@ class MarkovChain:
             raise InputError(
                 f"The answer needs {rows:,} x {columns:,} numbers; the limit is 1 GiB. Try hitting_times."
             )
+
+
+def check_distance(eps: float) -> None:
+    if not eps >= 1e-9:
+        raise InputError(f"eps must be 1e-9 or more, not {eps!r}.")

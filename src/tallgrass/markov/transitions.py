@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from tallgrass.data.lazy_rows import of_blocks
 from tallgrass.data.read import Data, read
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.arguments import given_names
@@ -25,7 +26,7 @@ def read_transitions(given: Data) -> tuple[Any, list[str] | None]:
             f"{table.label} has {table.rows:,} rows and {table.width:,} columns, but a transition matrix is "
             "square. For a walk on a list of edges, use MarkovChain.random_walk (--graph)."
         )
-    blocks = table.of_blocks(lambda block: block.read().astype(float))
+    blocks = of_blocks(table, lambda block: block.read().astype(float))
     matrix = sparse.vstack(blocks, format="csr") if table.sparse else np.vstack(blocks)
     rows, columns = (matrix < 0).nonzero()
     if len(rows):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from tallgrass.engine.arrays import write_small
 from tallgrass.engine.chunked import ChunkedArray
 from tallgrass.engine.run import Run
 from tallgrass.mcmc.constraints import Array
@@ -71,4 +72,4 @@ def _coordinates(
         for dim, size in zip(each.spec.dims, each.spec.shape, strict=True)
         if dim in coords or dim in DRAW_DIMS
     }
-    return run.write_whole({path: each for path, each in labels.items() if path not in arrays})
+    return write_small(run, {path: each for path, each in labels.items() if path not in arrays})

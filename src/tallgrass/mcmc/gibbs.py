@@ -1,12 +1,16 @@
 """Random-scan Gibbs sampling of exp(-beta x energy) on a finite space (Geman and Geman 1984)."""
 
+import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from numbers import Real
+from typing import Any, Unpack
 
 import numpy as np
 
-from tallgrass.engine.cost import costs
+from tallgrass.arguments import whole_number
+from tallgrass.engine.operation import operation
+from tallgrass.engine.plan import JobOptions, Plan
 from tallgrass.engine.run import Run
 from tallgrass.engine.streams import stream
 from tallgrass.errors import InputError
@@ -24,27 +28,66 @@ Energy = Callable[[Array], Any]
 _TRIED_STARTS = 256
 
 
-@costs(lambda sites, chains, draws, **_: draws_cost({"x": Variable((sites + 1,))}, chains, draws))
+@operation(grows=("draws",))
 def gibbs(
-    run: Run,
-    energy: UsersFunction,
+    energy: Callable[..., Any],
     sites: int,
-    levels: int,
-    beta: float,
-    init: Array | None,
+    levels: int = 2,
+    beta: float = 1.0,
+    init: Any = None,
+    chains: int = 1024,
+    draws: int = 500,
+    *,
+    thin: int = 1,
+    seed: int = 0,
+    **job: Unpack[JobOptions],
+) -> Plan[Samples]:
+    """Draw from exp(-beta x energy) on a finite space, by random-scan Gibbs sampling.
+
+    Args:
+        energy: Takes x, chains by sites, and gives each chain's energy. Infinity forbids a state.
+        sites: How many sites a state has.
+        levels: A site takes the values from 0 to levels - 1.
+        beta: The inverse temperature.
+        init: A state to start from, or rows of several. By default, constant and random ones.
+        chains: How many chains to run.
+        draws: The draws kept from each chain. A step is as many updates as there are sites.
+        thin: Keep one step in this many.
+        seed: Fixes all random numbers.
+    """
+    if not (isinstance(beta, Real) and math.isfinite(beta)):
+        raise InputError(f"beta must be a finite number, not {beta!r}.")
+    function, start = UsersFunction(energy, "energy"), None if init is None else np.asarray(init)
+    for name, count in {"sites": sites, "chains": chains, "draws": draws, "thin": thin}.items():
+        whole_number(name, count)
+    starts, witness = starts_and_witness(energy, sites, whole_number("levels", levels, 2), start, seed)
+    step = partial(_sweep, energy, levels, float(beta))
+    return Plan(
+        lambda run: _sampled(run, energy, step, starts, witness, chains, draws, thin, seed),
+        cost=lambda: draws_cost({"x": Variable((sites + 1,))}, chains, draws),
+        arguments={"energy": function, "init": start},
+        code={"energy": energy},
+        code_name="kernel",
+        probe=lambda samples: own_kernel.require_same(witness, samples._witness),
+    )
+
+
+def _sampled(
+    run: Run,
+    energy: Energy,
+    step: Step,
+    starts: Array,
+    witness: tuple[Array, Array],
     chains: int,
     draws: int,
     thin: int,
     seed: int,
 ) -> Samples:
-    starts, witness = starts_and_witness(energy.call, sites, levels, init, seed)
-    (stored,) = run.units("probe", tuple, [witness])
+    (stored,) = run.map("probe", tuple, [witness])
     own_kernel.require_same(witness, stored)
-
-    step = partial(_sweep, energy.call, levels, beta)
-    variables = {"x": Variable((sites,), "int64", ("site",)), "energy": Variable()}
+    variables = {"x": Variable(starts.shape[1:], "int64", ("site",)), "energy": Variable()}
     blocks = [
-        {"x": starts[block % SUPERCHAINS], "energy": _energies(energy.call, starts)[block % SUPERCHAINS]}
+        {"x": starts[block % SUPERCHAINS], "energy": _energies(energy, starts)[block % SUPERCHAINS]}
         for block in lay_out(variables, max(chains, LEAST_CHAINS)).members()
     ]
     warm = burn_in(run, partial(_burn, step, seed), None, blocks, _watched)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tallgrass.engine.cost import Cost
+from tallgrass.engine.plan import Cost
 from tallgrass.errors import InputError
 from tallgrass.mcmc.constraints import Array
 from tallgrass.store.arrays import ArraySpec

@@ -96,13 +96,16 @@ class Model:
         return {name: Variable(kind.shape) for name, kind in self.params.items()}
 
     def _description(self) -> dict[str, Any]:
-        """What a job records. The density itself is known by its values, since code has no stable name."""
+        """What a job records beside the identity of the code."""
         kinds = {} if self._program else self.params
         return {
             "params": [[name, repr(kinds.get(name)), each.shape] for name, each in self._variables.items()],
             "device": self._device,
             "functions": "jax" if self._jax_key else "vectorized" if self.vectorized else "pointwise",
         }
+
+    def _identity(self) -> object:
+        return (self.logp, self.grad) if self._program is None else self._program.functions()
 
     def __repr__(self) -> str:
         return f"Model({', '.join(f'{name}: {each.shape}' for name, each in self._variables.items())})"

@@ -2,16 +2,19 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
+from tallgrass.arguments import whole_number
+from tallgrass.engine.arrays import write_segments
 from tallgrass.engine.chunked import ChunkedArray
-from tallgrass.engine.cost import costs
+from tallgrass.engine.operation import operation
+from tallgrass.engine.plan import JobOptions, Plan
 from tallgrass.engine.run import Run
 from tallgrass.engine.steps.stopovers import in_legs
 from tallgrass.engine.streams import stream
-from tallgrass.errors import InputError, StoreError
+from tallgrass.errors import InputError, ProbeFailed
 from tallgrass.mcmc.conclusion import conclude
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.layout import POSTERIOR, Layout, Variable, check_name, draws_cost, lay_out
@@ -25,41 +28,70 @@ _LEG = 16
 
 
 class UsersFunction:
-    """An argument that is code. It has no stable name, so a job knows it by what it computes."""
+    """An argument that is code. `description` is what the job records of it, beside its identity."""
 
-    def __init__(self, function: Any, role: str, identity: object = "a function") -> None:
+    def __init__(self, function: Any, role: str, description: object = "a function") -> None:
         if not callable(function):
             raise InputError(f"{role} must be a function, not {function!r:.60}.")
         self.call: Callable[..., Any] = function
-        self._identity = identity
+        self._described = description
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.call(*arguments)
 
     def _description(self) -> object:
-        return self._identity
+        return self._described
 
 
-@costs(
-    lambda step, init, chains, draws, seed, **_: draws_cost(
-        probe(step.call, init.call, seed)[0], chains, draws
-    )
-)
+def as_argument(function: Any, role: str) -> UsersFunction:
+    return function if isinstance(function, UsersFunction) else UsersFunction(function, role)
+
+
+@operation(grows=("draws",))
 def run_chains(
-    run: Run,
-    step: UsersFunction,
-    init: UsersFunction,
+    step: Callable[..., Any],
+    init: Callable[..., Any],
     chains: int,
     draws: int,
-    warmup: int,
-    thin: int,
-    seed: int,
-) -> Samples:
-    variables, witness = probe(step.call, init.call, seed)
-    (stored,) = run.units("probe", tuple, [witness])
-    require_same(witness, stored)
+    warmup: int = 0,
+    *,
+    thin: int = 1,
+    seed: int = 0,
+    **job: Unpack[JobOptions],
+) -> Plan[Samples]:
+    """Run many chains of your own kernel, and judge whether they converged.
+
+    Args:
+        step: step(state, rng) gives the next state, a dict of arrays with a leading chain axis.
+        init: init(rng, n) gives the first state of n chains.
+        chains: How many chains to run.
+        draws: The draws kept from each chain. A larger number on the same out extends the run.
+        warmup: The steps before the first that is kept.
+        thin: Keep one step in this many.
+        seed: Fixes the random numbers that rng gives.
+    """
+    functions = {"step": as_argument(step, "step"), "init": as_argument(init, "init")}
+    for name, count in {"chains": chains, "draws": draws, "thin": thin}.items():
+        whole_number(name, count)
+    whole_number("warmup", warmup, 0)
+    variables, witness = probe(step, init, seed)
     layout = lay_out(variables, chains)
-    begin = partial(_warmed_up, step.call, init.call, layout, warmup, seed)
-    starts = run.units("burn", begin, range(layout.lanes))
-    arrays = draw(run, step.call, starts, variables, layout, draws, thin, seed)
-    return conclude(run, arrays, "own", warmup, [], superchains=False, witness=witness)
+
+    def work(run: Run) -> Samples:
+        (stored,) = run.map("probe", tuple, [witness])
+        require_same(witness, stored)
+        starts = run.map("burn", partial(_warmed_up, step, init, layout, warmup, seed), range(layout.lanes))
+        arrays = draw(run, step, starts, variables, layout, draws, thin, seed)
+        return conclude(run, arrays, "own", warmup, [], superchains=False, witness=witness)
+
+    return Plan(
+        work,
+        cost=lambda: draws_cost(variables, chains, draws),
+        arguments=functions,
+        code={name: each.call for name, each in functions.items()},
+        code_name="kernel",
+        probe=lambda samples: require_same(witness, samples._witness),
+    )
 
 
 def probe(step: Step, init: Init, seed: int) -> tuple[dict[str, Variable], tuple[Array, Array]]:
@@ -83,7 +115,7 @@ def probe(step: Step, init: Init, seed: int) -> tuple[dict[str, Variable], tuple
 def require_same(witness: Sequence[Array], stored: Sequence[Array] | None) -> None:
     for now, before in zip(witness, stored or (), strict=False):
         if now.shape != before.shape or not np.allclose(now, before, 1e-9, 1e-12, equal_nan=True):
-            raise StoreError(
+            raise ProbeFailed(
                 "The kernel has changed, or takes random numbers from elsewhere than its rng. "
                 "Use another out, or pass overwrite=True to start again."
             )
@@ -103,7 +135,7 @@ def long_walk(step: Step, state: State, key: tuple[Any, ...], steps: int) -> Sta
     def advance(state: State, leg: int) -> State:
         return walk(step, state, stream(*key, leg), min(_LEG, steps - leg * _LEG))
 
-    return in_legs(state, advance, -(-steps // _LEG))
+    return in_legs(state, advance, range(-(-steps // _LEG)))
 
 
 def draw(
@@ -117,7 +149,7 @@ def draw(
     seed: int,
 ) -> dict[str, ChunkedArray]:
     segment = partial(_segment, step, variables, layout, thin, seed)
-    return run.segments("chains", segment, starts, layout.specs(POSTERIOR, variables, draws))
+    return write_segments(run, "chains", segment, starts, layout.specs(POSTERIOR, variables, draws))
 
 
 def _warmed_up(step: Step, init: Init, layout: Layout, warmup: int, seed: int, lane: int) -> State:
@@ -140,7 +172,7 @@ def _segment(
     def advance(states: list[State], draw: int) -> list[State]:
         return [*states, walk(step, states[-1], stream(seed, "draws", lane, segment, draw), thin)]
 
-    _, *states = in_legs([state], advance, length)
+    _, *states = in_legs([state], advance, range(length))
     chunks = {}
     for name, variable in variables.items():
         values = np.stack([each[name] for each in states], axis=1)[: layout.width(lane)]

@@ -12,7 +12,7 @@ from tallgrass.display.tables import TextTable
 from tallgrass.engine.chunked import ChunkedArray
 from tallgrass.engine.executors.clients import open_executor
 from tallgrass.engine.executors.executor import Threads
-from tallgrass.engine.run import Run
+from tallgrass.engine.run import unstored_run
 from tallgrass.errors import StoreError
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.diagnostics.expectation import Expectation, Function, expectation
@@ -89,7 +89,7 @@ class Samples(Result):
         if len(self.names) or not self.draws:
             return pd.DataFrame({name: getattr(self, name) for name in COLUMNS}, index=self.names.tolist())
         with open_executor(None) as executor:
-            summary = summarise(Run(executor), in_group(self._arrays, POSTERIOR), superchains=False)
+            summary = summarise(unstored_run(executor), in_group(self._arrays, POSTERIOR), superchains=False)
         return pd.DataFrame({name: summary.columns[name] for name in COLUMNS}, index=summary.names)
 
     def expect(self, f: Function) -> Expectation:
@@ -101,7 +101,7 @@ class Samples(Result):
         if not self.draws:
             raise StoreError("The job has no finished draws yet. Load it again later.")
         with open_executor(None) as executor:
-            return expectation(Run(executor), in_group(self._arrays, POSTERIOR), f)
+            return expectation(unstored_run(executor), in_group(self._arrays, POSTERIOR), f)
 
     def to_datatree(self) -> Any:
         """An `xarray.DataTree` of lazy arrays, with the groups that ArviZ expects. It needs xarray."""
@@ -155,7 +155,7 @@ class Samples(Result):
         empty = Layout(arguments["chains"], 1, 1).specs(POSTERIOR, variables, draws=0)
         finished = dict(arrays) or {spec.path: ChunkedArray(spec, {}) for spec in empty}
         draws = min((each.spec.shape[1] for each in finished.values()), default=0)
-        events = count_events(Run(Threads()), in_group(finished, STATS) if draws else {})
+        events = count_events(unstored_run(Threads()), in_group(finished, STATS) if draws else {})
         return cls(
             kernel=arguments.get("kernel", ""),
             chains=arguments["chains"],

@@ -7,7 +7,7 @@ import numpy as np
 
 from tallgrass.engine.steps.stopovers import in_legs
 from tallgrass.engine.streams import stream
-from tallgrass.errors import InputError, StoreError
+from tallgrass.errors import InputError, ProbeFailed
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.model import Model
 from tallgrass.mcmc.space import Space
@@ -66,14 +66,14 @@ def long_walk(
 
     check_unchanged(target, chains.position, chains.logp)
     traces: list[Trace] = []
-    return in_legs((chains, traces), advance, -(-draws // leg))
+    return in_legs((chains, traces), advance, range(-(-draws // leg)))
 
 
 def check_unchanged(target: Target, position: Array, stored_logp: Array) -> None:
     """Chains may go on only under the density that brought them here."""
     position, stored_logp = position[:, :_WITNESSES], stored_logp[:_WITNESSES]
     if not np.allclose(target.logp(position), stored_logp, rtol=1e-9, atol=1e-7, equal_nan=True):
-        raise StoreError(
+        raise ProbeFailed(
             "The model has changed: the stored states no longer give the stored densities. "
             "Use another out, or pass overwrite=True to start again."
         )

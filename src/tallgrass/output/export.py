@@ -13,7 +13,7 @@ from tallgrass.data.source import quoted
 from tallgrass.engine.rows import input_of, row_fields
 from tallgrass.errors import InputError, StoreError
 from tallgrass.output.new_file import new_file
-from tallgrass.output.row_keys import Ids, kept_rows, source_rows
+from tallgrass.output.row_keys import IdColumn, kept_rows, source_rows
 from tallgrass.output.writers import WRITERS
 from tallgrass.store.job import Location
 from tallgrass.store.results import Result
@@ -28,6 +28,8 @@ def export(
     suffix, others = target.suffix.lower(), result._columns()
     if suffix not in WRITERS:
         raise InputError(f"The name of {path} must end in one of {', '.join(WRITERS)}.")
+    if not (per_row or others):
+        raise InputError("The result is empty, so there is nothing to export.")
     names = _chosen(fields, list(per_row), list(others), target.stem if suffix == ".npy" else None)
     is_per_row = names[0] in per_row
     if id is not None and (suffix == ".npy" or not is_per_row):
@@ -69,7 +71,9 @@ def _chosen(
     return names
 
 
-def _keys(result: Result, used: Any, id: str | None, path: Location) -> tuple[dict[str, Any], Ids | None]:
+def _keys(
+    result: Result, used: Any, id: str | None, path: Location
+) -> tuple[dict[str, Any], IdColumn | None]:
     """The column of the id holds the rows' positions, at which to look it up."""
     try:
         table = input_of(result).only(used)
@@ -79,7 +83,7 @@ def _keys(result: Result, used: Any, id: str | None, path: Location) -> tuple[di
         return {}, None
     if str(Path(path).resolve()) in table.locations:
         raise InputError(f"{path} is the job's input. Choose another name.")
-    ids = None if id is None else Ids(table, id)
+    ids = None if id is None else IdColumn(table, id)
     table = table.parsed()
     kept = kept_rows(table)
     numbers = source_rows(table, kept)

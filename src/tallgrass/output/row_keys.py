@@ -5,9 +5,11 @@ from itertools import pairwise
 from typing import Any
 
 import dask.array as da
+import dask.threaded
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from dask.task_spec import Task
 
 from tallgrass.data.coded import stored_columns
 from tallgrass.data.numbering import numbered
@@ -37,7 +39,7 @@ def source_rows(table: Table, kept: da.Array) -> da.Array | None:
     return numbers if len(kept) == table.rows else numbers[kept]
 
 
-class Ids:
+class IdColumn:
     """A column of the input, as it is there. Text becomes numbers if all of it is plain whole ones."""
 
     def __init__(self, table: Table, name: str) -> None:
@@ -61,7 +63,9 @@ class Ids:
         return ids.cast(pa.int64()) if self._whole else ids
 
     def _read(self, start: int, stop: int) -> Any:
-        piece = self._table.piece_now(start, stop)
+        source, columns = self._table.parts[0]
+        task = Task("piece", lambda piece: piece, source.piece(start, stop, columns))
+        piece = dask.threaded.get(self._table.graph() | {"piece": task}, "piece")
         is_text = self._source.fault(self._place) or (self._source.typed and self._source.exact(self._place))
         values = piece.texts()[0] if is_text else stored_columns(piece, stop - start)[0]
         return pa.chunked_array([values]) if isinstance(values, np.ndarray) else values

@@ -60,7 +60,11 @@ def _table(batch: Mapping[str, Any]) -> Any:
     for name, values in batch.items():
         if getattr(values, "ndim", 1) == 1:
             is_objects = isinstance(values, np.ndarray) and values.dtype.hasobject
-            columns[name] = pa.array(map(str, values), pa.string()) if is_objects else values
+            columns[name] = (
+                pa.array([None if each is None else str(each) for each in values], pa.string())
+                if is_objects
+                else values
+            )
         else:
             columns |= {
                 "_".join([name, *map(str, at)]): values[:, *at] for at in np.ndindex(values.shape[1:])

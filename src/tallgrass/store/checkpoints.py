@@ -1,75 +1,64 @@
-"""The values of steps, each one sealed object: a line of JSON, then the arrays in `.npy` form."""
+"""The values of steps, each one object with a checksum."""
 
-import io
-import json
-import math
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
-import numpy as np
-
-from tallgrass.store.checksum import Bytes, bytes_of, sealed, unsealed
+from tallgrass.store.checksum import Bytes, DamagedError, sealed, unsealed
 from tallgrass.store.folder import Folder
-from tallgrass.store.records import decode, encode
+from tallgrass.store.packing import Codec, pack, unpack
 
 
 @dataclass(frozen=True)
 class Checkpoints:
-    """Named values under one prefix of a job folder."""
+    """Named values under one prefix of a folder. Without a folder, it is a store that keeps nothing."""
 
-    folder: Folder
-    prefix: str
+    folder: Folder | None
+    prefix: str = ""
+    codec: Codec | None = None
 
-    def within(self, name: str) -> "Checkpoints":
-        return Checkpoints(self.folder, f"{self.prefix}/{name}")
+    def within(self, name: str) -> Self:
+        return replace(self, prefix=f"{self.prefix}/{name}")
 
     def names(self) -> list[str]:
-        return self.folder.names(self.prefix)
+        return self.folder.names(self.prefix) if self.folder else []
 
     def save(self, name: str, value: object) -> None:
-        parts: list[Bytes] = []
-
-        def put(path: str, leaf: object) -> int:
-            if not isinstance(leaf, np.ndarray) or leaf.dtype.hasobject:
-                raise TypeError(f"{type(leaf).__name__} at {path!r} can't be stored: mark it with @record")
-            offset, head, facts = (
-                sum(map(len, parts)),
-                io.BytesIO(),
-                np.lib.format.header_data_from_array_1_0(leaf),
-            )
-            np.lib.format.write_array_header_1_0(head, facts)
-            parts.extend(
-                [
-                    head.getvalue(),
-                    bytes_of(leaf.T if facts["fortran_order"] else leaf),
-                    bytes(-leaf.nbytes % 16),
-                ]
-            )
-            return offset
-
-        # Padded, so that arrays can be used where they lie.
-        header = json.dumps(encode(value, put)).encode()
-        self.folder.write(
-            f"{self.prefix}/{name}", sealed([header + b" " * (~len(header) % 16) + b"\n", *parts])
-        )
+        if self.folder:
+            self.write(name, pack(value, self.codec))
 
     def load(self, name: str, copy: bool = True) -> Any:
         """The value, whose arrays are read-only unless copied. Raises `DamagedError`."""
-        key = f"{self.prefix}/{name}"
-        data = self.folder.read(key)
-        unsealed(data, f"{self.folder.location}/{key}")
+        return unpack(self.read(name), self.codec, copy)
+
+    def write(self, name: str, parts: Sequence[Bytes], synced: bool = True) -> None:
+        if self.folder:
+            self.folder.write(f"{self.prefix}/{name}", sealed(parts), synced)
+
+    def read(self, name: str) -> bytes:
+        """The bytes that were written, and then their checksum. Raises `DamagedError`."""
+        data = self.folder.read(f"{self.prefix}/{name}") if self.folder else None
+        unsealed(data, self._location(name))
         assert data is not None
-        stream = io.BytesIO(data)
-        header = stream.readline()
+        return data
 
-        def get(offset: int) -> object:
-            stream.seek(len(header) + offset)
-            np.lib.format.read_magic(stream)
-            shape, fortran, dtype = np.lib.format.read_array_header_1_0(stream)
-            values = np.frombuffer(data, dtype, math.prod(shape), stream.tell())
-            return (values.copy() if copy else values).reshape(shape, order="F" if fortran else "C")
+    def get(self, name: str) -> Any:
+        """The value, or None if it is absent or damaged."""
+        try:
+            return self.load(name)
+        except DamagedError:
+            return None
 
-        return decode(json.loads(header), get)
+    def remove(self, name: str = "") -> None:
+        """One value, or all."""
+        if self.folder:
+            self.folder.remove(f"{self.prefix}/{name}".rstrip("/"))
 
-    def remove(self, name: str) -> None:
-        self.folder.remove(f"{self.prefix}/{name}")
+    def forget(self, error: DamagedError) -> None:
+        """Remove the damaged checkpoint, so that it is computed again. Raises the error if it is not one."""
+        if not error.location.startswith(self._location("")):
+            raise error
+        self.remove(error.location.removeprefix(self._location("")))
+
+    def _location(self, name: str) -> str:
+        return f"{self.folder and self.folder.location}/{self.prefix}/{name}"

@@ -8,6 +8,7 @@ import socket
 import time
 import uuid
 from dataclasses import asdict, dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -93,6 +94,7 @@ def new_attempt() -> str:
     return f"{time.time_ns():x}{uuid.uuid4().hex[:16]}"
 
 
+@cache
 def this_machine() -> str:
     """A name for the space in which this process's id means something."""
     namespace = Path("/proc/self/ns/pid")

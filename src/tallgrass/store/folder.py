@@ -37,6 +37,12 @@ class Folder(Protocol):
     def post(self, key: str, data: bytes) -> None:
         """Replace a note that only this writer writes, such as its heartbeat. It needs no fence."""
 
+    def mark(self, key: str) -> None:
+        """Write an empty object, whose name says all. A power cut may lose it."""
+
+    def copy(self, source: str, key: str) -> None:
+        """As `write`, of an object in this folder."""
+
     def create(self, key: str, data: bytes) -> bool:
         """Write the object only if it is absent, and say whether it was."""
 
@@ -44,10 +50,13 @@ class Folder(Protocol):
         """The names directly under the key."""
 
     def keys(self, key: str) -> list[str]:
-        """The keys of all objects under the key."""
+        """The keys of all objects at or under the key."""
 
     def remove(self, key: str) -> None:
         """Delete the object, or all under the key."""
+
+    def remove_each(self, keys: Sequence[str]) -> None:
+        """Delete these objects, and the directories that they leave empty."""
 
     def fenced(self) -> Self:
         """A handle that can write, which revokes every earlier one."""

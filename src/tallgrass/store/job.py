@@ -1,25 +1,42 @@
 """A job folder, as its readers and its one owner see it."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import PurePosixPath
 
 from tallgrass.errors import InputError, StoreError
-from tallgrass.store.arrays import ArraySpec, StoredArray
+from tallgrass.store.arrays import ArraySpec, Index
 from tallgrass.store.checkpoints import Checkpoints
 from tallgrass.store.claims import Claim
 from tallgrass.store.folder import WORK, Folder
 from tallgrass.store.lease import Lease
 from tallgrass.store.local import LocalFolder
-from tallgrass.store.manifest import ROOT, Manifest, group_metadata, read_manifest
+from tallgrass.store.manifest import (
+    FORMAT_1,
+    RECEIPTS,
+    ROOT,
+    STAGED,
+    STEPS,
+    Manifest,
+    checksums_as_text,
+    manifest_or_spare,
+    read_manifest,
+    staged_key,
+)
+from tallgrass.store.publishing import (
+    inherits,
+    publish,
+    remove_arrays,
+    require_room,
+    settle,
+    write_metadata,
+    write_root,
+)
 from tallgrass.store.records import Json
 from tallgrass.store.remote import RemotePath, as_path
-from tallgrass.store.request import Request
 from tallgrass.store.s3 import RemoteFolder
-
-STEPS = f"{WORK}/steps"
+from tallgrass.store.stored_array import StoredArray
 
 Location = str | os.PathLike[str]
 
@@ -36,82 +53,132 @@ def open_folder(location: Location | RemotePath) -> Folder:
     return LocalFolder(root)
 
 
-def require_manifest(folder: Folder) -> Manifest:
-    manifest = read_manifest(folder)
+def require_manifest(folder: Folder, read: Callable[[Folder], Manifest | None] = read_manifest) -> Manifest:
+    manifest = read(folder)
     if manifest is None:
         raise StoreError(f"{folder.location} holds no Tallgrass job. Give the folder that was its `out`.")
     return manifest
 
 
-def earlier_job(folder: Folder, request: Request, overwrite: bool) -> Manifest | None:
-    """The job that the request carries on, if any. Refuses a folder that it may not write to."""
+def published_job(folder: Folder) -> Manifest | None:
+    """None for a folder that is free. Refuses one that holds something else."""
     # Listed first: a rival creates the manifest before anything else, so what is seen here is explained.
     occupied = bool(folder.names())
-    manifest = read_manifest(folder)
+    manifest = manifest_or_spare(folder)
     if manifest is None and occupied:
         raise StoreError(
             f"{folder.location} holds files that are not a Tallgrass job, so it is left alone. "
             "Choose a new or empty folder."
         )
-    if manifest is None or manifest.clearing or overwrite:
-        return None
-    if conflict := request.conflict(manifest.request):
-        raise StoreError(
-            f"{folder.location} {conflict}. Choose another folder, or replace the job with "
-            "overwrite=True (--overwrite)."
-        )
     return manifest
 
 
 class OwnedJob:
-    """A job folder while this process holds its lease."""
+    """A job folder while this process holds its lease. `manifest` is that of the job being worked on."""
 
-    def __init__(
-        self, folder: Folder, new: Manifest, overwrite: bool, attempt: str, waiting: Callable[[Claim], None]
-    ):
-        earlier_job(folder, new.request, overwrite)
-        folder.create(ROOT, new.to_bytes())
+    def __init__(self, folder: Folder, new: Manifest, attempt: str, waiting: Callable[[Claim], None]):
+        """`new` is recorded if the folder is free."""
+        if published_job(folder) is None:
+            folder.create(ROOT, new.to_bytes())
         self.lease = Lease.acquire(folder, attempt, waiting)
         self.folder = self.lease.folder
-        self.checkpoints = Checkpoints(self.folder, STEPS)
+        self._sums: dict[str, Mapping[Index, int]] = {}
         try:
-            # Asked again, since the folder may have changed hands during the wait.
-            earlier = earlier_job(folder, new.request, overwrite)
-            self.manifest = require_manifest(folder)
-            if earlier is None:
-                self.clear()
-                self._publish(new)
-            elif new.request.extends(earlier.request):
-                self._publish(replace(earlier, request=new.request, result=None))
+            found = require_manifest(folder, manifest_or_spare)
+            if folder.read(ROOT) != found.to_bytes() and found.id != FORMAT_1:
+                write_root(self.folder, found)
+            self.published = self.manifest = found if found.is_settled else settle(self.folder, found)
         except BaseException:
             self.lease.release("interrupted")
             raise
 
+    @property
+    def checkpoints(self) -> Checkpoints:
+        return Checkpoints(self.folder, self.manifest.steps)
+
+    def begin(self, manifest: Manifest) -> None:
+        """Work on this job from now on: in its home if it has one, and else at the root."""
+        self._sums = {}
+        if manifest.home or manifest.id == self.published.id:
+            self.record(manifest)
+        else:
+            self.published = self.manifest = publish(self.folder, manifest, self.published)
+
+    def record(self, manifest: Manifest) -> None:
+        if manifest.home:
+            self.folder.write(staged_key(manifest.id), [manifest.to_bytes()])
+        elif manifest != self.published:
+            write_root(self.folder, manifest)
+            self.published = manifest
+        self.manifest = manifest
+
     def declare(self, specs: Iterable[ArraySpec], writer: str) -> list[StoredArray]:
         """Make room for arrays that the named step fills. What another step left in them is removed."""
-        arrays = {spec.path: spec for spec in specs}
-        known = self.manifest
-        tops = {_top(path) for path in known.arrays}
-        if taken := ({_top(path) for path in arrays} - tops) & set(self.folder.names()):
-            raise StoreError(f"{self.folder.location}/{min(taken)} is in the way of a result. Move it.")
-        for path in arrays:
-            if known.writers.get(path, writer) != writer:
-                self.folder.remove(path)
-        writers = known.writers | dict.fromkeys(arrays, writer)
-        declared = replace(known, arrays=known.arrays | arrays, writers=writers)
-        if declared != known:
-            self._publish(replace(declared, result=None))
-        for key, metadata in metadata_objects(arrays.values()).items():
-            if self.folder.read(key) != metadata:
-                self.folder.write(key, [metadata])
-        return [StoredArray(self.folder, spec) for spec in arrays.values()]
+        arrays, known = {spec.path: spec for spec in specs}, self.manifest
+        require_room(self.folder, arrays, self.published.arrays)
+        declared = replace(
+            known, arrays=known.arrays | arrays, writers=known.writers | dict.fromkeys(arrays, writer)
+        )
+        stale = [path for path in arrays if path in known.arrays and not inherits(declared, known, path)]
+        if known.home:
+            for path in stale:
+                self.folder.remove(f"{known.home}/{path}")
+        else:
+            remove_arrays(self.folder, stale, spared=declared.arrays)
+        outdated = {path for path, spec in arrays.items() if path in stale or known.arrays.get(path) != spec}
+        sums = {path: text for path, text in known.checksums.items() if path not in outdated}
+        if (declared := replace(declared, checksums=sums)) != known:
+            self.record(declared)
+        if not known.home:
+            write_metadata(self.folder, arrays.values())
+        return list(map(self.array, arrays))
 
-    def finish(self, result: Json) -> None:
-        self._publish(replace(self.manifest, result=result))
+    def array(self, path: str) -> StoredArray:
+        array = StoredArray.of(self.folder, self.manifest, path)
+        return (
+            array if inherits(self.manifest, self.published, path) else replace(array, homes=array.homes[:1])
+        )
+
+    def vouch(self, path: str, sums: Mapping[Index, int]) -> StoredArray:
+        """Note that an array is whole, with these checksums. Only such arrays are published."""
+        self._sums[path] = sums
+        return replace(self.array(path), sums=sums)
+
+    def concluded(self, result: Json) -> Manifest:
+        known = self.manifest
+        return replace(
+            known,
+            arrays={path: known.arrays[path] for path in self._sums},
+            writers={path: known.writers[path] for path in self._sums},
+            checksums={
+                path: checksums_as_text(known.arrays[path], sums) for path, sums in self._sums.items()
+            },
+            result=result,
+        )
+
+    def finish(self, concluded: Manifest) -> None:
+        self.published = self.manifest = publish(self.folder, concluded, self.published)
+
+    def forget_work(self) -> None:
+        """Remove the checkpoints, and whatever vouches for unfinished arrays."""
+        self.folder.remove(self.manifest.steps)
+        self.folder.remove(receipts_of(self.manifest.steps))
 
     def discard(self) -> None:
-        """Take back all that the job wrote, so that the folder is free for a corrected call."""
-        self.clear()
+        """Take back the job that was being worked on. A published job that it was staged over stays."""
+        manifest = self.manifest
+        if manifest.home and manifest.id == self.published.id:
+            # Its checkpoints are the published job's too, and its chunks may serve a later call.
+            self.folder.remove(staged_key(manifest.id))
+            return
+        self.record(replace(manifest, vacant=True))
+        self.forget_work()
+        if manifest.home:
+            self.folder.remove(manifest.home)
+            return
+        remove_arrays(self.folder, list(manifest.arrays))
+        if self.folder.names(STAGED):
+            return
         self.lease.release("failed")
         unfenced = open_folder(self.folder.location)
         unfenced.remove(WORK)
@@ -120,30 +187,11 @@ class OwnedJob:
             with suppress(OSError):
                 unfenced.root.rmdir()
 
-    def clear(self) -> None:
-        """Remove the job's work and results. Any job may then have the folder."""
-        # Marked first, so that a kill in here can't leave half a job that looks whole.
-        self._publish(replace(self.manifest, result=None, clearing=True))
-        for top in {STEPS, *map(_top, self.manifest.arrays)}:
-            self.folder.remove(top)
 
-    def _publish(self, manifest: Manifest) -> None:
-        self.folder.write(ROOT, [manifest.to_bytes()])
-        self.manifest = manifest
+def has_work(folder: Folder, manifest: Manifest) -> bool:
+    return bool(manifest.result or manifest.arrays or folder.keys(manifest.steps))
 
 
-def metadata_objects(specs: Iterable[ArraySpec]) -> dict[str, bytes]:
-    """The `zarr.json` of each array and of each group above one, by key."""
-    objects = {}
-    for spec in specs:
-        for group in reversed(PurePosixPath(spec.path).parents[:-1]):
-            objects[f"{group}/{ROOT}"] = group_metadata({})
-        objects[f"{spec.path}/{ROOT}"] = spec.metadata()
-    return objects
-
-
-def _top(path: str) -> str:
-    top = path.partition("/")[0]
-    if top in {"", ".", "..", WORK, ROOT} or ".." in path.split("/"):
-        raise StoreError(f'"{path}" can\'t name an array in a job folder.')
-    return top
+def receipts_of(step: str) -> str:
+    """Where a step notes the checksums of the chunks that it has written."""
+    return RECEIPTS + step.removeprefix(STEPS)

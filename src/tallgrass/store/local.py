@@ -53,6 +53,17 @@ class LocalFolder:
             with _draft(target.parent, [data]) as draft:
                 draft.replace(target)
 
+    def mark(self, key: str) -> None:
+        self.write(key, [], synced=False)
+
+    def copy(self, source: str, key: str) -> None:
+        target, draft = self.root / key, self._live_fence() / uuid.uuid4().hex
+        with self._explained(key):
+            draft.hardlink_to(self.root / source)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            draft.replace(target)
+            _sync_directory(target.parent)
+
     def create(self, key: str, data: bytes) -> bool:
         target = self.root / key
         with self._explained(key):
@@ -73,6 +84,8 @@ class LocalFolder:
         return sorted(name for name in found if not name.startswith(_DRAFT_PREFIX))
 
     def keys(self, key: str) -> list[str]:
+        if (self.root / key).is_file():
+            return [key]
         return [
             f"{Path(directory).relative_to(self.root).as_posix()}/{name}"
             for directory, _, names in os.walk(self.root / key)
@@ -83,11 +96,18 @@ class LocalFolder:
         if self.fence is not None:
             self._live_fence()
         target = self.root / key
-        with self._explained(key), suppress(FileNotFoundError):
+        with self._explained(key), suppress(FileNotFoundError, NotADirectoryError):
             if target.is_dir() and not target.is_symlink():
                 shutil.rmtree(target)
             else:
                 target.unlink()
+
+    def remove_each(self, keys: Sequence[str]) -> None:
+        for key in keys:
+            self.remove(key)
+        for directory in sorted({each for key in keys for each in Path(key).parents[:-1]}, reverse=True):
+            with suppress(OSError):
+                (self.root / directory).rmdir()
 
     def fenced(self) -> Self:
         for name in self.names(FENCES):

@@ -3,27 +3,57 @@
 import dataclasses
 import math
 from collections.abc import Callable, Mapping
+from importlib import import_module
 from typing import Any, TypeVar
 
 import numpy as np
 
 from tallgrass.errors import StoreError
+from tallgrass.registry import OPERATIONS, OTHER_NAMES
 
 Json = Any
 T = TypeVar("T")
 
 _classes: dict[str, type] = {}
+_names: dict[type, str] = {}
+
+# Format 1 stored a class by its bare name.
+_FORMAT_1_CLASSES = {
+    "batch": "Ingested IngestSurvey",
+    "graphs": "Communities EigenSearch Hits Ids Iterate PageRank",
+    "linalg": "Basis Eigenpairs Factored KrylovState LeastSquares PCA PowerState Projection Pseudoinverse QR "
+    "Refined SVD Standardized Summary Survey Triplets",
+    "markov": "ChainAnalysis",
+    "mcmc": "BurnIn Chains HalfSums Hmc Ladders Metric Metropolis Pilot "
+    "Samples Sketch Slice Tempering Trace _ScalarSums",
+    "stats": "BayesianRegression ClusterSums Components Design EmState FittedModel Formula Gaussian "
+    "GroupSums LatentModel Levels LinearFit Mixture NormalInverseWishart Observations Regression "
+    "Roles RowTotals Seen",
+}
+_ALIASES = {
+    name: f"{package}.{name}" for package, names in _FORMAT_1_CLASSES.items() for name in names.split()
+}
 
 
 def record(cls: type[T]) -> type[T]:
-    """Let a named tuple or dataclass be stored. Its name and its fields' names become stored format."""
-    known = _classes.setdefault(cls.__name__, cls)
-    if known.__module__ != cls.__module__:
-        raise TypeError(f"two records are named {cls.__name__}")
+    """Let a named tuple or dataclass be stored. Its package, name and fields' names become stored format."""
+    name = f"{cls.__module__.removeprefix('tallgrass.').partition('.')[0]}.{cls.__name__}"
+    if _classes.setdefault(name, cls).__module__ != cls.__module__:
+        raise TypeError(f"two records are named {name}")
+    _names[cls] = name
     return cls
 
 
+def record_name(cls: type) -> str | None:
+    return _names.get(cls)
+
+
 def record_class(name: str) -> type:
+    name = _ALIASES.get(name, name)
+    # Only our own modules are loaded, whatever a stored name says.
+    for module in (*(entry.module for entry in OPERATIONS.values()), *OTHER_NAMES.values()):
+        if name not in _classes and module.partition(".")[0] == name.partition(".")[0]:
+            import_module(f"tallgrass.{module}")
     if name not in _classes:
         raise StoreError(f'This Tallgrass has no stored type "{name}". Upgrade it to open this job.')
     return _classes[name]
@@ -41,8 +71,8 @@ def encode(value: object, put: Callable[[str, Any], Json], path: str = "") -> Js
         return {"float": repr(value)}
     if value is None or isinstance(value, bool | int | float | str):
         return value
-    if _classes.get(type(value).__name__) is type(value):
-        return {"record": type(value).__name__, "fields": members(_fields(value))}
+    if name := record_name(type(value)):
+        return {"record": name, "fields": members(fields_of(value))}
     if type(value) is dict and all(isinstance(name, str) for name in value):
         return {"dict": members(value)}
     if type(value) is list or type(value) is tuple:
@@ -69,7 +99,7 @@ def decode(tree: Json, get: Callable[[Json], object]) -> Any:
     return tree
 
 
-def _fields(value: Any) -> dict[str, object]:
+def fields_of(value: Any) -> dict[str, object]:
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     return dict(value._asdict())

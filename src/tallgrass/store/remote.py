@@ -9,12 +9,12 @@ import re
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, TypeVar
 from urllib.parse import parse_qs, urlsplit
 
-from tallgrass.errors import InputError, StorageFault, missing_extra
+from tallgrass.errors import InputError, StorageFault, Unavailable, missing_extra
 
 T = TypeVar("T")
 
@@ -26,7 +26,7 @@ REQUESTS_AHEAD = 4
 _SECRET_KEY = re.compile(r"sig|token|secret|password|credential|key", re.IGNORECASE)
 _ANSWERS = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError)
 _NETWORK_LIBRARIES = ("aiobotocore", "aiohttp", "botocore", "fsspec", "urllib3")
-_STAMPS = ("ETag", "etag", "md5Hash", "LastModified", "Last-Modified", "mtime", "created")
+_STAMPS = ("ETag", "etag", "md5Hash", "LastModified", "Last-Modified", "mtime", "created", "CRC")
 
 _answering: set[str] = set()
 
@@ -34,6 +34,8 @@ _answering: set[str] = set()
 @dataclass(frozen=True, order=True)
 class RemotePath:
     url: str
+    # Only of a file system that the user's own Dask graph carries, with these settings, into its tasks.
+    settings: dict[str, Any] | None = field(default=None, compare=False, repr=False)
 
     def __str__(self) -> str:
         return self.url
@@ -42,7 +44,7 @@ class RemotePath:
         before, own, after = self._links()
         address, mark, query = own.partition("?") if self.is_web else (own, "", "")
         joint = "" if address.endswith("/") else "/"
-        return RemotePath(f"{before}{address}{joint}{name}{mark}{query}{after}") if name else self
+        return replace(self, url=f"{before}{address}{joint}{name}{mark}{query}{after}") if name else self
 
     @property
     def is_web(self) -> bool:
@@ -71,7 +73,7 @@ class RemotePath:
                 ):
                     raise
                 if _is_refusal(error):
-                    raise InputError(
+                    raise Unavailable(
                         f"{self}: access is refused ({error}). Put credentials in the environment or the "
                         "home folder of every machine, such as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
                     ) from None
@@ -135,7 +137,9 @@ class RemotePath:
 
         try:
             # Other machines write here too, so no listing may be remembered.
-            filesystem, path = fsspec.url_to_fs(self.url, use_listings_cache=False)
+            filesystem, path = fsspec.url_to_fs(
+                self.url, **(self.settings or {}) | {"use_listings_cache": False}
+            )
         except ImportError as error:
             if self.is_web or self.url.startswith("s3://"):
                 raise missing_extra(self.url, "s3") from None
@@ -165,13 +169,19 @@ def as_path(location: str | os.PathLike[str] | RemotePath) -> AnyPath:
     text = os.fspath(location).removeprefix("file://")
     if "://" not in text:
         return Path(text).expanduser()
-    for link in map(urlsplit, re.split(r"::(?=\w+://)", text)):
-        if link.password is not None or any(map(_SECRET_KEY.search, parse_qs(link.query))):
-            raise InputError(
-                f"The URL on {link.hostname} holds a password or a signature, which would be copied into "
-                "tasks and the job folder. Give it without, and put the credentials in fsspec's settings."
-            )
+    if (host := host_with_secret(text)) is not None:
+        raise InputError(
+            f"The URL on {host} holds a password or a signature, which would be copied into "
+            "tasks and the job folder. Give it without, and put the credentials in fsspec's settings."
+        )
     return RemotePath(text if text.endswith("://") else text.rstrip("/"))
+
+
+def host_with_secret(url: str) -> str | None:
+    for link in map(urlsplit, re.split(r"::(?=\w+://)", url)):
+        if link.password is not None or any(map(_SECRET_KEY.search, parse_qs(link.query))):
+            return str(link.hostname)
+    return None
 
 
 def read_ahead(file: Any, stop: int) -> None:

@@ -1,21 +1,14 @@
-"""What a job was asked to do, and whether a later call asks for the same."""
+"""What a job was asked to do."""
 
-import json
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from dataclasses import dataclass, field
+from typing import Protocol, runtime_checkable
 
 import numpy as np
-import xxhash
-from numpy.typing import NDArray
 
 from tallgrass.errors import InputError
-from tallgrass.store.checksum import bytes_of
+from tallgrass.store.hashes import hash_array
 from tallgrass.store.records import Json
-
-# A larger value of these carries the same job further.
-GROWABLE = frozenset({"max_iter", "draws", "predictive", "log_likelihood"})
-_HASH_SLAB_BYTES = 1 << 24
 
 
 @runtime_checkable
@@ -27,27 +20,22 @@ class Described(Protocol):
 
 @dataclass(frozen=True)
 class Request:
-    """`input` describes the table, where the operation has one, with its `fingerprint`."""
+    """`input` describes the table, with its `fingerprint`, and `other_inputs` any further ones.
+
+    `code` is the identity of the user's functions and lazy inputs, or None where format 1 recorded none.
+    The user's `version` stands in for it.
+    """
 
     operation: str
     arguments: dict[str, Json]
     input: Json = None
+    other_inputs: list[Json] = field(default_factory=list)
+    code: Json = None
+    version: str | None = None
 
-    def conflict(self, earlier: "Request") -> str | None:
-        """Why this can't carry on the earlier job, or None if it can."""
-        if self.operation != earlier.operation:
-            return f"holds a {earlier.operation} job, not {self.operation}"
-        # An argument that the earlier release lacked had its default then.
-        for name, before in earlier.arguments.items():
-            now = self.arguments.get(name)
-            if now != before and not (name in GROWABLE and now > before):
-                return f"holds a job with {name}={json.dumps(before)}, not {json.dumps(now)}"
-        if self.input is not None and self.input["fingerprint"] != earlier.input["fingerprint"]:
-            return "holds a job on other input, or its input has changed since"
-        return None
-
-    def extends(self, earlier: "Request") -> bool:
-        return any(self.arguments.get(name, 0) != earlier.arguments.get(name, 0) for name in GROWABLE)
+    @property
+    def inputs(self) -> list[Json]:
+        return [] if self.input is None else [self.input, *self.other_inputs]
 
 
 def describe(value: object) -> Json:
@@ -69,16 +57,3 @@ def describe(value: object) -> Json:
     raise InputError(
         f"A {type(value).__name__} can't be an argument here. Give numbers, text, lists or arrays."
     )
-
-
-def hash_array(array: NDArray[Any]) -> str:
-    digest = xxhash.xxh3_128(f"{array.dtype.str}{array.shape}".encode())
-    rows = np.atleast_1d(array)
-    step = max(1, _HASH_SLAB_BYTES // max(1, rows[:1].nbytes))
-    for start in range(0, len(rows), step):
-        digest.update(bytes_of(rows[start : start + step]).data)
-    return digest.hexdigest()
-
-
-def hash_json(value: Json) -> str:
-    return xxhash.xxh3_128_hexdigest(json.dumps(value, sort_keys=True).encode())

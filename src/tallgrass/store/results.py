@@ -85,7 +85,7 @@ class Result:
         columns = getattr(self, "columns", None)
         return {"column": columns} if columns else {}
 
-    def _delivered(self) -> object:
+    def _delivered(self) -> Any:
         """What the caller gets, where the interface returns something else than the result."""
         return self
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from tallgrass.errors import InputError
+from tallgrass.errors import InputError, StorageFault
 from tallgrass.store.checksum import Bytes
 from tallgrass.store.folder import FENCES, superseded
 from tallgrass.store.remote import RemotePath
@@ -37,8 +37,7 @@ class RemoteFolder:
         draft = f"{self.fence}/{uuid.uuid4().hex}"
         self.post(draft, b"".join(part if isinstance(part, bytes) else part.data for part in parts))
         try:
-            self.require_fence()
-            self.root.call(lambda fs, root: _copy(fs, f"{root}/{draft}", f"{root}/{key}"))
+            self.copy(draft, key)
         except FileNotFoundError:
             raise superseded(self.location) from None
         finally:
@@ -46,6 +45,13 @@ class RemoteFolder:
 
     def post(self, key: str, data: bytes) -> None:
         self._put(key, data, "overwrite")
+
+    def mark(self, key: str) -> None:
+        self.post(key, b"")
+
+    def copy(self, source: str, key: str) -> None:
+        self.require_fence()
+        self.root.call(lambda fs, root: _copy(fs, f"{root}/{source}", f"{root}/{key}"))
 
     def create(self, key: str, data: bytes) -> bool:
         try:
@@ -68,9 +74,12 @@ class RemoteFolder:
         return []
 
     def remove(self, key: str) -> None:
-        if self.fence is not None:
+        self.remove_each(self.keys(key))
+
+    def remove_each(self, keys: Sequence[str]) -> None:
+        if self.fence is not None and keys:
             self.require_fence()
-        self._delete(self.keys(key))
+        self._delete(keys)
 
     def fenced(self) -> Self:
         for name in self.names(FENCES):
@@ -126,4 +135,9 @@ def _delete_many(filesystem: Any, root: str, keys: Sequence[str]) -> None:
     objects = [{"Key": filesystem.split_path(f"{root}/{key}")[1]} for key in keys]
     for first in range(0, len(objects), 1000):
         batch = {"Objects": objects[first : first + 1000], "Quiet": True}
-        filesystem.call_s3("delete_objects", Bucket=bucket, Delete=batch)
+        # The answer is 200 whatever became of the keys.
+        for failed in filesystem.call_s3("delete_objects", Bucket=bucket, Delete=batch).get("Errors", ()):
+            raise StorageFault(
+                f"s3://{bucket}/{failed.get('Key')} can't be deleted ({failed.get('Code')}). "
+                "Finished work is kept: put that right, then run the same command again."
+            )

@@ -1,25 +1,26 @@
 """A result into its job folder, and out again."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tallgrass.store.arrays import TEXT, ArraySpec, StoredArray
+from tallgrass.store.arrays import TEXT, ArraySpec
 from tallgrass.store.folder import Folder
 from tallgrass.store.job import OwnedJob
 from tallgrass.store.manifest import Manifest
 from tallgrass.store.records import Json, decode, encode
 from tallgrass.store.results import Result
+from tallgrass.store.stored_array import StoredArray
 
 RESULT_WRITER = "result"
 _CHUNK_BYTES = 1 << 26
 
 
-def save_result(job: OwnedJob, result: Result) -> None:
-    """Write the array fields, and then the manifest that vouches for them.
+def save_result(job: OwnedJob, result: Result) -> Manifest:
+    """Write the array fields, and give the manifest that would vouch for them.
 
     A field may also hold arrays that steps have stored: anything with the `spec` of one.
     """
@@ -36,10 +37,20 @@ def save_result(job: OwnedJob, result: Result) -> None:
         return {"array": spec.path, "order": order, "unicode": leaf.dtype.kind == "U"}
 
     tree = encode(result, put)
-    for stored in job.declare(pending, RESULT_WRITER):
-        for index in stored.spec.indices():
-            stored.write_chunk(index, np.asarray(pending[stored.spec][stored.spec.slices(index)]))
-    job.finish(tree)
+    write_whole(job, pending, RESULT_WRITER)
+    return job.concluded(tree)
+
+
+def write_whole(job: OwnedJob, arrays: Mapping[ArraySpec, NDArray[Any]], writer: str) -> list[StoredArray]:
+    whole = []
+    for stored in job.declare(arrays, writer):
+        spec, values = stored.spec, arrays[stored.spec]
+        sums = {
+            index: stored.write_chunk(index, np.asarray(values[spec.slices(index)]))
+            for index in spec.indices()
+        }
+        whole.append(job.vouch(spec.path, sums))
+    return whole
 
 
 def load_result(folder: Folder, manifest: Manifest, wrap: Callable[[StoredArray], object]) -> Result:
@@ -47,8 +58,8 @@ def load_result(folder: Folder, manifest: Manifest, wrap: Callable[[StoredArray]
 
     def get(reference: Json) -> object:
         if "stored" in reference:
-            return wrap(StoredArray(folder, manifest.arrays[reference["stored"]]))
-        values = StoredArray(folder, manifest.arrays[reference["array"]]).read()
+            return wrap(StoredArray.of(folder, manifest, reference["stored"]))
+        values = StoredArray.of(folder, manifest, reference["array"]).read()
         return np.asarray(values, dtype=str if reference["unicode"] else None, order=reference["order"])
 
     loaded: Result = decode(manifest.result, get)

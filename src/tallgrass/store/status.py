@@ -16,6 +16,7 @@ from tallgrass.store.claims import (
 )
 from tallgrass.store.folder import Folder
 from tallgrass.store.job import require_manifest
+from tallgrass.store.manifest import manifest_or_spare, staged_manifests
 from tallgrass.store.records import Json
 from tallgrass.store.results import plain
 
@@ -58,17 +59,28 @@ def read_status(folder: Folder) -> Status:
     # In the order in which they end, so that a job that finishes meanwhile is not taken for dead.
     waiting = _live_submissions(folder)
     claim = latest_claim(folder)
-    manifest = require_manifest(folder)
+    manifest = require_manifest(folder, manifest_or_spare)
+    # A call that was refused has told its caller so. A submission can only tell its folder.
+    staged = [
+        each
+        for each in staged_manifests(folder, manifest)
+        if not each.vacant or read_ending(folder, each.attempt)
+    ]
     activity, ending = claim.activity if claim else Activity(), Ending("running")
     if claim is None or not claim.alive:
         if waiting:
             activity = Activity("waiting for a worker")
         else:
-            ending = Ending("done") if manifest.result is not None else _last_ending(folder, claim)
+            ending = _last_ending(folder, claim)
+            # Beside staged work, the published result counts only if the latest call was content with it.
+            if manifest.result is not None and (not staged or ending.state == "done"):
+                ending = Ending("done")
+            elif ending.state == "done":
+                ending = Ending("interrupted")
     running = ending.state == "running"
     return Status(
         ending.state,
-        manifest.request.operation,
+        (staged[0] if staged and ending.state != "done" else manifest).request.operation,
         activity.step,
         activity.done,
         activity.total,
@@ -81,7 +93,7 @@ def read_status(folder: Folder) -> Status:
 
 def cancel(folder: Folder) -> None:
     """Ask every live attempt to stop."""
-    require_manifest(folder)
+    require_manifest(folder, manifest_or_spare)
     for claim in (*_live_submissions(folder), latest_claim(folder)):
         if claim is not None and claim.alive:
             end_attempt(folder, claim.attempt, Ending("cancelled"))
@@ -96,4 +108,4 @@ def _last_ending(folder: Folder, claim: Claim | None) -> Ending:
     ending = read_ending(folder, attempt) if attempt else None
     if ending is None and claim is not None:
         ending = Ending(claim.state, claim.error)
-    return ending if ending and ending.state not in ("running", "done") else Ending("interrupted")
+    return ending if ending and ending.state != "running" else Ending("interrupted")

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from tallgrass.data.source import Columns, Panel, cell_of_array, taken
 from tallgrass.store.checksum import TRAILER_BYTES, DamagedError, bytes_of, extend, trailer
+from tallgrass.store.listing import Listing, reaching, unreachable
 from tallgrass.store.remote import AnyPath, read_ahead
 
 _SKIP_BYTES = 1 << 19
@@ -23,7 +24,7 @@ _SKIP_BYTES = 1 << 19
 class ChunkFiles:
     """An array whose chunks span all columns. `key` is a chunk's name with `{}` for its number.
 
-    `fill` is the value of an absent chunk, or None where every chunk must be there.
+    `fill` is the value of a chunk that was never written, or None where every chunk must be there.
     """
 
     root: AnyPath
@@ -37,7 +38,10 @@ class ChunkFiles:
 
 @dataclass(frozen=True)
 class ChunkFileRows:
+    """`listing` has these rows' chunks."""
+
     files: ChunkFiles
+    listing: Listing
     start: int
     stop: int
     columns: Columns
@@ -48,7 +52,7 @@ class ChunkFileRows:
         filled = 0
         for index in range(self.start // size, -(-self.stop // size)):
             row, end = max(self.start - index * size, 0), min(self.stop - index * size, size)
-            with _opened(self.files, index, row, end) as chunk:
+            with reaching(self.files.root), _opened(self.files, self.listing, index, row, end) as chunk:
                 while row < end:
                     count = min(len(buffer) - filled, end - row)
                     chunk.fill(buffer[filled : filled + count])
@@ -89,16 +93,22 @@ class _Chunk:
 
 
 @contextmanager
-def _opened(files: ChunkFiles, index: int, row: int, end: int) -> Iterator[_Chunk]:
+def _opened(files: ChunkFiles, listing: Listing, index: int, row: int, end: int) -> Iterator[_Chunk]:
     """The chunk, positioned at the row. Its checksum is verified on leaving."""
     path = files.root / files.key.format(index)
     try:
         file = path.open("rb")
     except FileNotFoundError:
+        if files.key.format(index) in listing.states:
+            raise unreachable(path, "it is gone") from None
         if files.fill is None:
             raise DamagedError(str(path), "is missing") from None
         yield _Chunk(files, None)
         return
+    if files.key.format(index) not in listing.states:
+        with file:
+            listing.mark(files.key.format(index))
+        file = path.open("rb")
     row_bytes = files.width * files.dtype.itemsize
     payload = files.chunk_rows * row_bytes
     with file:

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from dask.task_spec import GraphNode, Task
 
-from tallgrass.data.files import fingerprint_path
 from tallgrass.data.source import Columns, Panel, Source, cell_of_array, taken
 from tallgrass.data.sources.chunk_files import ChunkFileRows, ChunkFiles
-from tallgrass.data.sources.containers import Variable
+from tallgrass.data.sources.containers import Member
 from tallgrass.store.arrays import FORMAT_KEY
+from tallgrass.store.listing import Listing
 from tallgrass.store.records import Json
 from tallgrass.store.remote import buffered_bytes
 
@@ -42,27 +42,46 @@ _PLAIN = _Packing([], 1.0, 0.0)
 
 
 class ChunkedSource(Source):
-    def __init__(self, variable: Variable, array: Any) -> None:
+    def __init__(self, variable: Member, listings: tuple[Listing, ...], array: Any) -> None:
+        self.listings = listings
         self.adopt(str(variable), array.shape, array.dtype)
         self.locator, self._variable, self._packing = str(variable.path), variable, _packing(array)
         self._chunks = array.chunks or (1, *array.shape[1:])
+        self._file_rows: int = (getattr(array, "shards", None) or self._chunks)[0]
         self._chunk_bytes: int = math.prod(self._chunks) * array.dtype.itemsize
         self._files = (
             None if variable.hdf5 or self._packing != _PLAIN else _chunk_files(variable, array, self.width)
         )
 
     def piece(self, start: int, stop: int, columns: Columns) -> GraphNode:
+        listing = self.watched(start, stop)[0]
         if self._files is not None:
-            return Task(None, ChunkFileRows, self._files, start, stop, columns)
+            return Task(None, ChunkFileRows, self._files, listing, start, stop, columns)
         slab_rows = self._whole_chunks(_LEAST_SLAB_BYTES // self.row_bytes())
         stripe = self._chunks[1] if self._chunk_bytes > _LEAST_SLAB_BYTES and not self.vector else None
         return Task(
-            None, _DecodedRows, self._variable, self._packing, slab_rows, stripe, start, stop, columns
+            None,
+            _DecodedRows,
+            self._variable,
+            listing,
+            self._packing,
+            slab_rows,
+            stripe,
+            start,
+            stop,
+            columns,
         )
 
+    def watched(self, start: int, stop: int) -> Sequence[Listing]:
+        if self._variable.hdf5:
+            return self.listings
+        return [self.listings[0].rows(start // self._file_rows, -(-stop // self._file_rows))]
+
     def fingerprint(self) -> Json:
-        path, name, hdf5 = self._variable
-        return [name, fingerprint_path(path if hdf5 else path / name)]
+        return [self._variable.name, *super().fingerprint()]
+
+    def format_1_fingerprint(self) -> Json:
+        return self.fingerprint()[:2]
 
     def held_bytes(self, rows: int) -> int:
         slab = min(rows, self._whole_chunks(_LEAST_SLAB_BYTES // self.row_bytes())) * self.row_bytes()
@@ -83,7 +102,8 @@ class ChunkedSource(Source):
 class _DecodedRows:
     """Large chunks are read one `stripe` of the second axis at a time."""
 
-    variable: Variable
+    variable: Member
+    listing: Listing
     packing: _Packing
     slab_rows: int
     stripe: int | None
@@ -94,7 +114,7 @@ class _DecodedRows:
     def panels(self, rows: int) -> Iterator[Panel]:
         for edge in range(self.start - self.start % self.slab_rows, self.stop, self.slab_rows):
             span = slice(max(edge, self.start), min(edge + self.slab_rows, self.stop))
-            slab = self.variable.use(partial(self._slab, span))
+            slab = self.variable.use(partial(self._slab, span), self.listing)
             yield self.packing.unpack(taken(slab.reshape(len(slab), -1), self.columns))
 
     def where(self, row: int, column: int) -> str:
@@ -124,7 +144,7 @@ def _packing(array: Any) -> _Packing:
     return _Packing(missing, scale, offset)
 
 
-def _chunk_files(variable: Variable, array: Any, width: int) -> ChunkFiles | None:
+def _chunk_files(variable: Member, array: Any, width: int) -> ChunkFiles | None:
     """How to read a Zarr array's chunk files directly, where each is just its rows' bytes."""
     metadata = array.metadata
     if array.chunks[1:] != array.shape[1:]:

@@ -14,9 +14,9 @@ import pyarrow.parquet as pq
 
 from tallgrass.data.files import FileSet
 from tallgrass.data.source import matched_columns
-from tallgrass.data.sources.columns import ColumnSource, is_list, is_number
+from tallgrass.data.sources.columns import ColumnSource, is_list, is_number, overlaps
 from tallgrass.errors import InputError
-from tallgrass.store.records import Json
+from tallgrass.store.listing import Listing, reaching
 from tallgrass.store.remote import AnyPath, RemotePath
 
 _BATCH_BYTES = 1 << 23
@@ -30,6 +30,8 @@ _ROW_LABELS = re.compile(r"__index_level_\d+__|__null_dask_index__")
 class ColumnarSource(ColumnSource):
     def __init__(self, files: FileSet, kind: "type[RowGroup] | type[RecordBatch]") -> None:
         self._files, self.label, self.locator = files, files.label, files.locator
+        self.listings = files.listings
+        self._listed = {listing.root: listing for listing in self.listings}
         self._segments: list[RowGroup | RecordBatch] = []
         sizes: list[int] = []
         seen: dict[int, dict[Any, AnyPath]] = {}
@@ -76,8 +78,9 @@ class ColumnarSource(ColumnSource):
     def held_bytes(self, rows: int) -> int:
         return rows * self.row_bytes() if isinstance(self._files.paths[0], RemotePath) else 2 * _BATCH_BYTES
 
-    def fingerprint(self) -> Json:
-        return self._files.fingerprint()
+    def watched(self, start: int, stop: int) -> Sequence[Listing]:
+        paths = dict.fromkeys(self._segments[index].path for index, _, _ in overlaps(self.edges, start, stop))
+        return [self._listed[path] for path in paths]
 
 
 @dataclass(frozen=True)
@@ -173,7 +176,10 @@ def _partitions(files: FileSet) -> list[dict[str, Any]]:
 @contextmanager
 def _opened_arrow(path: AnyPath) -> Iterator[Any]:
     try:
-        with path.open("rb") if isinstance(path, RemotePath) else pa.memory_map(str(path)) as file:
+        with (
+            reaching(path),
+            path.open("rb") if isinstance(path, RemotePath) else pa.memory_map(str(path)) as file,
+        ):
             is_file = file.read(6) == b"ARROW1"
             file.seek(0)
             yield (pa.ipc.open_file if is_file else pa.ipc.open_stream)(file)
@@ -188,6 +194,7 @@ def _opened(path: AnyPath) -> Iterator[Any]:
     try:
         # Buffered, so that a large row group is never whole in memory, unless each read is a request.
         with (
+            reaching(path),
             path.open("rb", _BUFFER_BYTES) if isinstance(path, RemotePath) else nullcontext(path) as source,
             pq.ParquetFile(
                 source,

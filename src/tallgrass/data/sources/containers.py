@@ -6,6 +6,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from tallgrass.data.source import quoted
 from tallgrass.errors import InputError, TallgrassError, missing_extra
+from tallgrass.identity.files import hdf5_files
+from tallgrass.store.listing import Listing, reaching
 from tallgrass.store.remote import AnyPath, RemotePath
 
 T = TypeVar("T")
@@ -13,7 +15,7 @@ T = TypeVar("T")
 SPARSE_KINDS = ("csr_matrix", "csc_matrix")
 
 
-class Variable(NamedTuple):
+class Member(NamedTuple):
     """An array, or a sparse matrix's group, at `name` in a container. The name is empty for the root."""
 
     path: AnyPath
@@ -23,11 +25,14 @@ class Variable(NamedTuple):
     def __str__(self) -> str:
         return f"{self.path}/{self.name}".rstrip("/")
 
-    def use(self, action: Callable[[Any], T]) -> T:
-        """`action` of the opened node."""
+    def use(self, action: Callable[[Any], T], listing: Listing | None = None) -> T:
+        """`action` of the opened node. The `listing` is that of the variable's chunks in Zarr."""
 
         def attempt(*_: object) -> T:
-            with _opened(self.path, self.hdf5) as root:
+            with (
+                reaching(self),
+                _opened(self.path, self.hdf5, {self.name: listing} if listing else None) as root,
+            ):
                 return action(root[self.name] if self.name else root)
 
         try:
@@ -43,9 +48,19 @@ class Variable(NamedTuple):
             ) from error
 
 
-def find_variable(path: AnyPath, hdf5: bool, wanted: str | None, known: list[str] | None = None) -> Variable:
+def list_variable(variable: Member) -> tuple[Listing, ...]:
+    """The files that hold its values: its own first."""
+    path, name, hdf5 = variable
+    own = Listing.of(path if hdf5 else path / name)
+    if not hdf5 or isinstance(path, RemotePath):
+        return (own,)
+    others = variable.use(lambda node: hdf5_files(node) if hasattr(node, "shape") else [])
+    return own, *(Listing.of(each) for each in others if each != path)
+
+
+def find_variable(path: AnyPath, hdf5: bool, wanted: str | None, known: list[str] | None = None) -> Member:
     """The wanted variable, or else the only one that is data. `known` lists the arrays, if that is known."""
-    root = Variable(path, "", hdf5)
+    root = Member(path, "", hdf5)
     found = dict.fromkeys(known, True) if known else root.use(_variables)
     if wanted is not None and wanted.strip("/") in found:
         return root._replace(name=wanted.strip("/"))
@@ -92,11 +107,18 @@ def _nodes(node: Any, name: str, depth: int) -> Iterator[tuple[str, Any]]:
 
 
 @contextmanager
-def _opened(path: AnyPath, hdf5: bool) -> Iterator[Any]:
+def _opened(path: AnyPath, hdf5: bool, listings: dict[str, Listing] | None) -> Iterator[Any]:
     if not hdf5:
         import zarr
 
-        yield zarr.open(str(path) if isinstance(path, RemotePath) else path, mode="r")
+        from tallgrass.data.sources.listed_store import ListedStore
+
+        store: Any
+        if isinstance(path, RemotePath):
+            store = zarr.storage.FsspecStore.from_url(str(path), read_only=True)
+        else:
+            store = zarr.storage.LocalStore(path, read_only=True)
+        yield zarr.open(ListedStore(store, listings) if listings else store, mode="r")
         return
     try:
         import h5py

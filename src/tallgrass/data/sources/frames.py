@@ -1,9 +1,8 @@
 """Data frames and series of pandas and Dask. Rows count by position: the index plays no part."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -12,14 +11,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from dask.base import tokenize
-from dask.task_spec import GraphNode, Task, TaskRef
-from dask.typing import Key
+from dask.task_spec import GraphNode, Task
 
 from tallgrass.data.source import Columns
 from tallgrass.data.sources.columns import ColumnRows, ColumnSource, Span, is_list, is_number
-from tallgrass.data.sources.lazy import inlined
+from tallgrass.data.sources.lazy import ForeignGraph, LazySource
+from tallgrass.store.hashes import hash_array
+from tallgrass.store.listing import blamed_on
 from tallgrass.store.records import Json
-from tallgrass.store.request import hash_array
 
 _BATCH_BYTES = 1 << 23
 _OBJECT_TYPES = {
@@ -67,7 +66,7 @@ class FrameSource(_FrameColumns):
     def piece(self, start: int, stop: int, columns: Columns) -> GraphNode:
         rows = _as_frame(self._frame.iloc[start:stop])
         picks = self.picks(columns)
-        held = _Frame(self.label, start, rows.iloc[:, [pick.column for pick in picks]])
+        held = _Frame(self.label, start, rows.take([pick.column for pick in picks], axis=1))
         picks = [pick._replace(column=at) for at, pick in enumerate(picks)]
         return Task(None, ColumnRows, picks, Span(held, 0, stop - start))
 
@@ -77,37 +76,22 @@ class FrameSource(_FrameColumns):
     def fingerprint(self) -> Json:
         return [self.names, *(_hashed(column) for _, column in _as_frame(self._frame).items())]
 
+    format_1_fingerprint = fingerprint
 
-class DaskFrameSource(_FrameColumns):
+
+class DaskFrameSource(LazySource, _FrameColumns):
     """Its partitions are counted on opening, which computes them once."""
 
     def __init__(self, frame: Any) -> None:
         self._token = tokenize(frame)
-        self._frame = frame.optimize()
-        sizes = self._frame.map_partitions(len).compute()
+        optimized = frame.optimize()
+        self.adopt_graph(frame, ForeignGraph(optimized.__dask_graph__(), optimized.__dask_keys__()))
+        with blamed_on(self.listings):
+            sizes = optimized.map_partitions(len).compute()
         self.describe("the Dask data frame", frame._meta, list(map(int, sizes)))
 
-    def fingerprint(self) -> Json:
-        return self._token
-
-    def graph(self) -> Mapping[Key, Any]:
-        return self._graph
-
-    def cuts(self, block_rows: int) -> Sequence[int]:
-        return sorted(set(self.edges) - {self.rows})
-
     def segment(self, index: int, whole: bool) -> object:
-        key = self._keys[index]
-        partition = inlined(self._graph, key) if whole else TaskRef(key)
-        return Task(None, _Frame, self.label, self.edges[index], partition)
-
-    @cached_property
-    def _keys(self) -> list[Key]:
-        return list(self._frame.__dask_keys__())
-
-    @cached_property
-    def _graph(self) -> dict[Key, Any]:
-        return dict(self._frame.__dask_graph__())
+        return Task(None, _Frame, self.label, self.edges[index], self.foreign.chunk(index, whole))
 
 
 @dataclass(frozen=True)

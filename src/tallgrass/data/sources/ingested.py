@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from dask.task_spec import GraphNode, Task
 
-from tallgrass.data.files import fingerprint_path
 from tallgrass.data.source import Columns, NamedSource, Panel
 from tallgrass.data.sources.chunk_files import ChunkFileRows, ChunkFiles
 from tallgrass.errors import InputError, StoreError
-from tallgrass.store.arrays import StoredArray
 from tallgrass.store.folder import Folder
+from tallgrass.store.listing import Listing
 from tallgrass.store.manifest import ROOT, Manifest
 from tallgrass.store.records import Json, decode
 from tallgrass.store.remote import as_path, buffered_bytes
+from tallgrass.store.stored_array import StoredArray
 
 VALUES = "values"
 TEXT_GROUP = "text"
@@ -26,13 +26,15 @@ class IngestedSource(NamedSource):
     typed = True
 
     def __init__(self, folder: Folder, manifest: Manifest) -> None:
-        if manifest.result is None:
+        if manifest.result is None or not manifest.is_settled:
             raise StoreError(
                 f"The store {folder.location} is not finished. Run the same command again to resume it."
             )
+        self._root = as_path(folder.location)
+        self.listings = tuple(Listing.of(self._root / name) for name in (ROOT, VALUES, TEXT_GROUP))
         fields = decode(
             {"dict": manifest.result["fields"]},
-            lambda leaf: StoredArray(folder, manifest.arrays[leaf["stored"]]),
+            lambda leaf: StoredArray.of(folder, manifest, leaf["stored"]),
         )
         spec = fields["values"].spec
         self.label = self.locator = folder.location
@@ -46,9 +48,8 @@ class IngestedSource(NamedSource):
         self._places = {name: place for place, name in enumerate(fields["numeric_columns"])}
         self._text: dict[str, StoredArray] = fields["text"]
         self.source_rows = (
-            StoredArray(folder, manifest.arrays[SOURCE_ROW]) if SOURCE_ROW in manifest.arrays else None
+            StoredArray.of(folder, manifest, SOURCE_ROW) if SOURCE_ROW in manifest.arrays else None
         )
-        self._root = as_path(folder.location)
         dtype = spec.numpy_dtype.newbyteorder("<")
         self._files = ChunkFiles(
             self._root / VALUES, "c/{}/0", spec.chunks[0], spec.shape[1], dtype, True, None
@@ -57,12 +58,20 @@ class IngestedSource(NamedSource):
     def piece(self, start: int, stop: int, columns: Columns) -> GraphNode:
         names = tuple(self.names[at] for at in columns or range(self.width))
         places = tuple(self._places[name] for name in names if name in self._places)
-        numbers = ChunkFileRows(self._files, start, stop, places)
-        text = {name: self._text[name] for name in names if name in self._text}
+        numbers = ChunkFileRows(self._files, self.watched(start, stop)[0], start, stop, places)
+        indices = [(index,) for index in self._chunks(start, stop)]
+        text = {name: self._text[name].part(indices) for name in names if name in self._text}
         return Task(None, _IngestedRows, self.label, names, numbers, text)
 
-    def fingerprint(self) -> Json:
-        return [fingerprint_path(self._root / name) for name in (ROOT, VALUES, TEXT_GROUP)]
+    def watched(self, start: int, stop: int) -> Sequence[Listing]:
+        chunks = self._chunks(start, stop)
+        return [listing.rows(chunks.start, chunks.stop) for listing in self.listings[1:]]
+
+    def format_1_fingerprint(self) -> Json:
+        return self.fingerprint()
+
+    def _chunks(self, start: int, stop: int) -> range:
+        return range(start // self._files.chunk_rows, -(-stop // self._files.chunk_rows))
 
     def number_type(self, columns: Columns) -> np.dtype[Any]:
         return self._files.dtype

@@ -1,7 +1,8 @@
 """NumPy arrays and SciPy sparse matrices in memory."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import scipy.sparse
@@ -9,8 +10,9 @@ from dask.task_spec import GraphNode, Task
 from numpy.typing import NDArray
 
 from tallgrass.data.source import Columns, Panel, Source, cell_of_array, taken
+from tallgrass.errors import Changed
+from tallgrass.store.hashes import hash_array, hash_in_parallel
 from tallgrass.store.records import Json
-from tallgrass.store.request import hash_array
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,13 @@ class ArraySource(Source):
         return Task(None, HeldRows, self.label, start, columns, (self._values[start:stop],))
 
     def fingerprint(self) -> Json:
+        return [self.cells, hash_in_parallel(self._values)]
+
+    def format_1_fingerprint(self) -> Json:
         return hash_array(self._values)
+
+    def snapshot(self, start: int, stop: int) -> Callable[[HeldRows], None]:
+        return partial(_require_same, hash_in_parallel(self._values[start:stop]))
 
 
 class SparseSource(Source):
@@ -57,5 +65,14 @@ class SparseSource(Source):
         matrix = self._matrix
         return [self.width, *map(hash_array, (matrix.data, matrix.indices, matrix.indptr))]
 
+    format_1_fingerprint = fingerprint
+
     def row_bytes(self) -> int:
         return 8 + 12 * int(self._matrix.nnz) // max(1, self.rows)
+
+
+def _require_same(expected: str, rows: HeldRows) -> None:
+    if hash_in_parallel(rows.slabs[0]) != expected:
+        raise Changed(
+            "The array has changed since this lazy array was made from it. Make the lazy one again."
+        )

@@ -10,10 +10,10 @@ import numpy as np
 from dask.task_spec import GraphNode, Task
 from numpy.typing import NDArray
 
-from tallgrass.data.files import fingerprint_path
 from tallgrass.data.source import Columns, Panel, Source, cell_of_array, taken
 from tallgrass.errors import InputError
 from tallgrass.store.checksum import bytes_of
+from tallgrass.store.listing import Listing, reaching
 from tallgrass.store.records import Json
 from tallgrass.store.remote import AnyPath, buffered_bytes, read_ahead
 
@@ -34,8 +34,9 @@ class _Layout:
 
 class NpySource(Source):
     def __init__(self, path: AnyPath) -> None:
+        self.listings = (Listing.of(path),)
         try:
-            with path.open("rb", buffering=_HEADER_BYTES) as file:
+            with reaching(path), path.open("rb", buffering=_HEADER_BYTES) as file:
                 npy = np.lib.format
                 read_header = (
                     npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
@@ -60,8 +61,8 @@ class NpySource(Source):
     def held_bytes(self, rows: int) -> int:
         return _FORTRAN_SLAB_BYTES * self._layout.fortran + buffered_bytes(self._layout.path)
 
-    def fingerprint(self) -> Json:
-        return fingerprint_path(self._layout.path)
+    def format_1_fingerprint(self) -> Json:
+        return self.listings[0].fingerprint
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,10 @@ class _NpyRows:
     def panels(self, rows: int) -> Iterator[Panel]:
         path = self.layout.path
         # Reading ahead is wasted where each read is of another column.
-        with path.open("rb", buffering=_HEADER_BYTES) if self.layout.fortran else path.open("rb") as file:
+        with (
+            reaching(path),
+            path.open("rb", buffering=_HEADER_BYTES) if self.layout.fortran else path.open("rb") as file,
+        ):
             yield from self._by_column(file, rows) if self.layout.fortran else self._by_row(file, rows)
 
     def where(self, row: int, column: int) -> str:

@@ -15,13 +15,13 @@ import numpy as np
 from dask.task_spec import GraphNode, Task
 from scipy import sparse
 
-from tallgrass.data.files import fingerprint_path
 from tallgrass.data.source import Columns, Source
-from tallgrass.data.sources.containers import Variable, text_attribute
+from tallgrass.data.sources.containers import Member, text_attribute
 from tallgrass.data.sources.memory import ArraySource, HeldRows, SparseSource
 from tallgrass.data.staging import Mapper, Shelf, StagedSource
 from tallgrass.errors import InputError
 from tallgrass.store.checkpoints import Checkpoints
+from tallgrass.store.listing import Listing, Watch, reaching
 from tallgrass.store.records import Json
 from tallgrass.store.remote import AnyPath
 
@@ -38,60 +38,66 @@ class _CsrSource(Source):
 
 
 class AnnDataSource(_CsrSource):
-    def __init__(self, variable: Variable, group: Any) -> None:
+    def __init__(self, variable: Member, listings: tuple[Listing, ...], group: Any) -> None:
+        self.listings = listings
         self.adopt(str(variable), tuple(map(int, group.attrs["shape"])), group["data"].dtype)
         self.locator, self._variable, self.entries = str(variable.path), variable, group["data"].shape[0]
 
     def piece(self, start: int, stop: int, columns: Columns) -> GraphNode:
-        return Task(None, _stored_rows, self._variable, self.width, start, stop, columns)
+        return Task(None, _stored_rows, self._variable, self.listings[0], self.width, start, stop, columns)
+
+    def watched(self, start: int, stop: int) -> Sequence[Listing]:
+        return self.listings if self._variable.hdf5 else ()
 
     def fingerprint(self) -> Json:
-        return [self._variable.name, fingerprint_path(self._variable.path)]
+        return [self._variable.name, *super().fingerprint()]
+
+    def format_1_fingerprint(self) -> Json:
+        return [self._variable.name, Listing.of(self._variable.path).fingerprint]
 
 
-def open_sparse_group(variable: Variable, group: Any) -> Source:
+def open_sparse_group(variable: Member, listings: tuple[Listing, ...], group: Any) -> Source:
     if text_attribute(group, "encoding-type") == "csr_matrix":
-        return AnnDataSource(variable, group)
+        return AnnDataSource(variable, listings, group)
     matrix = sparse.csc_array(tuple(group[name][:] for name in _PARTS), shape=tuple(group.attrs["shape"]))
-    return _in_memory(variable.path, matrix)
+    return _in_memory(variable.path, listings, matrix)
 
 
 class NpzSource(_CsrSource, StagedSource):
     """Compressed arrays can only be read from their start, so one task cuts them into parts."""
 
-    def __init__(self, path: AnyPath, archive: Any) -> None:
+    def __init__(self, path: AnyPath, listings: tuple[Listing, ...], archive: Any) -> None:
+        self.listings = listings
         with archive.zip.open("data.npy") as member:
             self.entries, dtype = _header(member)
         self.adopt(str(path), tuple(archive["shape"].tolist()), dtype)
-        self.locator, self._path = str(path), path
+        self.locator = str(path)
 
     def parse(self, columns: Sequence[int], keep_text: bool, shelf: Shelf, mapper: Mapper) -> Source:
-        parts = Checkpoints(shelf.folder, shelf.prefix)
-        (edges,) = mapper("parse", partial(_cut_into_parts, self._path), [parts])
-        return _Parts(self, parts, edges, shelf.keeper)
+        (edges,) = mapper("parse", partial(_cut_into_parts, self.listings[0]), [shelf.parts])
+        return _Parts(self, shelf, edges)
 
     def outline(self) -> Source:
         outline = copy.copy(self)
         outline.pending = False
         return outline
 
-    def fingerprint(self) -> Json:
-        return fingerprint_path(self._path)
+    def format_1_fingerprint(self) -> Json:
+        return self.listings[0].fingerprint
 
 
 class _Parts(_CsrSource):
-    def __init__(self, whole: NpzSource, parts: Checkpoints, edges: list[int], keeper: object) -> None:
+    def __init__(self, whole: NpzSource, shelf: Shelf, edges: list[int]) -> None:
         self.adopt(whole.label, (whole.rows, whole.width), whole.stored_dtype)
-        self.locator, self.entries, self._whole = whole.locator, whole.entries, whole
-        self._parts, self._edges, self._keeper = parts, edges, keeper
+        self.locator, self.entries, self.listings = whole.locator, whole.entries, whole.listings
+        self._shelf, self._edges = shelf, edges
 
     def piece(self, start: int, stop: int, columns: Columns) -> GraphNode:
         firsts = tuple(self._edges[bisect_right(self._edges, start) - 1 : bisect_left(self._edges, stop)])
         return Task(
             None,
             _shelved_rows,
-            self._parts,
-            self._keeper,
+            self._shelf,
             self.label,
             self.width,
             firsts,
@@ -103,21 +109,19 @@ class _Parts(_CsrSource):
     def cuts(self, block_rows: int) -> Sequence[int]:
         return self._edges[:-1]
 
-    def fingerprint(self) -> Json:
-        return self._whole.fingerprint()
-
 
 def open_npz(path: AnyPath, variable: str | None, stage: bool) -> Source:
+    listings = (Listing.of(path),)
     with _explained(path), path.open("rb") as file, np.load(file) as archive:
         if {"format", "shape", "data"} <= set(archive):
             if stage and archive["format"].astype(str) == "csr":
-                return NpzSource(path, archive)
-            return _in_memory(path, sparse.load_npz(file.seek(0) or file))
+                return NpzSource(path, listings, archive)
+            return _in_memory(path, listings, sparse.load_npz(file.seek(0) or file))
         if variable not in archive and (variable or len(archive) != 1):
             raise InputError(
                 f"{path} holds the arrays {', '.join(archive)}. Name one with variable (--variable)."
             )
-        return _in_memory(path, archive[variable or archive.files[0]])
+        return _in_memory(path, listings, archive[variable or archive.files[0]])
 
 
 def read_matrix_market(path: AnyPath) -> tuple[Any, bool]:
@@ -144,14 +148,15 @@ def read_matrix_market(path: AnyPath) -> tuple[Any, bool]:
 
 
 def open_matrix_market(path: AnyPath) -> Source:
-    return _in_memory(path, read_matrix_market(path)[0])
+    return _in_memory(path, (Listing.of(path),), read_matrix_market(path)[0])
 
 
-def _in_memory(path: AnyPath, matrix: Any) -> Source:
+def _in_memory(path: AnyPath, listings: tuple[Listing, ...], matrix: Any) -> Source:
     if getattr(matrix, "format", "") in ("csr", "csc"):
         matrix.check_format()
     source = SparseSource(matrix, str(path)) if sparse.issparse(matrix) else ArraySource(matrix)
     source.label = source.locator = str(path)
+    source.listings = listings
     return source
 
 
@@ -163,18 +168,19 @@ def _csr(label: str, arrays: Sequence[Any], width: int) -> Any:
     return matrix
 
 
-def _stored_rows(variable: Variable, width: int, start: int, stop: int, columns: Columns) -> HeldRows:
+def _stored_rows(
+    variable: Member, listing: Listing, width: int, start: int, stop: int, columns: Columns
+) -> HeldRows:
     def read(group: Any) -> Any:
         ends = group["indptr"][start : stop + 1]
         span = slice(int(ends[0]), int(ends[-1]))
         return group["data"][span], group["indices"][span], (ends - ends[0]).astype(np.int32)
 
-    return HeldRows(str(variable), start, columns, (_csr(str(variable), variable.use(read), width),))
+    return HeldRows(str(variable), start, columns, (_csr(str(variable), variable.use(read, listing), width),))
 
 
 def _shelved_rows(
-    parts: Checkpoints,
-    keeper: object,
+    shelf: Shelf,
     label: str,
     width: int,
     firsts: Sequence[int],
@@ -182,7 +188,7 @@ def _shelved_rows(
     stop: int,
     columns: Columns,
 ) -> HeldRows:
-    whole = [(first, _csr(label, parts.load(str(first)), width)) for first in firsts]
+    whole = [(first, _csr(label, shelf.parts.load(str(first)), width)) for first in firsts]
     slabs = (
         rows
         if start <= first and first + rows.shape[0] <= stop
@@ -192,7 +198,8 @@ def _shelved_rows(
     return HeldRows(label, start, columns, tuple(slabs))
 
 
-def _cut_into_parts(path: AnyPath, parts: Checkpoints) -> list[int]:
+def _cut_into_parts(listing: Listing, parts: Checkpoints) -> list[int]:
+    path, watch = listing.root, Watch([listing])
     with _explained(path), ExitStack() as stack:
         archive = stack.enter_context(np.load(stack.enter_context(path.open("rb"))))
         ends = archive["indptr"]
@@ -207,6 +214,7 @@ def _cut_into_parts(path: AnyPath, parts: Checkpoints) -> list[int]:
                 np.frombuffer(member.read(count * kind.itemsize), kind)
                 for member, kind in zip(members, types, strict=True)
             ]
+            watch.check()
             parts.save(str(low), (*arrays, ends[low : high + 1] - ends[low]))
     return list(edges)
 
@@ -220,7 +228,8 @@ def _header(member: Any) -> tuple[int, np.dtype[Any]]:
 @contextmanager
 def _explained(path: object) -> Iterator[None]:
     try:
-        yield
+        with reaching(path):
+            yield
     except InputError:
         raise
     except (

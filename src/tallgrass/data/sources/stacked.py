@@ -12,6 +12,7 @@ from tallgrass.data.files import FileSet
 from tallgrass.data.source import Columns, Panel, Piece, Source, matched_columns
 from tallgrass.data.sources.columns import overlaps
 from tallgrass.errors import InputError
+from tallgrass.store.listing import Listing
 from tallgrass.store.records import Json
 
 
@@ -40,6 +41,7 @@ class StackedSource(Source):
         ]
         self._edges = [0, *itertools.accumulate(source.rows for source in sources)]
         self.rows = self._edges[-1]
+        self.listings = tuple(listing for source in sources for listing in source.listings)
 
     def piece(self, start: int, stop: int, columns: Columns) -> GraphNode:
         spans = list(overlaps(self._edges, start, stop))
@@ -48,6 +50,13 @@ class StackedSource(Source):
 
     def fingerprint(self) -> Json:
         return [source.fingerprint() for source in self._sources]
+
+    def format_1_fingerprint(self) -> Json:
+        return [source.format_1_fingerprint() for source in self._sources]
+
+    def watched(self, start: int, stop: int) -> Sequence[Listing]:
+        spans = overlaps(self._edges, start, stop)
+        return [listing for at, low, high in spans for listing in self._sources[at].watched(low, high)]
 
     def dtype(self, columns: Columns) -> np.dtype[Any]:
         types = {source.dtype(self._theirs(at, columns)) for at, source in enumerate(self._sources)}

@@ -33,7 +33,7 @@ _LEAST_HEAD_LINES = 20
 
 
 @dataclass(frozen=True)
-class Layout:
+class TextLayout:
     """A row has `fields` cells, of which those at `places` are the columns `names`.
 
     The data starts at byte `offset`, on line `line`, and its first `head` bytes are whole records.
@@ -62,7 +62,7 @@ class _Row(NamedTuple):
     lines_through: int
 
 
-def find_layout(path: AnyPath, options: Options) -> Layout:
+def find_layout(path: AnyPath, options: Options) -> TextLayout:
     skipped, lines = _head(path, options)
     first_line = 1 + (options.skip_rows or 0)
     text = decoded(b"".join(lines), path, first_line)
@@ -101,7 +101,7 @@ def find_layout(path: AnyPath, options: Options) -> Layout:
         header = [f"x{at}" if at <= last else "" for at in range(fields)]
     places = tuple(at for at, name in enumerate(header) if name)
     ends = records(b"".join(lines[start:]), delimiter).ends
-    return Layout(
+    return TextLayout(
         path,
         delimiter,
         len(header),

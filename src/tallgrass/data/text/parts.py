@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,13 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from tallgrass.data.staging import Shelf
 from tallgrass.data.text.cells import Kind, judge
-from tallgrass.data.text.layout import COMMENT_MARKS, Layout
+from tallgrass.data.text.layout import COMMENT_MARKS, TextLayout
 from tallgrass.data.text.records import decoded, open_bytes, records, runaway_quote, single_spaced
 from tallgrass.errors import InputError
-from tallgrass.store.checksum import DamagedError, sealed, unsealed
-from tallgrass.store.folder import Folder
-from tallgrass.store.remote import AnyPath
+from tallgrass.store.checksum import TRAILER_BYTES, DamagedError
+from tallgrass.store.listing import Listing, Watch
 
 _LINE = "line"
 _HINTS = {
@@ -41,20 +41,19 @@ class Facts(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Part:
-    """`keeper` is whatever has to stay alive for the part to exist."""
+class ParsedPart:
+    """Some rows of the file of a `listing`, under a name on a shelf."""
 
-    folder: Folder
-    key: str
-    path: AnyPath
-    keeper: object = field(default=None, compare=False)
+    shelf: Shelf
+    name: str
+    listing: Listing
 
     def batches(self, start: int, stop: int, columns: Sequence[int], text: bool) -> Iterator[list[Any]]:
         table = self._table()[start:stop]
         yield [table[f"{'text' if text else 'numbers'} {at}"] for at in columns]
 
     def where(self, row: int) -> str:
-        return f"{self.path}, line {self._table()[_LINE][row]}"
+        return f"{self.listing.root}, line {self._table()[_LINE][row]}"
 
     def facts(self) -> Facts | None:
         """None where the part is absent or damaged."""
@@ -69,28 +68,28 @@ class Part:
         with pa.ipc.new_stream(sink, table.schema) as writer:
             writer.write_table(table)
         # One that a power cut spoils fails its checksum, and is parsed again.
-        self.folder.write(self.key, sealed([np.frombuffer(sink.getvalue(), np.uint8)]), synced=False)
+        self.shelf.parts.write(self.name, [np.frombuffer(sink.getvalue(), np.uint8)], synced=False)
 
     def _table(self) -> Any:
-        payload = unsealed(self.folder.read(self.key), f"{self.folder.location}/{self.key}")
+        payload = np.frombuffer(self.shelf.parts.read(self.name), np.uint8)[:-TRAILER_BYTES]
         return pa.ipc.open_stream(pa.py_buffer(payload)).read_all()
 
 
 class Order(NamedTuple):
     """Parse `size` bytes into a part. `columns` maps each wanted column to its place among the file's."""
 
-    layout: Layout
+    layout: TextLayout
     offset: int
     size: int
     line: int
     columns: dict[int, int]
     as_text: frozenset[int]
-    part: Part
+    part: ParsedPart
 
 
 def fill(orders: Sequence[Order]) -> list[Facts]:
     """Write those parts of one file that are not there yet."""
-    found = []
+    found, watch = [], Watch([orders[0].part.listing])
     with open_bytes(orders[0].layout.path, orders[0].layout.options.encoding) as file:
         for order in orders:
             facts = order.part.facts()
@@ -99,13 +98,14 @@ def fill(orders: Sequence[Order]) -> list[Facts]:
                 table, facts = parse(
                     file.read(order.size), order.layout, order.line, order.columns, order.as_text
                 )
+                watch.check()
                 order.part.write(table, facts)
             found.append(facts)
     return found
 
 
 def parse(
-    data: bytes, layout: Layout, line: int, columns: dict[int, int], as_text: frozenset[int] = frozenset()
+    data: bytes, layout: TextLayout, line: int, columns: dict[int, int], as_text: frozenset[int] = frozenset()
 ) -> tuple[Any, Facts]:
     """Each column is kept as numbers if it can be, and as text if it is in `as_text`."""
     cells, lines = _split(data, layout, line)
@@ -135,7 +135,7 @@ def parse(
     return pa.table(arrays), Facts(len(lines), findings)
 
 
-def _split(data: bytes, layout: Layout, line: int) -> tuple[list[Any], Any]:
+def _split(data: bytes, layout: TextLayout, line: int) -> tuple[list[Any], Any]:
     """The cells of each field as text, and the line of each row. Empty rows are left out."""
     path = layout.path
     if not data.isascii() or b"\0" in data:
@@ -209,7 +209,7 @@ def _empty_rows(table: Any) -> Any:
     return rows
 
 
-def _comment_rows(table: Any, layout: Layout) -> Any:
+def _comment_rows(table: Any, layout: TextLayout) -> Any:
     """Those with as many cells as the data. Where the first column is text, a value may begin so too."""
     pattern = r"^\s*[#%]([^Nn]|[Nn][^/Aa]|$)" if layout.numbered or layout.delimiter == " " else r"^[#%]( |$)"
     rows = np.flatnonzero(pc.match_substring_regex(table[0], pattern).to_numpy())
@@ -218,7 +218,7 @@ def _comment_rows(table: Any, layout: Layout) -> Any:
     return rows
 
 
-def _refuse_unnamed(table: Any, layout: Layout, lines: Any) -> None:
+def _refuse_unnamed(table: Any, layout: TextLayout, lines: Any) -> None:
     for at in sorted(set(range(layout.labels, layout.fields)) - set(layout.places)):
         if len(filled := np.flatnonzero(~_is_blank(table[at]))):
             raise InputError(

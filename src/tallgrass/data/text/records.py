@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tallgrass.errors import InputError
+from tallgrass.store.listing import reaching
 from tallgrass.store.remote import AnyPath
 
 PART_BYTES = 1 << 23
@@ -37,7 +38,7 @@ def open_bytes(path: AnyPath, encoding: str | None = None) -> Iterator[Any]:
     """The text as UTF-8. Unless it was so on disk, and uncompressed, it seeks only by reading on."""
     suffix = path.suffix.lower()
     try:
-        with ExitStack() as stack:
+        with reaching(path), ExitStack() as stack:
             file: Any = stack.enter_context(path.open("rb"))
             if suffix == ".zip":
                 archive = stack.enter_context(zipfile.ZipFile(file))

@@ -8,21 +8,26 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tallgrass.data.files import FileSet, file_states
+from tallgrass.data.files import FileSet
 from tallgrass.data.options import Options
 from tallgrass.data.source import Columns, NamedSource, Source, matched_columns
-from tallgrass.data.sources.columns import ColumnSource
+from tallgrass.data.sources.columns import ColumnSource, overlaps
 from tallgrass.data.staging import Mapper, Shelf, StagedSource
-from tallgrass.data.text.layout import Layout, find_layout
-from tallgrass.data.text.parts import Facts, Finding, Order, Part, fill, parse
+from tallgrass.data.text.layout import TextLayout, find_layout
+from tallgrass.data.text.parts import Facts, Finding, Order, ParsedPart, fill, parse
 from tallgrass.data.text.records import COMPRESSED, PART_BYTES, open_bytes, spans
 from tallgrass.errors import InputError
-from tallgrass.store.records import Json
+from tallgrass.store.listing import Listing, Watch
 
 
 class TextSource(NamedSource, StagedSource):
     def __init__(self, files: FileSet, options: Options) -> None:
-        self._files, self.label, self.locator, self.options = files, files.label, files.locator, options
+        self.label, self.locator, self.options, self.listings = (
+            files.label,
+            files.locator,
+            options,
+            files.listings,
+        )
         self._layouts = [find_layout(path, options) for path in files.paths]
         first = self._layouts[0]
         self.names, self.width = first.names, len(first.names)
@@ -50,14 +55,11 @@ class TextSource(NamedSource, StagedSource):
     def number_type(self, columns: Columns) -> np.dtype[Any]:
         return np.dtype(np.float64)
 
-    def fingerprint(self) -> Json:
-        return self._files.fingerprint()
-
     def outline(self) -> Source:
         sizes = []
-        for layout in self._layouts:
+        for layout, listing in zip(self._layouts, self.listings, strict=True):
             # Text usually packs to a quarter.
-            size = file_states(layout.path)[""][0] * (4 if layout.path.suffix.lower() in COMPRESSED else 1)
+            size = listing.size * (4 if layout.path.suffix.lower() in COMPRESSED else 1)
             rows = round((size - layout.offset) * len(layout.sample) / max(1, layout.head))
             sizes += [-(-rows // (parts := -(-size // PART_BYTES)))] * parts
         return ParsedSource(
@@ -65,19 +67,17 @@ class TextSource(NamedSource, StagedSource):
         )
 
     def parse(self, columns: Sequence[int], keep_text: bool, shelf: Shelf, mapper: Mapper) -> Source:
-        layouts = [find_layout(layout.path, self.options) for layout in self._layouts]
-        if [each.names for each in layouts] != [each.names for each in self._layouts]:
-            raise InputError(f"The columns of {self.label} have changed since it was opened. Read it again.")
-        cut = mapper("scan", _spans, layouts)
+        files = list(zip(self._layouts, self.listings, strict=True))
+        cut = mapper("scan", _spans, files)
 
-        def parts(as_text: frozenset[int], name: str) -> tuple[list[Part], list[Facts]]:
+        def parts(as_text: frozenset[int], name: str) -> tuple[list[ParsedPart], list[Facts]]:
             batches: list[list[Order]] = []
-            for number, (layout, order, found) in enumerate(zip(layouts, self._orders, cut, strict=True)):
+            for number, ((layout, listing), order, found) in enumerate(
+                zip(files, self._orders, cut, strict=True)
+            ):
                 places, orders = {at: order[at] for at in columns}, []
                 for offset, size, line in found:
-                    part = Part(
-                        shelf.folder, f"{shelf.prefix}/{name}-{number}-{offset}", layout.path, shelf.keeper
-                    )
+                    part = ParsedPart(shelf, f"{name}-{number}-{offset}", listing)
                     orders.append(
                         Order(replace(layout, sample=[]), offset, size, line, places, as_text, part)
                     )
@@ -126,11 +126,15 @@ class ParsedSource(ColumnSource):
     typed = True
 
     def __init__(
-        self, text: TextSource, parts: Sequence[Part], sizes: Sequence[int], findings: Mapping[int, Finding]
+        self,
+        text: TextSource,
+        parts: Sequence[ParsedPart],
+        sizes: Sequence[int],
+        findings: Mapping[int, Finding],
     ) -> None:
         self.label, self.locator, self.names = text.label, text.locator, text.names
         self.options = text.options
-        self._files, self._parts, self._findings = text._files, parts, findings
+        self.listings, self._parts, self._findings = text.listings, parts, findings
         faults = {at: finding.fault for at, finding in findings.items() if finding.fault and sum(sizes)}
         self.declare([pa.float64()] * text.width, faults, sizes)
 
@@ -140,9 +144,12 @@ class ParsedSource(ColumnSource):
     def exact(self, column: int) -> bool:
         return self._findings[column].kind == "long"
 
-    def fingerprint(self) -> Json:
-        return self._files.fingerprint()
+    def watched(self, start: int, stop: int) -> Sequence[Listing]:
+        return list({self._parts[index].listing: None for index, _, _ in overlaps(self.edges, start, stop)})
 
 
-def _spans(layout: Layout) -> list[tuple[int, int, int]]:
-    return list(spans(layout.path, layout.options.encoding, layout.delimiter, layout.offset, layout.line))
+def _spans(file: tuple[TextLayout, Listing]) -> list[tuple[int, int, int]]:
+    layout, watch = file[0], Watch(file[1:])
+    found = list(spans(layout.path, layout.options.encoding, layout.delimiter, layout.offset, layout.line))
+    watch.check()
+    return found

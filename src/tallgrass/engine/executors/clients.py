@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from tallgrass.engine.executors.executor import ClientLike, Executor, Threads
+from tallgrass.engine.executors.executor import ClientLike, Executor, Threads, is_in_task
 from tallgrass.engine.executors.progress import Listener
 
 
@@ -29,7 +29,8 @@ def open_client(client: ClientLike, detached: bool = False) -> Iterator[Any]:
             yield connected
         return
     # No client can exist unless `distributed` is loaded, and loading it is slow.
-    if client is None and "distributed" in sys.modules:
+    # A job inside a task stays there: waiting for other workers could leave none to do the work.
+    if client is None and "distributed" in sys.modules and not is_in_task():
         with suppress(ValueError):
             client = sys.modules["distributed"].get_client()
     yield client

@@ -1,9 +1,12 @@
 """Where a step's graph runs: on Dask's threads, or on a `distributed` cluster."""
 
+import threading
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent import futures
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import dask.threaded
 import psutil
@@ -20,6 +23,21 @@ from tallgrass.store.folder import Folder
 
 # A `distributed.Client`, a scheduler's address or file, a set-up's file, or None.
 ClientLike = Any
+
+
+# What a pool gives for a task under which workers kept dying.
+DIED = object()
+POLL_SECONDS = 0.5
+
+_thread = threading.local()
+
+
+class Need(NamedTuple):
+    """The bytes that each task takes for a purpose. `remedy` follows "or" in the error."""
+
+    size: int
+    purpose: str
+    remedy: str
 
 
 class StepGraph:
@@ -47,7 +65,7 @@ class StepGraph:
 
     def add(self, word: str, function: Callable[..., Any], *args: object) -> TaskRef:
         key = self._key(word)
-        self.tasks[key] = Task(key, _call, self._guard, function, *args)
+        self.tasks[key] = Task(key, in_task, self._guard, function, *args)
         return TaskRef(key)
 
     def _key(self, word: str) -> Key:
@@ -55,21 +73,37 @@ class StepGraph:
         return (f"{word}-{self._token}", self._added)
 
 
+class Pool(Protocol):
+    """Tasks that are started one by one, for a step that learns as it goes how to cut its work."""
+
+    def start(self, tag: int, function: Callable[[Any, Any], Any], argument: object) -> None:
+        """Start `function(shared, argument)`."""
+
+    def finished(self) -> list[tuple[int, Any]]:
+        """Wait a while, and give the tag and the value of each task that has ended. Raises a task's error."""
+
+
 class Executor(Protocol):
     def threads(self) -> int:
         """How many tasks run at once. It may shape the tasks, but never a value."""
 
-    def expect_input(self, table: Table | None) -> None:
-        """Raise `JobError` for a worker that has other versions, or does not see the table."""
+    def expect_input(self, tables: Sequence[Table], imported: Callable[[], list[tuple[str, str]]]) -> None:
+        """Raise `JobError` for a worker that has other versions, or does not see the tables.
+
+        `imported` gives what the job's code needs of the user's modules.
+        """
 
     def expect_folder(self, folder: Folder, remedy: str | None = None) -> None:
         """Raise `JobError` for a worker that does not see the folder."""
 
-    def require_memory(self, size: int, purpose: str, remedy: str) -> None:
-        """Raise `InputError` unless every thread has this many bytes for the purpose."""
+    def require_memory(self, need: Need) -> None:
+        """Raise `InputError` unless every thread has that much."""
 
     def compute(self, graph: StepGraph, wanted: Sequence[TaskRef], watch: Callable[[int], None]) -> list[Any]:
         """The wanted values. `watch` hears how many of the step's group are done, and may raise to stop."""
+
+    def pool(self, name: str, shared: object, tells_deaths: bool = False) -> AbstractContextManager[Pool]:
+        """Unless it `tells_deaths`, a task that keeps killing its worker is a `JobError`."""
 
 
 @dataclass(frozen=True)
@@ -77,14 +111,14 @@ class Threads:
     def threads(self) -> int:
         return int(CPU_COUNT)
 
-    def expect_input(self, table: Table | None) -> None:
+    def expect_input(self, tables: Sequence[Table], imported: Callable[[], list[tuple[str, str]]]) -> None:
         """Threads see what their process sees."""
 
     def expect_folder(self, folder: Folder, remedy: str | None = None) -> None:
         """Threads see what their process sees."""
 
-    def require_memory(self, size: int, purpose: str, remedy: str) -> None:
-        refuse_beyond(psutil.virtual_memory().total // self.threads(), "this machine", size, purpose, remedy)
+    def require_memory(self, need: Need) -> None:
+        refuse_beyond(psutil.virtual_memory().total // self.threads(), "this machine", need)
 
     def compute(self, graph: StepGraph, wanted: Sequence[TaskRef], watch: Callable[[int], None]) -> list[Any]:
         done = 0
@@ -97,8 +131,34 @@ class Threads:
         keys = [reference.key for reference in wanted]
         return list(dask.threaded.get(graph.tasks, keys, callbacks=[(None, None, None, after_task, None)]))
 
+    @contextmanager
+    def pool(self, name: str, shared: object, tells_deaths: bool = False) -> Iterator[Pool]:
+        threads = futures.ThreadPoolExecutor(dask.config.get("num_workers", None) or CPU_COUNT)
+        try:
+            yield _ThreadPool(threads, shared)
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)
 
-def refuse_beyond(limit: int, owner: str, size: int, purpose: str, remedy: str) -> None:
+
+class _ThreadPool:
+    def __init__(self, threads: futures.Executor, shared: object) -> None:
+        self._threads, self._shared = threads, shared
+        self._running: dict[futures.Future[Any], int] = {}
+
+    def start(self, tag: int, function: Callable[[Any, Any], Any], argument: object) -> None:
+        self._running[self._threads.submit(in_task, None, function, self._shared, argument)] = tag
+
+    def finished(self) -> list[tuple[int, Any]]:
+        ended = futures.wait(self._running, POLL_SECONDS, futures.FIRST_COMPLETED).done
+        return [(self._running.pop(each), each.result()) for each in ended]
+
+
+def is_in_task() -> bool:
+    return bool(getattr(_thread, "depth", 0))
+
+
+def refuse_beyond(limit: int, owner: str, need: Need) -> None:
+    size, purpose, remedy = need
     if size > limit:
         raise InputError(
             f"{purpose} takes {format_bytes(size)} in each task, but {owner} has {format_bytes(limit)} for "
@@ -106,8 +166,12 @@ def refuse_beyond(limit: int, owner: str, size: int, purpose: str, remedy: str) 
         )
 
 
-def _call(guard: Callable[[], None] | None, function: Callable[..., Any], *args: object) -> Any:
+def in_task(guard: Callable[[], None] | None, function: Callable[..., Any], *args: object) -> Any:
     if guard is not None:
         guard()
-    with one_blas_thread():
-        return function(*args)
+    _thread.depth = getattr(_thread, "depth", 0) + 1
+    try:
+        with one_blas_thread():
+            return function(*args)
+    finally:
+        _thread.depth -= 1

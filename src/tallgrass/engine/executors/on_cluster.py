@@ -1,8 +1,11 @@
 """Steps on a `distributed` cluster."""
 
 import asyncio
+import pickle
 import sys
 import threading
+import time
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
@@ -14,18 +17,29 @@ import dask
 import distributed
 from dask.delayed import Delayed
 from dask.optimization import cull
-from dask.task_spec import TaskRef
+from dask.task_spec import GraphNode, TaskRef
 from distributed.client import ClosedClientError
 from distributed.comm import CommClosedError
 
 from tallgrass.data.table import Table
-from tallgrass.engine.executors.executor import StepGraph, refuse_beyond
-from tallgrass.engine.executors.preflight import Expectation, glimpses
+from tallgrass.engine.executors.executor import (
+    DIED,
+    POLL_SECONDS,
+    Need,
+    Pool,
+    StepGraph,
+    in_task,
+    refuse_beyond,
+)
+from tallgrass.engine.executors.preflight import OTHER_CODE, Demands, glimpses
+from tallgrass.engine.executors.shipping import by_value, digest_of_names, sealed_task
 from tallgrass.errors import ClusterLost, InputError, JobError
 from tallgrass.store.folder import Folder
 
-_POLL_SECONDS = 0.5
+_MOST_DEATHS = 3
 _CHECK_SECONDS = 10
+# Dask's advice on large graphs is of no use against an operand.
+_QUIET = {"distributed.admin.large-graph-warning-threshold": "1GB"}
 _UNFINISHED = ("waiting", "queued", "processing", "no-worker")
 _RESUME = "With `out`, finished work is kept, and the same command resumes."
 
@@ -41,34 +55,61 @@ class Cluster:
         if not isinstance(client, distributed.Client):
             raise InputError(f"client must be a distributed.Client or a scheduler's address, not {client!r}.")
         self.client = client
-        self._expectation = Expectation()
+        self._expectation = Demands()
         self._census: _Census | None = None
+        # The user's modules whose code travels with the tasks.
+        self._shipped: set[str] = set()
 
     def threads(self) -> int:
         self._census = _Census(*self.ask(_take_census))
         return self._census.threads
 
-    def expect_input(self, table: Table | None) -> None:
-        self._expect(Expectation(glimpses(table)))
+    def expect_input(self, tables: Sequence[Table], imported: Callable[[], list[tuple[str, str]]]) -> None:
+        files, names = glimpses(tables), imported()
+        modules = {module for module, _ in names}
+        try:
+            self._expect(Demands(files, code=(names, digest_of_names(names)) if names else None))
+            if not names or self.threads():
+                return
+        except JobError as error:
+            if OTHER_CODE not in str(error):
+                raise
+        # Workers that are yet to come may lack the modules too.
+        with suppress(TypeError, pickle.PicklingError):
+            by_value(
+                [getattr(sys.modules[module], name.partition(".")[0]) for module, name in names], modules
+            )
+            self._shipped, self._expectation = modules, Demands(files)
+        self._expect(self._expectation)
+
+    def pickled(self, value: object) -> bytes:
+        return by_value(value, self._shipped)
+
+    def of_driver(self) -> Demands:
+        return Demands(code=self._expectation.code)
+
+    def imported_by_workers(self) -> list[tuple[str, str]]:
+        return self._expectation.code[0] if self._expectation.code else []
 
     def expect_folder(self, folder: Folder, remedy: str | None = None) -> None:
         known = self._expectation
         self._expect(replace(known, folder=folder, remedy=remedy or known.remedy, token=f"{known.token}+"))
 
-    def require_memory(self, size: int, purpose: str, remedy: str) -> None:
+    def require_memory(self, need: Need) -> None:
         if self._census is None or not self._census.threads:
             self.threads()
         assert self._census is not None
-        refuse_beyond(self._census.least_memory, f"the worker {self._census.tightest}", size, purpose, remedy)
+        refuse_beyond(self._census.least_memory, f"the worker {self._census.tightest}", need)
 
     def compute(self, graph: StepGraph, wanted: Sequence[TaskRef], watch: Callable[[int], None]) -> list[Any]:
         # For workers that join later.
         graph.guard(partial(_require_here, self._expectation))
         keys = [reference.key for reference in wanted]
         tasks, _ = cull(graph.tasks, keys)
+        for key, node in tasks.items() if self._shipped else ():
+            tasks[key] = sealed_task(key, node, self.pickled(node)) if isinstance(node, GraphNode) else node
         with self._explained():
-            # Dask's advice on large graphs is of no use against an operand.
-            with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1GB"}):
+            with dask.config.set(_QUIET):
                 futures = self.client.compute([Delayed(key, tasks) for key in keys], optimize_graph=False)
             try:
                 while not self._settled(futures):
@@ -76,12 +117,19 @@ class Cluster:
                 failed = [future for future in futures if future.status == "error"]
                 return list(self.client.gather(failed[:1] or futures))
             except distributed.KilledWorker as error:
-                raise JobError(
-                    f'Workers kept dying in the step "{graph.name}", most often for lack of memory. {_RESUME}'
-                ) from error
+                raise _kept_dying(graph.name) from error
             finally:
                 for future in futures:
                     future.release()
+
+    @contextmanager
+    def pool(self, name: str, shared: object, tells_deaths: bool = False) -> Iterator[Pool]:
+        with self._explained():
+            pool = _ClusterPool(self, name, (partial(_require_here, self._expectation), shared), tells_deaths)
+            try:
+                yield pool
+            finally:
+                pool.close()
 
     def ask(self, function: Callable[..., Any], *args: object) -> Any:
         """Call the function on the scheduler."""
@@ -106,7 +154,7 @@ class Cluster:
                 raise
             raise ClusterLost(f"The cluster was lost. {_RESUME}") from error
 
-    def _expect(self, expectation: Expectation) -> None:
+    def _expect(self, expectation: Demands) -> None:
         self._expectation = expectation
         answers: dict[str, Any] = {}
 
@@ -130,16 +178,80 @@ class Cluster:
     def _settled(self, futures: list[Any]) -> bool:
         """Wait a while. True once all are done, or one has failed."""
         with suppress(TimeoutError), self.client.as_current():
-            distributed.wait(futures, timeout=_POLL_SECONDS)
+            distributed.wait(futures, timeout=POLL_SECONDS)
             return True
         return any(future.status in ("error", "cancelled") for future in futures)
 
 
-async def _require_aside(expectation: Expectation, dask_worker: Any) -> None:
+class _ClusterPool:
+    """Values travel as bytes, so that neither Dask nor the scheduler looks inside them."""
+
+    def __init__(self, cluster: Cluster, name: str, shared: object, tells_deaths: bool) -> None:
+        self._cluster, self._name, self._tells_deaths = cluster, name, tells_deaths
+        self._token, self._started, self._asked = uuid.uuid4().hex, 0, time.monotonic()
+        self._running: dict[distributed.Future[Any], int] = {}
+        self._shared = self._submit("operand", pickle.loads, cluster.pickled(shared))
+
+    def start(self, tag: int, function: Callable[[Any, Any], Any], argument: object) -> None:
+        self._running[
+            self._submit(self._name, _in_pool, self._shared, self._cluster.pickled((function, argument)))
+        ] = tag
+
+    def finished(self) -> list[tuple[int, Any]]:
+        client = self._cluster.client
+        with suppress(TimeoutError), client.as_current():
+            distributed.wait(list(self._running), POLL_SECONDS, return_when="FIRST_COMPLETED")
+        dying = set()
+        if time.monotonic() > self._asked + POLL_SECONDS:
+            dying, self._asked = (
+                self._cluster.ask(_dying, [each.key for each in self._running]),
+                time.monotonic(),
+            )
+        ended = []
+        for future in [
+            each for each in self._running if each.done() or (self._tells_deaths and each.key in dying)
+        ]:
+            tag = self._running.pop(future)
+            try:
+                ended.append((tag, future.result() if future.done() else DIED))
+            except distributed.KilledWorker as error:
+                if not self._tells_deaths:
+                    raise _kept_dying(self._name) from error
+                ended.append((tag, DIED))
+            future.release()
+        return ended
+
+    def close(self) -> None:
+        for future in (*self._running, self._shared):
+            future.release()
+
+    def _submit(self, word: str, function: Callable[..., Any], *args: object) -> Any:
+        self._started += 1
+        with dask.config.set(_QUIET):
+            return self._cluster.client.submit(function, *args, key=(f"{word}-{self._token}", self._started))
+
+
+def _in_pool(shared: tuple[Callable[[], None], object], pickled: bytes) -> Any:
+    guard, operand = shared
+    guard()
+    function, argument = pickle.loads(pickled)
+    return in_task(None, function, operand, argument)
+
+
+def _dying(keys: list[Any], dask_scheduler: Any) -> set[Any]:
+    tasks = dask_scheduler.tasks
+    return {key for key in keys if key in tasks and tasks[key].suspicious >= _MOST_DEATHS}
+
+
+def _kept_dying(step: str) -> JobError:
+    return JobError(f'Workers kept dying in the step "{step}", most often for lack of memory. {_RESUME}')
+
+
+async def _require_aside(expectation: Demands, dask_worker: Any) -> None:
     await asyncio.to_thread(expectation.require, dask_worker.address)
 
 
-def _require_here(expectation: Expectation) -> None:
+def _require_here(expectation: Demands) -> None:
     expectation.require(distributed.get_worker().address)
 
 

@@ -1,31 +1,38 @@
 """What a job expects of each worker, checked there before the worker does any of it."""
 
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
-from tallgrass.data.files import file_states, glimpse
+from tallgrass.data.files import glimpse
 from tallgrass.data.table import Table
+from tallgrass.engine.executors.shipping import digest_of_names
 from tallgrass.engine.versions import versions
 from tallgrass.errors import JobError, TallgrassError
 from tallgrass.store.folder import Folder
-from tallgrass.store.remote import AnyPath, as_path
+from tallgrass.store.remote import AnyPath
+
+T = TypeVar("T")
 
 _SAMPLED = 3
-
+OTHER_CODE = "lacks, or has another edit of, your module"
 _met: set[str] = set()
 
 
 @dataclass(frozen=True)
-class Expectation:
+class Demands:
     """`files` has a glimpse of some input files, and `folder` is where the workers write.
 
-    `remedy` is for a worker that does not see that folder.
+    `remedy` is for a worker that does not see that folder. `code` has names in the user's modules, and
+    their digest.
     """
 
     files: dict[AnyPath, str | None] = field(default_factory=dict)
     folder: Folder | None = None
     remedy: str = "Put `out` on a file system that all workers share, or on S3."
     versions: dict[str, str] = field(default_factory=versions)
+    code: tuple[list[tuple[str, str]], str | None] | None = None
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def require(self, worker: str) -> None:
@@ -51,21 +58,25 @@ class Expectation:
             if (found := glimpse(path)) != wanted_glimpse:
                 seen = "can't read" if found is None else "sees another file at"
                 return f"{seen} {path}. Put the input on a file system that all workers share, or on S3."
+        if self.code is not None and digest_of_names(self.code[0]) != self.code[1]:
+            modules = ", ".join(sorted({module for module, _ in self.code[0]}))
+            return f"{OTHER_CODE} {modules}. Install the same there, and restart it."
         if self.folder is not None and not self.folder.names():
             return f"does not see the folder {self.folder.location}. {self.remedy}"
         return None
 
 
-def glimpses(table: Table | None) -> dict[AnyPath, str | None]:
+def glimpses(tables: Sequence[Table]) -> dict[AnyPath, str | None]:
     """Of a few files from all over each source. Every worker reading every file would swamp the storage."""
     files = []
-    for source in table.sources if table else ():
-        for root in map(as_path, _spread(source.locations)):
-            files += [root / name for name in _spread(sorted(file_states(root))) if not name.startswith("_")]
+    for source in (source for table in tables for source in table.sources if source.locations):
+        for listing in _spread(source.listings):
+            files += [
+                listing.root / name for name in _spread(sorted(listing.states)) if not name.startswith("_")
+            ]
     return {path: glimpse(path) for path in files}
 
 
-def _spread(names: list[str]) -> list[str]:
-    return list(
-        dict.fromkeys(names[(len(names) - 1) * at // (_SAMPLED - 1)] for at in range(_SAMPLED) if names)
-    )
+def _spread(things: Sequence[T]) -> list[T]:
+    places = {(len(things) - 1) * at // (_SAMPLED - 1) for at in range(_SAMPLED) if things}
+    return [things[at] for at in sorted(places)]

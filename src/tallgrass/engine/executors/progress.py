@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from tallgrass.engine.executors.executor import is_in_task
 from tallgrass.errors import ClusterLost, JobCancelled
 from tallgrass.store.claims import Activity, State
 from tallgrass.store.folder import SupersededError
@@ -23,7 +24,8 @@ def state_after(error: BaseException | None) -> State:
 @contextmanager
 def progress_bar(title: str, wanted: bool | None) -> Iterator[Listener]:
     """None shows the bar on a terminal or in a notebook."""
-    if not (sys.stderr.isatty() or "ipykernel" in sys.modules if wanted is None else wanted):
+    is_watched = (sys.stderr.isatty() or "ipykernel" in sys.modules) and not is_in_task()
+    if not (is_watched if wanted is None else wanted):
         yield lambda activity: None
         return
     from rich import progress

@@ -1,86 +1,111 @@
-"""Everything that can refuse a call before its job folder is touched."""
+"""Which job in a folder a call works on, or why it is refused. Nothing here writes."""
 
-from contextlib import suppress
-from typing import Any, NamedTuple, NoReturn
+import uuid
+from dataclasses import replace
+from typing import NamedTuple
 
-from tallgrass.data.description import describe_table
-from tallgrass.data.table import Table
-from tallgrass.engine.executors.executor import Executor
-from tallgrass.engine.jobs.loading import finished_result
-from tallgrass.engine.jobs.parsing import RowsUnknown, unparsed
-from tallgrass.engine.plan import Plan
-from tallgrass.engine.rows import RowField, row_fields
-from tallgrass.engine.run import Run
-from tallgrass.engine.steps.audit import damage
-from tallgrass.engine.versions import versions
-from tallgrass.errors import InputError, StoreError
+from tallgrass.engine.jobs.call import Call
+from tallgrass.engine.jobs.matching import Match, match, other_versions
+from tallgrass.errors import StoreError
 from tallgrass.store.folder import Folder
-from tallgrass.store.job import earlier_job, open_folder
-from tallgrass.store.manifest import Manifest
-from tallgrass.store.request import Request, describe
-from tallgrass.store.results import Result
+from tallgrass.store.job import has_work, open_folder, published_job
+from tallgrass.store.manifest import STAGED, Manifest, staged_manifests
+from tallgrass.store.records import record_name
 
 
 class Admitted(NamedTuple):
-    """`new` is the job's manifest, and `earlier` that of the job that it carries on."""
+    """`manifest` is that of the job to work on, which `is_new` or carries stored work on.
 
-    folder: Folder
-    new: Manifest
-    earlier: Manifest | None
-    kept: dict[str, RowField]
+    `finished` is the published job if the call matches it. `doubt` is what a probe has to settle, and `note`
+    what the user should know in any case.
+    """
 
-    def finished(self, plan: Plan[Any], run: Run) -> Result | None:
-        """The stored result, if it is whole and all that the call asks for."""
-        earlier = self.earlier
-        if earlier is None or earlier.result is None or damage(run.step("verify"), self.folder, earlier):
-            return None
-        result = finished_result(self.folder, earlier, plan.table)
-        if plan.recheck is not None:
-            plan.recheck(result)
-        enough = not self.new.request.extends(earlier.request) and self.kept.keys() <= earlier.arrays.keys()
-        return result if enough else None
+    manifest: Manifest
+    is_new: bool
+    finished: Manifest | None = None
+    doubt: str | None = None
+    note: str | None = None
 
 
-def admit(plan: Plan[Any]) -> Admitted:
-    kept, out = kept_fields(plan), plan.job.get("out")
+def folder_of(call: Call) -> Folder:
+    out = call.job.get("out")
     assert out is not None
     folder = open_folder(out)
-    _refuse_overlap(folder, plan.table)
-    description = None if plan.table is None else describe_table(plan.table)
-    request = Request(plan.operation, describe(plan.arguments), description)
-    earlier = earlier_job(folder, request, plan.job.get("overwrite", False))
-    return Admitted(folder, Manifest(request, plan.kind.__name__, versions()), earlier, kept)
+    for path in (path for table in call.plan.tables for path in table.locations):
+        if f"{folder.location}/".startswith(f"{path}/") or path.startswith(f"{folder.location.rstrip('/')}/"):
+            raise StoreError(
+                f"The job folder {folder.location} overlaps the input {path}. Choose a separate folder."
+            )
+    return folder
 
 
-def kept_fields(plan: Plan[Any]) -> dict[str, RowField]:
-    keep = plan.job.get("keep") or ()
-    names = {keep} if isinstance(keep, str) else set(keep)
-    fields = row_fields(plan.kind)
-    if unknown := names - fields.keys():
-        choices = f"It has: {', '.join(fields)}." if fields else "It has none."
-        raise InputError(f'{plan.operation} has no per-row field "{min(unknown)}" to keep. {choices}')
-    if names and plan.job.get("out") is None:
-        raise InputError("keep stores fields in the job folder, so it needs out (--out).")
-    return {name: field for name, field in fields.items() if name in names or field.always_kept}
+def new_manifest(call: Call, attempt: str) -> Manifest:
+    kind, overwrite = record_name(call.kind), bool(call.job.get("overwrite"))
+    assert kind is not None
+    identifier = uuid.uuid4().hex[:16]
+    return Manifest(
+        call.request, kind, call.versions, identifier, call.meaning, overwriting=overwrite, attempt=attempt
+    )
 
 
-def rehearse(plan: Plan[Any], executor: Executor) -> None:
-    """Run the algorithm up to its first step, so that a bad argument is refused before any write."""
-    with suppress(_FirstStep, RowsUnknown):
-        plan.call(_Rehearsal(executor), unparsed(plan.table))
+def admit(call: Call, folder: Folder, new: Manifest, afresh: bool = False) -> Admitted:
+    """An overwrite that is `afresh` carries nothing on."""
+    published, overwrite = published_job(folder), new.overwriting
+    if published is None or published.id == new.id:
+        return Admitted(new, True)
+    staged = staged_manifests(folder, published)
+    # Overwriting starts afresh, except on the unfinished work of an overwrite.
+    for each in () if afresh else staged:
+        is_open = each.id != published.id and (overwrite or not each.vacant)
+        if is_open and (found := match(call, each)).conflict is None and each.meaning == new.meaning:
+            return _carried_on(call, folder, each, new, found)
+    found, is_empty = Match("is to be replaced"), not has_work(folder, published)
+    if not overwrite or (published.overwriting and published.result is None and not afresh):
+        found = match(call, published)
+    if found.conflict is None:
+        finished = published if published.result is not None else None
+        if (published.meaning or new.meaning | {"revision": 1}) != new.meaning:
+            others = other_versions(call, published) or "another release"
+            note = (
+                f"The work in {folder.location} was stored under {others}, where it meant something else. "
+                "It is computed again, and the bits may differ."
+            )
+            return Admitted(_staged_over(published, new), True, finished, found.doubt, note)
+        if finished is None:
+            return _carried_on(call, folder, published, new, found)
+        further = _staged_over(published, replace(published, result=None, leftovers=[]))
+        further = next((each for each in staged if each.id == published.id), further)
+        return _carried_on(call, folder, further, new, found)._replace(finished=finished)
+    # Code that has computed nothing yet can't have left anything stale.
+    if published.result is None and (published.vacant or (is_empty and (overwrite or found.in_code))):
+        return Admitted(new, True)
+    if overwrite:
+        return Admitted(_staged_over(published, new), True)
+    raise StoreError(
+        f"{folder.location} {found.conflict}. Choose another folder, or replace the job with "
+        "overwrite=True (--overwrite)."
+    )
 
 
-def _refuse_overlap(folder: Folder, table: Table | None) -> None:
-    out = folder.location
-    for path in table.locations if table else ():
-        if f"{out}/".startswith(f"{path}/") or path.startswith(f"{out.rstrip('/')}/"):
-            raise StoreError(f"The job folder {out} overlaps the input {path}. Choose a separate folder.")
+def _staged_over(published: Manifest, job: Manifest) -> Manifest:
+    return replace(job, home=f"{STAGED}/{job.id}", base=published.id)
 
 
-class _FirstStep(Exception):
-    pass
-
-
-class _Rehearsal(Run):
-    def step(self, name: str, plan: object = None) -> NoReturn:
-        raise _FirstStep
+def _carried_on(call: Call, folder: Folder, earlier: Manifest, new: Manifest, found: Match) -> Admitted:
+    note = None
+    if (others := other_versions(call, earlier)) and has_work(folder, earlier):
+        note = (
+            f"The work in {folder.location} was stored under {others}. It is carried on, and the bits may "
+            "differ from those of a run under one set of versions."
+        )
+    manifest = replace(
+        earlier,
+        # A doubt stays on record until the result has passed its probes.
+        request=replace(new.request, code=earlier.request.code) if found.doubt else new.request,
+        kind=new.kind,
+        versions=new.versions,
+        meaning=new.meaning,
+        vacant=False,
+        attempt=new.attempt,
+    )
+    return Admitted(manifest, False, None, found.doubt, note)

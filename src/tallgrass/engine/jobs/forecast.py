@@ -1,18 +1,16 @@
 """The plan of a job, from its arguments and its input's description. It reads no rows and writes nothing."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from dask.utils import format_bytes
 
 from tallgrass.data.block import panel_rows
-from tallgrass.data.staging import StagedSource
 from tallgrass.data.table import MOST_BLOCK_BYTES
 from tallgrass.display.tables import TextTable
-from tallgrass.engine.cost import Cost
-from tallgrass.engine.executors.executor import Threads
-from tallgrass.engine.jobs.admission import admit, kept_fields, rehearse
-from tallgrass.engine.plan import Plan
+from tallgrass.engine.executors.executor import Executor, Threads
+from tallgrass.engine.jobs.admission import admit, folder_of, new_manifest
+from tallgrass.engine.jobs.call import Call
+from tallgrass.engine.steps.step import block_need
 from tallgrass.store.results import Result
 
 
@@ -44,17 +42,23 @@ class Forecast(Result):
         return [TextTable(None, rows)]
 
 
-def forecast(plan: Plan[Any]) -> Forecast:
-    is_stored, kept = plan.job.get("out") is not None, len(kept_fields(plan))
+def require_room(call: Call, executor: Executor) -> None:
+    """Refuse a job whose tasks would not fit the workers' memory."""
+    outlines = [table.outline() for table in call.plan.tables]
+    for need in (*map(block_need, outlines), *call.plan.cost(*outlines[:1]).needs):
+        executor.require_memory(need)
+
+
+def forecast(call: Call) -> Forecast:
+    is_stored, kept, plan = call.job.get("out") is not None, len(call.kept), call.plan
     if is_stored:
-        admit(plan)
-    rehearse(plan, Threads())
-    estimate = vars(plan.algorithm).get("cost", lambda *_, **__: Cost())
-    if plan.table is None:
-        cost = estimate(**plan.arguments)
+        admit(call, folder_of(call), new_manifest(call, ""))
+    require_room(call, Threads())
+    if call.table is None:
+        cost = plan.cost()
         reads = (cost.passes[0] * cost.stored, cost.passes[1] * cost.stored)
         return Forecast(
-            plan.operation,
+            call.operation,
             None,
             None,
             False,
@@ -64,16 +68,14 @@ def forecast(plan: Plan[Any]) -> Forecast:
             is_stored * cost.stored,
             cost.memory,
         )
-    table = plan.table.over(
-        {each: each.outline() for each in plan.table.sources if isinstance(each, StagedSource)}, checked=False
-    )
-    cost, size, staged = estimate(table, **plan.arguments), table.rows * table.row_bytes, plan.table.pending
+    table = call.table.outline()
+    cost, size, staged = plan.cost(table), table.rows * table.row_bytes, call.table.pending
     kept *= is_stored
     passes = cost.more(*[kept * (1 + table.drop) + staged] * 2).passes
     # A block of output is made whole, and copied once if it is the last.
     writing = 2 * min(table.longest_block * cost.row, MOST_BLOCK_BYTES) if kept else 0
     return Forecast(
-        plan.operation,
+        call.operation,
         table.rows,
         table.width,
         staged,

@@ -1,62 +1,78 @@
-"""Finding the chunks of stored arrays that are missing or damaged."""
+"""Finding the chunks of stored arrays that are missing, damaged, or not the ones that were written."""
 
 import math
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 
-from tallgrass.engine.executors.executor import StepGraph
-from tallgrass.engine.steps.step import Step
-from tallgrass.store.arrays import Index, StoredArray
+from tallgrass.engine.steps.step import Step, items_of
+from tallgrass.store.arrays import Index
 from tallgrass.store.checksum import DamagedError, unsealed
 from tallgrass.store.folder import Folder
-from tallgrass.store.job import STEPS, metadata_objects
-from tallgrass.store.manifest import Manifest
+from tallgrass.store.manifest import ROOT, STEPS, DamagedManifest, Manifest, read_manifest
+from tallgrass.store.publishing import metadata_objects
+from tallgrass.store.stored_array import FOREIGN, StoredArray
 
 _TASK_BYTES = 1 << 26
 _TASK_CHUNKS = 256
 
+# By array path and index: a chunk's checksum, or a sentence on what is wrong with it.
+Checksums = dict[tuple[str, Index], int | str]
+
 
 def damage(step: Step, folder: Folder, manifest: Manifest) -> list[str]:
     """A sentence for each object of a finished job that is not as it was written."""
-    specs = manifest.arrays.values()
-    altered = [
-        f"{folder.location}/{key} is {'missing' if found is None else 'altered'}"
-        for key, written in metadata_objects(specs).items()
-        if (found := folder.read(key)) != written
+    metadata = metadata_objects(manifest.arrays.values() if manifest.is_settled else ())
+    found = damaged_root(folder) + [
+        f"{folder.location}/{key} is {'missing' if there is None else 'altered'}"
+        for key, written in metadata.items()
+        if (there := folder.read(key)) != written
     ]
-    return [*altered, *faults(step, [StoredArray(folder, spec) for spec in specs]).values()]
+    arrays = {path: StoredArray.of(folder, manifest, path) for path in manifest.arrays}
+    for (path, index), checksum in checksums(step, arrays.values()).items():
+        if isinstance(checksum, str):
+            found.append(checksum)
+        elif checksum != arrays[path].sums.get(index, checksum):
+            found.append(f"{arrays[path].location(index)} {FOREIGN}")
+    return found
 
 
-def faults(step: Step, arrays: Iterable[StoredArray]) -> dict[tuple[str, Index], str]:
-    """What is wrong with each bad chunk, by array path and index. All present are read, in parallel."""
-    found: dict[tuple[str, Index], str] = {}
-    graph = StepGraph("verify")
-    wanted = []
+def damaged_root(folder: Folder) -> list[str]:
+    try:
+        read_manifest(folder)
+    except DamagedManifest:
+        return [f"{folder.location}/{ROOT} is damaged"]
+    return []
+
+
+def checksums(step: Step, arrays: Iterable[StoredArray]) -> Checksums:
+    """Of every chunk. All that are present are read, in parallel."""
+    found: Checksums = {}
+    batches = []
     for array in arrays:
-        spec = array.spec
-        listed = set(array.folder.keys(spec.path))
-        present = []
+        spec, present = array.spec, []
+        listed = {
+            key.removeprefix(home) for home in array.homes for key in array.folder.keys(home + spec.path)
+        }
         for index in spec.indices():
             if spec.key(index) in listed:
                 present.append(index)
             else:
-                found[spec.path, index] = f"{array.folder.location}/{spec.key(index)} is missing"
+                found[spec.path, index] = f"{array.location(index)} is missing"
         chunk_bytes = math.prod(spec.chunks) * spec.numpy_dtype.itemsize
-        batch = min(max(1, _TASK_BYTES // chunk_bytes), _TASK_CHUNKS)
-        for first in range(0, len(present), batch):
-            wanted.append(graph.add("verify", _faults_of, array, present[first : first + batch]))
-    for some in replace(step, name="verify").compute(graph, wanted, len(wanted)):
+        size = min(max(1, _TASK_BYTES // chunk_bytes), _TASK_CHUNKS)
+        batches += [(array.part(()), present[first : first + size]) for first in range(0, len(present), size)]
+    for some in replace(step, name="verify").each(items_of(batches), _checksums_of):
         found.update(some)
     return found
 
 
 def damaged_checkpoints(step: Step, folder: Folder) -> list[str]:
-    keys, graph = folder.keys(STEPS), StepGraph("verify")
-    wanted = [
-        graph.add("verify", _checkpoint_faults, folder, keys[first : first + _TASK_CHUNKS])
-        for first in range(0, len(keys), _TASK_CHUNKS)
+    keys = folder.keys(STEPS)
+    batches = [keys[first : first + _TASK_CHUNKS] for first in range(0, len(keys), _TASK_CHUNKS)]
+    return [
+        fault for some in step.each(items_of(batches), partial(_checkpoint_faults, folder)) for fault in some
     ]
-    return [fault for some in step.compute(graph, wanted, len(wanted)) for fault in some]
 
 
 def _checkpoint_faults(folder: Folder, keys: list[str]) -> list[str]:
@@ -71,5 +87,6 @@ def _checkpoint_faults(folder: Folder, keys: list[str]) -> list[str]:
     return found
 
 
-def _faults_of(array: StoredArray, indices: list[Index]) -> dict[tuple[str, Index], str]:
-    return {(array.spec.path, index): fault for index in indices if (fault := array.fault(index))}
+def _checksums_of(batch: tuple[StoredArray, list[Index]]) -> Checksums:
+    array, indices = batch
+    return {(array.spec.path, index): array.checksum(index) for index in indices}

@@ -11,61 +11,75 @@ from typing import Any, NamedTuple
 
 from dask.task_spec import TaskRef
 
-from tallgrass.data.source import Graph
 from tallgrass.engine.executors.executor import StepGraph
-from tallgrass.engine.steps.step import Step
+from tallgrass.engine.steps import step as settings
+from tallgrass.engine.steps.clock import Clock
+from tallgrass.engine.steps.spares import spares_of, with_spares
+from tallgrass.engine.steps.step import Items, Step
+from tallgrass.engine.steps.stopovers import stopovers, stopovers_of
+from tallgrass.identity.identify import digest_of_data
 from tallgrass.store.checkpoints import Checkpoints
 from tallgrass.store.checksum import DamagedError
 
 FAN_IN = 4
-SAVE_AFTER_SECONDS = 0.5
 # A task costs milliseconds, as much as a fast leaf. So tasks grow while each thread still gets several.
 _TASKS_PER_THREAD = 4
 _MOST_BATCH = 16
+_WITNESS = "witness"
 
 
 class _Fold(NamedTuple):
     leaf: Callable[[Any], Any]
     merge: Callable[[Any, Any], Any]
-    checkpoints: Checkpoints | None
+    checkpoints: Checkpoints
     items: int
     save_after: float
+    witnessed: bool
+    # Where the items come from a user's graph, whose tasks run before the leaf.
+    clock: Clock | None
 
 
 class _Subtree(NamedTuple):
-    """The value of a range of items, the work in it that no checkpoint covers, and those that do."""
+    """The value of a range of items, the work in it that no checkpoint covers, and those that do.
+
+    `witness` is the number of one of the items, and the digest of its leaf.
+    """
 
     value: Any
     unsaved_seconds: float
     saved: tuple[str, ...]
+    witness: tuple[int, str] | None = None
 
 
-def fold(
-    step: Step,
-    count: int,
-    item: Callable[[int], object],
-    leaf: Callable[[Any], Any],
-    merge: Callable[[Any, Any], Any],
-    base: Callable[[], Graph] = dict,
-) -> Any:
-    """`item(i)` is an argument for a task, and `base()` the graph that it may refer to."""
-    checkpoints = step.checkpoints
-    spec = _Fold(leaf, merge, checkpoints, count, SAVE_AFTER_SECONDS)
+def fold(step: Step, items: Items, leaf: Callable[[Any], Any], merge: Callable[[Any, Any], Any]) -> Any:
+    checkpoints, count = step.checkpoints, items.count
+    if step.probing:
+        _probe(step, items, leaf)
     while True:
-        stored = frozenset(checkpoints.names() if checkpoints else ())
+        stored = frozenset(checkpoints.names())
         try:
-            if checkpoints and _name(0, count) in stored:
+            if _name(0, count) in stored:
                 return checkpoints.load(_name(0, count))
-            graph = StepGraph(step.name, base())
+            graph = StepGraph(step.name, items.graph())
+            clock = Clock() if graph.foreign and checkpoints.folder else None
+            spec = _Fold(leaf, merge, checkpoints, count, settings.SAVE_AFTER_SECONDS, step.witnessed, clock)
             # The chunks of a user's Dask array would all be computed before the task that has them began.
             batch = 1 if graph.foreign else _batch(count, step.executor.threads())
-            root = _Tree(graph, graph.operand(spec), item, stored, batch).add(0, count)
+            root = _Tree(graph, spec, graph.operand(spec), items, stored, batch).add(0, count)
             return step.compute(graph, [root], -(-count // batch))[0].value
         except DamagedError as error:
-            prefix, _, name = error.location.rpartition("/")
-            if checkpoints is None or not prefix.endswith(checkpoints.prefix):
-                raise
-            checkpoints.remove(name)
+            checkpoints.forget(error)
+
+
+def _probe(step: Step, items: Items, leaf: Callable[[Any], Any]) -> None:
+    """Work that no witness speaks for is done again."""
+    stopovers_of(step.checkpoints).remove()
+    if (witness := step.checkpoints.get(_WITNESS)) is None:
+        step.checkpoints.remove()
+        return
+    graph = StepGraph(step.name, items.graph())
+    wanted = graph.add(step.name, _digest_of_leaf, graph.operand(leaf), items.item(witness[0]))
+    step.require_same(step.compute(graph, [wanted], 1)[0], witness[1])
 
 
 def _batch(count: int, threads: int) -> int:
@@ -78,20 +92,27 @@ def _batch(count: int, threads: int) -> int:
 
 class _Tree(NamedTuple):
     graph: StepGraph
-    spec: TaskRef
-    item: Callable[[int], object]
+    spec: _Fold
+    shared: TaskRef
+    items: Items
     stored: frozenset[str]
     batch: int
 
     def add(self, start: int, stop: int) -> TaskRef:
         if _name(start, stop) in self.stored:
-            return self.graph.add("restore", _restore, self.spec, _name(start, stop))
+            return self.graph.add("restore", _restore, self.shared, _name(start, stop))
         if stop - start > self.batch:
             children = [self.add(*child) for child in _children(start, stop)]
-            return self.graph.add("merge", _merge, self.spec, start, stop, *children)
+            return self.graph.add("merge", _merge, self.shared, start, stop, *children)
+        if (clock := self.spec.clock) is not None:
+            spares = spares_of(start)
+            item, has_spares = with_spares(
+                self.items.item(start), self.spec.checkpoints.within(spares), spares in self.stored, clock
+            )
+            return self.graph.add(self.graph.name, _leaf, self.shared, start, item, (spares,) * has_spares)
         stored = self.stored.intersection(_names_under(start, stop)) if self.stored else self.stored
-        items = map(self.item, range(start, stop))
-        return self.graph.add(self.graph.name, _evaluate, self.spec, stored, start, *items)
+        items = map(self.items.item, range(start, stop))
+        return self.graph.add(self.graph.name, _evaluate, self.shared, stored, start, *items)
 
 
 def _children(start: int, stop: int) -> list[tuple[int, int]]:
@@ -120,10 +141,25 @@ def _evaluate(spec: _Fold, stored: frozenset[str], start: int, *items: object) -
     return _merge(spec, start, stop, *children)
 
 
-def _leaf(spec: _Fold, index: int, item: object) -> _Subtree:
+def _leaf(spec: _Fold, index: int, item: object, spares: tuple[str, ...] = ()) -> _Subtree:
     began = time.perf_counter()
-    value = spec.leaf(item)
-    return _saved_if_due(spec, index, index + 1, _Subtree(value, time.perf_counter() - began, ()))
+    with stopovers(spec.checkpoints, str(index)):
+        value = held(spec.leaf, item)
+    seconds = spec.clock.lap("leaf") if spec.clock else time.perf_counter() - began
+    witness = (index, digest_of_data(value)) if spec.witnessed else None
+    return _saved_if_due(spec, index, index + 1, _Subtree(value, seconds, spares, witness))
+
+
+def held(function: Callable[[Any], Any], item: Any) -> Any:
+    """The function of an item. A block's value is let out only if its files are still as they were listed."""
+    value = function(item)
+    if hasattr(item, "check"):
+        item.check()
+    return value
+
+
+def _digest_of_leaf(leaf: Callable[[Any], Any], item: object) -> str:
+    return digest_of_data(held(leaf, item))
 
 
 def _merge(spec: _Fold, start: int, stop: int, *children: _Subtree) -> _Subtree:
@@ -131,18 +167,19 @@ def _merge(spec: _Fold, start: int, stop: int, *children: _Subtree) -> _Subtree:
     value = reduce(spec.merge, (child.value for child in children))
     seconds = time.perf_counter() - began + sum(child.unsaved_seconds for child in children)
     saved = tuple(name for child in children for name in child.saved)
-    return _saved_if_due(spec, start, stop, _Subtree(value, seconds, saved))
+    witness = next(filter(None, (child.witness for child in children)), None)
+    return _saved_if_due(spec, start, stop, _Subtree(value, seconds, saved, witness))
 
 
 def _restore(spec: _Fold, name: str) -> _Subtree:
-    assert spec.checkpoints is not None
     return _Subtree(spec.checkpoints.load(name), 0.0, (name,))
 
 
 def _saved_if_due(spec: _Fold, start: int, stop: int, subtree: _Subtree) -> _Subtree:
-    whole = stop - start == spec.items
-    if spec.checkpoints is None or not (whole or subtree.unsaved_seconds >= spec.save_after):
+    if stop - start < spec.items and subtree.unsaved_seconds < spec.save_after:
         return subtree
+    if subtree.witness:
+        spec.checkpoints.save(_WITNESS, subtree.witness)
     spec.checkpoints.save(_name(start, stop), subtree.value)
     for name in subtree.saved:
         spec.checkpoints.remove(name)

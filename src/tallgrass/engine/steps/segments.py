@@ -1,10 +1,10 @@
-"""Lanes of work, such as blocks of chains, that advance segment by segment into stored arrays.
+"""Lanes of work, such as blocks of chains, that advance segment by segment into arrays.
 
-Axis 0 of every array is cut into lanes, axis 1 into segments, and the other axes are whole. A unit
-writes its chunks and then its end state, so a stored state vouches for its chunks.
+Axis 0 of every array is cut into lanes, axis 1 into segments, and the other axes are whole. A unit writes its
+chunks and then its end state. A shorter unit is the beginning of a longer one.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from dask.task_spec import TaskRef
@@ -12,18 +12,18 @@ from numpy.typing import NDArray
 
 from tallgrass.engine.chunked import ChunkedArray
 from tallgrass.engine.executors.executor import StepGraph
-from tallgrass.engine.steps.audit import faults
 from tallgrass.engine.steps.step import Step
 from tallgrass.engine.steps.stopovers import stopovers
-from tallgrass.store.arrays import ArraySpec, Index, StoredArray
+from tallgrass.engine.steps.writing import Target, Writing, Written, index_of
+from tallgrass.store.arrays import ArraySpec, Index
 from tallgrass.store.checkpoints import Checkpoints
 from tallgrass.store.checksum import DamagedError
 from tallgrass.store.folder import Folder
 from tallgrass.store.manifest import Manifest
+from tallgrass.store.stored_array import StoredArray
 
-Outputs = Mapping[str, NDArray[Any]]
 # (state, lane, segment, length) -> (state, a chunk for each array's path)
-Advance = Callable[[Any, int, int, int], tuple[Any, Outputs]]
+Advance = Callable[[Any, int, int, int], tuple[Any, Mapping[str, NDArray[Any]]]]
 
 
 class _Unit(NamedTuple):
@@ -36,132 +36,117 @@ class _Unit(NamedTuple):
         # With the length, since a longer run has to do a short last segment again.
         return f"{self.lane}-{self.segment}-{self.length}"
 
-    def chunk(self, spec: ArraySpec) -> Index:
-        return (self.lane, self.segment, *[0] * (len(spec.shape) - 2))
+    @property
+    def place(self) -> Index:
+        return self.lane, self.segment
 
 
-class _Work(NamedTuple):
+class _Lanes(NamedTuple):
     advance: Advance
-    arrays: list[StoredArray]
-    checkpoints: Checkpoints | None
+    paths: list[str]
+    target: Target
+    checkpoints: Checkpoints
 
 
 def segments(
     step: Step, advance: Advance, starts: Sequence[Any], specs: Sequence[ArraySpec]
 ) -> dict[str, ChunkedArray]:
-    if step.job is None or step.checkpoints is None:
-        return _in_memory(step, advance, starts, specs)
-    checkpoints = step.checkpoints
-    arrays = step.job.declare(specs, checkpoints.prefix)
-    damaged = {index[:2] for _, index in faults(step, arrays)}
+    checkpoints, paths = step.checkpoints, [spec.path for spec in specs]
     while True:
-        stored = set(checkpoints.names())
+        writing = Writing(step, specs, lambda spec, index: _unit_at(spec, *index[:2]).name)
+        stored = _stored(checkpoints.names())
         graph = StepGraph(step.name)
-        work = graph.operand(_Work(advance, arrays, checkpoints))
-        wanted: list[TaskRef] = []
+        work = graph.operand(_Lanes(advance, paths, writing.target, checkpoints))
+        written, wanted = dict[Index, Written](), dict[Index, TaskRef]()
         for lane, start in zip(_lanes(specs[0]), starts, strict=True):
-            state: object = start
-            last, finished = None, None
+            previous: object = (start, None)
+            finished = None
             for unit in lane:
-                if unit.name in stored and unit[:2] not in damaged:
-                    finished = unit
+                longer = (each for each in stored.get(unit.place, ()) if each.length >= unit.length)
+                if sums := next(
+                    filter(None, (writing.finished(each.name, unit.place) for each in longer)), None
+                ):
+                    written[unit.place], finished = sums, unit
                     continue
                 if finished is not None:
-                    wanted.extend([graph.add("finish", _forget, last)] if last else [])
-                    state, finished = graph.add("restore", _restore, work, finished), None
-                state = last = graph.add(step.name, _store_unit, work, unit, state)
-            wanted.extend([graph.add("finish", _forget, last)] if last else [])
+                    previous, finished = graph.add("restore", _restore, work, finished), None
+                previous = graph.add(step.name, _advance, work, unit, previous)
+                # The state stays on the worker.
+                wanted[unit.place] = graph.add("finish", _written, previous)
         try:
-            step.compute(graph, wanted, specs[0].grid[0] * specs[0].grid[1])
-            return {array.spec.path: ChunkedArray.stored(array) for array in arrays}
+            ends = step.compute(graph, list(wanted.values()), len(written) + len(wanted))
         except DamagedError as error:
-            prefix, _, name = error.location.rpartition("/")
-            if not prefix.endswith(checkpoints.prefix):
-                raise
-            checkpoints.remove(name)
+            checkpoints.forget(error)
+        else:
+            return dict(
+                zip(paths, writing.arrays(written | dict(zip(wanted, ends, strict=True))), strict=True)
+            )
 
 
 def finished_segments(folder: Folder, manifest: Manifest) -> dict[str, ChunkedArray]:
     """The arrays of an unfinished job's segments, cut to the length that every lane has reached."""
     arrays = {}
     for prefix in set(manifest.writers.values()):
-        specs = [spec for path, spec in manifest.arrays.items() if manifest.writers[path] == prefix]
-        stored = [name.split("-") for name in Checkpoints(folder, prefix).names()]
-        if not stored or len(stored[0]) != len(_Unit._fields):
-            continue
-        lengths: dict[tuple[int, int], int] = {}
-        for lane, segment, length in (map(int, name) for name in stored):
-            lengths[lane, segment] = max(length, lengths.get((lane, segment), 0))
-        reached = min(_reached(lane, lengths) for lane in _lanes(specs[0]))
-        for spec in specs:
-            arrays[spec.path] = ChunkedArray.stored(StoredArray(folder, spec)).cut(1, reached)
+        paths = [path for path in manifest.arrays if manifest.writers[path] == prefix]
+        if stored := _stored(Checkpoints(folder, prefix).names()):
+            reached = min(_reached(lane, stored) for lane in _lanes(manifest.arrays[paths[0]]))
+            for path in paths:
+                arrays[path] = ChunkedArray.stored(StoredArray.of(folder, manifest, path)).cut(1, reached)
     return arrays
 
 
 def promised_chunks(folder: Folder, manifest: Manifest) -> set[tuple[str, Index]]:
-    """The chunks that a stored end state vouches for."""
-    stored = {prefix: Checkpoints(folder, prefix).names() for prefix in set(manifest.writers.values())}
+    """The chunks that a stored end state came after."""
+    stored = {
+        prefix: _stored(Checkpoints(folder, prefix).names()) for prefix in set(manifest.writers.values())
+    }
     return {
-        (path, _Unit(*map(int, name.split("-"))).chunk(manifest.arrays[path]))
+        (path, index_of(manifest.arrays[path], place))
         for path, prefix in manifest.writers.items()
-        for name in stored[prefix]
-        if name.count("-") == len(_Unit._fields) - 1
+        for place in stored[prefix]
     }
 
 
-def _reached(lane: list[_Unit], lengths: Mapping[tuple[int, int], int]) -> int:
+def _stored(names: Iterable[str]) -> dict[Index, list[_Unit]]:
+    units: dict[Index, list[_Unit]] = {}
+    for parts in (name.split("-") for name in names):
+        if len(parts) == len(_Unit._fields) and all(map(str.isdecimal, parts)):
+            unit = _Unit(*map(int, parts))
+            units.setdefault(unit.place, []).append(unit)
+    return units
+
+
+def _reached(lane: list[_Unit], stored: Mapping[Index, list[_Unit]]) -> int:
     reached = 0
     for unit in lane:
-        length = lengths.get((unit.lane, unit.segment), 0)
+        length = min(unit.length, max((each.length for each in stored.get(unit.place, ())), default=0))
         reached += length
         if length < unit.length:
             break
     return reached
 
 
-def _in_memory(
-    step: Step, advance: Advance, starts: Sequence[Any], specs: Sequence[ArraySpec]
-) -> dict[str, ChunkedArray]:
-    graph = StepGraph(step.name)
-    operand = graph.operand(advance)
-    wanted = {}
-    for lane, start in zip(_lanes(specs[0]), starts, strict=True):
-        previous: object = (start, None)
-        for unit in lane:
-            previous = wanted[unit] = graph.add(step.name, _hold_unit, operand, unit, previous)
-    ends = dict(zip(wanted, step.compute(graph, list(wanted.values()), len(wanted)), strict=True))
-    return {
-        spec.path: ChunkedArray(spec, {unit.chunk(spec): end[1][spec.path] for unit, end in ends.items()})
-        for spec in specs
-    }
+def _unit_at(spec: ArraySpec, lane: int, segment: int) -> _Unit:
+    return _Unit(lane, segment, min(spec.chunks[1], spec.shape[1] - segment * spec.chunks[1]))
 
 
 def _lanes(spec: ArraySpec) -> list[list[_Unit]]:
-    lengths = [
-        min(spec.chunks[1], spec.shape[1] - first) for first in range(0, spec.shape[1], spec.chunks[1])
+    return [
+        [_unit_at(spec, lane, segment) for segment in range(spec.grid[1])] for lane in range(spec.grid[0])
     ]
-    return [[_Unit(lane, *place) for place in enumerate(lengths)] for lane in range(spec.grid[0])]
 
 
-def _restore(work: _Work, unit: _Unit) -> Any:
-    """Unpacking `work` makes a new worker import the classes that the state is made of."""
-    assert work.checkpoints is not None
-    return work.checkpoints.load(unit.name)
+def _restore(work: _Lanes, unit: _Unit) -> tuple[Any, None]:
+    return work.checkpoints.load(unit.name), None
 
 
-def _store_unit(work: _Work, unit: _Unit, state: object) -> Any:
-    assert work.checkpoints is not None
+def _advance(work: _Lanes, unit: _Unit, previous: tuple[Any, object]) -> tuple[Any, Written]:
     with stopovers(work.checkpoints, unit.name):
-        state, outputs = work.advance(state, *unit)
-    for array in work.arrays:
-        array.write_chunk(unit.chunk(array.spec), outputs[array.spec.path])
+        state, chunks = work.advance(previous[0], *unit)
+    written = work.target.put(unit.name, unit.place, [chunks[path] for path in work.paths])
     work.checkpoints.save(unit.name, state)
-    return state
+    return state, written
 
 
-def _hold_unit(advance: Advance, unit: _Unit, previous: tuple[Any, Outputs]) -> tuple[Any, Outputs]:
-    return advance(previous[0], *unit)
-
-
-def _forget(state: object) -> None:
-    """Ends a lane, so that its last state stays on the worker."""
+def _written(end: tuple[Any, Written]) -> Written:
+    return end[1]

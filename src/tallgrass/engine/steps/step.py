@@ -1,28 +1,72 @@
-"""What each kind of step is given: a name, a place for checkpoints, and a way to compute."""
+"""A job's steps in their order, and what each is given: a name, a place for checkpoints, a way to compute."""
 
+import re
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
 from dask.task_spec import TaskRef
 
-from tallgrass.engine.executors.executor import Executor, StepGraph
+from tallgrass.data.source import Graph
+from tallgrass.data.table import Table
+from tallgrass.engine.executors.executor import Executor, Need, StepGraph
+from tallgrass.engine.executors.progress import Listener
+from tallgrass.errors import ProbeFailed
 from tallgrass.store.checkpoints import Checkpoints
 from tallgrass.store.claims import Activity
 from tallgrass.store.job import OwnedJob
 
+# Work is stored once it has taken this long. With a few such pieces unstored, a kill costs about a second.
+SAVE_AFTER_SECONDS = 0.3
+
+
+@dataclass(frozen=True)
+class Items:
+    """What a step works through. `item(i)` is an argument for a task, which may refer to the `graph`.
+
+    `plan` tells this step from one on other items.
+    """
+
+    count: int
+    item: Callable[[int], object]
+    plan: object
+    graph: Callable[[], Graph] = dict
+    table: Table | None = None
+
+
+def items_of(sequence: Sequence[Any]) -> Items:
+    return Items(len(sequence), sequence.__getitem__, len(sequence))
+
+
+def blocks_of(table: Table) -> Items:
+    """Each is a `Block` that is not read yet, so that a task can take it a panel at a time."""
+    return Items(table.blocks, table.block, table.bounds, table.graph, table)
+
+
+def block_need(table: Table) -> Need:
+    # Twice, for the copy that converting or decoding it makes.
+    return Need(2 * table.held_bytes, f"A block of {table.label}", "give the data in smaller chunks")
+
 
 @dataclass(frozen=True)
 class Step:
-    """`job` and `checkpoints` are None where nothing is stored. `size` is the bytes that it reads."""
+    """`size` is the bytes that it reads. `job` is None where nothing is stored.
+
+    A `witnessed` step stores a digest of one of its values. A `probing` one computes that value again, and
+    uses its stored work only if the digest is the same.
+    """
 
     name: str
     job: OwnedJob | None
-    checkpoints: Checkpoints | None
+    checkpoints: Checkpoints
     executor: Executor
     watch: Callable[[Activity], None]
     size: int = 0
+    witnessed: bool = False
+    probing: bool = False
 
     def compute(self, graph: StepGraph, wanted: Sequence[TaskRef], total: int) -> list[Any]:
         """Run the graph, whose counted tasks are what is left of `total`."""
@@ -39,3 +83,89 @@ class Step:
         values = self.executor.compute(graph, wanted, watch)
         watch(left)
         return values
+
+    def each(self, items: Items, function: Callable[..., Any], *leading: object) -> list[Any]:
+        """`function(*leading, item)` of each item, one task each, with nothing stored."""
+        graph = StepGraph(self.name, items.graph())
+        wanted = [graph.add(self.name, function, *leading, items.item(at)) for at in range(items.count)]
+        return self.compute(graph, wanted, items.count)
+
+    def require_same(self, found: object, stored: object) -> None:
+        if found != stored:
+            raise probe_failed(f'its step "{self.name}"')
+
+
+def probe_failed(what: str) -> ProbeFailed:
+    return ProbeFailed(
+        f"Something that the job's code refers to has changed, and {what} no longer gives what is stored. "
+        "Choose another folder, or replace the job with overwrite=True (--overwrite). If your code gives "
+        'other values each time, name it from its first call on, as with version="1".'
+    )
+
+
+class Steps:
+    """Steps are known by their names and order, so a job must take the same ones when it is called again."""
+
+    def __init__(
+        self,
+        executor: Executor,
+        job: OwnedJob | None = None,
+        listener: Listener | None = None,
+        witnessed: bool = False,
+        probing: bool = False,
+    ) -> None:
+        self.executor, self.job, self._listener = executor, job, listener
+        self._witnessed, self._probing = witnessed, probing
+        self._scope = job.checkpoints if job else Checkpoints(None)
+        self._history = 0
+        self._activity = Activity()
+        self.begun = 0
+        # What is of no use once the result is published.
+        self.spent: list[Checkpoints] = []
+
+    def begin(self, name: str, plan: object = None, table: Table | None = None) -> Step:
+        """`table` is the one that the step reads."""
+        if table is not None:
+            self.executor.require_memory(block_need(table))
+        # A step's checkpoints are filed under all that led to it, so a loop that goes further
+        # leaves no stale step after it.
+        self.remember((name, plan))
+        self.begun += 1
+        # The name goes into paths and task keys.
+        word = re.sub(r"[^\w ]", "_", name, flags=re.ASCII)[:60].strip() or "step"
+
+        def watch(activity: Activity) -> None:
+            known = self._activity
+            if not activity.rate and (known.step, known.total) == (activity.step, activity.total):
+                activity = replace(activity, rate=known.rate)  # That of the last iteration.
+            self._announce(replace(activity, figures=known.figures))
+
+        checkpoints = self._scope.within(f"{word}-{self._history:08x}")
+        size = table.rows * table.row_bytes if table else 0
+        return Step(word, self.job, checkpoints, self.executor, watch, size, self._witnessed, self._probing)
+
+    def remember(self, event: object) -> None:
+        self._history = zlib.crc32(repr(event).encode(), self._history)
+
+    @contextmanager
+    def aside(self, scope: Checkpoints | None = None) -> Iterator[None]:
+        """Around steps that the later ones don't depend on. With a `scope`, they are filed there afresh."""
+        outer = self._scope, self._history
+        if scope is not None:
+            self._scope, self._history = replace(scope, codec=None), 0
+        try:
+            yield
+        finally:
+            self._scope, self._history = outer
+
+    def report(self, figures: dict[str, float]) -> None:
+        self._announce(replace(self._activity, figures=self._activity.figures | figures))
+
+    def _announce(self, activity: Activity) -> None:
+        self._activity = activity
+        if self.job is not None:
+            if self.job.lease.stopped is not None:
+                raise self.job.lease.stopped
+            self.job.lease.activity = activity
+        if self._listener is not None:
+            self._listener(activity)

@@ -1,86 +1,136 @@
-"""Writing per-row output to stored arrays, with one task for each row of chunks."""
+"""The one way in which steps fill arrays. A unit of work writes a chunk of each, and then a receipt.
 
-import math
-import operator
+A receipt names the unit and its chunks' checksums. Chunks count as finished only if a receipt or the manifest
+vouches for them, so that none is ever taken from another job.
+"""
+
+import zlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tallgrass.data.block import Block
-from tallgrass.data.row_map import RowMap
-from tallgrass.data.source import Graph
-from tallgrass.data.table import MOST_BLOCK_BYTES, Table
 from tallgrass.engine.chunked import ChunkedArray
 from tallgrass.engine.executors.executor import StepGraph
-from tallgrass.engine.steps.audit import faults
-from tallgrass.engine.steps.step import Step
-from tallgrass.store.arrays import ArraySpec, StoredArray
-from tallgrass.store.saving import whole_spec
+from tallgrass.engine.steps.audit import Checksums, checksums
+from tallgrass.engine.steps.fold import held
+from tallgrass.engine.steps.step import Items, Step
+from tallgrass.identity.identify import digest_of_data
+from tallgrass.store.arrays import ArraySpec, Index
+from tallgrass.store.job import receipts_of
+from tallgrass.store.stored_array import StoredArray
+
+# For each array, a chunk's checksum; or where nothing is stored, the chunk itself.
+Written = Sequence[Any]
+
+
+class Target(NamedTuple):
+    """What a task writes through."""
+
+    arrays: list[StoredArray]
+    receipts: str
+
+    def put(self, unit: str, place: Index, chunks: Sequence[NDArray[Any]]) -> Written:
+        """`place` is the chunks' position along their first axes."""
+        if not self.arrays:
+            return chunks
+        sums = [
+            array.write_chunk(index_of(array.spec, place), chunk)
+            for array, chunk in zip(self.arrays, chunks, strict=True)
+        ]
+        self.arrays[0].folder.mark(f"{self.receipts}/{_receipt(unit, sums)}")
+        return sums
+
+
+class Writing:
+    """Arrays that are chunked alike along their first axes, while a step fills them."""
+
+    def __init__(self, step: Step, specs: Sequence[ArraySpec], unit_of: Callable[[ArraySpec, Index], str]):
+        """`unit_of(spec, index)` names the unit that a chunk of a finished array came from."""
+        self._step, self._specs, job = step, specs, step.job
+        self.target = Target([], receipts_of(step.checkpoints.prefix))
+        self._receipts, self._found = set[str](), Checksums()
+        if job is None:
+            return
+        writer, earlier = step.checkpoints.prefix, job.manifest
+        self._receipts = set(job.folder.names(self.target.receipts))
+        if all(spec.path in earlier.checksums and earlier.writers[spec.path] == writer for spec in specs):
+            self._receipt_finished(unit_of)
+        arrays = job.declare(specs, writer)
+        self.target = self.target._replace(arrays=[array.part(()) for array in arrays])
+        self._found = (
+            self._found if earlier.arrays == job.manifest.arrays and self._found else checksums(step, arrays)
+        )
+
+    def finished(self, unit: str, place: Index) -> Written | None:
+        """The checksums of the chunks at a place, if they are the ones that this unit wrote."""
+        sums = [self._found.get((spec.path, index_of(spec, place))) for spec in self._specs]
+        return sums if _receipt(unit, sums) in self._receipts else None
+
+    def arrays(self, written: Mapping[Index, Written]) -> list[ChunkedArray]:
+        """The whole arrays, given what was written at each place."""
+        job, arrays = self._step.job, []
+        for at, spec in enumerate(self._specs):
+            chunks = {index_of(spec, place): each[at] for place, each in written.items()}
+            arrays.append(ChunkedArray(spec, job.vouch(spec.path, chunks) if job else chunks))
+        return arrays
+
+    def _receipt_finished(self, unit_of: Callable[[ArraySpec, Index], str]) -> None:
+        """What the manifest vouches for gets receipts, which stay true when the arrays grow."""
+        job = self._step.job
+        assert job is not None
+        arrays = [job.array(spec.path) for spec in self._specs]
+        self._found = checksums(self._step, arrays)
+        first = arrays[0].spec
+        for indices in zip(*(array.spec.indices() for array in arrays), strict=False):
+            pairs = list(zip(arrays, indices, strict=True))
+            sums = [self._found[array.spec.path, index] for array, index in pairs]
+            # Format 1 recorded no checksums, and its sound chunks are trusted.
+            if all(
+                each == array.sums.get(index, each) for each, (array, index) in zip(sums, pairs, strict=True)
+            ):
+                receipt = _receipt(unit_of(first, indices[0]), sums)
+                if receipt and receipt not in self._receipts:
+                    job.folder.mark(f"{self.target.receipts}/{receipt}")
+                    self._receipts.add(receipt)
 
 
 def write_chunks(
-    step: Step,
-    specs: Sequence[ArraySpec],
-    item: Callable[[int], object],
-    function: Callable[[Any], Sequence[NDArray[Any]]],
-    base: Callable[[], Graph] = dict,
+    step: Step, specs: Sequence[ArraySpec], items: Items, function: Callable[[Any], Sequence[NDArray[Any]]]
 ) -> list[ChunkedArray]:
-    """Fill arrays that are chunked alike, by rows only. `function(item(i))` gives chunk i of each."""
-    if step.job is None or step.checkpoints is None:
-        graph = StepGraph(step.name, base())
-        operand = graph.operand(function)
-        wanted = [graph.add(step.name, operator.call, operand, item(at)) for at in range(specs[0].grid[0])]
-        columns = zip(*step.compute(graph, wanted, len(wanted)), strict=True)
-        return [
-            ChunkedArray(spec, dict(zip(spec.indices(), chunks, strict=True)))
-            for spec, chunks in zip(specs, columns, strict=True)
-        ]
-    # An array is its own checkpoint: a chunk that passes its checksum is finished.
-    arrays = step.job.declare(specs, step.checkpoints.prefix)
-    missing = sorted({index[0] for _, index in faults(step, arrays)})
-    graph = StepGraph(step.name, base() if missing else None)
-    operand = graph.operand(function)
-    wanted = [graph.add(step.name, _write, operand, arrays, index, item(index)) for index in missing]
-    step.compute(graph, wanted, specs[0].grid[0])
-    return [ChunkedArray.stored(array) for array in arrays]
+    """Fill arrays that are chunked by rows only. `function` of item i gives chunk i of each."""
+    writing = Writing(step, specs, lambda spec, index: str(index[0]))
+    found = {(at,): writing.finished(str(at), (at,)) for at in range(specs[0].grid[0])}
+    written = {place: each for place, each in found.items() if each is not None}
+    if step.probing and written:
+        (first,) = min(written)
+        one = replace(items, count=1, item=lambda _: items.item(first))
+        (chunks,) = step.each(one, held, function)
+        stored = [array.part(()).peek(index_of(array.spec, (first,))) for array in writing.target.arrays]
+        step.require_same(*(digest_of_data(list(map(_plain, each))) for each in (chunks, stored)))
+    missing = [place for place in found if place not in written]
+    graph = StepGraph(step.name, items.graph() if missing else None)
+    shared = graph.operand((function, writing.target))
+    wanted = [graph.add(step.name, _write, shared, at, items.item(at)) for (at,) in missing]
+    return writing.arrays(written | dict(zip(missing, step.compute(graph, wanted, len(found)), strict=True)))
 
 
-def write_whole(step: Step, arrays: Mapping[str, tuple[tuple[str, ...], NDArray[Any]]]) -> list[ChunkedArray]:
-    """Store small arrays that the driver holds, each given with its dimensions."""
-    held = [(whole_spec(path, values, dims), values) for path, (dims, values) in arrays.items()]
-    chunks = [{index: values[spec.slices(index)] for index in spec.indices()} for spec, values in held]
-    if step.job is None or step.checkpoints is None:
-        return [ChunkedArray(spec, each) for (spec, _), each in zip(held, chunks, strict=True)]
-    stored = step.job.declare([spec for spec, _ in held], step.checkpoints.prefix)
-    for array, each in zip(stored, chunks, strict=True):
-        for index, chunk in each.items():
-            array.write_chunk(index, chunk)
-    return list(map(ChunkedArray.stored, stored))
+def index_of(spec: ArraySpec, place: Index) -> Index:
+    return (*place, *[0] * (len(spec.shape) - len(place)))
 
 
-def write_rows(step: Step, path: str, dims: tuple[str, ...], table: Table, rows: RowMap) -> ChunkedArray:
-    """Store `rows` of a table that drops none."""
-    dtype = np.dtype(rows.dtype)
-    fitting = MOST_BLOCK_BYTES // max(1, dtype.itemsize * math.prod(rows.tail_shape))
-    table = table.replanned(max(1, min(table.longest_block, fitting)))
-    shape = (table.rows, *rows.tail_shape)
-    chunks = tuple(max(1, size) for size in (table.bounds[1], *rows.tail_shape))
-    spec = ArraySpec(path, shape, chunks, dtype.name, ("row", *dims)[: len(shape)])
-    return write_chunks(step, [spec], table.block, _OneArray(rows), table.graph)[0]
+def _write(shared: tuple[Callable[[Any], Sequence[NDArray[Any]]], Target], at: int, item: object) -> Written:
+    function, target = shared
+    return target.put(str(at), (at,), held(function, item))
 
 
-class _OneArray:
-    def __init__(self, rows: RowMap) -> None:
-        self._rows = rows
-
-    def __call__(self, block: Block) -> list[NDArray[Any]]:
-        return [self._rows(block)]
+def _receipt(unit: str, sums: Sequence[object]) -> str:
+    """Empty unless every chunk is sound."""
+    is_sound = all(isinstance(each, int) for each in sums)
+    return f"{unit}_{zlib.crc32(repr(list(sums)).encode()):08x}" if is_sound else ""
 
 
-def _write(
-    function: Callable[[Any], Sequence[NDArray[Any]]], arrays: list[StoredArray], index: int, item: object
-) -> None:
-    for array, chunk in zip(arrays, function(item), strict=True):
-        array.write_chunk((index, *[0] * (chunk.ndim - 1)), chunk)
+def _plain(chunk: NDArray[Any]) -> NDArray[Any]:
+    return chunk if chunk.dtype.hasobject else np.asarray(chunk, float)

@@ -8,6 +8,7 @@ from tallgrass.data.block import Block
 from tallgrass.data.read import Data, paths_of, read
 from tallgrass.data.table import Table
 from tallgrass.engine.run import Run
+from tallgrass.engine.steps.step import blocks_of
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.small import Floats
 
@@ -16,9 +17,9 @@ def used_cells(run: Run, table: Table) -> Any:
     """Where those lie that have a value in some row, or None for all. Only gaps in row 0 cost a pass."""
     if table.cells is None or not table.rows:
         return None
-    if run.fold("glance", table.head(1), _has_values, np.logical_or).all():
+    if run.fold("glance", blocks_of(table.head(1)), _has_values, np.logical_or).all():
         return None
-    used = run.fold("cells", table, _has_values, np.logical_or)
+    used = run.fold("cells", blocks_of(table), _has_values, np.logical_or)
     return np.flatnonzero(used) if used.any() and not used.all() else None
 
 

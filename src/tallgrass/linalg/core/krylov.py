@@ -11,6 +11,7 @@ import numpy as np
 
 from tallgrass.data.table import Table
 from tallgrass.engine.run import Run
+from tallgrass.engine.steps.step import blocks_of
 from tallgrass.linalg.core.small import EPS, NOISE, Floats, column_norms, nonzero, orthonormalize
 from tallgrass.linalg.core.standardized import Standardized, merge_factored
 from tallgrass.store.records import record
@@ -59,16 +60,16 @@ def leading_triplets(run: Run, a: Table, b: Standardized, start: Floats, k: int,
         return not state.pending.size
 
     extend = partial(_extend, run, a, b, k, tol)
-    best = run.iterate("krylov", first, extend, until=is_over, limit=MOST_PASSES).best
+    best = run.loop("krylov", first, extend, until=is_over, limit=MOST_PASSES).best
     if best.excess(k, tol).max() <= 1:
         return best
     polish = partial(_polish, run, a, b, k, tol)
     first = KrylovState(nothing, nothing, orthonormalize(best.vectors), best)
-    return run.iterate("polish", first, polish, until=is_over, limit=MOST_PASSES - best.passes).best
+    return run.loop("polish", first, polish, until=is_over, limit=MOST_PASSES - best.passes).best
 
 
 def _extend(run: Run, a: Table, b: Standardized, k: int, tol: float, state: KrylovState) -> KrylovState:
-    product: Floats = run.fold("multiply", a, partial(b.gram_times, state.pending), np.add)
+    product: Floats = run.fold("multiply", blocks_of(a), partial(b.gram_times, state.pending), np.add)
     basis, image = np.hstack([state.basis, state.pending]), np.hstack([state.image, product])
     count = len(state.best.values)
 
@@ -96,7 +97,7 @@ def _extend(run: Run, a: Table, b: Standardized, k: int, tol: float, state: Kryl
 
 def _polish(run: Run, a: Table, b: Standardized, k: int, tol: float, state: KrylovState) -> KrylovState:
     """The next basis is the best vectors, their residuals and the best before, as in Knyazev's LOBPCG."""
-    r, projected = run.fold("factor", a, partial(b.factor, state.pending), merge_factored)
+    r, projected = run.fold("factor", blocks_of(a), partial(b.factor, state.pending), merge_factored)
     count = len(state.best.values)
     left, values, right = np.linalg.svd(r)
     values, vectors = values[:count], state.pending @ right[:count].T

@@ -13,8 +13,9 @@ from tallgrass.data.block import Block
 from tallgrass.data.row_map import RowMap
 from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
-from tallgrass.engine.rows import RowField
+from tallgrass.engine.rows import RowField, origin_of
 from tallgrass.engine.run import Run
+from tallgrass.engine.steps.step import blocks_of
 from tallgrass.linalg.core.small import Floats
 from tallgrass.store.records import record
 
@@ -57,7 +58,9 @@ def orthonormal_basis(run: Run, a: Table, first: Floats, count: int, loss: float
     given = first.shape[1]
     if given == count and loss <= _ACCEPTED_LOSS:
         return Basis(first, None, np.zeros((0, count))), np.eye(count)
-    gram, top = run.fold("orthogonalize", a, partial(_measure, first, count), partial(_merge, count))
+    gram, top = run.fold(
+        "orthogonalize", blocks_of(a), partial(_measure, first, count), partial(_merge, count)
+    )
     factor = _leading_cholesky(gram)
     rank = len(factor)
     second, weights = np.zeros((given, count)), np.zeros((count, given))
@@ -119,7 +122,7 @@ class _BasisField(RowField):
 
     def __get__(self, result: Any, owner: type) -> Any:
         rows = super().__get__(result, owner)
-        if result is None or not len(result.basis.head) or self.name in result._row_origin.kept:
+        if result is None or not len(result.basis.head) or self.name in origin_of(result).kept:
             return rows
         starts = da.from_array(np.cumsum([0, *rows.chunks[0][:-1]])[:, None], chunks=1)
         add = partial(_with_head, head=result.basis.head)

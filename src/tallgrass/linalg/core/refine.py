@@ -9,8 +9,9 @@ import numpy as np
 from tallgrass.data.block import Block
 from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
-from tallgrass.engine.cost import Cost
+from tallgrass.engine.plan import Cost
 from tallgrass.engine.run import Run
+from tallgrass.engine.steps.step import blocks_of
 from tallgrass.linalg.core import doubled
 from tallgrass.linalg.core.rank import plainly_regular
 from tallgrass.linalg.core.small import EPS, Floats, column_norms, nonzero
@@ -46,7 +47,7 @@ def should_refine(wanted: bool | None, table: Table, r: Floats, targets: int = 1
     return not plainly_regular(scaled) and bool(np.linalg.cond(scaled) > _ILL_CONDITIONED)
 
 
-def refined_cost(table: Table, refine: bool | None, **_: object) -> Cost:
+def refined_cost(table: Table, refine: bool | None) -> Cost:
     cost = summary_cost(table)
     return (
         cost
@@ -60,7 +61,7 @@ def refine(run: Run, table: Table, rows: Rows, coef: Floats, solve: Callable[[Fl
 
     @np.errstate(all="ignore")
     def advance(state: Refined) -> Refined:
-        sums = run.fold("refine", table, partial(_gradient, rows, state.coef), doubled.add)
+        sums = run.fold("refine", blocks_of(table), partial(_gradient, rows, state.coef), doubled.add)
         step = solve(sums[:, :-1])
         gain = abs(float(step @ sums[0, :-1]))
         if not (np.isfinite(step).all() and gain**0.5 < state.change):
@@ -70,7 +71,7 @@ def refine(run: Run, table: Table, rows: Rows, coef: Floats, solve: Callable[[Fl
         return Refined(coef, max(float(sums[0, -1]) - gain, 0.0), gain**0.5, settled)
 
     start = Refined(np.array([coef, 0 * coef]), np.nan, np.inf, False)
-    return run.iterate("refinement", start, advance, until=lambda state: state.is_over, limit=_MOST_PASSES)
+    return run.loop("refinement", start, advance, until=lambda state: state.is_over, limit=_MOST_PASSES)
 
 
 @np.errstate(all="ignore")

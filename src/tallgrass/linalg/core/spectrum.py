@@ -7,11 +7,12 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy import linalg
 
+from tallgrass.arguments import check_not_negative
 from tallgrass.data.table import Table
-from tallgrass.engine.cost import Cost
+from tallgrass.engine.plan import Cost
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
-from tallgrass.linalg.core.arguments import check_at_most, check_not_negative
+from tallgrass.linalg.core.arguments import check_at_most
 from tallgrass.linalg.core.krylov import MOST_PASSES, Triplets, block_width, leading_triplets
 from tallgrass.linalg.core.small import (
     EPS,
@@ -28,6 +29,7 @@ from tallgrass.linalg.core.summarize import summarize, summary_cost, summary_fit
 from tallgrass.linalg.core.summary import Summary
 from tallgrass.linalg.core.survey import Survey, survey
 
+Method = Literal["auto", "exact", "randomized"]
 Columns = Literal["raw", "centred", "standardized"]
 
 _MOST_VECTOR_ENTRIES = 1 << 26
@@ -49,42 +51,47 @@ class Spectrum(NamedTuple):
     spectral_error: float
 
 
-def spectrum(
-    run: Run,
-    a: Table,
-    columns: Columns,
-    k: float | None,
-    method: str,
-    tol: float,
-    seed: int,
-    weights: Floats | None = None,
-) -> Spectrum:
-    """`k` is a count, None for all, or below 1 the share of the sum of squares to reach. `weights` multiply
-    the squares in each column."""
-    prepare = partial(_matrix, a, columns, weights)
+class Solver(NamedTuple):
+    """`k` is a count, None for all, or below 1 the share of the sum of squares to reach."""
+
+    is_exact: bool
+    k: float | None
+    tol: float
+    seed: int
+
+    def cost(self, a: Table) -> Cost:
+        count = min(a.rows, a.width) if self.k is None else int(self.k) or _FIRST_GUESS
+        if self.is_exact:
+            return summary_cost(a)._replace(row=8 * count)
+        return (
+            products_cost(a, block_width(count, a.width), 1 + MOST_PASSES)._replace(row=8 * count).more(1, 0)
+        )
+
+    def solve(self, run: Run, a: Table, columns: Columns, weights: Floats | None = None) -> Spectrum:
+        """`weights` multiply the squares in each column."""
+        (_, k, tol, seed), prepare = self, partial(_matrix, a, columns, weights)
+        if k is not None and k >= 1:
+            check_at_most(int(k), min(a.rows, a.width), a)
+        if self.is_exact:
+            return _exact(run, a, columns, prepare, k)
+        if k is None or k >= 1:
+            return _randomized(run, a, columns, prepare, k, tol, seed)
+        count = _FIRST_GUESS
+        while True:
+            found = _randomized(
+                run, a, columns, prepare, count if count < min(a.rows, a.width) else None, tol, seed
+            )
+            needed = _count_for_share(k, found.triplets.values, found.total)
+            if needed <= count or count >= min(found.rows, a.width):
+                return _cut(found, min(needed, found.rows, a.width), tol)
+            count *= 2
+
+
+def choose_solver(a: Table, k: float | None, method: Method, tol: float, seed: int) -> Solver:
     check_not_negative("tol", tol)
     if k is not None and k >= 1:
-        check_at_most(int(k), min(a.rows, a.width), a)
-    if method == "exact" or (method == "auto" and _exact_is_cheaper(a, k)):
-        return _exact(run, a, columns, prepare, k)
-    if k is None or k >= 1:
-        return _randomized(run, a, columns, prepare, k, tol, seed)
-    count = _FIRST_GUESS
-    while True:
-        found = _randomized(
-            run, a, columns, prepare, count if count < min(a.rows, a.width) else None, tol, seed
-        )
-        needed = _count_for_share(k, found.triplets.values, found.total)
-        if needed <= count or count >= min(found.rows, a.width):
-            return _cut(found, min(needed, found.rows, a.width), tol)
-        count *= 2
-
-
-def spectrum_cost(a: Table, k: float | None, method: str = "auto", **_: object) -> Cost:
-    count = min(a.rows, a.width) if k is None else int(k) or _FIRST_GUESS
-    if method == "exact" or (method == "auto" and _exact_is_cheaper(a, k)):
-        return summary_cost(a)._replace(row=8 * count)
-    return products_cost(a, block_width(count, a.width), 1 + MOST_PASSES)._replace(row=8 * count).more(1, 0)
+        check_at_most(int(k), a.width if a.pending else min(a.rows, a.width), a)
+    return Solver(method == "exact" or (method == "auto" and _exact_is_cheaper(a.outline(), k)), k, tol, seed)
 
 
 def unconverged(passes: int, values: Floats, residual_norms: Floats) -> str:

@@ -9,7 +9,7 @@ from scipy import sparse
 from tallgrass.data.block import Block, panel_rows
 from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
-from tallgrass.engine.cost import Cost
+from tallgrass.engine.plan import Cost
 from tallgrass.linalg.core.shift import Shift
 from tallgrass.linalg.core.small import Floats, left_times, times
 from tallgrass.store.records import record

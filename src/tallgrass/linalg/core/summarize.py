@@ -8,8 +8,10 @@ import numpy as np
 from tallgrass.data.block import Block
 from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
-from tallgrass.engine.cost import Cost
-from tallgrass.engine.run import Run
+from tallgrass.engine.executors.executor import Need
+from tallgrass.engine.plan import Cost
+from tallgrass.engine.run import Run, require_memory
+from tallgrass.engine.steps.step import blocks_of
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.gram import GramSum, precondition
 from tallgrass.linalg.core.shift import central_point, choose_origin
@@ -49,18 +51,23 @@ def fastest_leaf(block: Block) -> Summary:
 
 
 def summarize(run: Run, table: Table, leaf: Callable[[Block], Summary] = fastest_leaf) -> Summary:
-    require_room(run, table, table.width)
-    return checked(table, run.fold("summarize", in_tall_blocks(table, table.width), leaf, merge_summaries))
+    require_memory(run, summary_need(table, table.width))
+    return checked(
+        table, run.fold("summarize", blocks_of(in_tall_blocks(table, table.width)), leaf, merge_summaries)
+    )
 
 
-def summary_cost(table: Table, **_: object) -> Cost:
+def summary_cost(table: Table) -> Cost:
     factor, blocks = 8 * min(table.rows, table.width) * table.width, in_tall_blocks(table, table.width)
     panel = 8 * table.width * min(_panel_rows(table.width), blocks.longest_block)
     memory = 12 * factor + 5 * panel + 2 * (blocks.held_bytes - table.held_bytes)
-    return Cost((1, 1), memory, 2 * factor, 8 * table.width, blocks.blocks)
+    return Cost(
+        (1, 1), memory, 2 * factor, 8 * table.width, blocks.blocks, (summary_need(table, table.width),)
+    )
 
 
-def require_room(run: Run, table: Table, width: int) -> None:
+def summary_need(table: Table, width: int) -> Need:
+    """Refuses a factor that is past the limit."""
     size = 8 * min(table.rows, width) * width
     remedy = "use fewer columns, or reduce them first with project, or with svd or pca and a small k"
     if size > 8 * _MOST_ENTRIES:
@@ -69,7 +76,7 @@ def require_room(run: Run, table: Table, width: int) -> None:
             f"{size / 2**30:,.1f} GiB in every task; the limit is 1 GiB. {remedy.capitalize()}."
         )
     # A merge holds four factors, and makes a fifth.
-    run.require_memory(5 * size, f"Merging the triangular factors of {width:,} columns", remedy)
+    return Need(5 * size, f"Merging the triangular factors of {width:,} columns", remedy)
 
 
 def checked(table: Table, summary: Summary) -> Summary:

@@ -11,6 +11,7 @@ from tallgrass.data.block import Block
 from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
 from tallgrass.engine.run import Run
+from tallgrass.engine.steps.step import blocks_of
 from tallgrass.engine.streams import stream
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.shift import Shift, choose_origin
@@ -36,7 +37,7 @@ class Survey(NamedTuple):
 
 
 def survey(run: Run, table: Table, sketch_rows: int, seed: int) -> Survey:
-    found = run.fold("survey", table, partial(_survey_block, sketch_rows, seed), _merge)
+    found = run.fold("survey", blocks_of(table), partial(_survey_block, sketch_rows, seed), _merge)
     require_rows(table, 0 if found is None else found.rows)
     assert found is not None
     with np.errstate(all="ignore"):

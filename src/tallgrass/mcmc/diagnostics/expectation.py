@@ -8,6 +8,7 @@ import numpy as np
 
 from tallgrass.engine.chunked import ChunkedArray
 from tallgrass.engine.run import Run
+from tallgrass.engine.steps.step import items_of
 from tallgrass.errors import InputError
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.diagnostics.mixing import HalfSums, effective_size, half_sums
@@ -27,11 +28,11 @@ class Expectation(NamedTuple):
 def expectation(run: Run, posterior: Mapping[str, ChunkedArray], function: Function) -> Expectation:
     """Two passes: one for the mean and spread, and one for the autocorrelation in those units."""
     pieces = tiles(posterior)
-    count, mean, squares = run.fold_items("expect", pieces, partial(_moments, function), _merge_moments)
+    count, mean, squares = run.fold("expect", items_of(pieces), partial(_moments, function), _merge_moments)
     if next(iter(posterior.values())).spec.shape[1] < LEAST_DRAWS:
         return Expectation(mean[()], (mean * np.nan)[()])
     sd = np.sqrt(squares / (count - 1))
-    sums = run.fold_items("expect", pieces, partial(_sums, function, mean, np.where(sd > 0, sd, 1)), _add)
+    sums = run.fold("expect", items_of(pieces), partial(_sums, function, mean, np.where(sd > 0, sd, 1)), _add)
     ess = np.reshape([effective_size(each) for each in sums], np.shape(mean))
     return Expectation(mean[()], (sd / np.sqrt(ess))[()])
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from tallgrass.engine.chunked import ChunkedArray
 from tallgrass.engine.run import Run
+from tallgrass.engine.steps.step import items_of
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.diagnostics import mixing
 from tallgrass.mcmc.diagnostics.mixing import HalfSums, half_sums
@@ -30,7 +31,7 @@ LEAST_DRAWS = 4
 LEAST_NESTED_CHAINS = 2 * SUPERCHAINS
 
 
-class Summary(NamedTuple):
+class DrawSummary(NamedTuple):
     """`columns` has a value for each name, and so has `drift`: the shift between the chains' halves, in
     standard deviations, where it is beyond chance. `moves` counts each chain's changes of place."""
 
@@ -63,20 +64,20 @@ class _Scale(NamedTuple):
         return float(self.high - self.low or self.points[-1] - self.points[0] or 1.0)
 
 
-def summarise(run: Run, posterior: Mapping[str, ChunkedArray], superchains: bool) -> Summary:
+def summarise(run: Run, posterior: Mapping[str, ChunkedArray], superchains: bool) -> DrawSummary:
     """Each array is (chains, draws, ...), and all are chunked alike along the chains."""
     names = [label for name, array in posterior.items() for label in scalar_names(name, array.spec.shape[2:])]
     chains, draws = next(iter(posterior.values())).spec.shape[:2]
     pieces, nested = tiles(posterior), superchains and chains >= LEAST_NESTED_CHAINS
-    sketch = run.fold_items("ranks", pieces, partial(_sketch, sketch_points(len(names))), merge_sketches)
+    sketch = run.fold("ranks", items_of(pieces), partial(_sketch, sketch_points(len(names))), merge_sketches)
     scales = list(map(_Scale, sketch.points, *(sketch.quantile(share) for share in (0.05, 0.5, 0.95))))
-    packed, moves = run.fold_items("mixing", pieces, partial(_sums, scales), _add)
+    packed, moves = run.fold("mixing", items_of(pieces), partial(_sums, scales), _add)
     with np.errstate(all="ignore"):
         rows = [
             _row(_pick(packed, index), scale, chains, draws, nested) for index, scale in enumerate(scales)
         ]
     *columns, drift = np.array(rows).T.copy()
-    return Summary(
+    return DrawSummary(
         names, dict(zip((*COLUMNS, *FURTHER_COLUMNS), columns, strict=True)), drift, moves, draws, nested
     )
 

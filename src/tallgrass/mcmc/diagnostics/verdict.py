@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tallgrass.mcmc.constraints import Array
-from tallgrass.mcmc.diagnostics.summary import LEAST_DRAWS, LEAST_NESTED_CHAINS, Summary
+from tallgrass.mcmc.diagnostics.summary import LEAST_DRAWS, LEAST_NESTED_CHAINS, DrawSummary
 
 _MOST_RHAT = 1.01
 # Split R-hat grows as chains get shorter, however many there are. This goes with the least ESS a chain.
@@ -19,7 +19,7 @@ _MOST_DIVERGING = 1e-3
 _REPARAMETERISE = "reparameterise (a hierarchical model usually needs its non-centred form)"
 
 
-def problems_in_draws(summary: Summary) -> list[str]:
+def problems_in_draws(summary: DrawSummary) -> list[str]:
     if summary.draws < LEAST_DRAWS:
         return [f"Convergence can't be judged from fewer than {LEAST_DRAWS} draws a chain. Ask for more."]
     return [*_frozen_chains(summary), *_poor_mixing(summary)]
@@ -65,7 +65,7 @@ def unmixed_burn_in(steps: int, modes: int, kernel: str) -> str:
     return f"{seen} Check that the posterior is proper, or {_REPARAMETERISE}."
 
 
-def _frozen_chains(summary: Summary) -> Iterator[str]:
+def _frozen_chains(summary: DrawSummary) -> Iterator[str]:
     frozen = np.flatnonzero(summary.moves == 0)
     rate = summary.moves.mean() / (summary.draws - 1)
     # The chance that some chain stays put by luck, even if it moves half as often as the others.
@@ -77,7 +77,7 @@ def _frozen_chains(summary: Summary) -> Iterator[str]:
         )
 
 
-def _poor_mixing(summary: Summary) -> Iterator[str]:
+def _poor_mixing(summary: DrawSummary) -> Iterator[str]:
     def worst(badness: Array, bad: Array) -> str:
         return _listed([summary.names[row] for row in np.argsort(-badness, kind="stable") if bad[row]])
 

@@ -10,7 +10,7 @@ from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.small import column_norms, nonzero
 from tallgrass.mcmc.constraints import Array
-from tallgrass.mcmc.glm.likelihoods import Gaussian, Likelihood, Rows, Tall
+from tallgrass.mcmc.glm.likelihoods import GaussianErrors, Likelihood, Rows, Tall
 from tallgrass.stats.formula.design import INTERCEPT
 from tallgrass.stats.priors import normal_prior
 from tallgrass.stats.regression.linear_fit import factor_of
@@ -89,7 +89,9 @@ def posterior_of(
     if noise is not None:
         turn, shift[:first] = noise * turn, means[-1]
         level = np.sqrt(rows) * np.eye(first, len(names) + 1)
-        likelihood = Gaussian(np.vstack([level, np.hstack([np.zeros((len(r), first)), r / scales])]), rows)
+        likelihood = GaussianErrors(
+            np.vstack([level, np.hstack([np.zeros((len(r), first)), r / scales])]), rows
+        )
     elif family == "poisson":
         start[:first] = np.log(max(summary.mean[-1], 0) + 1 / rows)
 

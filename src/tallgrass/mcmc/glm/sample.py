@@ -3,13 +3,17 @@
 import math
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, Unpack
 
 import numpy as np
 from scipy.special import gammaln, softmax
 
+from tallgrass.arguments import whole_number
+from tallgrass.data.read import Data, Missing
 from tallgrass.data.table import Table
-from tallgrass.engine.cost import Cost, costs
+from tallgrass.engine.arrays import write_segments
+from tallgrass.engine.operation import operation
+from tallgrass.engine.plan import Cost, JobOptions, Plan
 from tallgrass.engine.run import Run
 from tallgrass.engine.streams import stream
 from tallgrass.linalg.core.summarize import summary_cost
@@ -19,7 +23,8 @@ from tallgrass.mcmc.glm.posterior import Posterior, posterior_of
 from tallgrass.mcmc.layout import POSTERIOR, Layout, Variable, draws_cost
 from tallgrass.mcmc.samples import Samples
 from tallgrass.stats.priors import read_prior
-from tallgrass.stats.regression.roles import Roles
+from tallgrass.stats.regression.observations import check_columns
+from tallgrass.stats.regression.roles import Roles, assign_roles
 
 _FREEDOM = 4
 _SEGMENT = 25
@@ -50,7 +55,7 @@ class _Proposal(NamedTuple):
         )
 
 
-def _cost(table: Table, family: str, chains: int, draws: int, **_: object) -> Cost:
+def _cost(family: str, chains: int, draws: int, table: Table) -> Cost:
     drawn, summary = draws_cost({"coef": Variable((table.width,))}, chains, draws), summary_cost(table)
     scoring = 0 if family == "gaussian" else 3 + math.ceil(draws / _SEGMENT)
     return summary._replace(memory=summary.memory + drawn.memory, stored=drawn.stored).more(
@@ -58,19 +63,57 @@ def _cost(table: Table, family: str, chains: int, draws: int, **_: object) -> Co
     )
 
 
-@costs(_cost)
+@operation(grows=("draws",))
 def sample_glm(
+    data: Data,
+    formula: Data,
+    family: Literal["logistic", "poisson", "gaussian"] = "logistic",
+    prior: Mapping[str, Any] | None = None,
+    chains: int = 64,
+    draws: int = 100,
+    *,
+    missing: Missing = "error",
+    intercept: bool = True,
+    seed: int = 0,
+    **job: Unpack[JobOptions],
+) -> Plan[Samples]:
+    """Draw from the exact posterior of a generalised linear model on tall data.
+
+    Args:
+        data: The table, or the predictors alone.
+        formula: A formula of the table's columns, or the response as data.
+        family: The law of the response.
+        prior: A normal prior on the coefficients, as a dict of mean and cov. By default a weak one, scaled
+            to the columns.
+        chains: How many chains to run. Each draw of each costs a product with all the rows.
+        draws: The draws kept from each chain. A larger number on the same out extends the run.
+        missing: Whether a missing or infinite value in a column used is an error, or drops its row.
+        intercept: Whether to fit one.
+        seed: Fixes all random numbers.
+    """
+    whole_number("chains", chains)
+    whole_number("draws", draws)
+    given = read_prior(prior, required=("cov",), optional=("mean",))
+    table, roles = assign_roles(data, formula, intercept, missing)
+    check_columns(table, roles)
+    return Plan(
+        lambda run, table: _sampled(run, table, roles, family, given, chains, draws, seed),
+        [table],
+        cost=partial(_cost, family, chains, draws),
+        arguments={"roles": roles, "intercept": roles.intercept},
+    )
+
+
+def _sampled(
     run: Run,
     table: Table,
-    *,
     roles: Roles,
     family: str,
-    prior: Mapping[str, Any] | None,
+    given: Mapping[str, Array] | None,
     chains: int,
     draws: int,
     seed: int,
 ) -> Samples:
-    given = read_prior(prior, required=("cov",), optional=("mean",))
     with np.errstate(all="ignore"):
         posterior = posterior_of(run, table, roles, family, given)
         proposal, stride = _tuned(posterior, seed)
@@ -88,7 +131,7 @@ def sample_glm(
     specs = Layout(chains, chains, _SEGMENT).specs(POSTERIOR, variables, draws)
     return conclude(
         run,
-        run.segments("chains", partial(_segment, walk), [start], specs),
+        write_segments(run, "chains", partial(_segment, walk), [start], specs),
         "independence",
         _WARMUP,
         [],

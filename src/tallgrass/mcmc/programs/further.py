@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from tallgrass.engine.arrays import write_chunks, write_small
 from tallgrass.engine.chunked import ChunkedArray, Region
 from tallgrass.engine.run import Run
+from tallgrass.engine.steps.step import items_of
 from tallgrass.engine.streams import stream
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.layout import Layout, Variable
@@ -35,7 +38,7 @@ def further_groups(
         f"observed_data/{name}": (Variable(values.shape, dims=dims).named_dims(name), values)
         for name, (values, dims) in program.observed.items()
     }
-    return arrays | run.write_whole(observed)
+    return arrays | write_small(run, observed)
 
 
 def _group(
@@ -67,7 +70,9 @@ def _group(
         for lane, span in enumerate(spans)
     ]
     chunk = partial(_chunk, function, list(variables), seed)
-    return run.write_chunks(group.rpartition("_")[2], layout.specs(group, variables, draws), items, chunk)
+    specs = layout.specs(group, variables, draws)
+    lanes = replace(items_of(items), plan=[spec.shape for spec in specs])
+    return write_chunks(run, group.rpartition("_")[2], specs, lanes, chunk)
 
 
 def _log_likelihood(program: Program, draws: Draws, seed: int) -> Draws:

@@ -46,6 +46,9 @@ class NumpyroProgram:
         }
         self.coords: dict[str, Array] = {}
 
+    def functions(self) -> tuple[Any, ...]:
+        return self._call
+
     def logp(self, point: Array) -> Array:
         fn, args, kwargs = self._call
         with _lock:

@@ -34,6 +34,9 @@ class Program(Protocol):
     def unconstrain(self, init: Mapping[str, Any]) -> Array:
         """The point with these values of some latent variables."""
 
+    def functions(self) -> tuple[Any, ...]:
+        """The user's own, which a worker has to have."""
+
     def log_likelihood(self, draws: Draws) -> Draws:
         """Of each observation."""
 

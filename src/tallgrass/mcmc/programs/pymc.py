@@ -56,6 +56,9 @@ class PymcProgram:
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("_logp", "_values")}
 
+    def functions(self) -> tuple[Any, ...]:
+        return ()
+
     def logp(self, point: Array) -> Array:
         return self._logp(*split(point, self._shapes).values())[0]
 

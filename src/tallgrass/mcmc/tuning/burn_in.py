@@ -58,7 +58,7 @@ def burn_in(
     def one_round(state: BurnIn) -> BurnIn:
         steps = max(_FIRST_ROUND, state.steps)
         further = partial(walk, state.kernel, state.steps, steps)
-        blocks, rates = zip(*run.units("burn", further, list(enumerate(state.blocks))), strict=True)
+        blocks, rates = zip(*run.map("burn", further, list(enumerate(state.blocks))), strict=True)
         values, rate = np.hstack(list(map(watched, blocks)), dtype=float), float(np.mean(rates))
         rhat, mixed = _nested_rhat(values)
         run.report(rhat=rhat, divergences=round(rate * steps * values.shape[1]))
@@ -68,7 +68,7 @@ def burn_in(
             return state._replace(kernel=soften(state.kernel), softened=[*state.softened, rate])
         return state._replace(done=mixed or (rate > _HOPELESS_DIVERGENCES and state.steps >= _HOPELESS_STEPS))
 
-    return run.iterate(
+    return run.loop(
         "rounds",
         BurnIn(blocks, kernel, 0, [], mixed=False, done=False),
         one_round,

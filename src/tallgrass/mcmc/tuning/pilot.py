@@ -53,10 +53,10 @@ def run_pilot(run: Run, model: Model, tuner: Tuner, starts: Array, seed: int) ->
     """Search for modes, then adapt window by window until the metric and the chains are steady."""
 
     def step(stage: Stage, word: str, pilot: Pilot) -> Pilot:
-        return run.units("pilot", partial(_stage, model, stage, seed, word), [pilot])[0]
+        return run.map("pilot", partial(_stage, model, stage, seed, word), [pilot])[0]
 
-    (pilot,) = run.units("search", partial(_search, model, tuner, seed), [starts])
-    pilot = run.iterate(
+    (pilot,) = run.map("search", partial(_search, model, tuner, seed), [starts])
+    pilot = run.loop(
         "windows",
         pilot,
         partial(step, tuner.adapt, "adapt"),
@@ -71,6 +71,8 @@ def run_pilot(run: Run, model: Model, tuner: Tuner, starts: Array, seed: int) ->
 @np.errstate(all="ignore")
 def _search(model: Model, tuner: Tuner, seed: int, starts: Array) -> Pilot:
     target, rng = target_of(model), stream(seed, "search")
+    # The search forgives errors, which would hide one that only a worker has.
+    target.logp(starts[:, :1])
     terrain = Terrain(target)
     fits = find_modes(terrain, starts, rng)
     # Equal shares, whatever the modes' masses: a mode with no chains would be invisible to the verdict.

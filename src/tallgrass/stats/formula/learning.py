@@ -11,6 +11,7 @@ from tallgrass.data.block import Block
 from tallgrass.data.coded import folded
 from tallgrass.data.table import Table
 from tallgrass.engine.run import Run
+from tallgrass.engine.steps.step import blocks_of
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.shift import central_point
 from tallgrass.linalg.core.small import Floats, column_norms, dense
@@ -43,17 +44,8 @@ def learn_design(
     earlier: Design | None = None,
 ) -> Design:
     """`counted` keeps the rows of a panel that count. An `earlier` design is only given new levels."""
+    design, nodes, bare_text, categories = sort_factors(table, formula, earlier)
     columns = formula.predictor_columns
-    design = earlier or Design(columns, len(columns), formula.intercept, formula, [], {}, {})
-    faults, labels = table.faults(), list(dict.fromkeys(label for term in formula.terms for label in term))
-    nodes = {label: design.node(label) for label in (*labels, formula.response)}
-    bare_text = {
-        label for label in labels if nodes[label].kind == "column" and faults[design.position(label)]
-    }
-    categories = [label for label in labels if nodes[label].kind == "category" or label in bare_text]
-    if nodes[formula.response].kind == "category":
-        raise InputError(f"The response {formula.response} must be a number, such as I(x == 'yes').")
-    require_numbers(design, table, [*(label for label in labels if label not in bare_text), formula.response])
     is_plain = all(node.kind == "column" for node in nodes.values()) and not categories
     if is_plain and formula.terms == [[column] for column in columns]:
         return plain_design(columns, len(columns), formula.intercept)
@@ -65,7 +57,9 @@ def learn_design(
         raise InputError("A category can't be made of a centred or scaled column. Use the column as it is.")
     seen = Seen(0, {}, empty_summary(0))
     if categories or learnt:
-        seen = run.fold("levels", table, partial(_see, design, categories, learnt, counted), _merge)
+        seen = run.fold(
+            "levels", blocks_of(table), partial(_see, design, categories, learnt, counted), _merge
+        )
         require_rows(table, seen.rows)
     deviations = column_norms(seen.summary.r) / np.sqrt(max(1, seen.rows - 1))
     moments = dict(
@@ -87,6 +81,24 @@ def learn_design(
     )
     _require_few(design.width, "The formula")
     return design
+
+
+def sort_factors(
+    table: Table, formula: Formula, earlier: Design | None = None
+) -> tuple[Design, dict[str, Node], set[str], list[str]]:
+    """What needs no pass: the design so far, each factor, the bare columns of text, and the categories."""
+    columns = formula.predictor_columns
+    design = earlier or Design(columns, len(columns), formula.intercept, formula, [], {}, {})
+    faults, labels = table.faults(), list(dict.fromkeys(label for term in formula.terms for label in term))
+    nodes = {label: design.node(label) for label in (*labels, formula.response)}
+    bare_text = {
+        label for label in labels if nodes[label].kind == "column" and faults[design.position(label)]
+    }
+    categories = [label for label in labels if nodes[label].kind == "category" or label in bare_text]
+    if nodes[formula.response].kind == "category":
+        raise InputError(f"The response {formula.response} must be a number, such as I(x == 'yes').")
+    require_numbers(design, table, [*(label for label in labels if label not in bare_text), formula.response])
+    return design, nodes, bare_text, categories
 
 
 def require_numbers(design: Design, table: Table, labels: list[str] | None = None) -> None:

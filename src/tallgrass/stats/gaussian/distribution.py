@@ -3,17 +3,18 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
+from tallgrass.arguments import whole_number
 from tallgrass.data.read import Data, Missing
 from tallgrass.data.source import Panel
 from tallgrass.display.charts import Chart, Heat
 from tallgrass.engine.streams import stream
 from tallgrass.errors import InputError
-from tallgrass.linalg.core.arguments import matching, whole_number
+from tallgrass.linalg.core.arguments import matching
 from tallgrass.linalg.core.pictures import of_gaussians
 from tallgrass.linalg.core.rank import plainly_regular, scaled_svd
 from tallgrass.linalg.core.small import (
@@ -32,6 +33,8 @@ from tallgrass.store.results import Result, array, result
 _FLAT = 1e-14
 # A point is on the support if it is within so many of the columns' deviations from it.
 _NEAR = 1e-6
+
+Covariance = Literal["full", "diagonal", "isotropic"]
 
 
 @record

@@ -2,39 +2,59 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, Unpack
 
 import numpy as np
 
+from tallgrass.arguments import whole_number
+from tallgrass.data.read import Data, read
 from tallgrass.data.table import Table
-from tallgrass.engine.cost import costs
+from tallgrass.engine.operation import operation
+from tallgrass.engine.plan import JobOptions, Plan
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
-from tallgrass.linalg.core.arguments import given_names, whole_number
+from tallgrass.linalg.core.arguments import given_names
 from tallgrass.linalg.core.rank import RANK_CUTOFF, plainly_regular
 from tallgrass.linalg.core.small import Floats, column_norms, nonzero, pad_rows, upper_factor
 from tallgrass.linalg.core.summarize import summarize, summary_cost
 from tallgrass.linalg.core.summary import Summary
-from tallgrass.stats.gaussian.distribution import Gaussian, NormalInverseWishart, from_root
+from tallgrass.stats.gaussian.distribution import Covariance, Gaussian, NormalInverseWishart, from_root
 from tallgrass.stats.priors import positive_entry, read_prior, root_entry, vector_entry
 
 
-@costs(summary_cost)
+@operation
 def fit_gaussian(
-    run: Run, table: Table, *, covariance: str, ddof: int, prior: Mapping[str, Any] | None
-) -> Gaussian:
-    """With a prior, the joint mode of the posterior (Murphy 2012, section 4.6.3)."""
-    prior = read_prior(prior, required=("mean", "kappa", "dof", "scale"))
-    if whole_number("ddof", ddof, 0) and prior is not None:
+    data: Data,
+    covariance: Covariance = "full",
+    ddof: int = 0,
+    prior: Mapping[str, Any] | None = None,
+    **job: Unpack[JobOptions],
+) -> Plan[Gaussian]:
+    """Fit a Gaussian to the rows, in one pass.
+
+    Args:
+        data: One observation in each row.
+        covariance: Its kind.
+        ddof: 0 for maximum likelihood, 1 for the unbiased covariance.
+        prior: A normal-inverse-Wishart prior, as a dict of mean, kappa, dof and scale, for the MAP fit.
+    """
+    table, given = read(data), read_prior(prior, required=("mean", "kappa", "dof", "scale"))
+    if whole_number("ddof", ddof, 0) and given is not None:
         raise InputError("A fit with a prior is the posterior's mode, which has no ddof. Leave it out.")
-    if prior is not None and covariance != "full":
+    if given is not None and covariance != "full":
         raise InputError('The normal-inverse-Wishart prior is for covariance="full".')
-    known = prior and (
-        vector_entry(prior, "mean", table.columns),
-        positive_entry(prior, "kappa"),
-        positive_entry(prior, "dof", table.width - 1),
-        root_entry(prior, "scale", table.columns),
+    known = given and (
+        vector_entry(given, "mean", table.columns),
+        positive_entry(given, "kappa"),
+        positive_entry(given, "dof", table.width - 1),
+        root_entry(given, "scale", table.columns),
     )
+    return Plan(partial(_fitted, covariance, ddof, known), [table], cost=summary_cost)
+
+
+def _fitted(covariance: str, ddof: int, known: Any, run: Run, table: Table) -> Gaussian:
+    """With a `known` prior, the joint mode of the posterior (Murphy 2012, section 4.6.3)."""
     summary = summarize(run, table)
     rows, mean, root, parameters = summary.rows, summary.mean, _without_rounding(summary), None
     if rows <= ddof:

@@ -1,23 +1,25 @@
 """Linear latent models, x = mean + loadings z + noise, fitted by maximum likelihood."""
 
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 import dask.array as da
 import numpy as np
 
-from tallgrass.data.read import Data, Missing
+from tallgrass.arguments import whole_number
+from tallgrass.data.read import Data, Missing, read
 from tallgrass.data.row_map import RowMap
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart
-from tallgrass.engine.cost import costs
+from tallgrass.engine.operation import operation
+from tallgrass.engine.plan import JobOptions, Plan
 from tallgrass.engine.rows import per_row
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
-from tallgrass.linalg.core.arguments import given_names, matching, whole_number
+from tallgrass.linalg.core.arguments import given_names, matching
 from tallgrass.linalg.core.pictures import of_rows, of_vector
 from tallgrass.linalg.core.small import Floats, column_norms, fix_signs, pad_rows
-from tallgrass.linalg.core.spectrum import spectrum, spectrum_cost
+from tallgrass.linalg.core.spectrum import Solver, choose_solver
 from tallgrass.linalg.core.standardized import Standardized
 from tallgrass.linalg.core.summarize import summarize, summary_cost
 from tallgrass.store.results import Result, array, result
@@ -70,11 +72,23 @@ class LatentModel(Result):
         )
 
 
-@costs(spectrum_cost)
-def ppca(run: Run, table: Table, *, k: int, seed: int) -> LatentModel:
+@operation
+def ppca(data: Data, k: int, *, seed: int = 0, **job: Unpack[JobOptions]) -> Plan[LatentModel]:
+    """Fit probabilistic PCA: k factors, and equal noise in every column.
+
+    Args:
+        data: One observation in each row.
+        k: The number of factors.
+        seed: The seed of the randomized method, which wide data takes.
+    """
+    table = _checked(data, k)
+    solver = choose_solver(table, k, "auto", 1e-8, seed)
+    return Plan(partial(_equal_noise, solver, k), [table], cost=solver.cost)
+
+
+def _equal_noise(solver: Solver, k: int, run: Run, table: Table) -> LatentModel:
     """The closed form of Tipping and Bishop (1999)."""
-    _check(table, k)
-    found = spectrum(run, table, "centred", k, "auto", 1e-8, seed)
+    found = solver.solve(run, table, "centred")
     variances = found.triplets.values**2 / found.rows
     noise = found.frobenius_error**2 / found.rows / (table.width - k)
     if not noise > 0:
@@ -94,10 +108,23 @@ def ppca(run: Run, table: Table, *, k: int, seed: int) -> LatentModel:
     )
 
 
-@costs(lambda table, k: summary_cost(table)._replace(row=8 * k))
-def factor_analysis(run: Run, table: Table, *, k: int) -> LatentModel:
+@operation
+def factor_analysis(data: Data, k: int, **job: Unpack[JobOptions]) -> Plan[LatentModel]:
+    """Fit k factors, and each column's own noise, in one pass.
+
+    Args:
+        data: One observation in each row.
+        k: The number of factors.
+    """
+    return Plan(
+        partial(_own_noise, k),
+        [_checked(data, k)],
+        cost=lambda table: summary_cost(table)._replace(row=8 * k),
+    )
+
+
+def _own_noise(k: int, run: Run, table: Table) -> LatentModel:
     """The loadings are profiled out, and L-BFGS finds the noise from several starts (Jöreskog 1967)."""
-    _check(table, k)
     summary = summarize(run, table)
     lengths = column_norms(summary.r)
     for at in np.flatnonzero(lengths <= 1e-15 * summary.norms()):
@@ -107,7 +134,7 @@ def factor_analysis(run: Run, table: Table, *, k: int) -> LatentModel:
     unexplained = 1 / np.diag(np.linalg.inv(root.T @ root + 1e-6 * np.eye(table.width)))
     starts = [unexplained * (1 - k / (2 * table.width)), np.full(table.width, 0.5), 1 / deviations**2]
     starts.append(deviations.min() ** 2 / deviations**2)
-    searches = run.units("factors", partial(_search, root, k), starts)
+    searches = run.map("factors", partial(_search, root, k), starts)
     misfit, log_noise, converged = min(searches, key=lambda search: search[0])
     loadings = _profile(root, k, log_noise)[2] * (np.exp(log_noise / 2) * deviations)[:, None]
     constant = table.width * np.log(2 * np.pi) + 2 * np.log(deviations).sum()
@@ -123,9 +150,11 @@ def factor_analysis(run: Run, table: Table, *, k: int) -> LatentModel:
     )
 
 
-def _check(table: Table, k: int) -> None:
+def _checked(data: Data, k: int) -> Table:
+    table = read(data)
     if whole_number("k", k) >= table.width:
         raise InputError(f"k is {k:,}, but must be less than the {table.width:,} columns of {table.label}.")
+    return table
 
 
 def _search(root: Floats, k: int, start: Floats) -> tuple[float, Floats, bool]:

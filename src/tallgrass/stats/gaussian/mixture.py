@@ -2,25 +2,30 @@
 
 from collections.abc import Iterable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import dask.array as da
 import numpy as np
 
+from tallgrass.arguments import check_not_negative, whole_number
 from tallgrass.data.block import Block
-from tallgrass.data.read import Data, Missing
+from tallgrass.data.read import Data, Missing, read
 from tallgrass.data.row_map import RowMap
 from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Bars, Chart, Curve
-from tallgrass.engine.cost import Cost, costs
+from tallgrass.engine.executors.executor import Need
+from tallgrass.engine.operation import operation
+from tallgrass.engine.plan import Cost, JobOptions, Plan
 from tallgrass.engine.rows import input_of, per_row, sample_of
-from tallgrass.engine.run import Run
+from tallgrass.engine.run import Run, require_memory
+from tallgrass.engine.steps.step import blocks_of
 from tallgrass.engine.streams import stream
 from tallgrass.errors import InputError, StoreError
-from tallgrass.linalg.core.arguments import check_not_negative, given_names, matching, whole_number
+from tallgrass.linalg.core.arguments import given_names, matching
 from tallgrass.linalg.core.pictures import of_gaussians
 from tallgrass.linalg.core.small import Floats, dense, nonzero
+from tallgrass.stats.gaussian.distribution import Covariance
 from tallgrass.stats.gaussian.row_sample import sample_rows
 from tallgrass.store.records import record
 from tallgrass.store.results import Result, array, hidden, result
@@ -180,7 +185,7 @@ class _Em(NamedTuple):
         return state
 
 
-def _cost(table: Table, k: int, max_iter: int, **_: object) -> Cost:
+def _cost(k: int, max_iter: int, table: Table) -> Cost:
     squares, sample = (
         8 * k * table.width**2,
         8 * (table.width + k) * max(_SAMPLED_ROWS, 10 * k * min(table.width, 100)),
@@ -189,35 +194,66 @@ def _cost(table: Table, k: int, max_iter: int, **_: object) -> Cost:
         (2, 1 + max_iter),
         8 * squares + 6 * sample + 24 * table.longest_block + k * (1 << 21),
         2 * squares + sample,
+        needs=(_need(k, table),),
     )
 
 
-@costs(_cost)
+def _need(k: int, table: Table) -> Need:
+    return Need(64 * k * table.width**2, f"{k:,} covariances", "reduce the columns with pca")
+
+
+@operation(grows=("max_iter",))
 def mixture(
-    run: Run, table: Table, *, k: int, covariance: str, tol: float, max_iter: int, seed: int
-) -> Mixture:
+    data: Data,
+    k: int,
+    covariance: Covariance = "full",
+    *,
+    tol: float = 1e-5,
+    max_iter: int = 200,
+    seed: int = 0,
+    **job: Unpack[JobOptions],
+) -> Plan[Mixture]:
+    """Fit a mixture of k Gaussians by EM.
+
+    Args:
+        data: One observation in each row.
+        k: The number of components.
+        covariance: The kind of each component's.
+        tol: Stop when an iteration adds less than this to the log-likelihood of a row.
+        max_iter: The most iterations, each one pass. A larger number carries a stored job on.
+        seed: The seed of the starts.
+    """
+    whole_number("k", k)
     whole_number("max_iter", max_iter)
     check_not_negative("tol", tol)
-    size = table.width
-    run.require_memory(
-        64 * whole_number("k", k) * size**2, f"{k:,} covariances", "reduce the columns with pca"
+    return Plan(
+        lambda run, table: _fitted(run, table, k, covariance, tol, max_iter, seed),
+        [read(data)],
+        cost=partial(_cost, k, max_iter),
     )
+
+
+def _fitted(run: Run, table: Table, k: int, covariance: str, tol: float, max_iter: int, seed: int) -> Mixture:
+    size = table.width
+    require_memory(run, _need(k, table))
     rows = sample_rows(run, table, max(_SAMPLED_ROWS, 10 * k * size if size < 100 else 0), seed)
     if len(np.unique(rows, axis=0)) < k:
         raise InputError(f"{table.label} has fewer than {k:,} distinct rows to sample. Pass a smaller k.")
     em = _Em(covariance, np.sqrt(_LEAST_VARIANCE) * nonzero((rows - rows[0]).std(axis=0)))
     flat = em.components(np.ones(1), rows[:1], np.atleast_2d(np.cov(rows.T, ddof=0))[None]).at_floor
-    tries = run.units("start", partial(_try, em, rows, k, seed), range(_STARTS))
+    tries = run.map("start", partial(_try, em, rows, k, seed), range(_STARTS))
     best = max(tries, key=lambda state: ((state.proposed.at_floor <= flat).all(), state.log_likelihoods[-1]))
-    (start,) = run.units("start", partial(em.in_memory, rows, tol=tol / 10, limit=500), [best.proposed])
+    (start,) = run.map("start", partial(em.in_memory, rows, tol=tol / 10, limit=500), [best.proposed])
 
     def iterate(state: EmState) -> EmState:
-        state = em.maximise(state, run.fold("expect", table, partial(_block_moments, state.proposed), np.add))
+        state = em.maximise(
+            state, run.fold("expect", blocks_of(table), partial(_block_moments, state.proposed), np.add)
+        )
         run.report(gain=state.gain())
         return state
 
     first = start._replace(log_likelihoods=np.zeros(0))
-    state = run.iterate("em", first, iterate, until=lambda state: state.gain() <= tol, limit=max_iter)
+    state = run.loop("em", first, iterate, until=lambda state: state.gain() <= tol, limit=max_iter)
     order = np.argsort(-state.fitted.weights, kind="stable")
     fitted, log_likelihood = (
         Components(*(field[order] for field in state.fitted)),

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import dask.array as da
 import numpy as np
@@ -13,7 +13,8 @@ from tallgrass.data.read import Data, Missing
 from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Bars, Chart
-from tallgrass.engine.cost import costs
+from tallgrass.engine.operation import operation
+from tallgrass.engine.plan import JobOptions, Plan
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.rank import independent_columns
@@ -22,8 +23,8 @@ from tallgrass.linalg.core.summarize import summary_cost
 from tallgrass.stats.formula.design import INTERCEPT
 from tallgrass.stats.priors import normal_prior, positive_entry, read_prior
 from tallgrass.stats.regression.linear_fit import factor_of
-from tallgrass.stats.regression.observations import Observations, observe, total_up
-from tallgrass.stats.regression.roles import Roles
+from tallgrass.stats.regression.observations import Observations, check_columns, observe, total_up
+from tallgrass.stats.regression.roles import Roles, assign_roles
 from tallgrass.store.results import Result, array, hidden, result
 
 
@@ -80,12 +81,43 @@ class BayesianRegression(Result):
         return {"term": self.names}
 
 
-@costs(lambda table, **_: summary_cost(table).more(0, 1))
+@operation
 def bayes_regress(
-    run: Run, table: Table, *, roles: Roles, prior: Mapping[str, Any] | None
+    data: Data,
+    formula: Data,
+    prior: Mapping[str, Any] | None = None,
+    *,
+    weights: str | Data = None,
+    missing: Missing = "error",
+    intercept: bool = True,
+    **job: Unpack[JobOptions],
+) -> Plan[BayesianRegression]:
+    """Find the exact posterior of a linear regression.
+
+    Args:
+        data: The table, or the predictors alone.
+        formula: A formula of the table's columns, or the response as data.
+        prior: A dict of mean, cov, shape and scale, for coefficients ~ N(mean, variance x cov) and
+            variance ~ inverse gamma(shape, scale). By default, the flat reference prior.
+        weights: Inverse variances: a column's name, or data.
+        missing: Whether a missing or infinite value in a column used is an error, or drops its row.
+        intercept: Whether to fit one.
+    """
+    given = read_prior(prior, required=("cov", "shape", "scale"), optional=("mean",))
+    table, roles = assign_roles(data, formula, intercept, missing, weights=weights)
+    check_columns(table, roles)
+    return Plan(
+        partial(_posterior, roles, given),
+        [table],
+        cost=lambda table: summary_cost(table).more(0, 1),
+        arguments={"roles": roles, "intercept": roles.intercept},
+    )
+
+
+def _posterior(
+    roles: Roles, prior: Mapping[str, Floats] | None, run: Run, table: Table
 ) -> BayesianRegression:
     """The prior is more rows of a least-squares problem, in coefficients about the means."""
-    prior = read_prior(prior, required=("cov", "shape", "scale"), optional=("mean",))
     observations = observe(run, table, roles)
     ((summary, count, log_weights),) = total_up(run, table, observations)
     first, names = int(roles.intercept), [INTERCEPT] * roles.intercept + observations.design.names()

@@ -10,15 +10,17 @@ from tallgrass.data.block import Block, MappedBlock
 from tallgrass.data.read import Data, Missing, read
 from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
-from tallgrass.engine.run import Run
+from tallgrass.engine.executors.executor import Need
+from tallgrass.engine.run import Run, require_memory
+from tallgrass.engine.steps.step import blocks_of
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.arguments import matching
 from tallgrass.linalg.core.shift import central_point
 from tallgrass.linalg.core.small import Floats, dense, pad_rows
-from tallgrass.linalg.core.summarize import checked, fastest_leaf, in_tall_blocks, require_room
+from tallgrass.linalg.core.summarize import checked, fastest_leaf, in_tall_blocks, summary_need
 from tallgrass.linalg.core.summary import Summary, empty_summary, merge_summaries
 from tallgrass.stats.formula.design import Design, plain_design
-from tallgrass.stats.formula.learning import learn_design, require_numbers
+from tallgrass.stats.formula.learning import learn_design, require_numbers, sort_factors
 from tallgrass.stats.regression.groups import (
     GroupSums,
     Keys,
@@ -73,11 +75,21 @@ class Observations(NamedTuple):
         return table
 
 
+def check_columns(table: Table, roles: Roles) -> None:
+    """Refuse text where the model computes with it. Text that is not parsed yet is judged by its head."""
+    end = roles.model_width(table)
+    if roles.weighted and (fault := table.faults()[end + roles.absorbed]):
+        raise InputError(f"{fault} Weights must be numbers.")
+    if roles.formula is None:
+        require_numbers(plain_design(roles.predictors, end, roles.intercept), table)
+    else:
+        sort_factors(table, roles.formula)
+
+
 def observe(run: Run, table: Table, roles: Roles, earlier: Design | None = None) -> Observations:
     """Learn the design, and the means of any absorbed levels."""
-    faults, end = table.faults(), table.width - roles.clusterings - roles.weighted - roles.absorbed
-    if roles.weighted and (fault := faults[end + roles.absorbed]):
-        raise InputError(f"{fault} Weights must be numbers.")
+    check_columns(table, roles)
+    faults, end = table.faults(), roles.model_width(table)
     if roles.formula is not None and (earlier is None or earlier.formula is not None):
         design = learn_design(run, table, roles.formula, partial(_counted, roles), earlier)
     else:
@@ -86,18 +98,22 @@ def observe(run: Run, table: Table, roles: Roles, earlier: Design | None = None)
     observations = Observations(roles, design, None)
     if not roles.absorbed:
         return observations
-    keys, sums = run.fold("absorb", table, partial(_level_sums, observations, not faults[end]), add_sums)
-    run.require_memory(4 * sums.nbytes, f"The means of {len(keys):,} absorbed levels", "use fewer columns")
+    keys, sums = run.fold(
+        "absorb", blocks_of(table), partial(_level_sums, observations, not faults[end]), add_sums
+    )
+    require_memory(
+        run, Need(4 * sums.nbytes, f"The means of {len(keys):,} absorbed levels", "use fewer columns")
+    )
     return observations._replace(effects=GroupSums(keys, np.hstack([sums[:, :1], sums[:, 1:] / sums[:, :1]])))
 
 
 def total_up(run: Run, table: Table, observations: Observations, folds: int = 1) -> list[RowTotals]:
     """The totals of each of so many equal runs of rows, in one pass."""
     width = observations.design.width + 1
-    require_room(run, table, width)
+    require_memory(run, summary_need(table, width))
     edges = np.cumsum([0, *(table.rows // folds + (fold < table.rows % folds) for fold in range(folds - 1))])
     planned = replace(in_tall_blocks(table, width), breaks=tuple(edges.tolist()))
-    found = run.fold("summarize", planned, partial(_totals_of, observations, edges), _merge_folds)
+    found = run.fold("summarize", blocks_of(planned), partial(_totals_of, observations, edges), _merge_folds)
     totals = [found[str(fold)] for fold in range(folds)]
     checked(table, reduce(merge_totals, totals).summary)
     return totals

@@ -1,7 +1,7 @@
 """The result of a linear regression."""
 
 from functools import partial
-from typing import Any, Literal, NamedTuple, Unpack
+from typing import Any, Literal, Unpack
 
 import dask.array as da
 import numpy as np
@@ -9,63 +9,16 @@ from scipy import special
 
 from tallgrass.data.read import Data, Missing
 from tallgrass.data.row_map import RowMap
-from tallgrass.data.source import Panel
 from tallgrass.display.charts import Bars, Chart, Histogram, Points
 from tallgrass.display.tables import TextTable
-from tallgrass.engine.plan import JobOptions
+from tallgrass.engine.operation import Operation
+from tallgrass.engine.plan import JobOptions, Plan
 from tallgrass.engine.rows import per_row, some_rows
 from tallgrass.errors import InputError
-from tallgrass.linalg.core.small import Floats, dense
-from tallgrass.stats.regression.groups import keys_of
-from tallgrass.stats.regression.linear_fit import LinearFit
-from tallgrass.stats.regression.observations import Observations, RowTotals
-from tallgrass.stats.regression.sandwich import leverages
-from tallgrass.store.records import record
+from tallgrass.linalg.core.small import Floats
+from tallgrass.stats.regression.fitted_model import FittedModel
+from tallgrass.stats.regression.fitting import Settings, fit_fields, more_rows
 from tallgrass.store.results import Result, array, hidden, result
-
-
-@record
-class FittedModel(NamedTuple):
-    """`covariance` is in the fit's whitened coordinates. `named` has the columns of absorb and weights."""
-
-    observations: Observations
-    fit: LinearFit
-    covariance: Floats
-    totals: RowTotals
-    named: tuple[str | None, str | None]
-
-    def residuals(self, panel: Panel) -> Floats:
-        return self.fit.residuals(self.fit.centred(self.observations.read(panel)[0]))
-
-    def fitted(self, panel: Panel) -> Floats:
-        panel = np.asarray(dense(panel), np.float64)
-        return self._predicted(panel, self.observations.design.table_width)[0]
-
-    def leverage(self, panel: Panel) -> Floats:
-        panel = np.asarray(dense(panel), np.float64)
-        white = self.fit.whitened(self.fit.centred(self.observations.read(panel)[0]))
-        return leverages(self.observations, panel, white)
-
-    def predicted(self, panel: Panel) -> Floats:
-        return self._predicted(np.asarray(dense(panel), np.float64), -1)[0]
-
-    def intervals(self, variance: float, noise: float, reach: float, panel: Panel) -> Floats:
-        mean, x, share = self._predicted(np.asarray(dense(panel), np.float64), -1)
-        white = self.fit.whitened(self.fit.centred(x))
-        error = np.sqrt(((white @ self.covariance) * white).sum(axis=1) + variance * (share + noise))
-        return np.column_stack([mean, mean - reach * error, mean + reach * error])
-
-    def _predicted(self, panel: Floats, absorbed_at: int) -> tuple[Floats, Floats, Any]:
-        """The mean, the predictors less their level's means, and 1 over the level's weight."""
-        x, effects = self.observations.design.matrix(panel, response=False), self.observations.effects
-        if effects is None:
-            return self.fit.predicted(x), x, 0.0
-        places = effects.places(keys_of(panel[:, absorbed_at, None]))
-        if absorbed_at < 0 and (places < 0).any():
-            raise InputError("The absorbed category has a level that was not fitted. Leave out those rows.")
-        level = effects.sums[places]
-        x = x - level[:, 1:-1]
-        return level[:, -1] + self.fit.predicted(x), x, 1 / level[:, 0]
 
 
 @result
@@ -150,9 +103,8 @@ class Regression(Result):
 
         `y`, and `weights` if they were not a named column, are for a fit that was made from arrays.
         """
-        from tallgrass.stats.regression.regress import update
-
-        return update(self, more_data, y, weights, missing, job)
+        updated: Regression = _update(self, more_data, y, weights, missing, **job)
+        return updated
 
     @per_row()
     def fitted(self) -> RowMap:
@@ -215,3 +167,23 @@ class Regression(Result):
             TextTable(None, scalars),
             TextTable(["term", "coef", "stderr", "t", "p", "2.5%", "97.5%"], rows),
         ]
+
+
+def _plan_update(
+    earlier: Regression, data: Data, y: Data, weights: Data, missing: Missing, **job: Unpack[JobOptions]
+) -> Plan[Regression]:
+    if earlier.cov != "classical":
+        raise InputError(
+            f'Errors of the kind "{earlier.cov}" need the old rows. Fit again on all the files together.'
+        )
+    model, ridge, dropped = earlier.model, [earlier.ridge], earlier.dropped
+    table, roles = more_rows(model, data, y, weights, missing)
+    settings = Settings(roles, model.named, ridge, 1, "classical", False)
+    return Plan(
+        lambda run, table: Regression(**fit_fields(run, table, settings, (model, dropped))),
+        [table],
+        arguments=settings._asdict(),
+    )
+
+
+_update = Operation(_plan_update, name="regress").public()

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tallgrass.data.read import Data, Missing, read
+from tallgrass.data.read import Data, Missing, chosen, read
 from tallgrass.data.table import Table
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.arguments import given_names
@@ -26,6 +26,10 @@ class Roles(NamedTuple):
     absorbed: bool
     weighted: bool
     clusterings: int
+
+    def model_width(self, table: Table) -> int:
+        """The columns of the predictors and the response."""
+        return table.width - self.clusterings - self.weighted - self.absorbed
 
 
 def assign_roles(
@@ -67,7 +71,7 @@ def assign_roles(
             raise InputError(f"{role} has {widths[-1]} columns, but may have at most {most}.")
         table = reduce(Table.beside, extra, table)
     roles = Roles(parsed, predictors, bool(intercept), bool(widths[0]), bool(widths[1]), widths[2])
-    return replace(read(table, missing=missing), text=True), roles
+    return replace(chosen(table, missing=missing), text=True), roles
 
 
 def _named(given: Any, source: Table) -> list[str]:

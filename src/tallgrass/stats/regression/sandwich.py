@@ -11,6 +11,7 @@ import numpy as np
 from tallgrass.data.block import Block
 from tallgrass.data.table import Table
 from tallgrass.engine.run import Run
+from tallgrass.engine.steps.step import blocks_of
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.small import Floats, column_norms, nonzero
 from tallgrass.stats.regression.groups import GroupSums, add_sums, all_sums, keys_of, require_exact, sum_by
@@ -82,7 +83,7 @@ def sandwich(
     spread = fit.whitening[fit.kept] / nonzero(column_norms(fit.whitening[fit.kept].T))[:, None]
     scores = _Scores(observations, fit, power, bool(power or (spread.size and np.linalg.cond(spread) > 30)))
     if kind != "cluster":
-        meat: Floats = run.fold("errors", table, partial(_meat, scores), np.add)
+        meat: Floats = run.fold("errors", blocks_of(table), partial(_meat, scores), np.add)
         return scores.whitened(meat) * (rows / freedom if kind == "hc1" else 1), []
     ways = observations.roles.clusterings
     numeric = [at for at in range(-ways, 0) if not table.faults()[at]]
@@ -105,7 +106,7 @@ def _clustered(run: Run, table: Table, leaf: partial[ClusterSums]) -> tuple[Floa
     meat, count, first, reach = np.zeros(()), 0, 0, _LAST_KEY
     while first <= _LAST_KEY:
         (keys, sums), last = run.fold(
-            "errors", table, partial(leaf, first, min(first + reach, _LAST_KEY)), _merge
+            "errors", blocks_of(table), partial(leaf, first, min(first + reach, _LAST_KEY)), _merge
         )
         meat, count, first, reach = meat + sums.T @ sums, count + len(keys), last + 1, last - first
     return meat, count

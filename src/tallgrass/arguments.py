@@ -1,0 +1,17 @@
+"""Checks of the numbers that many functions take."""
+
+import math
+from numbers import Integral, Real
+
+from tallgrass.errors import InputError
+
+
+def whole_number(name: str, value: object, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+    return int(value)
+
+
+def check_not_negative(name: str, value: object) -> None:
+    if not (isinstance(value, Real) and 0 <= float(value) < math.inf):
+        raise InputError(f"{name} must be a number, 0 or more, not {value!r}.")

@@ -1,0 +1,92 @@
+"""A table's blocks as pandas frames, with each column in its own type and missing values left in."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from dask.task_spec import Task
+
+from tallgrass.data.coded import SPELLED_MISSING, stored_columns
+from tallgrass.data.source import Source
+from tallgrass.data.table import Table
+from tallgrass.errors import InputError
+from tallgrass.store.listing import Watch
+
+# Floats; as the source stores them; text as it was typed; whole numbers that float64 would round.
+_Kind = Literal["numbers", "stored", "text", "long"]
+
+
+@dataclass(frozen=True)
+class FrameBlock:
+    """Rows `start` to `stop`. Only the first columns are `shown`: the rest decide which rows are dropped."""
+
+    names: list[str]
+    drop: bool
+    start: int
+    stop: int
+    watch: Watch
+    pieces: tuple[tuple[_Kind, Any], ...]
+
+    def check(self) -> None:
+        self.watch.check()
+
+    def read(self) -> Any:
+        """Its index is each row's position in the source."""
+        columns = [
+            each for kind, piece in self.pieces for each in _columns(kind, piece, self.stop - self.start)
+        ]
+        frame = pd.DataFrame(dict(enumerate(columns))).set_axis(pd.RangeIndex(self.start, self.stop))
+        if self.drop:
+            numbers = frame.select_dtypes("floating")
+            frame = frame[frame.notna().all(axis=1) & np.isfinite(numbers).all(axis=1)]
+        return frame.iloc[:, : len(self.names)].set_axis(self.names, axis=1)
+
+
+def frame_block(table: Table, index: int) -> Task:
+    """As `Table.block`."""
+    if table.sparse:
+        raise InputError(f"{table.label} is sparse, and a frame would make it dense. Leave out frames.")
+    start, stop = table.bounds[index : index + 2]
+    pieces = [
+        Task(None, _pair, kind, part.source.piece(start, stop, tuple(run)))
+        for part in (
+            *table.parts,
+            *(each._replace(columns=each.source.numeric(each.columns)) for each in table.guards),
+        )
+        for kind, run in itertools.groupby(part.positions, lambda at, source=part.source: _kind(source, at))  # type: ignore[misc]
+    ]
+    files = tuple(listing for source in table.sources for listing in source.watched(start, stop))
+    return Task(None, _block, table.columns, table.drop, start, stop, Task(None, Watch, files), *pieces)
+
+
+def _kind(source: Source, column: int) -> _Kind:
+    if source.names is None or any(column in run for run in source.lists.values()):
+        return "numbers"
+    if not source.typed:
+        return "stored"
+    return "text" if source.fault(column) else "long" if source.exact(column) else "numbers"
+
+
+def _pair(kind: _Kind, piece: Any) -> tuple[_Kind, Any]:
+    return kind, piece
+
+
+def _block(names: list[str], drop: bool, start: int, stop: int, watch: Watch, *pieces: Any) -> FrameBlock:
+    return FrameBlock(names, drop, start, stop, watch, pieces)
+
+
+def _columns(kind: _Kind, piece: Any, rows: int) -> Iterator[Any]:
+    if kind == "numbers":
+        yield from np.concatenate([panel.copy() for panel in piece.panels(rows)]).T
+    elif kind == "stored":
+        yield from (column.to_pandas() for column in stored_columns(piece, rows))
+    else:
+        for column in map(pc.utf8_trim_whitespace, piece.texts()):
+            text = pc.if_else(pc.is_in(column, pa.array(SPELLED_MISSING, column.type)), None, column)
+            is_whole = kind == "long" and pc.all(pc.match_substring_regex(text, r"^-?\d{1,18}$")).as_py()
+            yield (text.cast(pa.int64()) if is_whole else text).to_pandas(integer_object_nulls=True)

@@ -1,0 +1,50 @@
+"""The user's modules on a cluster. A worker that lacks one, or has another edit of it, is sent its code."""
+
+import pickle
+import sys
+import threading
+from collections.abc import Collection, Sequence
+from functools import reduce
+from importlib import import_module
+from typing import Any
+
+import cloudpickle
+from dask.task_spec import GraphNode, Task, TaskRef
+from dask.typing import Key
+
+from tallgrass.identity.identify import digest_of_code
+
+# cloudpickle's register is the whole process's.
+_lock = threading.Lock()
+
+
+def digest_of_names(names: Sequence[tuple[str, str]]) -> str | None:
+    """Of what this process imports under each (module, name). None if it lacks one."""
+    try:
+        found = [reduce(getattr, name.split("."), import_module(module)) for module, name in names]
+    except (ImportError, AttributeError):
+        return None
+    return digest_of_code(tuple(found))
+
+
+def by_value(value: object, modules: Collection[str]) -> bytes:
+    """Pickled with the code of these modules in it, and not only their names."""
+    with _lock:
+        added = [sys.modules[name] for name in set(modules) - cloudpickle.list_registry_pickle_by_value()]
+        for module in added:
+            cloudpickle.register_pickle_by_value(module)
+        try:
+            return bytes(cloudpickle.dumps(value))
+        finally:
+            for module in added:
+                cloudpickle.unregister_pickle_by_value(module)
+
+
+def sealed_task(key: Key, node: GraphNode, pickled: bytes) -> Task:
+    """The same task as bytes, which the scheduler passes on without importing anything."""
+    needed = tuple(node.dependencies)
+    return Task(key, _run_sealed, pickled, needed, *map(TaskRef, needed))
+
+
+def _run_sealed(pickled: bytes, keys: tuple[Key, ...], *values: object) -> Any:
+    return pickle.loads(pickled)(dict(zip(keys, values, strict=True)))

@@ -1,0 +1,93 @@
+"""The items of a user's map, and the function that turns each into stored bytes."""
+
+import itertools
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date
+from numbers import Number
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from tallgrass.engine.streams import stream
+from tallgrass.errors import InputError
+from tallgrass.identity.contents import is_a
+from tallgrass.store.packing import packed
+from tallgrass.store.records import fields_of
+from tallgrass.store.remote import host_with_secret
+from tallgrass.store.values import Values, is_value_class
+
+MOST_ITEMS = 10_000_000
+_MOST_SHOWN_BYTES, _MOST_SHOWN_MEMBERS = 1 << 12, 64
+_HIDDEN = "(hidden)"
+_SECRET_NAME = re.compile(r"(?i)token$|secret|passw|credential|(api|access|private)_?key")
+
+
+@dataclass(frozen=True)
+class OfItem:
+    """Gives the packed value. With `shown`, it gives the item as a table would show it, and the value."""
+
+    function: Callable[..., Any]
+    seed: int | None
+    key: str
+    values: Values
+    shown: bool = False
+
+    def __call__(self, position: int, item: Any) -> bytes:
+        label = label_of(item) if self.shown else None
+        rng = () if self.seed is None else (stream(self.seed, self.key, position),)
+        value = self.function(item, *rng)
+        return packed((label, value) if self.shown else value, self.values)
+
+
+def listed(items: Iterable[Any]) -> Sequence[Any]:
+    if is_a(items, "pandas", "DataFrame"):
+        raise InputError('items is a data frame. For an item from each row, pass frame.to_dict("records").')
+    if (isinstance(items, str | bytes | Set) and not hasattr(items, "mapping")) or not isinstance(
+        items, Iterable
+    ):
+        raise InputError(
+            f"items must be things in an order, such as a list or range(n), not a {type(items).__name__}."
+        )
+    given = items if isinstance(items, range | np.ndarray) else list(itertools.islice(items, MOST_ITEMS + 1))
+    if len(given[: MOST_ITEMS + 1]) > MOST_ITEMS:
+        raise InputError(f"There are more than {MOST_ITEMS:,} items, the limit. Let each stand for several.")
+    return given  # type: ignore[return-value]
+
+
+def require_function(name: str, function: object) -> None:
+    if not callable(function):
+        raise InputError(f"{name} must be a function, not {function!r:.60}.")
+
+
+def is_secret(name: object, value: object) -> bool:
+    if not isinstance(value, str):
+        return False
+    with suppress(ValueError):
+        if "://" in value and host_with_secret(value) is not None:
+            return True
+    return isinstance(name, str) and _SECRET_NAME.search(name) is not None
+
+
+def label_of(item: Any) -> Any:
+    """The item, without credentials. In place of anything large, or that is no value, it has its kind."""
+    if isinstance(item, str | os.PathLike):
+        return _HIDDEN if is_secret(None, item) else os.fspath(item)[:_MOST_SHOWN_BYTES]
+    if item is None or type(item) in (bool, int, float):
+        return item
+    members = fields_of(item) if is_value_class(type(item)) else item
+    if isinstance(members, Mapping) and len(members) <= _MOST_SHOWN_MEMBERS:
+        return {
+            str(name): _HIDDEN if is_secret(name, each) else label_of(each) for name, each in members.items()
+        }
+    if type(item) in (list, tuple) and len(item) <= _MOST_SHOWN_MEMBERS:
+        return type(item)(map(label_of, item))
+    is_small = isinstance(item, np.ndarray | np.generic) and item.nbytes <= _MOST_SHOWN_BYTES
+    if is_small or isinstance(item, Number | date):
+        with suppress(InputError):
+            return Values().as_stored(item)
+    return item.__name__ if isinstance(item, FunctionType | type) else type(item).__name__

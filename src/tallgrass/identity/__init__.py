@@ -1,0 +1,1 @@
+"""Recognising a user's code and lazy arrays by what they are made of."""

@@ -1,0 +1,58 @@
+"""What a regression keeps of its fit, to compute each row's values and to take in more rows."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tallgrass.data.source import Panel
+from tallgrass.errors import InputError
+from tallgrass.linalg.core.small import Floats, dense
+from tallgrass.stats.regression.groups import keys_of
+from tallgrass.stats.regression.linear_fit import LinearFit
+from tallgrass.stats.regression.observations import Observations, RowTotals
+from tallgrass.stats.regression.sandwich import leverages
+from tallgrass.store.records import record
+
+
+@record
+class FittedModel(NamedTuple):
+    """`covariance` is in the fit's whitened coordinates. `named` has the columns of absorb and weights."""
+
+    observations: Observations
+    fit: LinearFit
+    covariance: Floats
+    totals: RowTotals
+    named: tuple[str | None, str | None]
+
+    def residuals(self, panel: Panel) -> Floats:
+        return self.fit.residuals(self.fit.centred(self.observations.read(panel)[0]))
+
+    def fitted(self, panel: Panel) -> Floats:
+        panel = np.asarray(dense(panel), np.float64)
+        return self._predicted(panel, self.observations.design.table_width)[0]
+
+    def leverage(self, panel: Panel) -> Floats:
+        panel = np.asarray(dense(panel), np.float64)
+        white = self.fit.whitened(self.fit.centred(self.observations.read(panel)[0]))
+        return leverages(self.observations, panel, white)
+
+    def predicted(self, panel: Panel) -> Floats:
+        return self._predicted(np.asarray(dense(panel), np.float64), -1)[0]
+
+    def intervals(self, variance: float, noise: float, reach: float, panel: Panel) -> Floats:
+        mean, x, share = self._predicted(np.asarray(dense(panel), np.float64), -1)
+        white = self.fit.whitened(self.fit.centred(x))
+        error = np.sqrt(((white @ self.covariance) * white).sum(axis=1) + variance * (share + noise))
+        return np.column_stack([mean, mean - reach * error, mean + reach * error])
+
+    def _predicted(self, panel: Floats, absorbed_at: int) -> tuple[Floats, Floats, Any]:
+        """The mean, the predictors less their level's means, and 1 over the level's weight."""
+        x, effects = self.observations.design.matrix(panel, response=False), self.observations.effects
+        if effects is None:
+            return self.fit.predicted(x), x, 0.0
+        places = effects.places(keys_of(panel[:, absorbed_at, None]))
+        if absorbed_at < 0 and (places < 0).any():
+            raise InputError("The absorbed category has a level that was not fitted. Leave out those rows.")
+        level = effects.sums[places]
+        x = x - level[:, 1:-1]
+        return level[:, -1] + self.fit.predicted(x), x, 1 / level[:, 0]

@@ -1,0 +1,188 @@
+"""An input's files as they were when it was opened. What a task reads is held against that."""
+
+import os
+import re
+import time
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+from tallgrass.errors import Changed, JobError, StorageFault, StoreError, TallgrassError
+from tallgrass.store.claims import this_machine
+from tallgrass.store.hashes import hash_json
+from tallgrass.store.records import Json
+from tallgrass.store.remote import AnyPath, RemotePath
+
+ZARR_MARKS = ("zarr.json", ".zarray", ".zgroup")
+# The first coordinate of a chunk, in each of Zarr's ways of naming one.
+_ROW_OF_CHUNKS = re.compile(r"(?:.*/)?c[/.](\d+)|(\d+)")
+_AT_ONCE = 16
+
+# A file's size, and its time or ETag.
+State = tuple[int, str]
+
+
+@dataclass(frozen=True, eq=False)
+class Listing:
+    """The files under `root` by their names from there, which is "" for a file. Unless `whole`, only some."""
+
+    root: AnyPath
+    states: dict[str, State]
+    whole: bool
+    # Where and when.
+    taken: tuple[str, int]
+
+    @classmethod
+    def of(cls, path: AnyPath) -> Self:
+        taken = (this_machine(), time.time_ns())
+        return cls(path, file_states(path), True, taken)
+
+    @property
+    def size(self) -> int:
+        return sum(size for size, _ in self.states.values())
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return hash_json([str(self.root), self.states])
+
+    def rows(self, first: int, stop: int) -> Self:
+        """Of a Zarr array: its metadata, and these rows of its chunks."""
+        names = (name for row in (None, *range(first, stop)) for name in self._by_row.get(row, ()))
+        return replace(self, states={name: self.states[name] for name in names}, whole=False)
+
+    def require_current(self) -> None:
+        """Raise `StoreError` unless every file is as it was, and none has been added."""
+        if not self.whole:
+            self.marks()
+            return
+        now = file_states(self.root)
+        for name in () if now == self.states else sorted(now.keys() | self.states.keys()):
+            if now.get(name) != self.states.get(name):
+                self.mark(name)
+                if name not in self.states:
+                    raise _changed(self.root / name)
+
+    def marks(self) -> list[object]:
+        """`mark` of each file."""
+        if isinstance(self.root, RemotePath) and len(self.states) > 1:
+            with ThreadPoolExecutor(_AT_ONCE) as pool:
+                return list(pool.map(self.mark, self.states))
+        return list(map(self.mark, self.states))
+
+    def mark(self, name: str) -> object:
+        """Raise `StoreError` unless the file is as listed. Gives what a swap, there and back, alters."""
+        listed = self.states.get(name)
+        if isinstance(self.root, RemotePath):
+            # A web server lists no chunks, and many give each answer a time of its own.
+            found, mark = listed if self.root.is_web else (self.root / name).states().get(""), None
+        else:
+            found, mark = self._stat(f"{self.root}/{name}" if name else str(self.root), listed)
+        if found != listed:
+            raise unreachable(self.root / name, "it is gone") if found is None else _changed(self.root / name)
+        return mark
+
+    def _stat(self, path: str, listed: State | None) -> tuple[State | None, int | None]:
+        try:
+            stat = os.stat(path)  # noqa: PTH116
+        except (FileNotFoundError, NotADirectoryError):
+            return None, None
+        except OSError as error:
+            raise unreachable(path, error.strerror) from error
+        found, (machine, began) = (stat.st_size, str(stat.st_mtime_ns)), self.taken
+        # Another machine may hold a copy, with times of its own, that nobody has touched since.
+        if listed and found != listed and found[0] == listed[0] and stat.st_ctime_ns < began:
+            found = listed if machine != this_machine() else found
+        return found, stat.st_ctime_ns
+
+    @cached_property
+    def _by_row(self) -> dict[int | None, list[str]]:
+        rows: dict[int | None, list[str]] = {}
+        for name in self.states:
+            match = _ROW_OF_CHUNKS.match(name)
+            rows.setdefault(int(match[1] or match[2]) if match else None, []).append(name)
+        return rows
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: each for name, each in vars(self).items() if name != "_by_row"}
+
+    def _as_input(self) -> Json:
+        return self.fingerprint
+
+
+class Watch:
+    """Made before some files are read, and checked before anything that was computed from them is kept."""
+
+    def __init__(self, listings: Iterable[Listing]) -> None:
+        self._before = [
+            (each, None if isinstance(each.root, RemotePath) else each.marks()) for each in listings
+        ]
+
+    def check(self) -> None:
+        for listing, before in self._before:
+            if listing.marks() != before and before is not None:
+                raise unreachable(listing.root, "it was moved or swapped meanwhile")
+
+
+def file_states(path: AnyPath) -> dict[str, State]:
+    if isinstance(path, RemotePath):
+        if path.is_web:  # A web server lists no files.
+            marks = {mark: state for mark in ZARR_MARKS for state in (path / mark).states().values()}
+            return marks or path.states()
+        return path.states()
+    files = [str(path)] if not path.is_dir() else []
+    for directory, _, names in os.walk(path, followlinks=True):
+        files.extend(f"{directory}/{name}" for name in names)
+    states = {}
+    for name in files:
+        try:
+            stat = os.stat(name)  # noqa: PTH116
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        states[name[len(str(path)) + 1 :]] = (stat.st_size, str(stat.st_mtime_ns))
+    return states
+
+
+def unreachable(path: object, cause: object) -> StorageFault:
+    return StorageFault(
+        f"{path} can't be read: {cause}. Finished work is kept: once it is back, run the same command again."
+    )
+
+
+@contextmanager
+def reaching(path: object) -> Iterator[None]:
+    """Around reading a file: the system's errors are those of the storage, and never the data's."""
+    try:
+        yield
+    except OSError as error:
+        if isinstance(error, TallgrassError) or not (error.errno or isinstance(error, FileNotFoundError)):
+            raise
+        raise unreachable(path, os.strerror(error.errno) if error.errno else "it is gone") from error
+
+
+@contextmanager
+def blamed_on(listings: Iterable[Listing]) -> Iterator[None]:
+    """Around work on some files: if it fails, and one has changed or gone, that is the error."""
+    try:
+        yield
+    except (Changed, JobError):
+        raise
+    except Exception as error:
+        for listing in listings:
+            try:
+                listing.require_current()
+            except StoreError as fault:
+                raise fault from error
+            # It is back by now.
+            if isinstance(error, OSError) and str(listing.root) in str(error):
+                raise unreachable(listing.root, error) from error
+        raise
+
+
+def _changed(path: AnyPath) -> Changed:
+    return Changed(
+        f"{path} has changed since it was opened, so nothing is computed from it. Once it is at rest, "
+        "read it again; to replace a stored job on the old data, pass overwrite=True (--overwrite)."
+    )

@@ -1,0 +1,128 @@
+"""What every operation promises of its folder, under the same faults."""
+
+import itertools
+from contextlib import suppress
+
+import pytest
+from contract.operations import CALLS, Inputs
+from parts.interrupts import at_step, at_write
+
+import tallgrass as tg
+from tallgrass.registry import OPERATIONS
+
+pytestmark = [pytest.mark.parametrize("name", CALLS), pytest.mark.usefixtures("one_thread")]
+# The code of these is their input.
+READ_NO_FILE = {"map", "sample", "run_chains", "gibbs"}
+
+
+@pytest.fixture
+def inputs(tmp_path):
+    return Inputs(tmp_path)
+
+
+@pytest.fixture
+def call(name, inputs):
+    return CALLS[name](inputs)
+
+
+@pytest.fixture
+def expected(call, tmp_path):
+    return call(out=tmp_path / "undisturbed")
+
+
+def test_it_is_the_same_on_threads_and_on_a_cluster(name, call, expected, two_workers, tmp_path):
+    assert OPERATIONS.keys() <= CALLS.keys()
+    assert call(out=tmp_path / "cluster", client=two_workers) == expected
+    assert call.submit(out=tmp_path / "submitted", client=two_workers) == expected
+    assert call.contents(tg.load(tmp_path / "submitted")) == expected
+    if name != "ingest":
+        assert call() == call(client=two_workers) == expected
+
+
+def test_interrupted_at_any_step_it_resumes(call, expected, tmp_path):
+    for number in itertools.count():
+        out = tmp_path / f"step {number}"
+        with at_step(number) as reached, suppress(KeyboardInterrupt):
+            call(out=out)
+        assert call(out=out) == expected
+        assert tg.Job(out).verify() == []
+        if not reached:
+            break
+
+
+def test_killed_again_and_again_it_ends(call, expected, tmp_path):
+    out = tmp_path / "job"
+    for number in itertools.count():
+        with at_write(number) as reached, suppress(KeyboardInterrupt):
+            call(out=out)
+        if not reached:
+            break
+    assert number > 3
+    assert call(out=out) == call.contents(tg.load(out)) == expected
+
+
+def test_input_that_goes_away_costs_no_work(name, call, inputs, expected, tmp_path):
+    assert bool(inputs.files) == (name not in READ_NO_FILE)
+    for number in itertools.count() if inputs.files else ():
+        out, path, away = tmp_path / f"step {number}", inputs.files[0], tmp_path / "away"
+        with at_step(number, lambda: path.rename(away)) as reached:  # noqa: B023
+            try:
+                found = call(out=out)
+            except tg.StoreError as error:
+                found = str(error)
+        if not reached:
+            break
+        assert path.name in found
+        before = set((out / "_work/steps").rglob("*"))
+        with pytest.raises(tg.StoreError):
+            call(out=out)
+        assert set((out / "_work/steps").rglob("*")) == before
+        away.rename(path)
+        assert call(out=out) == expected
+
+
+def test_other_input_is_refused_and_the_result_stays(name, call, expected, tmp_path):
+    out = tmp_path / "undisturbed"
+    other = CALLS[name](Inputs(tmp_path, 2))
+    with pytest.raises(tg.StoreError, match=r"has changed|holds a job with"):
+        other(out=out)
+    assert call.contents(tg.load(out)) == expected
+    assert other(out=out, overwrite=True) == other(out=tmp_path / "fresh") != expected
+
+
+def test_input_that_changes_at_any_step_is_never_mixed_in(name, inputs, call, expected, tmp_path):
+    for number in itertools.count() if inputs.files else ():
+        out = tmp_path / f"step {number}"
+        with at_step(number, lambda: CALLS[name](Inputs(tmp_path, 2))) as reached, suppress(tg.StoreError):
+            call(out=out)
+            assert not reached
+        if not reached:
+            break
+        # With the old files back, whatever was stored meanwhile is used.
+        assert CALLS[name](Inputs(tmp_path))(out=out) == expected
+
+
+def test_a_refused_overwrite_keeps_the_old_result(name, call, expected, tmp_path):
+    out = tmp_path / "undisturbed"
+    with pytest.raises(tg.InputError):
+        CALLS[name](Inputs(tmp_path, Inputs.SPOILT))(out=out, overwrite=True)
+    assert call.contents(tg.load(out)) == expected
+    assert tg.Job(out).verify() == []
+    assert CALLS[name](Inputs(tmp_path))(out=out) == expected
+    assert tg.Job(out).status().state == "done"
+
+
+def test_an_interrupted_overwrite_keeps_the_old_result_until_it_ends(name, call, expected, tmp_path):
+    out, other = tmp_path / "undisturbed", CALLS[name](Inputs(tmp_path, 2))
+    new, seen = other(out=tmp_path / "fresh"), []
+    for number in itertools.count():
+        with at_write(number), suppress(KeyboardInterrupt):
+            other(out=out, overwrite=True)
+        # An ingested store is read by its paths, so not while they are being moved.
+        with suppress(tg.StoreError if name == "ingest" else ()):
+            seen.append(call.contents(tg.load(out)))
+        if seen[-1] != expected:
+            break
+    assert seen[-1] == new == other(out=out)
+    assert len(seen) > 3
+    assert tg.Job(out).verify() == []
