@@ -56,6 +56,16 @@ JOBS = {
     "markov": (tg.analyse_chain, [EDGES], {"graph": True}),
     "sample": (tg.sample, [MODEL, 4, 20], {}),
     "gibbs": (tg.gibbs, [lambda x: x.sum(axis=1), 2], {"chains": 4, "draws": 20}),
+    "fold": (
+        tg.fold,
+        [FRAME, lambda rows: {"kinds": rows.groupby("kind").y.sum(), "n": np.ones(2)}],
+        {"frames": True},
+    ),
+    "map": (
+        tg.map,
+        [lambda at: {"root": np.full(2, at**0.5), "inverse": 1 / at}, range(4)],
+        {"errors": "keep"},
+    ),
     "glm": (tg.sample_glm, [FRAME, "y ~ a", "gaussian"], {"chains": 4, "draws": 20}),
 }
 

@@ -2,9 +2,11 @@
 
 import json
 import tarfile
+import warnings
 
 import numpy as np
 import pytest
+from released import resumable
 from released.jobs import FORMATS, JOBS, contents, run
 
 import tallgrass as tg
@@ -38,3 +40,53 @@ def test_every_stored_job_gives_what_it_gave(version, tmp_path):
         run("pagerank", tmp_path / "pagerank").to_dict()
         == json.loads((tmp_path / "pagerank.json").read_text())["fields"]
     )
+
+
+def numbers(result):
+    if isinstance(result, tg.Table):
+        return {"values": np.asarray(result[["a", "y"]])}
+    found = {name: getattr(result, name, None) for name in ("labels", "array", "residuals", "scores")}
+    found |= result._columns()
+    found = {name: np.asarray(each) for name, each in found.items() if each is not None}
+    return {name: each for name, each in found.items() if each.dtype.kind in "if"}
+
+
+@pytest.fixture(scope="module", params=range(1, FORMAT_VERSION + 1))
+def with_work(request, tmp_path_factory):
+    with tarfile.open(FORMATS / f"{request.param}-work.tar.gz") as archive:
+        archive.extractall(folder := tmp_path_factory.mktemp("work"), filter="data")
+    return folder
+
+
+@pytest.mark.filterwarnings("ignore::tallgrass.errors.ResumeWarning")
+@pytest.mark.parametrize("name", resumable.JOBS)
+def test_an_interrupted_job_completes_and_a_finished_one_extends(name, with_work, tmp_path, monkeypatch):
+    fresh = [numbers(resumable.run(name, tmp_path / str(further), further)) for further in (False, True)]
+    for folder in (with_work / name).iterdir():
+        for further, expected in enumerate(fresh):
+            found = numbers(resumable.run(name, folder, further))
+            assert found.keys() == expected.keys()
+            for field, values in expected.items():
+                np.testing.assert_allclose(
+                    found[field], values, rtol=1e-6, atol=1e-9, err_msg=f"{folder} {field}"
+                )
+            assert tg.Job(folder).verify() == []
+
+
+def test_the_draws_of_format_1_are_carried_on_with_a_warning_and_not_drawn_again(tmp_path):
+    with tarfile.open(FORMATS / "1-work.tar.gz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    for state in ("finished", "interrupted-4"):
+        chunk = tmp_path / "sample" / state / "posterior/x/c/0/1/0"
+        before = chunk.stat().st_ino
+        with pytest.warns(tg.ResumeWarning) as caught:
+            assert resumable.run("sample", tmp_path / "sample" / state, further=True).draws == 400
+        assert chunk.stat().st_ino == before
+        assert any("recorded none of your code" in str(each.message) for each in caught)
+    edited = tg.Model(lambda x: -(x**2).sum(axis=1), 2, lambda x: -2 * x)
+    for state in ("interrupted-2", "interrupted-9"):
+        with (
+            pytest.raises(tg.StoreError, match="model has changed"),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            tg.sample(edited, 4, 300, out=tmp_path / "sample" / state)

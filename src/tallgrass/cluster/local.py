@@ -18,6 +18,8 @@ SETTINGS = {
     "distributed.scheduler.allowed-failures": 100,
     # A worker that has been silent for this long is taken for dead, and its tasks go to others.
     "distributed.scheduler.worker-ttl": "120s",
+    # Else a worker that happens to be restarting 15 seconds after an earlier death is given up.
+    "distributed.deploy.lost-worker-timeout": "1h",
     # Dask's default makes malloc map each large temporary anew, which slows hot loops.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 1 << 26,
     "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 1 << 25,

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -88,5 +89,7 @@ def _columns(kind: _Kind, piece: Any, rows: int) -> Iterator[Any]:
     else:
         for column in map(pc.utf8_trim_whitespace, piece.texts()):
             text = pc.if_else(pc.is_in(column, pa.array(SPELLED_MISSING, column.type)), None, column)
-            is_whole = kind == "long" and pc.all(pc.match_substring_regex(text, r"^-?\d{1,18}$")).as_py()
-            yield (text.cast(pa.int64()) if is_whole else text).to_pandas(integer_object_nulls=True)
+            if kind == "long":
+                with suppress(pa.ArrowInvalid):  # Past 64 bits, they stay text.
+                    text = text.cast(pa.int64())
+            yield text.to_pandas(integer_object_nulls=True)

@@ -11,6 +11,7 @@ from tallgrass.identity.contents import is_a
 from tallgrass.identity.digest import Digest, joined
 from tallgrass.identity.walker import ValueWalker
 
+_EXPRESSIONS = "dask.dataframe.dask_expr._expr"
 # Of a data frame's expression: what it has looked up, and its credentials.
 _UNSAID = {"_dataset_info_cache", "_pq_length_stats", "storage_options"}
 
@@ -31,7 +32,7 @@ def is_lazy(value: Any) -> bool:
         or is_a(value, "dask.array", "Array")
         or is_a(value, "dask.delayed", "Delayed")
         or is_a(value, "dask.dataframe", "DataFrame", "Series")
-        or is_a(value, "dask.dataframe.dask_expr._expr", "Expr")
+        or is_a(value, _EXPRESSIONS, "Expr")
     )
 
 
@@ -40,7 +41,7 @@ def walk_lazy(walker: ValueWalker, value: Any) -> Digest:
         return _whole(walker, {"": value}, [""])
     if is_a(value, "dask.dataframe", "DataFrame", "Series"):
         return walker.walk(value.expr)
-    if hasattr(type(value), "__dask_postcompute__"):
+    if not is_a(value, _EXPRESSIONS, "Expr"):
         keys = _flat(value.__dask_keys__())
         return _whole(walker, value.__dask_graph__(), keys)
     if type(value).__name__ == "FromGraph":

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from tallgrass.errors import TallgrassError
 from tallgrass.identity import contents, files
 from tallgrass.identity.digest import NOTHING, Digest, Variables, joined, solid
 from tallgrass.identity.findings import Findings
@@ -53,7 +54,9 @@ class ValueWalker:
         with self._inside(_name=name, _state=self._state or ((name, False) if role == "state" else None)):
             try:
                 digest = self.walk(value)
-            except RecursionError:
+            except (TallgrassError, _TooLarge):
+                raise
+            except Exception:  # Other people's objects may resent being looked into in any way.
                 digest = self._opaque()
             self._record(digest if holder is None else digest._replace(homes=(id(holder),)))
         return Digest(b"", files=digest.files)

@@ -70,7 +70,10 @@ class Listing:
         if isinstance(self.root, RemotePath) and len(self.states) > 1:
             with ThreadPoolExecutor(_AT_ONCE) as pool:
                 return list(pool.map(self.mark, self.states))
-        return list(map(self.mark, self.states))
+        marks = list(map(self.mark, self.states))
+        # Moving a folder alters nothing of the files in it.
+        is_folder = self.whole and "" not in self.states and not isinstance(self.root, RemotePath)
+        return [*marks, self._stat(str(self.root), None)[1]] if is_folder else marks
 
     def mark(self, name: str) -> object:
         """Raise `StoreError` unless the file is as listed. Gives what a swap, there and back, alters."""

@@ -1,8 +1,8 @@
 """A user's own Dask array, whose tasks become part of the tasks that use its rows."""
 
-import copy
 import itertools
 import math
+import pickle
 from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -35,10 +35,12 @@ class ForeignGraph:
         self.listings, self.names = tuple(found.listings.values()), list(found.names)
         self.fingerprint = hash_json(sorted(set(map(hash_json, found.inputs))))
         if found.stores:
-            from tallgrass.data.sources.listed_store import ListedStore
+            from tallgrass.data.sources.listed_store import with_listed_stores
 
-            swaps: dict[int, Any] = {key: ListedStore(*each) for key, each in found.stores.items()}
-            self.tasks |= {key: copy.deepcopy(self.tasks[key], swaps) for key in holders}
+            try:
+                self.tasks |= with_listed_stores({key: self.tasks[key] for key in holders}, found.stores)
+            except (TypeError, AttributeError, pickle.PicklingError):
+                self.files = [self.listings] * len(self.files)
 
     def chunk(self, index: int, alone: bool) -> Task:
         """One that a piece needs `alone` is computed inside it, and so is never held or shipped."""

@@ -1,13 +1,19 @@
 """A Zarr store that holds each object against the listing. Zarr itself reads one that is gone as fill."""
 
 import asyncio
+import io
+import pickle
 from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from types import FunctionType
+from typing import Any, Self, TypeVar
 
+import numpy as np
 from zarr.storage import WrapperStore
 
 from tallgrass.store.listing import Listing, unreachable
 from tallgrass.store.remote import RemotePath
+
+T = TypeVar("T")
 
 
 class ListedStore(WrapperStore[Any]):
@@ -39,3 +45,22 @@ class ListedStore(WrapperStore[Any]):
                 await asyncio.to_thread(listing.mark, name)
             else:
                 listing.mark(name)
+
+
+def with_listed_stores(value: T, stores: Mapping[int, tuple[Any, Mapping[str, Listing]]]) -> T:
+    """A copy in which the stores with these ids are wrapped. `deepcopy` would stop at xarray's wrappers."""
+    kept: dict[int, object] = {key: ListedStore(*each) for key, each in stores.items()}
+
+    class Writer(pickle.Pickler):
+        def persistent_id(self, part: Any) -> int | None:
+            if isinstance(part, FunctionType | type | np.ndarray):
+                kept[id(part)] = part
+            return id(part) if id(part) in kept else None
+
+    class Reader(pickle.Unpickler):
+        def persistent_load(self, key: int) -> Any:
+            return kept[key]
+
+    Writer(buffer := io.BytesIO()).dump(value)
+    copied: T = Reader(io.BytesIO(buffer.getvalue())).load()
+    return copied

@@ -76,8 +76,10 @@ class StepGraph:
 class Pool(Protocol):
     """Tasks that are started one by one, for a step that learns as it goes how to cut its work."""
 
-    def start(self, tag: int, function: Callable[[Any, Any], Any], argument: object) -> None:
-        """Start `function(shared, argument)`."""
+    def start(
+        self, tag: int, function: Callable[[Any, Any], Any], argument: object, deaths: int | None = None
+    ) -> None:
+        """Start `function(shared, argument)`. If so many workers die under it, its value is `DIED`."""
 
     def finished(self) -> list[tuple[int, Any]]:
         """Wait a while, and give the tag and the value of each task that has ended. Raises a task's error."""
@@ -102,8 +104,8 @@ class Executor(Protocol):
     def compute(self, graph: StepGraph, wanted: Sequence[TaskRef], watch: Callable[[int], None]) -> list[Any]:
         """The wanted values. `watch` hears how many of the step's group are done, and may raise to stop."""
 
-    def pool(self, name: str, shared: object, tells_deaths: bool = False) -> AbstractContextManager[Pool]:
-        """Unless it `tells_deaths`, a task that keeps killing its worker is a `JobError`."""
+    def pool(self, name: str, shared: object) -> AbstractContextManager[Pool]:
+        """Its tasks all get `shared`."""
 
 
 @dataclass(frozen=True)
@@ -132,7 +134,7 @@ class Threads:
         return list(dask.threaded.get(graph.tasks, keys, callbacks=[(None, None, None, after_task, None)]))
 
     @contextmanager
-    def pool(self, name: str, shared: object, tells_deaths: bool = False) -> Iterator[Pool]:
+    def pool(self, name: str, shared: object) -> Iterator[Pool]:
         threads = futures.ThreadPoolExecutor(dask.config.get("num_workers", None) or CPU_COUNT)
         try:
             yield _ThreadPool(threads, shared)
@@ -145,7 +147,9 @@ class _ThreadPool:
         self._threads, self._shared = threads, shared
         self._running: dict[futures.Future[Any], int] = {}
 
-    def start(self, tag: int, function: Callable[[Any, Any], Any], argument: object) -> None:
+    def start(
+        self, tag: int, function: Callable[[Any, Any], Any], argument: object, deaths: int | None = None
+    ) -> None:
         self._running[self._threads.submit(in_task, None, function, self._shared, argument)] = tag
 
     def finished(self) -> list[tuple[int, Any]]:

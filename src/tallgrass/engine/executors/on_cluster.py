@@ -4,8 +4,6 @@ import asyncio
 import pickle
 import sys
 import threading
-import time
-import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
@@ -22,13 +20,12 @@ from distributed.client import ClosedClientError
 from distributed.comm import CommClosedError
 
 from tallgrass.data.table import Table
+from tallgrass.engine.executors.cluster_pool import QUIET, RESUME, ClusterPool, kept_dying
 from tallgrass.engine.executors.executor import (
-    DIED,
     POLL_SECONDS,
     Need,
     Pool,
     StepGraph,
-    in_task,
     refuse_beyond,
 )
 from tallgrass.engine.executors.preflight import OTHER_CODE, Demands, glimpses
@@ -36,12 +33,8 @@ from tallgrass.engine.executors.shipping import by_value, digest_of_names, seale
 from tallgrass.errors import ClusterLost, InputError, JobError
 from tallgrass.store.folder import Folder
 
-_MOST_DEATHS = 3
 _CHECK_SECONDS = 10
-# Dask's advice on large graphs is of no use against an operand.
-_QUIET = {"distributed.admin.large-graph-warning-threshold": "1GB"}
 _UNFINISHED = ("waiting", "queued", "processing", "no-worker")
-_RESUME = "With `out`, finished work is kept, and the same command resumes."
 
 
 class _Census(NamedTuple):
@@ -109,7 +102,7 @@ class Cluster:
         for key, node in tasks.items() if self._shipped else ():
             tasks[key] = sealed_task(key, node, self.pickled(node)) if isinstance(node, GraphNode) else node
         with self._explained():
-            with dask.config.set(_QUIET):
+            with dask.config.set(QUIET):
                 futures = self.client.compute([Delayed(key, tasks) for key in keys], optimize_graph=False)
             try:
                 while not self._settled(futures):
@@ -117,15 +110,16 @@ class Cluster:
                 failed = [future for future in futures if future.status == "error"]
                 return list(self.client.gather(failed[:1] or futures))
             except distributed.KilledWorker as error:
-                raise _kept_dying(graph.name) from error
+                raise kept_dying(graph.name) from error
             finally:
                 for future in futures:
                     future.release()
 
     @contextmanager
-    def pool(self, name: str, shared: object, tells_deaths: bool = False) -> Iterator[Pool]:
+    def pool(self, name: str, shared: object) -> Iterator[Pool]:
         with self._explained():
-            pool = _ClusterPool(self, name, (partial(_require_here, self._expectation), shared), tells_deaths)
+            guarded = partial(_require_here, self._expectation), shared
+            pool = ClusterPool(self.client, self.pickled, name, guarded)
             try:
                 yield pool
             finally:
@@ -148,11 +142,11 @@ class Cluster:
         try:
             yield
         except (CancelledError, asyncio.CancelledError, CommClosedError, ClosedClientError) as error:
-            raise ClusterLost(f"The cluster was lost. {_RESUME}") from error
+            raise ClusterLost(f"The cluster was lost. {RESUME}") from error
         except (OSError, RuntimeError, AttributeError) as error:
             if self.client.status == "running":
                 raise
-            raise ClusterLost(f"The cluster was lost. {_RESUME}") from error
+            raise ClusterLost(f"The cluster was lost. {RESUME}") from error
 
     def _expect(self, expectation: Demands) -> None:
         self._expectation = expectation
@@ -181,70 +175,6 @@ class Cluster:
             distributed.wait(futures, timeout=POLL_SECONDS)
             return True
         return any(future.status in ("error", "cancelled") for future in futures)
-
-
-class _ClusterPool:
-    """Values travel as bytes, so that neither Dask nor the scheduler looks inside them."""
-
-    def __init__(self, cluster: Cluster, name: str, shared: object, tells_deaths: bool) -> None:
-        self._cluster, self._name, self._tells_deaths = cluster, name, tells_deaths
-        self._token, self._started, self._asked = uuid.uuid4().hex, 0, time.monotonic()
-        self._running: dict[distributed.Future[Any], int] = {}
-        self._shared = self._submit("operand", pickle.loads, cluster.pickled(shared))
-
-    def start(self, tag: int, function: Callable[[Any, Any], Any], argument: object) -> None:
-        self._running[
-            self._submit(self._name, _in_pool, self._shared, self._cluster.pickled((function, argument)))
-        ] = tag
-
-    def finished(self) -> list[tuple[int, Any]]:
-        client = self._cluster.client
-        with suppress(TimeoutError), client.as_current():
-            distributed.wait(list(self._running), POLL_SECONDS, return_when="FIRST_COMPLETED")
-        dying = set()
-        if time.monotonic() > self._asked + POLL_SECONDS:
-            dying, self._asked = (
-                self._cluster.ask(_dying, [each.key for each in self._running]),
-                time.monotonic(),
-            )
-        ended = []
-        for future in [
-            each for each in self._running if each.done() or (self._tells_deaths and each.key in dying)
-        ]:
-            tag = self._running.pop(future)
-            try:
-                ended.append((tag, future.result() if future.done() else DIED))
-            except distributed.KilledWorker as error:
-                if not self._tells_deaths:
-                    raise _kept_dying(self._name) from error
-                ended.append((tag, DIED))
-            future.release()
-        return ended
-
-    def close(self) -> None:
-        for future in (*self._running, self._shared):
-            future.release()
-
-    def _submit(self, word: str, function: Callable[..., Any], *args: object) -> Any:
-        self._started += 1
-        with dask.config.set(_QUIET):
-            return self._cluster.client.submit(function, *args, key=(f"{word}-{self._token}", self._started))
-
-
-def _in_pool(shared: tuple[Callable[[], None], object], pickled: bytes) -> Any:
-    guard, operand = shared
-    guard()
-    function, argument = pickle.loads(pickled)
-    return in_task(None, function, operand, argument)
-
-
-def _dying(keys: list[Any], dask_scheduler: Any) -> set[Any]:
-    tasks = dask_scheduler.tasks
-    return {key for key in keys if key in tasks and tasks[key].suspicious >= _MOST_DEATHS}
-
-
-def _kept_dying(step: str) -> JobError:
-    return JobError(f'Workers kept dying in the step "{step}", most often for lack of memory. {_RESUME}')
 
 
 async def _require_aside(expectation: Demands, dask_worker: Any) -> None:

@@ -28,6 +28,7 @@ BATCH_SECONDS = 0.6
 _MOST_BATCH, _MOST_BATCH_BYTES = 1 << 13, 1 << 26
 _LEAST_RUNNING = 8
 _READ_AT_ONCE = 64
+_MOST_DEATHS = 3
 
 
 class Failure(NamedTuple):
@@ -134,7 +135,7 @@ class MapStep:
         step.watch(Activity(step.name, first, count))
         if waiting:
             shared = (self._work, step.checkpoints)
-            with step.executor.pool(step.name, shared, tells_deaths=self._work.retries is not None) as pool:
+            with step.executor.pool(step.name, shared) as pool:
                 for done in self._rounds(pool, waiting):
                     step.watch(Activity(step.name, first + done, count, done / (time.perf_counter() - began)))
         return found
@@ -153,13 +154,13 @@ class MapStep:
                 taken = min(size, -(-len(waiting) // (2 * threads)))
                 positions = parts.popleft() if parts else [waiting.popleft() for _ in range(taken)]
                 running[positions[0]] = positions
-                pool.start(positions[0], _run, self._batch(positions))
+                self._start(pool, positions, 1 if positions[1:] else _MOST_DEATHS)
             if not running:
                 running[alone := suspects.popleft()] = [alone]
-                pool.start(alone, _run, self._batch([alone]))
+                self._start(pool, [alone], _MOST_DEATHS)
             for first, outcome in pool.finished():
                 positions = running.pop(first)
-                if outcome is DIED and len(positions) > 1:
+                if outcome is DIED and positions[1:]:
                     step = -(-len(positions) // 32)
                     parts.extend(positions[at : at + step] for at in range(0, len(positions), step))
                 elif outcome is DIED and first != alone:
@@ -175,6 +176,9 @@ class MapStep:
                     size = int(max(1, min(fitting, max(size, 8 * outcome.taken), _MOST_BATCH)))
                     done += outcome.taken
             yield done
+
+    def _start(self, pool: Pool, positions: list[int], deaths: int) -> None:
+        pool.start(positions[0], _run, self._batch(positions), None if self._work.retries is None else deaths)
 
     def _batch(self, positions: list[int]) -> _Batch:
         keys = [self._keys[at] for at in positions] if self._keys else [bytes(KEY_BYTES)] * len(positions)

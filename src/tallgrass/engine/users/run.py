@@ -48,8 +48,7 @@ class UsersRun(Run):
         *,
         frames: bool = False,
     ) -> Value:
-        require_function("leaf", leaf)
-        require_function("merge", merge)
+        _check(name, leaf=leaf, merge=merge)
         rows, identity = self._opened(table)
         items = blocks_of(rows)
         if frames:
@@ -74,7 +73,7 @@ class UsersRun(Run):
         seed: int | None = None,
         retries: int = 0,
     ) -> list[Value]:
-        require_function("function", function)
+        _check(name, function=function)
         given, seed = listed(items), None if seed is None else whole_number("seed", seed, 0)
         step, values = self._step(name, seed, function)
         step = replace(step, checkpoints=replace(step.checkpoints, codec=None))
@@ -93,8 +92,7 @@ class UsersRun(Run):
         until: Callable[[Value], bool] | None = None,
         limit: int,
     ) -> Value:
-        require_function("advance", advance)
-        require_function("until", until or never)
+        _check(name, advance=advance, until=until or never)
         step, values = self._step(name, None, (start, advance, until))
 
         def advanced(state: Value) -> Value:
@@ -108,8 +106,6 @@ class UsersRun(Run):
     def _step(
         self, name: str, plan: object, given: object, table: Table | None = None
     ) -> tuple[Step, Values]:
-        if not isinstance(name, str):
-            raise InputError(f'A step begins with its name, as in run.fold("sums", ...), not {name!r:.60}.')
         step = self._steps.begin(name, plan, table)
         values = Values(self._known.classes | survey(given, self._known).classes, loaded=True)
         checkpoints = step.checkpoints
@@ -143,3 +139,10 @@ class UsersRun(Run):
             job.record(replace(job.manifest, also_read=job.manifest.also_read | prints))
         lazy = digest_of_data([source.lazy for source in table.sources], self._known)
         return table.parsed(), (describe_table(table)["fingerprint"], lazy)
+
+
+def _check(name: object, **functions: object) -> None:
+    if not isinstance(name, str):
+        raise InputError(f'A step begins with its name, as in run.fold("sums", ...), not {name!r:.60}.')
+    for role, function in functions.items():
+        require_function(role, function)

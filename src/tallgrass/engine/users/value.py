@@ -113,10 +113,10 @@ def members(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
 
 def column_of(values: Any) -> NDArray[Any]:
     """Arrays of one shape are stacked. Anything else that is not numbers stays as objects."""
-    if is_a(values, "pandas", "Series") and isinstance(values.dtype, np.dtype) and values.dtype != object:
-        return np.asarray(values)
-    if isinstance(values, np.ndarray) and values.dtype != object:
-        return values
+    if is_a(values, "pandas", "Series") and isinstance(values.dtype, np.dtype):
+        values = np.asarray(values)
+    if isinstance(values, np.ndarray) and values.dtype.kind in "biufmMU" and values.dtype.isnative:
+        return np.ma.filled(values.astype(float), np.nan) if np.ma.is_masked(values) else np.asarray(values)
     cells = [None if is_a(each, "pandas._libs.missing", "NAType") else each for each in values]
     present = [each for each in cells if each is not None and not (isinstance(each, float) and each != each)]
     try:

@@ -1,0 +1,126 @@
+"""Tasks that are started one by one on a `distributed` cluster."""
+
+import pickle
+import queue
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import dask
+import distributed
+import psutil
+from distributed.comm import CommClosedError
+
+from tallgrass.engine.executors.executor import DIED, POLL_SECONDS, in_task
+from tallgrass.errors import JobError
+
+# Dask's advice on large graphs is of no use against an operand.
+QUIET = {"distributed.admin.large-graph-warning-threshold": "1GB"}
+RESUME = "With `out`, finished work is kept, and the same command resumes."
+
+_SETTLING_SECONDS, _LOADED = 0.5, time.time()
+
+
+class _Started(NamedTuple):
+    tag: int
+    future: Any
+    deaths: int | None
+
+
+class ClusterPool:
+    """Values travel as bytes, so that neither Dask nor the scheduler looks inside them.
+
+    `shared` is a check that each task makes first, and the value that all tasks use.
+    """
+
+    def __init__(
+        self,
+        client: distributed.Client,
+        pickled: Callable[[object], bytes],
+        name: str,
+        shared: tuple[Callable[[], None], object],
+    ) -> None:
+        self._client, self._pickled, self._name = client, pickled, name
+        self._token, self._started, self._asked = uuid.uuid4().hex, 0, time.monotonic()
+        self._running: dict[Any, _Started] = {}
+        self._ended: queue.SimpleQueue[tuple[Any, Any, BaseException | None]] = queue.SimpleQueue()
+        self._shared = self._submit("operand", pickle.loads, pickled(shared))
+
+    def start(
+        self, tag: int, function: Callable[[Any, Any], Any], argument: object, deaths: int | None = None
+    ) -> None:
+        future = self._submit(
+            self._name, _run, self._shared, time.time(), self._pickled((function, argument))
+        )
+        self._running[future.key] = _Started(tag, future, deaths)
+        # On a thread of its own, since a value that is lost with its worker is waited for.
+        future.add_done_callback(
+            lambda each: threading.Thread(target=self._fetch, args=[each], daemon=True).start()
+        )
+
+    def finished(self) -> list[tuple[int, Any]]:
+        outcomes, ended = [], []
+        with suppress(queue.Empty):
+            outcomes.append(self._ended.get(timeout=POLL_SECONDS))
+            while True:
+                outcomes.append(self._ended.get_nowait())
+        for key, value, error in (each for each in outcomes if each[0] in self._running):
+            tag, future, deaths = self._running.pop(key)
+            future.release()
+            if isinstance(error, distributed.KilledWorker) and deaths is None:
+                raise kept_dying(self._name) from error
+            if error is not None and not isinstance(error, distributed.KilledWorker):
+                raise error
+            ended.append((tag, value if error is None else DIED))
+        return ended + self._given_up()
+
+    def close(self) -> None:
+        for future in (*(each.future for each in self._running.values()), self._shared):
+            future.release()
+
+    def _fetch(self, future: Any) -> None:
+        try:
+            self._ended.put((future.key, future.result(), None))
+        except BaseException as error:
+            self._ended.put((future.key, None, error))
+
+    def _given_up(self) -> list[tuple[int, Any]]:
+        if self._client.status != "running":
+            raise CommClosedError
+        limits = {key: each.deaths for key, each in self._running.items() if each.deaths is not None}
+        if not limits or time.monotonic() < self._asked + POLL_SECONDS:
+            return []
+        counts, self._asked = self._client.run_on_scheduler(_deaths, list(limits)), time.monotonic()
+        dying = [
+            self._running.pop(key) for key, count in zip(limits, counts, strict=True) if count >= limits[key]
+        ]
+        if dying:
+            self._client.cancel([each.future for each in dying])
+        return [(each.tag, DIED) for each in dying]
+
+    def _submit(self, word: str, function: Callable[..., Any], *args: object) -> Any:
+        self._started += 1
+        with dask.config.set(QUIET):
+            return self._client.submit(function, *args, key=(f"{word}-{self._token}", self._started))
+
+
+def kept_dying(step: str) -> JobError:
+    return JobError(f'Workers kept dying in the step "{step}", most often for lack of memory. {RESUME}')
+
+
+def _run(shared: tuple[Callable[[], None], object], submitted: float, pickled: bytes) -> Any:
+    guard, operand = shared
+    guard()
+    # A nanny gives up on a worker that dies while it starts, and this task may have killed the last one.
+    if psutil.Process().create_time() > submitted - _SETTLING_SECONDS:
+        time.sleep(max(0.0, _LOADED + _SETTLING_SECONDS - time.time()))
+    function, argument = pickle.loads(pickled)
+    return in_task(None, function, operand, argument)
+
+
+def _deaths(keys: list[Any], dask_scheduler: Any) -> list[int]:
+    tasks = dask_scheduler.tasks
+    return [tasks[key].suspicious if key in tasks else 0 for key in keys]
