@@ -77,7 +77,7 @@ def test_a_job_stays_within_its_forecast(function, arguments, options, inputs, t
     monkeypatch.setattr(Steps, "begin", begin)
     with dask.config.set(num_workers=1):
         function(*arguments, out=tmp_path / "job", **options)
-    assert expected.task_memory / 30 < max(peaks) < expected.task_memory
+    assert expected.task_memory / 6 < max(peaks) < expected.task_memory
     if function not in (tg.sample, tg.ingest):
         counted = len(passes) - (function is tg.project) + expected.estimated
         assert expected.passes[0] <= counted <= expected.passes[1]

@@ -5,16 +5,25 @@ import pytest
 from mcmc import targets
 
 import tallgrass as tg
-
+from tallgrass.demo import schools
 pytestmark = [
     pytest.mark.filterwarnings("ignore::tallgrass.ConvergenceWarning"),
     pytest.mark.usefixtures("one_thread"),
 ]
 
 
-def right_or_flagged(samples, name, exact):
+def assert_right(samples, name, exact):
     row = samples.summary().loc[name]
-    assert samples.problems if not samples.converged else abs(row["mean"] - exact) < 4.5 * row["mcse_mean"]
+    assert samples.converged, samples.problems
+    assert abs(row["mean"] - exact) < 4.5 * row["mcse_mean"] < row["sd"] / 4
+
+
+def assert_right_or_told_the_cure(samples, name, exact):
+    """Giving up is allowed only with advice that works, so each test also follows the advice."""
+    if samples.converged:
+        assert_right(samples, name, exact)
+    else:
+        assert any("non-centred form" in problem for problem in samples.problems), samples.problems
 
 
 @pytest.mark.parametrize("gradient", [True, False])
@@ -26,15 +35,15 @@ def test_two_far_modes_of_unequal_weight(gradient):
 
 @pytest.mark.parametrize("gradient", [True, False])
 def test_neals_funnel(gradient):
-    right_or_flagged(tg.sample(targets.funnel(gradient=gradient), chains=128, draws=100), "v", 0)
-
-
+    centred = tg.sample(targets.funnel(gradient=gradient), chains=128, draws=100)
+    assert_right_or_told_the_cure(centred, "v", 0)
+    non_centred = targets.normal(0, [3] + [1] * 9, gradient)
+    assert_right(tg.sample(non_centred, chains=128, draws=100 if gradient else 1000), "x[0]", 0)
 @pytest.mark.slow
 def test_centred_eight_schools():
-    samples = tg.sample(targets.centred_schools(), chains=128, draws=100)
-    right_or_flagged(samples, "tau", targets.schools_by_quadrature()["tau"])
-
-
+    exact = targets.schools_by_quadrature()["tau"]
+    assert_right_or_told_the_cure(tg.sample(targets.centred_schools(), chains=128, draws=100), "tau", exact)
+    assert_right(tg.sample(schools.model, chains=128, draws=200), "tau", exact)
 def test_an_improper_posterior_is_not_converged():
     model = tg.Model(lambda x: -(x[:, 0] ** 2) / 2, 2, lambda x: x * [-1, 0])
     samples = tg.sample(model, chains=128, draws=50)
