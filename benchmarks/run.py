@@ -40,6 +40,7 @@ SECTIONS = {
         "cheap": "hardware:cheap_density_rows",
     },
     "Graphs": {"graphs": "graph_work:rows"},
+    "Your own jobs": {"own": "own_jobs:rows"},
     "Start-up and scale": {
         "start": "hardware:start_rows",
         "plans": "scale:plan_rows",

@@ -10,8 +10,8 @@ PAGE = Path(__file__).with_name("reference.md")
 HEAD = """# Reference
 
 `python docs/write_reference.py` writes this page. `help(tg.pca)` and `tallgrass pca --help` explain each
-argument. A function with `...` also takes the [keywords of a job](jobs.md), and is a command: with `-` for
-`_`, `power` for `power_iteration`, and `markov` for `analyse_chain`.
+argument. A function with `...` also takes the [keywords of a job](jobs.md). All but `fold` and `map` are
+commands: with `-` for `_`, `power` for `power_iteration`, and `markov` for `analyse_chain`.
 
 """
 

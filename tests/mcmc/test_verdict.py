@@ -6,6 +6,7 @@ from mcmc import targets
 
 import tallgrass as tg
 from tallgrass.demo import schools
+
 pytestmark = [
     pytest.mark.filterwarnings("ignore::tallgrass.ConvergenceWarning"),
     pytest.mark.usefixtures("one_thread"),
@@ -39,11 +40,15 @@ def test_neals_funnel(gradient):
     assert_right_or_told_the_cure(centred, "v", 0)
     non_centred = targets.normal(0, [3] + [1] * 9, gradient)
     assert_right(tg.sample(non_centred, chains=128, draws=100 if gradient else 1000), "x[0]", 0)
+
+
 @pytest.mark.slow
 def test_centred_eight_schools():
     exact = targets.schools_by_quadrature()["tau"]
     assert_right_or_told_the_cure(tg.sample(targets.centred_schools(), chains=128, draws=100), "tau", exact)
     assert_right(tg.sample(schools.model, chains=128, draws=200), "tau", exact)
+
+
 def test_an_improper_posterior_is_not_converged():
     model = tg.Model(lambda x: -(x[:, 0] ** 2) / 2, 2, lambda x: x * [-1, 0])
     samples = tg.sample(model, chains=128, draws=50)

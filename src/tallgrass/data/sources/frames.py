@@ -74,9 +74,11 @@ class FrameSource(_FrameColumns):
         return range(0, self.rows, block_rows)
 
     def fingerprint(self) -> Json:
-        return [self.names, *(_hashed(column) for _, column in _as_frame(self._frame).items())]
+        columns = (column for _, column in _as_frame(self._frame).items())
+        return [self.names, *(_hashed_text(column) or _hashed(column) for column in columns)]
 
-    format_1_fingerprint = fingerprint
+    def format_1_fingerprint(self) -> Json:
+        return [self.names, *(_hashed(column) for _, column in _as_frame(self._frame).items())]
 
 
 class DaskFrameSource(LazySource, _FrameColumns):
@@ -140,6 +142,15 @@ def _fault(label: str, name: str, column: Any) -> str:
             if not (isinstance(value, Real | Decimal) or value is None or value is pd.NA):
                 return f'{label}, row {row}, column "{name}": {value!r:.60} is not a real number.'
     return f'{label}, column "{name}": {column.dtype} values are not real numbers.'
+
+
+def _hashed_text(column: Any) -> list[str] | None:
+    """Of Python's strings, several times as fast as pandas does it. None for other values."""
+    if column.dtype != object or pd.api.types.infer_dtype(column, skipna=True) != "string":
+        return None
+    text = pa.array(column, pa.large_string(), from_pandas=True)
+    lengths = pc.binary_length(text).fill_null(-1).to_numpy()
+    return [hash_array(lengths), hash_array(np.frombuffer(text.buffers()[2], np.uint8))]
 
 
 def _hashed(column: Any) -> str:
