@@ -32,8 +32,12 @@ def write_page(sections, results):
     template = Template(Path(__file__).with_name("performance.md.in").read_text("utf-8"))
     tables = "\n".join(f"## {title}\n\n{table(each)}" for title, each in rows.items() if each)
     if absent := [f"`{name}`" for names in sections.values() for name in names if name not in results]:
-        tables += f"\nNot measured on this machine: {', '.join(absent)}.\n"
-    page = template.substitute(machine=results["machine"], tables=tables, prediction=prediction(results))
+        tables += f"\nNot measured: {', '.join(absent)}.\n"
+    machines = {}
+    for name, each in results["machines"].items():
+        machines.setdefault(each, []).append(f"`{name}`")
+    listed = "\n".join(f"- {', '.join(names)}: {each}" for each, names in machines.items())
+    page = template.substitute(machines=listed, tables=tables, prediction=prediction(results))
     (DOCS / "performance.md").write_text(page, "utf-8")
 
 

@@ -82,7 +82,10 @@ def measure(name, results):
     finally:
         clear_outputs()
     known = json.loads(results.read_text()) if results.exists() else {}
-    known |= {"machine": machine(), name: [row._asdict() for row in rows]}
+    known |= {
+        "machines": known.get("machines", {}) | {name: machine()},
+        name: [row._asdict() for row in rows],
+    }
     results.write_text(json.dumps(known, indent=1, ensure_ascii=False) + "\n")
     if results == RESULTS:
         write_page(SECTIONS, known)

@@ -1,5 +1,6 @@
 """Calls, kills, edits, outages and overwrites, in any order on one folder."""
 
+import json
 import os
 import shutil
 import tempfile
@@ -48,7 +49,11 @@ def contents(result):
     for name in ("array", "log_likelihoods"):
         if hasattr(result, name):
             return np.asarray(getattr(result, name)).tolist()
-    return np.asarray(result["x"]).tolist() if hasattr(result, "chains") else list(result)
+    return (
+        np.asarray(result["x"]).tolist()
+        if hasattr(result, "chains")
+        else json.loads(json.dumps(list(result)))
+    )
 
 
 calls = st.tuples(st.sampled_from(list(operations(None, None))), st.integers(1, 3), st.booleans())

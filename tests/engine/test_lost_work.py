@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -187,6 +188,27 @@ def test_an_interrupted_extension_is_concluded_from_the_stored_draws(draws, out,
     further = run(1000, out=out)
     assert len(steps) == 4
     assert_array_equal(further["x"], run(1000)["x"])
+
+
+def test_an_extension_shows_its_draws_wherever_it_was_killed(out, one_thread):
+    def run(draws, **job):
+        return tg.run_chains(
+            lambda state, rng: {"x": rng.normal(state["x"] / 2)},
+            lambda rng, n: {"x": np.zeros(n)},
+            2,
+            draws,
+            **job,
+        )
+
+    whole, seen = np.asarray(run(270)["x"]), set()
+    for write in range(1, 30):
+        run(90, out=(folder := out / str(write)))
+        with at_write(write), suppress(KeyboardInterrupt):
+            run(270, out=folder)
+        so_far = np.asarray(tg.load(folder)["x"])
+        assert_array_equal(so_far, whole[:, : so_far.shape[1]])
+        seen.add(so_far.shape[1])
+    assert seen == {90, 125, 250, 270}
 
 
 @pytest.mark.parametrize("max_iter", [2, 3, 7])

@@ -219,6 +219,30 @@ def test_a_store_whose_parent_folder_comes_and_goes_is_never_read_as_fill(kind, 
         flickering.join()
 
 
+def test_a_store_that_zarr_found_missing_is_blamed_for_the_array_in_it(tmp_path):
+    to_zarr()(path := tmp_path / "x.zarr" / "values", X)
+
+    def leaf(block, missing):
+        raise FileNotFoundError(f"{missing} does not exist")
+
+    with pytest.raises(tg.StoreError, match="once it is back"):
+        tg.fold(path, lambda block: leaf(block, path.parent))
+    with pytest.raises(FileNotFoundError, match="mine"):
+        tg.fold(path, lambda block: leaf(block, tmp_path / "mine"))
+
+
+def test_a_frame_is_the_same_input_however_pandas_holds_its_text(out):
+    def run(text, dtype):
+        frame = pd.DataFrame({"y": range(6), "kind": pd.Series(text, dtype=dtype)})
+        return tg.regress(frame.iloc[1:], "y ~ kind", missing="drop", out=out).coef
+
+    first = run(["left out", "a", "bb", None, "a", "bb"], object)
+    for dtype in ("string[python]", "string[pyarrow]"):
+        assert_allclose(run(["other", "a", "bb", None, "a", "bb"], dtype), first)
+    with pytest.raises(tg.StoreError, match="input"):
+        run(["left out", "ab", "b", None, "a", "bb"], "string[pyarrow]")
+
+
 def test_a_chunk_that_was_never_written_is_fill(tmp_path):
     for options in ({"compressors": None}, {}):
         array = zarr.create_array(

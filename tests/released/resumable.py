@@ -18,7 +18,8 @@ from tallgrass.store.arrays import FORMAT_VERSION
 from tallgrass.store.local import LocalFolder
 
 _rng = np.random.default_rng(1)
-X = _rng.normal(size=(120, 30)) / np.arange(1, 31) ** 0.2
+# In few bits, so that it and its products are the same input on every kind of CPU.
+X = np.round(1024 * _rng.normal(size=(120, 30)) / np.arange(1, 31) ** 0.2) / 1024
 BLOBS = _rng.normal(size=(200, 2)) + _rng.integers(2, size=(200, 1))
 FRAME = pd.DataFrame(X[:, :3], columns=["a", "b", "y"]).assign(kind=["p", "q", "r"] * 40)
 EDGES = np.column_stack([np.arange(61) % 60, (np.arange(61) + 1) % 60 // (1 + (np.arange(61) == 60) * 2)])

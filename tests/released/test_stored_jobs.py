@@ -1,6 +1,7 @@
 """What a release stored opens, whole, in every later one."""
 
 import json
+import sys
 import tarfile
 import warnings
 
@@ -11,6 +12,8 @@ from released.jobs import FORMATS, JOBS, contents, run
 
 import tallgrass as tg
 from tallgrass.store.arrays import FORMAT_VERSION
+
+PYTHON = "{}.{}".format(*sys.version_info)
 
 
 def test_the_present_format_is_kept_with_a_job_of_every_operation():
@@ -61,6 +64,9 @@ def with_work(request, tmp_path_factory):
 @pytest.mark.filterwarnings("ignore::tallgrass.errors.ResumeWarning")
 @pytest.mark.parametrize("name", resumable.JOBS)
 def test_an_interrupted_job_completes_and_a_finished_one_extends(name, with_work, tmp_path, monkeypatch):
+    job = json.loads((with_work / name / "finished/zarr.json").read_text())["attributes"]["tallgrass_job"]
+    if job["versions"].get("Python", PYTHON) != PYTHON:
+        pytest.skip("another Python compiles the user's code to something else, which is refused")
     fresh = [numbers(resumable.run(name, tmp_path / str(further), further)) for further in (False, True)]
     for folder in (with_work / name).iterdir():
         for further, expected in enumerate(fresh):

@@ -26,10 +26,9 @@ def traced(model: Model) -> dict[str, object]:
 
 
 def _tokens(value: Any) -> Iterator[object]:
-    if isinstance(value, core.ClosedJaxpr):
-        yield from value.consts
-        yield from _tokens(value.jaxpr)
-    elif isinstance(value, core.Jaxpr):
+    if isinstance(value, core.ClosedJaxpr | core.Jaxpr):  # One class, in later versions.
+        yield from getattr(value, "consts", ())
+        value = getattr(value, "jaxpr", value)
         numbers = {each: at for at, each in enumerate([*value.constvars, *value.invars])}
 
         def operands(atoms: Any) -> tuple[object, ...]:

@@ -179,9 +179,14 @@ def blamed_on(listings: Iterable[Listing]) -> Iterator[None]:
             except StoreError as fault:
                 raise fault from error
             # It is back by now.
-            if isinstance(error, OSError) and str(listing.root) in str(error):
+            if isinstance(error, OSError) and _is_about(str(error), str(listing.root)):
                 raise unreachable(listing.root, error) from error
         raise
+
+
+def _is_about(message: str, root: str) -> bool:
+    """Zarr begins its message with the store, of which the array that is listed may be one part."""
+    return root in message or root.startswith(message.removesuffix(" does not exist") + "/")
 
 
 def _changed(path: AnyPath) -> Changed:

@@ -63,8 +63,11 @@ class StoredArray:
             self.published_sums()
             raise
         # A job that was carried further has written its last chunks again, with the same beginnings.
-        if found != self.sums.get(index) and found != self.published_sums().get(index, found):
-            raise DamagedError(self.location(index), FOREIGN)
+        if found != self.sums.get(index):
+            published = self.published_sums().get(index, found)
+            # What an unfinished job has written has no record to be held to.
+            if index in self.sums and found != published:
+                raise DamagedError(self.location(index), FOREIGN)
         return self._cut(index, chunk)
 
     def peek(self, index: Index) -> NDArray[Any]:

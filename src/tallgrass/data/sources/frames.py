@@ -145,12 +145,14 @@ def _fault(label: str, name: str, column: Any) -> str:
 
 
 def _hashed_text(column: Any) -> list[str] | None:
-    """Of Python's strings, several times as fast as pandas does it. None for other values."""
-    if column.dtype != object or pd.api.types.infer_dtype(column, skipna=True) != "string":
+    """The same however pandas holds the text, and quicker than its own hash. None for other values."""
+    if pd.api.types.infer_dtype(column, skipna=True) != "string":
         return None
-    text = pa.array(column, pa.large_string(), from_pandas=True)
+    text = pa.table({"text": column})["text"].cast(pa.large_string())
     lengths = pc.binary_length(text).fill_null(-1).to_numpy()
-    return [hash_array(lengths), hash_array(np.frombuffer(text.buffers()[2], np.uint8))]
+    # A copy has only its own bytes, where a slice has its neighbours' too.
+    characters = pa.concat_arrays(text.drop_null().chunks or [pa.array([], text.type)]).buffers()[2]
+    return [hash_array(lengths), hash_array(np.frombuffer(characters or b"", np.uint8))]
 
 
 def _hashed(column: Any) -> str:
