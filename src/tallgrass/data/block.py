@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from tallgrass.data.coded import CodedRows
 from tallgrass.data.source import Panel, Piece
 from tallgrass.errors import InputError
-from tallgrass.store.listing import Watch
+from tallgrass.store.listing import Listing, Watch
 
 _PANEL_BYTES = 1 << 19
 _LEAST_PANEL_ROWS = 256
@@ -48,6 +48,12 @@ class Block:
         self._reading = reading
         self.pieces = pieces
         self._watch = watch
+
+    @staticmethod
+    def watching(
+        reading: BlockShape, start: int, stop: int, files: Iterable[Listing], *pieces: Piece
+    ) -> "Block":
+        return Block(reading, start, stop, Watch(files), *pieces)
 
     def check(self) -> None:
         """Raise `StoreError` unless the files are still as listed. Nothing from the block is kept before."""

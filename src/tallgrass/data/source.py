@@ -62,6 +62,8 @@ class Source:
     reopen: "Callable[[], Source] | None" = None
     # The user's Dask collection, if it is one.
     lazy: Any = None
+    # Whether its pieces touch no file until their panels are asked for.
+    reads_late = False
     # The shape of a row, in an array of more than two dimensions.
     cells: tuple[int, ...] | None = None
     # The positions of each column of lists, by its name.

@@ -272,6 +272,8 @@ class Table:
         files = [
             listing for source in self.sources if stop > start for listing in source.watched(start, stop)
         ]
+        if all(source.reads_late for source in self.sources):  # A task less, of which there may be millions.
+            return Task(None, Block.watching, self._reading, start, stop, tuple(files), *pieces)
         return Task(None, Block, self._reading, start, stop, Task(None, Watch, tuple(files)), *pieces)
 
     def snapshots(self, index: int) -> Snapshots:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
@@ -48,10 +48,15 @@ class Listing:
     def fingerprint(self) -> str:
         return hash_json([str(self.root), self.states])
 
-    def rows(self, first: int, stop: int) -> Self:
+    def rows(self, first: int, stop: int) -> "Listing":
         """Of a Zarr array: its metadata, and these rows of its chunks."""
-        names = (name for row in (None, *range(first, stop)) for name in self._by_row.get(row, ()))
-        return replace(self, states={name: self.states[name] for name in names}, whole=False)
+        # A block asks twice, to read and to watch. Given one object, a huge graph takes a fifth less.
+        span, part = vars(self).get("_latest_rows", (None, self))
+        if span != (first, stop):
+            names = [name for row in (None, *range(first, stop)) for name in self._by_row.get(row, ())]
+            part = Listing(self.root, {name: self.states[name] for name in names}, False, self.taken)
+            vars(self)["_latest_rows"] = (first, stop), part
+        return part
 
     def require_current(self) -> None:
         """Raise `StoreError` unless every file is as it was, and none has been added."""
@@ -108,8 +113,8 @@ class Listing:
             rows.setdefault(int(match[1] or match[2]) if match else None, []).append(name)
         return rows
 
-    def __getstate__(self) -> dict[str, object]:
-        return {name: each for name, each in vars(self).items() if name != "_by_row"}
+    def __reduce__(self) -> tuple[object, ...]:
+        return Listing, (self.root, self.states, self.whole, self.taken)
 
     def _as_input(self) -> Json:
         return self.fingerprint

@@ -42,6 +42,8 @@ _PLAIN = _Packing([], 1.0, 0.0)
 
 
 class ChunkedSource(Source):
+    reads_late = True
+
     def __init__(self, variable: Member, listings: tuple[Listing, ...], array: Any) -> None:
         self.listings = listings
         self.adopt(str(variable), array.shape, array.dtype)
