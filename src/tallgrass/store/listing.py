@@ -51,6 +51,7 @@ class Listing:
     def rows(self, first: int, stop: int) -> "Listing":
         """Of a Zarr array: its metadata, and these rows of its chunks."""
         # A block asks twice, to read and to watch. Given one object, a huge graph takes a fifth less.
+        part: Listing
         span, part = vars(self).get("_latest_rows", (None, self))
         if span != (first, stop):
             names = [name for row in (None, *range(first, stop)) for name in self._by_row.get(row, ())]
