@@ -32,6 +32,9 @@ SECTIONS = {
     "Sampling": {
         "accuracy": "samplers:accuracy_rows",
         "coverage": "samplers:coverage_rows",
+        "hard": "hard_targets:rows",
+        "costly": "costly:rows",
+        "costly-box": "costly:black_box_rows",
         "chains": "chains:rows",
         "posteriors": "samplers:posterior_rows",
         "black-box": "samplers:black_box_rows",

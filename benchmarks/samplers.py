@@ -1,15 +1,18 @@
 """Real posteriors, black boxes, a very large run, tall likelihoods, and the honesty of the errors."""
 
-import math
-import time
+from functools import partial
 
 import numpy as np
+from costly import apart, costs, nutpie_fits, our_fits
+from hard_targets import mean_of_tau, quietly
 from harness import Row, fresh, peak_memory, timed, warm_cluster
-from long_chains import PEERS, seconds_to
 from peer_samplers import least_ess, measure
 from posteriors import FOLDER, misfit, posterior
+from posteriors_in_pymc import in_pymc
+from scipy.stats import gmean
 
 import tallgrass as tg
+from tallgrass.demo import schools
 
 ESS = 100_000
 
@@ -23,80 +26,80 @@ def our_ess(samples):
 
 
 def accuracy_rows():
-    with warm_cluster():
+    for work, options, most in (("`ess=1000`", {}, 0.15), ("all defaults", {"ess": None}, 0.05)):
         runs = []
         for name in names():
             model, report = posterior(name)
-            samples = tg.sample(model, out=fresh("posterior"))
+            samples = quietly(model, **options)
             runs.append((samples.converged, *misfit(name, samples, report)))
-    converged, means, sds = np.array(runs).T
-    ours = (
-        f"{converged.sum():.0f} converged; worst mean {means.max():.1f} errors off, worst sd {sds.max():.1%}"
-    )
-    met = converged.all() and means.max() < 4 and sds.max() < 0.05
-    yield Row(
-        f"{len(runs)} posteriors, all defaults", "posteriordb's reference", ours, "", "", "4 errors, 5%", met
-    )
+        converged, means, sds = np.array(runs).T
+        ours = f"{converged.sum():.0f} converged; worst mean {means.max():.1f} errors off, worst sd {sds.max():.1%}"
+        met = converged.all() and means.max() < 4 and sds.max() < most
+        yield Row(
+            f"{len(runs)} posteriors, {work}",
+            "posteriordb's reference",
+            ours,
+            "",
+            "",
+            f"4 errors, {most:.0%}",
+            met,
+        )
 
 
 def coverage_rows():
-    def skewed(g):
-        return (2 * np.log(g) - g).sum(axis=1)
+    gammas = tg.Model(lambda g: (2 * np.log(g) - g).sum(axis=1), {"g": tg.positive(4)}, lambda g: 2 / g - 1)
+    tau = mean_of_tau(schools.EFFECTS, schools.ERRORS)
+    cases = {
+        "four gammas": (gammas, "auto", slice(4), 3),
+        "the same without a gradient": (gammas, "metropolis", slice(4), 3),
+        "tau of the eight schools": (schools.model, "auto", slice(1, 2), tau),
+    }
+    for name, (model, kernel, scalars, exact) in cases.items():
+        runs = [quietly(model, kernel=kernel, seed=seed) for seed in range(200)]
+        share = np.mean([(np.abs(run.mean - exact) < 1.96 * run.mcse_mean)[scalars] for run in runs])
+        flagged = np.mean([not run.converged for run in runs])
+        yield Row(
+            f"mean ± 1.96 MCSE with `ess=1000`, 200 seeds, {name}",
+            "the truth",
+            f"covers {share:.1%}; {flagged:.1%} flagged",
+            "",
+            "",
+            "92 to 98%; under 5%",
+            0.92 <= share <= 0.98 and flagged < 0.05,
+        )
 
-    gammas = tg.Model(skewed, {"g": tg.positive(4)}, lambda g: 2 / g - 1)
-    covered = []
-    for seed in range(200):
-        samples = tg.sample(gammas, 64, 100, ("hmc", "metropolis", "slice")[seed % 3], seed=seed)
-        covered.extend(np.abs(samples.mean - 3) < 1.96 * samples.mcse_mean)
-    share = np.mean(covered)
-    yield Row(
-        "mean ± 1.96 MCSE, 200 seeds, three kernels",
-        "the truth",
-        f"covers {share:.1%}",
-        "",
-        "",
-        "92 to 98%",
-        0.92 <= share <= 0.98,
-    )
+
+def in_jax(name):
+    return posterior(name)[0]
 
 
 def posterior_rows():
-    with warm_cluster() as client:
-        client.run(lambda: __import__("jax").devices() and None)
-        ours = {name: until_enough(posterior(name)[0]) for name in names()}
     ratios = []
-    for name, seconds in ours.items():
-        theirs = {peer: seconds_to(ESS, peer, name) for peer in PEERS}
-        best = min(theirs, key=theirs.get)
-        ratios.append(theirs[best] / seconds)
-        note = "; ".join(f"{peer} {each:.0f} s" for peer, each in theirs.items() if peer != best)
-        figures = f"{seconds:.1f} s", f"{theirs[best]:.1f} s", f"{ratios[-1]:.1f}x as fast"
+    for name in names():
+        ours = apart(our_fits, partial(in_jax, name), ESS)
+        metrics = apart(nutpie_fits, partial(in_pymc, name), ESS)
+        mine, theirs = costs(ours)[1:], np.min([costs(fits)[1:] for fits in metrics.values()], axis=0)
+        ratios.append(theirs / mine)
         yield Row(
             f"ESS of 100,000, {name.partition('-')[2].replace('_', ' ')}",
-            best,
-            *figures,
-            "0.67x",
-            ratios[-1] >= 1 / 1.5,
-            note,
+            "nutpie",
+            f"{mine[0]:.1f} s",
+            f"{theirs[0]:.1f} s",
+            f"{ratios[-1][0]:.1f}x as fast",
+            "converges",
+            all(fit.converged for fit in ours),
+            f"without compiling, {mine[1]:.1f} s and {theirs[1]:.1f} s",
         )
-    mean = np.exp(np.mean(np.log(ratios)))
-    yield Row(
-        f"ESS of 100,000, geometric mean of these {len(ratios)}",
-        "the best on each",
-        "",
-        "",
-        f"{mean:.1f}x as fast",
-        "5x",
-        mean >= 5,
-    )
-
-
-def until_enough(model):
-    """The seconds to the wanted ESS, by extending one stored run."""
-    began, out, draws = time.perf_counter(), fresh("posterior"), 250
-    while (ess := our_ess(tg.sample(model, draws=draws, out=out))) < ESS:
-        draws = math.ceil(1.05 * draws * ESS / ess)
-    return time.perf_counter() - began
+    for work, mean in zip(("with", "without"), gmean(ratios), strict=True):
+        yield Row(
+            f"ESS of 100,000, geometric mean, {work} compiling",
+            "nutpie",
+            "",
+            "",
+            f"{mean:.1f}x as fast",
+            "5x",
+            mean >= 5,
+        )
 
 
 def black_box_rows(size=10):

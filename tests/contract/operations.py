@@ -38,6 +38,7 @@ CALLS = {
     "communities": lambda d: Call(tg.communities, d.edges),
     "analyse_chain": lambda d: Call(tg.analyse_chain, d.edges, graph=True),
     "sample": lambda d: Call(tg.sample, d.model, chains=4, draws=130),
+    "sample to a goal": lambda d: Call(tg.sample, d.model, chains=4, ess=500),
     "run_chains": lambda d: Call(tg.run_chains, d.step, lambda rng, n: {"x": rng.random(n)}, 4, 130),
     "gibbs": lambda d: Call(tg.gibbs, d.energy, 2, chains=4, draws=10),
     "sample_glm": lambda d: Call(tg.sample_glm, d.parquet, "y ~ a", "gaussian", chains=4, draws=30),

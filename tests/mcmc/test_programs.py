@@ -59,10 +59,47 @@ def test_the_whole_workflow_ends_in_arviz(make, one_worker, tmp_path):
     assert_array_equal(tree["observed_data"]["y"], Y)
     assert set(samples.to_datatree().children) == set(tree.children) - {"summary"}
 
-    data = az.from_datatree(tree)
-    assert az.loo(data).elpd_loo == pytest.approx(stats.norm.logpdf(Y, 0, 2**0.5).sum(), abs=1)
     pytest.importorskip("matplotlib").use("agg")
-    assert az.plot_ppc(data, num_pp_samples=5).lines
+    is_old = az.__version__.startswith("0.")  # It takes no DataTree as it is.
+    for data in (
+        az.from_datatree(samples.to_datatree()) if is_old else samples.to_datatree(),
+        samples.to_arviz(),
+    ):
+        assert_allclose(az.summary(data, round_to="none")["mean"].sum(), samples.mean.sum())
+        loo = az.loo(data)
+        elpd = loo.elpd_loo if is_old else loo.elpd
+        assert elpd == pytest.approx(stats.norm.logpdf(Y, 0, 2**0.5).sum(), abs=1)
+        assert az.plot_energy(data) is not None
+    assert np.min(az.bfmi(tree["sample_stats"]["energy"].values)) > 0.2
+    assert {"step_size", "acceptance_rate", "n_steps"} < set(tree["sample_stats"])
+
+
+@pytest.mark.slow
+def test_a_pymc_model_is_taken_as_it_is_and_labelled_by_its_coordinates(tmp_path):
+    pm = pytest.importorskip("pymc")
+    with pm.Model(coords={"school": SCHOOLS}) as model:
+        pm.Normal("a", Y, 1, dims="school")
+        pm.HalfNormal("s")
+    tg.sample(model, ess=400, out=tmp_path / "job")
+    samples = tg.load(tmp_path / "job")
+    labels = [f"a[{school}]" for school in SCHOOLS]
+    assert list(samples.summary(["s", "a"], coords=True).index) == ["s", *labels]
+    assert list(samples.summary("a").index) == ["a[0]", "a[1]", "a[2]", "a[3]"]
+    assert all(label in repr(samples) for label in labels)
+    assert_array_equal(samples["a[South]"], samples["a"][..., 1])
+
+
+def test_a_subsample_is_refused():
+    numpyro = pytest.importorskip("numpyro")
+
+    def model(size):
+        mu = numpyro.sample("mu", numpyro.distributions.Normal())
+        with numpyro.plate("rows", 4, subsample_size=size) as rows:
+            numpyro.sample("y", numpyro.distributions.Normal(mu), obs=Y[rows])
+
+    tg.Model.from_numpyro(model, 4)
+    with pytest.raises(tg.InputError, match="subsample of 2 of its 4"):
+        tg.Model.from_numpyro(model, 2)
 
 
 def test_a_discrete_unknown_is_named():

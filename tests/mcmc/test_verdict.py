@@ -1,5 +1,8 @@
 """No run may be both wrong and converged."""
 
+import re
+
+import hard_targets
 import numpy as np
 import pytest
 from mcmc import targets
@@ -61,7 +64,44 @@ def test_a_nan_density_is_rejected_and_counted():
     samples = tg.sample(model, chains=128, draws=100)
     assert samples["x"].max().compute() <= 2
     assert samples.nan_rejections > 0
-    assert "NaN" in samples.problems[0]
+    assert float(re.search(r"NaN .* in chain \d+, at x = \[(.*?)\]", samples.problems[0])[1]) > 2
+
+
+def test_a_nan_that_spoils_the_gradient_too_is_not_blamed_on_a_funnel():
+    jnp = pytest.importorskip("jax.numpy")
+    model = tg.Model.from_jax(lambda a, b: jnp.sqrt(a) - a**2 - b**2, {"a": tg.real(), "b": tg.real()})
+    problem = tg.sample(model, 8, 200).problems[0]
+    assert re.search(r"NaN.* chain \d, at a = -", problem), problem
+
+
+def test_the_limit_on_rhat_allows_for_the_number_of_quantities():
+    runs = [tg.sample(targets.normal(np.zeros(100), 1), 64, 50, seed=seed) for seed in range(5)]
+    assert all(run.converged for run in runs)
+    assert max(run.rhat.max() for run in runs) > 1.01
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", hard_targets.TARGETS)
+def test_no_hard_target_is_wrong_and_converged_in_any_unit(name):
+    pytest.importorskip("jax")
+    target, easy = hard_targets.TARGETS[name], ("centred schools, precise", "Student t of 3", "near modes")
+    for unit in hard_targets.UNITS:
+        found = hard_targets.outcome(target, target.model(unit), unit, seed=0)
+        assert found == "right" or (found == "flagged" and name not in easy), unit
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+def test_a_hierarchy_has_one_answer_and_cost_in_any_unit(seed):
+    pytest.importorskip("jax")
+    costs = []
+    for unit in hard_targets.UNITS:
+        target = hard_targets.intercepts(seed, unit)
+        samples = tg.sample(target.model(1), ess=1000)
+        assert samples.converged
+        assert target.errors_off(samples, 1) < 4
+        costs.append(samples.gradients)
+    assert max(costs) < 2 * min(costs)
 
 
 def raising(x):

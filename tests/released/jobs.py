@@ -58,7 +58,7 @@ JOBS = {
     "gibbs": (tg.gibbs, [lambda x: x.sum(axis=1), 2], {"chains": 4, "draws": 20}),
     "fold": (
         tg.fold,
-        [FRAME, lambda rows: {"kinds": rows.groupby("kind").y.sum(), "n": np.ones(2)}],
+        [FRAME, lambda rows: {"kinds": rows.groupby("kind").y.sum(), "n": np.ones(3)}],
         {"frames": True},
     ),
     "map": (

@@ -57,7 +57,7 @@ def numbers(result):
 @pytest.fixture(scope="module", params=range(1, FORMAT_VERSION + 1))
 def with_work(request, tmp_path_factory):
     with tarfile.open(FORMATS / f"{request.param}-work.tar.gz") as archive:
-        archive.extractall(folder := tmp_path_factory.mktemp("work"), filter="data")
+        archive.extractall(folder := tmp_path_factory.mktemp(f"format-{request.param}-"), filter="data")
     return folder
 
 
@@ -67,6 +67,8 @@ def test_an_interrupted_job_completes_and_a_finished_one_extends(name, with_work
     job = json.loads((with_work / name / "finished/zarr.json").read_text())["attributes"]["tallgrass_job"]
     if job["versions"].get("Python", PYTHON) != PYTHON:
         pytest.skip("another Python compiles the user's code to something else, which is refused")
+    if name == "sample" and with_work.name.startswith("format-1"):
+        pytest.skip("its draws are its own kernel's, which the next test holds them against")
     fresh = [numbers(resumable.run(name, tmp_path / str(further), further)) for further in (False, True)]
     for folder in (with_work / name).iterdir():
         for further, expected in enumerate(fresh):
@@ -82,13 +84,22 @@ def test_an_interrupted_job_completes_and_a_finished_one_extends(name, with_work
 def test_the_draws_of_format_1_are_carried_on_with_a_warning_and_not_drawn_again(tmp_path):
     with tarfile.open(FORMATS / "1-work.tar.gz") as archive:
         archive.extractall(tmp_path, filter="data")
+    released = tg.load(tmp_path / "sample/finished")["x"].compute()
     for state in ("finished", "interrupted-4"):
         chunk = tmp_path / "sample" / state / "posterior/x/c/0/1/0"
         before = chunk.stat().st_ino
         with pytest.warns(tg.ResumeWarning) as caught:
-            assert resumable.run("sample", tmp_path / "sample" / state, further=True).draws == 400
+            longer = resumable.run("sample", tmp_path / "sample" / state, further=True)
+        np.testing.assert_allclose(longer["x"][:, :300], released, atol=1e-9)
+        # What that release gives for this call.
+        np.testing.assert_allclose(
+            longer["x"][:, -1, 0], [-0.44007455, -1.33785937, 0.10041097, 1.07258158], atol=1e-7
+        )
+        assert tg.Job(tmp_path / "sample" / state).verify() == []
         assert chunk.stat().st_ino == before
         assert any("recorded none of your code" in str(each.message) for each in caught)
+    with pytest.raises(tg.StoreError, match="target_accept=null"):
+        tg.sample(resumable.MODEL, 4, 400, target_accept=0.9, out=tmp_path / "sample/finished")
     edited = tg.Model(lambda x: -(x**2).sum(axis=1), 2, lambda x: -2 * x)
     for state in ("interrupted-2", "interrupted-9"):
         with (

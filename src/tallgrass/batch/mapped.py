@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 from numpy.typing import NDArray
 
+from tallgrass.display.charts import Chart
 from tallgrass.display.tables import TextTable
 from tallgrass.engine.chunked import ChunkedArray
 from tallgrass.engine.jobs.loading import finished_result
 from tallgrass.engine.rows import origin_of
-from tallgrass.engine.users.value import as_json, column_of, members, outline
+from tallgrass.engine.users.value import as_json, column_of, histograms, members, outline
 from tallgrass.errors import Changed
 from tallgrass.store.manifest import read_manifest
 from tallgrass.store.packing import unpack
@@ -22,6 +23,7 @@ from tallgrass.store.stored_array import StoredArray
 if TYPE_CHECKING:
     import pandas as pd
 
+_PICTURED = 2000
 _SHOWN = 10
 
 
@@ -131,6 +133,13 @@ class Mapped(Result, Sequence[Any]):
                 ["failed", "error"], [[at, self._entry(at)[1].strip().rpartition("\n")[2]] for at in failed]
             ),
         ]
+
+    def _charts(self) -> list[Chart]:
+        """Of some of the values, from all over the items."""
+        frame = self._frame(range(0, len(self), max(1, len(self) // _PICTURED))).drop(
+            columns="item", errors="ignore"
+        )
+        return histograms({name: column_of(cells.dropna()) for name, cells in frame.items()})
 
     def _columns(self) -> dict[str, Any]:
         return {name: column_of(cells) for name, cells in self.to_frame().items()}

@@ -1,9 +1,7 @@
 """A model or function named on the command line as `file.py:name`."""
 
 import importlib.util
-import marshal
 import sys
-import types
 import typing
 from collections.abc import Callable
 from pathlib import Path
@@ -11,6 +9,7 @@ from typing import Any
 
 import cloudpickle
 
+from tallgrass.engine.executors.shipping import keep_file_names
 from tallgrass.errors import InputError
 
 
@@ -36,8 +35,7 @@ def load_code(reference: str, role: str) -> Any:
         origin = Path(getattr(sys.modules[neighbour], "__file__", None) or "")
         if origin in (path, path.parent / f"{neighbour}.py", path.parent / neighbour / "__init__.py"):
             cloudpickle.register_pickle_by_value(sys.modules[neighbour])
-    # As it is, cloudpickle drops a function's file name, which the user's traceback needs.
-    cloudpickle.Pickler.dispatch_table[types.CodeType] = lambda code: (marshal.loads, (marshal.dumps(code),))
+    keep_file_names()
     if not hasattr(module, name):
         raise InputError(f'{path} defines no "{name}". Give the name of the {role} as FILE.py:NAME.')
     return getattr(module, name)

@@ -116,7 +116,8 @@ class Operation:
             name: each for name, each in bound.arguments.items() if name not in {*self._data, *plan.code}
         }
         arguments = (given if self._delivers else {}) | dict(plan.arguments)
-        return Call(self._name, plan.kind or self._delivers, self._grows, plan, arguments, job)
+        unset = [name for name, each in self._signature.parameters.items() if each.default is None]
+        return Call(self._name, plan.kind or self._delivers, self._grows, plan, arguments, job, unset)
 
     def _read_signature(self) -> None:
         written = inspect.signature(self._function)

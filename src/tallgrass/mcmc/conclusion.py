@@ -1,6 +1,9 @@
 """From stored draws, however they were made, to their summary and verdict."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,10 +12,56 @@ from tallgrass.engine.chunked import ChunkedArray
 from tallgrass.engine.run import Run
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.diagnostics import verdict
+from tallgrass.mcmc.diagnostics.expectation import expectation
 from tallgrass.mcmc.diagnostics.flags import count_events
-from tallgrass.mcmc.diagnostics.summary import summarise
+from tallgrass.mcmc.diagnostics.summary import DrawSummary, summarise
+from tallgrass.mcmc.diagnostics.verdict import Circumstances
 from tallgrass.mcmc.layout import DRAW_DIMS, POSTERIOR, STATS
-from tallgrass.mcmc.samples import Samples, in_group
+from tallgrass.mcmc.samples import Samples, in_group, labels_of
+
+
+class Judged(NamedTuple):
+    """More draws may cure the `passing` problems, but not the `lasting` ones."""
+
+    summary: DrawSummary
+    events: Counter[str]
+    lasting: list[str]
+    passing: list[str]
+
+    def with_sighting(self, sighting: str | None, seen: Circumstances) -> "Judged":
+        counts = (
+            self.events["diverging"],
+            self.events["nan_density"],
+            len(self.summary.moves) * self.summary.draws,
+        )
+        return self._replace(lasting=verdict.problems_in_steps(*counts, seen, sighting))
+
+
+def judge(
+    run: Run,
+    arrays: Mapping[str, ChunkedArray],
+    seen: Circumstances,
+    superchains: bool,
+    coords: Mapping[str, Array],
+    names: list[str] | None = None,
+    with_lp: bool = False,
+) -> Judged:
+    """`with_lp` judges the log density too, which speaks for the unknowns that were not stored."""
+    posterior, stats = in_group(arrays, POSTERIOR), in_group(arrays, STATS)
+    events = count_events(run, stats)
+    summary = summarise(run, posterior, superchains)._replace(names=names or labels_of(posterior, coords))
+    rhat, ess = (np.nan_to_num(summary.columns[name]) for name in ("rhat", "ess_bulk"))
+    run.report(divergences=events["diverging"], rhat=rhat.max(), ess=ess.min())
+    passing = verdict.problems_in_draws(summary, seen)
+    if seen.peak is not None:
+        above = expectation(run, {"lp": stats["lp"]}, partial(_is_above, seen.peak[0]))
+        passing += verdict.missed_peak(above.mean, seen.peak[1], seen.kernel)
+    if (with_lp or seen.peak) and not passing:
+        of_lp = summarise(run, {"lp": stats["lp"]}, superchains)
+        passing = verdict.problems_in_draws(of_lp._replace(moves=summary.moves), seen._replace(goal=200))
+    if seen.kernel == "tempering":
+        passing = [*verdict.problems_in_ladders(events["round_trips"], len(summary.moves)), *passing]
+    return Judged(summary, events, [], passing).with_sighting(None, seen)
 
 
 def conclude(
@@ -28,20 +77,17 @@ def conclude(
     names: list[str] | None = None,
     prior: str | None = None,
     further: Callable[[], dict[str, ChunkedArray]] | None = None,
+    judged: Judged | None = None,
+    gradients: int | None = None,
+    tuning: Any = None,
 ) -> Samples:
     """`superchains` says that the chains began in groups that shared a start. `names` label the scalars."""
     posterior = in_group(arrays, POSTERIOR)
     chains, draws = next(iter(posterior.values())).spec.shape[:2]
-    events = count_events(run, in_group(arrays, STATS))
-    run.report(divergences=events["diverging"])
-    summary = summarise(run, posterior, superchains)
-    summary = summary._replace(names=names or summary.names)
-    problems = [
-        *problems,
-        *verdict.problems_in_steps(events["diverging"], events["nan_density"], chains * draws),
-        *(verdict.problems_in_ladders(events["round_trips"], chains) if kernel == "tempering" else ()),
-        *verdict.problems_in_draws(summary),
-    ]
+    summary, events, lasting, passing = judged or judge(
+        run, arrays, Circumstances(kernel), superchains, coords, names
+    )
+    problems = [*problems, *lasting, *passing]
     if further is not None:
         arrays = arrays | further()
     return Samples(
@@ -55,11 +101,17 @@ def conclude(
         prior=prior,
         converged=not problems,
         problems=problems,
-        names=np.array(summary.names),
+        names=np.array(names or labels_of(posterior, {})),
         **summary.columns,
         _arrays=arrays | _coordinates(run, arrays, coords),
         _witness=witness,
+        gradients=gradients,
+        _tuning=tuning,
     )
+
+
+def _is_above(level: float, stats: Mapping[str, Array]) -> Array:
+    return stats["lp"] >= level
 
 
 def _coordinates(

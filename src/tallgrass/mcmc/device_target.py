@@ -7,38 +7,26 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tallgrass.errors import InputError
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.jax_target import JaxTarget, TracedDensity
 from tallgrass.mcmc.model import Model
-from tallgrass.mcmc.walk import EVENTS, Kernel, Trace, counted_move
+from tallgrass.mcmc.walk import FIGURES, Kernel, Stretch, tallied
 
 
 class DeviceTarget(JaxTarget):
-    def __init__(self, model: Model) -> None:
-        super().__init__(model)
+    def __init__(self, model: Model, width: int) -> None:
+        super().__init__(model, width)
         self._platform = model._device
-        self._walk = jax.jit(partial(_walk, self.traced), static_argnames="room")
 
     def walk(
         self, kernel: Kernel, chains: Any, rng: np.random.Generator, draws: int, thin: int, room: int
-    ) -> tuple[Any, Trace]:
-        key = rng.integers(2**32, size=2, dtype=np.uint32)
-        with jax.enable_x64(True), jax.default_device(device_of(self._platform)):
-            # As arrays, settings have the same types whether they were just tuned or read from the store.
-            kernel = jax.tree.map(np.asarray, kernel)
-            chains, trace = self._walk(kernel, chains, key, draws, thin, room=room)
-            return jax.tree.map(np.array, chains), Trace(*(np.asarray(field)[:draws] for field in trace))
-
-
-def device_of(platform: str) -> Any:
-    try:
-        return jax.devices(platform)[0]
-    except RuntimeError:
-        raise InputError(
-            f'device="{platform}" needs an NVIDIA GPU and JAX\'s CUDA build, which this machine lacks. '
-            'Leave out device, or run: pip install "jax[cuda12]"'
-        ) from None
+    ) -> tuple[Any, Stretch]:
+        # As arrays, settings have the same types whether they were just tuned or read from the store.
+        arguments = jax.tree.map(np.asarray, (kernel, chains, rng.integers(2**32, size=2, dtype=np.uint32)))
+        key = (room, jax.tree.structure(arguments), *map(np.shape, jax.tree.leaves(arguments)))
+        walk = partial(_walk, room=room)
+        chains, kept = self._compiled.call(key, walk, *arguments, draws, thin, platform=self._platform)
+        return jax.tree.map(np.array, chains), Stretch(*(np.asarray(field)[:draws] for field in kept))
 
 
 class _KeyedNoise:
@@ -58,24 +46,24 @@ class _KeyedNoise:
 
 def _walk(
     density: TracedDensity, kernel: Kernel, chains: Any, key: Array, draws: int, thin: int, room: int
-) -> tuple[Any, Trace]:
+) -> tuple[Any, Stretch]:
     """The trip counts are arguments, so the burn-in and a short last leg use the same compiled code."""
     size, count = chains.position.shape
-    clear = tuple(jnp.zeros((len(EVENTS), count), jnp.int32))
+    clear = jnp.zeros((len(FIGURES), count))
 
     def move(carry: Any) -> Any:
-        chains, events, key = carry
+        chains, figures, key = carry
         rng = _KeyedNoise(key)
-        return *counted_move(density, kernel, chains, rng, events), rng.key
+        chains, outcome = kernel.move(density, chains, kernel.noise(rng, size, count))
+        return chains, jnp.stack(tallied(jnp, figures, outcome)), rng.key
 
     def keep(draw: int, carry: Any) -> Any:
-        chains, trace, key = carry
-        chains, events, key = density.repeat(thin * kernel.stride, move, (chains, clear, key))
-        kept = zip(trace, (chains.position, chains.logp, jnp.stack(events)), strict=True)
-        return chains, Trace(*(field.at[draw].set(value) for field, value in kept)), key
+        chains, kept, key = carry
+        chains, figures, key = density.repeat(thin * kernel.stride, move, (chains, clear, key))
+        pairs = zip(kept, (chains.position, chains.logp, figures), strict=True)
+        return chains, Stretch(*(field.at[draw].set(value) for field, value in pairs)), key
 
-    counts = jnp.zeros((room, len(EVENTS), count), jnp.int32)
-    empty = Trace(jnp.zeros((room, size, count)), jnp.zeros((room, count)), counts)
+    empty = Stretch(*(jnp.zeros((room, *shape, count)) for shape in ((size,), (), (len(FIGURES),))))
     key = jax.random.wrap_key_data(key, impl="threefry2x32")
-    chains, trace, _ = jax.lax.fori_loop(0, draws, keep, (chains, empty, key))
-    return chains, trace
+    chains, kept, _ = jax.lax.fori_loop(0, draws, keep, (chains, empty, key))
+    return chains, kept

@@ -21,11 +21,13 @@ from tallgrass.mcmc.diagnostics import verdict
 from tallgrass.mcmc.layout import SUPERCHAINS, Variable, draws_cost, lay_out
 from tallgrass.mcmc.own_kernel import State, Step, UsersFunction
 from tallgrass.mcmc.samples import Samples
-from tallgrass.mcmc.tuning.burn_in import LEAST_CHAINS, burn_in
+from tallgrass.mcmc.tuning.burn_in import burn_in
 
 Energy = Callable[[Array], Any]
 
 _TRIED_STARTS = 256
+# However few chains are asked for, this many burn in, so that the test can see something.
+_LEAST_CHAINS = 8 * SUPERCHAINS
 
 
 @operation(grows=("draws",))
@@ -88,9 +90,9 @@ def _sampled(
     variables = {"x": Variable(starts.shape[1:], "int64", ("site",)), "energy": Variable()}
     blocks = [
         {"x": starts[block % SUPERCHAINS], "energy": _energies(energy, starts)[block % SUPERCHAINS]}
-        for block in lay_out(variables, max(chains, LEAST_CHAINS)).members()
+        for block in lay_out(variables, max(chains, _LEAST_CHAINS)).members()
     ]
-    warm = burn_in(run, partial(_burn, step, seed), None, blocks, _watched)
+    warm = burn_in(run, "rounds", partial(_burn, step, seed), None, blocks, _watched)
     everyone = {name: np.concatenate([block[name] for block in warm.blocks]) for name in variables}
     layout = lay_out(variables, chains)
     blocks = [{name: values[block] for name, values in everyone.items()} for block in layout.members()]

@@ -1,59 +1,140 @@
-"""JAX models, in float64. On a CPU only the density is compiled: a whole walk takes longer to compile than
-it saves."""
+"""JAX models, in float64. On a CPU the density and single trajectories are compiled."""
 
+import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend import core
 
 from tallgrass.errors import InputError
 from tallgrass.mcmc.constraints import Array
+from tallgrass.mcmc.jax_setup import in_float64
+from tallgrass.mcmc.kernels.hmc import Hmc
+from tallgrass.mcmc.kernels.isokinetic import Isokinetic
 from tallgrass.mcmc.model import Model
 from tallgrass.mcmc.space import Space
-from tallgrass.mcmc.walk import EagerDensity
+from tallgrass.mcmc.walk import Chains, EagerDensity, Kernel, Outcome
 
-# Evaluations are cut and padded to this many chains, since every other width would compile anew.
-_WIDTH = 128
+_MOST_MODELS = 4
+# Draws are turned into the model's variables so many at a time, unless these are large.
+_VALUES_AT_ONCE, _VALUE_NUMBERS = 256, 1 << 20
+
+_latest: "dict[str, Compiled]" = {}
+_lock = threading.Lock()
+
+
+class Compiled:
+    """A model's compiled functions, which a process keeps across the copies of the model that it receives."""
+
+    def __init__(self, model: Model) -> None:
+        self.density = TracedDensity(model.logp, Space(model.params))
+        self._functions: dict[Any, Any] = {}
+        self._lock = threading.Lock()
+
+    @classmethod
+    def of(cls, model: Model) -> "Compiled":
+        assert model._jax_key is not None
+        with _lock:
+            key = model._jax_key
+            found = _latest[key] = _latest.pop(key) if key in _latest else cls(model)
+            if len(_latest) > _MOST_MODELS:
+                del _latest[next(iter(_latest))]
+            return found
+
+    @cached_property
+    def work(self) -> int:
+        with in_float64():
+            return _numbers_in(jax.make_jaxpr(self.density.of_point)(self.density.zeros()))
+
+    def call(self, key: object, function: Callable[..., Any], *arguments: Any, platform: str = "cpu") -> Any:
+        """`function(density, *arguments)`, compiled for each `key`: once, however many threads ask."""
+        with in_float64(platform):
+            if (key, platform) not in self._functions:
+                with self._lock:
+                    if (key, platform) not in self._functions:
+                        lowered = jax.jit(partial(function, self.density)).lower(*arguments)
+                        self._functions[key, platform] = lowered.compile()
+            return self._functions[key, platform](*arguments)
 
 
 class JaxTarget(EagerDensity):
+    """Evaluations are cut and padded to `width` points, since every other width would compile anew."""
+
     has_grad = True
 
-    def __init__(self, model: Model) -> None:
-        self.space = Space(model.params)
-        self.traced = TracedDensity(model.logp, self.space)
-        self._both = jax.jit(self.traced.both)
-        self._values = jax.jit(jax.vmap(model._program.values, in_axes=1)) if model._program else None
-        self._latest = threading.local()
+    def __init__(self, model: Model, width: int) -> None:
+        self.space, self.evaluations = Space(model.params), 0
+        self._compiled, self._program, self._width = Compiled.of(model), model._program, width
 
     def logp(self, position: Array) -> Array:
-        return self._evaluated(position)[0]
+        return self.slope(position)[1]
 
-    def grad(self, position: Array) -> Array:
-        return self._evaluated(position)[1:]
+    def slope(self, position: Array) -> tuple[Array, Array]:
+        pieces = [
+            np.asarray(self._compiled.call(self._width, _stacked, piece))
+            for piece in _padded(position, self._width)
+        ]
+        self.evaluations += len(pieces) * self._width
+        both = np.concatenate(pieces, axis=1)[:, : position.shape[1]]
+        return both[1:], both[0]
 
-    def values(self, position: Array) -> list[Array]:
-        if self._values is None:
-            return self.space.arguments(self.space.constrain(np, position))
-        with jax.enable_x64(True):
-            return list(map(np.asarray, self._values(position)))
+    def move(self, kernel: Kernel, chains: Any, noise: Any) -> tuple[Any, Outcome]:
+        if not isinstance(kernel, Hmc | Isokinetic) or len(chains.logp) != self._width:
+            before = self.evaluations
+            chains, outcome = kernel.move(self, chains, noise)
+            return chains, outcome._replace(n_steps=(self.evaluations - before) // len(chains.logp))
+        kernel = kernel._replace(step_size=np.full(self._width, kernel.step_size))
+        key = (type(kernel), self._width, *map(np.shape, kernel.metric))
+        rows, size = np.asarray(self._compiled.call(key, _moved, kernel, chains, noise)), self.space.size
+        outcome = Outcome(*rows[2 * size + 1 :])
+        self.evaluations += int(outcome.n_steps.sum())
+        return Chains(rows[:size], rows[size], rows[size + 1 : 2 * size + 1]), outcome
 
-    def _evaluated(self, position: Array) -> Array:
-        """A trajectory asks for the density where it has just asked for the gradient."""
-        known, both = getattr(self._latest, "pair", (np.zeros(0), np.zeros(0)))
-        if not np.array_equal(known, position):
-            count = position.shape[1]
-            padded = position[:, np.arange(count + -count % _WIDTH) % count] if count % _WIDTH else position
-            with jax.enable_x64(True):
-                pieces = [
-                    np.asarray(self._both(padded[:, at : at + _WIDTH])) for at in range(0, count, _WIDTH)
-                ]
-            both = np.concatenate(pieces, axis=1)[:, :count]
-            self._latest.pair = position.copy(), both
-        return both.copy()
+    def values(self, position: Array, names: Sequence[str]) -> list[Array]:
+        if (program := self._program) is None:
+            return self.space.values(position, names)
+
+        def of_point(point: Array) -> list[Array]:
+            found = dict(zip(program.variables, program.values(point), strict=True))
+            return [found[name] for name in names]
+
+        size = sum(math.prod(program.variables[name].shape) for name in names)
+        pieces = [
+            self._compiled.call(tuple(names), lambda _, piece: jax.vmap(of_point, in_axes=1)(piece), piece)
+            for piece in _padded(position, int(np.clip(_VALUE_NUMBERS // max(size, 1), 1, _VALUES_AT_ONCE)))
+        ]
+        return [np.concatenate(each)[: position.shape[1]] for each in zip(*pieces, strict=True)]
+
+
+def _numbers_in(program: Any) -> int:
+    """How many numbers a traced program computes."""
+    total = 0
+    for equation in getattr(program, "jaxpr", program).eqns:
+        inner = [each for each in equation.params.values() if isinstance(each, core.ClosedJaxpr | core.Jaxpr)]
+        total += sum(map(_numbers_in, inner)) * (equation.params.get("length") or 1)
+        total += 0 if inner else sum(getattr(each.aval, "size", 0) for each in equation.outvars)
+    return total
+
+
+def _padded(position: Array, width: int) -> list[Array]:
+    count = position.shape[1]
+    padded = position[:, np.arange(count + -count % width) % count] if count % width else position
+    return [padded[:, at : at + width] for at in range(0, count, width)]
+
+
+def _stacked(density: "TracedDensity", position: Array) -> Array:
+    return jnp.vstack(density.both(position))
+
+
+def _moved(density: "TracedDensity", kernel: Kernel, chains: Chains, noise: Any) -> Array:
+    """As one array, since each that leaves JAX has its price."""
+    chains, outcome = kernel.move(density, chains, noise)
+    return jnp.vstack([*chains, *(each + jnp.zeros_like(chains.logp) for each in outcome)])
 
 
 class TracedDensity:
@@ -64,19 +145,31 @@ class TracedDensity:
     def __init__(self, logp: Callable[..., Any], space: Space) -> None:
         self._user_logp = logp
         self._space = space
+        # So that JAX traces the user's function once, for all the code that calls it.
+        self.of_point, self._of_block = jax.jit(self._one), jax.jit(self._both)
 
-    def both(self, position: Array) -> Array:
-        """The log density, above the gradient."""
+    def zeros(self) -> list[Array]:
+        return [np.zeros(kind.shape) for kind in self._space.params.values()]
+
+    def both(self, position: Array) -> tuple[Array, Array]:
+        logp, grad = self._of_block(position)
+        return logp, grad
+
+    def _both(self, position: Array) -> tuple[Array, Array]:
         values = self._space.constrain(jnp, position)
-        logp, grads = jax.vmap(jax.value_and_grad(self._one))(self._space.arguments(values))
+        logp, grads = jax.vmap(jax.value_and_grad(self.of_point))(self._space.arguments(values))
         logp += self._space.log_jacobian(jnp, position)
-        return jnp.vstack([logp, self._space.pull_back(jnp, position, values, grads)])
+        # Beyond a boundary the gradient is often NaN, which would pass for a divergence.
+        return logp, jnp.where(logp == -jnp.inf, 0.0, self._space.pull_back(jnp, position, values, grads))
 
     def logp(self, position: Array) -> Array:
         return self.both(position)[0]
 
-    def grad(self, position: Array) -> Array:
-        return self.both(position)[1:]
+    def slope(self, position: Array) -> tuple[Array, Array]:
+        return self.both(position)[::-1]
+
+    def logp_after(self, position: Array, memo: Array) -> Array:
+        return memo
 
     def logp_where(self, wanted: Array, position: Array) -> Array:
         return self.logp(position)

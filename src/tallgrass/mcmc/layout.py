@@ -24,7 +24,12 @@ _DEVICE_NUMBERS = 1 << 20
 _DEVICE_SEGMENT_NUMBERS = 1 << 24
 _LEAST_BLOCK = 64
 _SEGMENT = 125
-_LEG = 16
+# A run with a goal is judged at multiples of this many draws.
+STRIDE = 25
+_LEAST_PILOTS, _MOST_PILOTS = 4, 32
+_MOST_SHARED_LANES = 32
+# What JAX computes on the way to the densities of a block.
+_WORK_NUMBERS = 1 << 19
 
 
 class Variable(NamedTuple):
@@ -40,25 +45,31 @@ class Variable(NamedTuple):
 
 
 class Layout(NamedTuple):
+    """`leg` is the draws between two chances to store a slow walk."""
+
     chains: int
     block: int
     segment: int
+    leg: int = 1
+
+    @classmethod
+    def of_model(
+        cls, variables: Mapping[str, Variable], chains: int, block: int, batched: bool, device: bool
+    ) -> "Layout":
+        fitting = (_DEVICE_SEGMENT_NUMBERS if device else _SEGMENT_NUMBERS) // (block * _size(variables))
+        segment = next((each for each in (_SEGMENT, STRIDE, 5) if each <= fitting), 1)
+        return cls(chains, block, segment, min(segment, STRIDE if device else 5 if batched else 1))
 
     @property
     def lanes(self) -> int:
         return -(-self.chains // self.block)
 
-    @property
-    def leg(self) -> int:
-        """The draws between two chances to store a slow walk."""
-        return min(_LEG, 1 << (self.segment.bit_length() - 1))
-
     def width(self, lane: int) -> int:
-        """The chains that a lane keeps. All lanes run a full block, so that JAX compiles for one shape."""
+        """The chains that a lane keeps."""
         return min(self.block, self.chains - lane * self.block)
 
     def members(self) -> Array:
-        """The numbers of the chains that each lane runs."""
+        """The numbers of the chains of each lane, with the last filled up."""
         return np.arange(self.lanes * self.block).reshape(self.lanes, -1)
 
     def specs(self, group: str, variables: Mapping[str, Variable], draws: int) -> list[ArraySpec]:
@@ -74,32 +85,45 @@ class Layout(NamedTuple):
         ]
 
 
-def lay_out(
-    variables: Mapping[str, Variable], chains: int, vectorized: bool = True, device: bool = False
-) -> Layout:
-    size = sum(math.prod(variable.shape) for variable in variables.values())
-    most = max(_LEAST_BLOCK, _BLOCK_NUMBERS // size) if vectorized else _LEAST_BLOCK
+def lay_out(variables: Mapping[str, Variable], chains: int) -> Layout:
+    size = _size(variables)
+    most = max(_LEAST_BLOCK, _BLOCK_NUMBERS // size)
     # Lanes come in even numbers, to share out well. Each named array is a file in each lane and segment.
     multiple = 4 if len(variables) <= 6 else 2
     lanes = min(multiple * math.ceil(chains / most / multiple), math.ceil(chains / _LEAST_BLOCK))
-    if device:  # It is fastest with all the chains at once.
-        lanes = math.ceil(chains * size / _DEVICE_NUMBERS)
     block = math.ceil(chains / lanes)
-    return Layout(
-        chains,
-        block,
-        max(1, min(_SEGMENT, (_DEVICE_SEGMENT_NUMBERS if device else _SEGMENT_NUMBERS) // (block * size))),
-    )
+    return Layout(chains, block, max(1, min(_SEGMENT, _SEGMENT_NUMBERS // (block * size))))
+
+
+def pilots_of(chains: int) -> int:
+    return int(np.clip(chains, _LEAST_PILOTS, _MOST_PILOTS))
+
+
+def pointwise_block(chains: int) -> int:
+    """Points that cost a call each gain nothing from a block, and much from more workers."""
+    return min(math.ceil(chains / _MOST_SHARED_LANES), _LEAST_BLOCK)
+
+
+def batched_block(variables: Mapping[str, Variable], chains: int, work: int | None) -> int:
+    """`work` is the numbers that go into one density, where that is known. A costly one gets more lanes."""
+    block = min(lay_out(variables, chains).block, math.ceil(chains / (4 if work is None else 2)))
+    fitting = 1 << max(0, (_WORK_NUMBERS // (work or 1)).bit_length() - 1)
+    return min(block, max(fitting, pointwise_block(chains)))
+
+
+def device_block(variables: Mapping[str, Variable], chains: int) -> int:
+    """It is fastest with all the chains at once."""
+    return math.ceil(chains / math.ceil(chains * _size(variables) / _DEVICE_NUMBERS))
 
 
 def draws_cost(variables: Mapping[str, Variable], chains: int, draws: int) -> Cost:
     """The passes are the summary's, over the draws. What the user's own code holds comes on top."""
-    layout, size = lay_out(variables, chains), 8 * sum(math.prod(each.shape) for each in variables.values())
+    layout, size = lay_out(variables, chains), 8 * _size(variables)
     tile, segment = min(layout.block * draws * size, 1 << 27), layout.block * layout.segment * size
     return Cost(
         (2, 2),
         max(3 * tile + 80 * layout.block * draws, 4 * segment) + (1 << 24),
-        chains * draws * (size + 10),
+        chains * draws * (size + 30),
         blocks=layout.lanes,
     )
 
@@ -112,3 +136,7 @@ def check_name(name: Any) -> None:
         raise InputError(f"{name!r} can't name a stored array. Choose text with no slash and no leading __.")
     if name == "zarr.json":
         raise InputError('"zarr.json" can\'t name a stored array. Choose another name.')
+
+
+def _size(variables: Mapping[str, Variable]) -> int:
+    return max(1, sum(math.prod(variable.shape) for variable in variables.values()))

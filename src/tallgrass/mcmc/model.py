@@ -63,23 +63,29 @@ class Model:
 
     @classmethod
     def from_pymc(cls, pymc_model: Any) -> Self:
-        """The model of a `pymc.Model`, with its dimensions and coordinates. It runs compiled, in JAX."""
+        """The model of a `pymc.Model`, with its dimensions and coordinates. It runs in JAX where it can."""
         _require("pymc", "from_pymc")
-        from tallgrass.mcmc.programs.pymc import PymcProgram
+        from tallgrass.mcmc.programs.pymc_in_jax import program_of
 
-        return cls._of_program(PymcProgram(pymc_model))
+        return cls._of_program(program_of(pymc_model))
 
     @classmethod
     def _of_program(cls, program: Program) -> Self:
         for name in (*program.variables, *program.observed, *program.coords):
             check_name(name)
-        model = cls.from_jax(program.logp, program.size)
+        if program.in_jax:
+            model = cls.from_jax(program.logp, program.size)
+        else:
+            model = cls(program.logp, program.size, program.grad, vectorized=False)
         model._program = program
         return model
 
     def _on(self, platform: str) -> Self:
         if self._jax_key is None:
-            raise InputError("Only JAX, NumPyro and PyMC models run on a GPU. Leave out device.")
+            raise InputError(
+                "Only JAX, NumPyro and PyMC models run on a GPU, and PyMC's only if each operation has a JAX "
+                "version. Leave out device."
+            )
         model = copy.copy(self)
         model._device = platform
         return model
@@ -87,6 +93,11 @@ class Model:
     @property
     def _has_grad(self) -> bool:
         return self.grad is not None or self._jax_key is not None
+
+    @property
+    def _is_batched(self) -> bool:
+        """Whether many points cost less than as many calls."""
+        return self.vectorized or self._jax_key is not None
 
     @property
     def _variables(self) -> Mapping[str, Variable]:

@@ -1,114 +1,176 @@
-"""Sampling a model: the pilot, the burn-in, the draws, and their summary."""
+"""The `sample` operation: its arguments, and the checks that come before any work."""
 
-from collections.abc import Mapping
+import math
+import sys
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any, Literal, NamedTuple, Unpack
-
-import numpy as np
+from numbers import Real
+from typing import Any, Literal, Unpack
 
 from tallgrass.arguments import whole_number
-from tallgrass.engine.arrays import write_segments
 from tallgrass.engine.operation import operation
 from tallgrass.engine.plan import JobOptions, Plan
-from tallgrass.engine.run import Run
-from tallgrass.engine.streams import stream
 from tallgrass.errors import InputError
-from tallgrass.mcmc.conclusion import conclude
 from tallgrass.mcmc.constraints import Array
-from tallgrass.mcmc.diagnostics import verdict
-from tallgrass.mcmc.layout import POSTERIOR, STATS, SUPERCHAINS, Layout, Variable, draws_cost, lay_out
+from tallgrass.mcmc.goal import Goal, chains_for
+from tallgrass.mcmc.layout import draws_cost
 from tallgrass.mcmc.model import Model
-from tallgrass.mcmc.model_checks import check_density, check_gradient
-from tallgrass.mcmc.programs.further import further_groups
-from tallgrass.mcmc.samples import Samples, in_group
+from tallgrass.mcmc.model_checks import checked_start
+from tallgrass.mcmc.samples import Samples
+from tallgrass.mcmc.sampling import Settings, sampled
 from tallgrass.mcmc.space import Space
-from tallgrass.mcmc.target import check_unchanged, long_walk, target_of
-from tallgrass.mcmc.tuning.burn_in import LEAST_CHAINS, burn_in
-from tallgrass.mcmc.tuning.pilot import run_pilot, tuner_of
-from tallgrass.mcmc.tuning.starts import given_starts, near_starts, spread_out
-from tallgrass.mcmc.walk import EVENTS, Kernel, side_by_side, take
+from tallgrass.mcmc.target import check_unchanged
+from tallgrass.mcmc.tuning.pilot import Tuning
+from tallgrass.mcmc.tuning.warm_up import Method
 
-_STATS = {"lp": Variable(), "diverging": Variable(dtype="bool"), "nan_density": Variable(dtype="bool")}
+_CHAINS, _DRAWS = 1024, 500
 
 
-class _Settings(NamedTuple):
-    chains: int
-    draws: int
-    kernel: str
-    thin: int
-    predictive: int
-    log_likelihood: int
-    seed: int
-
-
-@operation(grows=("draws", "predictive", "log_likelihood"))
+@operation(grows=("draws", "ess", "max_draws", "predictive", "log_likelihood"))
 def sample(
     model: Model,
-    chains: int = 1024,
-    draws: int = 500,
+    chains: int | None = None,
+    draws: int | None = None,
     kernel: Literal["auto", "hmc", "metropolis", "slice", "tempering"] = "auto",
     init: Any = None,
     thin: int = 1,
     seed: int = 0,
     *,
+    ess: float | None = None,
+    max_draws: int | None = None,
+    target_accept: float | None = None,
+    var_names: Sequence[str] | None = None,
     predictive: int = 0,
     log_likelihood: int = 0,
     device: Literal["cpu", "cuda"] = "cpu",
     **job: Unpack[JobOptions],
 ) -> Plan[Samples]:
-    """Draw from a model's posterior with many independent chains, and judge whether they converged.
+    """Draw from a model's posterior with independent chains, and judge whether they converged.
 
     Args:
-        model: The density and its parameters.
-        chains: How many chains to run.
-        draws: The draws kept from each chain. A larger number on the same out extends the run.
-        kernel: "auto" is "hmc" where the model has a gradient, and else "metropolis". "tempering" crosses
-            between separate modes.
-        init: Where the search for modes starts: a dict of values on the constrained scale, of one point or
-            of several along a leading axis. By default the starts are spread widely.
+        model: The density and its parameters, or a PyMC model.
+        chains: How many chains to run: 1,024, or with ess as many as suit it.
+        draws: The draws kept from each chain, without ess: 500. More on the same out extend the run.
+        kernel: "auto" follows the gradient where the model has one, and else is "metropolis". "tempering"
+            crosses between separate modes.
+        init: Where to start: a dict of values on the constrained scale, of one point or of several along a
+            leading axis; or earlier samples, whose tuning is then reused. By default the starts are spread.
         thin: Keep one step in this many.
         seed: Fixes all random numbers.
+        ess: Draw until every scalar has this bulk effective sample size, and half of it in its tails.
+            A larger number on the same out extends the run.
+        max_draws: With ess, the most draws of each chain. By default 50 x ess / chains, and at least 2,000.
+        target_accept: The share of proposals that the step size is tuned to accept: 0.8 with a gradient, and
+            else 0.3. Raise it where steps diverge.
+        var_names: The variables to store. By default, all.
         predictive: For a NumPyro or PyMC model, how many draws get predictive values; True is 4,000.
             It may be added or raised in a later call on the same out.
         log_likelihood: The same for the log-likelihood of each observation.
         device: Where the chains of a JAX, NumPyro or PyMC model run.
     """
-    if not isinstance(model, Model):
-        raise InputError(f"model must be a tg.Model(logp, params), not a {type(model).__name__}.")
+    model = _as_model(model)
     if kernel == "hmc" and not model._has_grad:
         raise InputError('kernel="hmc" needs a gradient. Give the model grad, or use Model.from_jax.')
-    if (predictive or log_likelihood) and not (model._program and model._program.observed):
+    if target_accept is not None and not (isinstance(target_accept, Real) and 0 < target_accept < 1):
+        raise InputError(f"target_accept must lie between 0 and 1, such as 0.95, not {target_accept!r}.")
+    further = {"predictive": predictive, "log_likelihood": log_likelihood}
+    further = {
+        name: 4000 if count is True else whole_number(name, count or 0, 0) for name, count in further.items()
+    }
+    if device == "cuda":
+        model = model._on(device)
+        if job.get("client") is None:  # Else the workers may have what this machine lacks.
+            from tallgrass.mcmc.jax_setup import device_of
+
+            device_of(device)
+    chains = None if chains is None else whole_number("chains", chains)
+    goal = _goal(ess, draws, max_draws)
+    if goal is None:
+        chains, draws = chains or _CHAINS, whole_number("draws", _DRAWS if draws is None else draws)
+    count = chains_for(goal.ess, model) if goal and not chains else chains or _CHAINS
+    names = _stored_names(model, var_names, any(further.values()))
+    tuning = _tuning_of(model, init) if isinstance(init, Samples) else None
+    points = tuning.position if tuning else None if init is None else _free_init(model, init)
+    model, start = checked_start(model, points, count, seed)
+    method = Method.of(kernel, model, target_accept)
+    settings = Settings(
+        method, count, draws or 0, goal, whole_number("thin", thin), int(seed), names, **further
+    )
+    variables = {name: model._variables[name] for name in names}
+    return Plan(
+        partial(sampled, model, settings, start, tuning),
+        cost=lambda: draws_cost(variables, count, 2 * goal.first(count) if goal else settings.draws),
+        arguments=further
+        | {
+            "model": model,
+            "chains": chains,
+            "draws": draws,
+            "kernel": method.kernel,
+            "dynamics": method.dynamics,
+            "init": list(tuning[:3]) if tuning else points,
+            # So that a limit can be raised above the default, which stands here as none at all.
+            "max_draws": goal and (goal.most or 0),
+            "var_names": None if var_names is None else names,
+        },
+        code={"model": model},
+        code_name="model",
+        identified=partial(_traced, model) if model._jax_key or model._program else None,
+        probe=lambda samples: check_unchanged(model, start.width, samples._witness),
+    )
+
+
+def _as_model(model: Any) -> Model:
+    if "pymc" in sys.modules and isinstance(model, sys.modules["pymc"].Model):
+        return Model.from_pymc(model)
+    if not isinstance(model, Model):
+        raise InputError(
+            f"model must be a tg.Model(logp, params) or a PyMC model, not a {type(model).__name__}."
+        )
+    return model
+
+
+def _goal(ess: Any, draws: Any, max_draws: Any) -> Goal | None:
+    if ess is None:
+        if max_draws is not None:
+            raise InputError("max_draws limits a run that has ess. For a fixed length, give draws.")
+        return None
+    if isinstance(ess, bool) or not (isinstance(ess, Real) and 1 <= float(ess) < math.inf):
+        raise InputError(f"ess must be a number, 1 or more, such as 1000, not {ess!r}.")
+    if draws is not None:
+        raise InputError("Give ess or draws, not both. max_draws limits a run that has ess.")
+    return Goal(float(ess), None if max_draws is None else whole_number("max_draws", max_draws, 4))
+
+
+def _stored_names(model: Model, var_names: Any, goes_further: bool) -> list[str]:
+    program, known = model._program, list(model._variables)
+    if goes_further and not (program and program.observed):
         raise InputError(
             "predictive and log_likelihood need a NumPyro or PyMC model with observed variables."
         )
-    settings = _Settings(
-        whole_number("chains", chains),
-        whole_number("draws", draws),
-        ("hmc" if model._has_grad else "metropolis") if kernel == "auto" else kernel,
-        whole_number("thin", thin),
-        _further_draws("predictive", predictive),
-        _further_draws("log_likelihood", log_likelihood),
-        int(seed),
-    )
-    placed = model._on(device) if device == "cuda" else model
-    if device == "cuda" and job.get("client") is None:  # Else the workers may have what this machine lacks.
-        from tallgrass.mcmc.device_target import device_of
-
-        device_of(device)
-    free = None if init is None else _free_init(model, init)
-    return Plan(
-        partial(_sampled, placed, _checked_starts(model, free, seed), settings),
-        cost=lambda: draws_cost(model._variables, chains, draws),
-        arguments=settings._asdict() | {"model": placed, "init": free},
-        code={"model": model},
-        code_name="model",
-        identified=partial(_traced, model) if model._jax_key else None,
-        probe=lambda samples: require_same_model(model, samples._witness),
-    )
+    asked = known if var_names is None else [var_names] if isinstance(var_names, str) else list(var_names)
+    if not asked or any(name not in known for name in asked):
+        raise InputError(f"var_names must be some of {', '.join(known)}, not {var_names!r}.")
+    if goes_further and program and (lacking := [name for name in program.latent if name not in asked]):
+        raise InputError(
+            f"predictive and log_likelihood need every unknown. Add {', '.join(lacking)} to var_names."
+        )
+    return [name for name in known if name in asked]
 
 
-def _further_draws(name: str, count: int) -> int:
-    return 4000 if count is True else whole_number(name, count or 0, 0)
+def _tuning_of(model: Model, earlier: Samples) -> Tuning:
+    tuning: Tuning | None = earlier._tuning
+    if tuning is None and earlier._witness is not None and earlier._witness[0].ndim == 2:
+        tuning = Tuning.of_points(earlier._witness[0])
+    if tuning is None:
+        raise InputError(
+            "init takes the samples of a finished tg.sample. From others, give a dict of values."
+        )
+    if len(tuning.position) != (size := Space(model.params).size):
+        raise InputError(
+            f"init was tuned for {len(tuning.position):,} unknowns, but this model has {size:,}. "
+            "Give a dict of values instead."
+        )
+    return tuning
 
 
 def _free_init(model: Model, init: Any) -> Array:
@@ -125,111 +187,3 @@ def _traced(model: Model) -> Mapping[str, object]:
     from tallgrass.mcmc.traced import traced
 
     return traced(model)
-
-
-def _sampled(model: Model, tried: Array, settings: _Settings, run: Run) -> Samples:
-    chains, draws, kernel, thin, predictive, log_likelihood, seed = settings
-    tuner, batched = tuner_of(kernel, model), model.vectorized or model._jax_key is not None
-    pilot = run_pilot(run, model, tuner, tried, seed)
-    witness = (pilot.chains.position, pilot.chains.logp)
-    require_same_model(model, witness)
-
-    layout = lay_out(model._variables, max(chains, LEAST_CHAINS), batched, bool(model._device))
-    # The pilot's chains take the modes in turn, so its first few start a superchain in each.
-    starts = [take(pilot.chains, block % SUPERCHAINS) for block in layout.members()]
-    warm = burn_in(run, partial(_burn, model, layout.leg, seed), pilot.kernel, starts, _watched, tuner.soften)
-
-    everyone, layout = (
-        side_by_side(warm.blocks),
-        lay_out(model._variables, chains, batched, bool(model._device)),
-    )
-    stats = _STATS | ({"round_trips": Variable(dtype="int32")} if kernel == "tempering" else {})
-    arrays = write_segments(
-        run,
-        "chains",
-        partial(_segment, model, warm.kernel, stats, layout, thin, seed),
-        [take(everyone, block) for block in layout.members()],
-        [*layout.specs(POSTERIOR, model._variables, draws), *layout.specs(STATS, stats, draws)],
-    )
-    program, further = model._program, None
-    if program is not None:
-        posterior = in_group(arrays, POSTERIOR)
-        further = partial(further_groups, run, program, posterior, predictive, log_likelihood, seed)
-    return conclude(
-        run,
-        arrays,
-        kernel,
-        warm.steps,
-        [] if warm.mixed else [verdict.unmixed_burn_in(warm.steps, int(pilot.origin.max()) + 1, kernel)],
-        witness=witness,
-        coords=program.coords if program else {},
-        further=further,
-    )
-
-
-@np.errstate(all="ignore")
-def require_same_model(model: Model, witness: tuple[Array, Array] | None) -> None:
-    if witness is not None:
-        check_unchanged(target_of(model), *witness)
-
-
-@np.errstate(all="ignore")
-def _checked_starts(model: Model, init: Array | None, seed: int) -> Array:
-    """The starts of the search, once the model has passed its checks at the tamest of them."""
-    target, rng = target_of(model), stream(seed, "starts")
-    tame = near_starts(target, rng) if init is None else given_starts(target, init)
-    check_density(target, tame)
-    if model.grad is not None:
-        check_gradient(target, tame)
-    return spread_out(tame, rng) if init is None else tame
-
-
-def _watched(block: Any) -> Array:
-    return np.vstack([block.position, block.logp])
-
-
-@np.errstate(all="ignore")
-def _burn(
-    model: Model, leg: int, seed: int, kernel: Kernel, taken: int, steps: int, item: tuple[int, Any]
-) -> tuple[Any, float]:
-    lane, chains = item
-    # Few states are kept, since only their events are wanted.
-    looks = min(steps, 4 * leg)
-    key = (seed, "burn", lane, taken)
-    chains, traces = long_walk(target_of(model), kernel, chains, key, looks, steps // looks, leg)
-    diverging = sum(int(trace.events[:, EVENTS.index("diverging")].sum()) for trace in traces)
-    return chains, diverging / (steps * len(chains.logp))
-
-
-@np.errstate(all="ignore")
-def _segment(
-    model: Model,
-    kernel: Kernel,
-    stats: Mapping[str, Variable],
-    layout: Layout,
-    thin: int,
-    seed: int,
-    chains: Any,
-    lane: int,
-    segment: int,
-    length: int,
-) -> tuple[Any, dict[str, Array]]:
-    target, width = target_of(model), layout.width(lane)
-    chains, traces = long_walk(
-        target, kernel, chains, (seed, "draws", lane, segment), length, thin, layout.leg
-    )
-    chunks = {
-        f"{POSTERIOR}/{name}": np.empty((width, length, *each.shape), each.dtype)
-        for name, each in model._variables.items()
-    }
-    for draw, position in enumerate(position for trace in traces for position in trace.position):
-        for chunk, value in zip(chunks.values(), target.values(position), strict=True):
-            chunk[:, draw] = value[:width]
-    events = np.concatenate([trace.events for trace in traces]).transpose(1, 0, 2)
-    series = {
-        "lp": np.concatenate([trace.logp for trace in traces]),
-        **dict(zip(EVENTS, events, strict=True)),
-    }
-    for name, variable in stats.items():
-        chunks[f"{STATS}/{name}"] = series[name].T[:width].astype(variable.dtype, order="C")
-    return chains, chunks

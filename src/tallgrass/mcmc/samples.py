@@ -1,7 +1,7 @@
 """The result of sampling."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import dask.array as da
@@ -13,13 +13,14 @@ from tallgrass.engine.chunked import ChunkedArray
 from tallgrass.engine.executors.clients import open_executor
 from tallgrass.engine.executors.executor import Threads
 from tallgrass.engine.run import unstored_run
-from tallgrass.errors import StoreError
+from tallgrass.errors import InputError, StoreError
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.diagnostics.expectation import Expectation, Function, expectation
 from tallgrass.mcmc.diagnostics.flags import count_events
 from tallgrass.mcmc.diagnostics.summary import COLUMNS, FURTHER_COLUMNS, summarise
 from tallgrass.mcmc.layout import DRAW_DIMS, POSTERIOR, STATS, Layout, Variable
 from tallgrass.mcmc.pictures import of_scalar
+from tallgrass.mcmc.space import scalar_names
 from tallgrass.store.records import Json
 from tallgrass.store.results import Result, array, hidden, result
 
@@ -34,9 +35,10 @@ class Samples(Result):
     """Draws, their summary and the verdict. `samples["mu"]` is a lazy (chains, draws, ...) array.
 
     `divergences` and `nan_rejections` count the kept draws that had such a step since the draw before.
-    `warmup` is the steps of burn-in that each chain took after the pilot. `round_trips` counts the states
-    that tempering brought from its reference to the posterior. `mcse_q05` and its like are the Monte Carlo
-    errors of the quantiles, and `split_rhat` is ArviZ's default R-hat.
+    `warmup` is the steps that each chain took before its first draw. `gradients` counts the points at which
+    the model was evaluated, in the warm-up too. `round_trips` counts the states that tempering brought from
+    its reference to the posterior. `mcse_q05` and its like are the Monte Carlo errors of the quantiles, and
+    `split_rhat` is ArviZ's default R-hat.
     """
 
     _group = "summary"
@@ -68,29 +70,49 @@ class Samples(Result):
     _arrays: dict[str, ChunkedArray] = hidden()
     # Positions and the densities that the model gave there, by which an edited model is known.
     _witness: tuple[Array, Array] | None = hidden()
+    gradients: int | None = None
+    # What a later run may begin from.
+    _tuning: Any = hidden(default=None)
 
     def __getitem__(self, name: str) -> da.Array:
         posterior = in_group(self._arrays, POSTERIOR)
         if name in posterior:
             return posterior[name].lazy()
-        if name not in self.names.tolist():
+        if name not in self:
             raise KeyError(f"There is no parameter {name!r}. There are: {', '.join(posterior)}.")
+        names = self.names.tolist() if name in self.names.tolist() else self._scalar_labels()
         scalars = [each.lazy().reshape(self.chains, self.draws, -1) for each in posterior.values()]
-        scalar: da.Array = da.concatenate(scalars, axis=2)[:, :, self.names.tolist().index(name)]
+        scalar: da.Array = da.concatenate(scalars, axis=2)[:, :, names.index(name)]
         return scalar
 
     def __contains__(self, name: object) -> bool:
-        return name in in_group(self._arrays, POSTERIOR) or name in self.names.tolist()
+        posterior = in_group(self._arrays, POSTERIOR)
+        return name in posterior or name in self.names.tolist() or name in self._scalar_labels()
 
-    def summary(self) -> "pd.DataFrame":
-        """One row for each scalar. Of an unfinished job, it is computed now from the finished draws."""
+    def summary(self, var_names: Sequence[str] | None = None, coords: bool = False) -> "pd.DataFrame":
+        """One row for each scalar. Of an unfinished job, it is computed now from the finished draws.
+
+        Args:
+            var_names: The variables to show. By default, all.
+            coords: Label the rows by the model's coordinates, as in a[north], and not by position.
+        """
         import pandas as pd
 
+        posterior = in_group(self._arrays, POSTERIOR)
         if len(self.names) or not self.draws:
-            return pd.DataFrame({name: getattr(self, name) for name in COLUMNS}, index=self.names.tolist())
-        with open_executor(None) as executor:
-            summary = summarise(unstored_run(executor), in_group(self._arrays, POSTERIOR), superchains=False)
-        return pd.DataFrame({name: summary.columns[name] for name in COLUMNS}, index=summary.names)
+            names = self._scalar_labels() if coords else self.names.tolist()
+            table = pd.DataFrame({name: getattr(self, name) for name in COLUMNS}, index=names)
+        else:
+            with open_executor(None) as executor:
+                summary = summarise(unstored_run(executor), posterior, superchains=False)
+            table = pd.DataFrame({name: summary.columns[name] for name in COLUMNS}, index=summary.names)
+        if var_names is None or not self.draws:
+            return table
+        asked = [var_names] if isinstance(var_names, str) else list(var_names)
+        if not asked or set(asked) - posterior.keys():
+            raise InputError(f"var_names must be some of {', '.join(posterior)}, not {var_names!r}.")
+        owners = np.repeat(list(posterior), [math.prod(each.spec.shape[2:]) for each in posterior.values()])
+        return table.iloc[np.concatenate([np.flatnonzero(owners == name) for name in asked])]
 
     def expect(self, f: Function) -> Expectation:
         """The posterior mean of `f(draws)` and its Monte Carlo standard error, computed out of core.
@@ -104,24 +126,35 @@ class Samples(Result):
             return expectation(unstored_run(executor), in_group(self._arrays, POSTERIOR), f)
 
     def to_datatree(self) -> Any:
-        """An `xarray.DataTree` of lazy arrays, with the groups that ArviZ expects. It needs xarray."""
-        import xarray
+        """An `xarray.DataTree` with the groups that ArviZ expects. Draws are read when they are used."""
+        from tallgrass.mcmc.datatree import datatree_of
 
-        groups: dict[str, dict[str, Any]] = {}
-        for path, each in self._arrays.items():
-            group, _, name = path.partition("/")
-            is_draws = each.spec.dims[:2] == DRAW_DIMS
-            groups.setdefault(group, {})[name] = (
-                each.spec.dims,
-                each.lazy() if is_draws else each.region(()).read(),
-            )
-        return xarray.DataTree.from_dict({group: xarray.Dataset(arrays) for group, arrays in groups.items()})
+        return datatree_of(self._arrays)
+
+    def to_arviz(self) -> Any:
+        """All the draws in memory: an `InferenceData` for ArviZ 0.x, and a `DataTree` for later ones."""
+        import arviz
+
+        tree = self.to_datatree().load()
+        return arviz.from_datatree(tree) if arviz.__version__.startswith("0.") else tree
+
+    def _scalar_labels(self) -> list[str]:
+        posterior, names = in_group(self._arrays, POSTERIOR), list[str](self.names.tolist())
+        dims = {dim for each in posterior.values() for dim in each.spec.dims[2:]}
+        found = {dim: self._arrays.get(f"{POSTERIOR}/{dim}") for dim in dims - posterior.keys()}
+        coords = {dim: each.region(()).read() for dim, each in found.items() if each is not None}
+        return labels_of(posterior, coords) if coords and names == labels_of(posterior, {}) else names
 
     def _warning(self) -> str | None:
         return "\n".join(self.problems) or None
 
     def _tables(self) -> list[TextTable]:
         scalars, *others = super()._tables()
+        labels = self._scalar_labels()
+        others = [
+            each._replace(rows=[(label, *row[1:]) for label, row in zip(labels, each.rows, strict=True)])
+            for each in others
+        ]
         prior = TextTable(["prior"], [[law] for law in self.prior.split("; ")] if self.prior else [])
         return [scalars._replace(rows=[row for row in scalars.rows if row[0] != "prior"]), prior, *others]
 
@@ -135,8 +168,9 @@ class Samples(Result):
         ]
         if not len(self.names):
             return [chart for place in places[:_PICTURED] for chart in of_scalar(*place)]
+        labels = self._scalar_labels()
         worst = sorted(np.argsort(-np.nan_to_num(self.rhat), kind="stable")[:_PICTURED])
-        return [chart for at in worst for chart in of_scalar(self.names[at], *places[at][1:])]
+        return [chart for at in worst for chart in of_scalar(labels[at], *places[at][1:])]
 
     def _columns(self) -> dict[str, Any]:
         """A row for each draw of each chain."""
@@ -151,14 +185,18 @@ class Samples(Result):
     @classmethod
     def _unfinished(cls, location: str, arguments: Mapping[str, Json], arrays: Mapping[str, Any]) -> Self:
         declared = arguments["model"]["params"] if "model" in arguments else []
-        variables = {name: Variable(tuple(shape)) for name, _, shape in declared}
-        empty = Layout(arguments["chains"], 1, 1).specs(POSTERIOR, variables, draws=0)
+        kept = arguments.get("var_names")
+        variables = {name: Variable(tuple(shape)) for name, _, shape in declared if not kept or name in kept}
+        empty = Layout(arguments["chains"] or 0, 1, 1).specs(POSTERIOR, variables, draws=0)
         finished = dict(arrays) or {spec.path: ChunkedArray(spec, {}) for spec in empty}
         draws = min((each.spec.shape[1] for each in finished.values()), default=0)
+        chains = max((each.spec.shape[0] for each in finished.values()), default=arguments["chains"])
+        nothing: Array = np.zeros(0)
+        wanted = f" of {arguments['draws']:,}" if arguments["draws"] else ""
         events = count_events(unstored_run(Threads()), in_group(finished, STATS) if draws else {})
         return cls(
             kernel=arguments.get("kernel", ""),
-            chains=arguments["chains"],
+            chains=chains,
             draws=draws,
             warmup=0,
             divergences=events["diverging"],
@@ -166,9 +204,9 @@ class Samples(Result):
             round_trips=events.get("round_trips"),
             prior=None,
             converged=False,
-            problems=[f"The job has not finished: it has {draws:,} of {arguments['draws']:,} draws a chain."],
+            problems=[f"The job has not finished: it has {draws:,}{wanted} draws a chain."],
             names=np.array([], str),
-            **{name: np.zeros(0) for name in (*COLUMNS, *FURTHER_COLUMNS)},
+            **dict.fromkeys((*COLUMNS, *FURTHER_COLUMNS), nothing),
             _arrays=finished,
             _witness=None,
         )
@@ -181,3 +219,11 @@ def in_group(arrays: Mapping[str, ChunkedArray], group: str) -> dict[str, Chunke
         for path, each in arrays.items()
         if path.startswith(f"{group}/") and each.spec.dims[:2] == DRAW_DIMS
     }
+
+
+def labels_of(posterior: Mapping[str, ChunkedArray], coords: Mapping[str, Array]) -> list[str]:
+    return [
+        label
+        for name, each in posterior.items()
+        for label in scalar_names(name, each.spec.shape[2:], [coords.get(dim) for dim in each.spec.dims[2:]])
+    ]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, product, zip_longest
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,10 @@ class Space:
         return [
             value.T.reshape(-1, *kind.shape) for (kind, _), value in zip(self._parts, values, strict=True)
         ]
+
+    def values(self, position: Array, names: Sequence[str]) -> list[Array]:
+        found = dict(zip(self.params, self.arguments(self.constrain(np, position)), strict=True))
+        return [found[name] for name in names]
 
     def log_jacobian(self, xp: Any, position: Array) -> Array:
         return sum(kind.log_jacobian(xp, position[rows]) for kind, rows in self._parts)
@@ -66,9 +70,10 @@ class Space:
         return np.concatenate([np.broadcast_to(piece, (len(piece), max(counts))) for piece in pieces])
 
 
-def scalar_names(name: str, shape: tuple[int, ...]) -> list[str]:
-    """ "mu" for a scalar; "z[0]", "z[1]" and so on for an array."""
-    return [f"{name}[{', '.join(map(str, index))}]" for index in np.ndindex(shape)] if shape else [name]
+def scalar_names(name: str, shape: tuple[int, ...], labels: Sequence[Array | None] = ()) -> list[str]:
+    """ "mu" for a scalar; "z[0]", "z[1]" and so on for an array, or "z[north]" along an axis with labels."""
+    axes = [range(size) if each is None else each.tolist() for size, each in zip_longest(shape, labels)]
+    return [f"{name}[{', '.join(map(str, index))}]" for index in product(*axes)] if shape else [name]
 
 
 def _unconstrain(name: str, kind: Constraint, given: Any) -> Array:

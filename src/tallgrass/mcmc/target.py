@@ -1,7 +1,7 @@
 """A model as the sampler sees it: a density on free coordinates, evaluated for many chains at once."""
 
-import threading
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -9,70 +9,99 @@ from tallgrass.engine.steps.stopovers import in_legs
 from tallgrass.engine.streams import stream
 from tallgrass.errors import InputError, ProbeFailed
 from tallgrass.mcmc.constraints import Array
+from tallgrass.mcmc.layout import batched_block, device_block, pointwise_block
 from tallgrass.mcmc.model import Model
 from tallgrass.mcmc.space import Space
-from tallgrass.mcmc.walk import Density, EagerDensity, Kernel, Trace
+from tallgrass.mcmc.walk import Density, EagerDensity, Kernel, Outcome, Stretch
 
-_WITNESSES = 32
-_MOST_COMPILED = 4
+T = TypeVar("T")
 
-_compiled: "dict[tuple[str, str], Target]" = {}
-_lock = threading.Lock()
+# A seed, and the name of a stream.
+Key = tuple[Any, ...]
 
 
 class Target(Density, Protocol):
-    """A density that takes and returns NumPy arrays, whatever computes it."""
+    """A density that takes and returns NumPy arrays, whatever computes it. Each task has its own.
+
+    `evaluations` counts the points at which it has computed the density, its gradient or both.
+    """
 
     space: Space
     has_grad: bool
+    evaluations: int
 
-    def values(self, position: Array) -> list[Array]:
-        """Each of the model's variables, with the chain axis first."""
+    def values(self, position: Array, names: Sequence[str]) -> list[Array]:
+        """These of the model's variables, with the chain axis first."""
+
+    def move(self, kernel: Kernel, chains: Any, noise: Any) -> tuple[Any, Outcome]:
+        """The kernel's own move, in the quickest way."""
 
     def walk(
         self, kernel: Kernel, chains: Any, rng: np.random.Generator, draws: int, thin: int, room: int
-    ) -> tuple[Any, Trace]:
+    ) -> tuple[Any, Stretch]:
         """Take `draws` x `thin` steps. A shorter walk is a prefix of a longer one.
 
         `room` is the most draws that the job will ask for at once: the size that compiled code is made for.
         """
 
 
-def target_of(model: Model) -> Target:
+def target_of(model: Model, width: int) -> Target:
+    """`width` is the number of chains for which a compiled density is made."""
     if model._jax_key is None:
         return NumpyTarget(model)
     from tallgrass.mcmc.device_target import DeviceTarget
     from tallgrass.mcmc.jax_target import JaxTarget
 
-    # A process keeps its latest targets, so that it compiles once a worker, not once a task.
-    with _lock:
-        key = model._jax_key, model._device
-        kind = DeviceTarget if model._device else JaxTarget
-        target = _compiled[key] = _compiled.pop(key) if key in _compiled else kind(model)
-        if len(_compiled) > _MOST_COMPILED:
-            del _compiled[next(iter(_compiled))]
-        return target
+    return (DeviceTarget if model._device else JaxTarget)(model, width)
+
+
+def block_of(model: Model, chains: int) -> int:
+    """How many of the chains move together, in one task. No timing has a say, since the bits depend on it."""
+    if model._device:
+        return device_block(model._variables, chains)
+    if model._jax_key is None:
+        return batched_block(model._variables, chains, None) if model.vectorized else pointwise_block(chains)
+    from tallgrass.mcmc.jax_target import Compiled
+
+    return batched_block(model._variables, chains, Compiled.of(model).work)
 
 
 def long_walk(
-    target: Target, kernel: Kernel, chains: Any, key: tuple[Any, ...], draws: int, thin: int, leg: int
-) -> tuple[Any, list[Trace]]:
-    """A walk in legs of `leg` draws, so that a slow one is resumed where it was. `key` names its streams."""
+    target: Target, kernel: Kernel, chains: Any, keys: Sequence[Key], draws: int, thin: int, leg: int
+) -> tuple[Any, Stretch]:
+    """A walk in legs of `leg` draws, so that a slow one is resumed where it was. Each has a key."""
 
-    def advance(state: tuple[Any, list[Trace]], number: int) -> tuple[Any, list[Trace]]:
+    def advance(state: tuple[Any, list[Stretch]], number: int) -> tuple[Any, list[Stretch]]:
         length = min(leg, draws - number * leg)
-        chains, trace = target.walk(kernel, state[0], stream(*key, number), length, thin, leg)
-        return chains, [*state[1], trace]
+        chains, stretch = target.walk(kernel, state[0], stream(*keys[number]), length, thin, leg)
+        return chains, [*state[1], stretch]
 
-    check_unchanged(target, chains.position, chains.logp)
-    traces: list[Trace] = []
-    return in_legs((chains, traces), advance, range(-(-draws // leg)))
+    stretches: list[Stretch] = []
+    chains, stretches = counted_legs(target, (chains, stretches), advance, -(-draws // leg))
+    return chains, Stretch(*map(np.concatenate, zip(*stretches, strict=True)))
 
 
-def check_unchanged(target: Target, position: Array, stored_logp: Array) -> None:
+def counted_legs(target: Target, state: T, advance: Callable[[T, int], T], legs: int) -> T:
+    """`in_legs`, with the same count of evaluations whether or not it was resumed."""
+
+    def counted(carry: tuple[T, int], leg: int) -> tuple[T, int]:
+        target.evaluations = carry[1]
+        return advance(carry[0], leg), target.evaluations
+
+    state, target.evaluations = in_legs((state, target.evaluations), counted, range(legs))
+    return state
+
+
+@np.errstate(all="ignore")
+def check_unchanged(model: Model, width: int, witness: tuple[Array, Array] | None) -> None:
     """Chains may go on only under the density that brought them here."""
-    position, stored_logp = position[:, :_WITNESSES], stored_logp[:_WITNESSES]
-    if not np.allclose(target.logp(position), stored_logp, rtol=1e-9, atol=1e-7, equal_nan=True):
+    if witness is not None:
+        few = slice(8 if model._is_batched else 1)
+        require_same_densities(target_of(model, width).logp(witness[0][:, few]), witness[1][few])
+
+
+def require_same_densities(found: Array, stored: Array) -> None:
+    if not np.allclose(found, stored, rtol=1e-9, atol=1e-7, equal_nan=True):
         raise ProbeFailed(
             "The model has changed: the stored states no longer give the stored densities. "
             "Use another out, or pass overwrite=True to start again."
@@ -84,8 +113,13 @@ class NumpyTarget(EagerDensity):
         self.model = model
         self.space = Space(model.params)
         self.has_grad = model.grad is not None
+        self.evaluations = 0
 
     def logp(self, position: Array) -> Array:
+        self.evaluations += position.shape[1]
+        return self.logp_after(position, None)
+
+    def logp_after(self, position: Array, memo: Array) -> Array:
         position, values, lost = self._finite(position)
         arguments = self._arguments(values)
         if self.model.vectorized:
@@ -95,7 +129,11 @@ class NumpyTarget(EagerDensity):
         logp = logp + self.space.log_jacobian(np, position)
         return logp if lost is None else np.where(lost, -np.inf, logp)
 
+    def slope(self, position: Array) -> tuple[Array, None]:
+        return self.grad(position), None
+
     def grad(self, position: Array) -> Array:
+        self.evaluations += position.shape[1]
         position, values, lost = self._finite(position)
         arguments = self._arguments(values)
         labels = [f'grad for "{name}"' for name in self.space.params]
@@ -114,8 +152,11 @@ class NumpyTarget(EagerDensity):
         # Always a copy: the user's function may return a buffer that it will write to again.
         return np.array(grad, order="C") if lost is None else np.where(lost, np.nan, grad)
 
-    def values(self, position: Array) -> list[Array]:
-        return self.space.arguments(self.space.constrain(np, position))
+    def values(self, position: Array, names: Sequence[str]) -> list[Array]:
+        if (program := self.model._program) is None:
+            return self.space.values(position, names)
+        points = [dict(zip(program.variables, program.values(point), strict=True)) for point in position.T]
+        return [np.array([point[name] for point in points]) for name in names]
 
     def _finite(self, position: Array) -> tuple[Array, list[Array], Array | None]:
         """Positions and values that are safe to show the user's code, and which chains had overflowed.

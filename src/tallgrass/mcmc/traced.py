@@ -7,21 +7,25 @@ import jax
 import numpy as np
 from jax.extend import core
 
+from tallgrass.mcmc.jax_setup import in_float64
+from tallgrass.mcmc.jax_target import Compiled
 from tallgrass.mcmc.model import Model
-from tallgrass.mcmc.space import Space
 
 # Parameters that say how an operation is run or named, and not what it computes.
 _UNSAID = ("name", "sharding", "layout", "mesh", "debug", "donated", "effect", "tree")
 
 
 def traced(model: Model) -> dict[str, object]:
-    space, program = Space(model.params), model._program
-    point = [np.zeros(kind.shape) for kind in space.params.values()]
-    with jax.enable_x64(True):
-        parts: dict[str, object] = {"the density": tuple(_tokens(jax.make_jaxpr(model.logp)(*point)))}
+    program, parts = model._program, dict[str, object]()
+    if program is not None:
+        parts["the observations"] = tuple(program.observed.items()), tuple(program.coords.items())
+    if model._jax_key is None:
+        return parts | {"the density": model._identity()}
+    density = Compiled.of(model).density
+    with in_float64():
+        parts["the density"] = tuple(_tokens(jax.make_jaxpr(density.of_point)(density.zeros())))
         if program is not None:
-            parts["the variables"] = tuple(_tokens(jax.make_jaxpr(program.values)(*point)))
-            parts["the observations"] = tuple(program.observed.items()), tuple(program.coords.items())
+            parts["the variables"] = tuple(_tokens(jax.make_jaxpr(program.values)(*density.zeros())))
     return parts
 
 

@@ -32,24 +32,31 @@ def side_by_side(blocks: Sequence[Any]) -> Any:
 
 
 class Outcome(NamedTuple):
-    """What became of each chain's proposal. The fields after `acceptance` are the events."""
+    """What became of each chain's proposal. `outside` says that it ended calmly where the density is zero."""
 
     acceptance: Array
     diverging: Array
     nan_density: Array
     round_trips: Array = False
+    n_steps: Array = 1
+    energy: Array = 0.0
+    step_size: Array = 0.0
+    outside: Array = False
 
 
-EVENTS = Outcome._fields[1:]
+EVENTS = ("diverging", "nan_density", "round_trips")
+# Between two kept draws these are added up, and of the other figures the last is kept.
+SUMMED = (*EVENTS, "n_steps", "acceptance")
+FIGURES = (*SUMMED, "energy", "step_size")
 
 
 @record
-class Trace(NamedTuple):
-    """Kept draws along the first axis. `events` counts each kind since the draw before."""
+class Stretch(NamedTuple):
+    """Kept draws along the first axis, each with its `FIGURES`."""
 
     position: Array
     logp: Array
-    events: Array
+    figures: Array
 
 
 class Density(Protocol):
@@ -59,7 +66,13 @@ class Density(Protocol):
 
     def logp(self, position: Array) -> Array: ...
 
-    def grad(self, position: Array) -> Array: ...
+    def both(self, position: Array) -> tuple[Array, Array]:
+        """The log density and its gradient."""
+
+    def slope(self, position: Array) -> tuple[Array, Array]:
+        """The gradient, and whatever `logp_after` needs. Only some densities get both for one price."""
+
+    def logp_after(self, position: Array, memo: Array) -> Array: ...
 
     def logp_where(self, wanted: Array, position: Array) -> Array:
         """Right for the wanted chains, and anything for the others."""
@@ -78,8 +91,18 @@ class EagerDensity:
     def logp(self, position: Array) -> Array:
         raise NotImplementedError
 
-    def grad(self, position: Array) -> Array:
+    def slope(self, position: Array) -> tuple[Array, Array]:
         raise NotImplementedError
+
+    def logp_after(self, position: Array, memo: Array) -> Array:
+        return memo
+
+    def both(self, position: Array) -> tuple[Array, Array]:
+        grad, memo = self.slope(position)
+        return self.logp_after(position, memo), grad
+
+    def move(self, kernel: "Kernel", chains: Any, noise: Any) -> tuple[Any, Outcome]:
+        return kernel.move(self, chains, noise)
 
     def logp_where(self, wanted: Array, position: Array) -> Array:
         logp = np.full(len(wanted), -np.inf)
@@ -98,18 +121,16 @@ class EagerDensity:
 
     def walk(
         self, kernel: "Kernel", chains: Any, rng: np.random.Generator, draws: int, thin: int, room: int
-    ) -> tuple[Any, Trace]:
+    ) -> tuple[Any, Stretch]:
         size, count = chains.position.shape
-        clear = tuple(np.zeros((len(EVENTS), count), np.int32))
-        counts = np.empty((draws, len(EVENTS), count), np.int32)
-        trace = Trace(np.empty((draws, size, count)), np.empty((draws, count)), counts)
-        for draw in range(draws):
-            events = clear
+        shapes = ((size,), (), (len(FIGURES),))
+        kept = Stretch(*(np.zeros((draws, *shape, count)) for shape in shapes))
+        for draw, figures in enumerate(kept.figures):
             for _ in range(thin * kernel.stride):
-                chains, events = counted_move(self, kernel, chains, rng, events)
-            for field, value in zip(trace, (chains.position, chains.logp, events), strict=True):
-                field[draw] = value
-        return chains, trace
+                chains, outcome = self.move(kernel, chains, kernel.noise(rng, size, count))
+                figures[:] = tallied(np, figures, outcome)
+            kept.position[draw], kept.logp[draw] = chains.position, chains.logp
+        return chains, kept
 
 
 class Noise(Protocol):
@@ -139,7 +160,13 @@ def accept(xp: Any, old: Chains, new: Chains, log_ratio: Array, uniform: Array) 
     return Chains(*(xp.where(taken, after, before) for before, after in zip(old, new, strict=True))), chance
 
 
-def counted_move(density: Density, kernel: Kernel, chains: Any, rng: Noise, events: Any) -> tuple[Any, Any]:
-    """One move with fresh noise, adding to the count of each event."""
-    chains, outcome = kernel.move(density, chains, kernel.noise(rng, *chains.position.shape))
-    return chains, tuple(count + new for count, new in zip(events, outcome[1:], strict=True))
+def tallied(xp: Any, figures: Array, outcome: Outcome) -> list[Array]:
+    """The `FIGURES` since the last kept draw, after one more move."""
+    return [
+        (figures[row] if name in SUMMED else xp.zeros(figures.shape[1])) + getattr(outcome, name)
+        for row, name in enumerate(FIGURES)
+    ]
+
+
+def lengths_squared(xp: Any, columns: Array) -> Array:
+    return xp.einsum("ij,ij->j", columns, columns)

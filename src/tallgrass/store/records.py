@@ -35,6 +35,10 @@ _ALIASES = {
 }
 
 
+class UnknownRecordError(StoreError):
+    """A stored value of a class that this release lacks."""
+
+
 def record(cls: type[T]) -> type[T]:
     """Let a named tuple or dataclass be stored. Its package, name and fields' names become stored format."""
     name = f"{cls.__module__.removeprefix('tallgrass.').partition('.')[0]}.{cls.__name__}"
@@ -55,7 +59,7 @@ def record_class(name: str) -> type:
         if name not in _classes and module.partition(".")[0] == name.partition(".")[0]:
             import_module(f"tallgrass.{module}")
     if name not in _classes:
-        raise StoreError(f'This Tallgrass has no stored type "{name}". Upgrade it to open this job.')
+        raise UnknownRecordError(f'This Tallgrass has no stored type "{name}". Upgrade it to open this job.')
     return _classes[name]
 
 

@@ -24,9 +24,9 @@ def array(*dims: str, shown: bool = True) -> Any:
     return dataclasses.field(metadata={"dims": dims, "shown": shown})
 
 
-def hidden() -> Any:
+def hidden(default: Any = dataclasses.MISSING) -> Any:
     """Declare a field that is stored, but neither printed nor part of `to_dict()`."""
-    return dataclasses.field(metadata={"hidden": True})
+    return dataclasses.field(default=default, metadata={"hidden": True})
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(array, hidden))

@@ -1,8 +1,10 @@
 """The user's modules on a cluster. A worker that lacks one, or has another edit of it, is sent its code."""
 
+import marshal
 import pickle
 import sys
 import threading
+import types
 from collections.abc import Collection, Sequence
 from functools import reduce
 from importlib import import_module
@@ -16,6 +18,11 @@ from tallgrass.identity.identify import digest_of_code
 
 # cloudpickle's register is the whole process's.
 _lock = threading.Lock()
+
+
+def keep_file_names() -> None:
+    """As it is, cloudpickle drops a function's file name, which the user's traceback needs."""
+    cloudpickle.Pickler.dispatch_table[types.CodeType] = lambda code: (marshal.loads, (marshal.dumps(code),))
 
 
 def digest_of_names(names: Sequence[tuple[str, str]]) -> str | None:

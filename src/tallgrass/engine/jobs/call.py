@@ -22,7 +22,7 @@ from tallgrass.store.results import Result
 
 @dataclass(frozen=True)
 class Call:
-    """A larger value of an argument in `grows` carries the job further."""
+    """A larger value of an argument in `grows` carries the job further. The `optional` default to None."""
 
     operation: str
     kind: type[Result]
@@ -30,6 +30,7 @@ class Call:
     plan: Plan[Any]
     arguments: dict[str, Any]
     job: JobOptions
+    optional: list[str]
 
     def __post_init__(self) -> None:
         _ = self.kept

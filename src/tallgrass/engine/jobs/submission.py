@@ -15,6 +15,7 @@ from tallgrass.engine.executors.executor import Threads
 from tallgrass.engine.executors.on_cluster import Cluster
 from tallgrass.engine.executors.preflight import Demands
 from tallgrass.engine.executors.progress import state_after
+from tallgrass.engine.executors.shipping import keep_file_names
 from tallgrass.engine.jobs.admission import admit, folder_of, new_manifest
 from tallgrass.engine.jobs.call import Call
 from tallgrass.engine.jobs.execution import Submitted, enough, execute, expect
@@ -101,6 +102,7 @@ def _drive(payload: bytes, folder: Folder, submitted: Submitted, expectation: De
     try:
         expectation.require(worker.address)
         call = pickle.loads(payload)
+        keep_file_names()
         with distributed.worker_client() as client:
             execute(call.with_job({**call.job, "client": client, "progress": False}), submitted)
     except Exception as raised:

@@ -11,7 +11,7 @@ from tallgrass.store.claims import Activity
 
 State = TypeVar("State")
 
-_LATEST = "latest"
+LATEST = "latest"
 _WITNESS = "witness"
 
 
@@ -23,7 +23,7 @@ def loop(
     until: Callable[[State], bool],
     limit: int,
 ) -> State:
-    checkpoints, name = step.checkpoints, _LATEST
+    checkpoints, name = step.checkpoints, LATEST
 
     def iteration(count: int, state: State) -> State:
         with steps.aside(checkpoints.within(str(count))):
@@ -33,7 +33,7 @@ def loop(
         # The first iteration's steps were kept for this, and each probes itself.
         if (witness := checkpoints.get(_WITNESS)) is not None:
             step.require_same(digest_of_data(iteration(0, start)), witness)
-        elif _LATEST in checkpoints.names():
+        elif LATEST in checkpoints.names():
             checkpoints.remove()
     count, state = checkpoints.get(name) or (0, start)
     if count > limit:

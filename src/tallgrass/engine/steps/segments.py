@@ -48,39 +48,55 @@ class _Lanes(NamedTuple):
     checkpoints: Checkpoints
 
 
-def segments(
-    step: Step, advance: Advance, starts: Sequence[Any], specs: Sequence[ArraySpec]
-) -> dict[str, ChunkedArray]:
-    checkpoints, paths = step.checkpoints, [spec.path for spec in specs]
-    while True:
+class Segments:
+    """One step, which may be carried to several lengths in turn."""
+
+    def __init__(self, step: Step, advance: Advance, starts: Sequence[Any]) -> None:
+        self._step, self._advance, self._starts = step, advance, starts
+        # Where nothing is stored: the chunks so far, and the end states that `reach` was asked to hold.
+        self._chunks, self._ends = dict[_Unit, Written](), dict[_Unit, Any]()
+
+    def reach(self, specs: Sequence[ArraySpec], goes_on: bool) -> dict[str, ChunkedArray]:
+        """Fill the arrays. `goes_on` says that longer ones may follow."""
+        while True:
+            try:
+                return self._filled(specs, goes_on and self._step.job is None)
+            except DamagedError as error:
+                self._step.checkpoints.forget(error)
+
+    def _filled(self, specs: Sequence[ArraySpec], holds: bool) -> dict[str, ChunkedArray]:
+        step, paths = self._step, [spec.path for spec in specs]
         writing = Writing(step, specs, lambda spec, index: _unit_at(spec, *index[:2]).name)
-        stored = _stored(checkpoints.names())
-        graph = StepGraph(step.name)
-        work = graph.operand(_Lanes(advance, paths, writing.target, checkpoints))
-        written, wanted = dict[Index, Written](), dict[Index, TaskRef]()
-        for lane, start in zip(_lanes(specs[0]), starts, strict=True):
+        stored, graph = _stored(step.checkpoints.names()), StepGraph(step.name)
+        work = graph.operand(_Lanes(self._advance, paths, writing.target, step.checkpoints))
+        written, wanted, ends = dict[_Unit, Written](), dict[_Unit, TaskRef](), dict[_Unit, TaskRef]()
+        for lane, start in zip(_lanes(specs[0]), self._starts, strict=True):
             previous: object = (start, None)
             finished = None
             for unit in lane:
                 longer = (each for each in stored.get(unit.place, ()) if each.length >= unit.length)
-                if sums := next(
-                    filter(None, (writing.finished(each.name, unit.place) for each in longer)), None
-                ):
-                    written[unit.place], finished = sums, unit
+                vouched = filter(None, (writing.finished(each.name, unit.place) for each in longer))
+                if sums := self._chunks.get(unit) or next(vouched, None):
+                    written[unit], finished = sums, unit
                     continue
-                if finished is not None:
-                    previous, finished = graph.add("restore", _restore, work, finished), None
-                previous = graph.add(step.name, _advance, work, unit, previous)
+                if finished in self._ends:
+                    previous = (self._ends.pop(finished), None)
+                elif finished is not None:
+                    previous = graph.add("restore", _restore, work, finished)
+                previous, finished = graph.add(step.name, _advance, work, unit, previous), None
                 # The state stays on the worker.
-                wanted[unit.place] = graph.add("finish", _written, previous)
-        try:
-            ends = step.compute(graph, list(wanted.values()), len(written) + len(wanted))
-        except DamagedError as error:
-            checkpoints.forget(error)
-        else:
-            return dict(
-                zip(paths, writing.arrays(written | dict(zip(wanted, ends, strict=True))), strict=True)
+                wanted[unit] = graph.add("finish", _part, previous, 1)
+                if holds and unit is lane[-1]:
+                    ends[unit] = graph.add("finish", _part, previous, 0)
+        values = step.compute(graph, [*wanted.values(), *ends.values()], len(written) + len(wanted))
+        written |= zip(wanted, values, strict=False)
+        if holds:
+            self._chunks, self._ends = (
+                written,
+                self._ends | dict(zip(ends, values[len(wanted) :], strict=True)),
             )
+        arrays = writing.arrays({unit.place: each for unit, each in written.items()})
+        return dict(zip(paths, arrays, strict=True))
 
 
 def finished_segments(folder: Folder, manifest: Manifest) -> dict[str, ChunkedArray]:
@@ -148,5 +164,5 @@ def _advance(work: _Lanes, unit: _Unit, previous: tuple[Any, object]) -> tuple[A
     return state, written
 
 
-def _written(end: tuple[Any, Written]) -> Written:
-    return end[1]
+def _part(end: tuple[Any, Written], at: int) -> Any:
+    return end[at]

@@ -117,7 +117,7 @@ class Steps:
         self.executor, self.job, self._listener = executor, job, listener
         self._witnessed, self._probing = witnessed, probing
         self._scope = job.checkpoints if job else Checkpoints(None)
-        self._history = 0
+        self.history = 0
         self._activity = Activity()
         self.begun = 0
         # What is of no use once the result is published.
@@ -140,23 +140,23 @@ class Steps:
                 activity = replace(activity, rate=known.rate)  # That of the last iteration.
             self._announce(replace(activity, figures=known.figures))
 
-        checkpoints = self._scope.within(f"{word}-{self._history:08x}")
+        checkpoints = self._scope.within(f"{word}-{self.history:08x}")
         size = table.rows * table.row_bytes if table else 0
         return Step(word, self.job, checkpoints, self.executor, watch, size, self._witnessed, self._probing)
 
     def remember(self, event: object) -> None:
-        self._history = zlib.crc32(repr(event).encode(), self._history)
+        self.history = zlib.crc32(repr(event).encode(), self.history)
 
     @contextmanager
     def aside(self, scope: Checkpoints | None = None) -> Iterator[None]:
         """Around steps that the later ones don't depend on. With a `scope`, they are filed there afresh."""
-        outer = self._scope, self._history
+        outer = self._scope, self.history
         if scope is not None:
-            self._scope, self._history = replace(scope, codec=None), 0
+            self._scope, self.history = replace(scope, codec=None), 0
         try:
             yield
         finally:
-            self._scope, self._history = outer
+            self._scope, self.history = outer
 
     def report(self, figures: dict[str, float]) -> None:
         self._announce(replace(self._activity, figures=self._activity.figures | figures))

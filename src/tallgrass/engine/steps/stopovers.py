@@ -3,13 +3,14 @@
 import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import TypeVar
 
 from tallgrass.store.checkpoints import Checkpoints
 from tallgrass.store.checksum import DamagedError
+from tallgrass.store.records import UnknownRecordError
 
 State = TypeVar("State")
 Leg = TypeVar("Leg")
@@ -47,7 +48,10 @@ def in_legs(
     """
     checkpoints, unit = _place.get((Checkpoints(None), ""))
     beside = stopovers_of(checkpoints)
-    first, state = beside.get(unit) or (0, state)
+    first = 0
+    # An earlier release may have kept its place in other terms.
+    with suppress(UnknownRecordError):
+        first, state = beside.get(unit) or (0, state)
     due, saved = time.monotonic() + STOPOVER_SECONDS, bool(first)
     try:
         for number, leg in itertools.islice(enumerate(legs), first, None):

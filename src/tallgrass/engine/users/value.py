@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from tallgrass.display.charts import Chart, Histogram, label
 from tallgrass.display.tables import TextTable
 from tallgrass.engine.rows import origin_of
 from tallgrass.identity.contents import is_a
@@ -22,6 +23,7 @@ from tallgrass.store.values import Values, is_value_class
 # Each is two files or more.
 _MOST_ARRAYS = 64
 _MOST_SHOWN_ROWS, _MOST_SHOWN_COLUMNS = 1000, 8
+_MOST_CHARTS = 6
 
 
 @result
@@ -51,6 +53,9 @@ class Value(Result):
                 rows = table.head(_MOST_SHOWN_ROWS).itertuples(name=None)
                 tables.append(TextTable([str(table.index.name or ""), *map(str, table.columns)], list(rows)))
         return [TextTable(None, scalars), *tables]
+
+    def _charts(self) -> list[Chart]:
+        return histograms(self._columns())
 
     def _columns(self) -> dict[str, Any]:
         """Numbers and text that stand alone are repeated beside the arrays."""
@@ -109,6 +114,12 @@ def members(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
     else:
         for key, each in found.items():
             yield from members(each, f"{name}.{key}" if name else str(key))
+
+
+def histograms(columns: Mapping[str, Any]) -> list[Chart]:
+    """Of the first few columns of real numbers."""
+    numeric = [(name, each) for name, each in columns.items() if each.dtype.kind in "biuf" and each.size]
+    return [Histogram(label(name), "", "values", np.ravel(each)) for name, each in numeric[:_MOST_CHARTS]]
 
 
 def column_of(values: Any) -> NDArray[Any]:

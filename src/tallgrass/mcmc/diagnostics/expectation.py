@@ -11,7 +11,7 @@ from tallgrass.engine.run import Run
 from tallgrass.engine.steps.step import items_of
 from tallgrass.errors import InputError
 from tallgrass.mcmc.constraints import Array
-from tallgrass.mcmc.diagnostics.mixing import HalfSums, effective_size, half_sums
+from tallgrass.mcmc.diagnostics.mixing import HalfSums, added, effective_size, half_sums
 from tallgrass.mcmc.diagnostics.summary import LEAST_DRAWS
 from tallgrass.mcmc.diagnostics.tiles import Tile, tiles
 
@@ -32,8 +32,10 @@ def expectation(run: Run, posterior: Mapping[str, ChunkedArray], function: Funct
     if next(iter(posterior.values())).spec.shape[1] < LEAST_DRAWS:
         return Expectation(mean[()], (mean * np.nan)[()])
     sd = np.sqrt(squares / (count - 1))
-    sums = run.fold("expect", items_of(pieces), partial(_sums, function, mean, np.where(sd > 0, sd, 1)), _add)
-    ess = np.reshape([effective_size(each) for each in sums], np.shape(mean))
+    sums = run.fold(
+        "expect", items_of(pieces), partial(_sums, function, mean, np.where(sd > 0, sd, 1)), added
+    )
+    ess = effective_size(sums).reshape(np.shape(mean))
     return Expectation(mean[()], (sd / np.sqrt(ess))[()])
 
 
@@ -63,11 +65,6 @@ def _merge_moments(
     return count, first[1] + share * gap, first[2] + second[2] + first[0] * share * gap**2
 
 
-def _sums(function: Function, mean: Array, unit: Array, tile: Tile) -> list[HalfSums]:
+def _sums(function: Function, mean: Array, unit: Array, tile: Tile) -> HalfSums:
     offsets = (_values(function, tile) - mean) / unit
-    scalars = np.moveaxis(offsets.reshape(*offsets.shape[:2], -1), 2, 0)
-    return [half_sums(series, tile.first_chain) for series in scalars]
-
-
-def _add(first: list[HalfSums], second: list[HalfSums]) -> list[HalfSums]:
-    return [HalfSums(*map(np.add, *pair)) for pair in zip(first, second, strict=True)]
+    return half_sums(np.moveaxis(offsets.reshape(*offsets.shape[:2], -1), 2, 0), tile.first_chain)

@@ -1,4 +1,4 @@
-"""How many draws came after a troubled step, or ended a round trip."""
+"""How many draws came after a troubled step or ended a round trip, and how many gradients they took."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ from tallgrass.mcmc.walk import EVENTS
 
 
 def count_events(run: Run, stats: Mapping[str, ChunkedArray]) -> Counter[str]:
-    stored = {name: stats[name] for name in EVENTS if name in stats}
+    stored = {name: stats[name] for name in (*EVENTS, "n_steps") if name in stats}
     counts = run.fold("flags", items_of(tiles(stored)), _count, np.add).tolist() if stored else []
     return Counter(dict(zip(stored, counts, strict=True)))
 

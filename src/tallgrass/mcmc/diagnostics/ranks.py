@@ -20,9 +20,10 @@ class Sketch(NamedTuple):
     points: Array
     total: int
 
-    def quantile(self, share: float) -> Array:
-        ranks = _ranks(self.points.shape[1], self.total)
-        return np.array([np.interp(share * (self.total - 1), ranks, row) for row in self.points])
+    def quantile(self, share: Array) -> Array:
+        """At one share, or at one for each scalar."""
+        count = self.points.shape[1]
+        return _between(self.points, (share * (self.total - 1) + 0.5) * (count / self.total) - 0.5)
 
 
 def sketch_points(scalars: int) -> int:
@@ -31,12 +32,13 @@ def sketch_points(scalars: int) -> int:
 
 
 def order_statistics(values: Array, most: int) -> Array:
-    ordered = np.sort(values, axis=None)
-    if len(ordered) <= most:
+    """Of each scalar, along the first axis."""
+    ordered = np.sort(values.reshape(len(values), -1))
+    if ordered.shape[1] <= most:
         return ordered
-    ranks = _ranks(most, len(ordered))
+    ranks = _ranks(most, ordered.shape[1])
     below = ranks.astype(int)
-    return ordered[below] + (ranks - below) * (ordered[below + 1] - ordered[below])
+    return ordered[:, below] + (ranks - below) * (ordered[:, below + 1] - ordered[:, below])
 
 
 def merge_sketches(first: Sketch, second: Sketch) -> Sketch:
@@ -70,6 +72,13 @@ def normal_scores(offsets: Array, reference: Array) -> tuple[Array, Array]:
 def _ranks(points: int, total: int) -> Array:
     """The rank, from 0, in the middle of each of `points` equal shares of the draws."""
     return (np.arange(points) + 0.5) * (total / points) - 0.5
+
+
+def _between(rows: Array, place: Array) -> Array:
+    """Each row's value at a place that need not be whole."""
+    place, each = np.clip(place, 0, rows.shape[1] - 1), np.arange(len(rows))
+    low, high = rows[each, np.floor(place).astype(int)], rows[each, np.ceil(place).astype(int)]
+    return np.where(low == high, low, low + place % 1 * (high - low))
 
 
 def _bins(offsets: Array) -> Array:

@@ -7,7 +7,9 @@ from typing import NamedTuple
 from tallgrass.engine.chunked import ChunkedArray, Region
 from tallgrass.mcmc.constraints import Array
 
-_TILE_NUMBERS = 1 << 24
+_TILE_NUMBERS, _LEAST_TILE_NUMBERS = 1 << 24, 1 << 19
+# Scalars are worked on together while they stay in a core's own cache.
+_BATCH_NUMBERS = 1 << 16
 # One cache line of a draw's scalars.
 _SCALARS_AT_ONCE = 8
 
@@ -16,23 +18,23 @@ class Tile(NamedTuple):
     first_chain: int
     regions: dict[str, Region]
 
-    def scalars(self) -> Iterator[Array]:
-        """Each scalar's draws in turn, as (chains, draws)."""
+    def batches(self) -> Iterator[Array]:
+        """The draws of a few scalars at a time, as (scalars, chains, draws)."""
         for region in self.regions.values():
             values = region.read()
             values = values.reshape(*values.shape[:2], -1)
-            for start in range(0, values.shape[2], _SCALARS_AT_ONCE):
-                few = (
-                    values[:, :, start : start + _SCALARS_AT_ONCE].transpose(0, 2, 1).astype(float, order="C")
-                )
-                yield from few.transpose(1, 0, 2)
+            batch = max(1, _BATCH_NUMBERS // math.prod(values.shape[:2]))
+            for start in range(0, values.shape[2], turned := max(batch, _SCALARS_AT_ONCE)):
+                few = values[:, :, start : start + turned].transpose(0, 2, 1).astype(float, order="C")
+                yield from (few[:, at : at + batch].swapaxes(0, 1) for at in range(0, few.shape[1], batch))
 
 
 def tiles(arrays: Mapping[str, ChunkedArray]) -> list[Tile]:
-    """Each block of chains is one tile, or as many as keep a tile under 128 MB."""
+    """A tile is a block of chains, a few small ones, or a part that keeps it under 128 MB."""
     spec = next(iter(arrays.values())).spec
     chains, block = spec.shape[0], spec.chunks[0]
     per_chain = sum(math.prod(array.spec.shape[1:]) for array in arrays.values())
+    block *= max(1, _LEAST_TILE_NUMBERS // (block * per_chain))
     height = math.ceil(block / math.ceil(block * per_chain / _TILE_NUMBERS))
     spans = [
         slice(first, min(first + height, start + block, chains))

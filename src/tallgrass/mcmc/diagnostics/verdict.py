@@ -1,42 +1,75 @@
 """Whether to believe the draws: each sign of trouble as a sentence that says what to try."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
+from scipy.special import chdtri
 
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.diagnostics.summary import LEAST_DRAWS, LEAST_NESTED_CHAINS, DrawSummary
+from tallgrass.mcmc.layout import SUPERCHAINS
 
-_MOST_RHAT = 1.01
+# The limit on R-hat lies between these, at what chance would pass in one run of a hundred.
+_RHAT_LIMITS, _FALSE_ALARMS = (1.01, 1.05), 0.01
 # Split R-hat grows as chains get shorter, however many there are. This goes with the least ESS a chain.
 _MOST_SPLIT_RHAT_OF_MANY = 1.1
-_LEAST_ESS = 400
+_LEAST_ESS, _LEAST_ESS_OF_A_GOAL = 400, 50
 # Chains that each see only a few independent draws can agree with one another and all miss a funnel's neck.
 _LEAST_ESS_PER_CHAIN = 10
 _MOST_DRIFT = 0.02
 _MOST_DIVERGING = 1e-3
 
-_REPARAMETERISE = "reparameterise (a hierarchical model usually needs its non-centred form)"
+_REPARAMETERISE = (
+    "reparameterise (a hierarchy needs its non-centred form where the data say little of each group, "
+    "and its centred one where they say much)"
+)
 
 
-def problems_in_draws(summary: DrawSummary) -> list[str]:
+class Circumstances(NamedTuple):
+    """What the advice has to fit. `acceptance` is the target of a kernel that follows the gradient.
+
+    `peak` is a level of the log density, and the share of the posterior that the search found above it.
+    """
+
+    kernel: str
+    modes: int = 1
+    goal: float | None = None
+    acceptance: float | None = None
+    peak: tuple[float, float] | None = None
+
+
+def problems_in_draws(summary: DrawSummary, seen: Circumstances) -> list[str]:
     if summary.draws < LEAST_DRAWS:
         return [f"Convergence can't be judged from fewer than {LEAST_DRAWS} draws a chain. Ask for more."]
-    return [*_frozen_chains(summary), *_poor_mixing(summary)]
+    return [*_frozen_chains(summary), *_poor_mixing(summary, seen)]
 
 
-def problems_in_steps(diverging: int, nan_density: int, steps: int) -> list[str]:
-    """A rare divergence is only counted: among millions of steps, nearly every model has some."""
+def problems_in_steps(
+    diverging: int, nan_density: int, steps: int, seen: Circumstances, sighting: str | None = None
+) -> list[str]:
+    """A rare divergence is only counted: among millions of steps, nearly every model has some.
+
+    `sighting` says where the density or its gradient was NaN.
+    """
     problems = []
     if nan_density > _MOST_DIVERGING * steps:
         problems.append(
-            f"The density was NaN at {nan_density:,} proposals, which were rejected, so the draws cover only "
-            "the region where it is defined. If that is meant, declare the constraint or return -inf there."
+            f"The density was NaN at {nan_density:,} proposals{f', as {sighting}' if sighting else ''}. They "
+            "were rejected, so the draws cover only the region where it is defined. If that is meant, "
+            "declare the constraint or return -inf there."
         )
     if diverging - nan_density > _MOST_DIVERGING * steps:
+        count = f"{diverging:,} of {steps:,} steps diverged"
+        if sighting:
+            return problems or [
+                f"{count}, and the density or its gradient was NaN {sighting}. Declare the constraint that "
+                "keeps the chains from there, or return -inf."
+            ]
+        smaller = "Pass target_accept=0.95, and init=samples to keep the tuning. If they stay, "
         problems.append(
-            f"{diverging:,} of {steps:,} steps diverged, so the chains may be missing a region of high "
-            f"curvature, such as a funnel's neck. Check that the gradient is finite, or {_REPARAMETERISE}."
+            f"{count}, so the chains may be missing a region of high curvature, such as a funnel's neck. "
+            f"{smaller if seen.acceptance and seen.acceptance < 0.95 else 'Try to '}{_REPARAMETERISE}."
         )
     return problems
 
@@ -50,19 +83,32 @@ def problems_in_ladders(round_trips: int, chains: int) -> list[str]:
     ]
 
 
+def missed_peak(found: float, expected: float, kernel: str) -> list[str]:
+    """The expected share is rough, so only a far smaller one counts."""
+    if found > expected / 8:
+        return []
+    tempering = 'Pass kernel="tempering", or widen' if kernel != "tempering" else "Widen"
+    return [
+        f"The search found a narrow peak that holds roughly {expected:.0%} of the posterior, but "
+        f"{found:.1%} of the draws are on it. {tempering} the peak by a change of variables."
+    ]
+
+
 def unmixed_burn_in(steps: int, modes: int, kernel: str) -> str:
     seen = f"After {steps:,} steps of burn-in, the superchains still showed where they had started."
     if kernel == "gibbs":
         return f"{seen} Changes of one site can't cross between their states. Lower beta."
     if modes > 1:
-        remedy = "Rule out all but one with a constraint" + ', or pass kernel="tempering"' * (
-            kernel != "tempering"
-        )
-        return (
-            f"{seen} The search found {modes} modes; if the chains can't cross between them, their weights "
-            f"in the draws mean nothing. {remedy}."
-        )
+        return f"{seen} {unweighed_modes(modes, kernel)}"
     return f"{seen} Check that the posterior is proper, or {_REPARAMETERISE}."
+
+
+def unweighed_modes(modes: int, kernel: str) -> str:
+    tempering = ', or pass kernel="tempering", and init=samples to keep the tuning' * (kernel != "tempering")
+    return (
+        f"The search found {modes} modes; if the chains can't cross between them, their weights in the draws "
+        f"mean nothing. Rule out all but one with a constraint{tempering}."
+    )
 
 
 def _frozen_chains(summary: DrawSummary) -> Iterator[str]:
@@ -77,7 +123,7 @@ def _frozen_chains(summary: DrawSummary) -> Iterator[str]:
         )
 
 
-def _poor_mixing(summary: DrawSummary) -> Iterator[str]:
+def _poor_mixing(summary: DrawSummary, seen: Circumstances) -> Iterator[str]:
     def worst(badness: Array, bad: Array) -> str:
         return _listed([summary.names[row] for row in np.argsort(-badness, kind="stable") if bad[row]])
 
@@ -86,24 +132,28 @@ def _poor_mixing(summary: DrawSummary) -> Iterator[str]:
     if broken.any() and chains * summary.draws > 1:
         yield f"The draws of {worst(1.0 * broken, broken)} overflow. Check that the posterior is proper."
     rhat = np.nan_to_num(columns["rhat"], nan=1.0, posinf=np.inf)
-    most = _MOST_RHAT if summary.nested or chains < LEAST_NESTED_CHAINS else _MOST_SPLIT_RHAT_OF_MANY
-    if rhat.max() > most:
-        yield (
-            f"R-hat is above {most} for {worst(rhat, rhat > most)} (at worst {rhat.max():.3f}): "
-            "chains from different starts disagree. Ask for more draws; if it stays, look for separate "
-            "modes, and check that the posterior is proper."
-        )
     ess = np.nan_to_num(np.minimum(columns["ess_bulk"], columns["ess_tail"]), nan=np.inf)
+    least = _LEAST_ESS if seen.goal is None else np.clip(seen.goal / 2, _LEAST_ESS_OF_A_GOAL, _LEAST_ESS)
+    longer = "draws" if seen.goal is None else "max_draws"
+    if (high := rhat > _rhat_limits(summary, np.fmax(summary.ranks_ess, least))).any():
+        advice = f"Raise {longer}; if it stays, look for separate modes, and check that the posterior is "
+        advice = unweighed_modes(seen.modes, seen.kernel) if seen.modes > 1 else f"{advice}proper."
+        yield (
+            f"R-hat is beyond chance for {worst(rhat, high)} (at worst {rhat.max():.3f}): chains from "
+            f"different starts disagree. {advice}"
+        )
     per_chain = min(_LEAST_ESS_PER_CHAIN, summary.draws / 10)
-    if ess.min() < per_chain * chains:
+    if seen.modes > 1 and high.any():
+        pass  # The low ESS only says the same again.
+    elif ess.min() < per_chain * chains:
         yield (
             f"The chains move slowly in {worst(-ess, ess < per_chain * chains)}: each is worth only "
-            f"{ess.min() / chains:.1f} independent draws. Raise draws or thin, or {_REPARAMETERISE}."
+            f"{ess.min() / chains:.1f} independent draws. Raise {longer} or thin, or {_REPARAMETERISE}."
         )
-    elif ess.min() < _LEAST_ESS:
+    elif ess.min() < least and (seen.goal is None or ess.min() >= seen.goal / 2):
         yield (
-            f"The effective sample size is under {_LEAST_ESS} for {worst(-ess, ess < _LEAST_ESS)} (at worst "
-            f"{ess.min():.0f}), too few to trust the errors. Ask for more chains or draws."
+            f"The effective sample size is under {least:.0f} for {worst(-ess, ess < least)} (at worst "
+            f"{ess.min():.0f}), too few to trust the errors. Ask for more chains or {longer}."
         )
     if summary.drift.max() > _MOST_DRIFT:
         yield (
@@ -111,6 +161,19 @@ def _poor_mixing(summary: DrawSummary) -> Iterator[str]:
             f"halves differ by {summary.drift.max():.2f} standard deviations. Check that the posterior is "
             "proper, or raise thin."
         )
+
+
+def _rhat_limits(summary: DrawSummary, ess: Array) -> Array:
+    """Of g groups of converged chains, (R-hat² - 1) x ESS is about chi-squared on g - 1 degrees of freedom.
+
+    Each scalar is tested twice: by its ranks, and by those of its distance from the median.
+    """
+    chains = len(summary.moves)
+    if not summary.nested and chains >= LEAST_NESTED_CHAINS:
+        return _MOST_SPLIT_RHAT_OF_MANY
+    groups = SUPERCHAINS if summary.nested else 2 * chains
+    by_chance = chdtri(groups - 1, _FALSE_ALARMS / (2 * len(ess))) * groups / (groups - 1)
+    return np.clip(np.sqrt(1 + by_chance / ess), *_RHAT_LIMITS)
 
 
 def _listed(names: Sequence[str], most: int = 5) -> str:

@@ -1,10 +1,10 @@
 """Hamiltonian Monte Carlo (Neal 2011), with every chain of a block in step."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.kernels.metric import Metric
-from tallgrass.mcmc.walk import Chains, Density, Noise, Outcome, accept
+from tallgrass.mcmc.walk import Chains, Density, Noise, Outcome, accept, lengths_squared
 from tallgrass.store.records import record
 
 # The error in the energy beyond which the integrator has failed, as in Stan.
@@ -20,7 +20,7 @@ class Hmc(NamedTuple):
     """
 
     metric: Metric
-    step_size: float
+    step_size: Array
     leapfrogs: int
 
     @property
@@ -36,27 +36,40 @@ class Hmc(NamedTuple):
         step = self.step_size * (2 + 2 * jitter) / 3 * xp.exp2(xp.minimum(40 * caution - 4, 0.0))
 
         # The velocity is step x momentum, so that a drift needs no further product.
-        def leapfrog(carry: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
-            position, velocity, _, _ = carry
+        def leapfrog(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+            position, velocity, *_ = carry
             position = position + self.metric.colour(velocity)
-            grad = density.grad(position)
+            grad, memo = density.slope(position)
             kick = self.metric.pull(grad) * step**2
-            return position, velocity + kick, grad, kick
+            return position, velocity + kick, grad, memo, kick
 
         kick = self.metric.pull(chains.grad) * (step**2 / 2)
-        start = (chains.position, momentum * step + kick, chains.grad, kick)
-        position, velocity, grad, kick = density.repeat(self.leapfrogs, leapfrog, start)
-        velocity = velocity - kick / 2
-        logp = density.logp(position)
-
-        heating = (_squared_length(xp, velocity) / step**2 - _squared_length(xp, momentum)) / 2
-        log_ratio = logp - chains.logp - heating
-        chains, acceptance = accept(xp, chains, Chains(position, logp, grad), log_ratio, uniform)
-        # A calm trajectory that ends where the density is zero has met a boundary, which is no failure.
-        at_boundary = (logp == -xp.inf) & (heating < _DIVERGENT)
-        diverging = ~((log_ratio > -_DIVERGENT) | at_boundary) | (logp == xp.inf)
-        return chains, Outcome(acceptance, diverging, xp.isnan(logp) & (heating < _DIVERGENT))
+        start = (chains.position, momentum * step + kick, chains.grad, chains.logp, kick)
+        position, velocity, grad, memo, kick = density.repeat(self.leapfrogs, leapfrog, start)
+        end = Chains(position, density.logp_after(position, memo), grad)
+        kinetic = lengths_squared(xp, momentum) / 2
+        heating = lengths_squared(xp, velocity - kick / 2) / step**2 / 2 - kinetic
+        moved, outcome = concluded(xp, chains, end, heating, uniform)
+        energy = xp.where(uniform < outcome.acceptance, kinetic + heating, kinetic) - moved.logp
+        return moved, outcome._replace(n_steps=self.leapfrogs, energy=energy, step_size=step)
 
 
-def _squared_length(xp: Array, columns: Array) -> Array:
-    return xp.einsum("ij,ij->j", columns, columns)
+def concluded(
+    xp: Any,
+    start: Chains,
+    end: Chains,
+    heating: Array,
+    uniform: Array,
+    hastings: Array = 0.0,
+) -> tuple[Chains, Outcome]:
+    """The Metropolis test of trajectories whose kinetic energy rose by `heating`.
+
+    The acceptance that it reports leaves out `hastings`, which no smaller step would improve.
+    """
+    log_ratio, calm = end.logp - start.logp - heating, heating < _DIVERGENT
+    chains, _ = accept(xp, start, end, log_ratio + hastings, uniform)
+    acceptance = xp.where(xp.isfinite(log_ratio), xp.exp(xp.minimum(log_ratio, 0.0)), 0.0)
+    # A calm trajectory that ends where the density is zero has met a boundary, which is no failure.
+    at_boundary, nan_density = (end.logp == -xp.inf) & calm, xp.isnan(end.logp) & calm
+    diverging = ~((log_ratio > -_DIVERGENT) | at_boundary) | (end.logp == xp.inf)
+    return chains, Outcome(acceptance, diverging, nan_density, outside=at_boundary | nan_density)

@@ -51,8 +51,8 @@ class Metric(NamedTuple):
         return np.linalg.norm(self.factor, axis=1) * spread
 
     def log_volume(self) -> float:
-        """Of a metric without axes."""
-        return float(np.linalg.slogdet(self.factor)[1] if self.dense else np.log(self.factor).sum())
+        plain = np.linalg.slogdet(self.factor)[1] if self.dense else np.log(np.abs(self.factor)).sum()
+        return float(plain + (0 if self.gains is None else np.log(self.gains).sum()))
 
     def _stretched(self, columns: Array, power: int) -> Array:
         if self.axes is None:

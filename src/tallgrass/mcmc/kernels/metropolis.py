@@ -22,7 +22,7 @@ class Metropolis(NamedTuple):
     metric: Metric
     whitener: Metric
     centre: Array
-    step_size: float
+    step_size: Array
     leap_share: float
     stride: int
 
@@ -48,7 +48,7 @@ class Metropolis(NamedTuple):
         hastings = xp.where(leaps, log_student(xp, here) - log_student(xp, white), 0.0)
         proposed = Chains(position, logp, chains.grad)
         chains, acceptance = accept(xp, chains, proposed, logp - chains.logp + hastings, uniforms[2])
-        return chains, Outcome(acceptance, logp == xp.inf, xp.isnan(logp))
+        return chains, Outcome(acceptance, logp == xp.inf, xp.isnan(logp), step_size=step)
 
 
 def log_student(xp: Array, white: Array) -> Array:

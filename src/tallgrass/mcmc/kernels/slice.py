@@ -34,7 +34,7 @@ class Slice(NamedTuple):
         level = chains.logp - log_student(xp, here) + xp.log1p(-uniforms[0])
 
         def attempt(carry: Any) -> Any:
-            tries, seeking, low, high, angle, position, logp, met_nan = carry
+            tries, seeking, low, high, angle, position, logp, met_nan, calls = carry
             white = here * xp.cos(angle) + other * xp.sin(angle)
             tried = self.centre + self.metric.colour(white)
             height = density.logp_where(seeking, tried)
@@ -43,11 +43,11 @@ class Slice(NamedTuple):
             angle = low + (high - low) * uniforms[2 + tries]
             position, logp = xp.where(found, tried, position), xp.where(found, height, logp)
             met_nan = met_nan | (seeking & xp.isnan(height))
-            return tries + 1, seeking & ~found, low, high, angle, position, logp, met_nan
+            return tries + 1, seeking & ~found, low, high, angle, position, logp, met_nan, calls + seeking
 
         angle, never = 2 * math.pi * uniforms[1], xp.zeros(len(level), bool)
-        start = (0, ~never, angle - 2 * math.pi, angle, angle, chains.position, chains.logp, never)
-        _, seeking, *_, position, logp, met_nan = density.repeat_while(
+        start = (0, ~never, angle - 2 * math.pi, angle, angle, chains.position, chains.logp, never, 0 * never)
+        _, seeking, *_, position, logp, met_nan, calls = density.repeat_while(
             lambda carry: (carry[0] < _MOST_TRIES) & carry[1].any(), attempt, start
         )
-        return Chains(position, logp, chains.grad), Outcome(1.0 - seeking, never, met_nan)
+        return Chains(position, logp, chains.grad), Outcome(1.0 - seeking, never, met_nan, n_steps=calls)

@@ -52,7 +52,12 @@ class Tempering(NamedTuple):
         return rng.standard_normal((size, rungs * chains)), rng.random((4, rungs * chains))
 
     def move(self, density: Density, ladders: Ladders, noise: tuple[Array, Array]) -> tuple[Ladders, Outcome]:
-        """`acceptance` has that of each rung's move, and then that of each rung's swap with the next."""
+        return self.scan(density, ladders, noise)[:2]
+
+    def scan(
+        self, density: Density, ladders: Ladders, noise: tuple[Array, Array]
+    ) -> tuple[Ladders, Outcome, Array]:
+        """Also gives the acceptance of each rung's move, and then that of each rung's swap with the next."""
         xp, (size, rungs, count) = density.xp, ladders.positions.shape
         normal, uniforms = noise
         position, outcome = self._explore(_Rungs(self, density, count), ladders, normal, uniforms[:3])
@@ -78,9 +83,9 @@ class Tempering(NamedTuple):
             swapped(position.reshape(size, rungs, count)), swapped(logps), marks, 1 - ladders.parity
         )
         acceptance = xp.concatenate([outcome.acceptance.reshape(rungs, count), chance])
-        return ladders, Outcome(
-            acceptance, outcome.diverging[-count:], outcome.nan_density[-count:], rising[-1]
-        )
+        chance, diverging, nan_density = (each[-count:] for each in outcome[:3])
+        calls = rungs * (2 if self.leapfrogs is None else self.leapfrogs + 2)
+        return ladders, Outcome(chance, diverging, nan_density, rising[-1], calls), acceptance
 
     def reference_logp(self, position: Array) -> Array:
         return -(self.whitener.colour(position - self.centre) ** 2 / self.variances).sum(axis=0) / 2
@@ -90,7 +95,7 @@ class Tempering(NamedTuple):
         logp = rungs.tempered(position, ladders.logps.ravel())
         step = xp.repeat(self.step_sizes, ladders.logps.shape[1])
         if self.leapfrogs is not None:
-            start = Chains(position, logp, rungs.grad(position))
+            start = Chains(position, logp, rungs.slope(position)[0])
             moved, outcome = Hmc(rungs, step, self.leapfrogs).move(rungs, start, (normal, uniforms))
             return moved.position, outcome
         tried = position + rungs.colour(normal * step * xp.exp2(xp.minimum(40 * uniforms[0] - 4, 0.0)))
@@ -114,10 +119,13 @@ class _Rungs:
     def logp(self, position: Array) -> Array:
         return self.tempered(position, self._density.logp(position))
 
-    def grad(self, position: Array) -> Array:
-        kernel = self._kernel
+    def slope(self, position: Array) -> tuple[Array, Array]:
+        kernel, (grad, memo) = self._kernel, self._density.slope(position)
         inward = kernel.whitener.pull(kernel.whitener.colour(kernel.centre - position) / kernel.variances)
-        return self._betas * self._density.grad(position) + (1 - self._betas) * inward
+        return self._betas * grad + (1 - self._betas) * inward, memo
+
+    def logp_after(self, position: Array, memo: Array) -> Array:
+        return self.tempered(position, self._density.logp_after(position, memo))
 
     def colour(self, white: Array) -> Array:
         return self._kernel.metric.colour(self._scales * white)

@@ -7,11 +7,13 @@ from typing import Any
 
 import jax
 import numpy as np
-from numpyro import handlers
+from numpyro import handlers, validation_enabled
 from numpyro.distributions import Unit, biject_to
 from numpyro.infer import init_to_feasible, util
 
+from tallgrass.errors import InputError
 from tallgrass.mcmc.constraints import Array
+from tallgrass.mcmc.jax_setup import in_float64
 from tallgrass.mcmc.layout import Variable
 from tallgrass.mcmc.programs.program import Draws, Observed, require_continuous, split
 
@@ -20,10 +22,15 @@ _lock = threading.RLock()
 
 
 class NumpyroProgram:
+    in_jax = True
+    grad: Any = None
+    at_home: Any = None
+
     def __init__(self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._call = fn, args, kwargs
-        with jax.enable_x64(True):
+        with in_float64():
             sites = self._trace({})
+            _refuse_subsampling(sites)
             samples = {name: site for name, site in sites.items() if site["type"] == "sample"}
             latent = {name: site for name, site in samples.items() if not site["is_observed"]}
             require_continuous(
@@ -34,6 +41,7 @@ class NumpyroProgram:
                 for name, site in latent.items()
             }
         self.size = sum(map(math.prod, self._shapes.values()))
+        self.centre, self.latent = np.zeros(self.size), list(latent)
         self.variables = {
             name: Variable(np.shape(site["value"]), np.asarray(site["value"]).dtype.name, _dims(site))
             for name, site in sites.items()
@@ -61,7 +69,7 @@ class NumpyroProgram:
         return [values[name] for name in self.variables]
 
     def unconstrain(self, init: Mapping[str, Any]) -> Array:
-        with jax.enable_x64(True):
+        with in_float64():
             sites = self._trace({name: np.asarray(value, float) for name, value in init.items()})
             free = [biject_to(sites[name]["fn"].support).inv(sites[name]["value"]) for name in self._shapes]
         return np.concatenate(list(map(np.ravel, free)))
@@ -86,7 +94,7 @@ class NumpyroProgram:
             }
 
         latent = {name: draws[name] for name in self._shapes}
-        with jax.enable_x64(True):
+        with in_float64():
             keys = jax.random.split(jax.random.key(seed), next(iter(latent.values())).shape[:2])
             found = jax.jit(jax.vmap(jax.vmap(of_one)))(latent, keys)
         return {name: np.asarray(values) for name, values in found.items()}
@@ -100,8 +108,18 @@ class NumpyroProgram:
             return values[site["name"]] if site["name"] in values else init_to_feasible(site)
 
         given = handlers.substitute(handlers.seed(fn, 0), substitute_fn=value_of)
-        with _lock:
+        # A feasible value of one site, such as 0, need not suit the law of the next.
+        with _lock, validation_enabled(False):
             return handlers.trace(given).get_trace(*args, **kwargs)
+
+
+def _refuse_subsampling(sites: Mapping[str, Any]) -> None:
+    for name, site in sites.items():
+        if site["type"] == "plate" and len(site["value"]) < site["args"][0]:
+            raise InputError(
+                f'The plate "{name}" takes a subsample of {len(site["value"]):,} of its {site["args"][0]:,} '
+                "rows, which would give the posterior of those alone. Leave out subsample_size."
+            )
 
 
 def _dims(site: Any) -> tuple[str | None, ...]:

@@ -1,7 +1,7 @@
 """What the sampler needs of a model that was written in another library."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 from tallgrass.errors import InputError
@@ -18,18 +18,27 @@ class Observed(NamedTuple):
 
 
 class Program(Protocol):
-    """A point is `size` free coordinates. `variables` are the latent and the deterministic ones."""
+    """A point is `size` free coordinates. `variables` are the `latent` and the deterministic ones.
+
+    The starts are spread about `centre`. A program that is not `in_jax` computes in NumPy, and may have a
+    `grad`. One that is may have such a twin, which `at_home` gives.
+    """
 
     size: int
+    centre: Array
+    in_jax: bool
+    grad: Callable[[Array], Array] | None
+    at_home: "Callable[[], Program] | None"
+    latent: list[str]
     variables: dict[str, Variable]
     observed: dict[str, Observed]
     coords: dict[str, Array]
 
     def logp(self, point: Array) -> Array:
-        """In JAX, with the Jacobian."""
+        """With the Jacobian."""
 
     def values(self, point: Array) -> list[Array]:
-        """In JAX, the variables at a point."""
+        """The variables at a point."""
 
     def unconstrain(self, init: Mapping[str, Any]) -> Array:
         """The point with these values of some latent variables."""

@@ -1,50 +1,60 @@
-"""PyMC models, run through PyTensor's JAX back end."""
+"""PyMC models, on PyMC's own compiled functions."""
 
+import functools
 import logging
 import math
 import threading
-from collections.abc import Mapping
-from functools import cached_property
+import types
+import uuid
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-import arviz
-import jax
 import numpy as np
 import pymc
+import pytensor
+import xarray
 from pymc.initial_point import make_initial_point_fn
+from pymc.model.transform.conditioning import remove_value_transforms
 from pymc.model.transform.optimization import freeze_dims_and_data
-from pymc.sampling.jax import get_jaxified_graph
+from pytensor.compile.mode import Mode
+from pytensor.graph.traversal import graph_inputs, toposort
 
 from tallgrass.errors import InputError
 from tallgrass.mcmc.constraints import Array
-from tallgrass.mcmc.layout import Variable
+from tallgrass.mcmc.layout import DRAW_DIMS, Variable
 from tallgrass.mcmc.programs.program import Draws, Observed, require_continuous, split
 
 # PyTensor's settings and caches are not safe for threads.
-_lock = threading.RLock()
-# These functions run a few thousand times, in less than a C compiler would take.
+lock = threading.RLock()
+# These functions run a few thousand times, in less than a compiler would take.
 _INTERPRETED = {"mode": "FAST_COMPILE"}
+# Without these rewrites, a log density underflows in its tails.
+_STABLE = {"mode": Mode("py", "stabilize")}
 
 
 class PymcProgram:
+    """It has no `variables` and no `grad` until it is `completed`."""
+
+    in_jax = False
+    grad: Any = None
+    at_home: Any = None
+
     def __init__(self, model: Any) -> None:
         if not isinstance(model, pymc.Model):
             raise InputError(f"from_pymc takes a pymc.Model, not a {type(model).__name__}.")
         require_continuous(model.free_RVs, (each.name for each in model.discrete_value_vars))
+        self.latent, self._key = [each.name for each in model.free_RVs], uuid.uuid4().hex
         # In the order in which they were declared, which a copy does not keep.
-        self._names = [each.name for each in (*model.free_RVs, *model.deterministics)]
-        # A copy, so that a later pm.set_data does not reach a running job. Frozen, or PyMC would take
-        # the data for changed, and predict from the prior.
-        self._model = model = freeze_dims_and_data(model.copy())
-        start = self._start({})
-        self._shapes = {each.name: start[each.name].shape for each in model.value_vars}
-        self.size = sum(map(math.prod, self._shapes.values()))
-        with jax.enable_x64(True):
-            examples = jax.eval_shape(self.values, np.zeros(self.size))
-        self.variables = {
-            each.name: Variable(example.shape, example.dtype.name, self._dims(each.name))
-            for each, example in zip(self._reported, examples, strict=True)
-        }
+        self._names = [*self.latent, *(each.name for each in model.deterministics)]
+        given = [each.name for each in model.free_RVs if model.rvs_to_initial_values.get(each) is not None]
+        first = _initial_point(model, {}, transformed=False) if given else {}
+        self._initial_values = {name: first[name] for name in given}
+        self.model = model = _frozen(model)
+        start = _initial_point(model, self._initial_values)
+        self.inputs = [model.rvs_to_values[model[name]] for name in self.latent]
+        self.shapes = {each.name: start[each.name].shape for each in self.inputs}
+        self.size = sum(map(math.prod, self.shapes.values()))
+        self.centre = np.nan_to_num(self._joined(start), posinf=0, neginf=0)
         self.observed = {
             each.name: Observed(
                 np.asarray(model.rvs_to_values[each].eval(**_INTERPRETED)), self._dims(each.name)
@@ -52,78 +62,156 @@ class PymcProgram:
             for each in model.observed_RVs
         }
         self.coords = {dim: _labels(values) for dim, values in model.coords.items() if values is not None}
+        self.variables: dict[str, Variable] = {}
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_logp", "_values")}
+    def completed(self) -> "PymcProgram":
+        try:
+            with lock:
+                self.model.dlogp()
+            self.grad = self._grad
+        except (NotImplementedError, pytensor.gradient.NullTypeGradError):
+            self.grad = None
+        self.variables = self.variables or self.described(self.values(self.centre))
+        return self
+
+    def described(self, examples: list[Any]) -> dict[str, Variable]:
+        return {
+            name: Variable(example.shape, example.dtype.name, self._dims(name))
+            for name, example in zip(self._names, examples, strict=True)
+        }
+
+    def reported(self) -> list[Any]:
+        """The graphs of the variables, from the free coordinates."""
+        return list(self.model.replace_rvs_by_values([self.model[name] for name in self._names]))
 
     def functions(self) -> tuple[Any, ...]:
-        return ()
+        with lock:
+            return tuple(_tokens([self.model.logp(), *self.reported()]))
 
     def logp(self, point: Array) -> Array:
-        return self._logp(*split(point, self._shapes).values())[0]
+        return self._computed("logp", lambda: [self.model.logp()], point)[0]
 
     def values(self, point: Array) -> list[Array]:
-        return list(self._values(*split(point, self._shapes).values()))
+        return self._computed("values", self.reported, point)
 
     def unconstrain(self, init: Mapping[str, Any]) -> Array:
-        start = self._start({name: np.asarray(value, float) for name, value in init.items()})
-        return np.concatenate([np.ravel(start[name]) for name in self._shapes])
+        given = {name: np.asarray(value, float) for name, value in init.items()}
+        return self._joined(_initial_point(self.model, self._initial_values | given))
 
     def log_likelihood(self, draws: Draws) -> Draws:
-        options = {"extend_inferencedata": False, "progressbar": False, "compile_kwargs": dict(_INTERPRETED)}
-        with _lock:
-            found = pymc.compute_log_likelihood(self._posterior(draws), model=self._model, **options)
-        return {name: found[name].values for name in self.observed}
+        leading = draws[self.latent[0]].shape[:2]
+        with lock:
+            model = remove_value_transforms(self.model)
+            terms = model.logp([model[name] for name in self.observed], sum=False)
+            function = model.compile_fn(terms, inputs=model.value_vars, on_unused_input="ignore", **_STABLE)
+            found = [function({name: draws[name][at] for name in self.latent}) for at in np.ndindex(leading)]
+        each = zip(self.observed, zip(*found, strict=True), strict=True)
+        return {name: np.reshape(values, (*leading, *values[0].shape)) for name, values in each}
 
     def predict(self, draws: Draws, seed: int) -> Draws:
+        # With the model's coordinates, or PyMC would take them for changed and draw from the prior.
+        coords = {dim: list(values) for dim, values in self.model.coords.items() if values is not None}
+        coords |= {dim: list(range(draws[self.latent[0]].shape[at])) for at, dim in enumerate(DRAW_DIMS)}
+        posterior = xarray.Dataset(
+            {
+                name: ((*DRAW_DIMS, *self.variables[name].named_dims(name)), draws[name])
+                for name in self.latent
+            },
+            {dim: xarray.Variable(dim, _vector(values)) for dim, values in coords.items()},
+        )
         options = {"return_inferencedata": False, "progressbar": False, "compile_kwargs": dict(_INTERPRETED)}
-        with _lock:
+        with lock:
             logger = logging.getLogger("pymc.sampling.forward")
             was_disabled, logger.disabled = logger.disabled, True
             try:
                 return dict(
-                    pymc.sample_posterior_predictive(
-                        self._posterior(draws), self._model, random_seed=seed, **options
-                    )
+                    pymc.sample_posterior_predictive(posterior, self.model, random_seed=seed, **options)
                 )
             finally:
                 logger.disabled = was_disabled
 
-    def _posterior(self, draws: Draws) -> Any:
-        """With the model's coordinates, or PyMC would take them for changed and draw from the prior."""
-        dims = {name: list(each.named_dims(name)) for name, each in self.variables.items()}
-        coords = {dim: list(values) for dim, values in self._model.coords.items() if values is not None}
-        latent = {each.name: draws[each.name] for each in self._model.free_RVs}
-        leading = dict(
-            zip(("chain", "draw"), map(np.arange, next(iter(latent.values())).shape[:2]), strict=True)
-        )
-        dims = {name: [*leading, *dims[name]] for name in latent}
-        posterior = arviz.dict_to_dataset(latent, coords=coords | leading, dims=dims, default_dims=[])
-        return arviz.InferenceData(posterior=posterior)
+    def _grad(self, point: Array) -> Array:
+        return self._computed(
+            "grad", lambda: [self.model.dlogp([self.model[name] for name in self.latent])], point
+        )[0]
 
-    @property
-    def _reported(self) -> list[Any]:
-        return [self._model[name] for name in self._names]
+    def _computed(self, name: str, outputs: Callable[[], list[Any]], point: Array) -> list[Array]:
+        """A compiled function serves one thread at a time, so as many are made as are needed at once."""
+        idle, inputs = _idle_functions(self._key, name), self.inputs
+        try:
+            function = idle.pop()
+        except IndexError:
+            with lock:
+                function = self.model.compile_fn(
+                    outputs(), inputs=inputs, point_fn=False, on_unused_input="ignore"
+                )
+        pieces = zip(split(point, self.shapes).values(), inputs, strict=True)
+        try:
+            return [
+                np.array(each) for each in function(*(np.array(piece, each.dtype) for piece, each in pieces))
+            ]
+        finally:
+            idle.append(function)
 
-    @cached_property
-    def _logp(self) -> Any:
-        return self._in_jax([self._model.logp()])
-
-    @cached_property
-    def _values(self) -> Any:
-        return self._in_jax(self._model.replace_rvs_by_values(self._reported))
-
-    def _in_jax(self, outputs: list[Any]) -> Any:
-        # It is first asked for while JAX traces, and its constants must outlive that trace.
-        with _lock, jax.ensure_compile_time_eval():
-            return get_jaxified_graph(self._model.value_vars, outputs)
-
-    def _start(self, init: Mapping[str, Any]) -> Any:
-        with _lock:
-            return make_initial_point_fn(model=self._model, overrides=init, return_transformed=True)(0)
+    def _joined(self, point: Mapping[str, Array]) -> Array:
+        return np.concatenate([np.ravel(point[name]) for name in self.shapes], dtype=float)
 
     def _dims(self, name: str) -> tuple[str | None, ...]:
-        return tuple(self._model.named_vars_to_dims.get(name, ()))
+        return tuple(self.model.named_vars_to_dims.get(name, ()))
+
+
+@functools.lru_cache(12)
+def _idle_functions(key: str, name: str) -> list[Any]:
+    """A process keeps them across the copies of a model that it receives."""
+    return []
+
+
+def _frozen(model: Any) -> Any:
+    """A copy, so that a later pm.set_data does not reach a running job. Frozen, or PyMC would take the data
+    for changed, and predict from the prior."""
+    # PyMC refuses to copy initial values.
+    bare = object.__new__(type(model))
+    vars(bare).update(vars(model), rvs_to_initial_values=dict.fromkeys(model.free_RVs))
+    copied = freeze_dims_and_data(bare.copy())
+    copied.check_bounds = model.check_bounds
+    return copied
+
+
+def _initial_point(model: Any, given: Mapping[str, Any], transformed: bool = True) -> Any:
+    with lock, pytensor.config.change_flags(**_INTERPRETED):
+        return make_initial_point_fn(model=model, overrides=given, return_transformed=transformed)(0)
+
+
+def _tokens(outputs: list[Any]) -> Iterator[object]:
+    """A graph's constants and operations, with the user's own code as it is."""
+    numbers: dict[Any, int] = {}
+    for each in graph_inputs(outputs):
+        numbers[each] = len(numbers)
+        value = each.get_value() if hasattr(each, "get_value") else getattr(each, "data", None)
+        yield value if isinstance(value, np.ndarray | np.generic) else str(each.type)
+    for node in toposort(outputs):
+        yield tuple(numbers[each] for each in node.inputs)
+        numbers |= {each: at for at, each in enumerate(node.outputs, len(numbers))}
+        operation = getattr(node.op, "scalar_op", node.op)
+        if _is_users(type(operation)):
+            yield operation
+            continue
+        yield str(node.op)
+        yield from (
+            each
+            for each in vars(operation).values()
+            if isinstance(each, types.FunctionType) and _is_users(each)
+        )
+        yield from _tokens(list(getattr(node.op, "inner_outputs", ())))
+
+
+def _is_users(code: Any) -> bool:
+    return code.__module__.partition(".")[0] not in ("pymc", "pytensor")
+
+
+def _vector(values: Any) -> Array:
+    """One label each, even where a label is a tuple."""
+    return np.fromiter(values, object) if isinstance(values[0], tuple) else values
 
 
 def _labels(values: Any) -> Array:

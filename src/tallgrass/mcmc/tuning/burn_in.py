@@ -15,9 +15,8 @@ from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.layout import SUPERCHAINS
 from tallgrass.store.records import record
 
-# However few chains are asked for, this many burn in, so that the test can see something.
-LEAST_CHAINS = 8 * SUPERCHAINS
-_FIRST_ROUND = 16
+# Few chains take more steps to show their divergences.
+_FIRST_ROUND, _FIRST_ROUND_OF_FEW = 16, 32
 _MOST_STEPS = 1024
 _DIVERGENCES_ALLOWED = 2e-4
 _MOST_SOFTENINGS = 3
@@ -26,8 +25,9 @@ _HOPELESS_DIVERGENCES, _HOPELESS_STEPS = 0.02, 64
 # The share of the variance that the starts may still explain.
 _MEMORY_ALLOWED = 0.005
 
-# (kernel, steps taken, steps to take, (lane, block)) -> (block, the share of its steps that diverged)
-Walk = Callable[[Any, int, int, tuple[int, Any]], tuple[Any, float]]
+# (kernel, steps taken, steps to take, (lane, block)) -> (block, the share of its steps that diverged, and
+# perhaps its evaluations)
+Walk = Callable[[Any, int, int, tuple[int, Any]], tuple[Any, ...]]
 
 
 @record
@@ -40,36 +40,44 @@ class BurnIn(NamedTuple):
     softened: list[float]
     mixed: bool
     done: bool
+    evaluations: int = 0
 
 
 def burn_in(
     run: Run,
+    name: str,
     walk: Walk,
     kernel: Any,
     blocks: list[Any],
-    watched: Callable[[Any], Array],
+    watched: Callable[[Any], Array] | None,
     soften: Callable[[Any], Any] | None = None,
 ) -> BurnIn:
     """Rounds that each double the steps taken, until the test passes or the limit is reached.
 
-    `watched(block)` gives the quantities to test, one chain in each column.
+    `watched(block)` gives the quantities to test, one chain in each column. Chains that share no start need
+    no test, and only try the kernel out.
     """
 
     def one_round(state: BurnIn) -> BurnIn:
-        steps = max(_FIRST_ROUND, state.steps)
+        steps = max(_FIRST_ROUND if watched else _FIRST_ROUND_OF_FEW, state.steps)
         further = partial(walk, state.kernel, state.steps, steps)
-        blocks, rates = zip(*run.map("burn", further, list(enumerate(state.blocks))), strict=True)
-        values, rate = np.hstack(list(map(watched, blocks)), dtype=float), float(np.mean(rates))
-        rhat, mixed = _nested_rhat(values)
-        run.report(rhat=rhat, divergences=round(rate * steps * values.shape[1]))
-        state = state._replace(blocks=list(blocks), steps=state.steps + steps, mixed=mixed)
+        blocks, rates, *counts = zip(*run.map("burn", further, list(enumerate(state.blocks))), strict=True)
+        rate, mixed = float(np.mean(rates)), True
+        if watched:
+            values = np.hstack(list(map(watched, blocks)), dtype=float)
+            rhat, mixed = _nested_rhat(values)
+            run.report(rhat=rhat, divergences=round(rate * steps * values.shape[1]))
+        evaluations = state.evaluations + int(np.sum(counts))
+        state = state._replace(
+            blocks=list(blocks), steps=state.steps + steps, mixed=mixed, evaluations=evaluations
+        )
         helps = not state.softened or rate < 0.8 * state.softened[-1]
         if soften and rate > _DIVERGENCES_ALLOWED and helps and len(state.softened) < _MOST_SOFTENINGS:
             return state._replace(kernel=soften(state.kernel), softened=[*state.softened, rate])
         return state._replace(done=mixed or (rate > _HOPELESS_DIVERGENCES and state.steps >= _HOPELESS_STEPS))
 
     return run.loop(
-        "rounds",
+        name,
         BurnIn(blocks, kernel, 0, [], mixed=False, done=False),
         one_round,
         until=lambda state: state.done or state.steps >= _MOST_STEPS,

@@ -1,6 +1,8 @@
 """The reference and the ladder of parallel tempering, tuned so that every swap is equally likely."""
 
 import math
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,10 +10,10 @@ from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.kernels.hmc import Hmc
 from tallgrass.mcmc.kernels.metric import Metric
 from tallgrass.mcmc.kernels.tempering import Ladders, Tempering
-from tallgrass.mcmc.layout import SUPERCHAINS
-from tallgrass.mcmc.target import Target
-from tallgrass.mcmc.tuning.window import Pilot
-from tallgrass.mcmc.walk import take
+from tallgrass.mcmc.target import Target, counted_legs
+from tallgrass.mcmc.tuning.lanes import Lanes, Streams
+from tallgrass.mcmc.walk import Chains
+from tallgrass.store.records import record
 
 _FIRST_RUNGS = 16
 _MOST_RUNGS = 64
@@ -21,17 +23,27 @@ _WIDER = 9.0
 _LONGEST_STRIDE = 64
 
 
-def build_ladder(target: Target, pilot: Pilot, rng: np.random.Generator) -> Pilot:
-    """From a pilot whose kernel is tuned within the modes. A ladder begins with its rungs at one point."""
-    kernel = _first_kernel(pilot)
-    cold = take(pilot.chains, np.arange(2 * SUPERCHAINS))
-    count = len(cold.logp)
+@record
+class _Scanned(NamedTuple):
+    """The fields of `Ladders`, and then each rung's step size and its share of refused swaps."""
+
+    positions: Array
+    logps: Array
+    rising: Array
+    parity: Array
+    step_sizes: Array
+    refusals: Array
+
+
+def laddered(lanes: Lanes, local: Any, cold: Chains) -> tuple[Tempering, Ladders]:
+    """From a kernel that is tuned within the modes. A ladder begins with its rungs at one point."""
+    kernel, count = _first_kernel(local, cold.position), len(cold.logp)
     ladders = Ladders(
         cold.position[:, None], cold.logp[None], np.zeros((1, count), bool), np.zeros(count, int)
     )
     ladders = _on_rungs(ladders, np.zeros(_FIRST_RUNGS, int))
-    for scans in _ROUNDS:
-        kernel, ladders, refusals = _scan(target, kernel, ladders, scans, rng)
+    for number, scans in enumerate(_ROUNDS):
+        kernel, ladders, refusals = _round(lanes, kernel, ladders, scans, number)
         barrier = np.concatenate([[0], np.cumsum(refusals + 1e-6)])
         # Round trips are most frequent for their cost with about two rungs for each unit of the barrier.
         rungs = int(np.clip(math.ceil(2.5 * barrier[-1]) + 1, 4, _MOST_RUNGS))
@@ -42,16 +54,15 @@ def build_ladder(target: Target, pilot: Pilot, rng: np.random.Generator) -> Pilo
         kernel = kernel._replace(betas=betas, step_sizes=_at(places, kernel.step_sizes))
         # Upward, since only the reference's rung may hold a point of zero density.
         ladders = _on_rungs(ladders, np.ceil(places).astype(int))
-    kernel, ladders, refusals = _scan(target, kernel, ladders, _ROUNDS[-1], rng)
+    kernel, ladders, refusals = _round(lanes, kernel, ladders, _ROUNDS[-1], len(_ROUNDS))
     scans_between_trips = 2 + 2 * np.sum(refusals / np.maximum(1 - refusals, 0.01))
     slowness = 1 if kernel.leapfrogs is not None else len(cold.position)
     stride = min(math.ceil(max(scans_between_trips / 3, slowness)), _LONGEST_STRIDE)
-    return pilot._replace(chains=ladders, kernel=kernel._replace(stride=stride))  # type: ignore[arg-type]
+    return kernel._replace(stride=stride), ladders
 
 
-def _first_kernel(pilot: Pilot) -> Tempering:
+def _first_kernel(local: Any, position: Array) -> Tempering:
     """The reference covers every mode that was found, in coordinates that make it diagonal too."""
-    local, position = pilot.kernel, pilot.chains.position
     metric, centre = Metric(local.metric.factor), position.mean(axis=1, keepdims=True)
     white = metric.whiten(position - centre)
     variances = white.var(axis=1)
@@ -65,19 +76,32 @@ def _first_kernel(pilot: Pilot) -> Tempering:
     return Tempering(metric, metric.inverse(), centre, variances, betas / betas[-1], steps, leapfrogs, 1)
 
 
-def _scan(
-    target: Target, kernel: Tempering, ladders: Ladders, scans: int, rng: np.random.Generator
+def _round(
+    lanes: Lanes, kernel: Tempering, ladders: Ladders, scans: int, number: int
 ) -> tuple[Tempering, Ladders, Array]:
-    """Walk while fitting each rung's step size. Also gives how often each swap is refused."""
-    rungs, swaps = len(kernel.betas), []
-    wanted = 0.3 if kernel.leapfrogs is None else 0.85
-    for _ in range(scans):
-        ladders, outcome = kernel.move(target, ladders, kernel.noise(rng, *ladders.position.shape))
-        acceptance = outcome.acceptance.mean(axis=1)
-        steps = kernel.step_sizes * np.exp((acceptance[:rungs] - wanted) / 2)
-        kernel = kernel._replace(step_sizes=np.append(steps[1], steps[1:]))
-        swaps.append(acceptance[rungs:])
-    return kernel, ladders, 1 - np.mean(swaps[scans // 2 :], axis=0)
+    """Also gives how often each swap is refused."""
+    steps = np.repeat(kernel.step_sizes[:, None], len(ladders.parity), axis=1)
+    ended = lanes.each(
+        "ladder", partial(_scan, kernel, scans), _Scanned(*ladders, steps, 0 * steps[1:]), number
+    )
+    fitted = kernel._replace(step_sizes=np.exp(np.log(ended.step_sizes).mean(axis=1)))
+    return fitted, Ladders(*ended[:4]), ended.refusals.mean(axis=1)
+
+
+def _scan(kernel: Tempering, scans: int, target: Target, first: _Scanned, streams: Streams) -> _Scanned:
+    """Walk while fitting each rung's step size."""
+    rungs, wanted = len(kernel.betas), 0.3 if kernel.leapfrogs is None else 0.85
+
+    def advance(state: _Scanned, number: int) -> _Scanned:
+        ladders, present = Ladders(*state[:4]), kernel._replace(step_sizes=state.step_sizes[:, 0])
+        ladders, _, acceptance = present.scan(
+            target, ladders, kernel.noise(streams(number), *ladders.position.shape)
+        )
+        steps = state.step_sizes * np.exp((acceptance[:rungs].mean(axis=1, keepdims=True) - wanted) / 2)
+        refused = (1 - acceptance[rungs:]) * (2 * number >= scans) / (scans // 2)
+        return _Scanned(*ladders, np.vstack([steps[1], steps[1:]]), state.refusals + refused)
+
+    return counted_legs(target, first, advance, scans)
 
 
 def _on_rungs(ladders: Ladders, rungs: Array) -> Ladders:

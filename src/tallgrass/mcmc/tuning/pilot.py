@@ -1,91 +1,144 @@
-"""The pilot: a hundred or so chains that find the posterior and tune one kernel for all the others."""
+"""The pilot: up to 32 chains that find the posterior, and tune one kernel for all."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tallgrass.engine.run import Run
 from tallgrass.engine.streams import stream
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.kernels.metric import Metric
-from tallgrass.mcmc.model import Model
-from tallgrass.mcmc.target import Target, check_unchanged, target_of
-from tallgrass.mcmc.tuning import hmc, metropolis
-from tallgrass.mcmc.tuning.ladder import build_ladder
-from tallgrass.mcmc.tuning.modes import find_modes
-from tallgrass.mcmc.tuning.starts import PILOT_CHAINS
-from tallgrass.mcmc.tuning.terrain import Terrain
-from tallgrass.mcmc.tuning.window import Pilot
-from tallgrass.mcmc.walk import Chains
+from tallgrass.mcmc.target import Target
+from tallgrass.mcmc.tuning.ascent import secant_widths
+from tallgrass.mcmc.tuning.hmc import GradientTuner
+from tallgrass.mcmc.tuning.lanes import Lanes, Streams
+from tallgrass.mcmc.tuning.metropolis import LeapTuner
+from tallgrass.mcmc.tuning.modes import (
+    Peak,
+    holds_mass,
+    refilled,
+)
+from tallgrass.mcmc.tuning.window import Walked, Window, walk_on
+from tallgrass.mcmc.walk import take
+from tallgrass.store.records import record
 
-_LEAST_WINDOWS = 2
-_MOST_WINDOWS = 12
+# The states of each of eight chains in successive windows. More chains take fewer.
+_WINDOWS = (12, 16, 24, 32, 48)
+_LAST_WINDOW = 16
 
-Stage = Callable[[Target, Pilot, np.random.Generator], Pilot]
-
-
-class Tuner(NamedTuple):
-    """How one kind of kernel is set up, adapted in each window, frozen, and perhaps made more careful."""
-
-    begin: Callable[[Target, Array, Metric], tuple[Chains, Any]]
-    adapt: Stage
-    finish: tuple[Stage, ...]
-    soften: Callable[[Any], Any] | None = None
+Tuner = GradientTuner | LeapTuner
 
 
-_TUNERS = {
-    "hmc": Tuner(hmc.begin, hmc.adapt, (hmc.finish,), hmc.soften),
-    "metropolis": Tuner(metropolis.begin, metropolis.adapt, (metropolis.finish,)),
-    "slice": Tuner(metropolis.begin, metropolis.adapt, (metropolis.finish_slice,)),
-}
+@record
+class Tuning(NamedTuple):
+    """What a later run may begin from: positions in the posterior, the mode of each, and its shape."""
+
+    position: Array
+    origin: Array
+    metric: Metric
+    peak: Peak | None = None
+
+    @classmethod
+    def of_points(cls, position: Array) -> "Tuning":
+        spread = np.maximum(position.std(axis=1, keepdims=True), 1e-100)
+        return cls(position, np.zeros(position.shape[1], int), Metric(spread))
+
+    def resized(self, count: int) -> "Tuning":
+        chosen = np.arange(count) % len(self.origin)
+        return self._replace(position=self.position[:, chosen], origin=self.origin[chosen])
 
 
-def tuner_of(kernel: str, model: Model) -> Tuner:
-    if kernel != "tempering":
-        return _TUNERS[kernel]
-    local = _TUNERS["hmc" if model._has_grad else "metropolis"]
-    return local._replace(finish=(*local.finish, build_ladder), soften=None)
+@record
+class Piloted(NamedTuple):
+    """The pilot between two windows. `evaluations` and `steps` are those of the windows so far."""
+
+    walked: Walked
+    origin: Array
+    kernel: Any
+    windows: int = 0
+    steps: int = 0
+    evaluations: int = 0
+    steady: bool = False
+    diverged: bool = False
 
 
-def run_pilot(run: Run, model: Model, tuner: Tuner, starts: Array, seed: int) -> Pilot:
-    """Search for modes, then adapt window by window until the metric and the chains are steady."""
-
-    def step(stage: Stage, word: str, pilot: Pilot) -> Pilot:
-        return run.map("pilot", partial(_stage, model, stage, seed, word), [pilot])[0]
-
-    (pilot,) = run.map("search", partial(_search, model, tuner, seed), [starts])
-    pilot = run.loop(
-        "windows",
-        pilot,
-        partial(step, tuner.adapt, "adapt"),
-        until=lambda pilot: pilot.steady and pilot.windows >= _LEAST_WINDOWS,
-        limit=_MOST_WINDOWS,
+def tuned(lanes: Lanes, tuner: Tuner, tuning: Tuning, is_reused: bool) -> Piloted:
+    """Adapt window by window until the metric and the chains are steady, and then fit the last step size."""
+    size, count = tuning.position.shape
+    kernel = tuner.begin(tuning.metric, tuning.position.mean(axis=1, keepdims=True))
+    none = np.zeros((1, count))
+    first = Walked(tuning.position[:, None], none, none[:0, None], none + kernel.step_size, none, none, none)
+    first = lanes.each("weigh", partial(_weighed, isinstance(tuner, GradientTuner)), first)
+    least, most = (1, tuner.windows(size)[1]) if is_reused else tuner.windows(size)
+    pilot = lanes.run.loop(
+        "tuning",
+        Piloted(first, tuning.origin, kernel),
+        partial(_adapted, lanes, tuner),
+        until=lambda pilot: pilot.steady and pilot.windows >= least,
+        limit=most,
     )
-    for stage in tuner.finish:
-        pilot = step(stage, stage.__name__, pilot)
-    return pilot
+    diverged = pilot.diverged
+    pilot, window = _walked(lanes, tuner, pilot, _LAST_WINDOW)
+    pilot = pilot._replace(diverged=diverged or pilot.diverged)
+    lanes.evaluations += pilot.evaluations
+    # The modes in turn, so that the first few chains show them all.
+    turns = np.argsort(
+        [np.sum(pilot.origin[:at] == mode) for at, mode in enumerate(pilot.origin)], kind="stable"
+    )
+    return pilot._replace(
+        walked=take(pilot.walked, turns),
+        origin=pilot.origin[turns],
+        kernel=tuner.frozen(pilot.kernel, window),
+    )
 
 
-@np.errstate(all="ignore")
-def _search(model: Model, tuner: Tuner, seed: int, starts: Array) -> Pilot:
-    target, rng = target_of(model), stream(seed, "search")
-    # The search forgives errors, which would hide one that only a worker has.
-    target.logp(starts[:, :1])
-    terrain = Terrain(target)
-    fits = find_modes(terrain, starts, rng)
-    # Equal shares, whatever the modes' masses: a mode with no chains would be invisible to the verdict.
-    origin = np.arange(PILOT_CHAINS) % len(fits)
-    position = np.empty((len(starts), PILOT_CHAINS))
-    for mode, fit in enumerate(fits):
-        position[:, origin == mode] = fit.draw(terrain, int((origin == mode).sum()), rng)
-    chains, kernel = tuner.begin(target, position, fits[0].metric)
-    return Pilot(chains, origin, kernel, windows=0, steady=False)
+def _adapted(lanes: Lanes, tuner: Tuner, pilot: Piloted) -> Piloted:
+    pilot, window = _walked(lanes, tuner, pilot, _WINDOWS[min(pilot.windows, len(_WINDOWS) - 1)])
+    with np.errstate(all="ignore"):
+        rng = stream(lanes.seed, "metric", pilot.windows)
+        kernel, steady = tuner.refitted(pilot.kernel, window, pilot.windows, rng)
+    lanes.run.report(step_size=kernel.step_size, log_density=np.median(pilot.walked.logp))
+    # A chain in a narrow place keeps its shorter step.
+    steps = np.minimum(pilot.walked.step_size / window.step_size(), 1) * kernel.step_size
+    steps = np.where(steps < kernel.step_size / 3, steps, kernel.step_size)
+    walked = pilot.walked._replace(step_size=steps)
+    return pilot._replace(walked=walked, kernel=kernel, steady=steady and not window.drifting())
 
 
-@np.errstate(all="ignore")
-def _stage(model: Model, stage: Stage, seed: int, word: str, pilot: Pilot) -> Pilot:
-    target = target_of(model)
-    check_unchanged(target, pilot.chains.position, pilot.chains.logp)
-    return stage(target, pilot, stream(seed, word, pilot.windows))
+def _walked(lanes: Lanes, tuner: Tuner, pilot: Piloted, states: int) -> tuple[Piloted, Window]:
+    """One window. A chain that it shows to be where no mass is gives way to a copy of another."""
+    own = Lanes(lanes.run, lanes.model, lanes.width, lanes.count, lanes.seed)
+    states = max(12, round(states * (8 / len(pilot.origin)) ** 0.5))
+    walk = partial(walk_on, pilot.kernel, states, tuner.acceptance)
+    walked: Walked = own.each("window", walk, pilot.walked, pilot.windows).after(states // 6)
+    with np.errstate(all="ignore"):
+        kept = holds_mass(_log_masses(walked, pilot.kernel.metric), len(walked.position))
+    source = refilled(kept)
+    after = pilot._replace(
+        walked=take(walked.after(-1), source),
+        origin=pilot.origin[source],
+        windows=pilot.windows + 1,
+        steps=pilot.steps + states,
+        evaluations=pilot.evaluations + own.evaluations,
+        diverged=bool(walked.diverging[:, kept].any()),
+    )
+    return after, Window(take(walked, np.flatnonzero(kept)), pilot.origin[kept])
+
+
+def _log_masses(walked: Walked, metric: Metric) -> Array:
+    """Around each chain, up to a constant: its density times the volume that it has to move in."""
+    size, half = len(walked.position), walked.after(len(walked.logp) // 2)
+    volume = size * np.log(np.minimum(half.step_size.mean(axis=0) / np.median(half.step_size), 1))
+    if len(walked.grad):
+        moves, bends = (
+            (white(np.diff(field, axis=1).reshape(size, -1)).reshape(size, -1, len(volume)) ** 2).sum(axis=1)
+            for white, field in ((metric.whiten, walked.position), (metric.pull, walked.grad))
+        )
+        volume = np.log(secant_widths(moves, bends, np.ones(1), 3.0)).sum(axis=0)
+    return half.logp.mean(axis=0) + volume
+
+
+def _weighed(by_gradient: bool, target: Target, state: Walked, streams: Streams) -> Walked:
+    position = state.position[:, 0]
+    logp, grad = target.both(position) if by_gradient else (target.logp(position), position[:0])
+    return state._replace(logp=logp[None], grad=grad[:, None])

@@ -1,0 +1,152 @@
+"""A least bulk ESS of 1,000 on posteriors of realistic cost, beside nutpie, and a black box beside emcee."""
+
+import time
+from typing import NamedTuple
+
+import numpy as np
+
+ESS, SEEDS = 1000, (1, 2, 3)
+
+
+class Fit(NamedTuple):
+    """`seconds` leaves out `compiling`. `mean` and `error` are of each scalar, as declared."""
+
+    gradients: float
+    seconds: float
+    compiling: float
+    mean: np.ndarray
+    error: np.ndarray
+    converged: bool
+
+
+def nutpie_fits(make, ess=ESS, seeds=SEEDS, draws=1000):
+    """For each metric, a fit for each seed: its whole warm-up, and as much of its draws as the ESS takes."""
+    import arviz
+    import nutpie
+
+    model, began = make(), time.perf_counter()
+    compiled = nutpie.compile_pymc_model(model)
+    compiling, names = time.perf_counter() - began, [each.name for each in model.free_RVs]
+
+    def fit(low_rank, seed):
+        options = {"chains": 4, "cores": 2, "progress_bar": False, "low_rank_modified_mass_matrix": low_rank}
+        began = time.perf_counter()
+        found = nutpie.sample(compiled, draws=draws, seed=seed, **options)
+        seconds = time.perf_counter() - began
+        warm, drawn = (int(each["n_steps"].sum()) for each in (found.warmup_sample_stats, found.sample_stats))
+        posterior = found.posterior[names]
+        reached, mean, error = (
+            np.concatenate([np.ravel(each[name]) for name in names])
+            for each in (arviz.ess(posterior), posterior.mean(("chain", "draw")), arviz.mcse(posterior))
+        )
+        gradients = warm + drawn * ess / reached.min()
+        return Fit(
+            gradients, seconds * gradients / (warm + drawn), compiling, mean, error, reached.min() > 100
+        )
+
+    return {name: [fit(name == "low rank", seed) for seed in seeds] for name in ("diagonal", "low rank")}
+
+
+def our_fits(make, ess=ESS, seeds=SEEDS):
+    """The first seed is run twice, and what the first time takes longer is compiling."""
+    theirs, began = make(), time.perf_counter()
+    model = theirs if isinstance(theirs, tg.Model) else tg.Model.from_pymc(theirs)
+    quietly(model, ess=ess, seed=seeds[0])
+    cold, fits = time.perf_counter() - began, []
+    for seed in seeds:
+        began = time.perf_counter()
+        samples = quietly(model, ess=ess, seed=seed)
+        seconds = time.perf_counter() - began
+        compiling = fits[0].compiling if fits else max(cold - seconds, 0)
+        fits.append(
+            Fit(samples.gradients, seconds, compiling, samples.mean, samples.mcse_mean, samples.converged)
+        )
+    return fits
+
+
+def apart(function, *arguments):
+    """In a fresh process, so that nothing is compiled yet."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def costs(fits):
+    """Gradients, seconds with compiling, and seconds without: their geometric means over the seeds."""
+    return gmean([(fit.gradients, fit.seconds + fit.compiling, fit.seconds) for fit in fits])
+
+
+def rows():
+    ratios, trusted = {}, []
+    for name, make in MODELS.items():
+        ours, metrics = apart(our_fits, make), apart(nutpie_fits, make)
+        mine, theirs = costs(ours), np.min([costs(fits) for fits in metrics.values()], axis=0)
+        ratios[name] = theirs / mine
+        sound = [fit for fits in metrics.values() for fit in fits if fit.converged]
+        trusted += [name] * (all(fit.converged for fit in ours) and len(sound) > 0)
+        yield Row(
+            f"ESS of 1,000, {name}: gradients; time with compiling; without",
+            "nutpie",
+            *(
+                f"{each[0] / 1e3:,.0f} thousand; {each[1]:.1f}; {each[2]:.1f} seconds"
+                for each in (mine, theirs)
+            ),
+            "; ".join(f"{each:.1f}x" for each in ratios[name]),
+            "no more gradients",
+            ratios[name][0] >= 1,
+            f"{sum(fit.converged for fit in ours)} of {len(ours)} converged; {agreement(name, ours, sound)}",
+        )
+    for work, names in (("all of these", list(ratios)), (f"the {len(trusted)} where both converge", trusted)):
+        means = gmean([ratios[name] for name in names])
+        figures = "; ".join(f"{each:.1f}x" for each in means)
+        yield Row(
+            f"geometric mean of {work}",
+            "nutpie",
+            "",
+            "",
+            figures,
+            "2.5x; 1.5x; 1.5x",
+            all(means >= [2.5, 1.5, 1.5]),
+        )
+
+
+def agreement(name, ours, theirs):
+    """The worst mean of the runs that converged, in joint standard errors."""
+    if name == "Lotka-Volterra":
+        known = read("lotka_volterra_reference").values()
+        mean, error = (np.array([each[key] for each in known]) for key in ("mean", "sd"))
+        error, source = error / 100, "the reference"
+    elif theirs:
+        mean, source = np.mean([fit.mean for fit in theirs], axis=0), f"{len(theirs)} of its runs"
+        error = np.linalg.norm([fit.error for fit in theirs], axis=0) / len(theirs)
+    else:
+        return "none of its runs reached an ESS of 100"
+    gaps = [np.max(np.abs(fit.mean - mean) / np.hypot(fit.error, error)) for fit in ours if fit.converged]
+    return f"worst of {len(mean)} means {max(gaps):.1f} errors from {source}" if gaps else "flagged"
+
+
+def black_box_rows(walkers=32, steps=6000):
+    """emcee starts in a small ball at the answer, and its first tenth is its warm-up."""
+    import emcee
+
+    logp, known = lotka_volterra_box(), read("lotka_volterra_reference").values()
+    params = {"theta": tg.positive(4), "z_init": tg.positive(2), "sigma": tg.positive(2)}
+    ours = our_fits(lambda: tg.Model(logp, params, vectorized=False))
+
+    def calls_of_emcee(seed):
+        np.random.seed(seed)
+        start = np.log([each["mean"] for each in known]) + 0.01 * np.random.standard_normal((walkers, 8))
+        sampler = emcee.EnsembleSampler(walkers, 8, lambda x: logp(*np.split(np.exp(x), [4, 6])) + x.sum())
+        sampler.run_mcmc(start, steps)
+        return walkers * steps / 10 + ESS * sampler.get_autocorr_time(discard=steps // 10, quiet=True).max()
+
+    mine, theirs = costs(ours)[0], gmean([calls_of_emcee(seed) for seed in SEEDS])
+    yield Row(
+        "calls to an ESS of 1,000, Lotka-Volterra as a black box",
+        "emcee, started at the answer",
+        f"{mine:,.0f}",
+        f"{theirs:,.0f}",
+        f"{theirs / mine:.1f}x fewer",
+        "no more",
+        mine <= theirs and all(fit.converged for fit in ours),
+        agreement("Lotka-Volterra", ours, []),
+    )

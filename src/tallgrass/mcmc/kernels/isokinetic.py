@@ -1,0 +1,91 @@
+"""Hamiltonian dynamics at constant speed, with a Metropolis test (Robnik, Cohn-Gordon and Seljak 2025)."""
+
+import math
+from typing import Any, NamedTuple
+
+from tallgrass.mcmc.constraints import Array
+from tallgrass.mcmc.kernels.hmc import concluded
+from tallgrass.mcmc.kernels.metric import Metric
+from tallgrass.mcmc.walk import Chains, Density, Noise, Outcome, lengths_squared
+from tallgrass.store.records import record
+
+# This share of the trajectories take far smaller steps, by a factor of up to exp(depth).
+_CAUTIOUS, _DEPTH = 0.05, 2.5
+
+
+@record
+class Isokinetic(NamedTuple):
+    """The gradient turns a chain, and never speeds it up. It needs two dimensions or more.
+
+    The speed is the root of the dimension, so that a step goes as far as one of `Hmc`. The trajectories of a
+    block vary in length together. Where the force is beyond the usual, as in a funnel's neck, a chain draws a
+    smaller step, and the Metropolis test allows for that (Bou-Rabee, Carpenter and Marsden 2024).
+    """
+
+    metric: Metric
+    step_size: Array
+    leapfrogs: int
+    usual_force: float = math.inf
+
+    @property
+    def stride(self) -> int:
+        return 1
+
+    def noise(self, rng: Noise, size: int, chains: int) -> tuple[Array, Array]:
+        return rng.standard_normal((size + 1, chains)), rng.random((3, chains))
+
+    def move(self, density: Density, chains: Chains, noise: tuple[Array, Array]) -> tuple[Chains, Outcome]:
+        xp, size, force = density.xp, len(chains.position), self.metric.pull(chains.grad)
+        normal, (caution, uniform, length) = noise
+        leapfrogs = xp.maximum(1, xp.round(self.leapfrogs * (1 + 0.4 * (2 * length[0] - 1)))).astype(int)
+        centre, spread = self._step_law(xp, force)
+        shift = centre + xp.where(caution < _CAUTIOUS, -_DEPTH * caution / _CAUTIOUS, spread * normal[size])
+        step = self.step_size * xp.exp(shift)
+        reach = step * math.sqrt(size)
+
+        def leapfrog(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+            position, heading, force, _, _, heating, share = carry
+            heading, heat = _turned(xp, heading, force, share * reach)
+            position = position + self.metric.colour(reach * heading)
+            grad, memo = density.slope(position)
+            return position, heading, self.metric.pull(grad), grad, memo, heating + heat, xp.ones(())
+
+        heading, none = normal[:size] / xp.sqrt(lengths_squared(xp, normal[:size])), xp.zeros(len(step))
+        start = (chains.position, heading, force, chains.grad, chains.logp, none, xp.ones(()) / 2)
+        position, heading, force, grad, memo, heating, _ = density.repeat(leapfrogs, leapfrog, start)
+        heating += _turned(xp, heading, force, reach / 2)[1]
+        hastings = _log_chance(xp, shift, *self._step_law(xp, force)) - _log_chance(xp, shift, centre, spread)
+        end = Chains(position, density.logp_after(position, memo), grad)
+        moved, outcome = concluded(xp, chains, end, heating, uniform, hastings)
+        return moved, outcome._replace(n_steps=leapfrogs, energy=size / 2 - moved.logp, step_size=step)
+
+    def _step_law(self, xp: Any, force: Array) -> tuple[Array, Array]:
+        """The mean and deviation of the log of a step, over the tuned one."""
+        centre = -xp.clip(1.25 * (log_force(xp, force) - self.usual_force), 0.0, 20.0)
+        return centre, 0.12 + 0.4 * xp.minimum(-centre, 1.0)
+
+
+def log_force(xp: Any, force: Array) -> Array:
+    """The error in the energy grows with the fourth powers of the frequencies, which the force's estimate."""
+    return xp.log(xp.clip(lengths_squared(xp, force**2), 1e-300, 1e300)) / 4
+
+
+def _log_chance(xp: Any, shift: Array, centre: Array, spread: Array) -> Array:
+    offset = shift - centre
+    usual = math.log((1 - _CAUTIOUS) / math.sqrt(2 * math.pi)) - xp.log(spread) - (offset / spread) ** 2 / 2
+    return xp.where(
+        (offset <= 0) & (offset >= -_DEPTH), xp.logaddexp(usual, math.log(_CAUTIOUS / _DEPTH)), usual
+    )
+
+
+def _turned(xp: Any, heading: Array, force: Array, reach: Array) -> tuple[Array, Array]:
+    """The unit heading after a constant force has acted for that long, and what stands for kinetic energy."""
+    freedom, strength = len(heading) - 1, xp.sqrt(lengths_squared(xp, force)) + 1e-300
+    along = xp.clip(xp.einsum("ij,ij->j", heading, force) / strength, -1.0, 1.0)
+    turn = reach * strength / freedom
+    fading = xp.exp(-turn)
+    length = 1 + along + (1 - along) * fading**2
+    toward = (1 - fading) * (1 + fading + along * (1 - fading)) / (length * strength)
+    heading = heading * (2 * fading / length) + force * toward
+    # Heading straight against a strong force, rounding errors in its length would grow.
+    return heading / xp.sqrt(lengths_squared(xp, heading)), freedom * (turn + xp.log(length / 2))

@@ -1,0 +1,87 @@
+"""The steps of `sample`: the warm-up, the draws, and their verdict."""
+
+from functools import partial
+from typing import NamedTuple
+
+from tallgrass.engine.arrays import growing_segments
+from tallgrass.engine.run import Run
+from tallgrass.mcmc import format_1
+from tallgrass.mcmc.conclusion import conclude, judge
+from tallgrass.mcmc.diagnostics.verdict import Circumstances
+from tallgrass.mcmc.drawing import Walker, stats_of
+from tallgrass.mcmc.goal import Goal
+from tallgrass.mcmc.layout import POSTERIOR, STRIDE, Layout
+from tallgrass.mcmc.model import Model
+from tallgrass.mcmc.model_checks import Start
+from tallgrass.mcmc.programs.further import further_groups
+from tallgrass.mcmc.samples import Samples, in_group
+from tallgrass.mcmc.sighting import nan_sighting
+from tallgrass.mcmc.target import block_of, check_unchanged, require_same_densities
+from tallgrass.mcmc.tuning.pilot import Tuning
+from tallgrass.mcmc.tuning.warm_up import Method, warm_up
+
+
+class Settings(NamedTuple):
+    """`draws` counts only where there is no `goal`. `names` are of the variables to store."""
+
+    method: Method
+    chains: int
+    draws: int
+    goal: Goal | None
+    thin: int
+    seed: int
+    names: list[str]
+    predictive: int
+    log_likelihood: int
+
+
+def sampled(model: Model, settings: Settings, start: Start, tuning: Tuning | None, run: Run) -> Samples:
+    method, goal, program = settings.method, settings.goal, model._program
+    variables = {name: model._variables[name] for name in settings.names}
+    if carried := format_1.carried_on(run, model, settings.thin, settings.seed):
+        warm, walker, writer = carried
+    else:
+        # A later call, with a larger goal or another JAX, finds here what the first one chose.
+        wanted = settings.chains, block_of(model, settings.chains), start.width, start.evaluations, start.logp
+        ((chains, block, width, checks, logp),) = run.map("lay out", tuple, [wanted])
+        require_same_densities(start.logp, logp)
+        layout = Layout.of_model(model._variables, chains, block, model._is_batched, bool(model._device))
+        layout = layout._replace(segment=min(layout.segment, STRIDE)) if goal else layout
+        walker = Walker(model, layout, variables, {}, settings.thin, settings.seed)
+        warm, writer = warm_up(run, walker, method, start.starts, width, tuning), None
+        walker = walker._replace(stats=stats_of(warm.kernel))
+        warm = warm._replace(evaluations=checks + warm.evaluations)
+    check_unchanged(model, start.width, warm.witness)
+
+    grown = growing_segments(run, "draws", partial(walker.segment, warm.kernel), warm.blocks, writer)
+    acceptance, peak = method.acceptance if method.dynamics else None, warm.tuning and warm.tuning.peak
+    seen = Circumstances(method.kernel, warm.modes, goal.ess if goal else None, acceptance, peak)
+    coords, draws = (
+        program.coords if program else {},
+        goal.first(walker.layout.chains) if goal else settings.draws,
+    )
+    while True:
+        arrays = grown(walker.specs(draws), goal is not None)
+        judged = judge(run, arrays, seen, warm.in_superchains, coords, with_lp=variables != model._variables)
+        if goal is None or (draws := goal.after(judged) or 0) == 0:
+            break
+    if judged.lasting and (judged.events["nan_density"] or judged.events["diverging"]):
+        judged = judged.with_sighting(nan_sighting(run, walker, warm.kernel, warm.blocks, arrays), seen)
+
+    further = None
+    if program is not None:
+        counts = settings.predictive, settings.log_likelihood, settings.seed
+        further = partial(further_groups, run, program, in_group(arrays, POSTERIOR), *counts)
+    return conclude(
+        run,
+        arrays,
+        method.kernel,
+        warm.steps,
+        warm.problems,
+        judged=judged._replace(passing=[*judged.passing, *(goal.missed(judged) if goal else ())]),
+        witness=warm.witness,
+        coords=coords,
+        further=further,
+        gradients=None if carried else warm.evaluations + judged.events["n_steps"],
+        tuning=warm.tuning,
+    )

@@ -1,0 +1,89 @@
+"""Where a density is NaN: found by walking a troubled block of chains again, under watch."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tallgrass.engine.chunked import ChunkedArray
+from tallgrass.engine.run import Run
+from tallgrass.engine.streams import stream
+from tallgrass.mcmc.constraints import Array
+from tallgrass.mcmc.drawing import Walker
+from tallgrass.mcmc.layout import STATS
+from tallgrass.mcmc.target import Target, target_of
+from tallgrass.mcmc.walk import EagerDensity
+
+# In standard deviations. Farther out, a NaN is only the overflow of a trajectory that has diverged.
+_NEAR = 30.0
+_MOST_DRAWS = 1000
+
+
+def nan_sighting(
+    run: Run, walker: Walker, kernel: Any, blocks: Sequence[Any], arrays: Mapping[str, ChunkedArray]
+) -> str | None:
+    """Such as "in chain 3, at mu = 1.2, sigma = 0.4"."""
+    layout = walker.layout
+    box = slice(max(_MOST_DRAWS, layout.block)), slice(max(layout.leg, 4 * _MOST_DRAWS // layout.chains))
+    flags = [arrays[f"{STATS}/{name}"].region(box).read() for name in ("nan_density", "diverging")]
+    troubled = np.argwhere((flags[0] if flags[0].any() else flags[1]).T)
+    if not len(troubled):
+        return None
+    draw, chain = troubled[0].tolist()
+    lane = chain // layout.block
+    return run.map("find NaN", partial(_walk_again, walker, kernel, lane, draw + 1), [blocks[lane]])[0]
+
+
+@np.errstate(all="ignore")
+def _walk_again(walker: Walker, kernel: Any, lane: int, draws: int, chains: Any) -> str | None:
+    layout, count = walker.layout, len(chains.logp)
+    target = target_of(walker.model, count)
+    watched = _Watched(target, kernel.metric, chains.position)
+    for draw in range(draws):
+        segment, within = divmod(draw, layout.segment)
+        if not within % layout.leg:
+            rng = stream(walker.seed, *walker.streams(layout, lane, segment, within // layout.leg))
+        chains, _ = watched.walk(kernel, chains, rng, 1, walker.thin, 1)
+        if watched.found is not None:
+            column, point = watched.found
+            program = walker.model._program
+            names = list(program.latent if program else walker.model.params)
+            shown = map(_shown, names[:8], target.values(point, names))
+            return f"in chain {lane * layout.block + column}, at {', '.join(shown)}"
+        watched.here = chains.position
+    return None
+
+
+def _shown(name: str, values: Array) -> str:
+    return " ".join(
+        [name, "=", *np.array2string(values[0], precision=4, separator=", ", threshold=8).split()]
+    )
+
+
+class _Watched(EagerDensity):
+    def __init__(self, target: Target, metric: Any, here: Array) -> None:
+        self._target, self._metric, self.here = target, metric, here
+        self.found: tuple[int, Array] | None = None
+
+    def logp(self, position: Array) -> Array:
+        return self._seen(position, self._target.logp(position))
+
+    def slope(self, position: Array) -> tuple[Array, Array]:
+        grad, memo = self._target.slope(position)
+        return self._seen(position, grad), memo if memo is None else self._seen(position, memo)
+
+    def logp_after(self, position: Array, memo: Array) -> Array:
+        return self._seen(position, self._target.logp_after(position, memo))
+
+    def logp_where(self, wanted: Array, position: Array) -> Array:
+        return self._seen(position, self._target.logp_where(wanted, position))
+
+    def _seen(self, position: Array, values: Array) -> Array:
+        # Of a ladder, the last columns are the posterior's.
+        own = slice(-self.here.shape[1], None)
+        is_nan = np.isnan(np.atleast_2d(values)[:, own]).any(axis=0)
+        is_nan &= np.abs(self._metric.whiten(position[:, own] - self.here)).max(axis=0) < _NEAR
+        if self.found is None and is_nan.any():
+            self.found = int(is_nan.argmax()), position[:, own][:, [is_nan.argmax()]]
+        return values

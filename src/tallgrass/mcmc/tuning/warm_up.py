@@ -1,0 +1,105 @@
+"""The one warm-up: a pilot of a few chains, which are the chains themselves unless more are asked for."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tallgrass.engine.run import Run
+from tallgrass.engine.streams import stream
+from tallgrass.mcmc.constraints import Array
+from tallgrass.mcmc.diagnostics import verdict
+from tallgrass.mcmc.drawing import Walker
+from tallgrass.mcmc.kernels.hmc import Hmc
+from tallgrass.mcmc.kernels.isokinetic import Isokinetic
+from tallgrass.mcmc.layout import SUPERCHAINS, pilots_of
+from tallgrass.mcmc.model import Model
+from tallgrass.mcmc.space import Space
+from tallgrass.mcmc.tuning.burn_in import burn_in
+from tallgrass.mcmc.tuning.exploring import explored
+from tallgrass.mcmc.tuning.hmc import GradientTuner
+from tallgrass.mcmc.tuning.ladder import laddered
+from tallgrass.mcmc.tuning.lanes import Lanes
+from tallgrass.mcmc.tuning.metropolis import LeapTuner
+from tallgrass.mcmc.tuning.modes import narrow_peak
+from tallgrass.mcmc.tuning.pilot import Tuner, Tuning, tuned
+from tallgrass.mcmc.tuning.starts import Starts
+from tallgrass.mcmc.walk import take
+
+
+class Method(NamedTuple):
+    """`dynamics` is None for a kernel that takes no gradient."""
+
+    kernel: str
+    dynamics: str | None
+    acceptance: float
+
+    @classmethod
+    def of(cls, kernel: str, model: Model, acceptance: float | None) -> "Method":
+        if not model._has_grad or kernel in ("metropolis", "slice"):
+            return cls("metropolis" if kernel == "auto" else kernel, None, acceptance or 0.3)
+        dynamics = "isokinetic" if kernel == "auto" and Space(model.params).size > 1 else "newtonian"
+        return cls("hmc" if kernel == "auto" else kernel, dynamics, acceptance or 0.8)
+
+    def tuner(self) -> Tuner:
+        if self.dynamics is None:
+            return LeapTuner(self.kernel == "slice", self.acceptance)
+        return GradientTuner(Isokinetic if self.dynamics == "isokinetic" else Hmc, self.acceptance)
+
+
+class Warmed(NamedTuple):
+    """Blocks of chains that are ready to draw. The `witness` is some positions and their densities."""
+
+    kernel: Any
+    blocks: list[Any]
+    steps: int
+    witness: tuple[Array, Array]
+    problems: list[str]
+    in_superchains: bool = True
+    modes: int = 1
+    evaluations: int = 0
+    tuning: Tuning | None = None
+
+
+def warm_up(
+    run: Run, walker: Walker, method: Method, starts: Starts, width: int, earlier: Tuning | None
+) -> Warmed:
+    layout, tuner = walker.layout, method.tuner()
+    pilots = pilots_of(layout.chains)
+    lanes = Lanes(run, walker.model, width, -(-pilots // width), walker.seed)
+    if earlier is None:
+        found, summits = explored(
+            lanes, bool(method.dynamics), starts, pilots, int(np.clip(layout.chains, 8, 64))
+        )
+        pilot = tuned(lanes, tuner, found, False)
+        peak = narrow_peak(
+            lanes, summits, pilot.walked.logp, pilot.kernel.metric, stream(walker.seed, "peak")
+        )
+    else:
+        pilot, peak = tuned(lanes, tuner, earlier.resized(pilots), True), earlier.peak
+    chains: Any
+    kernel, chains, modes = pilot.kernel, pilot.walked.last(), len(np.unique(pilot.origin))
+    tuning = Tuning(chains.position, pilot.origin, kernel.metric, peak)
+    witness, softened = (chains.position, chains.logp), tuner.softened
+    if method.kernel == "tempering":
+        (kernel, chains), softened = laddered(lanes, kernel, chains), None
+
+    many = layout.chains > pilots
+    members = np.arange(layout.chains) % (SUPERCHAINS if many else pilots)
+    blocks = [take(chains, members[at : at + layout.block]) for at in range(0, layout.chains, layout.block)]
+    unseen = modes > layout.chains and method.kernel != "tempering"
+    problems = [verdict.unweighed_modes(modes, method.kernel)] if unseen else []
+    warm = Warmed(kernel, blocks, pilot.steps, witness, problems, many, modes, lanes.evaluations, tuning)
+    if not (many or (softened and pilot.diverged)):
+        return warm
+    burnt = burn_in(run, "burn-in", walker.burn, kernel, blocks, _watched if many else None, softened)
+    return warm._replace(
+        kernel=burnt.kernel,
+        blocks=burnt.blocks,
+        steps=burnt.steps + (0 if many else pilot.steps),
+        problems=problems if burnt.mixed else [verdict.unmixed_burn_in(burnt.steps, modes, method.kernel)],
+        evaluations=warm.evaluations + burnt.evaluations,
+    )
+
+
+def _watched(block: Any) -> Array:
+    return np.vstack([block.position, block.logp])
