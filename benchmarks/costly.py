@@ -1,9 +1,17 @@
 """A least bulk ESS of 1,000 on posteriors of realistic cost, beside nutpie, and a black box beside emcee."""
 
+import multiprocessing
 import time
+from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
+from costly_models import MODELS, lotka_volterra_box, read
+from hard_targets import quietly
+from harness import Row
+from scipy.stats import gmean
+
+import tallgrass as tg
 
 ESS, SEEDS = 1000, (1, 2, 3)
 

@@ -33,7 +33,8 @@ def accuracy_rows():
             samples = quietly(model, **options)
             runs.append((samples.converged, *misfit(name, samples, report)))
         converged, means, sds = np.array(runs).T
-        ours = f"{converged.sum():.0f} converged; worst mean {means.max():.1f} errors off, worst sd {sds.max():.1%}"
+        ours = f"{converged.sum():.0f} converged; worst mean {means.max():.1f} errors off, "
+        ours += f"worst sd {sds.max():.1%}"
         met = converged.all() and means.max() < 4 and sds.max() < most
         yield Row(
             f"{len(runs)} posteriors, {work}",

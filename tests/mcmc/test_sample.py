@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import arviz as az
 import numpy as np
 import pytest
@@ -62,6 +65,19 @@ def test_a_jax_model_is_right_and_has_the_same_bits_on_a_cluster(two_workers, tm
     assert_means(samples, targets.CONSTRAINED_MEANS)
     stored = tg.sample(model, chains=256, draws=200, client=two_workers, out=tmp_path / "job")
     assert_array_equal(stored["s"], samples["s"])
+
+
+@pytest.mark.slow
+def test_threads_that_factor_a_matrix_for_each_chain_do_not_hang():
+    pytest.importorskip("jax")
+    script = """
+import jax.numpy as jnp, numpy as np, tallgrass as tg
+def logp(x):
+    root = jnp.linalg.cholesky(jnp.exp(x[0]) * np.eye(24) + 1)
+    return -x @ x - jnp.log(jnp.diag(root)).sum()
+assert tg.sample(tg.Model.from_jax(logp, 2), 1024, 50).converged
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=300)
 
 
 def test_a_density_of_one_point_needs_no_chain_axis():

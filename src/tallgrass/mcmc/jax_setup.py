@@ -1,16 +1,31 @@
-"""Where JAX computes, and how exactly. The caller's own settings are left as they are."""
+"""Where JAX computes, how exactly, and how for many points. The caller's own settings stay."""
 
+import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import jax
+from jax.extend import core
 
 from tallgrass.errors import InputError
 
 # Else the first process on a GPU takes three quarters of its memory. JAX reads this when it first computes.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+_FACTORISATIONS = {
+    "cholesky",
+    "eig",
+    "eigh",
+    "geqrf",
+    "lu",
+    "qr",
+    "schur",
+    "svd",
+    "triangular_solve",
+    "tridiagonal_solve",
+}
 
 
 @contextmanager
@@ -28,3 +43,36 @@ def device_of(platform: str) -> Any:
             f'device="{platform}" needs an NVIDIA GPU and JAX\'s CUDA build, which this machine lacks. '
             'Leave out device, or run: pip install "jax[cuda12]"'
         ) from None
+
+
+def over_points(function: Callable[..., Any], *points: Any) -> Any:
+    """The function of each point along the first axes, on a CPU.
+
+    JAX shares a stack of matrices out over its own threads and waits for them. Once each of its threads is
+    waiting so, none is left to do the work, and all hang. So such a function takes its points in turn.
+    """
+    if stacks_matrices(jax.make_jaxpr(jax.vmap(function))(*points)):
+        return jax.lax.map(lambda point: function(*point), points)
+    return jax.vmap(function)(*points)
+
+
+def stacks_matrices(program: Any) -> bool:
+    return any(
+        each.primitive.name in _FACTORISATIONS and math.prod(each.invars[0].aval.shape[:-2]) > 1
+        for each, _ in equations_in(program)
+    )
+
+
+def equations_in(program: Any, times: int = 1) -> Iterator[tuple[Any, int]]:
+    """Each plain operation of a traced program, and how often it runs."""
+    for equation in getattr(program, "jaxpr", program).eqns:
+        given = [
+            part
+            for each in equation.params.values()
+            for part in (each if isinstance(each, tuple) else [each])
+        ]
+        inner = [each for each in given if isinstance(each, core.ClosedJaxpr | core.Jaxpr)]
+        for each in inner:
+            yield from equations_in(each, times * (equation.params.get("length") or 1))
+        if not inner:
+            yield equation, times

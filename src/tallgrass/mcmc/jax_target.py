@@ -9,11 +9,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend import core
 
 from tallgrass.errors import InputError
 from tallgrass.mcmc.constraints import Array
-from tallgrass.mcmc.jax_setup import in_float64
+from tallgrass.mcmc.jax_setup import equations_in, in_float64, over_points, stacks_matrices
 from tallgrass.mcmc.kernels.hmc import Hmc
 from tallgrass.mcmc.kernels.isokinetic import Isokinetic
 from tallgrass.mcmc.model import Model
@@ -25,14 +24,17 @@ _MOST_MODELS = 4
 _VALUES_AT_ONCE, _VALUE_NUMBERS = 256, 1 << 20
 
 _latest: "dict[str, Compiled]" = {}
-_lock = threading.Lock()
+_lock, _turn = threading.Lock(), threading.Lock()
 
 
 class Compiled:
     """A model's compiled functions, which a process keeps across the copies of the model that it receives."""
 
     def __init__(self, model: Model) -> None:
-        self.density = TracedDensity(model.logp, Space(model.params))
+        self.density = TracedDensity(model.logp, Space(model.params), over_points)
+        self._on_device = TracedDensity(
+            model.logp, Space(model.params), lambda f, points: jax.vmap(f)(points)
+        )
         self._functions: dict[Any, Any] = {}
         self._lock = threading.Lock()
 
@@ -48,8 +50,21 @@ class Compiled:
 
     @cached_property
     def work(self) -> int:
+        """How many numbers go into one density."""
+        equations = equations_in(self._program)
+        return sum(
+            times * getattr(value.aval, "size", 0) for each, times in equations for value in each.outvars
+        )
+
+    @cached_property
+    def _program(self) -> Any:
         with in_float64():
-            return _numbers_in(jax.make_jaxpr(self.density.of_point)(self.density.zeros()))
+            return jax.make_jaxpr(self.density.of_point)(self.density.zeros())
+
+    @cached_property
+    def _takes_turns(self) -> bool:
+        """A density that has a stack of matrices of its own runs for one thread at a time."""
+        return stacks_matrices(self._program)
 
     def call(self, key: object, function: Callable[..., Any], *arguments: Any, platform: str = "cpu") -> Any:
         """`function(density, *arguments)`, compiled for each `key`: once, however many threads ask."""
@@ -57,8 +72,12 @@ class Compiled:
             if (key, platform) not in self._functions:
                 with self._lock:
                     if (key, platform) not in self._functions:
-                        lowered = jax.jit(partial(function, self.density)).lower(*arguments)
+                        density = self.density if platform == "cpu" else self._on_device
+                        lowered = jax.jit(partial(function, density)).lower(*arguments)
                         self._functions[key, platform] = lowered.compile()
+            if self._takes_turns:
+                with _turn:
+                    return jax.block_until_ready(self._functions[key, platform](*arguments))
             return self._functions[key, platform](*arguments)
 
 
@@ -105,20 +124,10 @@ class JaxTarget(EagerDensity):
 
         size = sum(math.prod(program.variables[name].shape) for name in names)
         pieces = [
-            self._compiled.call(tuple(names), lambda _, piece: jax.vmap(of_point, in_axes=1)(piece), piece)
+            self._compiled.call(tuple(names), lambda _, piece: over_points(of_point, piece.T), piece)
             for piece in _padded(position, int(np.clip(_VALUE_NUMBERS // max(size, 1), 1, _VALUES_AT_ONCE)))
         ]
         return [np.concatenate(each)[: position.shape[1]] for each in zip(*pieces, strict=True)]
-
-
-def _numbers_in(program: Any) -> int:
-    """How many numbers a traced program computes."""
-    total = 0
-    for equation in getattr(program, "jaxpr", program).eqns:
-        inner = [each for each in equation.params.values() if isinstance(each, core.ClosedJaxpr | core.Jaxpr)]
-        total += sum(map(_numbers_in, inner)) * (equation.params.get("length") or 1)
-        total += 0 if inner else sum(getattr(each.aval, "size", 0) for each in equation.outvars)
-    return total
 
 
 def _padded(position: Array, width: int) -> list[Array]:
@@ -142,9 +151,8 @@ class TracedDensity:
 
     xp: Any = jnp
 
-    def __init__(self, logp: Callable[..., Any], space: Space) -> None:
-        self._user_logp = logp
-        self._space = space
+    def __init__(self, logp: Callable[..., Any], space: Space, over: Callable[..., Any]) -> None:
+        self._user_logp, self._space, self._over = logp, space, over
         # So that JAX traces the user's function once, for all the code that calls it.
         self.of_point, self._of_block = jax.jit(self._one), jax.jit(self._both)
 
@@ -157,7 +165,7 @@ class TracedDensity:
 
     def _both(self, position: Array) -> tuple[Array, Array]:
         values = self._space.constrain(jnp, position)
-        logp, grads = jax.vmap(jax.value_and_grad(self.of_point))(self._space.arguments(values))
+        logp, grads = self._over(jax.value_and_grad(self.of_point), self._space.arguments(values))
         logp += self._space.log_jacobian(jnp, position)
         # Beyond a boundary the gradient is often NaN, which would pass for a divergence.
         return logp, jnp.where(logp == -jnp.inf, 0.0, self._space.pull_back(jnp, position, values, grads))

@@ -10,7 +10,30 @@ from tallgrass.mcmc.walk import Chains, Density, Noise, Outcome, lengths_squared
 from tallgrass.store.records import record
 
 # This share of the trajectories take far smaller steps, by a factor of up to exp(depth).
-_CAUTIOUS, _DEPTH = 0.05, 2.5
+_CAUTIOUS, _DEPTH = 0.08, 2.0
+_JITTER = 0.12
+
+
+class _StepLaw(NamedTuple):
+    """Of the log of a step over the tuned one: about `centre`, or with the chance `plain` about zero.
+
+    A chain that is only far out in a tail needs the plain step, to be let back in.
+    """
+
+    centre: Array
+    spread: Array
+    plain: Array
+
+    def drawn(self, xp: Any, normal: Array, caution: Array, plain: Array) -> Array:
+        usual = xp.where(plain < self.plain, _JITTER * normal, self.centre + self.spread * normal)
+        return xp.where(caution < _CAUTIOUS, self.centre - _DEPTH * caution / _CAUTIOUS, usual)
+
+    def log_chance(self, xp: Any, shift: Array) -> Array:
+        offset = shift - self.centre
+        usual = self.plain / _JITTER * xp.exp(-((shift / _JITTER) ** 2) / 2)
+        usual += (1 - self.plain) / self.spread * xp.exp(-((offset / self.spread) ** 2) / 2)
+        cautious = (offset <= 0) & (offset >= -_DEPTH)
+        return xp.log((1 - _CAUTIOUS) / math.sqrt(2 * math.pi) * usual + _CAUTIOUS / _DEPTH * cautious)
 
 
 @record
@@ -32,14 +55,14 @@ class Isokinetic(NamedTuple):
         return 1
 
     def noise(self, rng: Noise, size: int, chains: int) -> tuple[Array, Array]:
-        return rng.standard_normal((size + 1, chains)), rng.random((3, chains))
+        return rng.standard_normal((size + 1, chains)), rng.random((4, chains))
 
     def move(self, density: Density, chains: Chains, noise: tuple[Array, Array]) -> tuple[Chains, Outcome]:
         xp, size, force = density.xp, len(chains.position), self.metric.pull(chains.grad)
-        normal, (caution, uniform, length) = noise
+        normal, (caution, plain, uniform, length) = noise
         leapfrogs = xp.maximum(1, xp.round(self.leapfrogs * (1 + 0.4 * (2 * length[0] - 1)))).astype(int)
-        centre, spread = self._step_law(xp, force)
-        shift = centre + xp.where(caution < _CAUTIOUS, -_DEPTH * caution / _CAUTIOUS, spread * normal[size])
+        law = self._step_law(xp, force)
+        shift = law.drawn(xp, normal[size], caution, plain)
         step = self.step_size * xp.exp(shift)
         reach = step * math.sqrt(size)
 
@@ -54,28 +77,19 @@ class Isokinetic(NamedTuple):
         start = (chains.position, heading, force, chains.grad, chains.logp, none, xp.ones(()) / 2)
         position, heading, force, grad, memo, heating, _ = density.repeat(leapfrogs, leapfrog, start)
         heating += _turned(xp, heading, force, reach / 2)[1]
-        hastings = _log_chance(xp, shift, *self._step_law(xp, force)) - _log_chance(xp, shift, centre, spread)
+        hastings = self._step_law(xp, force).log_chance(xp, shift) - law.log_chance(xp, shift)
         end = Chains(position, density.logp_after(position, memo), grad)
         moved, outcome = concluded(xp, chains, end, heating, uniform, hastings)
         return moved, outcome._replace(n_steps=leapfrogs, energy=size / 2 - moved.logp, step_size=step)
 
-    def _step_law(self, xp: Any, force: Array) -> tuple[Array, Array]:
-        """The mean and deviation of the log of a step, over the tuned one."""
+    def _step_law(self, xp: Any, force: Array) -> _StepLaw:
         centre = -xp.clip(1.25 * (log_force(xp, force) - self.usual_force), 0.0, 20.0)
-        return centre, 0.12 + 0.4 * xp.minimum(-centre, 1.0)
+        return _StepLaw(centre, _JITTER + 0.4 * xp.minimum(-centre, 1.0), 0.7 * xp.exp(-(centre**2) / 2))
 
 
 def log_force(xp: Any, force: Array) -> Array:
     """The error in the energy grows with the fourth powers of the frequencies, which the force's estimate."""
     return xp.log(xp.clip(lengths_squared(xp, force**2), 1e-300, 1e300)) / 4
-
-
-def _log_chance(xp: Any, shift: Array, centre: Array, spread: Array) -> Array:
-    offset = shift - centre
-    usual = math.log((1 - _CAUTIOUS) / math.sqrt(2 * math.pi)) - xp.log(spread) - (offset / spread) ** 2 / 2
-    return xp.where(
-        (offset <= 0) & (offset >= -_DEPTH), xp.logaddexp(usual, math.log(_CAUTIOUS / _DEPTH)), usual
-    )
 
 
 def _turned(xp: Any, heading: Array, force: Array, reach: Array) -> tuple[Array, Array]:

@@ -3,6 +3,7 @@
 import math
 import threading
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import jax
@@ -13,7 +14,7 @@ from numpyro.infer import init_to_feasible, util
 
 from tallgrass.errors import InputError
 from tallgrass.mcmc.constraints import Array
-from tallgrass.mcmc.jax_setup import in_float64
+from tallgrass.mcmc.jax_setup import in_float64, over_points
 from tallgrass.mcmc.layout import Variable
 from tallgrass.mcmc.programs.program import Draws, Observed, require_continuous, split
 
@@ -96,7 +97,7 @@ class NumpyroProgram:
         latent = {name: draws[name] for name in self._shapes}
         with in_float64():
             keys = jax.random.split(jax.random.key(seed), next(iter(latent.values())).shape[:2])
-            found = jax.jit(jax.vmap(jax.vmap(of_one)))(latent, keys)
+            found = jax.jit(partial(over_points, partial(over_points, of_one)))(latent, keys)
         return {name: np.asarray(values) for name, values in found.items()}
 
     def _trace(self, values: Mapping[str, Array]) -> Any:

@@ -13,6 +13,8 @@ from tallgrass.mcmc.tuning.metrics import balanced_metric, shaped_for_gradients
 from tallgrass.mcmc.tuning.window import Window, stretch
 
 _MOST_LEAPFROGS = 128
+# Of a window on which the metric may be left.
+_LEAST_ESS = 25
 # A trajectory takes the widest direction through this angle, a little past the quarter turn that frees it.
 _TURN = 2.2
 
@@ -39,7 +41,8 @@ class GradientTuner:
         fitted = self._spanning(
             metric, window.step_size(), _within_bounds(kernel, window, length), 8 << number
         )
-        return _wary(fitted, window), stretch(kernel.metric, metric) < 1.6
+        has_seen_enough = window.efficiency() * window.walked.logp.size > _LEAST_ESS
+        return _wary(fitted, window), has_seen_enough and stretch(kernel.metric, metric) < 1.6
 
     def frozen(self, kernel: Kernel, window: Window) -> Kernel:
         length = _within_bounds(kernel, window, kernel.step_size * kernel.leapfrogs)

@@ -46,8 +46,12 @@ def walk_on(
             leapt = kernel.leaps(noise) if hasattr(kernel, "leaps") else np.zeros(len(step_size), bool)
             # Neither a leap nor a proposal beyond a boundary says much about the step.
             says = np.where(leapt, 0.0, np.where(outcome.outside, 0.05, 1.0))
+            # A trajectory that fails outright counts double, since such places hold a chain for long.
+            failed = 0 if hasattr(kernel, "leaps") else outcome.acceptance < 0.02
             gain = max(0.25, 1.5 / (1 + number * kernel.stride / 2))
-            step_size = np.minimum(step_size * np.exp(gain * says * (outcome.acceptance - acceptance)), 5.0)
+            step_size = np.minimum(
+                step_size * np.exp(gain * says * (outcome.acceptance - failed - acceptance)), 5.0
+            )
             for share, event in zip(
                 shares, (outcome.outside, outcome.diverging, leapt * outcome.acceptance), strict=True
             ):
@@ -74,7 +78,8 @@ class Window:
         return metric.pull(self._centred(self.walked.grad))
 
     def step_size(self) -> float:
-        return float(np.exp(np.median(np.log(self.walked.step_size).mean(axis=0))))
+        """On the small side of the chains' own, since one that is too large costs more."""
+        return float(np.exp(np.quantile(np.log(self.walked.step_size).mean(axis=0), 0.35)))
 
     def efficiency(self) -> float:
         """The least effective sample size per step, (1 - ρ) / (1 + ρ) from the correlation ρ at lag 1.
