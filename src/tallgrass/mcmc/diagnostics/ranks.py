@@ -61,12 +61,21 @@ def normal_scores(offsets: Array, reference: Array) -> tuple[Array, Array]:
     This is the rank normalisation of Vehtari and others (2021), with offsets that agree to about 1% taken
     as ties. A rank is then one look in a table, indexed by the offset's leading bits, and needs no sort.
     """
-    counts = np.bincount(_bins(reference), minlength=2 * _HALF)
-    above, below = counts[:_HALF], counts[_HALF:]
+    known = _bins(reference)
+    # Only the bins between the least and the largest size in the reference are told apart.
+    sizes = known & (_HALF - 1)
+    most = sizes.max()
+    least = max(sizes.min(initial=most, where=sizes > 0) - 1, 0)
+    counts = np.bincount(known, minlength=2 * _HALF).reshape(2, _HALF)
+    (above, below), tables = counts[:, least : most + 1], np.empty((2, 2, _HALF), np.float32)
+    above[0] += counts[0, :least].sum()
+    below[0] += counts[1, :least].sum()
     signed = _scores(np.concatenate([below[::-1], above]))
-    signed = np.concatenate([signed[_HALF:], signed[:_HALF][::-1]])
+    own = tables[..., least : most + 1]
+    own[0], own[1] = (signed[len(above) :], signed[: len(above)][::-1]), _scores(above + below)
+    tables[..., :least], tables[..., most + 1 :] = own[..., :1], own[..., -1:]
     bins = _bins(offsets)
-    return signed.take(bins), np.tile(_scores(above + below), 2).take(bins)
+    return tables[0].take(bins), tables[1].take(bins)
 
 
 def _ranks(points: int, total: int) -> Array:
@@ -87,7 +96,8 @@ def _bins(offsets: Array) -> Array:
 
 def _scores(counts: Array) -> Array:
     """Each bin's score, by Blom's formula. An empty bin takes that of a neighbour."""
-    filled = np.flatnonzero(counts)
-    middle = np.cumsum(counts[filled]) - (counts[filled] - 1) / 2
-    scores = ndtri((middle - 3 / 8) / (counts.sum() + 1 / 4)).astype(np.float32)
-    return np.repeat(scores, np.diff([0, *filled[1:], len(counts)]))
+    filled = counts > 0
+    sizes = counts[filled]
+    ends = np.cumsum(sizes)
+    scores = ndtri((ends - (sizes - 1) / 2 - 3 / 8) / (ends[-1] + 1 / 4)).astype(np.float32)
+    return scores[np.maximum(np.cumsum(filled) - 1, 0)]
