@@ -56,20 +56,21 @@ def nutpie_fits(make, ess=ESS, seeds=SEEDS, draws=1000):
 
 
 def our_fits(make, ess=ESS, seeds=SEEDS):
-    """The first seed is run twice, and what the first time takes longer is compiling."""
+    """A short run is made twice, and what the first time takes longer is compiling."""
     theirs, began = make(), time.perf_counter()
     model = theirs if isinstance(theirs, tg.Model) else tg.Model.from_pymc(theirs)
-    quietly(model, ess=ess, seed=seeds[0])
-    cold, fits = time.perf_counter() - began, []
-    for seed in seeds:
-        began = time.perf_counter()
-        samples = quietly(model, ess=ess, seed=seed)
-        seconds = time.perf_counter() - began
-        compiling = fits[0].compiling if fits else max(cold - seconds, 0)
-        fits.append(
-            Fit(samples.gradients, seconds, compiling, samples.mean, samples.mcse_mean, samples.converged)
-        )
-    return fits
+    quietly(model, ess=ess, max_draws=5)
+    between = time.perf_counter()
+    quietly(model, ess=ess, max_draws=5)
+    compiling = max(2 * between - began - time.perf_counter(), 0)
+    return [our_fit(model, ess, seed, compiling) for seed in seeds]
+
+
+def our_fit(model, ess, seed, compiling):
+    began = time.perf_counter()
+    found = quietly(model, ess=ess, seed=seed)
+    seconds = time.perf_counter() - began
+    return Fit(found.gradients, seconds, compiling, found.mean, found.mcse_mean, found.converged)
 
 
 def apart(function, *arguments):
@@ -132,13 +133,13 @@ def agreement(name, ours, theirs):
     return f"worst of {len(mean)} means {max(gaps):.1f} errors from {source}" if gaps else "flagged"
 
 
-def black_box_rows(walkers=32, steps=6000):
+def black_box_rows(walkers=32, steps=4000):
     """emcee starts in a small ball at the answer, and its first tenth is its warm-up."""
     import emcee
 
     logp, known = lotka_volterra_box(), read("lotka_volterra_reference").values()
     params = {"theta": tg.positive(4), "z_init": tg.positive(2), "sigma": tg.positive(2)}
-    ours = our_fits(lambda: tg.Model(logp, params, vectorized=False))
+    ours = [our_fit(tg.Model(logp, params, vectorized=False), ESS, seed, 0) for seed in SEEDS]
 
     def calls_of_emcee(seed):
         np.random.seed(seed)

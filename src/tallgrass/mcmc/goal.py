@@ -33,7 +33,7 @@ class Goal(NamedTuple):
     most: int | None
 
     def limit(self, chains: int) -> int:
-        return self.most or max(2000, _whole_strides(50 * self.ess / chains))
+        return self.most or max(2000, _whole_strides(100 * self.ess / chains))
 
     def first(self, chains: int) -> int:
         return min(_whole_strides(max(self.ess / chains, 50)), self.limit(chains))
@@ -46,7 +46,9 @@ class Goal(NamedTuple):
             self._shortfall(judged).max(),
         )
         limit = self.limit(chains)
-        is_lost = bool(judged.lasting) or draws * shortfall > 2 * limit
+        # One long excursion also brings the ESS down, but only for a while.
+        is_stuck = self.ess / shortfall < 3 * chains or draws > limit / 2
+        is_lost = bool(judged.lasting) or (draws * shortfall > 2 * limit and is_stuck)
         if shortfall <= 1 and (is_lost or not judged.passing):
             return None
         if draws >= limit or (is_lost and draws >= _PATIENCE * self.first(chains)):

@@ -59,7 +59,7 @@ def sample(
         seed: Fixes all random numbers.
         ess: Draw until every scalar has this bulk effective sample size, and half of it in its tails.
             A larger number on the same out extends the run.
-        max_draws: With ess, the most draws of each chain. By default 50 x ess / chains, and at least 2,000.
+        max_draws: With ess, the most draws of each chain. By default 100 x ess / chains, and at least 2,000.
         target_accept: The share of proposals that the step size is tuned to accept: 0.8 with a gradient, and
             else 0.3. Raise it where steps diverge.
         var_names: The variables to store. By default, all.
