@@ -3,6 +3,7 @@
 import multiprocessing
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -36,10 +37,17 @@ def nutpie_fits(make, ess=ESS, seeds=SEEDS, draws=1000):
     compiled = nutpie.compile_pymc_model(model)
     compiling, names = time.perf_counter() - began, [each.name for each in model.free_RVs]
 
-    def fit(low_rank, seed):
+    rates = []
+
+    def fit(low_rank, seed, limit=None):
         options = {"chains": 4, "cores": 2, "progress_bar": False, "low_rank_modified_mass_matrix": low_rank}
         began = time.perf_counter()
-        found = nutpie.sample(compiled, draws=draws, seed=seed, **options)
+        sampler = nutpie.sample(compiled, draws=draws, seed=seed, blocking=False, **options)
+        try:
+            found = sampler.wait(timeout=limit)
+        except TimeoutError:
+            sampler.cancel()
+            raise
         seconds = time.perf_counter() - began
         warm, drawn = (int(each["n_steps"].sum()) for each in (found.warmup_sample_stats, found.sample_stats))
         posterior = found.posterior[names]
@@ -47,12 +55,18 @@ def nutpie_fits(make, ess=ESS, seeds=SEEDS, draws=1000):
             np.concatenate([np.ravel(each[name]) for name in names])
             for each in (arviz.ess(posterior), posterior.mean(("chain", "draw")), arviz.mcse(posterior))
         )
+        rates.append(reached.min() / seconds)
         gradients = warm + drawn * ess / reached.min()
         return Fit(
             gradients, seconds * gradients / (warm + drawn), compiling, mean, error, reached.min() > 100
         )
 
-    return {name: [fit(name == "low rank", seed) for seed in seeds] for name in ("diagonal", "low rank")}
+    metrics = {"low rank": [fit(True, seed) for seed in seeds]}
+    # After this long, the diagonal metric would lose even with an ESS of three times its draws.
+    with suppress(TimeoutError):
+        limit = 3 * 4 * draws / min(rates)
+        metrics["diagonal"] = [fit(False, seed, limit) for seed in seeds]
+    return metrics
 
 
 def our_fits(make, ess=ESS, seeds=SEEDS):

@@ -31,6 +31,7 @@ SECTIONS = {
     },
     "Sampling": {
         "accuracy": "samplers:accuracy_rows",
+        "defaults": "samplers:default_rows",
         "coverage": "samplers:coverage_rows",
         "hard": "hard_targets:rows",
         "costly": "costly:rows",

@@ -25,26 +25,30 @@ def our_ess(samples):
     return min(samples.ess_bulk.min(), samples.ess_tail.min())
 
 
-def accuracy_rows():
-    for work, options, most in (("`ess=1000`", {}, 0.15), ("all defaults", {"ess": None}, 0.05)):
-        runs = []
-        for name in names():
-            model, report = posterior(name)
-            samples = quietly(model, **options)
-            runs.append((samples.converged, *misfit(name, samples, report)))
-        converged, means, sds = np.array(runs).T
-        ours = f"{converged.sum():.0f} converged; worst mean {means.max():.1f} errors off, "
-        ours += f"worst sd {sds.max():.1%}"
-        met = converged.all() and means.max() < 4 and sds.max() < most
-        yield Row(
-            f"{len(runs)} posteriors, {work}",
-            "posteriordb's reference",
-            ours,
-            "",
-            "",
-            f"4 errors, {most:.0%}",
-            met,
-        )
+def accuracy_rows(work="`ess=1000`", ess=1000, most=0.15):
+    runs = []
+    for name in names():
+        model, report = posterior(name)
+        samples = quietly(model, ess=ess)
+        runs.append((samples.converged, *misfit(name, samples, report)))
+    converged, means, sds = np.array(runs).T
+    ours = (
+        f"{converged.sum():.0f} converged; worst mean {means.max():.1f} errors off, worst sd {sds.max():.1%}"
+    )
+    met = converged.all() and means.max() < 4 and sds.max() < most
+    yield Row(
+        f"{len(runs)} posteriors, {work}",
+        "posteriordb's reference",
+        ours,
+        "",
+        "",
+        f"4 errors, {most:.0%}",
+        met,
+    )
+
+
+def default_rows():
+    return accuracy_rows("all defaults", None, 0.05)
 
 
 def coverage_rows():

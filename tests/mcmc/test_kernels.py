@@ -21,7 +21,10 @@ def test_tempering_weighs_two_far_modes(gradient):
 
 @pytest.mark.parametrize(
     "kernel",
-    ["hmc", *(pytest.param(each, marks=pytest.mark.slow) for each in ("metropolis", "slice", "tempering"))],
+    [
+        "auto",
+        *(pytest.param(each, marks=pytest.mark.slow) for each in ("hmc", "metropolis", "slice", "tempering")),
+    ],
 )
 def test_the_loops_that_a_gpu_would_compile_are_right_on_a_skewed_density(kernel, tmp_path):
     jnp = pytest.importorskip("jax.numpy")

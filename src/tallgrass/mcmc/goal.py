@@ -14,6 +14,7 @@ from tallgrass.mcmc.layout import STRIDE
 from tallgrass.mcmc.model import Model
 
 _ESS_OF_A_CHAIN = 128
+LEAST_LIMIT = 2000
 # Between two tests the draws grow by a factor within these.
 _LEAST_GROWTH, _MOST_GROWTH = 1.1, 1.6
 # No run is given up before it is so many times its first length.
@@ -33,7 +34,7 @@ class Goal(NamedTuple):
     most: int | None
 
     def limit(self, chains: int) -> int:
-        return self.most or max(2000, _whole_strides(100 * self.ess / chains))
+        return self.most or max(LEAST_LIMIT, _whole_strides(100 * self.ess / chains))
 
     def first(self, chains: int) -> int:
         return min(_whole_strides(max(self.ess / chains, 50)), self.limit(chains))

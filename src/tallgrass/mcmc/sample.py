@@ -12,7 +12,7 @@ from tallgrass.engine.operation import operation
 from tallgrass.engine.plan import JobOptions, Plan
 from tallgrass.errors import InputError
 from tallgrass.mcmc.constraints import Array
-from tallgrass.mcmc.goal import Goal, chains_for
+from tallgrass.mcmc.goal import LEAST_LIMIT, Goal, chains_for
 from tallgrass.mcmc.layout import draws_cost
 from tallgrass.mcmc.model import Model
 from tallgrass.mcmc.model_checks import checked_start
@@ -108,8 +108,8 @@ def sample(
             "kernel": method.kernel,
             "dynamics": method.dynamics,
             "init": list(tuning[:3]) if tuning else points,
-            # So that a limit can be raised above the default, which stands here as none at all.
-            "max_draws": goal and (goal.most or 0),
+            # The default depends on the chains that the first call chose. It is this or more.
+            "max_draws": goal and (goal.most or LEAST_LIMIT),
             "var_names": None if var_names is None else names,
         },
         code={"model": model},

@@ -45,7 +45,9 @@ class GradientTuner:
         return _wary(fitted, window), has_seen_enough and stretch(kernel.metric, metric) < 1.6
 
     def frozen(self, kernel: Kernel, window: Window) -> Kernel:
-        length = _within_bounds(kernel, window, kernel.step_size * kernel.leapfrogs)
+        # Chains that only swing learn little of the tails, and the errors of their means are hard to tell.
+        share = 0.75 if window.overshoots() else 1.0
+        length = _within_bounds(kernel, window, share * kernel.step_size * kernel.leapfrogs)
         return _wary(self._spanning(kernel.metric, window.step_size(), length, _MOST_LEAPFROGS), window)
 
     def softened(self, kernel: Kernel) -> Kernel:

@@ -92,6 +92,11 @@ class Window:
         least = float(np.clip(np.nan_to_num(jumps).min(), 1e-6, 1))
         return least / (2 - least)
 
+    def overshoots(self) -> bool:
+        """Whether every coordinate tends to cross its mean in a step."""
+        offsets = self._centred(self.walked.position).reshape(self.walked.position.shape)
+        return bool(((offsets[:, 1:] * offsets[:, :-1]).mean(axis=(1, 2)) < 0).all())
+
     def drifting(self) -> bool:
         """Whether the chains' log density still rises or falls together."""
         early, late = (each.mean(axis=0) for each in np.array_split(self.walked.logp, 2))
