@@ -43,7 +43,7 @@ def sampled(model: Model, settings: Settings, start: Start, tuning: Tuning | Non
     else:
         # A later call, with a larger goal or another JAX, finds here what the first one chose.
         wanted = settings.chains, block_of(model, settings.chains), start.width, start.evaluations, start.logp
-        ((chains, block, width, checks, logp),) = run.map("lay out", tuple, [wanted])
+        ((chains, block, width, checks, logp),) = run.map("layout", tuple, [wanted])
         require_same_densities(start.logp, logp)
         layout = Layout.of_model(model._variables, chains, block, model._is_batched, bool(model._device))
         layout = layout._replace(segment=min(layout.segment, STRIDE)) if goal else layout

@@ -32,7 +32,7 @@ def nan_sighting(
         return None
     draw, chain = troubled[0].tolist()
     lane = chain // layout.block
-    return run.map("find NaN", partial(_walk_again, walker, kernel, lane, draw + 1), [blocks[lane]])[0]
+    return run.map("sighting", partial(_walk_again, walker, kernel, lane, draw + 1), [blocks[lane]])[0]
 
 
 @np.errstate(all="ignore")

@@ -12,6 +12,8 @@ from tallgrass.mcmc.layout import SUPERCHAINS
 
 # The limit on R-hat lies between these, at what chance would pass in one run of a hundred.
 _RHAT_LIMITS, _FALSE_ALARMS = (1.01, 1.05), 0.01
+# The ESS that goes into that limit is itself an estimate, which short chains put too high.
+_ESS_MARGIN = 1.5
 # Split R-hat grows as chains get shorter, however many there are. This goes with the least ESS a chain.
 _MOST_SPLIT_RHAT_OF_MANY = 1.1
 _LEAST_ESS, _LEAST_ESS_OF_A_GOAL = 400, 50
@@ -173,7 +175,7 @@ def _rhat_limits(summary: DrawSummary, ess: Array) -> Array:
         return _MOST_SPLIT_RHAT_OF_MANY
     groups = SUPERCHAINS if summary.nested else 2 * chains
     by_chance = chdtri(groups - 1, _FALSE_ALARMS / (2 * len(ess))) * groups / (groups - 1)
-    return np.clip(np.sqrt(1 + by_chance / ess), *_RHAT_LIMITS)
+    return np.clip(np.sqrt(1 + _ESS_MARGIN * by_chance / ess), *_RHAT_LIMITS)
 
 
 def _listed(names: Sequence[str], most: int = 5) -> str:
