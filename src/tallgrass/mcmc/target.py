@@ -16,6 +16,8 @@ from tallgrass.mcmc.walk import Density, EagerDensity, Kernel, Outcome, Stretch
 
 T = TypeVar("T")
 
+_WITNESSES = 32
+
 # A seed, and the name of a stream.
 Key = tuple[Any, ...]
 
@@ -96,7 +98,7 @@ def counted_legs(target: Target, state: T, advance: Callable[[T, int], T], legs:
 def check_unchanged(model: Model, width: int, witness: tuple[Array, Array] | None) -> None:
     """Chains may go on only under the density that brought them here."""
     if witness is not None:
-        few = slice(8 if model._is_batched else 1)
+        few = slice(_WITNESSES if model._is_batched else 1)
         require_same_densities(target_of(model, width).logp(witness[0][:, few]), witness[1][few])
 
 
