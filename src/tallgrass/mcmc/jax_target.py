@@ -51,20 +51,21 @@ class Compiled:
     @cached_property
     def work(self) -> int:
         """How many numbers go into one density."""
-        equations = equations_in(self._program)
+        equations = equations_in(self.jaxpr)
         return sum(
             times * getattr(value.aval, "size", 0) for each, times in equations for value in each.outvars
         )
 
     @cached_property
-    def _program(self) -> Any:
+    def jaxpr(self) -> Any:
+        """The density of one point, traced."""
         with in_float64():
             return jax.make_jaxpr(self.density.of_point)(self.density.zeros())
 
     @cached_property
     def _takes_turns(self) -> bool:
         """A density that has a stack of matrices of its own runs for one thread at a time."""
-        return stacks_matrices(self._program)
+        return stacks_matrices(self.jaxpr)
 
     def call(self, key: object, function: Callable[..., Any], *arguments: Any, platform: str = "cpu") -> Any:
         """`function(density, *arguments)`, compiled for each `key`: once, however many threads ask."""

@@ -21,11 +21,11 @@ def traced(model: Model) -> dict[str, object]:
         parts["the observations"] = tuple(program.observed.items()), tuple(program.coords.items())
     if model._jax_key is None:
         return parts | {"the density": model._identity()}
-    density = Compiled.of(model).density
+    compiled = Compiled.of(model)
     with in_float64():
-        parts["the density"] = tuple(_tokens(jax.make_jaxpr(density.of_point)(density.zeros())))
+        parts["the density"] = tuple(_tokens(compiled.jaxpr))
         if program is not None:
-            parts["the variables"] = tuple(_tokens(jax.make_jaxpr(program.values)(*density.zeros())))
+            parts["the variables"] = tuple(_tokens(jax.make_jaxpr(program.values)(*compiled.density.zeros())))
     return parts
 
 

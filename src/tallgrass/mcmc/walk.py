@@ -153,9 +153,14 @@ class Kernel(Protocol):
     def move(self, density: Density, chains: Any, noise: Any) -> tuple[Any, Outcome]: ...
 
 
+def chance_of(xp: Any, log_ratio: Array) -> Array:
+    """Metropolis's. A ratio that is NaN or infinite is a rejection."""
+    return xp.where(xp.isfinite(log_ratio), xp.exp(xp.minimum(log_ratio, 0.0)), 0.0)
+
+
 def accept(xp: Any, old: Chains, new: Chains, log_ratio: Array, uniform: Array) -> tuple[Chains, Array]:
-    """The Metropolis rule, and its probabilities. A ratio that is NaN or infinite is a rejection."""
-    chance = xp.where(xp.isfinite(log_ratio), xp.exp(xp.minimum(log_ratio, 0.0)), 0.0)
+    """The Metropolis rule, and its probabilities."""
+    chance = chance_of(xp, log_ratio)
     taken = uniform < chance
     return Chains(*(xp.where(taken, after, before) for before, after in zip(old, new, strict=True))), chance
 

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.kernels.metric import Metric
-from tallgrass.mcmc.walk import Chains, Density, Noise, Outcome, accept, lengths_squared
+from tallgrass.mcmc.walk import Chains, Density, Noise, Outcome, accept, chance_of, lengths_squared
 from tallgrass.store.records import record
 
 # The error in the energy beyond which the integrator has failed, as in Stan.
@@ -68,7 +68,7 @@ def concluded(
     """
     log_ratio, calm = end.logp - start.logp - heating, heating < _DIVERGENT
     chains, _ = accept(xp, start, end, log_ratio + hastings, uniform)
-    acceptance = xp.where(xp.isfinite(log_ratio), xp.exp(xp.minimum(log_ratio, 0.0)), 0.0)
+    acceptance = chance_of(xp, log_ratio)
     # A calm trajectory that ends where the density is zero has met a boundary, which is no failure.
     at_boundary, nan_density = (end.logp == -xp.inf) & calm, xp.isnan(end.logp) & calm
     diverging = ~((log_ratio > -_DIVERGENT) | at_boundary) | (end.logp == xp.inf)

@@ -42,7 +42,7 @@ class Isokinetic(NamedTuple):
 
     The speed is the root of the dimension, so that a step goes as far as one of `Hmc`. The trajectories of a
     block vary in length together. Where the force is beyond the usual, as in a funnel's neck, a chain draws a
-    smaller step, and the Metropolis test allows for that (Bou-Rabee, Carpenter and Marsden 2024).
+    smaller step, and the Metropolis test allows for that.
     """
 
     metric: Metric

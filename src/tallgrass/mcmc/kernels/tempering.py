@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.kernels.hmc import Hmc
 from tallgrass.mcmc.kernels.metric import Metric
-from tallgrass.mcmc.walk import Chains, Density, Noise, Outcome, accept
+from tallgrass.mcmc.walk import Chains, Density, Noise, Outcome, accept, chance_of
 from tallgrass.store.records import record
 
 
@@ -67,7 +67,7 @@ class Tempering(NamedTuple):
 
         gains = logps - self.reference_logp(position).reshape(rungs, count)
         log_ratio = xp.diff(self.betas)[:, None] * (gains[:-1] - gains[1:])
-        chance = xp.where(xp.isfinite(log_ratio), xp.exp(xp.minimum(log_ratio, 0.0)), 0.0)
+        chance = chance_of(xp, log_ratio)
         # Even and odd pairs take turns, so a state keeps its direction until a swap is refused.
         due = xp.arange(rungs - 1)[:, None] % 2 == ladders.parity
         swaps = due & (uniforms[3].reshape(rungs, count)[1:] < chance)
