@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 import zarr
-from harness import fresh, made, overhead, peak_memory, speedup, timed, warm_cluster
+from harness import Row, fresh, made, overhead, peak_memory, speedup, timed, warm_cluster
 from scipy import sparse
 
 import tallgrass as tg
@@ -43,6 +43,46 @@ def csv_rows():
         theirs,
         2,
         f"workers peak at {peak.workers / 1e6:.0f} MB",
+    )
+
+
+def text_rows():
+    import polars
+
+    def written(rows):
+        def write(path):
+            table = pa.table(
+                {f"c{at}": np.random.default_rng(at).normal(size=500_000).round(7) for at in range(11)}
+            )
+            with pyarrow.csv.CSVWriter(path, table.schema) as writer:
+                for _ in range(rows // len(table)):
+                    writer.write(table)
+
+        return made(f"{rows}.csv", write)
+
+    def in_memory():
+        values = polars.read_csv(written(5_000_000)).to_numpy()
+        return values.T @ values
+
+    peaks = []
+    for rows in (1_000_000, 10_000_000):
+        with warm_cluster() as client, peak_memory(client) as peak:
+            tg.regress(written(rows), "c0 ~ .", out=fresh("text"))
+        peaks.append(peak.workers / 1e6)
+    with warm_cluster():
+        (ours, _), (theirs, _) = timed(
+            lambda: tg.regress(written(5_000_000), "c0 ~ .", out=fresh("text")), in_memory, repeats=3
+        )
+    yield overhead(
+        "`regress` from CSV, 5,000,000 x 11", "Polars and a Gram matrix, in memory", ours, theirs, None
+    )
+    figures = f"{peaks[1]:.0f} MB", f"{peaks[0]:.0f} MB", f"{peaks[1] / peaks[0]:.2f}x"
+    yield Row(
+        "a worker's memory for 10,000,000 rows of that",
+        "1,000,000 rows",
+        *figures,
+        "1.25x",
+        peaks[1] < 1.25 * peaks[0],
     )
 
 

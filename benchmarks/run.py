@@ -20,6 +20,7 @@ SECTIONS = {
     },
     "Files": {
         "csv": "files:csv_rows",
+        "text": "files:text_rows",
         "decoding": "files:decoding_rows",
         "sparse": "files:sparse_rows",
         "slow": "slow_sources:rows",
@@ -35,6 +36,7 @@ SECTIONS = {
         "coverage": "samplers:coverage_rows",
         "hard": "hard_targets:rows",
         "costly": "costly:rows",
+        "volatility": "costly:long_run_rows",
         "costly-box": "costly:black_box_rows",
         "chains": "chains:rows",
         "posteriors": "samplers:posterior_rows",

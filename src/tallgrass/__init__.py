@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from tallgrass.engine.run import Run as Run
     from tallgrass.errors import ConvergenceWarning as ConvergenceWarning
     from tallgrass.errors import InputError as InputError
+    from tallgrass.errors import InputWarning as InputWarning
     from tallgrass.errors import JobError as JobError
     from tallgrass.errors import ResumeWarning as ResumeWarning
     from tallgrass.errors import StoreError as StoreError

@@ -1,5 +1,8 @@
 """The errors and warnings that Tallgrass raises."""
 
+import inspect
+import warnings
+
 
 class TallgrassError(Exception):
     """The base of every error that Tallgrass raises on purpose."""
@@ -49,6 +52,10 @@ class ConvergenceWarning(UserWarning):
     """A tolerance was missed or a convergence verdict failed."""
 
 
+class InputWarning(UserWarning):
+    """The input can be read in two ways, and the one that was taken may not be the one that is meant."""
+
+
 class ResumeWarning(UserWarning):
     """Stored work was used, or put aside, although something about the job differs."""
 
@@ -58,3 +65,14 @@ def missing_extra(purpose: str, extra: str) -> InputError:
         f"{purpose} needs packages that are not installed. "
         f'In the Tallgrass checkout, run: pip install ".[{extra}]"'
     )
+
+
+def warn_of_input(*doubts: str) -> None:
+    """At the caller's line, however deep the reader is."""
+    level, frame = 1, inspect.currentframe()
+    while frame and str(frame.f_globals.get("__name__")).startswith(
+        ("tallgrass.", "contextlib", "functools")
+    ):
+        level, frame = level + 1, frame.f_back
+    for doubt in doubts:
+        warnings.warn(doubt, InputWarning, stacklevel=level)

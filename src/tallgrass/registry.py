@@ -40,7 +40,7 @@ OPERATIONS = {
 
 
 _HOMES = {
-    "errors": "ConvergenceWarning InputError JobError ResumeWarning StoreError TallgrassError",
+    "errors": "ConvergenceWarning InputError InputWarning JobError ResumeWarning StoreError TallgrassError",
     "data.read": "read",
     "data.table": "Table",
     "engine.operation": "operation",

@@ -14,7 +14,10 @@ from tallgrass.store.results import Result
 
 PINNED = Path(__file__).with_name("public.json")
 # These classes have further members, which serve the engine.
-FACES = {"Table": ["array", "columns"], "Model": ["from_jax", "from_numpyro", "from_pymc"]}
+FACES = {
+    "Table": ["array", "columns", "coords", "row_labels", "skipped_lines"],
+    "Model": ["from_jax", "from_numpyro", "from_pymc"],
+}
 
 
 def parameters(function):

@@ -7,9 +7,10 @@ import cloudpickle
 import numpy as np
 import pandas as pd
 import pytest
+import xarray
 import zarr
 from numpy.testing import assert_allclose, assert_array_equal
-from parts.s3 import SECRET
+from parts.s3 import KEY, SECRET, S3Server
 
 import tallgrass as tg
 from tallgrass.store import remote
@@ -48,6 +49,37 @@ def test_every_format_is_read_from_s3_and_no_secret_is_kept(files, s3, s3_server
     stored = s3_server.files.cat(s3_server.files.find(s3))
     assert not any(SECRET.encode() in data for data in stored.values())
     assert SECRET not in caplog.text
+
+
+def test_an_opened_array_is_read_from_its_own_server(s3, s3_server, tmp_path):
+    (tmp_path / "other").mkdir()
+    other = S3Server(tmp_path / "other")
+    try:
+        other.start()
+        for server, values in ((s3_server, DATA), (other, -DATA)):
+            settings = {"key": KEY, "secret": SECRET, "endpoint_url": server.environment["AWS_ENDPOINT_URL"]}
+            array = zarr.create_array(f"{s3}/a", data=values, storage_options=settings)
+            assert_array_equal(tg.read(array), values)
+            assert bool(tg.read(array).locations) == (server is s3_server)
+        tg.pca(array, out=tmp_path / "job")
+    finally:
+        other.kill()
+    assert not any(
+        SECRET.encode() in each.read_bytes() for each in (tmp_path / "job").rglob("*") if each.is_file()
+    )
+
+
+@pytest.mark.parametrize("name", ["a.nc", "classic.nc", "a.zarr"])
+def test_a_field_on_s3_keeps_its_coordinates(s3, s3_server, tmp_path, name):
+    field = xarray.DataArray(DATA[:6], {"time": range(6), "depth": [5, 10, 20, 40]}, name="v")
+    if name == "a.zarr":
+        field.to_zarr(tmp_path / name, consolidated=False)
+    else:
+        field.to_netcdf(tmp_path / name, engine="h5netcdf" if name == "a.nc" else "scipy")
+    s3_server.files.put(str(tmp_path / name), f"{s3}/{name}", recursive=True)
+    table = tg.read(f"{s3}/{name}")
+    assert_array_equal(table, field)
+    assert_array_equal(table.coords["depth"], field.depth)
 
 
 def test_an_ingested_store_on_s3_is_an_input_and_a_changed_input_is_noticed(files, s3, s3_server):

@@ -13,7 +13,7 @@ from tallgrass.engine.jobs.call import Call
 from tallgrass.engine.jobs.loading import verify
 from tallgrass.engine.operation import operation_of
 from tallgrass.engine.steps.step import Steps
-from tallgrass.errors import ConvergenceWarning, InputError, JobCancelled, JobError, JobTimeout
+from tallgrass.errors import ConvergenceWarning, InputError, JobCancelled, JobError, JobTimeout, warn_of_input
 from tallgrass.store.claims import BEAT_SECONDS, Activity
 from tallgrass.store.job import Location, open_folder, require_manifest
 from tallgrass.store.manifest import manifest_or_spare
@@ -107,4 +107,5 @@ class Job:
         if status.state != "done":
             kind = JobCancelled if status.state == "cancelled" else JobError
             raise kind(f"The job in {self._folder.location} has no result.\n{status}")
+        warn_of_input(*require_manifest(self._folder).input_warnings)
         return stored_result(self._folder.location, self._values)

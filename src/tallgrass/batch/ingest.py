@@ -12,11 +12,12 @@ from dask.task_spec import Task
 from numpy.typing import NDArray
 
 from tallgrass.data.block import Block
+from tallgrass.data.naming import Part
 from tallgrass.data.numbering import numbered
 from tallgrass.data.read import Data, Missing, read
 from tallgrass.data.source import EXACT_BELOW, TextPiece
 from tallgrass.data.sources.ingested import SOURCE_ROW, TEXT_GROUP, VALUES
-from tallgrass.data.table import MOST_BLOCK_BYTES, Part, Table
+from tallgrass.data.table import MOST_BLOCK_BYTES, Table
 from tallgrass.display.charts import Chart, Histogram, label
 from tallgrass.display.tables import TextTable
 from tallgrass.engine.arrays import write_chunks
@@ -51,6 +52,9 @@ class Ingested(Result):
     faults: dict[str, str] = hidden()
     values: ChunkedArray = hidden()
     text: dict[str, ChunkedArray] = hidden()
+    # The text that stands for a missing value, and the columns that label the rows.
+    absent: list[str] | None = hidden(None)
+    index_names: list[str] | None = hidden(None)
 
     def _delivered(self) -> Table:
         assert isinstance(self.values.chunks, StoredArray)
@@ -107,6 +111,8 @@ def ingest(
     if out is None:
         raise InputError("ingest writes a store, so it needs out (--out).")
     table = replace(read(source, columns, missing), text=True)
+    if (first := table.parts[0].source).shown and table.parts == (Part(first, first.shown),):
+        table = replace(table, parts=(Part(first),))  # With its row labels.
     if table.sparse:
         raise InputError(f"{table.label} would be stored dense. Pass it to the operation as it is.")
     name, count = Counter(table.columns).most_common(1)[0]
@@ -148,8 +154,21 @@ def _ingested(run: Run, table: Table) -> Ingested:
         run, "write", specs, Items(specs[0].grid[0], chunks.item, None, table.graph), _arrays
     ).values()
     text = dict(zip(text_names, others, strict=False))
+    first, positions = table.parts[0]
+    labels = [name for name in first.index_names if name in cells and first.shown and positions is None]
+    absent = sorted({mark for source in table.sources for mark in source.absent})
     return Ingested(
-        rows, table.rows - rows, list(cells), names, text_names, table.vector, faults, values, text
+        rows,
+        table.rows - rows,
+        list(cells),
+        names,
+        text_names,
+        table.vector,
+        faults,
+        values,
+        text,
+        absent,
+        labels,
     )
 
 

@@ -49,7 +49,7 @@ def _settings(annotation: Any) -> dict[str, Any]:
     if kinds == {bool}:
         return {"action": argparse.BooleanOptionalAction}
     if typing.Literal in origins:
-        return {"choices": origins[typing.Literal]}
+        return {"choices": origins[typing.Literal], "type": str.lower}
     if kinds in ({int}, {float}):
         return {"type": kinds.pop()}
     if kinds == {int, float}:

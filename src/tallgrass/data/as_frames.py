@@ -12,8 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from dask.task_spec import Task
 
-from tallgrass.data.coded import SPELLED_MISSING, stored_columns
-from tallgrass.data.source import Source
+from tallgrass.data.coded import stored_columns
+from tallgrass.data.options import Options
+from tallgrass.data.source import NamedSource, Source
 from tallgrass.data.table import Table
 from tallgrass.errors import InputError
 from tallgrass.store.listing import Watch
@@ -31,16 +32,14 @@ class FrameBlock:
     start: int
     stop: int
     watch: Watch
-    pieces: tuple[tuple[_Kind, Any], ...]
+    pieces: tuple["_Columns", ...]
 
     def check(self) -> None:
         self.watch.check()
 
     def read(self) -> Any:
         """Its index is each row's position in the source."""
-        columns = [
-            each for kind, piece in self.pieces for each in _columns(kind, piece, self.stop - self.start)
-        ]
+        columns = [column for piece in self.pieces for column in piece.read(self.stop - self.start)]
         frame = pd.DataFrame(dict(enumerate(columns))).set_axis(pd.RangeIndex(self.start, self.stop))
         if self.drop:
             numbers = frame.select_dtypes("floating")
@@ -54,7 +53,14 @@ def frame_block(table: Table, index: int) -> Task:
         raise InputError(f"{table.label} is sparse, and a frame would make it dense. Leave out frames.")
     start, stop = table.bounds[index : index + 2]
     pieces = [
-        Task(None, _pair, kind, part.source.piece(start, stop, tuple(run)))
+        Task(
+            None,
+            _Columns,
+            kind,
+            part.source.absent,
+            part.source.options,
+            part.source.piece(start, stop, tuple(run)),
+        )
         for part in (
             *table.parts,
             *(each._replace(columns=each.source.numeric(each.columns)) for each in table.guards),
@@ -66,30 +72,41 @@ def frame_block(table: Table, index: int) -> Task:
 
 
 def _kind(source: Source, column: int) -> _Kind:
-    if source.names is None or any(column in run for run in source.lists.values()):
+    if not isinstance(source, NamedSource) and not source.typed:
+        return "numbers"
+    if any(column in run for run in source.lists.values()):
         return "numbers"
     if not source.typed:
         return "stored"
     return "text" if source.fault(column) else "long" if source.exact(column) else "numbers"
 
 
-def _pair(kind: _Kind, piece: Any) -> tuple[_Kind, Any]:
-    return kind, piece
-
-
 def _block(names: list[str], drop: bool, start: int, stop: int, watch: Watch, *pieces: Any) -> FrameBlock:
     return FrameBlock(names, drop, start, stop, watch, pieces)
 
 
-def _columns(kind: _Kind, piece: Any, rows: int) -> Iterator[Any]:
-    if kind == "numbers":
-        yield from np.concatenate([panel.copy() for panel in piece.panels(rows)]).T
-    elif kind == "stored":
-        yield from (column.to_pandas() for column in stored_columns(piece, rows))
-    else:
-        for column in map(pc.utf8_trim_whitespace, piece.texts()):
-            text = pc.if_else(pc.is_in(column, pa.array(SPELLED_MISSING, column.type)), None, column)
-            if kind == "long":
-                with suppress(pa.ArrowInvalid):  # Past 64 bits, they stay text.
-                    text = text.cast(pa.int64())
-            yield text.to_pandas(integer_object_nulls=True)
+@dataclass(frozen=True)
+class _Columns:
+    kind: _Kind
+    absent: tuple[str, ...]
+    options: Options
+    piece: Any
+
+    def read(self, rows: int) -> Iterator[Any]:
+        marks = [*(self.options.na or ()), *self.options.missing_numbers]
+        return (
+            column.mask(column.isin(marks)) if marks else column for column in map(pd.Series, self._all(rows))
+        )
+
+    def _all(self, rows: int) -> Iterator[Any]:
+        if self.kind == "numbers":
+            yield from np.concatenate([panel.copy() for panel in self.piece.panels(rows)]).T
+        elif self.kind == "stored":
+            yield from (column.to_pandas() for column in stored_columns(self.piece, rows))
+        else:
+            for column in map(pc.utf8_trim_whitespace, self.piece.texts()):
+                text = pc.if_else(pc.is_in(column, pa.array(self.absent, column.type)), None, column)
+                if self.kind == "long":
+                    with suppress(pa.ArrowInvalid):  # Past 64 bits, they stay text.
+                        text = text.cast(pa.int64())
+                yield text.to_pandas(integer_object_nulls=True)

@@ -100,6 +100,13 @@ class Block:
         empty = scipy.sparse.csr_array if self._reading.sparse else np.empty
         return empty((0, self.width), dtype=self.dtype)
 
+    def kept_rows(self) -> NDArray[np.intp]:
+        """The positions in the sources of the rows that have no missing value."""
+        rows = panel_rows(self.width)
+        slabs = zip(*(recut(piece.panels(rows), rows) for piece in self.pieces), strict=True)
+        bad = [np.logical_or.reduce(list(map(_bad_rows, parts))) for parts in slabs]
+        return self.start + np.flatnonzero(~np.concatenate([np.zeros(0, bool), *bad]))
+
     def spellings(self) -> dict[float, str]:
         """The text that each code in the block stands for."""
         coded = [piece.spellings() for piece in self.pieces if isinstance(piece, CodedRows)]

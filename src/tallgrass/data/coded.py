@@ -15,9 +15,6 @@ from numpy.typing import NDArray
 
 from tallgrass.data.source import Panel, Piece
 
-# In text files. "None" and "na" are not among them, being common names of levels.
-SPELLED_MISSING = {"", "NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NULL", "null", "\\N"}
-
 
 def codes_of(texts: Iterable[str]) -> NDArray[np.float64]:
     """Floats from 2^-255 to 2^257, whose squares are finite."""
@@ -41,8 +38,16 @@ def stored_columns(piece: Any, rows: int) -> list[Any]:
 class CodedRows:
     """The columns of `numbers` and of `text`, interleaved as `is_text` says. `typed` text is from a file."""
 
-    def __init__(self, is_text: tuple[bool, ...], typed: bool, numbers: Piece | None, text: Any) -> None:
-        self._is_text, self._typed, self._numbers, self._text = np.array(is_text), typed, numbers, text
+    def __init__(
+        self,
+        is_text: tuple[bool, ...],
+        typed: bool,
+        absent: tuple[str, ...],
+        numbers: Piece | None,
+        text: Any,
+    ) -> None:
+        self._is_text, self._numbers, self._text = np.array(is_text), numbers, text
+        self._typed, self._absent = typed, frozenset(absent)
 
     def panels(self, rows: int) -> Iterator[Panel]:
         columns, start = [codes for codes, _ in self._coded], 0
@@ -77,7 +82,7 @@ class CodedRows:
             encoded = column.dictionary_encode().combine_chunks()
             texts = encoded.dictionary.to_pylist()
             texts = [unicodedata.normalize("NFC", text.strip()) for text in texts] if self._typed else texts
-            absent = [text in SPELLED_MISSING if self._typed else not text for text in texts]
+            absent = [text in self._absent for text in texts]
             codes = np.where(absent, np.nan, codes_of(texts))
             coded.append((codes[encoded.indices.to_numpy()], (codes.tolist(), texts)))
         return coded

@@ -1,8 +1,9 @@
 """A table as JSON in its job's manifest, and the way back to the table."""
 
+from tallgrass.data.naming import Part
+from tallgrass.data.opening import open_source
 from tallgrass.data.options import Options
-from tallgrass.data.read import open_source
-from tallgrass.data.table import Part, Table
+from tallgrass.data.table import Table
 from tallgrass.errors import InputError, StoreError
 from tallgrass.store.hashes import hash_json
 from tallgrass.store.records import Json
@@ -21,11 +22,11 @@ def describe_table(table: Table, format_1: bool = False) -> Json:
         "vector": table.vector,
         "block_rows": table.block_rows,
         "text": table.text,
-        "options": [
-            source.options._asdict() | {"as_text": list(source.options.as_text)} for source in sources
-        ],
+        "options": [source.options.described() for source in sources],
     }
     prints = [source.format_1_fingerprint() if format_1 else source.fingerprint() for source in sources]
+    if not format_1:
+        prints += [source.grid.digest() for source in sources if source.grid and source.grid.dims]
     return {
         **layout,
         **({} if format_1 else {"format": 2}),
@@ -41,7 +42,7 @@ def reopen_table(description: Json) -> Table:
         raise StoreError("its input was in memory, not in a file")
     try:
         sources = [
-            open_source(locator, Options(**options))
+            open_source(locator, Options.of_description(options))
             for locator, options in zip(description["sources"], description["options"], strict=True)
         ]
     except InputError as error:

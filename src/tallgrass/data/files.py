@@ -11,7 +11,7 @@ from pathlib import Path
 import xxhash
 
 from tallgrass.errors import InputError, Unavailable
-from tallgrass.store.listing import ZARR_MARKS, Listing, file_states
+from tallgrass.store.listing import ZARR_MARKS, Listing
 from tallgrass.store.records import Json
 from tallgrass.store.remote import AnyPath, RemotePath, as_path
 
@@ -66,13 +66,6 @@ def find_paths(location: str | os.PathLike[str]) -> list[AnyPath]:
 
 def is_zarr(path: AnyPath) -> bool:
     return any((path / mark).is_file() for mark in ZARR_MARKS)
-
-
-def files_under(folder: AnyPath) -> list[AnyPath]:
-    """Without the hidden files and the markers, such as _SUCCESS, that writers leave beside their parts."""
-    return in_natural_order(
-        folder / name for name in file_states(folder) if not re.search(r"(^|/)[._]", name)
-    )
 
 
 def in_natural_order(paths: Iterable[AnyPath]) -> list[AnyPath]:

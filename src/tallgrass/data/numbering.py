@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from dask.task_spec import GraphNode, Task
 
+from tallgrass.data.naming import Part
 from tallgrass.data.source import Columns, Panel, Source
-from tallgrass.data.table import Part, Table
+from tallgrass.data.table import Table
 
 
 def numbered(table: Table) -> Table:

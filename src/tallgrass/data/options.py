@@ -1,15 +1,24 @@
 """How to read a source, where the source does not say."""
 
 import codecs
-from typing import NamedTuple
+from contextlib import suppress
+from numbers import Real
+from typing import Any, NamedTuple
 
 from tallgrass.errors import InputError
 
 _SPELLED = {"\\t": "\t", "tab": "\t", "space": " ", "\\s+": " "}
+# The `dim` of an array that is all one row.
+ONE_ROW = ""
+# Format 1 had none of these, so they are described only where they are given.
+_LATER = ("na", "comment", "dim", "attributes")
 
 
 class Options(NamedTuple):
-    """See `read`. `as_text` are the positions of columns that are wanted as written, even if numbers."""
+    """See `read`. `as_text` are the positions of columns that are wanted as written, even if numbers.
+
+    `attributes` says that each line ends in a dict, as NetworkX writes edges.
+    """
 
     delimiter: str | None = None
     decimal: str | None = None
@@ -18,6 +27,37 @@ class Options(NamedTuple):
     header: bool | None = None
     variable: str | None = None
     as_text: tuple[int, ...] = ()
+    na: Any = None
+    comment: Any = None
+    dim: str | None = None
+    attributes: bool | None = None
+
+    @classmethod
+    def of_description(cls, described: dict[str, Any]) -> "Options":
+        fields: dict[str, Any] = {
+            key: tuple(each) if isinstance(each, list) else each for key, each in described.items()
+        }
+        return cls(**fields)
+
+    def described(self) -> dict[str, Any]:
+        return {
+            name: list(each) if isinstance(each, tuple) else each
+            for name, each in self._asdict().items()
+            if each is not None or name not in _LATER
+        }
+
+    def of_array(self) -> "Options":
+        """Without those that only text has."""
+        return Options(variable=self.variable, na=self.na, dim=self.dim)
+
+    @property
+    def missing_numbers(self) -> tuple[float, ...]:
+        """The marks in `na` that are numbers, however a file spells them."""
+        numbers = []
+        for mark in self.na or ():
+            with suppress(ValueError):
+                numbers.append(float(mark))
+        return tuple(numbers)
 
     def checked(self) -> "Options":
         delimiter = _SPELLED.get(self.delimiter or "", self.delimiter)
@@ -38,4 +78,18 @@ class Options(NamedTuple):
             raise InputError(
                 f'There is no encoding "{self.encoding}". Try cp1252, utf-16 or shift_jis.'
             ) from None
-        return self._replace(delimiter=delimiter, encoding=None if encoding.startswith("utf-8") else encoding)
+        return self._replace(
+            delimiter=delimiter,
+            encoding=None if encoding.startswith("utf-8") else encoding,
+            na=_marks("na", self.na),
+            comment=_marks("comment", () if self.comment is False else self.comment),
+        )
+
+
+def _marks(name: str, given: Any) -> tuple[str, ...] | None:
+    if given is None:
+        return None
+    marks = given if isinstance(given, list | tuple | set | frozenset) else [given]
+    if not all(isinstance(mark, str | Real) and not isinstance(mark, bool) for mark in marks):
+        raise InputError(f"{name} must be a mark, such as '#', or a list of them, not {given!r:.60}.")
+    return tuple(sorted({str(mark).strip() for mark in marks} - {""}))

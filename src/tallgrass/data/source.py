@@ -9,6 +9,7 @@ import numpy as np
 from dask.task_spec import GraphNode
 from dask.typing import Key
 
+from tallgrass.data.grid import Grid
 from tallgrass.data.options import Options
 from tallgrass.errors import Changed, InputError
 from tallgrass.store.hashes import hash_json
@@ -22,6 +23,8 @@ Graph = dict[Key, Any]
 Columns = tuple[int, ...] | None
 # float64 tells apart all whole numbers below this.
 EXACT_BELOW = 2**53
+# In text files. "None" and "na" are not among them, being common names of levels.
+SPELLED_MISSING = ("", "NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NULL", "null", "\\N")
 _MOST_AXES, _MOST_ROWS, _MOST_COLUMNS, _MOST_SPARSE_COLUMNS = 16, 1 << 40, 1 << 24, 1 << 31
 
 
@@ -50,6 +53,11 @@ class Source:
     width: int
     stored_dtype: np.dtype[Any]
     names: tuple[str, ...] | None = None
+    # The columns that a table begins with, where the others hold the row labels.
+    shown: Columns = None
+    # The names of the row labels, if it has any. Labels without a name have "".
+    index_names: tuple[str, ...] = ()
+    find_index: Callable[[], Any]
     vector: bool = False
     sparse: bool = False
     # Whether its text is as someone typed it, with spaces around a value and NA for a missing one.
@@ -64,8 +72,15 @@ class Source:
     lazy: Any = None
     # Whether its pieces touch no file until their panels are asked for.
     reads_late = False
-    # The shape of a row, in an array of more than two dimensions.
-    cells: tuple[int, ...] | None = None
+    # Of an array that is labelled, or has more than two dimensions.
+    grid: Grid | None = None
+    # Of a labelled array: its dimensions as they are stored, a time that may be meant for its rows, and
+    # the same array with other rows.
+    dims: tuple[str, ...] = ()
+    likelier_dim: str | None = None
+    along: "Callable[[str], Source] | None" = None
+    # What `InputWarning` says of it, once it is parsed.
+    doubts: Sequence[str] = ()
     # The positions of each column of lists, by its name.
     lists: Mapping[str, Sequence[int]] = MappingProxyType({})
     # Text has to be parsed before its rows are known. Then `resolved` gives the source of its pieces.
@@ -76,7 +91,28 @@ class Source:
         """The paths and URLs that it reads."""
         return [self.locator] if isinstance(self.locator, str) else list(self.locator or ())
 
-    def resolved(self) -> "Source":
+    @property
+    def cells(self) -> tuple[int, ...] | None:
+        """The shape of a row, in an array of more than two dimensions."""
+        return self.grid.shape if self.grid and len(self.grid.shape) > 1 else None
+
+    @property
+    def absent(self) -> tuple[str, ...]:
+        """The text that stands for a missing value."""
+        if self.options.na is not None:
+            return ("", *self.options.na)
+        return SPELLED_MISSING if self.typed else ("",)
+
+    def index(self) -> Any:
+        """All the row labels, as a pandas index. Only a source with `index_names` has any."""
+        return self.find_index()
+
+    def skipped_lines(self) -> list[tuple[str, int, str]]:
+        """The file, the number and the kind of each line of text that is not a row."""
+        return []
+
+    def resolved(self, columns: Sequence[int]) -> "Source":
+        """A source that has these columns ready."""
         return self
 
     def outline(self) -> "Source":
@@ -166,7 +202,7 @@ class Source:
             raise InputError(f"{label} has {len(shape)} dimensions. Reshape it to rows by columns.")
         self.label, self.stored_dtype, self.vector = label, dtype, len(shape) == 1
         self.rows, self.width = shape[0], math.prod(shape[1:])
-        self.cells = tuple(shape[1:]) if len(shape) > 2 else None
+        self.grid = Grid(tuple(shape[1:])) if len(shape) > 2 else None
         most = _MOST_SPARSE_COLUMNS if self.sparse else _MOST_COLUMNS
         if self.width > most or self.rows > _MOST_ROWS:
             raise InputError(
@@ -207,7 +243,8 @@ def matched_columns(
         odd = sorted(set(names) ^ set(others))
         fault = f"only one of them has {quoted(odd)}" if odd else "a name is used twice"
         raise InputError(
-            f"{label} and {other_label} are stacked by rows, but {fault}. Give them the same columns."
+            f"{label} and {other_label} are matched by the names of their columns, but {fault}. "
+            "Give them the same columns."
         )
     places = {name: place for place, name in enumerate(others)}
     return [places[name] for name in names]

@@ -7,6 +7,7 @@ import dask.threaded
 from dask.task_spec import Task
 
 from tallgrass.data.source import Source
+from tallgrass.errors import warn_of_input
 from tallgrass.store.checkpoints import Checkpoints
 from tallgrass.store.scratch import Scratch
 
@@ -29,21 +30,25 @@ class StagedSource(Source):
     """An operation swaps this for its `parse`. Asked for rows directly, it parses into a scratch folder."""
 
     pending = True
-    _own: Source | None = None
+    # The columns that were parsed, and the source that has them.
+    _own: tuple[tuple[frozenset[int], Source], ...] = ()
 
     def parse(self, columns: Sequence[int], keep_text: bool, shelf: Shelf, mapper: Mapper) -> Source:
         """Convert these columns. Those that are not plain numbers are kept as written, if `keep_text`."""
         raise NotImplementedError
 
-    def resolved(self) -> Source:
-        if self._own is None:
+    def resolved(self, columns: Sequence[int]) -> Source:
+        found = next((source for ready, source in self._own if ready.issuperset(columns)), None)
+        if found is None:
             scratch = Scratch()
             shelf = Shelf(Checkpoints(scratch.folder, "parts"), self.options, scratch)
-            self._own = self.parse(range(self.width), True, shelf, _on_threads)
-        return self._own
+            found = self.parse(columns, True, shelf, _on_threads)
+            warn_of_input(*(() if self._own else found.doubts))
+            self._own += ((frozenset(columns), found),)
+        return found
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_own": None}  # The scratch folder is this process's.
+        return vars(self) | {"_own": ()}  # The scratch folder is this process's.
 
 
 def _on_threads(name: str, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:

@@ -1,12 +1,11 @@
 """A table is a plan of row blocks over one or more sources, side by side."""
 
 import copy
-import difflib
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import dask.array as da
 import numpy as np
@@ -15,11 +14,14 @@ from dask.task_spec import GraphNode, Task
 from numpy.typing import DTypeLike, NDArray
 
 from tallgrass.data.block import Block, BlockShape
-from tallgrass.data.coded import CodedRows, folded
+from tallgrass.data.coded import CodedRows
+from tallgrass.data.grid import Grid
 from tallgrass.data.kept import KeptSource, count_rows
 from tallgrass.data.lazy_rows import Snapshots, lazily, of_blocks
+from tallgrass.data.marked import MarkedRows
+from tallgrass.data.naming import Names, Part, row_labels, warn_of_other_order
 from tallgrass.data.row_map import RowFunction, RowMap
-from tallgrass.data.source import Columns, Graph, Panel, Source
+from tallgrass.data.source import Graph, Panel, Source
 from tallgrass.errors import InputError
 from tallgrass.store.listing import Listing, Watch
 
@@ -28,26 +30,12 @@ _LEAST_BLOCK_BYTES = 1 << 22
 _WANTED_BLOCKS = 16
 
 
-class Part(NamedTuple):
-    """Some columns of a source."""
-
-    source: Source
-    columns: Columns = None
-
-    @property
-    def positions(self) -> Sequence[int]:
-        return range(self.source.width) if self.columns is None else self.columns
-
-    def names(self) -> list[str]:
-        names = self.source.names
-        return [f"x{position}" if names is None else names[position] for position in self.positions]
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Table:
     """Rows of numbers, read lazily in blocks. `tallgrass.read` makes one.
 
-    Its public face is `array`, `columns`, `table["y"]` and `table[["a", "b"]]`. The rest serves the engine.
+    Its public face is `array`, `columns`, `coords`, `row_labels()`, `skipped_lines()`, `table["y"]` and
+    `table[["a", "b"]]`. The rest serves the engine.
     """
 
     parts: tuple[Part, ...]
@@ -61,6 +49,10 @@ class Table:
     # Rows at which a block starts, beside the usual ones.
     breaks: tuple[int, ...] = ()
 
+    @classmethod
+    def of(cls, source: Source) -> "Table":
+        return cls((Part(source, source.shown),), vector=source.vector)
+
     @cached_property
     def columns(self) -> list[str]:
         """The names of the columns. Those of an array are x0, x1 and so on."""
@@ -71,32 +63,50 @@ class Table:
         """The table as a Dask array of floats."""
         return self.current().map_rows(_dense, () if self.vector else (self.width,), self.dtype)
 
+    @property
+    def coords(self) -> dict[str, Any]:
+        """The coordinates of the columns of a labelled array."""
+        return {name: values for name, _, values in self.grid.coords} if self.grid else {}
+
+    def row_labels(self) -> Any:
+        """A pandas index with the label of each row that is kept or, if it has none, its position."""
+        table = self.current()
+        labels = row_labels([part.source for part in table.parts])
+        if not table.drop:
+            return labels
+        return labels[np.concatenate(of_blocks(table.parsed(), Block.kept_rows))]
+
+    def skipped_lines(self) -> Any:
+        """A data frame with the file, the number and the kind of each line of text that is not a row."""
+        import pandas as pd
+
+        lines = [line for source in self.current().sources for line in source.skipped_lines()]
+        return pd.DataFrame(lines, columns=["file", "line", "kind"])
+
     def __getitem__(self, names: str | Sequence[str]) -> "Table":
         wanted = [names] if isinstance(names, str) else list(names)
         if not wanted:
             raise InputError(f"No columns of {self.label} were chosen. Name at least one.")
-        places: dict[str, list[tuple[Source, int]]] = {}
-        for part in self.parts:
-            for name, position in zip(part.names(), part.positions, strict=True):
-                places.setdefault(name, []).append((part.source, position))
-        lists = {
-            name: [source.names[at] for at in run]
-            for source in self.sources
-            if source.names
-            for name, run in source.lists.items()
-        }
-        vector = isinstance(names, str) and names not in lists
-        wanted = [each for name in wanted for each in lists.get(name, [name])]
-        wanted = [name if name in places else self.spelled(name) for name in wanted]
-        for name in wanted:
-            if name not in places:
-                raise self._no_such_column(name)
-            if len(set(places[name])) > 1:
-                raise InputError(f'{self.label} has several columns named "{name}". Rename them.')
-        runs = itertools.groupby((places[name][0] for name in wanted), key=lambda place: place[0])
+        runs = itertools.groupby(
+            (place for name in wanted for place in self.named.places(name)), lambda at: at[0]
+        )
         parts = tuple(Part(source, tuple(position for _, position in run)) for source, run in runs)
         guards = (*self.parts, *self.guards) if self.drop else ()
+        vector = isinstance(names, str) and not self.named.elements(names)
         return replace(self, parts=parts, guards=guards, vector=vector)
+
+    def one_each(self, names: Sequence[str]) -> "Table":
+        """A column for each name, in that order."""
+        for name in filter(self.named.elements, names):
+            raise InputError(
+                f'{self.label}, column "{name}": it holds lists, where one value a row is needed. '
+                f"Name one of their elements, as in {name}[0]."
+            )
+        return self[names]
+
+    @cached_property
+    def named(self) -> Names:
+        return Names(self.parts, self.label)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self.array.compute(), dtype=dtype)
@@ -185,14 +195,14 @@ class Table:
         """What a task holds at once to read a block."""
         return sum(source.held_bytes(self.longest_block) for source in self.sources)
 
-    def spelled(self, name: str) -> str:
-        """The only column that has this name in some letter case, or else the name as it is."""
-        alike = [column for column in self.columns if folded(column) == folded(str(name))]
-        return alike[0] if len(alike) == 1 else name
-
     def faults(self) -> list[str | None]:
         """For each column, why it is not numbers. Of text that is not parsed yet, only the head is judged."""
         return [part.source.fault(at) for part in self.parts for at in part.positions]
+
+    @property
+    def grid(self) -> Grid | None:
+        """That of the first source, where the table begins with all of it."""
+        return self.parts[0].source.grid if self.parts[0].columns is None else None
 
     @property
     def cells(self) -> tuple[int, ...] | None:
@@ -200,12 +210,18 @@ class Table:
         return self.parts[0].source.cells if len(self.parts) == 1 and self.parts[0].columns is None else None
 
     def only(self, columns: Sequence[int] | None) -> "Table":
-        """Some columns of a table of one whole source. The others have no say in which rows are dropped."""
-        return (
-            self
-            if columns is None
-            else replace(self, parts=(Part(self.parts[0].source, tuple(map(int, columns))),))
+        """Some columns, by position. The others have no say in which rows are dropped."""
+        if columns is None:
+            return self
+        parts = (
+            [Part(part.source, (at,)) for part in self.parts for at in part.positions]
+            if self.parts[1:]
+            else None
         )
+        if parts is not None:
+            return replace(self, parts=tuple(_joined([parts[at] for at in columns])))
+        source, positions = self.parts[0].source, self.parts[0].positions
+        return replace(self, parts=(Part(source, tuple(positions[at] for at in map(int, columns))),))
 
     def head(self, rows: int) -> "Table":
         """The first rows of a table of one whole array."""
@@ -216,6 +232,7 @@ class Table:
     def beside(self, other: "Table") -> "Table":
         """Both tables' columns. A row that either drops is dropped from both."""
         _require_equal_rows([*self.sources, *other.sources])
+        warn_of_other_order(self.sources, other.sources)
         return Table(
             (*self.parts, *other.parts),
             self.drop or other.drop,
@@ -302,20 +319,28 @@ class Table:
     def _piece(self, part: Part, start: int, stop: int) -> GraphNode:
         source = part.source
         is_text = tuple(bool(source.fault(at)) for at in part.positions) if self.text and source.names else ()
-        if not any(is_text):
-            return source.piece(start, stop, part.columns)
-        numbers, text = source.numeric(part.columns), tuple(itertools.compress(part.positions, is_text))
-        pieces = source.piece(start, stop, numbers) if numbers else None, source.piece(start, stop, text)
-        return Task(None, CodedRows, is_text, source.typed, *pieces)
+        numbers = source.numeric(part.columns) if any(is_text) else part.columns
+        piece = None if numbers == () else source.piece(start, stop, numbers)
+        if piece is not None and (marks := source.options.missing_numbers):
+            piece = Task(None, MarkedRows, marks, piece)
+        if piece is not None and not any(is_text):
+            return piece
+        text = source.piece(start, stop, tuple(itertools.compress(part.positions, is_text)))
+        return Task(None, CodedRows, is_text, source.typed, source.absent, piece, text)
 
     def _identity(self) -> object:
         """Of a table that the user's code captures."""
         sources = [(each.fingerprint(), each.options, each.lazy) for each in self.sources]
         return tuple(part.columns for part in self.parts), self.drop, tuple(sources)
 
+    def used(self, source: Source) -> Sequence[int]:
+        """The columns of a source that have to be parsed."""
+        parts = [part for part in (*self.parts, *self.guards) if part.source is source and source.names]
+        return sorted({at for part in parts for at in part.positions})
+
     def parsed(self) -> "Table":
         """With any text parsed now, into a scratch folder."""
-        return self.over({source: source.resolved() for source in self.sources})
+        return self.over({each: each.resolved(self.used(each)) for each in self.sources if each.pending})
 
     _resolved = cached_property(parsed)
 
@@ -338,15 +363,6 @@ class Table:
             if unread := [at for at in Part(source, source.numeric(columns)).positions if at not in read]:
                 parts.append(Part(source, tuple(unread)))
         return _joined(parts)
-
-    def _no_such_column(self, name: object) -> InputError:
-        by_fold = {column.casefold(): column for column in self.columns}
-        near = [by_fold[match] for match in difflib.get_close_matches(str(name).casefold(), by_fold)]
-        listed = ", ".join(f'"{column}"' for column in near or self.columns[:30])
-        hint = (
-            f"Did you mean {listed}?" if near else f"Its columns are {listed}{', ...' * (self.width > 30)}."
-        )
-        return InputError(f'{self.label} has no column "{name}". {hint}')
 
 
 def _joined(parts: Sequence[Part]) -> list[Part]:

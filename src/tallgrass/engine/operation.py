@@ -99,7 +99,7 @@ class Operation:
         except TypeError as error:
             raise TypeError(f"{self._name}() {error}") from None
         for name, value in bound.arguments.items():
-            _check(self._signature.parameters[name], value)
+            bound.arguments[name] = _checked(self._signature.parameters[name], value)
         bound.apply_defaults()
         job: Any = {name: bound.arguments[name] for name in _JOB_DEFAULTS}
         if not isinstance(job["version"], str | int | None):
@@ -184,11 +184,15 @@ def _is_data(hint: Any) -> bool:
     return any(each in (Data, Missing) for each in (hint, *typing.get_args(hint)))
 
 
-def _check(parameter: inspect.Parameter, value: Any) -> None:
+def _checked(parameter: inspect.Parameter, value: Any) -> Any:
+    """A choice may be given in capitals, as cov="HC1"."""
     name, hint = parameter.name, parameter.annotation
     if typing.get_origin(hint) is typing.Literal and value not in typing.get_args(hint):
+        if isinstance(value, str) and value.lower() in typing.get_args(hint):
+            return value.lower()
         choices = ", ".join(f'"{choice}"' for choice in typing.get_args(hint))
         raise InputError(f"{name} must be one of {choices}, not {value!r}.")
     is_seed = isinstance(value, numbers.Integral) and int(value) >= 0
     if name == "seed" and not (is_seed or (value is None and parameter.default is None)):
         raise InputError(f"seed must be a whole number, 0 or more, not {value!r}.")
+    return value

@@ -10,6 +10,7 @@ from tallgrass.data.staging import Shelf, StagedSource
 from tallgrass.data.table import Table
 from tallgrass.engine.run import Run
 from tallgrass.engine.steps.step import Items, items_of
+from tallgrass.errors import warn_of_input
 from tallgrass.store.checkpoints import Checkpoints
 from tallgrass.store.scratch import Scratch
 
@@ -47,11 +48,10 @@ def parsed(run: Run, table: Table) -> Iterator[Table]:
     with shelf(run, "parts") as parts:
         sources: dict[Source, Source] = {}
         for number, source in enumerate(table.sources):
-            if isinstance(source, StagedSource):
-                used = [part for part in (*table.parts, *table.guards) if part.source is source]
-                columns = sorted({at for part in used for at in part.positions}) if source.names else ()
+            if source.pending and isinstance(source, StagedSource):
                 place = Shelf(parts.within(str(number)), source.options)
-                sources[source] = source.parse(columns, table.text, place, partial(_each, run))
+                sources[source] = source.parse(table.used(source), table.text, place, partial(_each, run))
+                warn_of_input(*sources[source].doubts)
         yield table.over(sources)
 
 

@@ -47,6 +47,9 @@ class Adjacency(Protocol):
     def degrees(self) -> tuple[Floats, Any]:
         """Each node's total weight outward, and its number of edges either way."""
 
+    def components(self) -> Any:
+        """For each node, a number that it shares with those that it is joined to, in either direction."""
+
 
 class Held:
     def __init__(self, table: Table, reading: EdgeReading) -> None:
@@ -61,6 +64,9 @@ class Held:
 
     def outward(self, values: Floats) -> Floats:
         return np.asarray(self.transposed.T @ values)
+
+    def components(self) -> Any:
+        return _components(self.transposed)
 
     def degrees(self) -> tuple[Any, Any]:
         size, (sources, _, weights) = len(self.nodes), self._edges
@@ -83,6 +89,11 @@ class _Blocks(NamedTuple):
 
     def counts(self, block: int) -> Any:
         return np.diff(self.shelf.load(f"rows/{block}", copy=False)[2])
+
+    def components(self, block: int) -> Any:
+        rows = self.load(block)
+        ends = np.pad(rows.indptr, (self.cuts[block], self.cuts[-1] - self.cuts[block + 1]), "edge")
+        return _components(sparse.csr_array((rows.data, rows.indices, ends), shape=(self.cuts[-1],) * 2))
 
     def inward(self, block: int) -> Floats:
         return np.asarray(self.load(block) @ self.shelf.load("operand", copy=False))
@@ -121,6 +132,11 @@ class Stored:
         self._blocks.shelf.save("operand", values)
         product: Floats = self._run.fold("multiply", items_of(self._numbers), self._blocks.outward, np.add)
         return product
+
+    def components(self) -> Any:
+        return self._run.fold(
+            "components", items_of(self._numbers), self._blocks.components, _joined_components
+        )
 
     def degrees(self) -> tuple[Floats, Any]:
         inward = np.concatenate(self._run.map("count", self._blocks.counts, self._numbers))
@@ -166,6 +182,21 @@ def _cost(reading: EdgeReading, max_iter: int, table: Table) -> Cost:
     if _is_held(table, reading):
         return Cost((1, 1), 100 * edges, 2 * edges, blocks=1)
     return Cost((4, 3 + max_iter), 100 * BLOCK_EDGES + 6 * edges, 14 * edges, blocks=-(-edges // BLOCK_EDGES))
+
+
+def _components(matrix: Any) -> Any:
+    from scipy.sparse.csgraph import connected_components
+
+    if not matrix.data.all():  # An edge of no weight joins nothing.
+        (matrix := matrix.copy()).eliminate_zeros()
+    return connected_components(matrix, directed=False)[1]
+
+
+def _joined_components(one: Any, other: Any) -> Any:
+    """Each node ties its component in the one to its component in the other."""
+    size = len(one)
+    ties = sparse.csr_array((np.ones(size), (one, size + other.astype(np.int64))), shape=(2 * size,) * 2)
+    return np.unique(_components(ties)[one], return_inverse=True)[1].astype(np.int32)
 
 
 def _declared(reading: EdgeReading) -> Ids | None:

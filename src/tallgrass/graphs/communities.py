@@ -30,7 +30,11 @@ _MOST_DENSE = 400
 @result
 class Communities(Result):
     """`labels` count from 0, for the largest community. A community's conductance is the weight that leaves
-    it, over the lesser of its volume and the rest's; `conductance` is the worst."""
+    it, over the lesser of its volume and the rest's; `conductance` is the worst.
+
+    `components` counts the parts of the graph that no edge joins, and `largest_component` the nodes of the
+    largest. A community may then be such a part, or several of them.
+    """
 
     nodes: Any = array("node", shown=False)
     labels: Any = array("node", shown=False)
@@ -40,6 +44,8 @@ class Communities(Result):
     modularity: float
     conductance: float
     converged: bool
+    components: int | None = None
+    largest_component: int | None = None
 
     def _charts(self) -> list[Chart]:
         names = range(len(self.sizes))
@@ -97,6 +103,7 @@ def _divided(k: int, run: Run, graph: Adjacency, label: str) -> Communities:
     volumes, inside = degrees @ members, (graph.inward(members) * members).sum(axis=0)
     total = degrees.sum()
     conductances = np.maximum(volumes - inside, 0) / nonzero(np.minimum(volumes, total - volumes))
+    parts = np.bincount(graph.components())
     return Communities(
         nodes=graph.nodes,
         labels=labels,
@@ -106,6 +113,8 @@ def _divided(k: int, run: Run, graph: Adjacency, label: str) -> Communities:
         modularity=float(np.sum(inside / total - (volumes / total) ** 2)),
         conductance=float(conductances.max()),
         converged=found.residual <= _TOLERANCE,
+        components=len(parts),
+        largest_component=int(parts.max()),
     )
 
 

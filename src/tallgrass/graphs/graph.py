@@ -5,23 +5,25 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from scipy import sparse
 
+from tallgrass.data.block import Block
+from tallgrass.data.folders import parts_in
 from tallgrass.data.formats import format_of
 from tallgrass.data.lazy_rows import of_blocks
+from tallgrass.data.naming import Part
+from tallgrass.data.opening import open_source, paths_of
 from tallgrass.data.options import Options
-from tallgrass.data.read import Data, open_source, paths_of, read
-from tallgrass.data.table import Part, Table
-from tallgrass.errors import InputError
+from tallgrass.data.read import Data, read
+from tallgrass.data.source import NamedSource
+from tallgrass.data.table import Table
+from tallgrass.errors import InputError, warn_of_input
+from tallgrass.graphs.edge_files import ROLES, edge_options, stated_direction
 from tallgrass.graphs.edges import EdgeReading, find_nodes
-
-_ROLES = (r"(source|src|from|tail|start)", r"(target|dst|dest\w*|to|head|end)", r"(weights?|w|value|count)")
-_HEADING = re.compile(
-    r"(?i)(\w*[_ ])?(id|node|vertex|user|follow\w+|cit\w+|origin|parent|child)s?(_?(id|[12ab]))?"
-)
+from tallgrass.graphs.square import rows_by_column, whole_matrix, with_row_labels
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,6 +55,8 @@ def read_graph(
     encoding: str | None = None,
     skip_rows: int | None = None,
     header: bool | None = None,
+    comment: str | Sequence[str] | None = None,
+    kind: Literal["edges", "matrix"] | None = None,
 ) -> Graph:
     """Open a graph. Repeated edges add up.
 
@@ -64,31 +68,44 @@ def read_graph(
         encoding: That of a text file that is not UTF-8.
         skip_rows: The lines above the header or the edges.
         header: Whether the first row has the columns' names.
+        comment: What begins a line that is no edge; "" for nothing. By default # and %, with care.
+        kind: What a small square array holds. By default, edges.
     """
+    if kind not in (None, "edges", "matrix"):
+        raise InputError(f'kind must be "edges" or "matrix", not {kind!r}.')
     if isinstance(source, Graph):
         edges = source.edges.current()
         graph = source if edges is source.edges else replace(source, edges=edges)
         return replace(graph, reading=graph.undirected(), directed=False) if directed is False else graph
     if "networkx" in sys.modules and isinstance(source, sys.modules["networkx"].Graph):
         return _of_networkx(source, directed)
-    paths = paths_of(source)
-    kind = format_of(paths[0]) if paths and paths[0].is_file() else None
-    if kind == "Matrix Market" and len(paths) == 1:
-        from tallgrass.data.sources.sparse_files import read_matrix_market
+    options = Options(delimiter, None, encoding, skip_rows, header, comment=comment).checked()
+    paths = [file for path in paths_of(source) for file in parts_in(path, options)]
+    form = format_of(paths[0]) if paths else None
+    if form == "Matrix Market" and len(paths) == 1:
+        from tallgrass.data.sources.matrix_market import read_matrix_market
 
         matrix, symmetric = read_matrix_market(paths[0])
         return _of_matrix(matrix, str(paths[0]), not symmetric if directed is None else directed)
-    if isinstance(source, list | tuple | np.ndarray) and not paths and np.asarray(source).dtype.kind in "OUT":
+    is_tuples = isinstance(source, list | tuple) and all(isinstance(each, tuple) for each in source[:3])
+    if isinstance(source, list | tuple | np.ndarray) and not paths and _has_text(source):
         import pandas as pd
 
         source = pd.DataFrame(source).infer_objects()
-    options = Options(delimiter, None, encoding, skip_rows, header).checked()
-    if kind == "text" and header is None:
-        options = options._replace(header=_has_header(paths[0], options))
-    table = source.current() if isinstance(source, Table) else Table((Part(open_source(source, options)),))
-    if table.sparse or (not table.parts[0].source.names and table.width > 3 and table.rows == table.width):
-        blocks = of_blocks(table.parsed(), lambda block: sparse.csr_array(block.read()))
-        return _of_matrix(sparse.vstack(blocks), table.label, directed is not False)
+    if form == "text":
+        directed = stated_direction(paths, options) if directed is None else directed
+        options = options if kind == "matrix" else edge_options(paths[0], options)
+    table = (
+        source.current()
+        if isinstance(source, Table)
+        else replace(Table.of(open_source(source, options)), vector=False)
+    )
+    if kind == "matrix" or table.sparse or not (kind or columns or (is_tuples and table.width < 4)):
+        is_stated = kind == "matrix" or table.sparse
+        if square := _of_square(table, is_stated, directed is not False):
+            return square
+    if directed is None:
+        directed = _direction_in_column(table)
     table = table[columns] if columns else _by_role(table)
     if table.width not in (2, 3):
         raise InputError(
@@ -102,11 +119,73 @@ def read_graph(
     return Graph(replace(table, text=True), EdgeReading(None, directed is False), directed is not False)
 
 
+def _has_text(rows: Any) -> bool:
+    try:
+        return np.asarray(rows).dtype.kind in "OUT"
+    except ValueError:
+        raise InputError(
+            "The edges differ in length. Give each a source, a target, and all or none a weight."
+        ) from None
+
+
+def _of_square(table: Table, is_stated: bool, directed: bool) -> Graph | None:
+    """The graph of an adjacency matrix, if the table is one."""
+    if not is_stated and (table.outline().rows > 2 * table.width or table.width > table.rows + 1):
+        return None
+    numbers, labels = with_row_labels(table)
+    rows = rows_by_column(numbers, labels)
+    is_plain = not isinstance(table.parts[0].source, NamedSource) or table.columns in (
+        [f"{prefix}{at}" for at in range(table.width)] for prefix in ("", "x")
+    )
+    if not (is_stated or (rows and not is_plain)):
+        if not is_plain or table.rows != table.width or table.width < 2 or any(table.faults()):
+            return None
+        if table.width < 4 and not _is_no_edges(table):
+            return None
+    matrix = whole_matrix(numbers, rows, True)
+    return _of_matrix(matrix, table.label, directed, None if rows is None else _as_ids(labels[rows].tolist()))
+
+
+def _is_no_edges(table: Table) -> bool:
+    """Of a small square of numbers. A text file is doubted only if it looks like an adjacency matrix."""
+    try:
+        values = whole_matrix(table, None, False)
+    except InputError:
+        return False
+    if (values[:, :2] % 1).any():
+        return True
+    is_likely = not table.pending or not values.diagonal().any() or values.max() <= 1
+    if is_likely and values.min() >= 0:
+        warn_of_input(
+            f"{table.label} is square, and is read as {table.rows} edges. If it is an adjacency matrix, pass "
+            'kind="matrix" to read_graph (--kind); if not, kind="edges".'
+        )
+    return False
+
+
+def _direction_in_column(table: Table) -> bool | None:
+    """Gephi gives each edge a Type."""
+    name = table.named.spelled("type")
+    if name not in table.columns or not table[name].faults()[0]:
+        return None
+
+    def kinds(block: Block) -> set[str]:
+        return {each.strip().lower() for each in block.spellings().values()}
+
+    found = set[str]().union(*of_blocks(replace(table[name], text=True).parsed(), kinds)) - {""}
+    if found == {"directed", "undirected"}:
+        raise InputError(
+            f'{table.label}, column "{name}": some edges are directed and some not. '
+            "List the undirected ones both "
+            "ways and pass directed=True, or pass directed=False (--directed, --no-directed)."
+        )
+    return False if found == {"undirected"} else None
+
+
 def _by_role(table: Table) -> Table:
     names = table.columns
-    roles = [
-        [name for name in names if re.fullmatch(rf"(?i){role}_?(node)?_?(id)?", name)] for role in _ROLES
-    ]
+    known = dict.fromkeys([*names, *filter(None, table.parts[0].source.index_names)])
+    roles = [[name for name in known if re.fullmatch(rf"(?i){role}_?(node)?_?(id)?", name)] for role in ROLES]
     if [len(each) for each in roles[:2]] == [1, 1]:
         return table[[*roles[0], *roles[1], *roles[2][:1]]]
     if table.width <= 2 or (table.width == 3 and names[2] in ("x2", "2", *roles[2])):
@@ -117,32 +196,7 @@ def _by_role(table: Table) -> Table:
     )
 
 
-def _has_header(path: Any, options: Options) -> bool:
-    """Ids may be any text, so a first row is an edge unless something shows that it is not."""
-    from tallgrass.data.text.layout import find_layout, is_number
-
-    layout = find_layout(path, options._replace(header=False))
-    top, *below = layout.sample
-    ids = [cell for row in below for cell in row[:2]]
-    if set(top[:2]) & set(ids):
-        return False
-    if len(top) > 2 and not is_number(top[2]):
-        return not is_number(top[0])
-    named = all(
-        _HEADING.fullmatch(cell) or re.fullmatch(rf"(?i){role}_?(node)?_?(id)?", cell)
-        for cell, role in zip(top, _ROLES[:2], strict=False)
-    )
-    if named or (ids and all(map(is_number, ids)) and not any(map(is_number, top))):
-        return True
-    if len(top) == 2 and len(ids) >= 4 * len(set(ids)) > 0 and not is_number(top[0]):
-        raise InputError(
-            f"{path}, line {layout.line}: the row could be the header or an edge. "
-            "Say which, with header=True or False (--header, --no-header)."
-        )
-    return False
-
-
-def _of_matrix(matrix: Any, label: str, directed: bool) -> Graph:
+def _of_matrix(matrix: Any, label: str, directed: bool, labels: Any = None) -> Graph:
     if matrix.shape[0] != matrix.shape[1]:
         raise InputError(f"{label} has shape {matrix.shape}, but an adjacency matrix is square.")
     entries = sparse.coo_array(matrix)
@@ -152,7 +206,9 @@ def _of_matrix(matrix: Any, label: str, directed: bool) -> Graph:
         )
     edges = read(np.column_stack([entries.row, entries.col, entries.data.astype(float)]))
     mirror = not directed and bool((entries != entries.T).nnz)
-    return Graph(edges, EdgeReading(np.arange(matrix.shape[0]), mirror), directed)
+    return Graph(
+        edges, EdgeReading(np.arange(matrix.shape[0]) if labels is None else labels, mirror), directed
+    )
 
 
 def _of_networkx(graph: Any, directed: bool | None) -> Graph:
@@ -160,10 +216,14 @@ def _of_networkx(graph: Any, directed: bool | None) -> Graph:
     edges = np.array(
         [(places[a], places[b], weight) for a, b, weight in graph.edges(data="weight", default=1)], float
     )
-    labels = np.fromiter(places, object, len(places))
-    if all(isinstance(node, int | np.integer) and abs(int(node)) < 2**63 for node in places):
-        labels = labels.astype(np.int64)
     directed = graph.is_directed() if directed is None else directed
     return Graph(
-        read(edges.reshape(-1, 3)), EdgeReading(labels, not (directed and graph.is_directed())), directed
+        read(edges.reshape(-1, 3)),
+        EdgeReading(_as_ids(list(places)), not (directed and graph.is_directed())),
+        directed,
     )
+
+
+def _as_ids(nodes: list[Any]) -> Any:
+    is_whole = all(isinstance(node, int | np.integer) and abs(int(node)) < 2**63 for node in nodes)
+    return np.fromiter(nodes, np.int64 if is_whole else object, len(nodes))

@@ -15,7 +15,7 @@ from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart, Curve
 from tallgrass.engine.operation import operation
 from tallgrass.engine.plan import JobOptions, Plan
-from tallgrass.engine.rows import per_row
+from tallgrass.engine.rows import Labelled, per_row
 from tallgrass.engine.run import Run
 from tallgrass.linalg.core.arguments import given_names, matching
 from tallgrass.linalg.core.cells import used_cells, weights_of
@@ -23,11 +23,11 @@ from tallgrass.linalg.core.pictures import of_rows, of_vector
 from tallgrass.linalg.core.small import Floats
 from tallgrass.linalg.core.spectrum import Method, Spectrum, choose_solver, unconverged
 from tallgrass.linalg.core.standardized import Standardized
-from tallgrass.store.results import Result, array, hidden, result
+from tallgrass.store.results import array, hidden, result
 
 
 @result
-class PCA(Result):
+class PCA(Labelled):
     """The orthonormal `components` along which (A - mean) / scale varies most.
 
     `explained_variance` has the divisor rows - 1. `singular_values` and `residual_norms` are those of
@@ -58,7 +58,7 @@ class PCA(Result):
 
     def transform(self, A: Data, missing: Missing = "error") -> da.Array:
         """The scores of other rows, lazily."""
-        return matching(A, self.columns, self.mean.size, missing).map_rows(*self._scoring())
+        return matching(A, self.columns, self.mean.size, missing, self._grid).map_rows(*self._scoring())
 
     def inverse_transform(self, Z: Data) -> da.Array:
         """The rows that have these scores, in the units of the data, lazily."""

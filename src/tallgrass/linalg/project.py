@@ -18,7 +18,7 @@ from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart, Histogram
 from tallgrass.engine.operation import operation
 from tallgrass.engine.plan import Cost, JobOptions, Plan
-from tallgrass.engine.rows import per_row
+from tallgrass.engine.rows import Labelled, per_row
 from tallgrass.engine.run import Run
 from tallgrass.engine.steps.step import blocks_of
 from tallgrass.engine.streams import stream
@@ -27,7 +27,7 @@ from tallgrass.linalg.core.arguments import given_names, matching
 from tallgrass.linalg.core.pictures import of_rows
 from tallgrass.linalg.core.random_matrix import KINDS, MOST_HELD_ENTRIES, RandomMatrix
 from tallgrass.linalg.core.small import Floats, column_norms, dense
-from tallgrass.store.results import Result, hidden, result
+from tallgrass.store.results import hidden, result
 
 _MOST_DIMENSIONS = 100_000
 # The distortion of a pair has the same law whichever pair it is, so a few places in the data are enough.
@@ -37,7 +37,7 @@ _PARTNERS = 4
 
 
 @result
-class Projection(Result):
+class Projection(Labelled):
     """The rows of A times a random matrix, which keeps squared lengths in expectation.
 
     `distortion` is the largest relative change of a squared distance among `pairs` sampled pairs of rows,
@@ -65,7 +65,7 @@ class Projection(Result):
 
     def transform(self, A: Data, missing: Missing = "error") -> da.Array:
         """The same projection of other rows, lazily."""
-        table = matching(A, self.columns, self.width, missing)
+        table = matching(A, self.columns, self.width, missing, self._grid)
         return table.map_rows(*self._projecting(table.dtype))
 
     def _charts(self) -> list[Chart]:

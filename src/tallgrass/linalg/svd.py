@@ -13,21 +13,24 @@ from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart, Curve
 from tallgrass.engine.operation import operation
 from tallgrass.engine.plan import JobOptions, Plan
+from tallgrass.engine.rows import Labelled
 from tallgrass.engine.run import Run
+from tallgrass.linalg.core.arguments import given_names
 from tallgrass.linalg.core.orthonormal import Basis, basis_field, basis_rows, orthonormal_basis
 from tallgrass.linalg.core.pictures import of_rows
+from tallgrass.linalg.core.remainder import with_remainder
 from tallgrass.linalg.core.small import EPS, Floats
 from tallgrass.linalg.core.spectrum import Method, Solver, choose_solver, unconverged
-from tallgrass.store.results import Result, array, hidden, result
+from tallgrass.store.results import array, hidden, result
 
 
 @result
-class SVD(Result):
+class SVD(Labelled):
     """A ≈ u diag(s) vt, the best approximation of rank k (Eckart and Young, 1936).
 
     `residual_norms` are ‖Aᵀu - s v‖: each value lies within its residual of a true singular value.
     The two errors are norms of A minus the approximation. The randomized method estimates
-    `spectral_error` from below.
+    `spectral_error` from below, as a rule to within 15%.
     """
 
     s: Floats = array("component")
@@ -39,6 +42,7 @@ class SVD(Result):
     passes: int
     converged: bool
     basis: Basis = hidden()
+    columns: list[str] | None = hidden(None)
 
     @basis_field("component")
     def u(self) -> RowMap:
@@ -84,7 +88,7 @@ def svd(
 
 def _decomposed(solver: Solver, run: Run, a: Table) -> SVD:
     """U = A V S⁻¹, made orthonormal by one more pass where the values are too far apart for that."""
-    found = solver.solve(run, a, "raw")
+    found = with_remainder(run, a, solver.solve(run, a, "raw"))
     s, v, residual_norms, passes = found.triplets
     rank = int(np.count_nonzero(s))
     spread = s[0] / s[rank - 1] if rank else 1.0
@@ -100,4 +104,5 @@ def _decomposed(solver: Solver, run: Run, a: Table) -> SVD:
         passes=passes + (basis.second is not None),
         converged=found.converged,
         basis=basis,
+        columns=given_names(a),
     )

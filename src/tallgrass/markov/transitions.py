@@ -3,31 +3,22 @@
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from tallgrass.data.lazy_rows import of_blocks
 from tallgrass.data.read import Data, read
 from tallgrass.errors import InputError
+from tallgrass.graphs.square import rows_by_column, whole_matrix, with_row_labels
 from tallgrass.linalg.core.arguments import given_names
 
 
 def read_transitions(given: Data) -> tuple[Any, list[str] | None]:
     """The matrix, dense or CSR as it was given, and the states' names if its columns have any."""
-    table = read(given)
-    if (
-        table.width > 1
-        and table.parts[0].source.names
-        and (table.faults()[0] or table.width == table.rows + 1)
-    ):
-        table = table[table.columns[1:]]  # The first column names the rows.
-    table = table.parsed()
+    table, labels = with_row_labels(read(given))
     if table.rows != table.width or table.cells or not table.rows:
         raise InputError(
             f"{table.label} has {table.rows:,} rows and {table.width:,} columns, but a transition matrix is "
             "square. For a walk on a list of edges, use MarkovChain.random_walk (--graph)."
         )
-    blocks = of_blocks(table, lambda block: block.read().astype(float))
-    matrix = sparse.vstack(blocks, format="csr") if table.sparse else np.vstack(blocks)
+    matrix = whole_matrix(table, rows_by_column(table, labels), table.sparse)
     rows, columns = (matrix < 0).nonzero()
     if len(rows):
         raise InputError(

@@ -12,12 +12,12 @@ import pyarrow.compute as pc
 from dask.task_spec import Task
 
 from tallgrass.data.coded import stored_columns
+from tallgrass.data.naming import Part
 from tallgrass.data.numbering import numbered
-from tallgrass.data.read import open_source
+from tallgrass.data.opening import open_source
 from tallgrass.data.source import Panel
-from tallgrass.data.table import Part, Table
+from tallgrass.data.table import Table
 from tallgrass.engine.chunked import ChunkedArray
-from tallgrass.errors import InputError
 from tallgrass.linalg.core.small import dense
 
 _PLAIN_NUMBER = r"^(0|-?[1-9]\d{0,17}|[1-8]\d{18}|)$"
@@ -44,10 +44,9 @@ class IdColumn:
 
     def __init__(self, table: Table, name: str) -> None:
         source = next((each for each in table.sources if name in (each.names or ())), table.parts[0].source)
-        (places,) = (part.columns for part in Table((Part(source),))[name].parts)
-        if places is None or len(places) > 1:
-            raise InputError(f'"{name}" is a column of lists, and an id must be one value.')
-        if source.pending:
+        ((source, places),) = Table((Part(source),)).one_each([name]).parts
+        assert places is not None
+        if source.pending and not source.sparse:
             source = open_source(source.locator, source.options._replace(as_text=places))
         self._table = replace(Table((Part(source, places),)), text=True).parsed()
         self._source, self._place = self._table.parts[0].source, places[0]

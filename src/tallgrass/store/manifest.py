@@ -43,6 +43,7 @@ class Manifest:
     writers: dict[str, str] = field(default_factory=dict)
     checksums: dict[str, str] = field(default_factory=dict)
     also_read: dict[str, str] = field(default_factory=dict)
+    input_warnings: list[str] = field(default_factory=list)
     result: Json = None
     overwriting: bool = False
     vacant: bool = False

@@ -3,6 +3,7 @@
 import io
 import json
 import math
+import re
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -11,6 +12,8 @@ import numpy as np
 from tallgrass.store import records
 from tallgrass.store.checksum import Bytes, bytes_of
 from tallgrass.store.records import Json
+
+_PLAIN_HEADER = re.compile(r"\{'descr': '([^']+)', 'fortran_order': (True|False), 'shape': \(([\d, ]*)\)")
 
 
 class Codec(Protocol):
@@ -59,9 +62,18 @@ def unpack(data: bytes, codec: Codec | None = None, copy: bool = True) -> Any:
         stream.seek(len(header) + (place[0] if isinstance(place, list) else place))
         if isinstance(place, list):
             return stream.read(place[1])
-        np.lib.format.read_magic(stream)
-        shape, fortran, dtype = np.lib.format.read_array_header_1_0(stream)
+        shape, fortran, dtype = _array_header(stream)
         values = np.frombuffer(data, dtype, math.prod(shape), stream.tell())
         return (values.copy() if copy else values).reshape(shape, order="F" if fortran else "C")
 
     return (codec or records).decode(json.loads(header), get)
+
+
+def _array_header(stream: io.BytesIO) -> tuple[tuple[int, ...], bool, Any]:
+    """NumPy parses it as Python, which fails now and then when threads of Python 3.11 do so at once."""
+    start = stream.seek(8, io.SEEK_CUR)
+    text = stream.read(int.from_bytes(stream.read(2), "little")).decode("latin-1")
+    if plain := _PLAIN_HEADER.match(text):
+        return tuple(map(int, re.findall(r"\d+", plain[3]))), plain[2] == "True", np.dtype(plain[1])
+    stream.seek(start)
+    return np.lib.format.read_array_header_1_0(stream)

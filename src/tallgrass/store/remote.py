@@ -26,6 +26,7 @@ REQUESTS_AHEAD = 4
 _SECRET_KEY = re.compile(r"sig|token|secret|password|credential|key", re.IGNORECASE)
 _ANSWERS = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError)
 _NETWORK_LIBRARIES = ("aiobotocore", "aiohttp", "botocore", "fsspec", "urllib3")
+_ADDRESS_KEYS = ("host", "port", "account_name", "connection_string", "profile", "fo", "path")
 _STAMPS = ("ETag", "etag", "md5Hash", "LastModified", "Last-Modified", "mtime", "created", "CRC")
 
 _answering: set[str] = set()
@@ -175,6 +176,19 @@ def as_path(location: str | os.PathLike[str] | RemotePath) -> AnyPath:
             "tasks and the job folder. Give it without, and put the credentials in fsspec's settings."
         )
     return RemotePath(text if text.endswith("://") else text.rstrip("/"))
+
+
+def is_usual_server(filesystem: Any) -> bool:
+    """Whether the URLs of an fsspec file system lead to it, without the settings that it was made with."""
+    import fsspec.config
+
+    def address(settings: dict[str, Any]) -> object:
+        endpoint = settings.get("endpoint_url") or (settings.get("client_kwargs") or {}).get("endpoint_url")
+        usual = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL") or ""
+        return str(endpoint or usual).rstrip("/"), [settings.get(key) for key in _ADDRESS_KEYS]
+
+    filesystem = getattr(filesystem, "sync_fs", filesystem)
+    return address(filesystem.storage_options) == address(fsspec.config.apply_config(type(filesystem), {}))
 
 
 def host_with_secret(url: str) -> str | None:

@@ -1,18 +1,20 @@
-"""Dense arrays in Zarr and HDF5."""
+"""Dense arrays in Zarr, HDF5 and NetCDF."""
 
-import base64
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from dask.task_spec import GraphNode, Task
 
 from tallgrass.data.source import Columns, Panel, Source, cell_of_array, taken
+from tallgrass.data.sources.axes import Axes, index_along, rows_first
 from tallgrass.data.sources.chunk_files import ChunkFileRows, ChunkFiles
-from tallgrass.data.sources.containers import Member
+from tallgrass.data.sources.coding import Coding
+from tallgrass.data.sources.containers import Member, has_dimensions
+from tallgrass.errors import InputError
 from tallgrass.store.arrays import FORMAT_KEY
 from tallgrass.store.listing import Listing
 from tallgrass.store.records import Json
@@ -23,67 +25,70 @@ _LEAST_SLAB_BYTES = 1 << 23
 _MOST_SLAB_BYTES = 1 << 27
 
 
-class _Packing(NamedTuple):
-    """The CF conventions, by which NetCDF and xarray store missing values and scaled whole numbers."""
-
-    missing: list[float]
-    scale: float
-    offset: float
-
-    def unpack(self, stored: Panel) -> Panel:
-        if self == _PLAIN:
-            return stored
-        values = stored.astype(stored.dtype if stored.dtype.kind == "f" else float) * self.scale + self.offset
-        values[np.isin(stored, np.array(self.missing).astype(stored.dtype))] = np.nan
-        return values
-
-
-_PLAIN = _Packing([], 1.0, 0.0)
-
-
 class ChunkedSource(Source):
     reads_late = True
 
-    def __init__(self, variable: Member, listings: tuple[Listing, ...], array: Any) -> None:
-        self.listings = listings
-        self.adopt(str(variable), array.shape, array.dtype)
-        self.locator, self._variable, self._packing = str(variable.path), variable, _packing(array)
-        self._chunks = array.chunks or (1, *array.shape[1:])
-        self._file_rows: int = (getattr(array, "shards", None) or self._chunks)[0]
-        self._chunk_bytes: int = math.prod(self._chunks) * array.dtype.itemsize
-        self._files = (
-            None if variable.hdf5 or self._packing != _PLAIN else _chunk_files(variable, array, self.width)
+    def __init__(
+        self,
+        variable: Member,
+        listings: tuple[Listing, ...],
+        array: Any,
+        dim: str | None,
+        usual_dim: str | None,
+    ) -> None:
+        """Without `dim`, the rows lie along `usual_dim` if the array has it."""
+        self.listings, self.locator, self.variable = listings, str(variable.path), variable
+        is_labelled = has_dimensions(variable, array)
+        self.axes = (
+            variable.use_labelled(
+                lambda each: Axes.of(
+                    each, usual_dim if dim is None and usual_dim in each.dims else dim, str(variable)
+                )
+            )
+            if is_labelled
+            else None
         )
+        if dim is not None and self.axes is None:
+            raise InputError(f"{variable} has no named dimensions. Leave out dim.")
+        self._axis = axis = self.axes.axis if self.axes else 0
+        self.adopt(str(variable), _rows_first(array.shape, axis), array.dtype)
+        if self.axes:
+            self.axes.label(self)
+            self.find_index = partial(variable.use_labelled, partial(index_along, dim=self.axes.row_dim))
+        self._coding = Coding.of(array, is_labelled and variable.is_file)
+        self._chunks = (
+            _rows_first(array.chunks, axis) if array.chunks else (1, *_rows_first(array.shape, axis)[1:])
+        )
+        self._file_rows: int = (array.shards if not variable.is_file and array.shards else self._chunks)[0]
+        self._chunk_bytes: int = math.prod(self._chunks) * array.dtype.itemsize
+        is_direct = not variable.is_file and axis == 0 and self._coding.is_plain
+        self._files = _chunk_files(variable, array, self.width) if is_direct else None
 
     def piece(self, start: int, stop: int, columns: Columns) -> GraphNode:
-        listing = self.watched(start, stop)[0]
+        (listing, *_) = self.watched(start, stop) or self.listings
         if self._files is not None:
             return Task(None, ChunkFileRows, self._files, listing, start, stop, columns)
         slab_rows = self._whole_chunks(_LEAST_SLAB_BYTES // self.row_bytes())
-        stripe = self._chunks[1] if self._chunk_bytes > _LEAST_SLAB_BYTES and not self.vector else None
-        return Task(
-            None,
-            _DecodedRows,
-            self._variable,
-            listing,
-            self._packing,
-            slab_rows,
-            stripe,
-            start,
-            stop,
-            columns,
+        is_striped = self._chunk_bytes > _LEAST_SLAB_BYTES and not self.vector and self._axis == 0
+        slabs = _Slabs(
+            self.variable, self._coding, self._axis, slab_rows, self._chunks[1] if is_striped else None
         )
+        return Task(None, _DecodedRows, slabs, listing, start, stop, columns)
 
     def watched(self, start: int, stop: int) -> Sequence[Listing]:
-        if self._variable.hdf5:
-            return self.listings
+        if self.variable.is_file or self._axis != 0:
+            return self.listings if self.variable.is_file else ()
         return [self.listings[0].rows(start // self._file_rows, -(-stop // self._file_rows))]
 
     def fingerprint(self) -> Json:
-        return [self._variable.name, *super().fingerprint()]
+        return [self.variable.name, *super().fingerprint(), *self._beyond_format_1()]
 
     def format_1_fingerprint(self) -> Json:
-        return self.fingerprint()[:2]
+        return [*self.fingerprint()[:2], *self._beyond_format_1()]
+
+    def _beyond_format_1(self) -> list[Json]:
+        """So that an answer from another reading of the same files is not given for this one."""
+        return [self._axis] if self._axis != 0 or self._coding.is_new else []
 
     def held_bytes(self, rows: int) -> int:
         slab = min(rows, self._whole_chunks(_LEAST_SLAB_BYTES // self.row_bytes())) * self.row_bytes()
@@ -101,49 +106,46 @@ class ChunkedSource(Source):
 
 
 @dataclass(frozen=True)
-class _DecodedRows:
-    """Large chunks are read one `stripe` of the second axis at a time."""
+class _Slabs:
+    """The rows lie along `axis`. Large chunks are read one `stripe` of the second axis at a time."""
 
     variable: Member
-    listing: Listing
-    packing: _Packing
-    slab_rows: int
+    coding: Coding
+    axis: int | None
+    rows: int
     stripe: int | None
-    start: int
-    stop: int
-    columns: Columns
 
-    def panels(self, rows: int) -> Iterator[Panel]:
-        for edge in range(self.start - self.start % self.slab_rows, self.stop, self.slab_rows):
-            span = slice(max(edge, self.start), min(edge + self.slab_rows, self.stop))
-            slab = self.variable.use(partial(self._slab, span), self.listing)
-            yield self.packing.unpack(taken(slab.reshape(len(slab), -1), self.columns))
-
-    def where(self, row: int, column: int) -> str:
-        return cell_of_array(str(self.variable), self.start + row, column, self.columns)
-
-    def _slab(self, span: slice, array: Any) -> Panel:
+    def of(self, span: slice, array: Any) -> Panel:
         if self.stripe is None or self.stripe >= array.shape[1]:
-            return np.asarray(array[span])
+            index = ... if self.axis is None else (*[slice(None)] * self.axis, span)
+            return rows_first(np.asarray(array[index]), self.axis)
         slab = np.empty((span.stop - span.start, *array.shape[1:]), array.dtype)
         for first in range(0, array.shape[1], self.stripe):
             slab[:, first : first + self.stripe] = array[span, first : first + self.stripe]
         return slab
 
 
-def _packing(array: Any) -> _Packing:
-    marks = [array.attrs.get(key) for key in ("_FillValue", "missing_value")]
-    if "_ARRAY_DIMENSIONS" in array.attrs:  # In Zarr v2, xarray keeps it as the fill value.
-        marks.append(array.fill_value)
-    # In Zarr v3, it writes a float's bytes as text.
-    marks = [
-        np.frombuffer(base64.b64decode(mark), "<f8") if isinstance(mark, str) else mark for mark in marks
-    ]
-    missing = [float(each) for mark in marks if mark is not None for each in np.ravel(mark) if each == each]
-    scale, offset = (
-        float(np.ravel(array.attrs.get(*each))[0]) for each in (("scale_factor", 1), ("add_offset", 0))
-    )
-    return _Packing(missing, scale, offset)
+@dataclass(frozen=True)
+class _DecodedRows:
+    slabs: _Slabs
+    listing: Listing
+    start: int
+    stop: int
+    columns: Columns
+
+    def panels(self, rows: int) -> Iterator[Panel]:
+        slabs = self.slabs
+        for edge in range(self.start - self.start % slabs.rows, self.stop, slabs.rows):
+            span = slice(max(edge, self.start), min(edge + slabs.rows, self.stop))
+            slab = slabs.variable.use(partial(slabs.of, span), self.listing)
+            yield slabs.coding.decoded(taken(slab.reshape(len(slab), -1), self.columns))
+
+    def where(self, row: int, column: int) -> str:
+        return cell_of_array(str(self.slabs.variable), self.start + row, column, self.columns)
+
+
+def _rows_first(sizes: Sequence[int], axis: int | None) -> tuple[int, ...]:
+    return (1, *sizes) if axis is None else (*sizes[axis : axis + 1], *sizes[:axis], *sizes[axis + 1 :])
 
 
 def _chunk_files(variable: Member, array: Any, width: int) -> ChunkFiles | None:

@@ -1,13 +1,11 @@
 """Parquet or Arrow files, stacked by rows. A segment is a row group or a record batch."""
 
 import itertools
-import posixpath
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -15,13 +13,13 @@ import pyarrow.parquet as pq
 from tallgrass.data.files import FileSet
 from tallgrass.data.source import matched_columns
 from tallgrass.data.sources.columns import ColumnSource, is_list, is_number, overlaps
+from tallgrass.data.sources.partitions import partitions_of
 from tallgrass.errors import InputError
 from tallgrass.store.listing import Listing, reaching
 from tallgrass.store.remote import AnyPath, RemotePath
 
 _BATCH_BYTES = 1 << 23
 _GLANCE = 256
-_NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _BUFFER_BYTES = 1 << 16
 # What pandas and Dask call an index that has no name.
 _ROW_LABELS = re.compile(r"__index_level_\d+__|__null_dask_index__")
@@ -35,7 +33,7 @@ class ColumnarSource(ColumnSource):
         self._segments: list[RowGroup | RecordBatch] = []
         sizes: list[int] = []
         seen: dict[int, dict[Any, AnyPath]] = {}
-        for path, partition in zip(files.paths, _partitions(files), strict=True):
+        for path, partition in zip(files.paths, partitions_of(files), strict=True):
             schema, counts = kind.survey(path)
             partition = {name: value for name, value in partition.items() if name not in schema.names}
             fields = [field for field in schema if not _ROW_LABELS.fullmatch(field.name)]
@@ -44,7 +42,7 @@ class ColumnarSource(ColumnSource):
             if len(set(names)) < len(names):
                 raise InputError(f"{path} has several columns of one name. Rename them.")
             if path == files.paths[0]:
-                self.names = names
+                self.names, self._schema = names, schema
             for at, place in enumerate(matched_columns(self.names, str(files.paths[0]), names, str(path))):
                 seen.setdefault(at, {}).setdefault(fields[place].type, path)
             for group, first in enumerate(itertools.accumulate(counts[:-1], initial=0) if counts else ()):
@@ -63,6 +61,31 @@ class ColumnarSource(ColumnSource):
             )
         lengths = {at: self._length(at, sizes) for at, each in enumerate(types) if is_list(each)}
         self.declare(types, faults, sizes, {at: length for at, length in lengths.items() if length})
+        self._kind, self._of_pandas = kind, self._schema.pandas_metadata or {}
+        labels = self._of_pandas.get("index_columns", ())
+        names = tuple(str(each["name"] or "") if isinstance(each, dict) else each for each in labels)
+        self.index_names = tuple("" if _ROW_LABELS.fullmatch(name) else name for name in names)
+        shown = tuple(at for at, name in enumerate(self.names) if name not in labels)
+        self.shown = shown if 0 < len(shown) < self.width else None
+
+    def index(self) -> Any:
+        stored = [each for each in self._of_pandas["index_columns"] if isinstance(each, str)]
+        first, *others = (self._kind.whole(path, stored).to_pandas().index for path in self._files.paths)
+        return first.append(others)
+
+    def level_order(self, column: int) -> list[str] | None:
+        """As in the first rows. Writers other than pandas may number the levels just as they come."""
+        name = self.names[column]
+        kind = self._schema.field(name).type if name in self._schema.names else pa.null()
+        if not (pa.types.is_dictionary(kind) and (kind.ordered or self._of_pandas)):
+            return None
+        at = self.stored_names.index(name)
+        firsts = (each for segment in self._segments for (each,) in segment.batches(0, 1, [at], False))
+        levels = next(
+            (list(map(str, each.dictionary.to_pylist())) for each in firsts if hasattr(each, "dictionary")),
+            [],
+        )
+        return [] if levels == sorted(levels) else levels
 
     def segment(self, index: int, whole: bool) -> object:
         return self._segments[index]
@@ -125,6 +148,11 @@ class RowGroup(_Segment):
                 file.metadata.row_group(at).num_rows for at in range(file.num_row_groups)
             ]
 
+    @staticmethod
+    def whole(path: AnyPath, names: list[str]) -> Any:
+        with _opened(path) as file:
+            return file.read(names or file.schema_arrow.names[:1])
+
     def read(self, names: list[str], rows: int) -> Iterator[Any]:
         with _opened(self.path) as file:
             group, wanted = file.metadata.row_group(self.group), set(names)
@@ -147,6 +175,11 @@ class RecordBatch(_Segment):
             )
             return reader.schema, [batch.num_rows for batch in batches]
 
+    @staticmethod
+    def whole(path: AnyPath, names: list[str]) -> Any:
+        with _opened_arrow(path) as reader:
+            return reader.read_all().select(names or reader.schema.names[:1])
+
     def read(self, names: list[str], rows: int) -> Iterator[Any]:
         with _opened_arrow(self.path) as reader:
             is_stream = hasattr(reader, "read_next_batch")
@@ -157,22 +190,6 @@ class RecordBatch(_Segment):
             )
 
 
-def _partitions(files: FileSet) -> list[dict[str, Any]]:
-    root = str(files.folder or posixpath.commonprefix(list(map(str, files.paths))).rpartition("/")[0])
-    found = [dict(re.findall(r"/([^/=]+)=([^/]*)(?=/)", str(path)[len(root) :])) for path in files.paths]
-    partitions: list[dict[str, Any]] = [{} for _ in found]
-    for name in dict.fromkeys(name for each in found for name in each):
-        texts = [each.get(name, _NO_PARTITION) for each in found]
-        values = pa.array([None if text == _NO_PARTITION else unquote(text) for text in texts], pa.string())
-        for kind in (pa.int64(), pa.float64()):
-            with suppress(pa.ArrowInvalid):
-                values = values.cast(kind)
-                break
-        for partition, value in zip(partitions, values, strict=True):
-            partition[name] = value
-    return partitions
-
-
 @contextmanager
 def _opened_arrow(path: AnyPath) -> Iterator[Any]:
     try:
@@ -180,9 +197,14 @@ def _opened_arrow(path: AnyPath) -> Iterator[Any]:
             reaching(path),
             path.open("rb") if isinstance(path, RemotePath) else pa.memory_map(str(path)) as file,
         ):
-            is_file = file.read(6) == b"ARROW1"
+            magic = file.read(6)
             file.seek(0)
-            yield (pa.ipc.open_file if is_file else pa.ipc.open_stream)(file)
+            if magic.startswith(b"FEA1"):
+                from pyarrow import feather
+
+                yield feather.read_table(file).to_reader()
+            else:
+                yield (pa.ipc.open_file if magic == b"ARROW1" else pa.ipc.open_stream)(file)
     except (OSError, pa.ArrowException) as error:
         raise InputError(
             f"{path} can't be read as Arrow ({error}). Restore it, or write it again."

@@ -54,7 +54,7 @@ class ColumnSource(NamedSource):
 
         A stored column of lists, of the given length, becomes that many columns.
         """
-        self._stored_names, self._lengths = self.names, lengths
+        self.stored_names, self._lengths = self.names, lengths
         self._cells = [(at, element) for at in range(len(types)) for element in range(lengths.get(at, 1))]
         self.names = tuple(
             f"{self.names[at]}[{element}]" if at in lengths else self.names[at] for at, element in self._cells
@@ -62,7 +62,7 @@ class ColumnSource(NamedSource):
         self._types = [types[at].value_type if at in lengths else types[at] for at, _ in self._cells]
         firsts = {at: place for place, (at, element) in enumerate(self._cells) if not element}
         self.lists = {
-            self._stored_names[at]: range(firsts[at], firsts[at] + count) for at, count in lengths.items()
+            self.stored_names[at]: range(firsts[at], firsts[at] + count) for at, count in lengths.items()
         }
         self.faults = {firsts[at]: fault for at, fault in faults.items() if at not in lengths}
         self.edges = [0, *itertools.accumulate(sizes)]
@@ -77,7 +77,7 @@ class ColumnSource(NamedSource):
             picks.append(
                 Pick(
                     at,
-                    self._stored_names[at],
+                    self.stored_names[at],
                     self._lengths.get(at),
                     range(len(elements)) if whole else elements,
                 )
@@ -148,7 +148,7 @@ class ColumnRows:
         return self.arrays(text=False)
 
     def texts(self) -> list[Any]:
-        return [pa.chunked_array(map(_text, column.chunks)) for column in self.arrays(text=True)]
+        return [pa.chunked_array(map(as_text, column.chunks)) for column in self.arrays(text=True)]
 
     def where(self, row: int, column: int) -> str:
         names = [
@@ -192,7 +192,7 @@ class ColumnRows:
 def _chunked(chunks: Sequence[Any]) -> Any:
     """Parts may differ in type."""
     return pa.chunked_array(
-        chunks if len({chunk.type for chunk in chunks}) == 1 else list(map(_text, chunks))
+        chunks if len({chunk.type for chunk in chunks}) == 1 else list(map(as_text, chunks))
     )
 
 
@@ -228,7 +228,7 @@ def _floats(array: Any) -> Any:
     return array.to_numpy(zero_copy_only=False)
 
 
-def _text(array: Any) -> Any:
+def as_text(array: Any) -> Any:
     """Nulls become empty."""
     try:
         return pc.cast(array, pa.large_string()).fill_null("")

@@ -1,4 +1,4 @@
-"""Data frames and series of pandas and Dask. Rows count by position: the index plays no part."""
+"""Data frames and series of pandas and Dask. Rows count by position, and the index labels them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from dask.base import tokenize
 from dask.task_spec import GraphNode, Task
 
 from tallgrass.data.source import Columns
-from tallgrass.data.sources.columns import ColumnRows, ColumnSource, Span, is_list, is_number
+from tallgrass.data.sources.columns import ColumnRows, ColumnSource, Span, as_text, is_list, is_number
 from tallgrass.data.sources.lazy import ForeignGraph, LazySource
 from tallgrass.store.hashes import hash_array
 from tallgrass.store.listing import blamed_on
@@ -35,6 +35,7 @@ class _FrameColumns(ColumnSource):
         self.vector = example.ndim == 1
         frame = _as_frame(example)
         self.label, self.names = label, tuple(map(str, frame.columns))
+        self.index_names = tuple("" if name is None else str(name) for name in frame.index.names)
         columns = [column for _, column in frame.items()]
         types = list(map(_arrow_type, columns))
         faults = {
@@ -49,9 +50,9 @@ class _FrameColumns(ColumnSource):
         }
         self.declare(types, faults, sizes, {at: length for at, length in lengths.items() if length})
         self._levels = {
-            self._cells.index((at, 0)): list(map(str, column.cat.categories))
+            self._cells.index((at, 0)): _levels(column)
             for at, column in enumerate(columns)
-            if isinstance(column.dtype, pd.CategoricalDtype)
+            if isinstance(column.dtype, pd.CategoricalDtype | pd.IntervalDtype)
         }
 
     def level_order(self, column: int) -> list[str] | None:
@@ -59,9 +60,13 @@ class _FrameColumns(ColumnSource):
 
 
 class FrameSource(_FrameColumns):
-    def __init__(self, frame: Any, label: str) -> None:
+    def __init__(self, frame: Any, label: str, labelled: bool = True) -> None:
         self._frame = frame
         self.describe(label, frame, [len(frame)])
+        self.index_names *= labelled
+
+    def index(self) -> Any:
+        return self._frame.index
 
     def piece(self, start: int, stop: int, columns: Columns) -> GraphNode:
         rows = _as_frame(self._frame.iloc[start:stop])
@@ -92,6 +97,9 @@ class DaskFrameSource(LazySource, _FrameColumns):
             sizes = optimized.map_partitions(len).compute()
         self.describe("the Dask data frame", frame._meta, list(map(int, sizes)))
 
+    def index(self) -> Any:
+        return self.lazy.index.compute()
+
     def segment(self, index: int, whole: bool) -> object:
         return Task(None, _Frame, self.label, self.edges[index], self.foreign.chunk(index, whole))
 
@@ -120,10 +128,19 @@ def _as_frame(data: Any) -> Any:
 def _arrow(column: Any) -> Any:
     if isinstance(column.dtype, pd.SparseDtype):
         column = column.sparse.to_dense()
+    # Arrow would give the parts of an interval, and the number of a period.
+    if isinstance(getattr(column.dtype, "categories", column).dtype, pd.IntervalDtype | pd.PeriodDtype):
+        column = column.astype("category").cat.rename_categories(str)
     try:
         return pa.array(column, from_pandas=True)
     except (pa.ArrowException, OverflowError):
         return pa.array(column.astype("string"), from_pandas=True)
+
+
+def _levels(column: Any) -> list[str]:
+    """Spelled as its values are."""
+    levels = column.astype("category").cat.categories.to_series().astype(column.dtype)
+    return list(as_text(_arrow(levels)).to_pylist())
 
 
 def _arrow_type(column: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from dask.task_spec import GraphNode, Task
 
+from tallgrass.data.coded import stored_columns
 from tallgrass.data.source import Columns, NamedSource, Panel
 from tallgrass.data.sources.chunk_files import ChunkFileRows, ChunkFiles
 from tallgrass.errors import InputError, StoreError
@@ -45,6 +46,10 @@ class IngestedSource(NamedSource):
             for at, name in enumerate(self.names)
             if name in fields["faults"]
         }
+        self._absent: list[str] | None = fields.get("absent")
+        self.index_names = tuple(fields.get("index_names") or ())
+        shown = tuple(at for at, name in enumerate(self.names) if name not in self.index_names)
+        self.shown = shown if self.index_names else None
         self._places = {name: place for place, name in enumerate(fields["numeric_columns"])}
         self._text: dict[str, StoredArray] = fields["text"]
         self.source_rows = (
@@ -54,6 +59,21 @@ class IngestedSource(NamedSource):
         self._files = ChunkFiles(
             self._root / VALUES, "c/{}/0", spec.chunks[0], spec.shape[1], dtype, True, None
         )
+
+    @property
+    def absent(self) -> tuple[str, ...]:
+        return super().absent if self._absent is None or self.options.na is not None else tuple(self._absent)
+
+    def index(self) -> Any:
+        import pandas as pd
+
+        columns = {}
+        for name in self.index_names:
+            piece = self.piece(0, self.rows, (self.names.index(name),))({})
+            columns[name] = (
+                piece.texts()[0].to_numpy() if name in self._text else stored_columns(piece, self.rows)[0]
+            )
+        return pd.DataFrame(columns).set_index(list(columns)).index
 
     def piece(self, start: int, stop: int, columns: Columns) -> GraphNode:
         names = tuple(self.names[at] for at in columns or range(self.width))

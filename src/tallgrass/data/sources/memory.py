@@ -34,15 +34,15 @@ class HeldRows:
 
 
 class ArraySource(Source):
-    def __init__(self, values: NDArray[Any]) -> None:
-        self.adopt("the array", values.shape, values.dtype)
+    def __init__(self, values: NDArray[Any], label: str = "the array") -> None:
+        self.adopt(label, values.shape, values.dtype)
         self._values = values.reshape(self.rows, self.width)
 
     def piece(self, start: int, stop: int, columns: Columns) -> GraphNode:
         return Task(None, HeldRows, self.label, start, columns, (self._values[start:stop],))
 
     def fingerprint(self) -> Json:
-        return [self.cells, hash_in_parallel(self._values)]
+        return [self.cells, hash_in_parallel(self._values), *(self.names or ())]
 
     def format_1_fingerprint(self) -> Json:
         return hash_array(self._values)
@@ -62,10 +62,11 @@ class SparseSource(Source):
         return Task(None, HeldRows, self.label, start, columns, (self._matrix[start:stop],))
 
     def fingerprint(self) -> Json:
+        return [*self.format_1_fingerprint(), *(self.names or ())]
+
+    def format_1_fingerprint(self) -> Json:
         matrix = self._matrix
         return [self.width, *map(hash_array, (matrix.data, matrix.indices, matrix.indptr))]
-
-    format_1_fingerprint = fingerprint
 
     def row_bytes(self) -> int:
         return 8 + 12 * int(self._matrix.nnz) // max(1, self.rows)

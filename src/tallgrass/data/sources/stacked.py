@@ -1,5 +1,6 @@
 """Arrays or ingested stores, one below the other."""
 
+import copy
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -9,39 +10,61 @@ import pyarrow as pa
 from dask.task_spec import GraphNode, Task
 
 from tallgrass.data.files import FileSet
-from tallgrass.data.source import Columns, Panel, Piece, Source, matched_columns
+from tallgrass.data.source import Columns, NamedSource, Panel, Piece, Source, matched_columns
 from tallgrass.data.sources.columns import overlaps
+from tallgrass.data.staging import Mapper, Shelf, StagedSource
 from tallgrass.errors import InputError
+from tallgrass.store.hashes import hash_json
 from tallgrass.store.listing import Listing
 from tallgrass.store.records import Json
 
 
-class StackedSource(Source):
+class StackedSource(StagedSource):
     def __init__(self, files: FileSet, sources: Sequence[Source]) -> None:
         first = sources[0]
-        for source in sources:
-            if source.width != first.width and None in (source.names, first.names):
-                raise InputError(
-                    f"{first.label} has {first.width:,} columns, but {source.label} has {source.width:,}. "
-                    "Files are stacked by rows, so their columns must match."
-                )
         self.label, self.locator = files.label, files.locator
-        self.names, self.width = first.names, first.width
+        self.names, self.width, self.shown, self.dims = first.names, first.width, first.shown, first.dims
+        self.likelier_dim = first.likelier_dim
         self.vector = all(source.vector for source in sources)
         self._sources, self.typed, self.options = sources, first.typed, first.options
-        self.cells = first.cells if all(source.cells == first.cells for source in sources) else None
-        self.sparse = any(source.sparse for source in sources)
+        self.grid = first.grid if all(source.grid for source in sources) else None
+        self.index_names = first.index_names if len({source.index_names for source in sources}) == 1 else ()
+        self.sparse, self.pending = (
+            any(each.sparse for each in sources),
+            any(each.pending for each in sources),
+        )
         if self.sparse != all(source.sparse for source in sources):
             raise InputError(f"Some of {self.label} are sparse and some dense, so they can't be stacked.")
-        self._orders = [
-            matched_columns(first.names, first.label, each.names, each.label)
-            if first.names and each.names
-            else None
-            for each in sources
-        ]
+        self._orders = [_order(first, each) for each in sources]
         self._edges = [0, *itertools.accumulate(source.rows for source in sources)]
         self.rows = self._edges[-1]
         self.listings = tuple(listing for source in sources for listing in source.listings)
+
+    @property
+    def absent(self) -> tuple[str, ...]:
+        return self._sources[0].absent
+
+    def index(self) -> Any:
+        first, *others = (source.index() for source in self._sources)
+        return first.append(others)
+
+    def parse(self, columns: Sequence[int], keep_text: bool, shelf: Shelf, mapper: Mapper) -> Source:
+        return self._over(
+            [
+                source.parse((), False, shelf._replace(parts=shelf.parts.within(str(at))), mapper)
+                if isinstance(source, StagedSource)
+                else source
+                for at, source in enumerate(self._sources)
+            ]
+        )
+
+    def outline(self) -> Source:
+        return self._over([source.outline() for source in self._sources]) if self.pending else self
+
+    def _over(self, sources: Sequence[Source]) -> Source:
+        other = copy.copy(self)
+        other._sources, other.pending = sources, False
+        return other
 
     def piece(self, start: int, stop: int, columns: Columns) -> GraphNode:
         spans = list(overlaps(self._edges, start, stop))
@@ -49,10 +72,15 @@ class StackedSource(Source):
         return Task(None, _StackedRows, tuple(high - low for _, low, high in spans), *pieces)
 
     def fingerprint(self) -> Json:
-        return [source.fingerprint() for source in self._sources]
+        return [*(source.fingerprint() for source in self._sources), *self._beyond_format_1()]
 
     def format_1_fingerprint(self) -> Json:
-        return [source.format_1_fingerprint() for source in self._sources]
+        return [*(source.format_1_fingerprint() for source in self._sources), *self._beyond_format_1()]
+
+    def _beyond_format_1(self) -> list[Json]:
+        """It stacked arrays by position."""
+        is_moved = any(self._orders) and not isinstance(self._sources[0], NamedSource)
+        return [hash_json(self._orders)] if is_moved else []
 
     def watched(self, start: int, stop: int) -> Sequence[Listing]:
         spans = overlaps(self._edges, start, stop)
@@ -70,8 +98,8 @@ class StackedSource(Source):
         return next(filter(None, faults), None)
 
     def exact(self, column: int) -> bool:
-        return all(self._orders) and any(
-            order and source.exact(order[column])
+        return all(source.names for source in self._sources) and any(
+            source.exact(order[column] if order else column)
             for source, order in zip(self._sources, self._orders, strict=True)
         )
 
@@ -92,7 +120,22 @@ class StackedSource(Source):
 
     def _theirs(self, index: int, columns: Columns) -> Columns:
         order = self._orders[index]
-        return columns if order is None else tuple(order[at] for at in columns or range(self.width))
+        return columns if order is None else order if columns is None else tuple(order[at] for at in columns)
+
+
+def _order(first: Source, other: Source) -> Columns:
+    """Where each column of the first is in the other. None if in its own place, or if nothing tells."""
+    if first.names and other.names:
+        is_same = first.names == other.names
+        return None if is_same else tuple(matched_columns(first.names, first.label, other.names, other.label))
+    if first.grid and other.grid and (len(first.grid.shape) > 1) == (len(other.grid.shape) > 1):
+        return first.grid.places_in(other.grid, f"{first.label} and {other.label}")
+    if first.width != other.width:
+        raise InputError(
+            f"{first.label} has {first.width:,} columns, but {other.label} has {other.width:,}. "
+            "Files are stacked by rows, so their columns must match."
+        )
+    return None
 
 
 class _StackedRows:

@@ -1,1 +1,1 @@
-"""Delimited text: its layout, its records, and the parts that it is parsed into, once."""
+"""Delimited text: its layout, its lines, and the parts that it is parsed into, once."""

@@ -16,16 +16,19 @@ from tallgrass.data.text.records import (
     MOST_RECORD_BYTES,
     decoded,
     open_bytes,
-    records,
     single_spaced,
     too_long,
+    whole_records,
+    with_weights,
 )
 from tallgrass.errors import InputError
 from tallgrass.store.remote import AnyPath
 
 # Of those that fit equally well the first is taken, since commas turn up inside fields most often.
 _DELIMITERS = "\t;|, "
-COMMENT_MARKS = ("#", "%")
+_COMMENT_MARKS = ("#", "%")
+# A spreadsheet's error value, in any language.
+SHEET_ERROR = "#[¡¿]?[A-ZÄÖÜА-Я][A-ZÄÖÜА-Я_/0]+[!?]|#N/?[ADV]"
 MOST_COLUMNS = 50_000
 _HEAD_BYTES = 1 << 16
 _HEAD_LINES = 200
@@ -37,8 +40,7 @@ class TextLayout:
     """A row has `fields` cells, of which those at `places` are the columns `names`.
 
     The data starts at byte `offset`, on line `line`, and its first `head` bytes are whole records.
-    `labels` says that the first cell of a row is its label, and `numbered` that it is a number.
-    `decimal` is None where the head shows neither mark. `sample` has the first cells of the first rows.
+    `labels` says that the first cell of a row is its label. `decimal` is None if the head does not tell.
     """
 
     path: AnyPath
@@ -52,55 +54,64 @@ class TextLayout:
     head: int
     options: Options
     decimal: str | None
-    numbered: bool
-    sample: list[list[str]]
+    begins_with_text: bool
+
+    @property
+    def comment_marks(self) -> tuple[str, ...]:
+        return _marks(self.options)
 
 
 class _Row(NamedTuple):
+    """`spaced` says that a space follows each delimiter, as in a sentence."""
+
     cells: list[str]
     lines_before: int
     lines_through: int
+    spaced: bool
 
 
 def find_layout(path: AnyPath, options: Options) -> TextLayout:
     skipped, lines = _head(path, options)
-    first_line = 1 + (options.skip_rows or 0)
-    text = decoded(b"".join(lines), path, first_line)
-    delimiter = options.delimiter or _delimiter(text, options.decimal)
+    first_line, marks = 1 + (options.skip_rows or 0), _marks(options)
+    text = decoded(with_weights(b"".join(lines)) if options.attributes else b"".join(lines), path, first_line)
+    delimiter = options.delimiter or _delimiter(text, options)
     everything = _rows(text, delimiter)
-    rows = _without_comments(everything, delimiter)
+    rows = _without_comments(everything, delimiter, options)
     if not rows:
         raise InputError(f"{path} is empty. It needs a header and rows of data.")
-    fields, index = len(rows[0].cells), 0
-    if options.skip_rows is None:
-        fields = _usual_width(rows)
-        index = next(
-            (at for at, row in enumerate(rows) if not _is_title(row.cells, fields, rows[-1].cells)), 0
+    fields = _usual_width(rows)
+    index = next((at for at, row in enumerate(rows) if not _is_title(row.cells, fields, rows[-1].cells)), 0)
+    header = _uneven_header(rows, index, options)
+    if options.skip_rows is not None and not header:
+        fields, index = len(rows[0].cells), 0
+    elif options.header is not False and not header:
+        index += _titles_of_full_width(
+            [row for row in rows[index:] if len(row.cells) == fields], rows[index:]
         )
     if fields > MOST_COLUMNS:
         raise InputError(
             f"{path} has {fields:,} columns; the limit for text is {MOST_COLUMNS:,}. Save it as .npy or Zarr."
         )
-    top, below = rows[index], [row.cells for row in rows[index + 1 :] if len(row.cells) == fields]
-    where = f"{path}, line {first_line + top.lines_before}"
+    top, data = rows[index], [row.cells for row in rows[index:] if len(row.cells) == fields]
+    where, start = f"{path}, line {first_line + top.lines_before}", top.lines_before
     if options.header is False and index and all(map(is_number, rows[index - 1].cells)):
         raise InputError(
             f"{where}: the row has {fields} cells, but the one before has not. Correct that line."
         )
-    # R names all columns but that of the row labels.
-    above = rows[index - 1].cells if index and options.header is None else []
-    if len(above) == fields - 1 and _has_row_labels(above, [top.cells, *below]):
-        header, start, below = ["", *above], top.lines_before, [top.cells, *below]
-    elif options.header is None and (names := _commented_header(everything, top)):
-        header, start, below = names, top.lines_before, [top.cells, *below]
-    elif options.header or (options.header is None and _is_header(where, top, below, rows[:index])):
-        header, start = top.cells, top.lines_through
-    else:
-        below, start = [top.cells, *below], top.lines_before
-        last = max(at for at in range(fields) if any(cells[at] for cells in below))
+    header = header or (_commented_header(everything, top, marks) if options.header is None else None)
+    if not header and (options.header or (options.header is None and _is_header(where, data, rows[:index]))):
+        header, start, data = top.cells, top.lines_through, data[1:]
+    firsts = [cells[0] for cells in data]
+    begins_with_text = not (any(map(is_number, firsts)) and all(_is_value(each, options) for each in firsts))
+    if not header:
+        last = max(at for at in range(fields) if any(cells[at] for cells in data))
         header = [f"x{at}" if at <= last else "" for at in range(fields)]
+        # The first rows may begin like comments.
+        for row in reversed(everything[: everything.index(top)]):
+            if not (_may_be_data(row, marks) and len(row.cells) == fields and row not in rows):
+                break
+            start = row.lines_before if begins_with_text or any(map(is_number, row.cells)) else start
     places = tuple(at for at, name in enumerate(header) if name)
-    ends = records(b"".join(lines[start:]), delimiter).ends
     return TextLayout(
         path,
         delimiter,
@@ -110,40 +121,51 @@ def find_layout(path: AnyPath, options: Options) -> TextLayout:
         not header[0],
         skipped + sum(map(len, lines[:start])),
         first_line + start,
-        int(ends[-1]) if len(ends) else 0,
+        whole_records(b"".join(lines[start:]) + b" ", delimiter)[0],
         options,
-        options.decimal or _decimal(below),
-        any(is_number(cells[0]) for cells in below),
-        [cells[:3] for cells in below],
+        options.decimal or _decimal(data),
+        begins_with_text,
     )
+
+
+def _marks(options: Options) -> tuple[str, ...]:
+    return _COMMENT_MARKS if options.comment is None else tuple(options.comment)
 
 
 def _head(path: AnyPath, options: Options) -> tuple[int, list[bytes]]:
     """The size of the byte-order mark and of the lines to skip, and the first lines after those."""
     with open_bytes(path, options.encoding) as file:
         data, size, skip = b"", _HEAD_BYTES, options.skip_rows or 0
+        marks = tuple(mark.encode() for mark in _marks(options))
         while True:
             more = file.read(size)
             data += more
             lines = data.removeprefix(BOM_UTF8).splitlines(keepends=True)
             ended = len(more) < size
             lines = lines if ended else lines[:-1]
-            filled = (at for at in range(skip, len(lines)) if lines[at].strip()[:1] not in b"#%")
+            filled = (
+                at
+                for at in range(skip, len(lines))
+                if (line := lines[at].strip()) and not line.startswith(marks)
+            )
             wanted = list(itertools.islice(filled, _HEAD_LINES))
             if ended or len(wanted) >= _LEAST_HEAD_LINES:
                 break
             if len(data) > MOST_RECORD_BYTES:
-                if len(wanted) < 2:
+                if len(lines) - skip < _HEAD_LINES and len(wanted) < 2:
                     raise too_long(path, len(lines) + 1)
+                lines = lines if len(wanted) > 1 else lines[: skip + _HEAD_LINES]
                 break
             size = len(data)
     skipped = len(BOM_UTF8) * data.startswith(BOM_UTF8) + sum(map(len, lines[:skip]))
     return skipped, lines[skip : wanted[-1] + 1 if len(wanted) == _HEAD_LINES else None]
 
 
-def _delimiter(text: str, decimal: str | None) -> str:
+def _delimiter(text: str, options: Options) -> str:
+    decimal = options.decimal
+
     def merit(delimiter: str) -> tuple[float, bool]:
-        rows = _without_comments(_rows(text, delimiter), delimiter)
+        rows = _without_comments(_rows(text, delimiter), delimiter, options)
         fit = float(_fit(rows))
         if delimiter == " " and fit and _has_spaced_numbers(text):
             fit += 0.5
@@ -170,39 +192,72 @@ def _decimal(rows: list[list[str]]) -> str | None:
     return None if commas == points else "," if commas else "."
 
 
-def _without_comments(rows: list[_Row], delimiter: str) -> list[_Row]:
-    """A header may begin with the mark too, as in "#,name" or "% share,price"."""
-    plain = [row for row in rows if not row.cells[0].startswith(COMMENT_MARKS)]
+def _without_comments(rows: list[_Row], delimiter: str, options: Options) -> list[_Row]:
+    """A header may begin with the mark too, as in "#,name" or "% share,price", and so may every row."""
+    marks = _marks(options)
+    plain = [row for row in rows if not row.cells[0].startswith(marks) or _is_value(row.cells[0], options)]
+    if not plain and options.comment is None:
+        return [row for row in rows if _may_be_data(row, marks)]
     if not plain or delimiter == " ":
         return plain
     width, first = _usual_width(plain), rows.index(plain[0])
-    has_numbers = width > 1 and any(map(is_number, plain[0].cells))
-    for row in rows[:first][-1:] if has_numbers else ():
-        if (
-            len(row.cells) == width
-            and all(row.cells)
-            and not row.cells[0].startswith("# ")
-            and not any(map(is_number, row.cells))
-        ):
+    for row in rows[:first][-1:] if width > 1 and any(map(is_number, plain[0].cells)) else ():
+        is_header = len(row.cells) == width and all(row.cells) and not any(map(is_number, row.cells))
+        if is_header and not row.cells[0].startswith("# "):
             return [row, *plain]
     return plain
 
 
-def _commented_header(rows: list[_Row], top: _Row) -> list[str] | None:
+def _may_be_data(row: _Row, marks: tuple[str, ...]) -> bool:
+    """A space follows the mark of a comment."""
+    return bool(row.cells[0].partition(" ")[0].strip("".join(marks)))
+
+
+def _commented_header(rows: list[_Row], top: _Row, marks: tuple[str, ...]) -> list[str] | None:
     """As NumPy writes one, just above the data."""
     above = [cell for row in rows if row.lines_through == top.lines_before for cell in row.cells]
-    names = [cell.lstrip("#% ") for cell in above if cell not in COMMENT_MARKS]
-    fits = (
-        len(names) == len(top.cells) and above[0].startswith(COMMENT_MARKS) and not any(map(_is_value, names))
-    )
+    names = [cell.lstrip("#%/ ") for cell in above if cell not in marks]
+    fits = len(names) == len(top.cells) and above[0].startswith(marks) and not any(map(_is_value, names))
     return names if fits and any(map(is_number, top.cells)) else None
 
 
-def _has_row_labels(names: list[str], rows: list[list[str]]) -> bool:
-    return (
-        len(names) > 1
-        and [row[0] for row in rows] == [str(at + 1) for at in range(len(rows))]
-        and not any(map(_is_value, names))
+def _uneven_header(rows: list[_Row], index: int, options: Options) -> list[str] | None:
+    """One that differs from the rows by delimiters at the end, or that leaves out R's row labels."""
+    if not index or options.header is False or (options.skip_rows is not None and index > 1):
+        return None
+    above, fields = rows[index - 1].cells, len(rows[index].cells)
+    data = [row.cells for row in rows[index:] if len(row.cells) == fields]
+    names = list(itertools.takewhile(bool, above))
+    if len(names) < 2 or any(above[len(names) :]) or any(map(_is_value, names)):
+        return None
+    if len(names) <= fields and not any(any(cells[len(names) :]) for cells in data):
+        return None if _text_over_numbers(data[0], data[1:]) else names + [""] * (fields - len(names))
+    is_counted = [cells[0] for cells in data] == [str(at + 1) for at in range(len(data))]
+    is_said = options.header and any(map(is_number, data[0])) and not _text_over_numbers(data[0], data[1:])
+    return ["", *names] if len(above) == len(names) == fields - 1 and (is_counted or is_said) else None
+
+
+def _titles_of_full_width(full: list[_Row], rows: list[_Row]) -> int:
+    """How many rows stand above a later header. Without a sign of a title, that may be a row of units."""
+    cells = [row.cells[:100] for row in full]
+    for at, (title, header, first) in enumerate(zip(full[:10], full[1:], full[2:], strict=False), 1):
+        below = cells[at + 1 :]
+        is_apart = title.lines_through < header.lines_before and header.lines_through == first.lines_before
+        if not (
+            _text_over_numbers(cells[at - 1], below)
+            or (is_apart and at == 1 and not _is_value(title.cells[0]))
+        ):
+            break
+        if any(map(is_number, first.cells)) and not any(map(_is_value, filter(None, header.cells))):
+            has_sign = is_apart or (title.spaced and not header.spaced) or any(map(is_number, title.cells))
+            if _text_over_numbers(cells[at], below) and not _text_over_numbers(cells[at + 1], below[1:]):
+                return rows.index(header) if has_sign else 0
+    return 0
+
+
+def _text_over_numbers(cells: list[str], below: list[list[str]]) -> bool:
+    return any(
+        not _is_value(cell) and any(is_number(row[at]) for row in below) for at, cell in enumerate(cells)
     )
 
 
@@ -214,7 +269,9 @@ def _rows(text: str, delimiter: str) -> list[_Row]:
     try:
         for cells in reader:
             if any(stripped := [cell.strip() for cell in cells]):
-                rows.append(_Row(stripped, before, reader.line_num))
+                rows.append(
+                    _Row(stripped, before, reader.line_num, all(cell[:1] == " " for cell in cells[1:]))
+                )
             before = reader.line_num
     except csv.Error:
         pass  # A field too long for this reader: the rows before it have to do.
@@ -237,20 +294,22 @@ def _is_title(cells: list[str], fields: int, data: list[str]) -> bool:
     return len(cells) != fields or (any(data[1:]) and not any(cells[1:]) and not _is_value(cells[0]))
 
 
-def _is_header(where: str, top: _Row, below: list[list[str]], titles: list[_Row]) -> bool:
-    cells = top.cells
+def _is_header(where: str, rows: list[list[str]], titles: list[_Row]) -> bool:
+    cells, *below = rows
     if not any(is_number(cell) and cell[-1] not in "fFnNyY" for cell in cells):
         return True
-    if any(
-        not _is_value(cell) and any(is_number(row[at]) for row in below) for at, cell in enumerate(cells)
-    ) or (not cells[0] and cells[1:] == [str(at) for at in range(len(cells) - 1)]):
+    if _text_over_numbers(cells, below) or (
+        not cells[0] and cells[1:] == [str(at) for at in range(len(cells) - 1)]
+    ):
+        return True
+    if not _is_value(cells[0]) and _has_years(cells, below):
         return True
     if titles:
         raise InputError(
             f"{where}: data with {len(cells)} cells and no header follows a row with "
             f"{len(titles[-1].cells)}. "
-            "Say how the file is laid out, with skip_rows, header, delimiter or decimal "
-            "(--skip-rows and so on)."
+            "Say how the file is laid out, with skip_rows, header, "
+            "delimiter or decimal (--skip-rows and so on)."
         )
     if all(map(_is_value, cells)) and not _looks_like_labels(cells, below):
         return False
@@ -258,6 +317,18 @@ def _is_header(where: str, top: _Row, below: list[list[str]], titles: list[_Row]
         f"{where}: the row could be the header or data, since it has numbers for names. "
         "Say which, with header=True or False (--header, --no-header)."
     )
+
+
+def _has_years(cells: list[str], below: list[list[str]]) -> bool:
+    """Whether its numbers are years in even steps, above values that mostly are no years."""
+    places = [at for at, cell in enumerate(cells) if is_number(cell)]
+    years, *values = (
+        [bool(re.fullmatch(r"(1[6-9]|2[01])\d\d", row[at])) for at in places] for row in (cells, *below)
+    )
+    if not (all(years) and values) or 2 * sum(map(sum, values)) >= len(values) * len(places):
+        return False
+    steps = {abs(int(cells[a]) - int(cells[b])) for a, b in itertools.pairwise(places)}
+    return steps == {1} or (len(steps) == 1 and len(places) > 2 and steps != {0})
 
 
 def _looks_like_labels(cells: list[str], below: list[list[str]]) -> bool:
@@ -279,5 +350,8 @@ def is_number(cell: str) -> bool:
     return re.match(NUMBER, cell.replace(",", ".")) is not None
 
 
-def _is_value(cell: str) -> bool:
-    return cell.lower() in MISSING or is_number(cell)
+def _is_value(cell: str, options: Options | None = None) -> bool:
+    is_marked = options is not None and cell in (options.na or ())
+    return (
+        is_marked or cell.lower() in MISSING or is_number(cell) or re.fullmatch(SHEET_ERROR, cell) is not None
+    )

@@ -9,7 +9,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,13 +24,7 @@ MOST_RECORD_BYTES = 1 << 25
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 COMPRESSED = (*_OPENERS, ".zip")
 _QUOTE, _CR, _LF = b'"\r\n'
-
-
-class Records(NamedTuple):
-    """Where each whole record ends, and how many lines there are up to there."""
-
-    ends: NDArray[np.intp]
-    lines: NDArray[np.intp]
+_WEIGHT = rb"\{[^\r\n]*'weight': (?:[\w.]+\()?([^,)}\r\n]+)[^\r\n]*\}"
 
 
 @contextmanager
@@ -76,19 +70,24 @@ def decoded(data: bytes, path: AnyPath, line: int) -> str:
     except UnicodeDecodeError as error:
         bad = error.start
     if bad >= 0:
-        line += len(_line_ends(data[:bad]))
+        line += len(line_ends(data[:bad]))
         raise InputError(
-            f'{path}, line {line}: the text is not UTF-8. Save the file as "CSV UTF-8", or name '
-            "its encoding, "
-            "such as cp1252 or utf-16 (--encoding)."
+            f'{path}, line {line}: the text is not UTF-8. Save the file as "CSV UTF-8", or name its '
+            "encoding, such as cp1252 or utf-16 (--encoding)."
         )
     return text
 
 
-def spans(
+def read_at(path: AnyPath, encoding: str | None, offset: int, size: int) -> bytes:
+    with open_bytes(path, encoding) as file:
+        file.seek(offset)
+        return bytes(file.read(size))
+
+
+def runs(
     path: AnyPath, encoding: str | None, delimiter: str, offset: int, line: int
-) -> Iterator[tuple[int, int, int]]:
-    """The offset, size and first line of runs of whole records, from this offset and line on."""
+) -> Iterator[tuple[int, int, memoryview]]:
+    """The offset, the first line and the bytes of runs of whole records, from this offset and line on."""
     with open_bytes(path, encoding) as file:
         file.seek(offset)
         data = b""
@@ -96,22 +95,21 @@ def spans(
             data += more
             if len(more) < PART_BYTES:
                 break
-            if b'"' in data or b"\r" in data:
-                # A last carriage return may be half of a line end.
-                ends, through = records(data.removesuffix(b"\r"), delimiter)
-                size, lines = (int(ends[-1]), int(through[-1])) if len(ends) else (0, 0)
-            else:
-                size, lines = (
-                    data.rfind(b"\n") + 1,
-                    int(np.count_nonzero(np.frombuffer(data, np.uint8) == _LF)),
-                )
+            size, lines = whole_records(data, delimiter)
             if size:
-                yield offset, size, line
+                yield offset, line, memoryview(data)[:size]
                 offset, line, data = offset + size, line + lines, data[size:]
             elif len(data) > MOST_RECORD_BYTES:
                 raise too_long(path, line)
         if data:
-            yield offset, len(data), line
+            yield offset, line, memoryview(data)
+
+
+def whole_records(data: bytes, delimiter: str) -> tuple[int, int]:
+    """The bytes and the lines up to the end of the last. A last carriage return may be half a line end."""
+    ends = line_ends(data)[: -1 if data.endswith(b"\r") else None]
+    whole = np.flatnonzero(np.searchsorted(field_quotes(data, delimiter), ends) % 2 == 0)
+    return (int(ends[whole[-1]]) + 1, int(whole[-1]) + 1) if len(whole) else (0, 0)
 
 
 def too_long(path: AnyPath, line: int) -> InputError:
@@ -121,12 +119,9 @@ def too_long(path: AnyPath, line: int) -> InputError:
     )
 
 
-def records(data: bytes, delimiter: str) -> Records:
-    ends = _line_ends(data)
-    whole = np.arange(len(ends))
-    if b'"' in data:
-        whole = np.flatnonzero(np.searchsorted(_field_quotes(data, delimiter), ends) % 2 == 0)
-    return Records(ends[whole] + 1, whole + 1)
+def with_weights(data: bytes) -> bytes:
+    """With each edge's weight, or 1, in place of the dict that NetworkX writes."""
+    return re.sub(rb"\{[^\r\n]*\}", b"1", re.sub(_WEIGHT, rb"\1", data))
 
 
 def single_spaced(data: bytes) -> bytes:
@@ -134,28 +129,14 @@ def single_spaced(data: bytes) -> bytes:
     codes = np.frombuffer(data.replace(b"\t", b" "), np.uint8)
     is_space = codes == ord(" ")
     if b'"' in data:
-        is_space &= np.searchsorted(_field_quotes(codes.tobytes(), " "), np.arange(len(codes))) % 2 == 0
+        is_space &= np.searchsorted(field_quotes(codes.tobytes(), " "), np.arange(len(codes))) % 2 == 0
     is_break = (codes == _LF) | (codes == _CR)
     kept = ~(is_space & np.append(True, (is_space | is_break)[:-1]))
     codes, is_space, is_break = codes[kept], is_space[kept], is_break[kept]
     return bytes(codes[~(is_space & np.append(is_break[1:], True))])
 
 
-def runaway_quote(data: bytes, delimiter: str) -> int | None:
-    """The lines before a field that spans lines and closes in mid-cell, as two stray marks make one."""
-    if b'"' not in data:
-        return None
-    quotes = _field_quotes(data, delimiter)
-    opens, closes = quotes[:-1:2], quotes[1::2]
-    after = np.frombuffer(data + b"\n\n", np.uint8)[closes + 1]
-    odd = ~np.isin(after, [ord(delimiter), ord(" "), _QUOTE, _CR, _LF])
-    if not odd.any():
-        return None
-    before, through = np.searchsorted(_line_ends(data), [opens[odd], closes[odd]])
-    return next(map(int, before[before < through]), None)
-
-
-def _line_ends(data: bytes) -> NDArray[np.intp]:
+def line_ends(data: bytes) -> NDArray[np.intp]:
     codes = np.frombuffer(data, np.uint8)
     ends = codes == _LF
     if b"\r" in data:
@@ -165,8 +146,10 @@ def _line_ends(data: bytes) -> NDArray[np.intp]:
     return np.flatnonzero(ends)
 
 
-def _field_quotes(data: bytes, delimiter: str) -> NDArray[np.intp]:
+def field_quotes(data: bytes, delimiter: str) -> NDArray[np.intp]:
     """The quotation marks that open and close fields, without those inside a plain one, as in 5" pipe."""
+    if b'"' not in data:
+        return np.zeros(0, np.intp)
     codes = np.frombuffer(b"\n" + data, np.uint8)
     quotes = np.flatnonzero(codes[1:] == _QUOTE)
     if np.isin(codes[quotes[::2]], [ord(delimiter), _QUOTE, _CR, _LF]).all():

@@ -7,31 +7,37 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tallgrass.data.files import FileSet
 from tallgrass.data.options import Options
 from tallgrass.data.source import Columns, NamedSource, Source, matched_columns
 from tallgrass.data.sources.columns import ColumnSource, overlaps
 from tallgrass.data.staging import Mapper, Shelf, StagedSource
-from tallgrass.data.text.layout import TextLayout, find_layout
-from tallgrass.data.text.parts import Facts, Finding, Order, ParsedPart, fill, parse
-from tallgrass.data.text.records import COMPRESSED, PART_BYTES, open_bytes, spans
+from tallgrass.data.text.cells import missing_among
+from tallgrass.data.text.doubts import doubts_about
+from tallgrass.data.text.layout import find_layout
+from tallgrass.data.text.parsing import Facts, Finding, Parsed, Wanted, parse_head
+from tallgrass.data.text.parts import Order, ParsedPart, fill, spans
+from tallgrass.data.text.records import COMPRESSED, PART_BYTES
 from tallgrass.errors import InputError
-from tallgrass.store.listing import Listing, Watch
+from tallgrass.store.listing import Listing
+
+# The column that is each file's first cell, whether or not that has a name.
+_FIRST = -1
+# For each file, its parts.
+_Files = list[list[tuple[ParsedPart, Facts]]]
 
 
 class TextSource(NamedSource, StagedSource):
     def __init__(self, files: FileSet, options: Options) -> None:
-        self.label, self.locator, self.options, self.listings = (
-            files.label,
-            files.locator,
-            options,
-            files.listings,
-        )
+        self.label, self.locator, self.listings = files.label, files.locator, files.listings
+        self.options = options
         self._layouts = [find_layout(path, options) for path in files.paths]
         first = self._layouts[0]
         self.names, self.width = first.names, len(first.names)
         self.vector = self.names == ("x0",)
+        self.index_names = ("",) * all(layout.labels for layout in self._layouts)
         self._orders = [
             matched_columns(self.names, str(first.path), layout.names, str(layout.path))
             for layout in self._layouts
@@ -39,18 +45,36 @@ class TextSource(NamedSource, StagedSource):
 
     @property
     def rows(self) -> int:  # type: ignore[override]
-        return self.resolved().rows
+        return self.resolved(()).rows
+
+    @cached_property
+    def head(self) -> Parsed:
+        return parse_head(self._layouts[0])
 
     @cached_property
     def faults(self) -> Mapping[int, str]:  # type: ignore[override]
         """Those that the head of the first file shows, so that the usual mistake is refused at once."""
-        layout = self._layouts[0]
-        with open_bytes(layout.path, self.options.encoding) as file:
-            file.seek(layout.offset)
-            _, facts = parse(
-                file.read(layout.head), layout, layout.line, {at: at for at in range(self.width)}
+        return {at: each.fault for at, each in enumerate(self.head.facts.findings) if each.kind == "text"}
+
+    def index(self) -> Any:
+        import pandas as pd
+
+        parsed: Any = self.resolved([_FIRST])
+        text = pa.chunked_array([part.load().column(_FIRST) for part in parsed.parts], pa.large_string())
+        is_whole = pc.all(pc.match_substring_regex(text, r"^(0|-?[1-9]\d{0,17})$")).as_py()
+        return pd.Index((text.cast(pa.int64()) if is_whole else text).to_numpy())
+
+    def skipped_lines(self) -> list[tuple[str, int, str]]:
+        parsed: Any = self.resolved(())
+        lines = {
+            str(each.path): [(line, "heading") for line in range(1, each.line)] for each in self._layouts
+        }
+        for part in parsed.parts:
+            found = part.load().skipped.items()
+            lines[str(part.listing.root)] += sorted(
+                (int(line), kind) for kind, each in found for line in each
             )
-        return {at: finding.fault for at, finding in facts.findings.items() if finding.kind == "text"}
+        return [(path, *each) for path, some in lines.items() for each in some]
 
     def number_type(self, columns: Columns) -> np.dtype[Any]:
         return np.dtype(np.float64)
@@ -60,44 +84,83 @@ class TextSource(NamedSource, StagedSource):
         for layout, listing in zip(self._layouts, self.listings, strict=True):
             # Text usually packs to a quarter.
             size = listing.size * (4 if layout.path.suffix.lower() in COMPRESSED else 1)
-            rows = round((size - layout.offset) * len(layout.sample) / max(1, layout.head))
+            rows = round((size - layout.offset) * self.head.facts.rows / max(1, self._layouts[0].head))
             sizes += [-(-rows // (parts := -(-size // PART_BYTES)))] * parts
         return ParsedSource(
             self, [], sizes, {at: Finding("text", fault) for at, fault in self.faults.items()}
         )
 
     def parse(self, columns: Sequence[int], keep_text: bool, shelf: Shelf, mapper: Mapper) -> Source:
-        files = list(zip(self._layouts, self.listings, strict=True))
-        cut = mapper("scan", _spans, files)
-
-        def parts(as_text: frozenset[int], name: str) -> tuple[list[ParsedPart], list[Facts]]:
-            batches: list[list[Order]] = []
-            for number, ((layout, listing), order, found) in enumerate(
-                zip(files, self._orders, cut, strict=True)
-            ):
-                places, orders = {at: order[at] for at in columns}, []
-                for offset, size, line in found:
-                    part = ParsedPart(shelf, f"{name}-{number}-{offset}", listing)
-                    orders.append(
-                        Order(replace(layout, sample=[]), offset, size, line, places, as_text, part)
-                    )
-                # A compressed file can only be read from its start.
-                together = orders and (layout.path.suffix.lower() in COMPRESSED or self.options.encoding)
-                batches.extend([orders] if together else [[each] for each in orders])
-            facts = [each for some in mapper("parse", fill, batches) for each in some]
-            return [order.part for batch in batches for order in batch], facts
-
-        expected = frozenset(self.faults.keys() & columns if keep_text else ())
-        stored, facts = parts(expected, "part")
-        self._require_one_mark(
-            {found.mark: at for each in facts for at, found in each.findings.items() if found.mark}
+        layouts = self._layouts
+        # Other files can only be read from their start, by one task.
+        plain = [
+            at
+            for at, each in enumerate(layouts)
+            if each.path.suffix.lower() not in COMPRESSED and not self.options.encoding
+        ]
+        cut = dict(
+            zip(plain, mapper("scan", spans, [(layouts[at], self.listings[at]) for at in plain]), strict=True)
         )
-        findings = {at: self._overall(at, [each.findings[at] for each in facts]) for at in columns}
+
+        def parsed(name: str, columns: Sequence[int], as_text: frozenset[int]) -> _Files:
+            expected, orders = self._expected(columns), []
+            for number, (layout, listing, order) in enumerate(
+                zip(layouts, self.listings, self._orders, strict=True)
+            ):
+                wanted = Wanted(
+                    {at: 0 if at == _FIRST else layout.places[order[at]] for at in columns}, as_text, expected
+                )
+                part = ParsedPart(shelf, f"{name}-{number}", listing)
+                orders += [(number, Order(layout, wanted, span, part)) for span in cut.get(number, [None])]
+            files: _Files = [[] for _ in layouts]
+            for (number, each), found in zip(
+                orders, mapper("parse", fill, [each for _, each in orders]), strict=True
+            ):
+                files[number] += [(each.part_at(offset), facts) for offset, facts in found]
+            return files
+
+        as_text = frozenset({*self.faults, _FIRST} & {*columns} if keep_text else ())
+        name, files = "rows", parsed("rows", columns, as_text)
+        # What was taken for comments is rows, if the first column turns out to be text.
+        if any(facts.suspects for facts in _facts(files)) and any(
+            facts.findings[0].kind == "text" for facts in _facts(parsed("first", [_FIRST], frozenset()))
+        ):
+            layouts = [replace(each, begins_with_text=True) for each in layouts]
+            files = parsed(name := "marked", columns, as_text)
+        found = {
+            at: [facts.findings[place] for facts in _facts(files)]
+            for place, at in enumerate(columns)
+            if at != _FIRST
+        }
+        self._require_one_mark({each.mark: at for at, some in found.items() for each in some if each.mark})
+        findings = {at: self._overall(at, some) for at, some in found.items()}
         needed = frozenset(at for at, each in findings.items() if each.fault or each.kind == "long")
-        if keep_text and not needed <= expected:
+        if keep_text and not needed <= as_text:
             # Numbers have lost their spelling, which a column that turned out to be text needs.
-            stored, facts = parts(needed, "text")
-        return ParsedSource(self, stored, [each.rows for each in facts], findings)
+            files = parsed(f"{name}-as-text", columns, needed | as_text)
+        stored = [part for file in files for part, _ in file]
+        source = ParsedSource(self, stored, [facts.rows for facts in _facts(files)], findings)
+        source.doubts = [
+            doubt
+            for layout, file in zip(layouts, files, strict=True)
+            for doubt in doubts_about(layout, _facts([file]))
+        ][:10]
+        return source
+
+    def _expected(self, columns: Sequence[int]) -> dict[int, str]:
+        """The columns whose head is plain numbers, and how each spells a missing one."""
+        findings, usual, marks = (
+            self.head.facts.findings,
+            ("NA",) if self.options.na is None else self.options.na,
+            {},
+        )
+        for at in columns:
+            if at != _FIRST and findings[at].kind in ("number", "empty"):
+                cells = self.head.column(at)
+                marks[at] = next(
+                    filter(None, [*cells.filter(missing_among(cells, self.options)).to_pylist(), *usual]), ""
+                )
+        return marks
 
     def _overall(self, column: int, findings: Sequence[Finding]) -> Finding:
         """A column's type over all the parts. Only the result for a column of numbers has no fault."""
@@ -116,8 +179,8 @@ class TextSource(NamedSource, StagedSource):
         if marks.keys() - {"."} and ("." in marks or "," not in marks):
             name = self.names[marks.get(",", marks.get("?", 0))]
             raise InputError(
-                f'{self.label}, column "{name}": its commas could be decimal marks or stand '
-                "between thousands. "
+                f'{self.label}, column "{name}": its commas could be decimal marks or stand between '
+                "thousands. "
                 'Name the decimal mark, with decimal="," or decimal="." (--decimal).'
             )
 
@@ -133,23 +196,23 @@ class ParsedSource(ColumnSource):
         findings: Mapping[int, Finding],
     ) -> None:
         self.label, self.locator, self.names = text.label, text.locator, text.names
-        self.options = text.options
-        self.listings, self._parts, self._findings = text.listings, parts, findings
+        self.options, self.index_names, self._text = text.options, text.index_names, text
+        self.listings, self.parts, self._findings = text.listings, parts, findings
         faults = {at: finding.fault for at, finding in findings.items() if finding.fault and sum(sizes)}
         self.declare([pa.float64()] * text.width, faults, sizes)
 
     def segment(self, index: int, whole: bool) -> object:
-        return self._parts[index]
+        return self.parts[index]
 
     def exact(self, column: int) -> bool:
-        return self._findings[column].kind == "long"
+        return column in self._findings and self._findings[column].kind == "long"
+
+    def index(self) -> Any:
+        return self._text.index()
 
     def watched(self, start: int, stop: int) -> Sequence[Listing]:
-        return list({self._parts[index].listing: None for index, _, _ in overlaps(self.edges, start, stop)})
+        return list({self.parts[index].listing: None for index, _, _ in overlaps(self.edges, start, stop)})
 
 
-def _spans(file: tuple[TextLayout, Listing]) -> list[tuple[int, int, int]]:
-    layout, watch = file[0], Watch(file[1:])
-    found = list(spans(layout.path, layout.options.encoding, layout.delimiter, layout.offset, layout.line))
-    watch.check()
-    return found
+def _facts(files: _Files) -> list[Facts]:
+    return [facts for file in files for _, facts in file]

@@ -68,7 +68,14 @@ class Call:
     @property
     def meaning(self) -> Json:
         """What has to be the same for stored work to mean the same. NumPy may change its random numbers."""
-        return {"revision": self.plan.revision, "random": hash_array(stream(0).standard_normal(4))[:8]}
+        # Format 1 parsed text into other parts, and took some of its rows for comments.
+        reads_text = any(
+            source.pending and not source.sparse for table in self.plan.tables for source in table.sources
+        )
+        return {
+            "revision": self.plan.revision + reads_text,
+            "random": hash_array(stream(0).standard_normal(4))[:8],
+        }
 
     @cached_property
     def imported(self) -> list[tuple[str, str]]:

@@ -18,12 +18,20 @@ from tallgrass.engine.jobs.admission import Admitted, admit, folder_of, new_mani
 from tallgrass.engine.jobs.call import Call
 from tallgrass.engine.jobs.loading import finished_result
 from tallgrass.engine.jobs.matching import is_same_size
-from tallgrass.engine.rows import RowOrigin, row_fields
+from tallgrass.engine.rows import RowOrigin, on_grid, row_fields
 from tallgrass.engine.run import Run
 from tallgrass.engine.shelves import parsed
 from tallgrass.engine.steps.audit import damage
 from tallgrass.engine.steps.step import Steps, items_of, probe_failed
-from tallgrass.errors import Changed, InputError, ProbeFailed, ResumeWarning, StoreError, TallgrassError
+from tallgrass.errors import (
+    Changed,
+    InputError,
+    ProbeFailed,
+    ResumeWarning,
+    StoreError,
+    TallgrassError,
+    warn_of_input,
+)
 from tallgrass.identity.digest import can_drift
 from tallgrass.store.claims import Activity, new_attempt
 from tallgrass.store.folder import Folder, SupersededError
@@ -96,6 +104,7 @@ def enough(call: Call, folder: Folder, admitted: Admitted, steps: Steps) -> Resu
         # So that the folder's status is this call's, and no longer that of the work left unfinished.
         Lease.acquire(folder, new_attempt(), lambda claim: None).release("done")
     warn_of_doubt(folder, admitted)
+    warn_of_input(*earlier.input_warnings)
     return result
 
 
@@ -135,7 +144,7 @@ def _working(call: Call, steps: Steps) -> Iterator[tuple[Run, list[Table], Resul
     with blamed_on(call.listings), ExitStack() as stack:
         tables = [stack.enter_context(parsed(run, table)) for table in call.plan.tables]
         steps.begun = 0
-        yield run, tables, call.plan.work(run, *tables)
+        yield run, tables, on_grid(call.plan.work(run, *tables), call.table)
 
 
 @dataclass(frozen=True)
@@ -206,7 +215,8 @@ class _StoredRun:
             for listing in call.listings:
                 listing.require_current()
             self._require_same_memory(job)
-        return save_result(job, result)
+        doubts = [doubt for table in tables for source in table.sources for doubt in source.doubts]
+        return replace(save_result(job, result), input_warnings=doubts)
 
     def _require_same_memory(self, job: OwnedJob) -> None:
         """Data in memory has no listing to hold each block against, so its work stands or falls whole."""

@@ -5,11 +5,17 @@ from typing import Any
 import numpy as np
 
 from tallgrass.data.block import Block
-from tallgrass.data.read import Data, paths_of, read
+from tallgrass.data.opening import paths_of
+from tallgrass.data.options import ONE_ROW
+from tallgrass.data.read import Data, read
+from tallgrass.data.source import matched_columns
+from tallgrass.data.sources.axes import Axes
 from tallgrass.data.table import Table
 from tallgrass.engine.run import Run
 from tallgrass.engine.steps.step import blocks_of
 from tallgrass.errors import InputError
+from tallgrass.identity.contents import is_a
+from tallgrass.linalg.core.arguments import given_names
 from tallgrass.linalg.core.small import Floats
 
 
@@ -27,6 +33,7 @@ def weights_of(given: Data, table: Table) -> Floats:
     """One for each column, from weights that may have length 1 along some axes of a field."""
     shape = table.cells or (table.width,)
     try:
+        given = _by_label(given, table)
         weights = np.asarray(read(given) if paths_of(given) else given, float)
         if weights.ndim == 1 and len(weights) == table.width:
             weights = weights.reshape(shape)
@@ -44,6 +51,27 @@ def weights_of(given: Data, table: Table) -> Floats:
     if not (np.isfinite(weights).all() and weights.min() > -1e-6 * weights.max()):
         raise InputError("column_weights must be finite and 0 or more, and not all 0.")
     return weights.clip(0)
+
+
+def _by_label(given: Data, table: Table) -> Data:
+    """A series goes by the columns' names, and a labelled array by their coordinates."""
+    grid, whose = table.grid, f"column_weights and {table.label}"
+    if (
+        is_a(given, "pandas", "Series")
+        and (names := given_names(table))
+        and given.index.dtype.kind not in "iu"
+    ):
+        return given.to_numpy()[
+            list(matched_columns(names, table.label, list(map(str, given.index)), "column_weights"))
+        ]
+    if not (is_a(given, "xarray", "DataArray") and grid and grid.dims and set(given.dims) <= set(grid.dims)):
+        return given
+    lacking = {dim: size for dim, size in zip(grid.dims, grid.shape, strict=True) if dim not in given.dims}
+    whole = given.expand_dims(lacking)
+    theirs = Axes.of(whole, ONE_ROW, "column_weights").grid
+    assert theirs is not None
+    places = grid.places_in(theirs, whose)
+    return whole.values.ravel()[slice(None) if places is None else list(places)]
 
 
 def _has_values(block: Block) -> Any:

@@ -39,7 +39,10 @@ _Prepare = Callable[[Summary | Survey, Floats], Standardized]
 
 
 class Spectrum(NamedTuple):
-    """k triplets of `matrix`. `total` is its Frobenius norm, and the errors are norms of the rest."""
+    """k triplets of `matrix`. `total` is its Frobenius norm, and the errors are norms of the rest.
+
+    `next_residual` is that of the triplet after the last.
+    """
 
     method: str
     matrix: Standardized
@@ -49,6 +52,7 @@ class Spectrum(NamedTuple):
     total: float
     frobenius_error: float
     spectral_error: float
+    next_residual: float = np.inf
 
 
 class Solver(NamedTuple):
@@ -208,4 +212,5 @@ def _cut(found: Spectrum, k: int, tol: float) -> Spectrum:
         converged=found.converged or bool(found.triplets.excess(k, tol).max() <= 1),
         frobenius_error=norm(np.append(values[k:], found.frobenius_error)),
         spectral_error=float(values[k]) if k < len(values) else found.spectral_error,
+        next_residual=float(residual_norms[k]) if k < len(values) else np.inf,
     )

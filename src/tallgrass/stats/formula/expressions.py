@@ -37,6 +37,8 @@ _OPERATORS: dict[type, Any] = {
     ast.BitOr: np.logical_or,
 }
 _LEARNT = ("center", "scale", "standardize")
+# As R's Solar.R, or an element of a list. np.pi is no column.
+_COMPOUND_NAME = re.compile(r"(?!np\.|numpy\.)[^\W\d]\w*(\.[^\W_]\w*)*(\[\d+\])?")
 _TREATMENTS = ("Treatment", "contr.treatment")
 
 
@@ -117,6 +119,8 @@ def parse_expression(text: str) -> Node:
 def _node(tree: ast.expr, may_be_text: bool = False) -> Node:
     match tree:
         case ast.Name(name) | ast.Call(ast.Name("Q"), [ast.Constant(str(name))], []):
+            return Node("column", name)
+        case ast.Attribute() | ast.Subscript() if _COMPOUND_NAME.fullmatch(name := ast.unparse(tree)):
             return Node("column", name)
         case ast.Constant(int() | float() as number):
             return Node("number", float(number))

@@ -12,7 +12,7 @@ from tallgrass.data.coded import folded
 from tallgrass.data.table import Table
 from tallgrass.engine.run import Run
 from tallgrass.engine.steps.step import blocks_of
-from tallgrass.errors import InputError
+from tallgrass.errors import InputError, warn_of_input
 from tallgrass.linalg.core.shift import central_point
 from tallgrass.linalg.core.small import Floats, column_norms, dense
 from tallgrass.linalg.core.summarize import require_rows
@@ -24,7 +24,8 @@ from tallgrass.store.records import record
 
 MOST_COLUMNS = 5000
 _PANEL_ROWS = 1 << 14
-_NUMBER_OR_DATE = re.compile(r"[-+$€£(]?[.,]?\d[-+\d.,:/ eETZ%)]*")
+_NUMBER_OR_DATE = re.compile(r"[-+−$€£¥₹(]?\s?[.,]?\d[-+\d.,:/\s'’eETZ%$€£)]*")
+_QUANTITY = re.compile(r"[^\w\s]?\s?[-+−]?\d[\d.,\s]*\D{0,6}")
 
 
 @record
@@ -92,7 +93,9 @@ def sort_factors(
     faults, labels = table.faults(), list(dict.fromkeys(label for term in formula.terms for label in term))
     nodes = {label: design.node(label) for label in (*labels, formula.response)}
     bare_text = {
-        label for label in labels if nodes[label].kind == "column" and faults[design.position(label)]
+        label
+        for label in labels
+        if nodes[label].kind == "column" and faults[design.position(nodes[label].value)]
     }
     categories = [label for label in labels if nodes[label].kind == "category" or label in bare_text]
     if nodes[formula.response].kind == "category":
@@ -168,6 +171,10 @@ def _refuse_slips(label: str, levels: dict[str, float], fault: str | None) -> No
     if 2 * sum(bool(_NUMBER_OR_DATE.fullmatch(level)) for level in levels) >= len(levels):
         raise InputError(
             f"{fault} Correct the data or, if it is a category, write C({label}) in the formula."
+        )
+    if len(levels) > 10 and 2 * sum(bool(_QUANTITY.fullmatch(level)) for level in levels) >= len(levels):
+        warn_of_input(
+            f"{fault} It is taken for a category of {len(levels):,} levels. If it is one, write C({label})."
         )
 
 

@@ -1,7 +1,9 @@
 """Formulas, parsed by formulaic into terms whose factors are checked expressions."""
 
+import itertools
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tallgrass.errors import InputError
@@ -30,6 +32,30 @@ class Formula(NamedTuple):
     @property
     def response_columns(self) -> list[str]:
         return self._columns([self.response])
+
+    def spread(self, elements_of: Callable[[str], list[str]]) -> "Formula":
+        """With a term for each element, where a predictor is a column of lists."""
+        nodes = {label: parse_expression(self.expressions[label]) for term in self.terms for label in term}
+        lists = {
+            label: found
+            for label, node in nodes.items()
+            if node.kind == "column" and (found := elements_of(node.value))
+        }
+        if not lists:
+            return self
+        choices = [[lists.get(label, [label]) for label in term] for term in self.terms]
+        if sum(math.prod(map(len, term)) for term in choices) > _MOST_PRODUCTS:
+            raise InputError(
+                f"The formula's lists multiply out to over {_MOST_PRODUCTS:,} terms. Write fewer."
+            )
+        terms = dict.fromkeys(each for term in choices for each in itertools.product(*term))
+        expressions = {
+            label: each
+            for label, each in self.expressions.items()
+            if label not in lists or label == self.response
+        }
+        expressions |= {name: quoted_column(name) for names in lists.values() for name in names}
+        return self._replace(terms=list(map(list, terms)), expressions=expressions)
 
     def _columns(self, labels: list[str]) -> list[str]:
         found = (parse_expression(self.expressions[label]).columns() for label in labels)

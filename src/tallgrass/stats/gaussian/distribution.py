@@ -12,6 +12,7 @@ from tallgrass.arguments import whole_number
 from tallgrass.data.read import Data, Missing
 from tallgrass.data.source import Panel
 from tallgrass.display.charts import Chart, Heat
+from tallgrass.engine.rows import Labelled
 from tallgrass.engine.streams import stream
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.arguments import matching
@@ -27,7 +28,7 @@ from tallgrass.linalg.core.small import (
     upper_factor,
 )
 from tallgrass.store.records import record
-from tallgrass.store.results import Result, array, result
+from tallgrass.store.results import array, result
 
 # Eigenvalues of a given correlation matrix below this share of the largest are rounding error.
 _FLAT = 1e-14
@@ -72,7 +73,7 @@ class _Support(NamedTuple):
 
 
 @result
-class Gaussian(Result):
+class Gaussian(Labelled):
     """The normal distribution with this `mean` and covariance. A singular one lives on its support.
 
     The other fields are those of a fit: `parameters` is the posterior under a prior, and `root` is a matrix
@@ -198,7 +199,7 @@ class Gaussian(Result):
         is_plain = isinstance(X, np.ndarray | list | tuple | float | int)
         if is_plain and np.shape(X) == (size,)[: size > 1] and np.asarray(X).dtype.kind in "biuf":
             return float(function(_finite("X", X).reshape(1, -1))[0])
-        return matching(X, self.columns, size, missing).map_rows(function, (), np.float64)
+        return matching(X, self.columns, size, missing, self._grid).map_rows(function, (), np.float64)
 
     def _positions(self, index: Any) -> list[int]:
         size = len(self.mean)

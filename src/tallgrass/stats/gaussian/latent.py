@@ -13,7 +13,7 @@ from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart
 from tallgrass.engine.operation import operation
 from tallgrass.engine.plan import JobOptions, Plan
-from tallgrass.engine.rows import per_row
+from tallgrass.engine.rows import Labelled, per_row
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.arguments import given_names, matching
@@ -22,7 +22,7 @@ from tallgrass.linalg.core.small import Floats, column_norms, fix_signs, pad_row
 from tallgrass.linalg.core.spectrum import Solver, choose_solver
 from tallgrass.linalg.core.standardized import Standardized
 from tallgrass.linalg.core.summarize import summarize, summary_cost
-from tallgrass.store.results import Result, array, result
+from tallgrass.store.results import array, result
 
 # A column's noise is held to this share of its variance, where the likelihood would take it to zero.
 _LEAST_UNIQUENESS = 1e-8
@@ -30,7 +30,7 @@ _SETTLED = 1e-4
 
 
 @result
-class LatentModel(Result):
+class LatentModel(Labelled):
     """`noise_variance` is one number for probabilistic PCA, and one for each column in factor analysis."""
 
     mean: Floats = array("column", shown=False)
@@ -49,7 +49,7 @@ class LatentModel(Result):
 
     def transform(self, X: Data, missing: Missing = "error") -> da.Array:
         """The scores of other rows, lazily."""
-        return matching(X, self.columns, len(self.mean), missing).map_rows(*self._scoring())
+        return matching(X, self.columns, len(self.mean), missing, self._grid).map_rows(*self._scoring())
 
     def _scoring(self) -> RowMap:
         size, k = self.loadings.shape

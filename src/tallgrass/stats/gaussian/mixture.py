@@ -17,7 +17,7 @@ from tallgrass.display.charts import Bars, Chart, Curve
 from tallgrass.engine.executors.executor import Need
 from tallgrass.engine.operation import operation
 from tallgrass.engine.plan import Cost, JobOptions, Plan
-from tallgrass.engine.rows import input_of, per_row, sample_of
+from tallgrass.engine.rows import Labelled, input_of, per_row, sample_of
 from tallgrass.engine.run import Run, require_memory
 from tallgrass.engine.steps.step import blocks_of
 from tallgrass.engine.streams import stream
@@ -28,7 +28,7 @@ from tallgrass.linalg.core.small import Floats, dense, nonzero
 from tallgrass.stats.gaussian.distribution import Covariance
 from tallgrass.stats.gaussian.row_sample import sample_rows
 from tallgrass.store.records import record
-from tallgrass.store.results import Result, array, hidden, result
+from tallgrass.store.results import array, hidden, result
 
 _STARTS = 8
 _SAMPLED_ROWS = 10_000
@@ -90,7 +90,7 @@ class EmState(NamedTuple):
 
 
 @result
-class Mixture(Result):
+class Mixture(Labelled):
     """Components in falling weight. `covariances` are whole matrices, whatever their kind.
 
     `collapsed` lists the components that have shrunk onto a point or a plane: their likelihood means little.
@@ -124,7 +124,7 @@ class Mixture(Result):
         return self._rows(X, missing).map_rows(self.components.shares, self.weights.shape, np.float64)
 
     def _rows(self, X: Data, missing: Missing) -> Table:
-        return matching(X, self.columns, self.means.shape[1], missing)
+        return matching(X, self.columns, self.means.shape[1], missing, self._grid)
 
     def _charts(self) -> list[Chart]:
         try:

@@ -15,6 +15,7 @@ from tallgrass.data.table import Table
 from tallgrass.display.charts import Bars, Chart
 from tallgrass.engine.operation import operation
 from tallgrass.engine.plan import JobOptions, Plan
+from tallgrass.engine.rows import Labelled
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.rank import independent_columns
@@ -25,7 +26,7 @@ from tallgrass.stats.priors import normal_prior, positive_entry, read_prior
 from tallgrass.stats.regression.linear_fit import factor_of
 from tallgrass.stats.regression.observations import Observations, check_columns, observe, total_up
 from tallgrass.stats.regression.roles import Roles, assign_roles
-from tallgrass.store.results import Result, array, hidden, result
+from tallgrass.store.results import array, hidden, result
 
 
 class Predictive(NamedTuple):
@@ -43,7 +44,7 @@ class Predictive(NamedTuple):
 
 
 @result
-class BayesianRegression(Result):
+class BayesianRegression(Labelled):
     """The coefficients' posterior is a Student t with `dof` degrees of freedom, whose mode `map` is its mean.
 
     The noise variance's is inverse-gamma, with `shape` and `scale`.
@@ -66,7 +67,7 @@ class BayesianRegression(Result):
 
     def predict(self, data: Data, missing: Missing = "error") -> Predictive:
         """The distribution of a new observation at each row."""
-        table = self.observations.new_rows(data, missing)
+        table = self.observations.new_rows(data, missing, self._grid)
         both = table.map_rows(partial(_predict, self.observations, *self.about_means), (2,), np.float64)
         scale = both[:, 1] * np.sqrt(self.scale / self.shape)
         return Predictive(

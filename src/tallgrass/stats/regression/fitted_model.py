@@ -16,13 +16,17 @@ from tallgrass.store.records import record
 
 @record
 class FittedModel(NamedTuple):
-    """`covariance` is in the fit's whitened coordinates. `named` has the columns of absorb and weights."""
+    """`covariance` is in the fit's whitened coordinates, and in squares of `unit`.
+
+    `named` has the columns of absorb and weights.
+    """
 
     observations: Observations
     fit: LinearFit
     covariance: Floats
     totals: RowTotals
     named: tuple[str | None, str | None]
+    unit: float = 1.0
 
     def residuals(self, panel: Panel) -> Floats:
         return self.fit.residuals(self.fit.centred(self.observations.read(panel)[0]))
@@ -42,7 +46,9 @@ class FittedModel(NamedTuple):
     def intervals(self, variance: float, noise: float, reach: float, panel: Panel) -> Floats:
         mean, x, share = self._predicted(np.asarray(dense(panel), np.float64), -1)
         white = self.fit.whitened(self.fit.centred(x))
-        error = np.sqrt(((white @ self.covariance) * white).sum(axis=1) + variance * (share + noise))
+        error = self.unit * np.sqrt(
+            ((white @ self.covariance) * white).sum(axis=1) + variance * (share + noise)
+        )
         return np.column_stack([mean, mean - reach * error, mean + reach * error])
 
     def _predicted(self, panel: Floats, absorbed_at: int) -> tuple[Floats, Floats, Any]:

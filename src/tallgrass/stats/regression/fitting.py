@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
+from tallgrass.data.grid import Grid
 from tallgrass.data.read import Data, Missing, read
 from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
@@ -14,6 +15,7 @@ from tallgrass.engine.plan import Cost
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.core import refine as refinement
+from tallgrass.linalg.core.arguments import matching
 from tallgrass.linalg.core.small import Floats, column_norms, dense, nonzero, norm, upper_factor
 from tallgrass.linalg.core.summary import Summary, stack_factors
 from tallgrass.stats.formula.design import INTERCEPT
@@ -22,7 +24,7 @@ from tallgrass.stats.regression.groups import GroupSums, add_sums
 from tallgrass.stats.regression.linear_fit import LinearFit, cross_validate, factor_of, solve
 from tallgrass.stats.regression.observations import Observations, RowTotals, merge_totals, observe, total_up
 from tallgrass.stats.regression.roles import Roles, assign_roles
-from tallgrass.stats.regression.sandwich import sandwich
+from tallgrass.stats.regression.sandwich import is_moderate, sandwich
 
 
 class Settings(NamedTuple):
@@ -92,8 +94,11 @@ def fit_fields(
     with np.errstate(all="ignore"):
         residual_sd = unexplained / np.sqrt(freedom) if freedom > 0 else np.nan
         unit, covariance, clusters = residual_sd, shrinkage, list[int]()
+        # Squares of residuals that are far from 1 would overflow or vanish.
+        scale = 1.0 if is_moderate(unexplained) else unexplained
         if cov != "classical":
-            unit, (covariance, clusters) = 1.0, sandwich(run, table, observations, fit, cov, rows, freedom)
+            covariance, clusters = sandwich(run, table, observations, fit, cov, rows, freedom, scale)
+            unit = scale if freedom > 0 else np.nan
         coef = np.where(np.isin(np.arange(-intercept, design.width), [-1, *fit.kept]), coef, np.nan)
         stderr = unit * _deviations(fit.loadings(), covariance) + 0 * coef
         tested = min(clusters) - 1 if clusters else freedom
@@ -132,12 +137,14 @@ def fit_fields(
             cv_errors=errors,
             refined=refined,
             aliased=[name for name, value in zip(names, coef, strict=True) if np.isnan(value)],
-            model=FittedModel(observations, fit, np.float64(unit) ** 2 * covariance, totals, named),
+            model=FittedModel(
+                observations, fit, np.float64(unit / scale) ** 2 * covariance, totals, named, scale
+            ),
         )
 
 
 def more_rows(
-    model: FittedModel, data: Data, y: Data, weights: Data, missing: Missing
+    model: FittedModel, data: Data, y: Data, weights: Data, missing: Missing, grid: Grid | None
 ) -> tuple[Table, Roles]:
     """Further rows for a fit, with the columns of its own."""
     before = model.observations
@@ -145,7 +152,9 @@ def more_rows(
         raise InputError("This fit was made from arrays, so give the response too: update(X, y).")
     absorb, weights = model.named[0], model.named[1] if weights is None else weights
     if before.roles.predictors and read(data).parts[0].source.names:
-        data = read(data, [*before.roles.predictors, *filter(None, model.named)])
+        data = read(data).one_each([*before.roles.predictors, *filter(None, model.named)])
+    elif grid is not None:
+        data = matching(data, None, before.design.inputs, "error", grid)
     table, roles = assign_roles(
         data, before.roles.formula or y, before.roles.intercept, missing, absorb, weights
     )
@@ -229,7 +238,7 @@ def _wald(fit: LinearFit, r: Floats, covariance: Floats, unit: float) -> tuple[f
     """The F statistic for all slopes being 0, and how many of them the covariance can test."""
     first, white = len(fit.level), r @ fit.whitening
     covariance, effect = covariance[first:, first:], white.T @ (r @ fit.slopes) / unit
-    if not (len(effect) and np.isfinite(covariance).all()):
+    if not (len(effect) and np.isfinite(covariance).all()) or np.isnan(unit):
         return np.nan, len(effect)
     variances, axes = np.linalg.eigh(covariance)
     tested = variances > 1e-10 * variances[-1]

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tallgrass.data.block import Block, MappedBlock
-from tallgrass.data.read import Data, Missing, read
+from tallgrass.data.grid import Grid
+from tallgrass.data.read import Data, Missing, chosen, read
 from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
 from tallgrass.engine.executors.executor import Need
@@ -64,13 +65,13 @@ class Observations(NamedTuple):
     def absorbed(self, panel: Floats) -> Keys:
         return keys_of(panel[:, self.design.table_width, None])
 
-    def new_rows(self, data: Data, missing: Missing, absorb: str | None = None) -> Table:
+    def new_rows(self, data: Data, missing: Missing, grid: Grid | None, absorb: str | None = None) -> Table:
         """Data to predict for: the design's inputs, and then any absorbed category."""
         design = self.design
         if design.columns is None or (design.formula is None and design.inputs and not absorb):
-            return matching(data, design.columns, design.inputs, missing)
+            return matching(data, design.columns, design.inputs, missing, grid)
         names = [*design.columns, *filter(None, [absorb])] or read(data).columns[:1]
-        table = replace(read(data, names, missing), text=True).parsed()
+        table = replace(chosen(read(data).one_each(names), missing=missing), text=True).parsed()
         require_numbers(design, table)
         return table
 

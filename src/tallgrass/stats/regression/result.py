@@ -13,16 +13,16 @@ from tallgrass.display.charts import Bars, Chart, Histogram, Points
 from tallgrass.display.tables import TextTable
 from tallgrass.engine.operation import Operation
 from tallgrass.engine.plan import JobOptions, Plan
-from tallgrass.engine.rows import per_row, some_rows
+from tallgrass.engine.rows import Labelled, per_row, some_rows
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.small import Floats
 from tallgrass.stats.regression.fitted_model import FittedModel
 from tallgrass.stats.regression.fitting import Settings, fit_fields, more_rows
-from tallgrass.store.results import Result, array, hidden, result
+from tallgrass.store.results import array, hidden, result
 
 
 @result
-class Regression(Result):
+class Regression(Labelled):
     """A linear model, with standard errors of the kind `cov`.
 
     A column that depends on earlier ones is named in `aliased`, and has NaN for its coefficient and tests.
@@ -64,7 +64,7 @@ class Regression(Result):
 
     def cov_params(self) -> Floats:
         """The covariance of the coefficients."""
-        loadings = self.model.fit.loadings() + 0 * self.coef[:, None]
+        loadings = self.model.unit * self.model.fit.loadings() + 0 * self.coef[:, None]
         return loadings @ self.model.covariance @ loadings.T
 
     def predict(
@@ -84,10 +84,15 @@ class Regression(Result):
             raise InputError(f'interval must be "confidence" or "prediction", not {interval!r}.')
         if self.absorbed and not (absorb and model.observations.design.columns is not None):
             raise InputError("To predict with an absorbed category, fit with absorb as a column's name.")
-        table = model.observations.new_rows(data, missing, absorb)
+        table = model.observations.new_rows(data, missing, self._grid, absorb)
         if interval is None:
             return table.map_rows(model.predicted, (), np.float64)
-        bounds = partial(model.intervals, self.residual_sd**2, interval == "prediction", self._reach(alpha))
+        bounds = partial(
+            model.intervals,
+            (self.residual_sd / model.unit) ** 2,
+            interval == "prediction",
+            self._reach(alpha),
+        )
         return table.map_rows(bounds, (3,), np.float64)
 
     def update(
@@ -177,10 +182,12 @@ def _plan_update(
             f'Errors of the kind "{earlier.cov}" need the old rows. Fit again on all the files together.'
         )
     model, ridge, dropped = earlier.model, [earlier.ridge], earlier.dropped
-    table, roles = more_rows(model, data, y, weights, missing)
+    table, roles = more_rows(model, data, y, weights, missing, earlier._grid)
     settings = Settings(roles, model.named, ridge, 1, "classical", False)
     return Plan(
-        lambda run, table: Regression(**fit_fields(run, table, settings, (model, dropped))),
+        lambda run, table: Regression(
+            **fit_fields(run, table, settings, (model, dropped)), _grid=earlier._grid
+        ),
         [table],
         arguments=settings._asdict(),
     )

@@ -44,12 +44,15 @@ def assign_roles(
     """`formula` may be the response as data. Each of the last three is data, or names columns of `data`."""
     source = read(data)
     given = [_named(each, source) or each for each in (absorb, weights, groups)]
-    named = [source.spelled(name) for each in (absorb, weights, groups) for name in _named(each, source)]
+    named = [
+        source.named.spelled(name) for each in (absorb, weights, groups) for name in _named(each, source)
+    ]
     others = [name for name in source.columns if name not in named] if named or _is_formula(formula) else None
     if isinstance(formula, Formula) or _is_formula(formula):
         parsed = formula if isinstance(formula, Formula) else parse_formula(formula, others or ())
         parsed = parsed._replace(intercept=(parsed.intercept and intercept) or absorb is not None)
-        table = source[[*parsed.predictor_columns, *parsed.response_columns]]
+        parsed = parsed.spread(source.named.elements)
+        table = source.one_each([*parsed.predictor_columns, *parsed.response_columns])
         if len(set(table.columns)) < len({*parsed.predictor_columns, *parsed.response_columns}):
             raise InputError(
                 f"The formula has a column in two letter cases. Spell them as {source.label} does."
@@ -65,7 +68,7 @@ def assign_roles(
         parsed, predictors, table = None, given_names(table), table.beside(response)
     widths = []
     for role, each, most in zip(("absorb", "weights", "groups"), given, (1, 1, 2), strict=True):
-        extra = [] if each is None else [source[each]] if _named(each, source) else _as_tables(each)
+        extra = [] if each is None else [source.one_each(each)] if _named(each, source) else _as_tables(each)
         widths.append(sum(one.width for one in extra))
         if widths[-1] > most:
             raise InputError(f"{role} has {widths[-1]} columns, but may have at most {most}.")
@@ -83,7 +86,7 @@ def _named(given: Any, source: Table) -> list[str]:
         or not all(isinstance(each, str) for each in names)
     ):
         return []
-    is_file = (name not in source.columns and ("://" in name or os.path.lexists(name)) for name in names)
+    is_file = (name not in source.named and ("://" in name or os.path.lexists(name)) for name in names)
     return [] if any(is_file) else list(names)
 
 
@@ -96,7 +99,9 @@ def _as_tables(given: Any) -> list[Table]:
     if isinstance(given, np.ndarray | list) and np.asarray(given).dtype.kind in "OUT":
         import pandas as pd
 
-        given = pd.DataFrame(given)
+        from tallgrass.data.sources.frames import FrameSource
+
+        return [Table.of(FrameSource(pd.DataFrame(given), "the data frame", labelled=False))]
     return [read(given)]
 
 

@@ -31,11 +31,12 @@ class _Scores(NamedTuple):
     fit: LinearFit
     leverage_power: float
     whiten_rows: bool
+    unit: float
 
     def of(self, panel: Floats) -> Floats:
         rows, weights = self.observations.read(panel)
         centred = self.fit.centred(rows)
-        pull = self.fit.residuals(centred) * (1 if weights is None else weights)
+        pull = self.fit.residuals(centred) / self.unit * (1 if weights is None else weights)
         if self.whiten_rows:
             centred = self.fit.whitened(centred)
         else:
@@ -75,13 +76,29 @@ def leverages(observations: Observations, panel: Floats, white: Floats) -> Float
     )
 
 
+def is_moderate(size: float) -> bool:
+    """Whether products of a few such numbers are safe."""
+    return bool(not size or 1e-30 < size < 1e30)
+
+
 def sandwich(
-    run: Run, table: Table, observations: Observations, fit: LinearFit, kind: str, rows: int, freedom: float
+    run: Run,
+    table: Table,
+    observations: Observations,
+    fit: LinearFit,
+    kind: str,
+    rows: int,
+    freedom: float,
+    unit: float,
 ) -> tuple[Floats, list[int]]:
-    """The covariance, and how many clusters there are in each way of clustering."""
+    """The covariance in squares of `unit`, and how many clusters there are in each way of clustering."""
     power = {"hc2": 0.5, "hc3": 1.0}.get(kind, 0.0)
     spread = fit.whitening[fit.kept] / nonzero(column_norms(fit.whitening[fit.kept].T))[:, None]
-    scores = _Scores(observations, fit, power, bool(power or (spread.size and np.linalg.cond(spread) > 30)))
+    is_tame = all(map(is_moderate, column_norms(fit.whitening[fit.kept].T))) and all(
+        map(is_moderate, fit.level)
+    )
+    whiten_rows = power or not is_tame or (spread.size and np.linalg.cond(spread) > 30)
+    scores = _Scores(observations, fit, power, bool(whiten_rows), unit)
     if kind != "cluster":
         meat: Floats = run.fold("errors", blocks_of(table), partial(_meat, scores), np.add)
         return scores.whitened(meat) * (rows / freedom if kind == "hc1" else 1), []

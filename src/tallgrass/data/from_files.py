@@ -1,0 +1,124 @@
+"""From paths to the source of their format. Each format's library loads when it is first needed."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from tallgrass.data.files import FileSet
+from tallgrass.data.folders import parts_in
+from tallgrass.data.formats import format_of
+from tallgrass.data.options import ONE_ROW, Options
+from tallgrass.data.source import Source
+from tallgrass.data.sources.annotated import annotate
+from tallgrass.data.sources.chunked_array import ChunkedSource
+from tallgrass.data.sources.containers import find_variable, list_variable
+from tallgrass.data.sources.ingested import IngestedSource
+from tallgrass.data.sources.npy import NpySource
+from tallgrass.data.sources.sparse_files import open_matrix_market, open_npz, open_sparse_group
+from tallgrass.errors import InputError, StoreError, warn_of_input
+from tallgrass.store.job import open_folder
+from tallgrass.store.manifest import read_manifest
+from tallgrass.store.remote import AnyPath
+
+_TABULAR = {"Parquet", "Arrow", "text"}
+
+
+def open_paths(paths: Sequence[AnyPath], options: Options) -> Source:
+    """Files, stores and folders of files, stacked by rows."""
+    found = tuple(file for path in paths for file in parts_in(path, options))
+    files = FileSet(found, paths[0] if len(paths) == 1 and found[0] != paths[0] else None)
+    each = list(map(format_of, found))
+    formats = dict(zip(reversed(each), reversed(found), strict=True))
+    if len(formats) > 1 and formats.keys() & _TABULAR:
+        listed = " and ".join(f"{path} ({name})" for name, path in formats.items())
+        raise InputError(f"{listed} differ in format, so they can't be stacked. Name files of one format.")
+    if "text" in formats:
+        from tallgrass.data.text.source import TextSource
+
+        return TextSource(files, options)
+    if formats.keys() & _TABULAR:
+        from tallgrass.data.sources.columnar import ColumnarSource, RecordBatch, RowGroup
+
+        source: Source = ColumnarSource(files, RowGroup if "Parquet" in formats else RecordBatch)
+        source.options = Options(na=options.na)
+        return source
+    if len(found) == 1:
+        return _open_array(found[0], each[0], options, True)
+    from tallgrass.data.sources.stacked import StackedSource
+
+    source = StackedSource(files, _open_alike(list(zip(found, each, strict=True)), options))
+    source.options = options.of_array()
+    return source
+
+
+def _open_alike(files: list[tuple[AnyPath, str]], options: Options) -> list[Source]:
+    """Labelled arrays all have their rows along one dimension, and hold one quantity."""
+    first = _open_array(*files[0], options, False)
+    if not isinstance(first, ChunkedSource) or first.axes is None:
+        return [first, *(_open_array(*file, options, False) for file in files[1:])]
+    axes, dim = first.axes, options.dim
+    # Files that repeat the same places are moments of one field.
+    if (
+        dim is None
+        and axes.has_index
+        and (axes.moment or re.fullmatch(r"(?i)lat(itude)?|lon(gitude)?", axes.row_dim))
+    ):
+        second = _open_array(*files[1], options, False)
+        if (
+            axes.row_dim in second.dims
+            and second.index_names
+            and (second.dims != first.dims or first.index().isin(second.index()).any())
+        ):
+            dim = axes.moment or ONE_ROW
+            first = _open_array(*files[0], options._replace(dim=dim), False)
+    sources = [first]
+    for file in files[1:]:
+        sources.append(source := _open_array(*file, options._replace(dim=dim), False, axes.row_dim))
+        if isinstance(first, ChunkedSource) and isinstance(source, ChunkedSource) and source.axes:
+            if source.variable.name != first.variable.name and source.variable.name and first.variable.name:
+                raise InputError(
+                    f"{first.label} and {source.label} are different variables, so they can't be stacked."
+                )
+            if "" not in (axes.units, source.axes.units) and axes.units.lower() != source.axes.units.lower():
+                warn_of_input(
+                    f'{first.label} is in "{axes.units}", but {source.label} in "{source.axes.units}". '
+                    "Convert one."
+                )
+    return sources
+
+
+def _open_array(
+    path: AnyPath, kind: str, options: Options, alone: bool, usual_dim: str | None = None
+) -> Source:
+    if kind == "npy":
+        source: Source = NpySource(path)
+    elif kind == "npz":
+        source = open_npz(path, options.variable, alone)
+    elif kind == "Matrix Market":
+        source = open_matrix_market(path)
+    else:
+        source = _open_container(path, kind, options, usual_dim)
+    source.options = options.of_array()
+    return source
+
+
+def _open_container(path: AnyPath, kind: str, options: Options, usual_dim: str | None) -> Source:
+    known = None
+    if kind == "Zarr" and (manifest := read_manifest(folder := open_folder(path))):
+        if manifest.request.operation == "ingest":
+            return IngestedSource(folder, manifest)
+        if manifest.result is None or not manifest.is_settled:
+            raise StoreError(f"The job in {path} has not finished. Run the same command again to resume it.")
+        known = sorted(manifest.arrays)
+    variable = find_variable(path, kind, options.variable, known)
+    listings = list_variable(variable)
+
+    def source_of(node: Any) -> Source:
+        if hasattr(node, "shape"):
+            return ChunkedSource(variable, listings, node, options.dim, usual_dim)
+        return open_sparse_group(variable, listings, node)
+
+    source = variable.use(source_of)
+    if kind != "NetCDF-3" and not source.dims:
+        annotate(source, variable)
+    return source

@@ -1,0 +1,52 @@
+"""Matrix Market files. SciPy reads them, once they are known to hold nothing that it would trip over."""
+
+import io
+from functools import partial
+from typing import Any
+
+from tallgrass.data.sources.sparse_parts import explained
+from tallgrass.data.text.records import PART_BYTES, open_bytes
+from tallgrass.store.remote import AnyPath
+
+_MOST_SIDE = 1 << 29
+_MOST_ENTRY_BYTES = 256
+_IN_NUMBERS = b"0123456789+-.eE \t\r\nnaifNAIFtyTY"
+
+
+def read_matrix_market(path: AnyPath) -> tuple[Any, bool]:
+    """The matrix, and whether the file calls it symmetric."""
+    import scipy.io
+
+    with open_bytes(path) as file, explained(path):
+        banner = file.readline(200).decode("ascii", "replace").lower().split()
+        if len(banner) != 5 or banner[:2] not in (["%%matrixmarket", "matrix"], ["%matrixmarket", "matrix"]):
+            raise ValueError('its first line must be like "%%MatrixMarket matrix coordinate real general"')
+        _, _, layout, field, symmetry = banner
+        line = next(
+            each for each in iter(partial(file.readline, 1 << 20), b"") if each.strip()[:1] not in b"%"
+        )
+        sizes = list(map(int, line.split()))
+        if len(sizes) != 2 + (layout == "coordinate") or min(sizes[:2]) < 1 or sizes[-1] < 0:
+            raise ValueError(
+                "the line after the comments must give the rows, the columns and any count of entries"
+            )
+        if symmetry != "general" and sizes[0] != sizes[1]:
+            raise ValueError(f"it is {symmetry}, but not square")
+        entries = sizes[2] if len(sizes) > 2 else sizes[0] * sizes[1]
+        pieces = [b""]
+        while (piece := file.read(PART_BYTES)) and len(
+            pieces
+        ) * PART_BYTES < _MOST_ENTRY_BYTES * entries + 2 * PART_BYTES:
+            # SciPy would read 1,5 as 1.
+            for character in piece.translate(None, _IN_NUMBERS)[:1]:
+                raise ValueError(f"its entries hold {chr(character)!r}, which is no part of a number")
+            pieces.append(piece)
+        if piece or entries > sum(map(len, pieces)) + 1 or sizes[0] > _MOST_SIDE:
+            raise ValueError(f"it declares far {'less' if piece else 'more'} than it holds")
+        field = "real" if field == "integer" else field
+        pieces[0] = (
+            f"%%MatrixMarket matrix {layout} {field} {symmetry}\n{' '.join(map(str, sizes))}\n".encode()
+        )
+        text = io.BytesIO(b"".join([*pieces, b"\n"]))
+        pieces.clear()
+        return scipy.io.mmread(text, spmatrix=False), symmetry == "symmetric"
