@@ -28,7 +28,7 @@ class Fit(NamedTuple):
     converged: bool
 
 
-def nutpie_fits(make, ess=ESS, seeds=SEEDS, draws=1000):
+def nutpie_fits(make, ess=ESS, seeds=SEEDS, draws=1000, both=True):
     """For each metric, a fit for each seed: its whole warm-up, and as much of its draws as the ESS takes."""
     import arviz
     import nutpie
@@ -61,6 +61,8 @@ def nutpie_fits(make, ess=ESS, seeds=SEEDS, draws=1000):
             gradients, seconds * gradients / (warm + drawn), compiling, mean, error, reached.min() > 100
         )
 
+    if not both:
+        return {"diagonal": [fit(False, seed) for seed in seeds]}
     metrics = {"low rank": [fit(True, seed) for seed in seeds]}
     # After this long, the diagonal metric would lose even with an ESS of three times its draws.
     with suppress(TimeoutError):
@@ -143,8 +145,32 @@ def agreement(name, ours, theirs):
         error = np.linalg.norm([fit.error for fit in theirs], axis=0) / len(theirs)
     else:
         return "none of its runs reached an ESS of 100"
-    gaps = [np.max(np.abs(fit.mean - mean) / np.hypot(fit.error, error)) for fit in ours if fit.converged]
-    return f"worst of {len(mean)} means {max(gaps):.1f} errors from {source}" if gaps else "flagged"
+    sound = [fit for fit in ours if fit.converged]
+    return (
+        f"worst of {len(mean)} means {worst_gap(sound, mean, error):.1f} errors from {source}"
+        if sound
+        else "flagged"
+    )
+
+
+def long_run_rows(name="stochastic volatility"):
+    """Where the peer's usual run is too short to check the answer."""
+    ours = apart(our_fits, MODELS[name])
+    long = apart(nutpie_fits, MODELS[name], ESS, (1,), 10_000, False)["diagonal"]
+    gap = worst_gap(ours, long[0].mean, long[0].error)
+    yield Row(
+        f"ESS of 1,000, {name}: the means",
+        "nutpie, 4 chains of 10,000",
+        f"worst of {len(long[0].mean)} in 3 runs {gap:.1f} errors off",
+        "",
+        "",
+        "4.5 errors",
+        gap < 4.5 and long[0].converged and all(fit.converged for fit in ours),
+    )
+
+
+def worst_gap(fits, mean, error):
+    return max(np.max(np.abs(fit.mean - mean) / np.hypot(fit.error, error)) for fit in fits)
 
 
 def black_box_rows(walkers=32, steps=4000):
