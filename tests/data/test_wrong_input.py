@@ -50,6 +50,14 @@ def test_a_delta_table_is_its_live_files_or_is_refused(tmp_path):
         tg.read(tmp_path)
 
 
+def test_a_partition_of_a_delta_table_is_its_live_files(tmp_path):
+    for number, name in enumerate(("k=1/old", "k=1/new", "k=2/old")):
+        part(tmp_path / f"{name}.parquet", number)
+    (tmp_path / "_delta_log").mkdir()
+    (tmp_path / "_delta_log/0.json").write_text(json.dumps({"add": {"path": "k=1/new.parquet"}}))
+    assert column(tmp_path / "k=1") == column(tmp_path / "k=*") == [1]
+
+
 def test_a_glob_leaves_out_what_writers_leave_beside_their_parts(tmp_path):
     part(tmp_path / "a.parquet", 1)
     part(tmp_path / "_temporary/0/a.parquet", 1)

@@ -85,7 +85,24 @@ def test_a_file_that_says_it_is_undirected_is_believed_unless_the_caller_says_ot
     assert tg.read_graph(saved(lines.replace("Undirected", "Directed").replace("sym", "asym"))).directed
 
 
-def test_edges_of_both_types_are_refused(saved):
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "1 2 / 2 3 / 3 1.0",
+        "1 2 / 2 3 / 3 4 / NaN 1",
+        "ann bo / bo Ann",
+        "zo\u00eb bo / bo zoe\u0308",
+        "1 2 / 2 3 / 3 4 / #REF! 1",
+    ],
+)
+def test_an_id_that_looks_like_a_slip_is_warned_of(saved, lines):
+    with pytest.warns(tg.InputWarning, match="is taken for a node|are taken for two nodes"):
+        tg.pagerank(saved(lines))
+
+
+def test_complex_weights_and_edges_of_both_types_are_refused(saved):
+    with pytest.raises(tg.InputError, match="complex"):
+        tg.read_graph(saved("%%MatrixMarket matrix coordinate complex general / 2 2 1 / 1 2 1 1"))
     with pytest.raises(tg.InputError, match="some edges are directed"):
         tg.read_graph(saved("Source,Target,Type / " + "1,2,Directed / " * 300 + "2,3,Undirected"))
 

@@ -53,8 +53,8 @@ class Ingested(Result):
     values: ChunkedArray = hidden()
     text: dict[str, ChunkedArray] = hidden()
     # The text that stands for a missing value, and the columns that label the rows.
-    absent: list[str] | None = hidden(None)
-    index_names: list[str] | None = hidden(None)
+    _absent: list[str] | None = hidden(None)
+    _index_names: list[str] | None = hidden(None)
 
     def _delivered(self) -> Table:
         assert isinstance(self.values.chunks, StoredArray)

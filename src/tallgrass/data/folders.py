@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Sequence
+from pathlib import PurePosixPath
 from urllib.parse import unquote
 
 from tallgrass.data.files import find_paths, in_natural_order, is_zarr
@@ -26,13 +27,12 @@ def matches_of(location: str | os.PathLike[str]) -> list[AnyPath]:
     """The path itself or, of a glob, its matches less what writers leave beside their parts."""
     found, pattern = find_paths(location), os.fspath(location)
     fixed = re.split(r"[*?[]", pattern)[0].rpartition("/")[0]
-    if (
-        not re.search(r"[*?[]", pattern)
-        or as_path(pattern).exists()
-        or re.search("(^|/)[._]", pattern[len(fixed) :])
-    ):
+    names_hidden = re.search("(^|/)[._]", pattern[len(fixed) :])
+    if not re.search(r"[*?[]", pattern) or names_hidden or "::" in pattern or as_path(pattern).exists():
         return found
     root = find_paths(fixed or ("/" if pattern.startswith("/") else "."))[0]
+    if not all(str(path).startswith(str(root)) for path in found):  # Links lead elsewhere.
+        return found
     names = {str(path).removeprefix(str(root)).lstrip("/"): path for path in found}
     hidden = {name: each[2] for name in names if (each := re.search(r"(^|/)([._][^/=]*)/", name))}
     for folder in sorted({each for each in hidden.values() if not _OF_WRITERS.match(each)}):
@@ -90,8 +90,9 @@ def _may_continue(folder: AnyPath, name: str, parts: Sequence[str], options: Opt
         return False
 
 
-def _live(root: AnyPath, names: list[str]) -> list[str]:
-    """Of a Delta table's files, those that its log has added and not removed."""
+def _live(folder: AnyPath, names: list[str]) -> list[str]:
+    """Of the files in a Delta table or a partition of it, those that its log has added and not removed."""
+    root = as_path(re.sub(r"(/[^/=]+=[^/]*)+$", "", str(folder)))
     if not (root / _DELTA_LOG).is_dir():
         return names
     commits, live = (
@@ -119,4 +120,10 @@ def _live(root: AnyPath, names: list[str]) -> list[str]:
             f"{root} is a Delta table that can't be read by its files ({error}). Open it with the deltalake "
             "package, and pass to_pyarrow_dataset()."
         ) from None
-    return [name for name in names if name in live or any(each.startswith(f"{name}/") for each in live)]
+    inside = {
+        each.removeprefix(f"{folder}/")
+        for name in live
+        if (each := f"{root}/{name}").startswith(f"{folder}/")
+    }
+    inside |= {str(parent) for name in inside for parent in PurePosixPath(name).parents}
+    return [name for name in names if name in inside]

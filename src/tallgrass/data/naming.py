@@ -4,6 +4,7 @@ import difflib
 import itertools
 import re
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from tallgrass.data.coded import folded
@@ -57,8 +58,15 @@ class Names:
         """The only name that is this one in some letter case, or else the name as it is."""
         if name in self._known:
             return name
-        alike = [each for each in self._known if folded(each) == folded(str(name))]
+        alike = self._alike.get(folded(str(name)), [])
         return alike[0] if len(alike) == 1 else name
+
+    @cached_property
+    def _alike(self) -> dict[str, list[str]]:
+        alike: dict[str, list[str]] = {}
+        for name in self._known:
+            alike.setdefault(folded(name), []).append(name)
+        return alike
 
     def elements(self, name: str) -> list[str]:
         """The columns that a column of lists stands for. Any other has none."""

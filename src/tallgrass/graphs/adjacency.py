@@ -18,7 +18,17 @@ from tallgrass.engine.shelves import shelf as open_shelf
 from tallgrass.engine.shelves import stock
 from tallgrass.engine.steps.step import blocks_of, items_of
 from tallgrass.errors import InputError, StorageFault
-from tallgrass.graphs.edges import EdgeReading, Edges, Ids, block_ids, ids_of, is_typed, merge_ids, read_edges
+from tallgrass.graphs.edges import (
+    EdgeReading,
+    Edges,
+    Ids,
+    block_ids,
+    ids_of,
+    is_typed,
+    labels_of,
+    merge_ids,
+    read_edges,
+)
 from tallgrass.graphs.graph import Graph
 from tallgrass.linalg.core.small import Floats
 from tallgrass.store.checkpoints import Checkpoints
@@ -204,7 +214,7 @@ def _declared(reading: EdgeReading) -> Ids | None:
 
 
 def _labels(table: Table, ids: Ids, reading: EdgeReading) -> Any:
-    labels = ids.labels() if reading.labels is None else reading.labels
+    labels = labels_of(table, ids) if reading.labels is None else reading.labels
     if not len(labels):
         raise InputError(f"{table.label} has no edges, so there is nothing to compute.")
     return labels

@@ -12,6 +12,7 @@ from tallgrass.data.lazy_rows import of_blocks
 from tallgrass.data.source import EXACT_BELOW
 from tallgrass.data.table import Table
 from tallgrass.errors import InputError
+from tallgrass.graphs.slips import warn_of_slips
 from tallgrass.store.hashes import hash_json
 from tallgrass.store.records import record
 
@@ -144,7 +145,13 @@ def is_typed(table: Table) -> bool:
 def find_nodes(table: Table, reading: EdgeReading) -> Any:
     if reading.labels is not None:
         return reading.labels
-    return reduce(merge_ids, of_blocks(table, partial(block_ids, is_typed(table)))).labels()
+    return labels_of(table, reduce(merge_ids, of_blocks(table, partial(block_ids, is_typed(table)))))
+
+
+def labels_of(table: Table, ids: Ids) -> Any:
+    if ids.text is not None and is_typed(table):
+        warn_of_slips(table.label, ids.arrow())
+    return ids.labels()
 
 
 def _ids(values: Any, typed: bool, where: Any) -> Any:

@@ -199,6 +199,8 @@ def _by_role(table: Table) -> Table:
 def _of_matrix(matrix: Any, label: str, directed: bool, labels: Any = None) -> Graph:
     if matrix.shape[0] != matrix.shape[1]:
         raise InputError(f"{label} has shape {matrix.shape}, but an adjacency matrix is square.")
+    if matrix.dtype.kind == "c":
+        raise InputError(f"{label} holds complex numbers, which can't be weights. Pass their sizes.")
     entries = sparse.coo_array(matrix)
     for at in np.flatnonzero(~(entries.data >= 0))[:1]:
         raise InputError(

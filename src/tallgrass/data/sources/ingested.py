@@ -46,8 +46,8 @@ class IngestedSource(NamedSource):
             for at, name in enumerate(self.names)
             if name in fields["faults"]
         }
-        self._absent: list[str] | None = fields.get("absent")
-        self.index_names = tuple(fields.get("index_names") or ())
+        self._absent: list[str] | None = fields.get("_absent")
+        self.index_names = tuple(fields.get("_index_names") or ())
         shown = tuple(at for at, name in enumerate(self.names) if name not in self.index_names)
         self.shown = shown if self.index_names else None
         self._places = {name: place for place, name in enumerate(fields["numeric_columns"])}

@@ -93,7 +93,7 @@ def _any(cells: Any, pattern: str) -> bool:
 
 
 def _of_numbers(cells: Any, numbers: Any) -> Judged:
-    if numbers.null_count == len(numbers):
+    if not pc.any(pc.equal(numbers, numbers)).as_py():
         return Judged("empty", numbers)
     large = pc.greater_equal(pc.abs(numbers), float(EXACT_BELOW))
     if pc.any(large).as_py() and pc.any(pc.match_substring_regex(cells.filter(large), r"^[+-]?\d+$")).as_py():

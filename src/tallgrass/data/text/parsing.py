@@ -19,6 +19,8 @@ from tallgrass.data.text.records import read_at
 from tallgrass.errors import InputError
 from tallgrass.store.records import record
 
+# Less is read cell by cell sooner than Polars is imported.
+LEAST_STRAIGHT_BYTES = 1 << 20
 _HINTS = {
     r"[+-]?(\d+[.,])+\d+": " If it is one, name its decimal mark with decimal (--decimal).",
     r"[-+.\deE]+([\s;|]+[-+.\deE]+)+": " If it is several, name their delimiter (--delimiter).",
@@ -140,7 +142,7 @@ def _straight(
     """The expected fields as judged numbers, and the others as text. Nothing, if any cell needs a look."""
     if not (fields and len(lines.rows)):
         return dict.fromkeys(fields, pa.array([], pa.large_string()))
-    if not (lines.is_regular and expected):
+    if not (lines.is_regular and expected) or lines.rows.nbytes < LEAST_STRAIGHT_BYTES:
         return {}
     import polars as pl
 
@@ -170,12 +172,10 @@ def _straight(
             cells[field] = column.fill_null("").to_arrow(compat_level=pl.CompatLevel.oldest())
             continue
         values = column.to_numpy()
-        if np.fmax.reduce(np.abs(values)) >= EXACT_BELOW:
+        if (largest := np.fmax.reduce(np.abs(values))) >= EXACT_BELOW:
             return {}
         has_points = layout.decimal is None and bool((np.floor(values) < values).any())
-        cells[field] = Judged(
-            "number" if column.null_count() < len(values) else "empty", values, 0, "." * has_points
-        )
+        cells[field] = Judged("empty" if np.isnan(largest) else "number", values, 0, "." * has_points)
     # A whole number with a point, such as 4.000, may have to be held against decimal commas elsewhere.
     is_unsure = (
         layout.decimal is None and layout.delimiter != "," and not any(cells[at].mark for at in expected)
