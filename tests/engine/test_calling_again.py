@@ -12,6 +12,7 @@ import xarray
 from engine.toy import Totals, add_up
 
 import tallgrass as tg
+from tallgrass.store.lease import Lease
 from tallgrass.engine.executors.executor import Threads
 from tallgrass.engine.run import unstored_run
 from tallgrass.engine.steps import step
@@ -236,6 +237,18 @@ def test_callers_at_the_same_moment_share_one_run(watched, out):
     with ThreadPoolExecutor(3) as pool:
         results = list(pool.map(lambda _: add_up(watched, 2, out=out), range(3)))
     assert len({result.sums.tobytes() for result in results}) == 1
+    assert len(reads) == 2 * 16
+
+
+def test_a_rival_may_finish_the_job_between_its_record_and_its_lease(watched, out, monkeypatch):
+    def rival_first(*arguments):
+        monkeypatch.setattr(Lease, "acquire", acquire)
+        add_up(watched, 2, out=out)
+        return acquire(*arguments)
+
+    acquire = Lease.acquire
+    monkeypatch.setattr(Lease, "acquire", rival_first)
+    add_up(watched, 2, out=out)
     assert len(reads) == 2 * 16
 
 

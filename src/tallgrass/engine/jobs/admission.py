@@ -51,7 +51,8 @@ def new_manifest(call: Call, attempt: str) -> Manifest:
 def admit(call: Call, folder: Folder, new: Manifest, afresh: bool = False) -> Admitted:
     """An overwrite that is `afresh` carries nothing on."""
     published, overwrite = published_job(folder), new.overwriting
-    if published is None or published.id == new.id:
+    # A rival may have carried on the job that this call recorded, before this call got the lease.
+    if published is None or (published.id, published.attempt) == (new.id, new.attempt):
         return Admitted(new, True)
     staged = staged_manifests(folder, published)
     # Overwriting starts afresh, except on the unfinished work of an overwrite.
