@@ -14,7 +14,7 @@ import atheris
 
 with atheris.instrument_imports(include=["tallgrass.data", "tallgrass.graphs"]):
     import tallgrass as tg
-    from tallgrass.data.text import parsing, records, source  # noqa: F401
+    from tallgrass.data.text import records, source  # noqa: F401
     from tallgrass.graphs import graph  # noqa: F401
 
 SEEDS = {
@@ -64,7 +64,7 @@ def main():
     (folder / "corpus").mkdir()
     for number, seed in enumerate(SEEDS[kind]):
         (folder / "corpus" / str(number)).write_text(seed)
-    records.PART_BYTES, parsing.LEAST_STRAIGHT_BYTES = 100, 0
+    records.PART_BYTES = 100
     warnings.simplefilter("ignore", tg.InputWarning)
     limits = ["-max_len=300", "-timeout=60", "-rss_limit_mb=8000", f"-artifact_prefix={folder}/"]
     atheris.Setup([*sys.argv, *limits, str(folder / "corpus")], lambda data: read(folder / f"a.{kind}", data))

@@ -2,13 +2,7 @@ import tempfile
 
 import pytest
 
-from tallgrass.data.text import parsing, parts, records
-
-
-@pytest.fixture(autouse=True)
-def as_a_large_file(monkeypatch):
-    """Even a little text goes straight to numbers, if it can."""
-    monkeypatch.setattr(parsing, "LEAST_STRAIGHT_BYTES", 0)
+from tallgrass.data.text import parts, records
 
 
 @pytest.fixture

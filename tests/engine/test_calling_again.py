@@ -12,11 +12,11 @@ import xarray
 from engine.toy import Totals, add_up
 
 import tallgrass as tg
-from tallgrass.store.lease import Lease
 from tallgrass.engine.executors.executor import Threads
 from tallgrass.engine.run import unstored_run
 from tallgrass.engine.steps import step
 from tallgrass.engine.steps.step import items_of
+from tallgrass.store.lease import Lease
 
 X = np.random.default_rng(0).random((160, 3))
 reads = []

@@ -124,6 +124,11 @@ class ColumnRows:
         self._picks, self._spans = picks, spans
 
     def panels(self, rows: int) -> Iterator[Panel]:
+        if self._spans and hasattr(self._spans[0].segment, "matrix"):  # Parsed text is one already.
+            spans: Any = self._spans
+            columns = [pick.column for pick in self._picks for _ in pick.elements]
+            yield from (segment.matrix(columns)[start:stop] for segment, start, stop in spans)
+            return
         first, width = 0, sum(len(pick.elements) for pick in self._picks)
         for arrays in self._batches(text=False):
             single = all(is_single(getattr(array.type, "value_type", array.type)) for array in arrays)

@@ -43,7 +43,7 @@ def judge(cells: Any, decimal: str | None, options: Options) -> Judged:
     return glance if glance.kind == "text" or len(cells) <= _GLANCE else _judged(cells, decimal, options)
 
 
-def missing_among(cells: Any, options: Options) -> Any:
+def _missing_among(cells: Any, options: Options) -> Any:
     if options.na is None:
         return pc.is_in(pc.ascii_lower(cells), pa.array(MISSING))
     return pc.is_in(cells, pa.array(["", *options.na]))
@@ -52,7 +52,7 @@ def missing_among(cells: Any, options: Options) -> Any:
 def _judged(cells: Any, decimal: str | None, options: Options) -> Judged:
     if decimal == "," or (numbers := _cast(cells)) is None:
         cells = pc.utf8_trim_whitespace(cells)
-        cells = pc.if_else(missing_among(cells, options), None, cells)
+        cells = pc.if_else(_missing_among(cells, options), None, cells)
         numbers = None if decimal == "," else _cast(cells)
     if numbers is not None:
         return _of_numbers(cells, numbers)._replace(

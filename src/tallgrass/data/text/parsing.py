@@ -12,15 +12,16 @@ import pyarrow.csv
 from numpy.typing import NDArray
 
 from tallgrass.data.source import EXACT_BELOW
-from tallgrass.data.text.cells import Judged, Kind, judge
+from tallgrass.data.text.cells import MISSING, Judged, Kind, judge
 from tallgrass.data.text.layout import TextLayout
 from tallgrass.data.text.lines import Lines, sorted_lines
 from tallgrass.data.text.records import read_at
 from tallgrass.errors import InputError
 from tallgrass.store.records import record
 
-# Less is read cell by cell sooner than Polars is imported.
-LEAST_STRAIGHT_BYTES = 1 << 20
+# Arrow is quickest on runs that stay in the cache.
+_BLOCK_BYTES = 1 << 17
+_USUAL_MISSING = sorted({each for mark in MISSING for each in (mark, mark.upper(), mark.title())})
 _HINTS = {
     r"[+-]?(\d+[.,])+\d+": " If it is one, name its decimal mark with decimal (--decimal).",
     r"[-+.\deE]+([\s;|]+[-+.\deE]+)+": " If it is several, name their delimiter (--delimiter).",
@@ -72,12 +73,12 @@ class Parsed(NamedTuple):
 class Wanted(NamedTuple):
     """`fields` has each column's place in a row. Those in `as_text` are kept as written too.
 
-    Those in `expected` are likely to be numbers, and have the mark that is likeliest for a missing one.
+    Those in `expected` are likely to be numbers.
     """
 
     fields: Mapping[int, int]
     as_text: frozenset[int] = frozenset()
-    expected: Mapping[int, str] = {}
+    expected: frozenset[int] = frozenset()
 
 
 def parse(data: bytes, layout: TextLayout, line: int, wanted: Wanted) -> Parsed:
@@ -87,7 +88,7 @@ def parse(data: bytes, layout: TextLayout, line: int, wanted: Wanted) -> Parsed:
         sorted({*wanted.fields.values(), *unnamed}),
         dict(zip(layout.places, layout.names, strict=True)),
     )
-    expected = {wanted.fields[at]: mark for at, mark in wanted.expected.items() if at not in wanted.as_text}
+    expected = {wanted.fields[at] for at in wanted.expected - wanted.as_text if at in wanted.fields}
     cells = _straight(lines, layout, fields, expected) or _as_text(lines, layout, fields)
     for field in unnamed:
         for row in np.flatnonzero(pc.not_equal(pc.utf8_trim_whitespace(cells[field]), ""))[:1]:
@@ -136,77 +137,81 @@ def parse_head(layout: TextLayout) -> Parsed:
     return parse(data, layout, layout.line, Wanted(columns, frozenset(columns)))
 
 
-def _straight(
-    lines: Lines, layout: TextLayout, fields: list[int], expected: Mapping[int, str]
-) -> dict[int, Any]:
+def _straight(lines: Lines, layout: TextLayout, fields: list[int], expected: set[int]) -> dict[int, Any]:
     """The expected fields as judged numbers, and the others as text. Nothing, if any cell needs a look."""
-    if not (fields and len(lines.rows)):
-        return dict.fromkeys(fields, pa.array([], pa.large_string()))
-    if not (lines.is_regular and expected) or lines.rows.nbytes < LEAST_STRAIGHT_BYTES:
-        return {}
-    import polars as pl
-
-    data, has_commas = _buffers(lines.rows)[1], layout.decimal == ","
-    # Beside decimal commas, Polars takes points too.
-    if has_commas and ((data == ord(".")).any() or "," in "".join(layout.options.na or ())):
-        return {}
     try:
-        frame = pl.read_csv(
-            data.tobytes(),
-            has_header=False,
-            separator=layout.delimiter,
-            decimal_comma=has_commas,
-            columns=fields,
-            schema={
-                str(field): pl.Float64 if field in expected else pl.String for field in range(layout.fields)
-            },
-            null_values={str(field): mark for field, mark in expected.items() if mark} or None,
-        )
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
+        cells = _split(lines, layout, fields, expected) if expected else {}
+    except pa.ArrowInvalid:
         return {}
-    if frame.height != len(lines.rows):
-        return {}
-    cells = {}
-    for field, column in zip(fields, frame.iter_columns(), strict=True):
-        if field not in expected:
-            cells[field] = column.fill_null("").to_arrow(compat_level=pl.CompatLevel.oldest())
-            continue
-        values = column.to_numpy()
-        if (largest := np.fmax.reduce(np.abs(values))) >= EXACT_BELOW:
+    for field in expected:
+        values = cells[field].to_numpy()
+        largest = max(np.fmax.reduce(values, initial=-np.inf), -np.fmin.reduce(values, initial=np.inf))
+        if largest >= EXACT_BELOW:
             return {}
         has_points = layout.decimal is None and bool((np.floor(values) < values).any())
-        cells[field] = Judged("empty" if np.isnan(largest) else "number", values, 0, "." * has_points)
+        cells[field] = Judged("number" if largest >= 0 else "empty", values, 0, "." * has_points)
     # A whole number with a point, such as 4.000, may have to be held against decimal commas elsewhere.
     is_unsure = (
         layout.decimal is None and layout.delimiter != "," and not any(cells[at].mark for at in expected)
     )
-    return {} if is_unsure and (data == ord(".")).any() else cells
+    return {} if is_unsure and (_buffers(lines.rows)[1] == ord(".")).any() else cells
 
 
 def _as_text(lines: Lines, layout: TextLayout, fields: list[int]) -> dict[int, Any]:
-    if not fields:
-        return {}
-    data, names = _buffers(lines.rows)[1], list(map(str, fields))
     try:
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(pa.py_buffer(data)),
-            pyarrow.csv.ReadOptions(
-                use_threads=False, block_size=len(data) + 1, column_names=list(map(str, range(layout.fields)))
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=layout.delimiter, newlines_in_values=True, ignore_empty_lines=False
-            ),
-            pyarrow.csv.ConvertOptions(
-                check_utf8=False, column_types=dict.fromkeys(names, pa.large_string()), include_columns=names
-            ),
-        )
-        if table.num_rows != len(lines.rows):
-            raise pa.ArrowInvalid("its quotation marks can be read in two ways")
+        return _split(lines, layout, fields, set())
     except pa.ArrowInvalid as error:
         raise InputError(
             f"{layout.path}, from line {lines.numbers[0]} on: {error}. Save it again as CSV."
         ) from error
-    return {field: column.combine_chunks() for field, column in zip(fields, table.columns, strict=True)}
+
+
+def _split(lines: Lines, layout: TextLayout, fields: list[int], numeric: set[int]) -> dict[int, Any]:
+    """Each field as an Arrow array. A row with other than the table's cells is refused."""
+    (offsets, data), ragged = _buffers(lines.rows), []
+    types = {str(field): pa.float64() if field in numeric else pa.large_string() for field in fields or [0]}
+    table = pa.schema(types).empty_table()
+    try:
+        table = (
+            table
+            if not len(data)
+            else pyarrow.csv.read_csv(
+                pa.BufferReader(pa.py_buffer(data)),
+                pyarrow.csv.ReadOptions(
+                    use_threads=False,
+                    block_size=min(len(data) + 1, max(_BLOCK_BYTES, 500 * int(np.diff(offsets).max()))),
+                    column_names=list(map(str, range(layout.fields))),
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=layout.delimiter,
+                    newlines_in_values=lines.has_line_ends,
+                    ignore_empty_lines=False,
+                    invalid_row_handler=lambda row: ragged.append(row) or "error",  # type: ignore[func-returns-value]
+                ),
+                pyarrow.csv.ConvertOptions(
+                    check_utf8=False,
+                    column_types=types,
+                    include_columns=list(types),
+                    null_values=_USUAL_MISSING if layout.options.na is None else ["", *layout.options.na],
+                    decimal_point=layout.decimal or ".",
+                ),
+            )
+        )
+    except pa.ArrowInvalid:
+        if not ragged:
+            raise
+        raise InputError(
+            f"{layout.path}, line {lines.numbers[ragged[0].number - 1]}: "
+            f"the row has {ragged[0].actual_columns} cells, "
+            f"but the table has {layout.fields} columns. Correct or remove the line, and put quotation marks "
+            f"around a value that holds {layout.delimiter!r}."
+        ) from None
+    if table.num_rows != len(lines.rows):
+        raise pa.ArrowInvalid("its quotation marks can be read in two ways")
+    return {
+        field: column if field in numeric else column.combine_chunks()
+        for field, column in zip(fields, table.columns, strict=False)
+    }
 
 
 def _buffers(text: Any) -> tuple[NDArray[np.int64], NDArray[np.uint8]]:

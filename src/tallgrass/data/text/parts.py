@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from tallgrass.data.source import taken
 from tallgrass.data.staging import Shelf
 from tallgrass.data.text.layout import TextLayout
 from tallgrass.data.text.parsing import Facts, Parsed, Wanted, parse
@@ -29,6 +30,12 @@ class ParsedPart:
         parsed = self.load()
         numbers = dict(zip(parsed.facts.numeric, parsed.numbers, strict=True))
         yield [(parsed.column(at) if text else pa.array(numbers[at]))[start:stop] for at in columns]
+
+    def matrix(self, columns: Sequence[int]) -> Any:
+        """These columns of numbers, with no copy if they are all that was parsed."""
+        parsed = self.load()
+        places = {at: place for place, at in enumerate(parsed.facts.numeric)}
+        return taken(parsed.numbers.T, tuple(places[at] for at in columns))
 
     def where(self, row: int) -> str:
         return f"{self.listing.root}, line {self.load().lines[row]}"

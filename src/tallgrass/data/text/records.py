@@ -20,6 +20,7 @@ from tallgrass.store.remote import AnyPath
 
 PART_BYTES = 1 << 23
 MOST_RECORD_BYTES = 1 << 25
+_STRETCH = 1 << 19
 
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 COMPRESSED = (*_OPENERS, ".zip")
@@ -107,6 +108,8 @@ def runs(
 
 def whole_records(data: bytes, delimiter: str) -> tuple[int, int]:
     """The bytes and the lines up to the end of the last. A last carriage return may be half a line end."""
+    if b'"' not in data and b"\r" not in data:
+        return data.rfind(b"\n") + 1, sum(int(np.count_nonzero(each == _LF)) for _, each in _stretches(data))
     ends = line_ends(data)[: -1 if data.endswith(b"\r") else None]
     whole = np.flatnonzero(np.searchsorted(field_quotes(data, delimiter), ends) % 2 == 0)
     return (int(ends[whole[-1]]) + 1, int(whole[-1]) + 1) if len(whole) else (0, 0)
@@ -126,7 +129,10 @@ def with_weights(data: bytes) -> bytes:
 
 def single_spaced(data: bytes) -> bytes:
     """With one space between the cells of each line, where there were runs of spaces and tabs."""
-    codes = np.frombuffer(data.replace(b"\t", b" "), np.uint8)
+    codes = np.frombuffer(data := data.replace(b"\t", b" "), np.uint8)
+    is_gap = codes <= ord(" ")
+    if not (is_gap[:1].any() or (is_gap[1:] & is_gap[:-1]).any() or data.endswith(b" ")):
+        return data
     is_space = codes == ord(" ")
     if b'"' in data:
         is_space &= np.searchsorted(field_quotes(codes.tobytes(), " "), np.arange(len(codes))) % 2 == 0
@@ -137,22 +143,32 @@ def single_spaced(data: bytes) -> bytes:
 
 
 def line_ends(data: bytes) -> NDArray[np.intp]:
+    codes, ends = np.frombuffer(data, np.uint8), _places(data, _LF)
+    if b"\r" not in data:
+        return ends
+    returns = _places(data, _CR)
+    lone = returns[codes[np.minimum(returns + 1, len(codes) - 1)] != _LF]
+    return np.union1d(ends, lone) if len(lone) else ends
+
+
+def _places(data: bytes, code: int) -> NDArray[np.intp]:
+    found = [start + np.flatnonzero(codes == code) for start, codes in _stretches(data)]
+    return np.concatenate([np.zeros(0, np.intp), *found])
+
+
+def _stretches(data: bytes) -> Iterator[tuple[int, NDArray[np.uint8]]]:
+    """What is computed from each stays in the cache."""
     codes = np.frombuffer(data, np.uint8)
-    ends = codes == _LF
-    if b"\r" in data:
-        returns = codes == _CR
-        returns[:-1] &= ~ends[1:]
-        ends |= returns
-    return np.flatnonzero(ends)
+    return ((start, codes[start : start + _STRETCH]) for start in range(0, len(codes), _STRETCH))
 
 
 def field_quotes(data: bytes, delimiter: str) -> NDArray[np.intp]:
     """The quotation marks that open and close fields, without those inside a plain one, as in 5" pipe."""
     if b'"' not in data:
         return np.zeros(0, np.intp)
-    codes = np.frombuffer(b"\n" + data, np.uint8)
-    quotes = np.flatnonzero(codes[1:] == _QUOTE)
-    if np.isin(codes[quotes[::2]], [ord(delimiter), _QUOTE, _CR, _LF]).all():
+    quotes = _places(data, _QUOTE)
+    before = np.frombuffer(data, np.uint8)[quotes[2 * (quotes[0] == 0) :: 2] - 1]
+    if not before.tobytes().translate(None, f'{delimiter}"\r\n'.encode()):
         return quotes
     quoted = re.compile(rf'"(?<![^{re.escape(delimiter)}\r\n]")[^"]*(?:""[^"]*)*("|\Z)'.encode())
     return np.array(

@@ -14,7 +14,6 @@ from tallgrass.data.options import Options
 from tallgrass.data.source import Columns, NamedSource, Source, matched_columns
 from tallgrass.data.sources.columns import ColumnSource, overlaps
 from tallgrass.data.staging import Mapper, Shelf, StagedSource
-from tallgrass.data.text.cells import missing_among
 from tallgrass.data.text.doubts import doubts_about
 from tallgrass.data.text.layout import find_layout
 from tallgrass.data.text.parsing import Facts, Finding, Parsed, Wanted, parse_head
@@ -102,8 +101,11 @@ class TextSource(NamedSource, StagedSource):
             zip(plain, mapper("scan", spans, [(layouts[at], self.listings[at]) for at in plain]), strict=True)
         )
 
+        likely = (at for at, each in enumerate(self.head.facts.findings) if each.kind in ("number", "empty"))
+        expected = frozenset(likely).intersection(columns)
+
         def parsed(name: str, columns: Sequence[int], as_text: frozenset[int]) -> _Files:
-            expected, orders = self._expected(columns), []
+            orders = []
             for number, (layout, listing, order) in enumerate(
                 zip(layouts, self.listings, self._orders, strict=True)
             ):
@@ -146,21 +148,6 @@ class TextSource(NamedSource, StagedSource):
             for doubt in doubts_about(layout, _facts([file]))
         ][:10]
         return source
-
-    def _expected(self, columns: Sequence[int]) -> dict[int, str]:
-        """The columns whose head is plain numbers, and how each spells a missing one."""
-        findings, usual, marks = (
-            self.head.facts.findings,
-            ("NA",) if self.options.na is None else self.options.na,
-            {},
-        )
-        for at in columns:
-            if at != _FIRST and findings[at].kind in ("number", "empty"):
-                cells = self.head.column(at)
-                marks[at] = next(
-                    filter(None, [*cells.filter(missing_among(cells, self.options)).to_pylist(), *usual]), ""
-                )
-        return marks
 
     def _overall(self, column: int, findings: Sequence[Finding]) -> Finding:
         """A column's type over all the parts. Only the result for a column of numbers has no fault."""
