@@ -226,15 +226,16 @@ WORDS = ["a", "NA", "", " b ", '"c,;d"', '"e""f"', '5" pipe', '"g\nh"', "x^", "Ã
 @given(
     st.lists(st.tuples(*map(st.sampled_from, (NUMBERS, WORDS, NUMBERS))), min_size=1, max_size=3),
     st.sampled_from([None, ".", ","]),
+    st.sampled_from([None, ["a", "b"]]),
 )
-def test_the_straight_way_gives_what_a_look_at_each_cell_does(tmp_path, monkeypatch, rows, decimal):
+def test_the_straight_way_gives_what_a_look_at_each_cell_does(tmp_path, monkeypatch, rows, decimal, columns):
     (path := tmp_path / "t.csv").write_text(
         "a;t;b\n" + "1;z;2\n" * 250 + "".join(";".join(row) + "\n" for row in rows)
     )
 
     def outcome():
         try:
-            return frame_of(tg.read(path, decimal=decimal)).to_csv()
+            return frame_of(tg.read(path, columns, decimal=decimal)).to_csv()
         except tg.InputError as error:
             return str(error)
 
@@ -259,3 +260,10 @@ def test_only_a_part_that_fails_is_looked_at_cell_by_cell_and_only_in_the_column
 def test_a_ragged_row_is_refused_though_the_columns_in_use_are_there(saved, lines):
     with pytest.raises(tg.InputError, match=r"line 303: the row has \d cells"):
         np.asarray(tg.read(saved("a,b,c / " + "1,2,3 / " * 300 + lines), ["a"]))
+
+
+def test_a_late_cell_of_many_lines_is_read_wherever_the_file_is_cut(saved, small_parts):
+    path = saved("a,t,b / " + "1,x,2 / " * 300 + '3,"' + "5,y,6 / " * 400 + '",4 / 7,z,')
+    with pytest.raises(tg.InputError, match='line 703, column "b"'):
+        np.asarray(tg.read(path, ["a", "b"]))
+    assert_array_equal(tg.read(path, ["a", "b"], "drop"), [[1, 2]] * 300 + [[3, 4]])

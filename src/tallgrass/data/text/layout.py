@@ -55,6 +55,8 @@ class TextLayout:
     options: Options
     decimal: str | None
     begins_with_text: bool
+    # Whether, in the head, each record is one line that ends in a line feed.
+    has_plain_lines: bool
 
     @property
     def comment_marks(self) -> tuple[str, ...]:
@@ -125,6 +127,7 @@ def find_layout(path: AnyPath, options: Options) -> TextLayout:
         options,
         options.decimal or _decimal(data),
         begins_with_text,
+        "\n" in text and all(row.lines_through == row.lines_before + 1 for row in everything),
     )
 
 

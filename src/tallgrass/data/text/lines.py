@@ -16,12 +16,14 @@ _BLANK = r'\s\pZ\x1a"'
 
 
 class Lines(NamedTuple):
-    """`rows` is an Arrow array of records, and the next three are the numbers of lines.
+    """`rows` is an Arrow array of the records that are `data`, and the next three are numbers of lines.
 
     `has_line_ends` says that some cell does. Of the comments that have the table's cells, `suspects` counts
     all, and `doubtful` has those with a number.
     """
 
+    total: int
+    data: bytes
     rows: Any
     numbers: NDArray[np.intp]
     empty: NDArray[np.intp]
@@ -56,6 +58,8 @@ def sorted_lines(data: bytes, layout: TextLayout, line: int) -> Lines:
     is_row[empty] = is_row[comments] = False
     rows = records if is_row.all() else records.filter(is_row)
     return Lines(
+        len(ends),
+        data if rows is records else buffers_of(rows)[1].tobytes(),
         rows,
         numbers[is_row],
         numbers[empty],
@@ -64,6 +68,13 @@ def sorted_lines(data: bytes, layout: TextLayout, line: int) -> Lines:
         len(suspects),
         numbers[doubtful].tolist(),
     )
+
+
+def buffers_of(text: Any) -> tuple[NDArray[np.int64], NDArray[np.uint8]]:
+    """The offsets and the bytes of an Arrow array of large strings."""
+    _, offsets, data = text.buffers()
+    offsets = np.frombuffer(offsets, np.int64, len(text) + 1, 8 * text.offset)
+    return offsets - offsets[0], np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
 
 
 def _refuse_runaway(codes: Any, quotes: Any, ends: Any, layout: TextLayout, line: int) -> None:

@@ -8,20 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 from numpy.typing import NDArray
 
 from tallgrass.data.source import EXACT_BELOW
-from tallgrass.data.text.cells import MISSING, Judged, Kind, judge
+from tallgrass.data.text.cells import Judged, Kind, judge
 from tallgrass.data.text.layout import TextLayout
-from tallgrass.data.text.lines import Lines, sorted_lines
+from tallgrass.data.text.lines import Lines, buffers_of, sorted_lines
 from tallgrass.data.text.records import read_at
+from tallgrass.data.text.splitting import split
 from tallgrass.errors import InputError
 from tallgrass.store.records import record
 
-# Arrow is quickest on runs that stay in the cache.
-_BLOCK_BYTES = 1 << 17
-_USUAL_MISSING = sorted({each for mark in MISSING for each in (mark, mark.upper(), mark.title())})
 _HINTS = {
     r"[+-]?(\d+[.,])+\d+": " If it is one, name its decimal mark with decimal (--decimal).",
     r"[-+.\deE]+([\s;|]+[-+.\deE]+)+": " If it is several, name their delimiter (--delimiter).",
@@ -36,6 +33,7 @@ class Finding(NamedTuple):
     kind: Kind
     fault: str
     mark: str = ""
+    line: int = 0
 
 
 @record
@@ -43,8 +41,10 @@ class Facts(NamedTuple):
     """`numeric` are the columns with numbers, whose `sums` these are. See `Lines` for the last two.
 
     The `ends` are the first and the last row that has numbers: its line, its text and those numbers.
+    Lines count from the part's first, until it is `placed`.
     """
 
+    lines: int
     rows: int
     findings: list[Finding]
     numeric: list[int]
@@ -52,6 +52,16 @@ class Facts(NamedTuple):
     ends: list[tuple[int, str, NDArray[np.float64]]]
     suspects: int
     doubtful: list[int]
+
+    def placed(self, path: object, first: int) -> "Facts":
+        return self._replace(
+            findings=[
+                each._replace(fault=f"{path}, line {first + each.line}, {each.fault}") if each.fault else each
+                for each in self.findings
+            ],
+            ends=[(first + line, text, numbers) for line, text, numbers in self.ends],
+            doubtful=[first + line for line in self.doubtful],
+        )
 
 
 @record
@@ -100,16 +110,18 @@ def parse(data: bytes, layout: TextLayout, line: int, wanted: Wanted) -> Parsed:
     for at, field in wanted.fields.items():
         column, name = cells[field], names.get(field, "")
         if at in layout.options.as_text:
-            findings.append(Finding("text", f"{name} is read as text."))
+            findings.append(Finding("text", f'column "{name}": it is read as text.'))
             continue
         judged = column if isinstance(column, Judged) else judge(column, layout.decimal, layout.options)
-        fault = ""
+        fault, at_line = "", 0
         if judged.kind in ("text", "truth"):
             value = column[judged.row].as_py()
             hint = next((hint for form, hint in _HINTS.items() if re.fullmatch(form, value[:40].strip())), "")
-            where = f'{layout.path}, line {lines.numbers[judged.row]}, column "{name}"'
-            fault = f"{where}: {json.dumps(value[:60], ensure_ascii=False)} is not a number.{hint}"
-        findings.append(Finding(judged.kind, fault, judged.mark))
+            at_line = int(lines.numbers[judged.row]) - line
+            fault = (
+                f'column "{name}": ' + f"{json.dumps(value[:60], ensure_ascii=False)} is not a number.{hint}"
+            )
+        findings.append(Finding(judged.kind, fault, judged.mark, at_line))
         if judged.numbers is not None:
             numbers[at] = np.asarray(judged.numbers)
     matrix = np.array(list(numbers.values())).reshape(len(numbers), len(lines.numbers))
@@ -120,12 +132,21 @@ def parse(data: bytes, layout: TextLayout, line: int, wanted: Wanted) -> Parsed:
         )
         sums = np.nansum(matrix, axis=1) if np.isnan(sums).any() else sums
     ends = [
-        (int(lines.numbers[at]), lines.rows[at].as_py()[:80], matrix[:, at].copy())
+        (int(lines.numbers[at]) - line, lines.rows[at].as_py()[:80], matrix[:, at].copy())
         for at in (*filled[:1], *filled[-1:])
     ]
-    facts = Facts(len(lines.numbers), findings, list(numbers), sums, ends, lines.suspects, lines.doubtful[:3])
-    text = {str(at): _buffers(cells[wanted.fields[at]]) for at in sorted(wanted.as_text)}
-    return Parsed(facts, matrix, text, lines.numbers, {"empty": lines.empty, "comment": lines.comments})
+    doubtful = [each - line for each in lines.doubtful[:3]]
+    facts = Facts(
+        lines.total, len(lines.numbers), findings, list(numbers), sums, ends, lines.suspects, doubtful
+    )
+    text = {str(at): buffers_of(cells[wanted.fields[at]]) for at in sorted(wanted.as_text)}
+    return Parsed(
+        facts,
+        matrix,
+        text,
+        lines.numbers - line,
+        {"empty": lines.empty - line, "comment": lines.comments - line},
+    )
 
 
 def parse_head(layout: TextLayout) -> Parsed:
@@ -134,13 +155,18 @@ def parse_head(layout: TextLayout) -> Parsed:
         read_at(layout.path, layout.options.encoding, layout.offset, layout.head),
         dict(enumerate(layout.places)),
     )
-    return parse(data, layout, layout.line, Wanted(columns, frozenset(columns)))
+    parsed = parse(data, layout, layout.line, Wanted(columns, frozenset(columns)))
+    return parsed._replace(
+        facts=parsed.facts.placed(layout.path, layout.line), lines=layout.line + parsed.lines
+    )
 
 
 def _straight(lines: Lines, layout: TextLayout, fields: list[int], expected: set[int]) -> dict[int, Any]:
     """The expected fields as judged numbers, and the others as text. Nothing, if any cell needs a look."""
+    if not expected:
+        return {}
     try:
-        cells = _split(lines, layout, fields, expected) if expected else {}
+        cells = split(lines, layout, fields, expected)
     except pa.ArrowInvalid:
         return {}
     for field in expected:
@@ -154,68 +180,13 @@ def _straight(lines: Lines, layout: TextLayout, fields: list[int], expected: set
     is_unsure = (
         layout.decimal is None and layout.delimiter != "," and not any(cells[at].mark for at in expected)
     )
-    return {} if is_unsure and (_buffers(lines.rows)[1] == ord(".")).any() else cells
+    return {} if is_unsure and b"." in lines.data else cells
 
 
 def _as_text(lines: Lines, layout: TextLayout, fields: list[int]) -> dict[int, Any]:
     try:
-        return _split(lines, layout, fields, set())
+        return split(lines, layout, fields, set())
     except pa.ArrowInvalid as error:
         raise InputError(
             f"{layout.path}, from line {lines.numbers[0]} on: {error}. Save it again as CSV."
         ) from error
-
-
-def _split(lines: Lines, layout: TextLayout, fields: list[int], numeric: set[int]) -> dict[int, Any]:
-    """Each field as an Arrow array. A row with other than the table's cells is refused."""
-    (offsets, data), ragged = _buffers(lines.rows), []
-    types = {str(field): pa.float64() if field in numeric else pa.large_string() for field in fields or [0]}
-    table = pa.schema(types).empty_table()
-    try:
-        table = (
-            table
-            if not len(data)
-            else pyarrow.csv.read_csv(
-                pa.BufferReader(pa.py_buffer(data)),
-                pyarrow.csv.ReadOptions(
-                    use_threads=False,
-                    block_size=min(len(data) + 1, max(_BLOCK_BYTES, 500 * int(np.diff(offsets).max()))),
-                    column_names=list(map(str, range(layout.fields))),
-                ),
-                pyarrow.csv.ParseOptions(
-                    delimiter=layout.delimiter,
-                    newlines_in_values=lines.has_line_ends,
-                    ignore_empty_lines=False,
-                    invalid_row_handler=lambda row: ragged.append(row) or "error",  # type: ignore[func-returns-value]
-                ),
-                pyarrow.csv.ConvertOptions(
-                    check_utf8=False,
-                    column_types=types,
-                    include_columns=list(types),
-                    null_values=_USUAL_MISSING if layout.options.na is None else ["", *layout.options.na],
-                    decimal_point=layout.decimal or ".",
-                ),
-            )
-        )
-    except pa.ArrowInvalid:
-        if not ragged:
-            raise
-        raise InputError(
-            f"{layout.path}, line {lines.numbers[ragged[0].number - 1]}: "
-            f"the row has {ragged[0].actual_columns} cells, "
-            f"but the table has {layout.fields} columns. Correct or remove the line, and put quotation marks "
-            f"around a value that holds {layout.delimiter!r}."
-        ) from None
-    if table.num_rows != len(lines.rows):
-        raise pa.ArrowInvalid("its quotation marks can be read in two ways")
-    return {
-        field: column if field in numeric else column.combine_chunks()
-        for field, column in zip(fields, table.columns, strict=False)
-    }
-
-
-def _buffers(text: Any) -> tuple[NDArray[np.int64], NDArray[np.uint8]]:
-    """The offsets and the bytes of an Arrow array of large strings."""
-    _, offsets, data = text.buffers()
-    offsets = np.frombuffer(offsets, np.int64, len(text) + 1, 8 * text.offset)
-    return offsets - offsets[0], np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]

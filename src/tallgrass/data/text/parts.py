@@ -1,30 +1,35 @@
 """A run of text that is parsed once, and kept as a checkpoint for the passes that follow."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from tallgrass.data.source import taken
-from tallgrass.data.staging import Shelf
+from tallgrass.data.staging import Mapper, Shelf
+from tallgrass.data.text import records
 from tallgrass.data.text.layout import TextLayout
 from tallgrass.data.text.parsing import Facts, Parsed, Wanted, parse
-from tallgrass.data.text.records import read_at, runs
+from tallgrass.data.text.records import COMPRESSED, lines_from, read_at, runs
+from tallgrass.errors import InputError
 from tallgrass.store.listing import Listing, Watch
 from tallgrass.store.packing import pack
 
-# The offset, the first line and the size of a run.
+# The offset, the first line and the size of a run. A guess has line 0, and may begin and end within lines.
 Span = tuple[int, int, int]
 
 
 @dataclass(frozen=True)
 class ParsedPart:
-    """Some rows of the file of a `listing`, under a name on a shelf."""
+    """Some rows of the file of a `listing`, from line `first` on, under a name on a shelf."""
 
     shelf: Shelf
     name: str
     listing: Listing
+    first: int = 0
 
     def batches(self, start: int, stop: int, columns: Sequence[int], text: bool) -> Iterator[list[Any]]:
         parsed = self.load()
@@ -38,7 +43,7 @@ class ParsedPart:
         return taken(parsed.numbers.T, tuple(places[at] for at in columns))
 
     def where(self, row: int) -> str:
-        return f"{self.listing.root}, line {self.load().lines[row]}"
+        return f"{self.listing.root}, line {self.first + self.load().lines[row]}"
 
     def load(self) -> Parsed:
         parsed: Parsed = self.shelf.parts.load(self.name, copy=False)
@@ -46,35 +51,87 @@ class ParsedPart:
 
 
 class Order(NamedTuple):
-    """Parse one run of a file or, without a `span`, all of them. Each goes under the name and its offset."""
+    """What to parse of a file, whose parts go under the name of `part` and their offsets."""
 
     layout: TextLayout
     wanted: Wanted
-    span: Span | None
     part: ParsedPart
+    span: Span | None = None
 
-    def part_at(self, offset: int) -> ParsedPart:
-        return ParsedPart(self.part.shelf, f"{self.part.name}-{offset}", self.part.listing)
+    @property
+    def can_seek(self) -> bool:
+        return self.layout.path.suffix.lower() not in COMPRESSED and not self.layout.options.encoding
 
 
-def spans(file: tuple[TextLayout, Listing]) -> list[Span]:
-    watch = Watch(file[1:])
-    found = [(offset, line, len(data)) for offset, line, data in whole_file(file[0])]
+def parsed_files(files: Sequence[Order], mapper: Mapper) -> list[list[tuple[ParsedPart, Facts]]]:
+    """The parts of each. A task is spared a scan by the guess that every line end is the end of a record."""
+    if all(file.layout.has_plain_lines and isinstance(file.layout.path, Path) for file in files):
+        # A cut within a quoted cell is an error too, and only a scan tells the line of a true one.
+        with suppress(InputError):
+            guesses = [
+                range(file.layout.offset, file.part.listing.size, records.PART_BYTES) for file in files
+            ]
+            return _filled(
+                files, [[(offset, 0, each.step) for offset in each] for each in guesses], "guess", mapper
+            )
+    return _filled(
+        files,
+        mapper("scan", _spans, [(file.layout, file.part.listing, file.can_seek) for file in files]),
+        "scan",
+        mapper,
+    )
+
+
+def _filled(
+    files: Sequence[Order], spans: Sequence[Sequence[Span]], cut: str, mapper: Mapper
+) -> list[list[tuple[ParsedPart, Facts]]]:
+    orders = [
+        (
+            number,
+            file._replace(
+                span=span, part=replace(file.part, name=f"{file.part.name}-{cut if span else 'all'}")
+            ),
+        )
+        for number, file in enumerate(files)
+        for span in (spans[number] if file.can_seek else [None])
+    ]
+    parts: list[list[tuple[ParsedPart, Facts]]] = [[] for _ in files]
+    lines = [file.layout.line for file in files]
+    for (number, order), found in zip(
+        orders, mapper("parse", _fill, [each for _, each in orders]), strict=True
+    ):
+        for name, facts in found:
+            part = replace(order.part, name=name, first=lines[number])
+            parts[number].append((part, facts.placed(order.layout.path, part.first)))
+            lines[number] += facts.lines
+    return parts
+
+
+def _spans(file: tuple[TextLayout, Listing, bool]) -> list[Span]:
+    watch = Watch(file[1:2])
+    found: list[Span] = [
+        (offset, line, len(data)) for offset, line, data in (whole_file(file[0]) if file[2] else ())
+    ]
     watch.check()
     return found
 
 
-def fill(order: Order) -> list[tuple[int, Facts]]:
+def _fill(order: Order) -> list[tuple[str, Facts]]:
     """Write the parts that are not there yet. One that a power cut has spoilt fails its checksum."""
-    found, watch, layout = [], Watch([order.part.listing]), order.layout
+    found, watch, layout, shelf = [], Watch([order.part.listing]), order.layout, order.part.shelf.parts
     for offset, line, run in whole_file(layout) if order.span is None else [order.span]:
-        part = order.part_at(offset)
-        if (parsed := part.shelf.parts.get(part.name)) is None:
-            data = read_at(layout.path, None, offset, run) if isinstance(run, int) else bytes(run)
+        name = f"{order.part.name}-{offset}"
+        if (parsed := shelf.get(name)) is None:
+            if not line:
+                data = lines_from(layout.path, offset, run, layout.offset)
+            else:
+                data = read_at(layout.path, None, offset, run) if isinstance(run, int) else bytes(run)
+            if not data:
+                continue
             parsed = parse(data, layout, line, order.wanted)
             watch.check()
-            part.shelf.parts.write(part.name, pack(parsed), synced=False)
-        found.append((offset, parsed.facts))
+            shelf.write(name, pack(parsed), synced=False)
+        found.append((name, parsed.facts))
     return found
 
 

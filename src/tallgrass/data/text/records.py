@@ -85,6 +85,19 @@ def read_at(path: AnyPath, encoding: str | None, offset: int, size: int) -> byte
         return bytes(file.read(size))
 
 
+def lines_from(path: AnyPath, offset: int, size: int, first: int) -> bytes:
+    """The lines of a plain file that begin in these bytes. The data begins at `first`."""
+    with open_bytes(path) as file:
+        edges = []
+        for edge in (offset, offset + size):
+            file.seek(edge - (edge > first))
+            if edge > first and len(file.readline(MOST_RECORD_BYTES)) == MOST_RECORD_BYTES:
+                raise too_long(path, 0)
+            edges.append(file.tell())
+        file.seek(edges[0])
+        return bytes(file.read(edges[1] - edges[0]))
+
+
 def runs(
     path: AnyPath, encoding: str | None, delimiter: str, offset: int, line: int
 ) -> Iterator[tuple[int, int, memoryview]]:

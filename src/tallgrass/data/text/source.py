@@ -17,7 +17,7 @@ from tallgrass.data.staging import Mapper, Shelf, StagedSource
 from tallgrass.data.text.doubts import doubts_about
 from tallgrass.data.text.layout import find_layout
 from tallgrass.data.text.parsing import Facts, Finding, Parsed, Wanted, parse_head
-from tallgrass.data.text.parts import Order, ParsedPart, fill, spans
+from tallgrass.data.text.parts import Order, ParsedPart, parsed_files
 from tallgrass.data.text.records import COMPRESSED, PART_BYTES
 from tallgrass.errors import InputError
 from tallgrass.store.listing import Listing
@@ -71,7 +71,7 @@ class TextSource(NamedSource, StagedSource):
         for part in parsed.parts:
             found = part.load().skipped.items()
             lines[str(part.listing.root)] += sorted(
-                (int(line), kind) for kind, each in found for line in each
+                (part.first + int(line), kind) for kind, each in found for line in each
             )
         return [(path, *each) for path, some in lines.items() for each in some]
 
@@ -91,35 +91,16 @@ class TextSource(NamedSource, StagedSource):
 
     def parse(self, columns: Sequence[int], keep_text: bool, shelf: Shelf, mapper: Mapper) -> Source:
         layouts = self._layouts
-        # Other files can only be read from their start, by one task.
-        plain = [
-            at
-            for at, each in enumerate(layouts)
-            if each.path.suffix.lower() not in COMPRESSED and not self.options.encoding
-        ]
-        cut = dict(
-            zip(plain, mapper("scan", spans, [(layouts[at], self.listings[at]) for at in plain]), strict=True)
-        )
-
         likely = (at for at, each in enumerate(self.head.facts.findings) if each.kind in ("number", "empty"))
         expected = frozenset(likely).intersection(columns)
 
         def parsed(name: str, columns: Sequence[int], as_text: frozenset[int]) -> _Files:
             orders = []
-            for number, (layout, listing, order) in enumerate(
-                zip(layouts, self.listings, self._orders, strict=True)
-            ):
-                wanted = Wanted(
-                    {at: 0 if at == _FIRST else layout.places[order[at]] for at in columns}, as_text, expected
-                )
-                part = ParsedPart(shelf, f"{name}-{number}", listing)
-                orders += [(number, Order(layout, wanted, span, part)) for span in cut.get(number, [None])]
-            files: _Files = [[] for _ in layouts]
-            for (number, each), found in zip(
-                orders, mapper("parse", fill, [each for _, each in orders]), strict=True
-            ):
-                files[number] += [(each.part_at(offset), facts) for offset, facts in found]
-            return files
+            for number, (layout, order) in enumerate(zip(layouts, self._orders, strict=True)):
+                fields = {at: 0 if at == _FIRST else layout.places[order[at]] for at in columns}
+                part = ParsedPart(shelf, f"{name}-{number}", self.listings[number])
+                orders.append(Order(layout, Wanted(fields, as_text, expected), part))
+            return parsed_files(orders, mapper)
 
         as_text = frozenset({*self.faults, _FIRST} & {*columns} if keep_text else ())
         name, files = "rows", parsed("rows", columns, as_text)
