@@ -1,8 +1,6 @@
 """Random content, written by the library that owns each format, is read as that library reads it."""
 
 import csv
-import tempfile
-from pathlib import Path
 
 import anndata
 import h5py
@@ -15,8 +13,6 @@ import pytest
 import scipy.io
 import xarray as xr
 import zarr
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
@@ -30,13 +26,13 @@ TYPES = ["i1", "u1", "i2", "u2", "i4", "i8", "f4", "f8"]
 def seeded(test):
     """The test takes a generator, a way to choose among options, and an empty folder."""
 
-    @settings(max_examples=40, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
-    @given(seed=st.integers(0, 2**31))
-    def run(monkeypatch, seed):
+    def run(monkeypatch, tmp_path):
         monkeypatch.setattr(sparse_parts, "PART_ENTRIES", 40)
-        rng = np.random.default_rng(seed)
-        with tempfile.TemporaryDirectory() as folder:
-            test(rng, lambda *options: options[rng.integers(len(options))], Path(folder))
+        for seed in range(40):
+            print("seed", seed)
+            (folder := tmp_path / str(seed)).mkdir()
+            rng = np.random.default_rng(seed)
+            test(rng, lambda *options, rng=rng: options[rng.integers(len(options))], folder)
 
     run.__name__ = test.__name__
     return run
@@ -76,6 +72,8 @@ def test_text(rng, one_of, folder):
     frame, path = some_frame(rng, one_of), folder / f"t.csv{one_of('', '.gz', '.bz2', '.xz', '.zip')}"
     sep, decimal = one_of((",", "."), (";", ","), (";", "."), ("\t", "."), ("\t", ","), ("|", "."))
     index, encoding = one_of(True, False), one_of("utf-8", "utf-8-sig", "utf-16", "cp1252")
+    if encoding == "utf-16":  # pandas can't read back all that it compresses so.
+        path = folder / "t.csv"
     frame.assign(note=rng.choice(["é", 'a "b"', "c,d;e", "f\ng", "# h"], len(frame)), half=0.5).to_csv(
         path,
         sep=sep,

@@ -159,8 +159,11 @@ BANNER = "%%MatrixMarket matrix coordinate real general\n"
         BANNER + "2 2 1\n3 1 1\n",
         "%%MatrixMarket matrix array real symmetric\n2 3\n1\n2\n3\n4\n5\n",
         "%%MatrixMarket matrix array real general\n0 3\n",
+        "%%MatrixMarket matrix array real skew-symmetric\n1 1\n1\n2\n3\n4\n",
+        "%%MatrixMarket matrix array real symmetric\n2 2\n1\n",
+        BANNER + "2 2 1\n1 1.5\n",
     ],
-    ids=range(7),
+    ids=range(10),
 )
 def test_a_bad_matrix_market_file_is_bad_input(tmp_path, content, capsys):
     (tmp_path / "a.mtx").write_text(content)

@@ -4,6 +4,8 @@ import io
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from tallgrass.data.sources.sparse_parts import explained
 from tallgrass.data.text.records import PART_BYTES, open_bytes
 from tallgrass.store.remote import AnyPath
@@ -43,6 +45,13 @@ def read_matrix_market(path: AnyPath) -> tuple[Any, bool]:
             pieces.append(piece)
         if piece or entries > sum(map(len, pieces)) + 1 or sizes[0] > _MOST_SIDE:
             raise ValueError(f"it declares far {'less' if piece else 'more'} than it holds")
+        # SciPy would write a triangle past the end of its array, and read "1 1.5" as three numbers.
+        if layout == "array" and symmetry != "general":
+            wanted = sizes[0] * (sizes[0] + (-1 if symmetry == "skew-symmetric" else 1)) // 2
+            if (found := sum(bool(line.strip()) for line in b"".join(pieces).split(b"\n"))) != wanted:
+                raise ValueError(f"its triangle has {found:,} lines, and not {wanted:,}")
+        elif layout == "coordinate" and sum(map(_words, pieces)) < entries * (2 + (field != "pattern")):
+            raise ValueError("some of its entries are missing, or lack a number")
         field = "real" if field == "integer" else field
         pieces[0] = (
             f"%%MatrixMarket matrix {layout} {field} {symmetry}\n{' '.join(map(str, sizes))}\n".encode()
@@ -50,3 +59,9 @@ def read_matrix_market(path: AnyPath) -> tuple[Any, bool]:
         text = io.BytesIO(b"".join([*pieces, b"\n"]))
         pieces.clear()
         return scipy.io.mmread(text, spmatrix=False), symmetry == "symmetric"
+
+
+def _words(text: bytes) -> int:
+    """One that is cut at the start counts again."""
+    is_filled = np.frombuffer(text, np.uint8) > ord(" ")
+    return int(np.count_nonzero(is_filled[1:] > is_filled[:-1]) + is_filled[:1].sum())

@@ -52,7 +52,9 @@ def _holds_totals(label: str, values: np.ndarray, sums: np.ndarray, rows: int) -
         return re.search(rf"(?i)\b({words})\b", label) is not None
 
     # With subtotals, the other rows hold each value twice.
-    is_total = says(_TOTAL) and any(np.isclose(shares, each, 0.002).any() for each in (1, 2))
+    is_total = (
+        says(_TOTAL) and len(shares) and (np.isclose(shares, 1, 0.002).any() or np.allclose(shares, 2, 0.002))
+    )
     is_mean = says(_MEAN) and np.isclose(shares, rows - 1, 0.002).any()
     is_plain_sum = rows > 5 and len(shares) > 1 and np.allclose(shares, 1, 1e-9)
     return bool(says(_SURE_TOTAL) or is_total or is_mean or is_plain_sum)
