@@ -213,13 +213,9 @@ class Table:
         """Some columns, by position. The others have no say in which rows are dropped."""
         if columns is None:
             return self
-        parts = (
-            [Part(part.source, (at,)) for part in self.parts for at in part.positions]
-            if self.parts[1:]
-            else None
-        )
-        if parts is not None:
-            return replace(self, parts=tuple(_joined([parts[at] for at in columns])))
+        if len(self.parts) > 1:
+            single = [Part(part.source, (at,)) for part in self.parts for at in part.positions]
+            return replace(self, parts=tuple(_joined([single[at] for at in columns])))
         source, positions = self.parts[0].source, self.parts[0].positions
         return replace(self, parts=(Part(source, tuple(positions[at] for at in map(int, columns))),))
 

@@ -16,14 +16,13 @@ _BLANK = r'\s\pZ\x1a"'
 
 
 class Lines(NamedTuple):
-    """`rows` is an Arrow array of the records that are `data`, and the next three are numbers of lines.
+    """`rows` is an Arrow array of the records with data, and the next three are numbers of lines.
 
     `has_line_ends` says that some cell does. Of the comments that have the table's cells, `suspects` counts
     all, and `doubtful` has those with a number.
     """
 
     total: int
-    data: bytes
     rows: Any
     numbers: NDArray[np.intp]
     empty: NDArray[np.intp]
@@ -59,7 +58,6 @@ def sorted_lines(data: bytes, layout: TextLayout, line: int) -> Lines:
     rows = records if is_row.all() else records.filter(is_row)
     return Lines(
         len(ends),
-        data if rows is records else buffers_of(rows)[1].tobytes(),
         rows,
         numbers[is_row],
         numbers[empty],

@@ -127,10 +127,9 @@ def parse(data: bytes, layout: TextLayout, line: int, wanted: Wanted) -> Parsed:
     matrix = np.array(list(numbers.values())).reshape(len(numbers), len(lines.numbers))
     with np.errstate(all="ignore"):
         sums = matrix.sum(axis=1)
-        filled = (
-            np.flatnonzero(~np.isnan(matrix).all(axis=0)) if np.isnan(sums).any() else range(len(matrix.T))
-        )
-        sums = np.nansum(matrix, axis=1) if np.isnan(sums).any() else sums
+        has_gaps = np.isnan(sums).any()
+        filled = np.flatnonzero(~np.isnan(matrix).all(axis=0)) if has_gaps else range(len(matrix.T))
+        sums = np.nansum(matrix, axis=1) if has_gaps else sums
     ends = [
         (int(lines.numbers[at]) - line, lines.rows[at].as_py()[:80], matrix[:, at].copy())
         for at in (*filled[:1], *filled[-1:])
@@ -180,7 +179,7 @@ def _straight(lines: Lines, layout: TextLayout, fields: list[int], expected: set
     is_unsure = (
         layout.decimal is None and layout.delimiter != "," and not any(cells[at].mark for at in expected)
     )
-    return {} if is_unsure and b"." in lines.data else cells
+    return {} if is_unsure and ord(".") in buffers_of(lines.rows)[1] else cells
 
 
 def _as_text(lines: Lines, layout: TextLayout, fields: list[int]) -> dict[int, Any]:

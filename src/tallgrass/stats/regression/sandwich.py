@@ -93,10 +93,9 @@ def sandwich(
 ) -> tuple[Floats, list[int]]:
     """The covariance in squares of `unit`, and how many clusters there are in each way of clustering."""
     power = {"hc2": 0.5, "hc3": 1.0}.get(kind, 0.0)
-    spread = fit.whitening[fit.kept] / nonzero(column_norms(fit.whitening[fit.kept].T))[:, None]
-    is_tame = all(map(is_moderate, column_norms(fit.whitening[fit.kept].T))) and all(
-        map(is_moderate, fit.level)
-    )
+    norms = column_norms(fit.whitening[fit.kept].T)
+    spread = fit.whitening[fit.kept] / nonzero(norms)[:, None]
+    is_tame = all(map(is_moderate, norms)) and all(map(is_moderate, fit.level))
     whiten_rows = power or not is_tame or (spread.size and np.linalg.cond(spread) > 30)
     scores = _Scores(observations, fit, power, bool(whiten_rows), unit)
     if kind != "cluster":
