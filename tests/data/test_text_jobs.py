@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tallgrass as tg
 from tallgrass.data.text import parts
+from tallgrass.store.checkpoints import Checkpoints
 
 VALUES = np.random.default_rng(0).integers(1, 999, size=(1000, 2)).astype(float)
 SHARES = VALUES / VALUES.sum(axis=0)
@@ -115,3 +116,62 @@ def test_text_beside_an_array_must_have_as_many_rows(path):
     assert_array_equal(add_up(tg.read(path).beside(tg.read(np.ones(1000)))).sums[2], 1000)
     with pytest.raises(tg.InputError, match="1,000 rows, but the array has 999"):
         add_up(tg.read(path).beside(tg.read(np.ones(999))))
+
+
+@pytest.fixture
+def stored_rows(monkeypatch):
+    """The rows of each parsed part that is stored, in this process."""
+    rows, save = [], Checkpoints.save
+
+    def counting(self, name, value, **options):
+        rows.extend([value.facts.rows] if hasattr(value, "facts") else [])
+        save(self, name, value, **options)
+
+    monkeypatch.setattr(Checkpoints, "save", counting)
+    return rows
+
+
+@pytest.mark.parametrize("end", ["", "\n\n", "\r\n"])
+@pytest.mark.parametrize("job", [tg.fit_gaussian, tg.ingest])
+def test_a_job_of_one_pass_stores_no_parsed_text(path, tmp_path, parsed_bytes, stored_rows, end, job):
+    path.write_text(path.read_text() + end)
+    found = job(path, out=tmp_path / "job")
+    assert_allclose(found.mean if job is tg.fit_gaussian else found.array.mean(axis=0), VALUES.mean(axis=0))
+    assert sum(parsed_bytes) == data_bytes(path)
+    assert not stored_rows
+
+
+@pytest.mark.parametrize("odd", ["", "  ", ",", "# note", "\r"])
+def test_a_line_that_is_no_row_changes_nothing_in_a_job_of_one_pass(path, odd):
+    lines = path.read_text().splitlines()
+    path.write_text("\n".join([*lines[:700], odd, *lines[700:]]))
+    fit = tg.fit_gaussian(path)
+    assert (fit.rows, fit.dropped) == (1000, 0)
+    assert_allclose(fit.mean, VALUES.mean(axis=0))
+
+
+@pytest.mark.parametrize(
+    ("odd", "message"),
+    [("1,x", 'line 701, column "b"'), ("1,", 'line 701, column "b"'), ("1,2,3", "line 701: the row has 3")],
+)
+def test_a_late_fault_is_named_in_a_job_of_one_pass(path, tmp_path, odd, message):
+    lines = path.read_text().splitlines()
+    path.write_text("\n".join([*lines[:700], odd, *lines[700:]]))
+    with pytest.raises(tg.InputError, match=message):
+        tg.fit_gaussian(path, out=tmp_path / "job")
+    path.write_text("\n".join(lines))
+    assert_allclose(tg.fit_gaussian(path, out=tmp_path / "job").mean, VALUES.mean(axis=0))
+
+
+def test_a_row_of_totals_is_warned_of_in_a_job_of_one_pass(path, tmp_path, stored_rows):
+    path.write_text(path.read_text() + "{:.0f},{:.0f}\n".format(*VALUES.sum(axis=0)))
+    for _ in range(2):
+        with pytest.warns(tg.InputWarning, match="line 1002"):
+            tg.fit_gaussian(path, out=tmp_path / "job")
+    assert not stored_rows
+
+
+def test_parsing_within_the_pass_gives_the_bits_of_parsing_beforehand(path, tmp_path, two_workers):
+    kept = tg.pca(path, keep=["scores"], out=tmp_path / "job")
+    for client in (None, two_workers):
+        assert_array_equal(tg.pca(path, client=client).components, kept.components)

@@ -8,7 +8,7 @@ import numpy as np
 from tallgrass.data.read import Data, read
 from tallgrass.data.row_map import RowMap
 from tallgrass.engine.operation import operation
-from tallgrass.engine.plan import JobOptions, Plan
+from tallgrass.engine.plan import Cost, JobOptions, Plan
 from tallgrass.engine.rows import per_row
 from tallgrass.engine.steps.step import blocks_of
 from tallgrass.errors import InputError
@@ -44,4 +44,4 @@ def add_up(data: Data, max_iter: int = 1, factor: float = 1.0, **job: Unpack[Job
         passes, sums = run.loop("add", (0, 0.0), add_again, until=lambda state: state[0] == 9, limit=max_iter)
         return Totals(sums, passes, passes == 9)
 
-    return Plan(work, [read(data)])
+    return Plan(work, [read(data)], cost=lambda table: Cost((2, 9)))

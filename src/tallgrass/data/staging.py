@@ -26,6 +26,13 @@ class Shelf(NamedTuple):
         return self.options
 
 
+class Guess(NamedTuple):
+    """Reading the `source` raises `InputError` where it was misjudged, and so does `confirm`, afterwards."""
+
+    source: Source
+    confirm: Callable[[], None]
+
+
 class StagedSource(Source):
     """An operation swaps this for its `parse`. Asked for rows directly, it parses into a scratch folder."""
 
@@ -36,6 +43,10 @@ class StagedSource(Source):
     def parse(self, columns: Sequence[int], keep_text: bool, shelf: Shelf, mapper: Mapper) -> Source:
         """Convert these columns. Those that are not plain numbers are kept as written, if `keep_text`."""
         raise NotImplementedError
+
+    def guess(self, columns: Sequence[int], shelf: Shelf, mapper: Mapper) -> "Guess | None":
+        """For one pass: a source that converts its parts as they are read, if it can tell what they hold."""
+        return None
 
     def resolved(self, columns: Sequence[int]) -> Source:
         found = next((source for ready, source in self._own if ready.issuperset(columns)), None)

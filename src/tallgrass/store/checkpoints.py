@@ -23,9 +23,9 @@ class Checkpoints:
     def names(self) -> list[str]:
         return self.folder.names(self.prefix) if self.folder else []
 
-    def save(self, name: str, value: object) -> None:
+    def save(self, name: str, value: object, synced: bool = True) -> None:
         if self.folder:
-            self.write(name, pack(value, self.codec))
+            self.write(name, pack(value, self.codec), synced)
 
     def load(self, name: str, copy: bool = True) -> Any:
         """The value, whose arrays are read-only unless copied. Raises `DamagedError`."""

@@ -12,6 +12,8 @@ from tallgrass.store.remote import AnyPath
 
 _MOST_SIDE = 1 << 29
 _MOST_ENTRY_BYTES = 256
+# Checked while it is in the cache.
+_PIECE_BYTES = 1 << 18
 _IN_NUMBERS = b"0123456789+-.eE \t\r\nnaifNAIFtyTY"
 
 
@@ -35,29 +37,30 @@ def read_matrix_market(path: AnyPath) -> tuple[Any, bool]:
         if symmetry != "general" and sizes[0] != sizes[1]:
             raise ValueError(f"it is {symmetry}, but not square")
         entries = sizes[2] if len(sizes) > 2 else sizes[0] * sizes[1]
-        pieces = [b""]
-        while (piece := file.read(PART_BYTES)) and len(
-            pieces
-        ) * PART_BYTES < _MOST_ENTRY_BYTES * entries + 2 * PART_BYTES:
+        field = "real" if field == "integer" else field
+        text, words = io.BytesIO(), 0
+        head = text.write(
+            f"%%MatrixMarket matrix {layout} {field} {symmetry}\n{' '.join(map(str, sizes))}\n".encode()
+        )
+        while (
+            piece := file.read(_PIECE_BYTES) + file.readline(_MOST_ENTRY_BYTES)
+        ) and text.tell() < _MOST_ENTRY_BYTES * entries + PART_BYTES:
             # SciPy would read 1,5 as 1.
             for character in piece.translate(None, _IN_NUMBERS)[:1]:
                 raise ValueError(f"its entries hold {chr(character)!r}, which is no part of a number")
-            pieces.append(piece)
-        if piece or entries > sum(map(len, pieces)) + 1 or sizes[0] > _MOST_SIDE:
+            words += _words(piece)
+            text.write(piece)
+        if piece or entries > text.tell() - head + 1 or sizes[0] > _MOST_SIDE:
             raise ValueError(f"it declares far {'less' if piece else 'more'} than it holds")
         # SciPy would write a triangle past the end of its array, and read "1 1.5" as three numbers.
         if layout == "array" and symmetry != "general":
             wanted = sizes[0] * (sizes[0] + (-1 if symmetry == "skew-symmetric" else 1)) // 2
-            if (found := sum(bool(line.strip()) for line in b"".join(pieces).split(b"\n"))) != wanted:
+            if (found := sum(bool(line.strip()) for line in text.getvalue()[head:].split(b"\n"))) != wanted:
                 raise ValueError(f"its triangle has {found:,} lines, and not {wanted:,}")
-        elif layout == "coordinate" and sum(map(_words, pieces)) < entries * (2 + (field != "pattern")):
+        elif layout == "coordinate" and words < entries * (2 + (field != "pattern")):
             raise ValueError("some of its entries are missing, or lack a number")
-        field = "real" if field == "integer" else field
-        pieces[0] = (
-            f"%%MatrixMarket matrix {layout} {field} {symmetry}\n{' '.join(map(str, sizes))}\n".encode()
-        )
-        text = io.BytesIO(b"".join([*pieces, b"\n"]))
-        pieces.clear()
+        text.write(b"\n")
+        text.seek(0)
         return scipy.io.mmread(text, spmatrix=False), symmetry == "symmetric"
 
 

@@ -1,4 +1,7 @@
-"""Sparse matrices whose rows can't be read where they lie, and are cut or sorted into parts first."""
+"""Sparse matrices whose rows can't be read where they lie, and are cut or sorted into parts first.
+
+The parts are not synced, since every call makes them anew.
+"""
 
 import copy
 import zipfile
@@ -160,7 +163,7 @@ def _cut(stored: StoredMatrix, parts: Checkpoints) -> list[int]:
             pairwise(edges), stored.read("data", sizes), stored.read("indices", sizes), strict=True
         ):
             watch.check()
-            parts.save(str(low), (*arrays, ends[low : high + 1] - ends[low]))
+            parts.save(str(low), (*arrays, ends[low : high + 1] - ends[low]), synced=False)
     return list(edges.tolist())
 
 
@@ -198,7 +201,7 @@ def _sort(stored: StoredMatrix, parts: Checkpoints) -> tuple[list[int], int]:
                 np.argsort(homes, kind="stable"), np.cumsum(np.bincount(homes, minlength=len(firsts)))[:-1]
             )
             for first, index in zip(span * firsts, dealt, strict=True):
-                parts.save(f"sorted/{first}/{run}", tuple(each[index] for each in arrays))
+                parts.save(f"sorted/{first}/{run}", tuple(each[index] for each in arrays), synced=False)
     return [*(span * firsts).tolist(), height], len(runs)
 
 
@@ -208,4 +211,4 @@ def _gather(stored: StoredMatrix, parts: Checkpoints, runs: int, rows: tuple[int
     data, row, column = map(np.concatenate, zip(*pieces, strict=True))
     with explained(stored.label):
         matrix = sparse.csr_array((data, (row - low, column)), shape=(high - low, stored.shape[1]))
-    parts.save(str(low), (matrix.data, matrix.indices, matrix.indptr))
+    parts.save(str(low), (matrix.data, matrix.indices, matrix.indptr), synced=False)

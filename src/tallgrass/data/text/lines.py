@@ -12,11 +12,12 @@ from tallgrass.data.text.layout import SHEET_ERROR, TextLayout
 from tallgrass.data.text.records import decoded, field_quotes, line_ends, single_spaced, with_weights
 from tallgrass.errors import InputError
 
+_TEXT_BYTES = 256
 _BLANK = r'\s\pZ\x1a"'
 
 
 class Lines(NamedTuple):
-    """`rows` is an Arrow array of the records with data, and the next three are numbers of lines.
+    """`rows` has the text of those with data, or of the first and last alone. The next three number lines.
 
     `has_line_ends` says that some cell does. Of the comments that have the table's cells, `suspects` counts
     all, and `doubtful` has those with a number.
@@ -65,6 +66,33 @@ def sorted_lines(data: bytes, layout: TextLayout, line: int) -> Lines:
         len(records) < len(ends),
         len(suspects),
         numbers[doubtful].tolist(),
+    )
+
+
+def is_plain(data: bytes, layout: TextLayout) -> bool:
+    """Whether each line is a row or empty, and needs nothing done to it."""
+    marks = [b"\0", b'"', *(mark.encode()[:1] for mark in layout.comment_marks)]
+    is_delimited = layout.delimiter != " " and not layout.options.attributes
+    return (
+        is_delimited
+        and not any(mark in data for mark in marks)
+        and np.frombuffer(data, np.int8).min(initial=0) >= 0
+    )
+
+
+def plain_lines(data: bytes, count: int, line: int) -> Lines:
+    """So many lines that are all rows."""
+    numbers, none = np.arange(line, line + count), np.zeros(0, np.intp)
+    ends = [*data[:_TEXT_BYTES].splitlines()[:1], *data[data.rfind(b"\n", 0, -1) + 1 :].splitlines()[-1:]]
+    return Lines(
+        count,
+        {0: pa.scalar(ends[0].decode()), count - 1: pa.scalar(ends[1].decode())},
+        numbers,
+        none,
+        none,
+        False,
+        0,
+        [],
     )
 
 

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,9 +14,9 @@ from numpy.typing import NDArray
 from tallgrass.data.source import EXACT_BELOW
 from tallgrass.data.text.cells import Judged, Kind, judge
 from tallgrass.data.text.layout import TextLayout
-from tallgrass.data.text.lines import Lines, buffers_of, sorted_lines
+from tallgrass.data.text.lines import Lines, buffers_of, is_plain, plain_lines, sorted_lines
 from tallgrass.data.text.records import read_at
-from tallgrass.data.text.splitting import split
+from tallgrass.data.text.splitting import split, split_plain
 from tallgrass.errors import InputError
 from tallgrass.store.records import record
 
@@ -92,14 +93,13 @@ class Wanted(NamedTuple):
 
 
 def parse(data: bytes, layout: TextLayout, line: int, wanted: Wanted) -> Parsed:
-    lines = sorted_lines(data, layout, line)
     unnamed = sorted(set(range(layout.labels, layout.fields)) - set(layout.places))
     fields, names = (
         sorted({*wanted.fields.values(), *unnamed}),
         dict(zip(layout.places, layout.names, strict=True)),
     )
     expected = {wanted.fields[at] for at in wanted.expected - wanted.as_text if at in wanted.fields}
-    cells = _straight(lines, layout, fields, expected) or _as_text(lines, layout, fields)
+    lines, cells = _lines_and_cells(data, layout, line, fields, expected)
     for field in unnamed:
         for row in np.flatnonzero(pc.not_equal(pc.utf8_trim_whitespace(cells[field]), ""))[:1]:
             raise InputError(
@@ -160,12 +160,33 @@ def parse_head(layout: TextLayout) -> Parsed:
     )
 
 
-def _straight(lines: Lines, layout: TextLayout, fields: list[int], expected: set[int]) -> dict[int, Any]:
+def _lines_and_cells(
+    data: bytes, layout: TextLayout, line: int, fields: list[int], expected: set[int]
+) -> tuple[Lines, dict[int, Any]]:
+    """Plain lines are not looked at one by one, unless some row has no number and so may be an empty line."""
+    tried = bool(expected) and bool(data) and is_plain(data, layout)
+    cells = _straight(partial(split_plain, data), data, layout, fields, expected) if tried else {}
+    columns = [cells[field].numbers for field in expected if cells]
+    if any(not np.isnan(each).any() for each in columns):
+        return plain_lines(data, len(columns[0]), line), cells
+    lines = sorted_lines(data, layout, line)
+    if not tried or len(lines.empty):
+        cells = _straight(partial(split, lines), buffers_of(lines.rows)[1], layout, fields, expected)
+    return lines, cells or _as_text(lines, layout, fields)
+
+
+def _straight(
+    splitter: Callable[..., dict[int, Any]],
+    text: Any,
+    layout: TextLayout,
+    fields: list[int],
+    expected: set[int],
+) -> dict[int, Any]:
     """The expected fields as judged numbers, and the others as text. Nothing, if any cell needs a look."""
     if not expected:
         return {}
     try:
-        cells = split(lines, layout, fields, expected)
+        cells = splitter(layout, fields, expected)
     except pa.ArrowInvalid:
         return {}
     for field in expected:
@@ -179,7 +200,7 @@ def _straight(lines: Lines, layout: TextLayout, fields: list[int], expected: set
     is_unsure = (
         layout.decimal is None and layout.delimiter != "," and not any(cells[at].mark for at in expected)
     )
-    return {} if is_unsure and ord(".") in buffers_of(lines.rows)[1] else cells
+    return {} if is_unsure and ord(".") in text else cells
 
 
 def _as_text(lines: Lines, layout: TextLayout, fields: list[int]) -> dict[int, Any]:

@@ -4,22 +4,21 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import pyarrow as pa
 
-from tallgrass.data.source import taken
 from tallgrass.data.staging import Mapper, Shelf
 from tallgrass.data.text import records
 from tallgrass.data.text.layout import TextLayout
 from tallgrass.data.text.parsing import Facts, Parsed, Wanted, parse
-from tallgrass.data.text.records import COMPRESSED, lines_from, read_at, runs
+from tallgrass.data.text.records import COMPRESSED, line_feeds, lines_from, read_at, runs
 from tallgrass.errors import InputError
 from tallgrass.store.listing import Listing, Watch
-from tallgrass.store.packing import pack
 
 # The offset, the first line and the size of a run. A guess has line 0, and may begin and end within lines.
 Span = tuple[int, int, int]
+_FACTS = "-facts"
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,8 @@ class ParsedPart:
         """These columns of numbers, with no copy if they are all that was parsed."""
         parsed = self.load()
         places = {at: place for place, at in enumerate(parsed.facts.numeric)}
-        return taken(parsed.numbers.T, tuple(places[at] for at in columns))
+        wanted = [places[at] for at in columns]
+        return (parsed.numbers if wanted == list(range(len(places))) else parsed.numbers[wanted]).T
 
     def where(self, row: int) -> str:
         return f"{self.listing.root}, line {self.first + self.load().lines[row]}"
@@ -57,23 +57,85 @@ class Order(NamedTuple):
     wanted: Wanted
     part: ParsedPart
     span: Span | None = None
+    # Whether the rows have been used already.
+    facts_only: bool = False
 
     @property
     def can_seek(self) -> bool:
         return self.layout.path.suffix.lower() not in COMPRESSED and not self.layout.options.encoding
 
 
+@dataclass(frozen=True, kw_only=True)
+class GuessedPart(ParsedPart):
+    """So many rows of numbers, parsed by the task that uses them. Only a second reading stores them."""
+
+    order: Order
+    rows: int
+
+    def load(self) -> Parsed:
+        shelf = self.shelf.parts
+        if (parsed := shelf.get(self.name)) is not None:
+            return cast(Parsed, parsed)
+        layout, (offset, _, size) = self.order.layout, cast(Span, self.order.span)
+        watch = Watch([self.listing])
+        fresh = parse(lines_from(layout.path, offset, size, layout.offset), layout, 0, self.order.wanted)
+        watch.check()
+        if fresh.facts.rows != self.rows or {each.kind for each in fresh.facts.findings} - {
+            "number",
+            "empty",
+        }:
+            raise InputError(f"{layout.path} is not all rows of numbers.")
+        if shelf.get(self.name + _FACTS) is None:
+            shelf.save(self.name + _FACTS, fresh.facts, synced=False)
+        else:
+            shelf.save(self.name, fresh, synced=False)
+        return fresh
+
+
+def guessed_parts(files: Sequence[Order], mapper: Mapper) -> list[GuessedPart]:
+    """The parts that `parsed_files` would give if each line were a row. No parts where that is unlikely."""
+    spans = _guessed_spans(files) if all(file.can_seek for file in files) else []
+    orders = [(at, files[at]._replace(span=span)) for at, each in enumerate(spans) for span in each]
+    counts = mapper("count", _count_lines, [each for _, each in orders]) if orders[1:] else []
+    if not counts or None in counts:
+        return []
+    parts, lines = [], [file.layout.line for file in files]
+    for (at, order), (total, rows) in zip(orders, counts, strict=True):
+        if total:
+            name = f"{order.part.name}-guess-{cast(Span, order.span)[0]}"
+            parts.append(
+                GuessedPart(order.part.shelf, name, order.part.listing, lines[at], order=order, rows=rows)
+            )
+            lines[at] += total
+    return parts
+
+
+def _guessed_spans(files: Sequence[Order]) -> list[list[Span]]:
+    """A task is spared a scan by the guess that every line end is the end of a record."""
+    if not all(file.layout.has_plain_lines and isinstance(file.layout.path, Path) for file in files):
+        return []
+    step = records.PART_BYTES
+    return [
+        [(at, 0, step) for at in range(file.layout.offset, file.part.listing.size, step)] for file in files
+    ]
+
+
+def _count_lines(order: Order) -> tuple[int, int] | None:
+    """All, and those before any empty ones at the end. None if some may be comments."""
+    layout, (offset, _, size) = order.layout, cast(Span, order.span)
+    data = lines_from(layout.path, offset, size, layout.offset)
+    if any(mark.encode()[:1] in data for mark in layout.comment_marks):
+        return None
+    total, tail = line_feeds(data) + (data[-1:] not in b"\n"), data[-256:]
+    return total, total - len(tail[len(tail.rstrip()) :].splitlines()[1:])
+
+
 def parsed_files(files: Sequence[Order], mapper: Mapper) -> list[list[tuple[ParsedPart, Facts]]]:
-    """The parts of each. A task is spared a scan by the guess that every line end is the end of a record."""
-    if all(file.layout.has_plain_lines and isinstance(file.layout.path, Path) for file in files):
+    """The parts of each."""
+    if spans := _guessed_spans(files):
         # A cut within a quoted cell is an error too, and only a scan tells the line of a true one.
         with suppress(InputError):
-            guesses = [
-                range(file.layout.offset, file.part.listing.size, records.PART_BYTES) for file in files
-            ]
-            return _filled(
-                files, [[(offset, 0, each.step) for offset in each] for each in guesses], "guess", mapper
-            )
+            return _filled(files, spans, "guess", mapper)
     return _filled(
         files,
         mapper("scan", _spans, [(file.layout, file.part.listing, file.can_seek) for file in files]),
@@ -121,6 +183,9 @@ def _fill(order: Order) -> list[tuple[str, Facts]]:
     found, watch, layout, shelf = [], Watch([order.part.listing]), order.layout, order.part.shelf.parts
     for offset, line, run in whole_file(layout) if order.span is None else [order.span]:
         name = f"{order.part.name}-{offset}"
+        if order.facts_only and (facts := shelf.get(name + _FACTS)):
+            found.append((name, facts))
+            continue
         if (parsed := shelf.get(name)) is None:
             if not line:
                 data = lines_from(layout.path, offset, run, layout.offset)
@@ -130,7 +195,7 @@ def _fill(order: Order) -> list[tuple[str, Facts]]:
                 continue
             parsed = parse(data, layout, line, order.wanted)
             watch.check()
-            shelf.write(name, pack(parsed), synced=False)
+            shelf.save(name, parsed, synced=False)
         found.append((name, parsed.facts))
     return found
 

@@ -122,10 +122,14 @@ def runs(
 def whole_records(data: bytes, delimiter: str) -> tuple[int, int]:
     """The bytes and the lines up to the end of the last. A last carriage return may be half a line end."""
     if b'"' not in data and b"\r" not in data:
-        return data.rfind(b"\n") + 1, sum(int(np.count_nonzero(each == _LF)) for _, each in _stretches(data))
+        return data.rfind(b"\n") + 1, line_feeds(data)
     ends = line_ends(data)[: -1 if data.endswith(b"\r") else None]
     whole = np.flatnonzero(np.searchsorted(field_quotes(data, delimiter), ends) % 2 == 0)
     return (int(ends[whole[-1]]) + 1, int(whole[-1]) + 1) if len(whole) else (0, 0)
+
+
+def line_feeds(data: bytes) -> int:
+    return sum(int(np.count_nonzero(each == _LF)) for _, each in _stretches(data))
 
 
 def too_long(path: AnyPath, line: int) -> InputError:

@@ -13,11 +13,11 @@ from tallgrass.data.files import FileSet
 from tallgrass.data.options import Options
 from tallgrass.data.source import Columns, NamedSource, Source, matched_columns
 from tallgrass.data.sources.columns import ColumnSource, overlaps
-from tallgrass.data.staging import Mapper, Shelf, StagedSource
+from tallgrass.data.staging import Guess, Mapper, Shelf, StagedSource
 from tallgrass.data.text.doubts import doubts_about
-from tallgrass.data.text.layout import find_layout
+from tallgrass.data.text.layout import TextLayout, find_layout
 from tallgrass.data.text.parsing import Facts, Finding, Parsed, Wanted, parse_head
-from tallgrass.data.text.parts import Order, ParsedPart, parsed_files
+from tallgrass.data.text.parts import Order, ParsedPart, guessed_parts, parsed_files
 from tallgrass.data.text.records import COMPRESSED, PART_BYTES
 from tallgrass.errors import InputError
 from tallgrass.store.listing import Listing
@@ -89,18 +89,28 @@ class TextSource(NamedSource, StagedSource):
             self, [], sizes, {at: Finding("text", fault) for at, fault in self.faults.items()}
         )
 
-    def parse(self, columns: Sequence[int], keep_text: bool, shelf: Shelf, mapper: Mapper) -> Source:
+    def guess(self, columns: Sequence[int], shelf: Shelf, mapper: Mapper) -> Guess | None:
+        if any(self.head.facts.findings[at].kind != "number" for at in columns):
+            return None
+        parts = guessed_parts(self._orders_of(self._layouts, "rows", columns, frozenset(), shelf), mapper)
+        source = ParsedSource(self, parts, [part.rows for part in parts], {})
+
+        def confirm() -> None:
+            found = self.parse(columns, False, shelf, mapper, facts_only=True)
+            if found.edges != source.edges or found.faults or any(map(found.exact, columns)):
+                raise InputError(f"{self.label} is not all rows of numbers.")
+            source.doubts = found.doubts
+
+        return Guess(source, confirm) if source.rows else None
+
+    def parse(
+        self, columns: Sequence[int], keep_text: bool, shelf: Shelf, mapper: Mapper, facts_only: bool = False
+    ) -> "ParsedSource":
         layouts = self._layouts
-        likely = (at for at, each in enumerate(self.head.facts.findings) if each.kind in ("number", "empty"))
-        expected = frozenset(likely).intersection(columns)
 
         def parsed(name: str, columns: Sequence[int], as_text: frozenset[int]) -> _Files:
-            orders = []
-            for number, (layout, order) in enumerate(zip(layouts, self._orders, strict=True)):
-                fields = {at: 0 if at == _FIRST else layout.places[order[at]] for at in columns}
-                part = ParsedPart(shelf, f"{name}-{number}", self.listings[number])
-                orders.append(Order(layout, Wanted(fields, as_text, expected), part))
-            return parsed_files(orders, mapper)
+            orders = self._orders_of(layouts, name, columns, as_text, shelf)
+            return parsed_files([order._replace(facts_only=facts_only) for order in orders], mapper)
 
         as_text = frozenset({*self.faults, _FIRST} & {*columns} if keep_text else ())
         name, files = "rows", parsed("rows", columns, as_text)
@@ -129,6 +139,22 @@ class TextSource(NamedSource, StagedSource):
             for doubt in doubts_about(layout, _facts([file]))
         ][:10]
         return source
+
+    def _orders_of(
+        self,
+        layouts: Sequence[TextLayout],
+        name: str,
+        columns: Sequence[int],
+        as_text: frozenset[int],
+        shelf: Shelf,
+    ) -> list[Order]:
+        likely = (at for at, each in enumerate(self.head.facts.findings) if each.kind in ("number", "empty"))
+        expected, orders = frozenset(likely).intersection(columns), []
+        for number, (layout, order) in enumerate(zip(layouts, self._orders, strict=True)):
+            fields = {at: 0 if at == _FIRST else layout.places[order[at]] for at in columns}
+            part = ParsedPart(shelf, f"{name}-{number}", self.listings[number])
+            orders.append(Order(layout, Wanted(fields, as_text, expected), part))
+        return orders
 
     def _overall(self, column: int, findings: Sequence[Finding]) -> Finding:
         """A column's type over all the parts. Only the result for a column of numbers has no fault."""

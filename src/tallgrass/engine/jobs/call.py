@@ -1,6 +1,7 @@
 """One call of an operation: its plan, and all that identifies it."""
 
 import sys
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -56,6 +57,16 @@ class Call:
         if names and self.job.get("out") is None:
             raise InputError("keep stores fields in the job folder, so it needs out (--out).")
         return {name: field for name, field in fields.items() if name in names or field.always_kept}
+
+    @property
+    def parses_within_pass(self) -> bool:
+        """Whether it has text to parse, and most likely reads that once."""
+        table = self.table
+        if table is None or not table.pending or (self.kept and self.job.get("out") is not None):
+            return False
+        with suppress(InputError):  # The outline's rows are a guess.
+            return self.plan.cost(table.outline()).passes[0] == 1
+        return False
 
     @property
     def request(self) -> Request:

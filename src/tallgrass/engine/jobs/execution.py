@@ -4,7 +4,7 @@ import logging
 import traceback
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from tallgrass.blas import one_blas_thread
@@ -20,7 +20,7 @@ from tallgrass.engine.jobs.loading import finished_result
 from tallgrass.engine.jobs.matching import is_same_size
 from tallgrass.engine.rows import RowOrigin, on_grid, row_fields
 from tallgrass.engine.run import Run
-from tallgrass.engine.shelves import parsed
+from tallgrass.engine.shelves import worked_on
 from tallgrass.engine.steps.audit import damage
 from tallgrass.engine.steps.step import Steps, items_of, probe_failed
 from tallgrass.errors import (
@@ -141,10 +141,16 @@ def _working(call: Call, steps: Steps) -> Iterator[tuple[Run, list[Table], Resul
         with steps.aside():
             steps.begin("waiting for a worker").each(items_of([0]), int)
     run = Run(steps, call.arguments.get("seed") or 0)
-    with blamed_on(call.listings), ExitStack() as stack:
-        tables = [stack.enter_context(parsed(run, table)) for table in call.plan.tables]
+
+    def work(tables: list[Table]) -> Result:
         steps.begun = 0
-        yield run, tables, on_grid(call.plan.work(run, *tables), call.table)
+        return on_grid(call.plan.work(run, *tables), call.table)
+
+    with (
+        blamed_on(call.listings),
+        worked_on(run, call.plan.tables, work, call.parses_within_pass) as (tables, result),
+    ):
+        yield run, tables, result
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from typing import Any
 
 from tallgrass.data.read import read
 from tallgrass.data.table import Table
-from tallgrass.engine.plan import JobOptions, Plan
+from tallgrass.engine.plan import Cost, JobOptions, Plan
 from tallgrass.engine.run import Run
 from tallgrass.engine.users.items import is_secret, label_of
 from tallgrass.engine.users.run import UsersRun
@@ -51,6 +51,7 @@ def plan_of(
         work,
         list(tables.values()),
         arguments=arguments | dict.fromkeys(tables, "a table"),
+        cost=lambda *tables: Cost((2, 2)),  # Unknown, so any text is parsed beforehand.
         code=code,
         kind=Value,
         values=Values(survey(code).classes, loaded=True),
