@@ -55,6 +55,8 @@ if TYPE_CHECKING:
     from tallgrass.mcmc.model import Model as Model
     from tallgrass.mcmc.own_kernel import run_chains as run_chains
     from tallgrass.mcmc.sample import sample as sample
+    from tallgrass.output.apply import apply as apply
+    from tallgrass.stats.describe import describe as describe
     from tallgrass.stats.gaussian.distribution import Gaussian as Gaussian
     from tallgrass.stats.gaussian.fit_gaussian import fit_gaussian as fit_gaussian
     from tallgrass.stats.gaussian.latent import factor_analysis as factor_analysis
@@ -67,8 +69,8 @@ else:
     __all__ = sorted({*_MODULES, "bounds"} - {"map"})
 
     def __getattr__(name):
-        if name == "bounds":
-            return _import_module("tallgrass.bounds")
+        if name in ("bounds", "estimators"):
+            return _import_module(f"tallgrass.{name}")
         if name not in _MODULES:
             raise AttributeError(f"module 'tallgrass' has no attribute {name!r}")
         return getattr(_import_module(f"tallgrass.{_MODULES[name]}"), name)

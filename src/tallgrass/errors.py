@@ -12,6 +12,10 @@ class InputError(TallgrassError, ValueError):
     """The data or an argument can't be used as given."""
 
 
+class MissingValue(InputError):
+    """A cell that is needed is missing or infinite."""
+
+
 class StoreError(TallgrassError):
     """A job folder or store is damaged, belongs to something else, or no longer matches its input."""
 

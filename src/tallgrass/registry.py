@@ -13,6 +13,8 @@ class Entry(NamedTuple):
 
 OPERATIONS = {
     "ingest": Entry("batch.ingest", "ingest", "Parse data once, into a store that is read at full speed."),
+    "describe": Entry("stats.describe", "describe", "The count, mean, spread and range of each column."),
+    "apply": Entry("output.apply", "apply", "Write a model's scores or predictions for other files."),
     "fold": Entry("batch.fold"),
     "map": Entry("batch.map"),
     "lstsq": Entry("linalg.lstsq", "lstsq", "Least squares."),

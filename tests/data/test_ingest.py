@@ -11,8 +11,8 @@ from engine.toy import add_up
 from numpy.testing import assert_array_equal
 
 import tallgrass as tg
-from tallgrass.api.loading import stored_result
 from tallgrass.batch import ingest as ingestion
+from tallgrass.engine.jobs.loading import stored_result
 
 ROWS = 300
 FRAME = pd.DataFrame(
@@ -192,3 +192,9 @@ def test_the_flights_table_is_what_pandas_reads(out):
     assert (table.rows, stored_result(out).dropped) == (327_346, 9_430)
     assert_array_equal(table[list(numbers)], numbers)
     assert text_of(out)["dest"] == flights.dest[numbers.index].tolist()
+
+
+def test_a_chunk_that_ends_within_a_block_keeps_its_own_rows(tmp_path):
+    values = np.random.default_rng(0).normal(size=(300_000, 2))
+    values[-1] = np.nan
+    assert np.array_equal(tg.ingest(values, tmp_path / "t.zarr", missing="drop"), values[:-1])

@@ -4,8 +4,8 @@ from matplotlib import pyplot
 from released.jobs import FRAME, JOBS, ODD_NAME, X, run
 
 import tallgrass as tg
-from tallgrass.api.loading import stored_result
 from tallgrass.cli.main import main
+from tallgrass.engine.jobs.loading import stored_result
 from tallgrass.store.stored_array import StoredArray
 
 pyplot.switch_backend("agg")

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 import tallgrass as tg
-from tallgrass.api.loading import stored_result
+from tallgrass.engine.jobs.loading import stored_result
 from tallgrass.engine.rows import row_fields
 from tallgrass.store.arrays import FORMAT_VERSION
 

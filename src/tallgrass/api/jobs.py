@@ -5,12 +5,11 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from tallgrass.api.loading import stored_result
 from tallgrass.engine.executors.clients import open_client, open_executor
 from tallgrass.engine.executors.executor import ClientLike
 from tallgrass.engine.executors.progress import progress_bar
 from tallgrass.engine.jobs.call import Call
-from tallgrass.engine.jobs.loading import verify
+from tallgrass.engine.jobs.loading import stored_result, verify
 from tallgrass.engine.operation import operation_of
 from tallgrass.engine.steps.step import Steps
 from tallgrass.errors import ConvergenceWarning, InputError, JobCancelled, JobError, JobTimeout, warn_of_input

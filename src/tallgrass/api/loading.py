@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any
 
-from tallgrass.engine.jobs.loading import result_so_far
-from tallgrass.store.job import Location, open_folder, require_manifest
+from tallgrass.engine.jobs.loading import stored_result
+from tallgrass.store.job import Location
 from tallgrass.store.results import Result
-from tallgrass.store.values import Values
 
 
 def load(out: Location) -> Any:
@@ -27,7 +26,9 @@ def export(
     id: str | None = None,
     overwrite: bool = False,
 ) -> None:
-    """Write scores, fitted values, ranks or draws to a Parquet, CSV or .npy file.
+    """Write scores, fitted values, ranks or draws to a file.
+
+    It may be Parquet, CSV, Zarr, .npy or NetCDF (.nc). For a PCA of an .h5ad file, it may be a copy of that.
 
     Args:
         out: The job folder; in Python, also a result.
@@ -57,8 +58,3 @@ def report(out: Location | Result, *, output: Location = "report.html", overwrit
 
 def _result(out: Location | Result) -> Result:
     return out if isinstance(out, Result) else stored_result(out)
-
-
-def stored_result(out: Location, values: Values | None = None) -> Result:
-    folder = open_folder(out)
-    return result_so_far(folder, require_manifest(folder), values)

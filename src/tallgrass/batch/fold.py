@@ -8,7 +8,7 @@ from typing import Any, Unpack
 from tallgrass.data.read import Data, read
 from tallgrass.data.table import Table
 from tallgrass.engine.operation import operation
-from tallgrass.engine.plan import JobOptions, Plan
+from tallgrass.engine.plan import Plan, TallOptions
 from tallgrass.engine.run import Run
 from tallgrass.engine.users.items import require_function
 from tallgrass.engine.users.run import UsersRun
@@ -24,7 +24,7 @@ def fold(
     merge: Callable[[Any, Any], Any] = operator.add,
     *,
     frames: bool = False,
-    **job: Unpack[JobOptions],
+    **job: Unpack[TallOptions],
 ) -> Plan[Any]:
     """Apply a function to each block of rows, and merge the values in a fixed tree.
 

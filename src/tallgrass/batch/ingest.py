@@ -12,18 +12,20 @@ from dask.task_spec import Task
 from numpy.typing import NDArray
 
 from tallgrass.data.block import Block
+from tallgrass.data.cutting import MOST_BLOCK_BYTES
 from tallgrass.data.naming import Part
 from tallgrass.data.numbering import numbered
 from tallgrass.data.read import Data, Missing, read
 from tallgrass.data.source import EXACT_BELOW, TextPiece
 from tallgrass.data.sources.ingested import SOURCE_ROW, TEXT_GROUP, VALUES
-from tallgrass.data.table import MOST_BLOCK_BYTES, Table
+from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart, Histogram, label
 from tallgrass.display.tables import TextTable
 from tallgrass.engine.arrays import write_chunks
 from tallgrass.engine.chunked import ChunkedArray
+from tallgrass.engine.labelled import Counted
 from tallgrass.engine.operation import operation
-from tallgrass.engine.plan import Cost, JobOptionsBesideOut, Plan
+from tallgrass.engine.plan import Cost, IngestOptions, Plan
 from tallgrass.engine.rows import sample_of
 from tallgrass.engine.run import Run
 from tallgrass.engine.steps.step import Items, blocks_of
@@ -31,7 +33,7 @@ from tallgrass.errors import InputError
 from tallgrass.store.arrays import TEXT, ArraySpec
 from tallgrass.store.job import Location
 from tallgrass.store.records import record
-from tallgrass.store.results import Result, hidden, result
+from tallgrass.store.results import hidden, result
 from tallgrass.store.stored_array import StoredArray
 
 # What a short string costs in memory.
@@ -39,7 +41,7 @@ _TEXT_BYTES = 64
 
 
 @result
-class Ingested(Result):
+class Ingested(Counted):
     """`numeric_columns` are those of `values`. Whole numbers that float64 rounds are kept as text too."""
 
     rows: int
@@ -72,7 +74,8 @@ class Ingested(Result):
         return {name: self.text[name].lazy() if name in self.text else numbers[name] for name in self.columns}
 
     def _tables(self) -> list[TextTable]:
-        counts = [["rows", self.rows], ["dropped rows", self.dropped], ["columns", len(self.columns)]]
+        counts = [["rows", self.rows], *[["filtered rows", self.filtered]] * bool(self.filtered)]
+        counts += [["dropped rows", self.dropped], ["columns", len(self.columns)]]
         kinds = [
             [name, "text" if name in self.faults else "numbers and text" if name in self.text else "numbers"]
             for name in self.columns
@@ -98,7 +101,7 @@ def ingest(
     out: Location,
     columns: Sequence[str] | None = None,
     missing: Missing = "error",
-    **job: Unpack[JobOptionsBesideOut],
+    **job: Unpack[IngestOptions],
 ) -> Plan[Table]:
     """Parse data once, into a checksummed Zarr store that is read at full speed.
 
@@ -132,7 +135,7 @@ def _ingested(run: Run, table: Table) -> Ingested:
     numbers = table[names] if faults else table
     long = []
     counts = [stop - start for start, stop in itertools.pairwise(numbers.bounds)]
-    if table.drop or not table.rows or any(source.exact(at) for source, at in map(cells.__getitem__, names)):
+    if table.thins or not table.rows or any(source.exact(at) for source, at in map(cells.__getitem__, names)):
         survey = run.fold("survey", blocks_of(numbers), _survey, _merged)
         counts, large = list(survey.counts), itertools.compress(names, survey.largest >= EXACT_BELOW)
         long = [name for name in large if cells[name][0].exact(cells[name][1])]
@@ -209,7 +212,7 @@ class _Chunks:
         self._numbered = rows < numbers.rows
         if self._numbered:
             numbers = numbered(numbers).counted(counts)
-        self._table = replace(numbers, drop=False, guards=()).replanned(self.size)
+        self._table = replace(numbers, drop=False, guards=(), filters=()).replanned(self.size)
 
     def item(self, index: int) -> Task:
         start, stop = self._table.bounds[index : index + 2]

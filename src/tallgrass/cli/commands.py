@@ -3,7 +3,7 @@
 import argparse
 import inspect
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import redirect_stdout
 from typing import Any
 
@@ -23,14 +23,24 @@ def run_command(command: str, function: Any, words: Sequence[str]) -> int:
 def _run_operation(parser: argparse.ArgumentParser, function: Any, words: Sequence[str]) -> int:
     from tallgrass.cli.model_file import is_code, load_code
     from tallgrass.cli.output import exit_status, print_result
+    from tallgrass.cli.preparing import prepare
     from tallgrass.cli.where import Where
     from tallgrass.data.read import read
-    from tallgrass.graphs.graph import read_graph
 
-    own = add_options(parser, function, skip={"client"})
+    operation = function._operation
+    own = add_options(parser, function, skip={"client", *operation.reading_keywords})
     code = [name for name in own if is_code(inspect.signature(function).parameters[name].annotation)]
-    reader = read_graph if own[0] == "graph" else read
+    data, reader = (operation.tables or own)[0], read
+    if data == "graph":
+        from tallgrass.graphs.graph import read_graph as reader  # type: ignore[assignment]
     reading = [] if code else add_options(parser.add_argument_group("input"), reader, {"source", *own})
+    preparing = (
+        add_options(
+            parser.add_argument_group("preparation", describe(prepare)), prepare, {"source", "reading"}
+        )
+        if operation.tables
+        else []
+    )
     placing = add_options(parser.add_argument_group("cluster"), Where)
     printing = add_options(
         parser.add_argument_group("output"),
@@ -42,20 +52,19 @@ def _run_operation(parser: argparse.ArgumentParser, function: Any, words: Sequen
     def picked(names: list[str]) -> dict[str, Any]:
         return {name: given[name] for name in names if name in given}
 
-    first, *others = own
     # Standard output is for the result alone, whatever a user's model prints.
     with redirect_stdout(sys.stderr):
         given |= {name: load_code(given[name], name) for name in code}
-        subject = given[first] if code else _data(given[first], reader, picked(reading))
-        call = function._operation.call(subject, **picked(others))
+        if not code:
+            source = given[data][0] if len(given[data]) == 1 else given[data]
+            if steps := picked(preparing):
+                given[data] = prepare(source, picked(reading), **steps)
+            else:
+                given[data] = reader(source, **picked(reading)) if picked(reading) else source
+        call = operation.call(**picked(own))
         where = Where(**picked(placing))
         result = where.carry_out(call)
     print_result(result, **picked(printing))
     if where.detach and not where.dry_run:
         print(f"Follow it with: tallgrass status|wait|cancel {call.job['out']}", file=sys.stderr)
     return exit_status(result)
-
-
-def _data(paths: list[str], read: Callable[..., Any], options: dict[str, Any]) -> Any:
-    source = paths[0] if len(paths) == 1 else paths
-    return read(source, **options) if options else source

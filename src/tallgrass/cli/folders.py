@@ -3,9 +3,9 @@
 from json import dumps
 
 from tallgrass.api.jobs import Job
-from tallgrass.api.loading import stored_result
 from tallgrass.cli import exits
 from tallgrass.cli.output import exit_status, print_result
+from tallgrass.engine.jobs.loading import stored_result
 
 
 def show(out: str, *, json: bool = False) -> int:

@@ -23,12 +23,21 @@ COMMANDS = {entry.command: (name, entry) for name, entry in OPERATIONS.items() i
         ("cli.folders", "wait", "Wait for a job, then print its result."),
         ("cli.folders", "cancel", "Stop a job, keeping its finished work."),
         ("cli.folders", "verify", "Check every stored chunk."),
-        ("api.loading", "export", "Write a result to a Parquet, CSV or .npy file."),
+        ("api.loading", "export", "Write a result as Parquet, CSV, Zarr, .npy, NetCDF or .h5ad."),
         ("api.loading", "report", "Write a result as one HTML page."),
         ("cli.clusters", "cluster", "Start, look at or stop a cluster."),
         ("cli.clusters", "certificates", "Make a cluster's TLS certificates."),
         ("cli.demo", "demo", "Run the main job on real data."),
     ]
+}
+_GROUPS = {
+    "fit a table, and use the fit": "describe regress pca apply export report",
+    "follow a job": "status wait show cancel verify",
+    "linear algebra": "lstsq svd qr pinv project power",
+    "more models": "fit-gaussian mixture ppca factor-analysis bayes-regress",
+    "sampling": "sample sample-glm run-chains gibbs",
+    "graphs and Markov chains": "pagerank hits communities markov",
+    "set up": "demo ingest cluster certificates",
 }
 
 
@@ -72,10 +81,21 @@ def _overview() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="tallgrass",
         description=(tallgrass.__doc__ or "").partition("\n")[0],
-        epilog="Exit status: 0 done, 1 failed, 2 bad input or usage, 3 done but not converged.",
+        usage="%(prog)s COMMAND [options]",
+        epilog="\n\n".join(
+            [
+                *(
+                    "\n".join(
+                        [f"{title}:", *(f"  {name:<17}{COMMANDS[name][1].about}" for name in names.split())]
+                    )
+                    for title, names in _GROUPS.items()
+                ),
+                "For a command's options: tallgrass COMMAND --help\n"
+                "Exit status: 0 done, 1 failed, 2 bad input or usage, 3 done but not converged.",
+            ]
+        ),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=version("tallgrass"))
-    choices = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command, (_, entry) in COMMANDS.items():
-        choices.add_parser(command, help=entry.about)
+    parser.add_argument("COMMAND", choices=COMMANDS, metavar="COMMAND", help=argparse.SUPPRESS)
     return parser

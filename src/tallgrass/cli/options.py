@@ -34,7 +34,9 @@ def add_options(parser: Any, function: Callable[..., Any], skip: Collection[str]
         is_flag = name == "out" or parameter.annotation is int
         if required and parameter.kind is not parameter.KEYWORD_ONLY and (place == 0 or not is_flag):
             if parameter.annotation is Any:
-                settings |= {"type": str, "metavar": name} | ({"nargs": "+"} if place == 0 else {})
+                settings |= {"type": str, "metavar": name} | (
+                    {"nargs": "+"} if place == 0 or name == "source" else {}
+                )
             parser.add_argument(name, **settings)
         else:
             flags = [f"-{name}"] * (len(name) == 1) + [f"--{name.replace('_', '-')}"]
@@ -46,6 +48,8 @@ def _settings(annotation: Any) -> dict[str, Any]:
     union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
     kinds = set(typing.get_args(annotation) if union else [annotation]) - {type(None)}
     origins = {typing.get_origin(kind): typing.get_args(kind) for kind in kinds}
+    if "repeated" in origins.get(typing.Annotated, ()):
+        return {"action": "append"}
     if kinds == {bool}:
         return {"action": argparse.BooleanOptionalAction}
     if typing.Literal in origins:

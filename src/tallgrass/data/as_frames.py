@@ -1,7 +1,7 @@
 """A table's blocks as pandas frames, with each column in its own type and missing values left in."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from dask.task_spec import Task
 
+from tallgrass.data.block import Block, Mask, rows_of
 from tallgrass.data.coded import stored_columns
 from tallgrass.data.options import Options
 from tallgrass.data.source import NamedSource, Source
@@ -33,14 +34,21 @@ class FrameBlock:
     stop: int
     watch: Watch
     pieces: tuple["_Columns", ...]
+    # The same rows as numbers, for their filters.
+    filtered: Block | None
 
     def check(self) -> None:
         self.watch.check()
 
     def read(self) -> Any:
         """Its index is each row's position in the source."""
-        columns = [column for piece in self.pieces for column in piece.read(self.stop - self.start)]
-        frame = pd.DataFrame(dict(enumerate(columns))).set_axis(pd.RangeIndex(self.start, self.stop))
+        if self.filtered is not None and not self.filtered.count:
+            return pd.DataFrame(columns=self.names)
+        size, chosen = self.stop - self.start, None if self.filtered is None else self.filtered.chosen
+        columns = [column for piece in self.pieces for column in piece.read(size, chosen)]
+        frame = pd.DataFrame(dict(enumerate(columns)))
+        index = pd.RangeIndex(self.start, self.stop)
+        frame = frame.set_axis(index if chosen is None else index[chosen])
         if self.drop:
             numbers = frame.select_dtypes("floating")
             frame = frame[frame.notna().all(axis=1) & np.isfinite(numbers).all(axis=1)]
@@ -68,7 +76,17 @@ def frame_block(table: Table, index: int) -> Task:
         for kind, run in itertools.groupby(part.positions, lambda at, source=part.source: _kind(source, at))  # type: ignore[misc]
     ]
     files = tuple(listing for source in table.sources for listing in source.watched(start, stop))
-    return Task(None, _block, table.columns, table.drop, start, stop, Task(None, Watch, files), *pieces)
+    return Task(
+        None,
+        _block,
+        table.columns,
+        table.drop,
+        start,
+        stop,
+        Task(None, Watch, files),
+        table.block(index) if table.filters else None,
+        *pieces,
+    )
 
 
 def _kind(source: Source, column: int) -> _Kind:
@@ -81,8 +99,10 @@ def _kind(source: Source, column: int) -> _Kind:
     return "text" if source.fault(column) else "long" if source.exact(column) else "numbers"
 
 
-def _block(names: list[str], drop: bool, start: int, stop: int, watch: Watch, *pieces: Any) -> FrameBlock:
-    return FrameBlock(names, drop, start, stop, watch, pieces)
+def _block(
+    names: list[str], drop: bool, start: int, stop: int, watch: Watch, filtered: Block | None, *pieces: Any
+) -> FrameBlock:
+    return FrameBlock(names, drop, start, stop, watch, pieces, filtered)
 
 
 @dataclass(frozen=True)
@@ -92,16 +112,19 @@ class _Columns:
     options: Options
     piece: Any
 
-    def read(self, rows: int) -> Iterator[Any]:
+    def read(self, rows: int, chosen: Mask) -> Iterator[Any]:
         marks = [*(self.options.na or ()), *self.options.missing_numbers]
-        return (
-            column.mask(column.isin(marks)) if marks else column for column in map(pd.Series, self._all(rows))
-        )
-
-    def _all(self, rows: int) -> Iterator[Any]:
         if self.kind == "numbers":
-            yield from np.concatenate([panel.copy() for panel in self.piece.panels(rows)]).T
-        elif self.kind == "stored":
+            columns: Iterable[Any] = map(
+                pd.Series, np.concatenate([panel.copy() for panel in rows_of(self.piece, rows, chosen)]).T
+            )
+        else:
+            whole = map(pd.Series, self._others(rows))
+            columns = whole if chosen is None else (each[chosen].reset_index(drop=True) for each in whole)
+        return (column.mask(column.isin(marks)) if marks else column for column in columns)
+
+    def _others(self, rows: int) -> Iterator[Any]:
+        if self.kind == "stored":
             yield from (column.to_pandas() for column in stored_columns(self.piece, rows))
         else:
             for column in map(pc.utf8_trim_whitespace, self.piece.texts()):

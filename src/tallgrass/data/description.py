@@ -3,6 +3,10 @@
 from tallgrass.data.naming import Part
 from tallgrass.data.opening import open_source
 from tallgrass.data.options import Options
+from tallgrass.data.prepared.computed import ExpressionSource
+from tallgrass.data.prepared.mapped import MappedSource
+from tallgrass.data.selection import Selection
+from tallgrass.data.source import Source
 from tallgrass.data.table import Table
 from tallgrass.errors import InputError, StoreError
 from tallgrass.store.hashes import hash_json
@@ -11,14 +15,8 @@ from tallgrass.store.records import Json
 
 def describe_table(table: Table, format_1: bool = False) -> Json:
     sources = table.sources
-
-    def listed(parts: tuple[Part, ...]) -> Json:
-        return [[sources.index(part.source), part.columns and list(part.columns)] for part in parts]
-
     layout = {
-        "parts": listed(table.parts),
-        "guards": listed(table.guards),
-        "drop": table.drop,
+        **table.layout(sources.index),
         "vector": table.vector,
         "block_rows": table.block_rows,
         "text": table.text,
@@ -48,17 +46,35 @@ def reopen_table(description: Json) -> Table:
     except InputError as error:
         raise StoreError(f"its input can't be opened: {str(error).rstrip('.')}") from error
 
-    def parts(listed: Json) -> tuple[Part, ...]:
-        return tuple(Part(sources[index], columns and tuple(columns)) for index, columns in listed)
+    def source_of(named: Json) -> Source:
+        if isinstance(named, int):
+            return sources[named]
+        if named.get("verb") == "map":
+            raise StoreError("its input went through your own function, which is not stored")
+        inputs = Selection(parts(named["parts"]), named["drop"], parts(named["guards"]))
+        if "verb" in named:
+            return MappedSource(named["verb"], named["argument"], inputs)
+        return ExpressionSource(named["expression"], named["name"], inputs)
 
-    return Table(
-        parts(description["parts"]),
-        description["drop"],
-        parts(description["guards"]),
-        description["vector"],
-        description["block_rows"],
-        description["text"],
-    )
+    def parts(listed: Json) -> tuple[Part, ...]:
+        for named, _ in listed:
+            if repr(named) not in built:
+                built[repr(named)] = source_of(named)
+        return tuple(Part(built[repr(named)], columns and tuple(columns)) for named, columns in listed)
+
+    built: dict[str, Source] = {}
+    try:
+        return Table(
+            parts(description["parts"]),
+            description["drop"],
+            parts(description["guards"]),
+            description["vector"],
+            description["block_rows"],
+            filters=parts(description.get("filters", ())),
+            text=description["text"],
+        )
+    except (InputError, IndexError) as error:
+        raise StoreError(f"its input has changed: {str(error).rstrip('.')}") from error
 
 
 def unchanged(table: Table, description: Json) -> bool:

@@ -21,11 +21,24 @@ class Coordinate(NamedTuple):
 
 @record
 class Grid(NamedTuple):
-    """The shape of a row. A labelled array names its `dims`, and may have coordinates."""
+    """The shape of a row. A labelled array names its `dims`, and may have coordinates, with attributes."""
 
     shape: tuple[int, ...]
     dims: tuple[str, ...] | None = None
     coords: tuple[Coordinate, ...] = ()
+    attributes: dict[str, dict[str, str]] | None = None
+
+    def cell_name(self, cell: int) -> str:
+        """By its coordinates, or else by its position along each axis."""
+        position = np.unravel_index(cell, self.shape)
+        labels = {name: values[tuple(position[axis] for axis in axes)] for name, axes, values in self.coords}
+        for axis, at in enumerate(position):
+            if not any(axis in each.axes for each in self.coords):
+                labels[self.dims[axis] if self.dims else f"axis {axis + 1}"] = at
+        return ", ".join(
+            f"{name}={each:g}" if isinstance(each, np.floating) else f"{name}={each}"
+            for name, each in labels.items()
+        )
 
     def digest(self) -> str:
         return hash_json(

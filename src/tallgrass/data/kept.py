@@ -1,4 +1,4 @@
-"""The rows that `missing="drop"` keeps, once counted, as a source of their own."""
+"""The rows that filters and `missing="drop"` keep, once counted, as a source of their own."""
 
 import itertools
 from bisect import bisect_left, bisect_right
@@ -30,7 +30,7 @@ class _Dropping(Protocol):
 
 
 def count_rows(block: Block) -> int:
-    return sum(panel.shape[0] for panel in block.panels())
+    return len(block.kept_rows())
 
 
 class KeptSource(Source):
@@ -70,7 +70,9 @@ class _KeptRows:
                 low, high = max(-position, 0), min(self._count - position, panel.shape[0])
                 position += panel.shape[0]
                 if low < high:
-                    yield taken(panel[low:high], self._columns)
+                    # The last is kept by its reader while the rest of its block passes through the buffer.
+                    wanted = taken(panel[low:high], self._columns)
+                    yield wanted.copy() if position >= self._count else wanted
             block.check()
 
     def where(self, row: int, column: int) -> str:

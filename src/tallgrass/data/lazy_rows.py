@@ -14,6 +14,9 @@ from numpy.typing import DTypeLike
 from tallgrass.blas import one_blas_thread
 from tallgrass.data.block import Block
 from tallgrass.data.source import Graph
+from tallgrass.errors import TallgrassError
+
+_COMPUTED = "computed-"
 
 # For each piece of a block, a check that it is as it was, or None.
 Snapshots = Sequence[Callable[[Any], None] | None]
@@ -28,18 +31,43 @@ class Blocks(Protocol):
 
 
 def lazily(
-    table: Blocks, function: Callable[[Block], Any], tail_shape: tuple[int, ...], dtype: DTypeLike
+    table: Blocks,
+    function: Callable[[Block], Any],
+    tail_shape: tuple[int, ...],
+    dtype: DTypeLike,
+    counts: Sequence[int] | None = None,
 ) -> da.Array:
-    """The function of each block, which gives a row for each of its rows."""
+    """The function of each block, which gives a row for each of its rows, or else so many `counts`."""
     token = uuid.uuid4().hex
     name, operand = f"rows-{token}", f"operand-{token}"
     graph = table.graph() | {operand: DataNode(operand, function)}
-    sizes = tuple(stop - start for start, stop in itertools.pairwise(table.bounds))
+    sizes = tuple(counts or (stop - start for start, stop in itertools.pairwise(table.bounds)))
     for index in range(len(sizes)):
         key: Any = (name, index, *[0] * len(tail_shape))
         graph[key] = Task(key, _apply, TaskRef(operand), table.block(index), *table.snapshots(index))
     chunks = (sizes, *((size,) for size in tail_shape))
     return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
+
+
+class _Computed(da.Array):
+    """One chunk that is there already. Dask's scheduler would take a millisecond to hand it over."""
+
+    def compute(self, **options: Any) -> Any:
+        (chunk,) = self.dask.values() if len(self.dask) == 1 and self.name.startswith(_COMPUTED) else [None]
+        return super().compute(**options) if chunk is None else chunk.value.copy()  # type: ignore[no-untyped-call]
+
+
+def at_once(block: Task, function: Callable[[Block], Any]) -> da.Array | None:
+    """The same for one small block, now. None after a fault, which is for whoever computes the array."""
+    try:
+        values = _apply(function, block({}))
+    except TallgrassError:
+        return None
+    key: Any = (_COMPUTED + uuid.uuid4().hex, *[0] * values.ndim)
+    chunks = tuple((size,) for size in values.shape)
+    return _Computed(  # type: ignore[no-untyped-call]
+        {key: DataNode(key, values)}, key[0], chunks, meta=np.empty((0,) * values.ndim, values.dtype)
+    )
 
 
 def of_blocks(table: Blocks, function: Callable[[Block], Any], get: Any = dask.threaded.get) -> list[Any]:

@@ -33,9 +33,10 @@ class Part(NamedTuple):
 
 
 class Names:
-    """A name is that of a column, of a column of lists, or of the row labels."""
+    """A name is that of a column, of a column of lists, or of a label or annotation of the rows."""
 
-    def __init__(self, parts: Sequence[Part], label: str) -> None:
+    def __init__(self, parts: Sequence[Part], label: str, owners: Sequence[Source]) -> None:
+        """`owners` are the sources whose rows may have labels."""
         self._parts, self._label = parts, label
         self._places: dict[str, list[Place]] = {}
         for part in parts:
@@ -47,9 +48,11 @@ class Names:
             if source.names
             for name, run in source.lists.items()
         }
-        self._of_rows = {name: source for source, _ in parts for name in source.index_names if name}
+        self._of_rows = {
+            name: source for source in owners for name in (*source.index_names, *source.annotations) if name
+        }
         self._known = dict.fromkeys([*self._places, *self._lists, *self._of_rows])
-        self._label_sources: dict[Source, Source] = {}
+        self._label_sources: dict[str, Source] = {}
 
     def __contains__(self, name: str) -> bool:
         return name in self._known
@@ -81,8 +84,7 @@ class Names:
                 raise InputError(f'{self._label} has several columns named "{name}". Rename them.')
             return self._places[name][0]
         if name in self._of_rows:
-            source = self._with_labels(self._of_rows[name], name)
-            return source, (source.names or ()).index(name)
+            return self.label_place(name)
         # The columns of an array have numbers too.
         number = re.fullmatch(r"x(0|[1-9]\d{0,12})", str(name))
         for part in self._parts if number else ():
@@ -90,17 +92,15 @@ class Names:
                 return part.source, int(number[1])
         raise self._no_such_column(name)
 
-    def _with_labels(self, source: Source, name: str) -> Source:
-        """A source that has these row labels as a column."""
-        if name in (source.names or ()):
-            return source
-        if source not in self._label_sources:
-            from tallgrass.data.sources.frames import FrameSource
+    def label_place(self, name: str) -> Place:
+        source = self._of_rows[name]
+        if name in (source.names or ()) and name not in source.annotations:
+            return source, (source.names or ()).index(name)
+        if name not in self._label_sources:
+            from tallgrass.data.sources.labels import LabelSource
 
-            self._label_sources[source] = FrameSource(
-                source.index().to_frame(index=False), source.label, False
-            )
-        return self._label_sources[source]
+            self._label_sources[name] = LabelSource(source, name)
+        return self._label_sources[name], 0
 
     def _no_such_column(self, name: object) -> InputError:
         by_fold = {column.casefold(): column for column in self._known}

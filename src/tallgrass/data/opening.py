@@ -29,6 +29,10 @@ Data = Annotated[Any, "data"]
 
 
 def open_source(data: Data, options: Options) -> Source:
+    if options.label is not None:
+        from tallgrass.data.sources.labels import LabelSource
+
+        return LabelSource(open_source(data, options._replace(label=None)), options.label)
     if (
         _is_path(data)
         and (inside := re.fullmatch(r"(.*\.(?:h5|hdf5|h5ad|nc))/(.+)", os.fspath(data)))

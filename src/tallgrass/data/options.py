@@ -11,13 +11,14 @@ _SPELLED = {"\\t": "\t", "tab": "\t", "space": " ", "\\s+": " "}
 # The `dim` of an array that is all one row.
 ONE_ROW = ""
 # Format 1 had none of these, so they are described only where they are given.
-_LATER = ("na", "comment", "dim", "attributes")
+_LATER = ("na", "comment", "dim", "attributes", "label")
 
 
 class Options(NamedTuple):
     """See `read`. `as_text` are the positions of columns that are wanted as written, even if numbers.
 
-    `attributes` says that each line ends in a dict, as NetworkX writes edges.
+    `attributes` says that each line ends in a dict, as NetworkX writes edges. With a `label`, the source is
+    only that label or annotation of the rows.
     """
 
     delimiter: str | None = None
@@ -31,6 +32,7 @@ class Options(NamedTuple):
     comment: Any = None
     dim: str | None = None
     attributes: bool | None = None
+    label: str | None = None
 
     @classmethod
     def of_description(cls, described: dict[str, Any]) -> "Options":

@@ -11,6 +11,8 @@ from tallgrass.data.table import Table
 from tallgrass.errors import InputError, warn_of_input
 
 Missing = Literal["error", "drop"]
+# An expression, or true or false for each row.
+Condition = str | Data
 
 
 def read(
@@ -27,6 +29,7 @@ def read(
     na: str | float | Sequence[str] | None = None,
     comment: str | Sequence[str] | None = None,
     dim: str | None = None,
+    where: Condition = None,
 ) -> Table:
     """Open data as a table. No rows are read until they are used.
 
@@ -44,6 +47,7 @@ def read(
         na: The marks of a missing value, in place of the usual ones. An empty cell is always missing.
         comment: What begins a line of text that is no row; "" for nothing. By default # and %, with care.
         dim: The dimension of a labelled array that makes the rows. By default, its first.
+        where: The rows to use, as in "month <= 6 and origin in ['JFK', 'LGA']". It may name any column.
     """
     if isinstance(source, Table):
         if any(each is not None for each in (na, comment, dim)):
@@ -58,7 +62,7 @@ def read(
                 "For a row at each "
                 f'time, pass dim="{likelier}" (--dim); to keep them, dim="{opened.dims[0]}".'
             )
-    return chosen(table, columns, missing)
+    return chosen(table if where is None else table.where(where), columns, missing)
 
 
 def chosen(table: Table, columns: Sequence[str] | None = None, missing: Missing = "error") -> Table:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from dask.task_spec import GraphNode
@@ -45,6 +45,14 @@ class TextPiece(Protocol):
         """Each column as a chunked Arrow array of large strings, empty where there is none."""
 
 
+class Extremes(NamedTuple):
+    """The least and the greatest value between each two `edges`, as Arrow arrays. Null where unknown."""
+
+    edges: Sequence[int]
+    low: Any
+    high: Any
+
+
 class Source:
     """Subclasses set the attributes and define `piece`; the rest are defaults."""
 
@@ -70,6 +78,8 @@ class Source:
     reopen: "Callable[[], Source] | None" = None
     # The user's Dask collection, if it is one.
     lazy: Any = None
+    # Whether it is an array or a frame in this process's memory.
+    is_held = False
     # Whether its pieces touch no file until their panels are asked for.
     reads_late = False
     # Of an array that is labelled, or has more than two dimensions.
@@ -83,6 +93,8 @@ class Source:
     doubts: Sequence[str] = ()
     # The positions of each column of lists, by its name.
     lists: Mapping[str, Sequence[int]] = MappingProxyType({})
+    # Columns that describe its rows and are no part of it, as AnnData's obs. Each gives a pandas series.
+    annotations: Mapping[str, Callable[[], Any]] = MappingProxyType({})
     # Text has to be parsed before its rows are known. Then `resolved` gives the source of its pieces.
     pending: bool = False
 
@@ -166,6 +178,14 @@ class Source:
     def exact(self, column: int) -> bool:
         """Whether the column's text may hold digits that float64 loses."""
         return False
+
+    def is_date(self, column: int) -> bool:
+        """Whether the column is stored as dates or times."""
+        return False
+
+    def extremes(self, column: int) -> "Extremes | None":
+        """What its files say of the column without being read."""
+        return None
 
     def level_order(self, column: int) -> list[str] | None:
         """The levels of a column that is declared a category."""
@@ -261,6 +281,13 @@ def taken(panel: Panel, columns: Columns) -> Panel:
     if columns == tuple(range(columns[0], columns[0] + len(columns))):
         return panel[:, columns[0] : columns[0] + len(columns)]
     return panel[:, list(columns)]
+
+
+def canonical(rows: Panel) -> Panel:
+    """Sparse rows with each entry once, in the order of the columns."""
+    if not rows.has_canonical_format:
+        (rows := rows.copy()).sum_duplicates()
+    return rows
 
 
 def cell_of_array(label: str, row: int, column: int, columns: Columns) -> str:

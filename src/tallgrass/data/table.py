@@ -1,62 +1,54 @@
 """A table is a plan of row blocks over one or more sources, side by side."""
 
-import copy
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import dask.array as da
+import dask.local
 import numpy as np
 from dask.base import get_scheduler
-from dask.task_spec import GraphNode, Task
+from dask.task_spec import Task
 from numpy.typing import DTypeLike, NDArray
 
-from tallgrass.data.block import Block, BlockShape
-from tallgrass.data.coded import CodedRows
-from tallgrass.data.grid import Grid
+from tallgrass.data.block import Block
+from tallgrass.data.cutting import Skipped, bounds_of
 from tallgrass.data.kept import KeptSource, count_rows
-from tallgrass.data.lazy_rows import Snapshots, lazily, of_blocks
-from tallgrass.data.marked import MarkedRows
-from tallgrass.data.naming import Names, Part, row_labels, warn_of_other_order
+from tallgrass.data.lazy_rows import Snapshots, at_once, lazily, of_blocks
+from tallgrass.data.naming import Part, row_labels, warn_of_other_order
+from tallgrass.data.prepared.mapped import MappedSource, Shape
+from tallgrass.data.prepared.probing import PROBED_ROWS, made_up_rows, probe
+from tallgrass.data.prepared.steps import Inputs, Step
+from tallgrass.data.prepared.verbs import computed, mask_source, with_column
 from tallgrass.data.row_map import RowFunction, RowMap
+from tallgrass.data.selection import Selection
 from tallgrass.data.source import Graph, Panel, Source
 from tallgrass.errors import InputError
-from tallgrass.store.listing import Listing, Watch
+from tallgrass.store.listing import Listing
 
-MOST_BLOCK_BYTES = 1 << 26
-_LEAST_BLOCK_BYTES = 1 << 22
-_WANTED_BLOCKS = 16
+# Up to this, computing from an array in memory takes less time than planning to.
+_AT_ONCE_ENTRIES = 1 << 16
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Table:
+class Table(Selection):
     """Rows of numbers, read lazily in blocks. `tallgrass.read` makes one.
 
-    Its public face is `array`, `columns`, `coords`, `row_labels()`, `skipped_lines()`, `table["y"]` and
-    `table[["a", "b"]]`. The rest serves the engine.
+    Its public face is what stands above `one_each`, with `columns`. The rest serves the engine.
     """
 
-    parts: tuple[Part, ...]
-    drop: bool = False
-    # Columns left out of a selection still decide which rows are dropped, so selections stay in line.
-    guards: tuple[Part, ...] = ()
     vector: bool = False
     block_rows: int | None = None
-    # Whether the operation takes text columns too. Blocks give them as codes.
-    text: bool = False
     # Rows at which a block starts, beside the usual ones.
     breaks: tuple[int, ...] = ()
+    steps: tuple[Step, ...] = ()
 
     @classmethod
     def of(cls, source: Source) -> "Table":
         return cls((Part(source, source.shown),), vector=source.vector)
-
-    @cached_property
-    def columns(self) -> list[str]:
-        """The names of the columns. Those of an array are x0, x1 and so on."""
-        return [name for part in self.parts for name in part.names()]
 
     @property
     def array(self) -> da.Array:
@@ -71,10 +63,7 @@ class Table:
     def row_labels(self) -> Any:
         """A pandas index with the label of each row that is kept or, if it has none, its position."""
         table = self.current()
-        labels = row_labels([part.source for part in table.parts])
-        if not table.drop:
-            return labels
-        return labels[np.concatenate(of_blocks(table.parsed(), Block.kept_rows))]
+        return row_labels(table.owners)[table.positions() if table.thins else slice(None)]
 
     def skipped_lines(self) -> Any:
         """A data frame with the file, the number and the kind of each line of text that is not a row."""
@@ -95,6 +84,53 @@ class Table:
         vector = isinstance(names, str) and not self.named.elements(names)
         return replace(self, parts=parts, guards=guards, vector=vector)
 
+    def where(self, condition: Any) -> "Table":
+        """The rows for which a condition is true, such as "month <= 6 and origin in ['JFK', 'LGA']".
+
+        It may also be True or False for each row of the source. A row for which it is missing is left out.
+        """
+        if isinstance(condition, str):
+            return replace(self, filters=(*self.filters, computed(self, self.steps, condition, None)))
+        mask = mask_source(condition)
+        _require_equal_rows([*self.sources, mask])
+        warn_of_other_order(self.sources, [mask])
+        return replace(self, filters=(*self.filters, Part(mask)))
+
+    def assign(self, /, **expressions: str) -> "Table":
+        """With new or replaced columns, as in speed="distance / air_time". Each may use the earlier ones."""
+        table = self
+        for name, expression in expressions.items():
+            parts = with_column(table, name, computed(table, table.steps, expression, name))
+            step = Step("assign", name, expression, replaces=name in table.named)
+            table = replace(table, parts=parts, vector=False, steps=(*table.steps, step))
+        return table
+
+    def map(self, function: Callable[[Any], Any]) -> "Table":
+        """Through a function from a block of rows to as many rows, dense or CSR, in which each stands alone.
+
+        It is tried on a few rows at once. If it gives as many columns as it takes, they keep their names.
+        """
+        if not callable(function):
+            raise InputError(f"map takes a function of a block of rows, not {function!r:.60}.")
+        made_up = made_up_rows(self.width, self.dtype, self.sparse)
+        try:
+            shape = probe(function, made_up if self.pending else self._first_rows(made_up))
+        except Exception:
+            if not self.pending:
+                raise
+            shape = probe(function, self.parsed()._first_rows(made_up))
+        return self._through("map", getattr(function, "__name__", type(function).__name__), function, shape)
+
+    def normalize(self, total: float = 1e4) -> "Table":
+        """Each row scaled to this sum. A row of zeros stays as it is."""
+        if not (isinstance(total, Real) and 0 < total < np.inf):
+            raise InputError(f"total must be a number above 0, not {total!r:.60}.")
+        return self._through("normalize", "", float(total))
+
+    def log1p(self) -> "Table":
+        """log(1 + x) of every value."""
+        return self._through("log1p", "", None)
+
     def one_each(self, names: Sequence[str]) -> "Table":
         """A column for each name, in that order."""
         for name in filter(self.named.elements, names):
@@ -104,10 +140,6 @@ class Table:
             )
         return self[names]
 
-    @cached_property
-    def named(self) -> Names:
-        return Names(self.parts, self.label)
-
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self.array.compute(), dtype=dtype)
 
@@ -116,63 +148,38 @@ class Table:
             name for part in self.parts for name in Part(part.source, tuple(part.positions[:20])).names()
         ]
         rows = (
-            "rows not counted yet" if self.pending else f"{'up to ' if self.drop else ''}{self.rows:,} rows"
+            "rows not counted yet" if self.pending else f"{'up to ' if self.thins else ''}{self.rows:,} rows"
         )
         more = ", ..." if self.width > len(shown) else ""
         return f"Table of {self.label}: {rows}, {self.width:,} columns ({', '.join(map(repr, shown))}{more})"
 
     @property
-    def label(self) -> str:
-        return " and ".join(dict.fromkeys(part.source.label for part in self.parts))
-
-    @property
-    def rows(self) -> int:
-        """The rows of the sources, those that will be dropped included."""
-        return self.parts[0].source.rows
-
-    @property
-    def width(self) -> int:
-        return sum(len(part.positions) for part in self.parts)
-
-    @property
-    def sparse(self) -> bool:
-        return any(part.source.sparse for part in self.parts)
-
-    @cached_property
-    def dtype(self) -> np.dtype[Any]:
-        """float32 if that is what every column is stored as, else float64."""
-        if self.text and any(self.faults()):
-            return np.dtype(np.float64)
-        stored = [part.source.dtype(part.columns) for part in self.parts]
-        single = all(dtype.kind == "f" and dtype.itemsize <= 4 for dtype in stored)
-        return np.dtype(np.float32 if single else np.float64)
-
-    @property
     def row_bytes(self) -> int:
-        return max(1, sum(source.row_bytes() for source in {part.source for part in self.parts}))
+        return max(1, sum(source.row_bytes() for source in self.owners))
 
     @property
-    def sources(self) -> list[Source]:
-        return list(dict.fromkeys(part.source for part in (*self.parts, *self.guards)))
+    def given_names(self) -> list[str] | None:
+        """The names of the columns, or None where they are known only by position."""
+        return self.columns if all(part.source.names for part in self.parts) else None
 
     @property
-    def pending(self) -> bool:
-        """Whether some source is text. Asking such a table for its rows or blocks parses it."""
-        return any(source.pending for source in self.sources)
+    def takes_text(self) -> bool:
+        """Whether the text of a file is needed, beside its numbers."""
+        return self.text or any(getattr(each, "takes_text", False) for each in self.derived)
+
+    @property
+    def functions(self) -> list[Any]:
+        """The user's own, from `map`."""
+        return [
+            each.argument for each in self.derived if isinstance(each, MappedSource) and each.verb == "map"
+        ]
 
     @cached_property
     def bounds(self) -> list[int]:
-        """Where each block starts, and the last one stops. It follows from the data alone."""
+        """Where each block starts, and the last one stops."""
         if self.pending:
             return self._resolved.bounds
-        if self.block_rows is not None:
-            cuts: Sequence[int] = range(0, self.rows, self.block_rows)
-        else:
-            share = self.rows * self.row_bytes // _WANTED_BLOCKS
-            size = min(max(share, _LEAST_BLOCK_BYTES), MOST_BLOCK_BYTES)
-            widest = max(self.sources, key=lambda source: source.row_bytes())
-            cuts = widest.cuts(max(1, size // self.row_bytes))
-        return [*sorted({0, *cuts, *self.breaks}), self.rows]
+        return bounds_of(self, self.row_bytes, self.block_rows, self.breaks, self._skipped)
 
     @property
     def blocks(self) -> int:
@@ -188,45 +195,27 @@ class Table:
 
     @property
     def longest_block(self) -> int:
-        return max(stop - start for start, stop in itertools.pairwise(self.bounds))
+        spans = itertools.pairwise(self.bounds)
+        return max((stop - start for start, stop in spans if not self._skipped.has(start)), default=0)
 
     @property
     def held_bytes(self) -> int:
         """What a task holds at once to read a block."""
         return sum(source.held_bytes(self.longest_block) for source in self.sources)
 
-    def faults(self) -> list[str | None]:
-        """For each column, why it is not numbers. Of text that is not parsed yet, only the head is judged."""
-        return [part.source.fault(at) for part in self.parts for at in part.positions]
-
-    @property
-    def grid(self) -> Grid | None:
-        """That of the first source, where the table begins with all of it."""
-        return self.parts[0].source.grid if self.parts[0].columns is None else None
-
     @property
     def cells(self) -> tuple[int, ...] | None:
         """The shape of a row, where the table is all of an array of more than two dimensions."""
-        return self.parts[0].source.cells if len(self.parts) == 1 and self.parts[0].columns is None else None
+        return self.parts[0].source.cells if self.is_whole else None
 
-    def only(self, columns: Sequence[int] | None) -> "Table":
-        """Some columns, by position. The others have no say in which rows are dropped."""
-        if columns is None:
-            return self
-        if len(self.parts) > 1:
-            single = [Part(part.source, (at,)) for part in self.parts for at in part.positions]
-            return replace(self, parts=tuple(_joined([single[at] for at in columns])))
-        source, positions = self.parts[0].source, self.parts[0].positions
-        return replace(self, parts=(Part(source, tuple(positions[at] for at in map(int, columns))),))
-
-    def head(self, rows: int) -> "Table":
-        """The first rows of a table of one whole array."""
-        source = copy.copy(self.parts[0].source)
-        source.rows = rows
-        return Table((Part(source),), block_rows=rows)
+    def positions(self) -> NDArray[np.intp]:
+        """Where the rows that are kept lie in the sources."""
+        return np.concatenate(
+            of_blocks(replace(self, text=self.text or not self.drop).parsed(), Block.kept_rows)
+        )
 
     def beside(self, other: "Table") -> "Table":
-        """Both tables' columns. A row that either drops is dropped from both."""
+        """Both tables' columns. A row that either leaves out is left out of both."""
         _require_equal_rows([*self.sources, *other.sources])
         warn_of_other_order(self.sources, other.sources)
         return Table(
@@ -234,16 +223,14 @@ class Table:
             self.drop or other.drop,
             (*self.guards, *other.guards),
             block_rows=self.block_rows or other.block_rows,
+            steps=self.steps,
+            filters=tuple(dict.fromkeys((*self.filters, *other.filters))),
             text=self.text or other.text,
         )
 
     def over(self, sources: Mapping[Source, Source], checked: bool = True) -> "Table":
         """The same columns of other sources, such as those that text was parsed into."""
-
-        def moved(parts: tuple[Part, ...]) -> tuple[Part, ...]:
-            return tuple(Part(sources.get(source, source), columns) for source, columns in parts)
-
-        table = replace(self, parts=moved(self.parts), guards=moved(self.guards))
+        table = self.moved(sources)
         _require_equal_rows(table.sources if checked else ())
         return table
 
@@ -281,16 +268,14 @@ class Table:
         if self.pending:
             return self._resolved.block(index)
         start, stop = self.bounds[index : index + 2]
-        pieces = [self._piece(part, start, stop) for part in self._read_parts if stop > start]
-        files = [
-            listing for source in self.sources if stop > start for listing in source.watched(start, stop)
-        ]
-        if all(source.reads_late for source in self.sources):  # A task less, of which there may be millions.
-            return Task(None, Block.watching, self._reading, start, stop, tuple(files), *pieces)
-        return Task(None, Block, self._reading, start, stop, Task(None, Watch, tuple(files)), *pieces)
+        return self.task(start, stop, not self.skips(index))
+
+    def skips(self, index: int) -> bool:
+        """Whether the files say that no row of a block passes the filters."""
+        return self._skipped.has(self.bounds[index])
 
     def snapshots(self, index: int) -> Snapshots:
-        return [part.source.snapshot(*self.bounds[index : index + 2]) for part in self._read_parts]
+        return [part.source.snapshot(*self.bounds[index : index + 2]) for part in self.read_parts]
 
     def graph(self) -> Graph:
         """The tasks that blocks refer to: those of Dask input."""
@@ -301,73 +286,57 @@ class Table:
     ) -> da.Array:
         """Lazily, `function(panel)` of every panel, with `tail_shape` values for each row.
 
-        Where rows are dropped, they are counted at once, since a Dask array needs its shape.
+        Where rows are left out, they are counted at once, since a Dask array needs its shape.
         """
         if columns is not None:
             return self.only(columns).map_rows(function, tail_shape, dtype)
         if self.pending:
             return self.parsed().map_rows(function, tail_shape, dtype)
-        if self.drop:
+        if self.thins:
             counts = of_blocks(self, count_rows, get_scheduler(cls=da.Array))
             return self.counted(counts).map_rows(function, tail_shape, dtype)
-        return lazily(self, RowMap(function, tail_shape, np.dtype(dtype)).__call__, tail_shape, dtype)
+        rows = RowMap(function, tail_shape, np.dtype(dtype)).__call__
+        is_small = self.rows * self.width <= _AT_ONCE_ENTRIES and all(each.is_held for each in self.sources)
+        found = at_once(self.task(0, self.rows), rows) if is_small and not self.functions else None
+        return lazily(self, rows, tail_shape, dtype) if found is None else found
 
-    def _piece(self, part: Part, start: int, stop: int) -> GraphNode:
-        source = part.source
-        is_text = tuple(bool(source.fault(at)) for at in part.positions) if self.text and source.names else ()
-        numbers = source.numeric(part.columns) if any(is_text) else part.columns
-        piece = None if numbers == () else source.piece(start, stop, numbers)
-        if piece is not None and (marks := source.options.missing_numbers):
-            piece = Task(None, MarkedRows, marks, piece)
-        if piece is not None and not any(is_text):
-            return piece
-        text = source.piece(start, stop, tuple(itertools.compress(part.positions, is_text)))
-        return Task(None, CodedRows, is_text, source.typed, source.absent, piece, text)
+    def _through(self, verb: str, name: str, argument: Any, shape: Shape | None = None) -> "Table":
+        inputs = Selection(self.parts, self.drop, self.guards)
+        source = MappedSource(verb, argument, inputs, shape)
+        takes = Inputs(self.given_names if self.is_whole else self.columns, self.width, self.grid)
+        vector = source.vector or (self.vector and source.width == 1)
+        return replace(
+            self,
+            parts=(Part(source),),
+            guards=(),
+            vector=vector,
+            steps=(*self.steps, Step(verb, name, argument, takes)),
+        )
+
+    def _first_rows(self, otherwise: Panel) -> Panel:
+        def first(block: Block) -> Panel:
+            for panel, bad in block.gapped(PROBED_ROWS, judged=self.drop):
+                if (rows := panel.copy() if bad is None else panel[~bad]).shape[0]:
+                    return rows
+            return otherwise
+
+        index = next((at for at, start in enumerate(self.bounds[:-1]) if not self._skipped.has(start)), 0)
+        return dask.local.get_sync(self.graph() | {"rows": Task("rows", first, self.block(index))}, "rows")
 
     def _identity(self) -> object:
         """Of a table that the user's code captures."""
         sources = [(each.fingerprint(), each.options, each.lazy) for each in self.sources]
-        return tuple(part.columns for part in self.parts), self.drop, tuple(sources)
+        return repr(self.layout(self.sources.index)), tuple(sources), tuple(self.functions)
 
-    def used(self, source: Source) -> Sequence[int]:
-        """The columns of a source that have to be parsed."""
-        parts = [part for part in (*self.parts, *self.guards) if part.source is source and source.names]
-        return sorted({at for part in parts for at in part.positions})
+    @cached_property
+    def _skipped(self) -> Skipped:
+        return Skipped.of(self)
 
     def parsed(self) -> "Table":
         """With any text parsed now, into a scratch folder."""
         return self.over({each: each.resolved(self.used(each)) for each in self.sources if each.pending})
 
     _resolved = cached_property(parsed)
-
-    @cached_property
-    def _reading(self) -> BlockShape:
-        shown = len(self._shown_parts)
-        unshown = len(self._read_parts[shown - 1].positions) - len(self._shown_parts[-1].positions)
-        return BlockShape(self.width, self.dtype, self.sparse, self.drop, shown, unshown)
-
-    @cached_property
-    def _shown_parts(self) -> list[Part]:
-        return _joined(self.parts)
-
-    @cached_property
-    def _read_parts(self) -> list[Part]:
-        """The parts, then each guard's numeric columns that no earlier part reads."""
-        parts = list(self._shown_parts)
-        for source, columns in self.guards:
-            read = {position for part in parts if part.source is source for position in part.positions}
-            if unread := [at for at in Part(source, source.numeric(columns)).positions if at not in read]:
-                parts.append(Part(source, tuple(unread)))
-        return _joined(parts)
-
-
-def _joined(parts: Sequence[Part]) -> list[Part]:
-    """Neighbours of one source as one part, so that it is read once."""
-    runs = [list(run) for _, run in itertools.groupby(parts, key=lambda part: part.source)]
-    return [
-        Part(run[0].source, tuple(at for part in run for at in part.positions)) if run[1:] else run[0]
-        for run in runs
-    ]
 
 
 def _require_equal_rows(sources: Sequence[Source]) -> None:

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import tallgrass as tg
-from tallgrass.api.loading import stored_result
 from tallgrass.demo import schools
+from tallgrass.engine.jobs.loading import stored_result
 
 MEASURES = ["dep_time", "dep_delay", "arr_time", "arr_delay", "air_time", "distance", "month", "day", "hour"]
 FORMULA = "arr_delay ~ dep_delay + distance + air_time + hour"

@@ -137,6 +137,32 @@ class Heat(Chart):
 
 
 @dataclass(frozen=True)
+class Map(Chart):
+    """Signed `values`, each at its place `east` and `north`."""
+
+    values: Any
+    east: Any
+    north: Any
+
+    def draw(self, axes: Any) -> None:
+        some = tuple(slice(None, None, 1 + size // 500) for size in self.values.shape)
+        reach = float(np.nan_to_num(np.abs(self.values)).max()) or 1.0
+        mesh = axes.pcolormesh(
+            self.east[some],
+            self.north[some],
+            self.values[some],
+            cmap="RdBu_r",
+            vmin=-reach,
+            vmax=reach,
+            shading="nearest",
+            rasterized=True,
+        )
+        axes.set_facecolor("darkgrey")
+        axes.grid(False)
+        axes.figure.colorbar(mesh, ax=axes, pad=0.02)
+
+
+@dataclass(frozen=True)
 class Bands(Chart):
     """Many `series`, a row each, at the `times`: their middle 90% and 50%, their median, and two of them."""
 

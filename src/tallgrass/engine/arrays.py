@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tallgrass.data.block import Block
+from tallgrass.data.cutting import MOST_BLOCK_BYTES
 from tallgrass.data.kept import count_rows
 from tallgrass.data.row_map import RowMap
-from tallgrass.data.table import MOST_BLOCK_BYTES, Table
+from tallgrass.data.table import Table
 from tallgrass.engine.chunked import ChunkedArray
 from tallgrass.engine.run import Run
 from tallgrass.engine.steps import segments as lanes
@@ -40,7 +41,7 @@ def write_rows(run: Run, path: str, dims: tuple[str, ...], table: Table, rows: R
     """Store a function of each row as the array at `path`. Later steps don't depend on it."""
     with run._steps.aside():
         table = table.only(rows.columns)
-        if table.drop:
+        if table.thins:
             table = table.counted(run.fold("count", blocks_of(table), _count_as_tuple, operator.add))
         dtype = np.dtype(rows.dtype)
         fitting = MOST_BLOCK_BYTES // max(1, dtype.itemsize * math.prod(rows.tail_shape))

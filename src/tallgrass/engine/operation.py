@@ -10,12 +10,12 @@ from contextlib import suppress
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
 
 from tallgrass.blas import one_blas_thread
-from tallgrass.data.read import Data, Missing
+from tallgrass.data.read import Data, Missing, read
 from tallgrass.engine.jobs.call import Call
 from tallgrass.engine.jobs.execution import execute
 from tallgrass.engine.plan import JobOptions, Plan
 from tallgrass.engine.run import Run
-from tallgrass.engine.users.planning import plan_of
+from tallgrass.engine.users.planning import is_table_hint, plan_of
 from tallgrass.errors import ConvergenceWarning, InputError
 
 P = ParamSpec("P")
@@ -29,6 +29,9 @@ _JOB_DEFAULTS = {
     "overwrite": False,
     "version": None,
 }
+# The keywords of every operation on tall data, which are those of `read`.
+_READING = ("where", "missing", "variable")
+_TALL = {"A", "data", "source"}
 
 
 class _Decorator(Protocol):
@@ -83,9 +86,11 @@ class Operation:
                 warnings.warn(doubt, ConvergenceWarning, stacklevel=2)
             return result._delivered()
 
-        added = tuple(f"    {name}:" for name in self._job_keywords)
         helps = [
-            line for line in inspect.cleandoc(JobOptions.__doc__ or "").splitlines() if line.startswith(added)
+            line
+            for owner, names in ((read, self.reading_keywords), (JobOptions, self._job_keywords))
+            for line in inspect.cleandoc(owner.__doc__ or "").splitlines()
+            if line.startswith(tuple(f"    {name}:" for name in names))
         ]
         text = inspect.cleandoc(self._function.__doc__ or "")
         public.__doc__ = "\n".join([text, *([] if "\nArgs:" in text else ["", "Args:"]), *helps])
@@ -106,6 +111,14 @@ class Operation:
             raise InputError(f'version must be text, such as "2", not {job["version"]!r:.60}.')
         for name in self._job_keywords:
             del bound.arguments[name]
+        # A table is known by how it is read, so these are no arguments of the job.
+        reading = {name: bound.arguments.pop(name) for name in self.reading_keywords}
+        if any(
+            each is not None and not (name == "missing" and each == "error") for name, each in reading.items()
+        ):
+            for name in self.tables:
+                data = bound.arguments[name]
+                bound.arguments[name] = None if data is None else read(data, **reading)
         with one_blas_thread():
             if self._delivers is None:
                 plan = plan_of(self._function, bound, self._grows, job)
@@ -116,8 +129,20 @@ class Operation:
             name: each for name, each in bound.arguments.items() if name not in {*self._data, *plan.code}
         }
         arguments = (given if self._delivers else {}) | dict(plan.arguments)
-        unset = [name for name, each in self._signature.parameters.items() if each.default is None]
-        return Call(self._name, plan.kind or self._delivers, self._grows, plan, arguments, job, unset)
+        unset: dict[str, bool | None] = {
+            name: each.default
+            for name, each in self._signature.parameters.items()
+            if each.default is None or (each.default is False and name in arguments)
+        }
+        return Call(
+            self._name,
+            plan.kind or self._delivers,
+            self._grows,
+            plan,
+            arguments,
+            job | (plan.job or {}),
+            unset,
+        )
 
     def _read_signature(self) -> None:
         written = inspect.signature(self._function)
@@ -143,6 +168,16 @@ class Operation:
             if name not in names
         ]
         self._job_keywords = [each.name for each in shared]
+        if self._delivers is None:
+            self.tables = [each.name for each in own if is_table_hint(each.annotation)]
+        else:
+            self.tables = [each.name for each in own if each.name in self._data & _TALL]
+        self.reading_keywords = [name for name in _READING if self.tables and name not in names]
+        readers = inspect.signature(read).parameters
+        shared = [
+            *(readers[name].replace(kind=inspect.Parameter.KEYWORD_ONLY) for name in self.reading_keywords),
+            *shared,
+        ]
         self._signature = inspect.Signature(
             sorted([*own, *shared], key=lambda each: each.kind), return_annotation=self._delivers or returned
         )

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Generic, NamedTuple, TypedDict, TypeVar
 
+from tallgrass.data.read import Condition, Missing
 from tallgrass.data.table import Table
 from tallgrass.engine.executors.executor import ClientLike, Need
 from tallgrass.store.job import Location
@@ -34,6 +35,22 @@ class JobOptions(JobOptionsBesideOut, total=False):
     """
 
     out: Location | None
+
+
+class TallOptionsBesideMissing(JobOptions, total=False):
+    where: Condition
+    variable: str | None
+
+
+class IngestOptions(JobOptionsBesideOut, total=False):
+    where: Condition
+    variable: str | None
+
+
+class TallOptions(TallOptionsBesideMissing, total=False):
+    """For type checkers: the keywords of an operation on tall data."""
+
+    missing: Missing
 
 
 class Cost(NamedTuple):
@@ -69,6 +86,7 @@ class Plan(Generic[T]):
         kind: The class of the result, where that is not T.
         revision: Raised when the checkpoints of earlier releases no longer mean the same.
         values: How the user's own values in the result are rebuilt.
+        job: Keywords in place of the caller's, for work that writes a file of its own.
     """
 
     work: Callable[..., Result]
@@ -84,3 +102,4 @@ class Plan(Generic[T]):
     kind: type[Result] | None = None
     revision: int = 1
     values: Values = field(default_factory=Values)
+    job: JobOptions | None = None

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Self, overload
 
 import dask.array as da
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tallgrass.data.description import reopen_table, unchanged
-from tallgrass.data.grid import Grid
+from tallgrass.data.prepared.steps import Step
 from tallgrass.data.row_map import RowMap
 from tallgrass.data.table import Table
 from tallgrass.engine.chunked import ChunkedArray
@@ -34,6 +34,11 @@ class RowOrigin:
     table: Table | None
     values: Values = field(default_factory=Values)
 
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        """Those that prepared the input, with the user's functions, where the caller still has them."""
+        return self.table.steps if self.table else ()
+
     def attach(self, result: Result) -> None:
         object.__setattr__(result, "_row_origin", self)
 
@@ -44,27 +49,6 @@ class RowOrigin:
         if not unchanged(table, self.description):
             raise StoreError(f"{table.label} has changed since the job read it")
         return table
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Labelled(Result):
-    """A result that keeps the labels of its input."""
-
-    _grid: Grid | None = field(default=None, kw_only=True, metadata={"hidden": True})
-
-    @property
-    def coords(self) -> dict[str, Any]:
-        """The coordinates of the columns, if the input was a labelled array."""
-        return {name: values for name, _, values in self._grid.coords} if self._grid else {}
-
-    def row_labels(self) -> Any:
-        """A pandas index with the label of each row that was used, read from the input."""
-        return input_of(self).only(getattr(self, "used", None)).row_labels()
-
-
-def on_grid(result: Result, table: Table | None) -> Result:
-    grid = table.grid if table and isinstance(result, Labelled) else None
-    return result if grid is None else replace(result, _grid=grid)
 
 
 class RowField:

@@ -8,11 +8,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tallgrass.data.read import Data
+from tallgrass.data.table import Table
 from tallgrass.engine.executors.executor import Executor, Need
 from tallgrass.engine.steps.fold import fold
 from tallgrass.engine.steps.loop import loop
 from tallgrass.engine.steps.map import MapStep, Work
-from tallgrass.engine.steps.step import Items, Steps
+from tallgrass.engine.steps.step import Items, Steps, blocks_of
 from tallgrass.engine.streams import stream
 from tallgrass.errors import InputError
 
@@ -47,7 +48,14 @@ class Run:
         step = self._steps.begin(name, items.plan, items.table)
         if items.table is not None and not items.table.rows:
             raise InputError(f"{items.table.label} has no rows, so there is nothing to compute.")
-        value: Value = fold(step, items, leaf, merge)
+        if items.table is None or not items.table.filters:
+            value: Value = fold(step, items, leaf, merge)
+            return value
+        # The rows that pass are counted on the way, which spares them a pass of their own.
+        value, passed = fold(step, items, partial(_with_count, leaf), partial(_merge_counted, merge))
+        if not passed:
+            raise no_row_passes(items.table)
+        self._steps.passed[items.table.filters] = passed
         return value
 
     def map(
@@ -97,9 +105,37 @@ def require_memory(run: Run, need: Need) -> None:
     run._steps.executor.require_memory(need)
 
 
+def rows_passing(run: Run, table: Table) -> int:
+    """Those that the filters pass. Later steps don't depend on whether they had to be counted."""
+    if table.filters and table.filters not in run._steps.passed:
+        with run._steps.aside():
+            run.fold("filter", blocks_of(table), _zero)
+    return run._steps.passed[table.filters] if table.filters else table.rows
+
+
+def no_row_passes(table: Table) -> InputError:
+    return InputError(
+        f"No row of {table.label} passes the filter. Check where, and the spelling of its values."
+    )
+
+
 def never(state: object) -> bool:
     return False
 
 
 def _of_item(function: Callable[[Item], Value], position: int, item: Item) -> Value:
     return function(item)
+
+
+def _with_count(leaf: Callable[[Any], Value], block: Any) -> tuple[Value, int]:
+    return leaf(block), block.count
+
+
+def _merge_counted(
+    merge: Callable[[Value, Value], Value], a: tuple[Value, int], b: tuple[Value, int]
+) -> tuple[Value, int]:
+    return merge(a[0], b[0]), a[1] + b[1]
+
+
+def _zero(block: object) -> int:
+    return 0

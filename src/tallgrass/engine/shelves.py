@@ -18,12 +18,12 @@ T = TypeVar("T")
 
 
 @contextmanager
-def shelf(run: Run, name: str) -> Iterator[Checkpoints]:
+def shelf(run: Run, name: str, until_published: bool = False) -> Iterator[Checkpoints]:
     """In a job folder it outlasts a failure, so that the same call finds its objects again."""
     checkpoints = run._steps.begin(name).checkpoints
     if checkpoints.folder is not None:
         yield checkpoints
-        checkpoints.remove()
+        run._steps.spent.append(checkpoints) if until_published else checkpoints.remove()
         return
     scratch = Scratch()
     try:
@@ -71,7 +71,7 @@ def _places(parts: Checkpoints, table: Table) -> dict[StagedSource, Shelf]:
 def _parsed(run: Run, table: Table, places: dict[StagedSource, Shelf]) -> Table:
     sources: dict[Source, Source] = {}
     for source, place in places.items():
-        sources[source] = source.parse(table.used(source), table.text, place, partial(_each, run))
+        sources[source] = source.parse(table.used(source), table.takes_text, place, partial(_each, run))
         warn_of_input(*sources[source].doubts)
     return table.over(sources) if sources else table
 

@@ -87,22 +87,25 @@ class Ids(NamedTuple):
 
 def read_edges(typed: bool, block: Block) -> Edges:
     """`typed` ids come from a text file, where 7 is a number but 007 is not."""
-    if block.start == block.stop:
+    if not block.count:
         return Edges(np.zeros(0, np.int64), np.zeros(0, np.int64), None)
+    positions = None if block.chosen is None else np.flatnonzero(block.chosen)
+
+    def where(piece: Any, column: int, row: int) -> str:
+        return str(piece.where(row if positions is None else int(positions[row]), column))
+
     columns = [
-        (piece, *each)
+        (values if positions is None else values.take(positions), partial(where, piece, at))
         for piece in block.pieces
-        for each in enumerate(stored_columns(piece, block.stop - block.start))
+        for at, values in enumerate(stored_columns(piece, block.stop - block.start))
     ]
-    ends = [_ids(values, typed, partial(piece.where, column=at)) for piece, at, values in columns[:2]]
+    ends = [_ids(values, typed, name) for values, name in columns[:2]]
     if len(columns) == 2:
         return Edges(ends[0], ends[1], None)
-    piece, at, values = columns[2]
+    values, name = columns[2]
     weights = np.asarray(values, float)
     for row in np.flatnonzero(~((weights >= 0) & (weights < np.inf)))[:1]:
-        raise InputError(
-            f"{piece.where(int(row), at)}: a weight must be 0 or more, and finite, not {weights[row]:g}."
-        )
+        raise InputError(f"{name(int(row))}: a weight must be 0 or more, and finite, not {weights[row]:g}.")
     return Edges(ends[0], ends[1], weights)
 
 

@@ -14,7 +14,6 @@ from tallgrass.data.block import Block
 from tallgrass.data.folders import parts_in
 from tallgrass.data.formats import format_of
 from tallgrass.data.lazy_rows import of_blocks
-from tallgrass.data.naming import Part
 from tallgrass.data.opening import open_source, paths_of
 from tallgrass.data.options import Options
 from tallgrass.data.read import Data, read
@@ -115,7 +114,10 @@ def read_graph(
     if table.pending:
         (text, places), *_ = table.parts
         ends = tuple(places or (0, 1))[:2]
-        table = Table((Part(open_source(text.locator, text.options._replace(as_text=ends)), places),))
+        as_written = (
+            {text: open_source(text.locator, text.options._replace(as_text=ends))} if text.pending else {}
+        )
+        table = replace(table, drop=False, guards=()).over(as_written)
     return Graph(replace(table, text=True), EdgeReading(None, directed is False), directed is not False)
 
 
@@ -130,7 +132,11 @@ def _has_text(rows: Any) -> bool:
 
 def _of_square(table: Table, is_stated: bool, directed: bool) -> Graph | None:
     """The graph of an adjacency matrix, if the table is one."""
-    if not is_stated and (table.outline().rows > 2 * table.width or table.width > table.rows + 1):
+    if table.filters and is_stated:
+        raise InputError("An adjacency matrix needs all its rows. Leave out where.")
+    if not is_stated and (
+        table.filters or table.outline().rows > 2 * table.width or table.width > table.rows + 1
+    ):
         return None
     numbers, labels = with_row_labels(table)
     rows = rows_by_column(numbers, labels)

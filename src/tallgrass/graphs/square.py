@@ -10,7 +10,6 @@ from tallgrass.data.block import Block
 from tallgrass.data.coded import stored_columns
 from tallgrass.data.lazy_rows import of_blocks
 from tallgrass.data.table import Table
-from tallgrass.linalg.core.arguments import given_names
 
 
 def with_row_labels(table: Table) -> tuple[Table, Any]:
@@ -27,7 +26,7 @@ def with_row_labels(table: Table) -> tuple[Table, Any]:
 def rows_by_column(table: Table, labels: Any) -> list[int] | None:
     """The row that has each column's name, where there is one for each."""
     names, rows = (
-        given_names(table),
+        table.given_names,
         {str(label): row for row, label in enumerate(() if labels is None else labels)},
     )
     is_matched = names and len(names) == len(rows) == table.rows and set(names) == set(rows)

@@ -8,22 +8,24 @@ from scipy.linalg import cho_solve, solve_triangular
 
 from tallgrass.arguments import check_not_negative
 from tallgrass.data.read import Data, read
+from tallgrass.data.row_map import RowMap
 from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart, Curve
+from tallgrass.engine.labelled import Application, Labelled
 from tallgrass.engine.operation import operation
-from tallgrass.engine.plan import JobOptions, Plan
+from tallgrass.engine.plan import Plan, TallOptions
 from tallgrass.engine.run import Run
 from tallgrass.linalg.core import refine as refinement
 from tallgrass.linalg.core.pictures import of_vector
 from tallgrass.linalg.core.rank import minimum_norm, numerical_rank, truncated
 from tallgrass.linalg.core.small import Floats, column_norms, dense
 from tallgrass.linalg.core.summarize import fastest_leaf, householder_leaf, summarize
-from tallgrass.store.results import Result, array, hidden, result
+from tallgrass.store.results import array, hidden, result
 
 
 @result
-class LeastSquares(Result):
+class LeastSquares(Labelled):
     """The shortest `coef` that minimises ‖A coef - b‖.
 
     `rss` is that minimum squared: a number, or one for each column of a 2-D b. `singular_values` are A's,
@@ -40,6 +42,10 @@ class LeastSquares(Result):
     dropped: int
     columns: list[str] | None = hidden()
 
+    def _applied(self, data: Data) -> Application:
+        table = self._matching(data, self.columns, len(self.coef))
+        return Application("prediction", table, RowMap(partial(_times, self.coef), self.coef.shape[1:]))
+
     def _charts(self) -> list[Chart]:
         return [
             of_vector("Largest coefficients", self.coef.reshape(len(self.coef), -1)[:, 0], self.columns),
@@ -54,7 +60,7 @@ def lstsq(
     method: Literal["auto", "qr", "svd"] = "auto",
     rcond: float | None = None,
     refine: bool | None = None,
-    **job: Unpack[JobOptions],
+    **job: Unpack[TallOptions],
 ) -> Plan[LeastSquares]:
     """Find the shortest x that minimises ‖A x - b‖, in one pass.
 
@@ -122,6 +128,10 @@ def _solved(
         dropped=table.rows - summary.rows,
         columns=names and names[:width],
     )
+
+
+def _times(coef: Floats, panel: Panel) -> Floats:
+    return np.asarray(panel @ coef)
 
 
 def _with_target(width: int, target: int, panel: Panel) -> tuple[Floats, None]:

@@ -1,5 +1,6 @@
 """Principal component analysis: the SVD of the centred columns."""
 
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import Any, Unpack
@@ -8,19 +9,24 @@ import dask.array as da
 import numpy as np
 
 from tallgrass.arguments import whole_number
+from tallgrass.data.among import cells_among, genes_among
+from tallgrass.data.matching import matched, opened
+from tallgrass.data.prepared.steps import Inputs
 from tallgrass.data.read import Data, Missing, read
 from tallgrass.data.row_map import RowMap
 from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart, Curve
+from tallgrass.engine.labelled import Application, Labelled
 from tallgrass.engine.operation import operation
-from tallgrass.engine.plan import JobOptions, Plan
-from tallgrass.engine.rows import Labelled, per_row
+from tallgrass.engine.plan import Plan, TallOptions
+from tallgrass.engine.rows import input_of, per_row
 from tallgrass.engine.run import Run
-from tallgrass.linalg.core.arguments import given_names, matching
-from tallgrass.linalg.core.cells import used_cells, weights_of
+from tallgrass.errors import InputError
+from tallgrass.identity.contents import is_a
+from tallgrass.linalg.core.cells import naming_cells, used_cells, weights_of
 from tallgrass.linalg.core.pictures import of_rows, of_vector
-from tallgrass.linalg.core.small import Floats
+from tallgrass.linalg.core.small import Floats, nonzero
 from tallgrass.linalg.core.spectrum import Method, Spectrum, choose_solver, unconverged
 from tallgrass.linalg.core.standardized import Standardized
 from tallgrass.store.results import array, hidden, result
@@ -50,6 +56,7 @@ class PCA(Labelled):
     converged: bool
     matrix: Standardized = hidden()
     used: Any = hidden()
+    whiten: bool = False
 
     @per_row("component")
     def scores(self) -> RowMap:
@@ -58,24 +65,64 @@ class PCA(Labelled):
 
     def transform(self, A: Data, missing: Missing = "error") -> da.Array:
         """The scores of other rows, lazily."""
-        return matching(A, self.columns, self.mean.size, missing, self._grid).map_rows(*self._scoring())
+        return self._applied(A).lazily(missing)
 
     def inverse_transform(self, Z: Data) -> da.Array:
-        """The rows that have these scores, in the units of the data, lazily."""
+        """The rows that have these scores, in the units of the data as it was prepared, lazily."""
         loadings = self.components * np.where(np.isinf(self.scale), 0, self.scale)
-        restore = partial(_restore, loadings.reshape(len(loadings), -1), self.mean.ravel())
-        return matching(Z, None, len(self.components), "error").map_rows(restore, self.mean.shape, np.float64)
+        flat = loadings.reshape(len(loadings), -1) * self._deviations[:, None]
+        restore = partial(_restore, flat, self.mean.ravel())
+        return matched(opened(Z), Inputs(None, len(flat))).map_rows(restore, self.mean.shape, np.float64)
+
+    def to_anndata(self, adata: Any) -> Any:
+        """Set obsm["X_pca"], varm["PCs"] and uns["pca"] as scanpy does, and return the AnnData.
+
+        Cells and genes are matched by name. Those that were left out get NaN scores and zero loadings.
+        """
+        if not is_a(adata, "anndata", "AnnData"):
+            raise InputError(f"to_anndata takes an AnnData, not {adata!r:.60}. For a file, use export.")
+        table = input_of(self)
+        loadings, cells = self._loadings_for(table, adata.var_names), cells_among(table, adata.obs_names)
+        scores = np.full((len(adata.obs_names), len(self.components)), np.nan)
+        scores[cells[cells >= 0]] = np.asarray(self.scores)[cells >= 0]
+        adata.obsm["X_pca"], adata.varm["PCs"], adata.uns["pca"] = scores, loadings, self._for_scanpy()
+        return adata
+
+    def _loadings_for(self, table: Table, genes: Any) -> Floats:
+        places, loadings = genes_among(table, genes), np.zeros((len(genes), len(self.components)))
+        loadings[places[places >= 0]] = self.components.T[places >= 0]
+        return loadings
+
+    def _for_scanpy(self) -> dict[str, Any]:
+        return {
+            "params": {"zero_center": True, "use_highly_variable": False},
+            "variance": self.explained_variance,
+            "variance_ratio": self.explained_variance_ratio,
+        }
+
+    @property
+    def _deviations(self) -> Floats:
+        """What the scores are divided by. A component of no variance has nothing to scale."""
+        spreads = nonzero(self.singular_values / np.sqrt(self.rows - 1))
+        return spreads if self.whiten else np.ones(len(spreads))
+
+    def _applied(self, data: Data) -> Application:
+        return Application("scores", self._matching(data, self.columns, self.mean.size), self._scoring())
 
     def _scoring(self) -> RowMap:
         axes = self.components.reshape(len(self.components), -1)
         axes = axes if self.used is None else axes[:, self.used]
+        axes = axes / self._deviations[:, None] if self.whiten else axes
         return RowMap(partial(self.matrix.times, axes.T), (len(axes),), columns=self.used)
 
     def _charts(self) -> list[Chart]:
         return [
             Curve("Scree", "component", "share of the variance", self.explained_variance_ratio),
             *of_rows(self, "scores", "component"),
-            of_vector("Component 1", self.components[0], self.columns),
+            *(
+                of_vector(f"Component {at}", each, self.columns, self._grid)
+                for at, each in enumerate(self.components[: 2 if self.mean.ndim > 1 else 1], 1)
+            ),
         ]
 
     def _warning(self) -> str | None:
@@ -91,8 +138,10 @@ def pca(
     tol: float = 1e-4,
     *,
     column_weights: str | Data = None,
+    whiten: bool = False,
+    drop_cells: bool = False,
     seed: int = 0,
-    **job: Unpack[JobOptions],
+    **job: Unpack[TallOptions],
 ) -> Plan[PCA]:
     """Find the principal components of the rows of A.
 
@@ -104,6 +153,8 @@ def pca(
             "randomized" iterates. "auto" takes the cheaper.
         tol: The most that each residual norm may be, relative to its own singular value.
         column_weights: How much each column's variance counts, such as its cell's area: an array or its file.
+        whiten: Scale the scores to unit variance.
+        drop_cells: Of a field, leave out the cells that are missing at some times, as well as at all.
         seed: The seed of the randomized method.
     """
     if k is not None and not (isinstance(k, Real) and 0 < k < 1):
@@ -112,14 +163,19 @@ def pca(
     weights = None if column_weights is None else weights_of(column_weights, table)
     solver = choose_solver(table, k, method, tol, seed)
 
+    if drop_cells and table.cells is None and not table.grid:
+        raise InputError(f"drop_cells is for a field, and {table.label} is none. Choose its columns instead.")
+
     def work(run: Run, a: Table) -> PCA:
         columns: Any = "standardized" if scale else "centred"
-        if (used := used_cells(run, a)) is None:
-            return _components(a, solver.solve(run, a, columns, weights), None)
+        used = used_cells(run, a, drop_cells)
         # Only a pass has told that a field has cells with no values, and the rest may suit another method.
-        narrower = choose_solver(a.only(used), k, method, tol, seed)
-        found = narrower.solve(run, a.only(used), columns, None if weights is None else weights[used])
-        return _components(a, found, used)
+        method_for = solver if used is None else choose_solver(a.only(used), k, method, tol, seed)
+        with naming_cells(run, a):
+            found = method_for.solve(
+                run, a.only(used), columns, weights if weights is None or used is None else weights[used]
+            )
+        return replace(_components(a, found, used), whiten=bool(whiten))
 
     return Plan(
         work,
@@ -145,7 +201,7 @@ def _components(a: Table, found: Spectrum, used: Any) -> PCA:
         residual_norms=residual_norms,
         mean=shaped(found.matrix.origin + found.matrix.offset),
         scale=shaped(found.matrix.scale),
-        columns=given_names(a),
+        columns=a.given_names,
         rows=found.rows,
         dropped=a.rows - found.rows,
         method=found.method,

@@ -11,9 +11,10 @@ from tallgrass.data.block import Block
 from tallgrass.data.read import Data, read
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart, Curve
+from tallgrass.engine.labelled import Counted
 from tallgrass.engine.operation import operation
-from tallgrass.engine.plan import Cost, JobOptions, Plan
-from tallgrass.engine.run import Run
+from tallgrass.engine.plan import Cost, Plan, TallOptions
+from tallgrass.engine.run import Run, rows_passing
 from tallgrass.engine.steps.step import blocks_of
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.arguments import check_at_most
@@ -21,7 +22,7 @@ from tallgrass.linalg.core.small import NOISE, Floats, column_norms, fix_signs, 
 from tallgrass.linalg.core.standardized import products_cost, unchanged_columns
 from tallgrass.linalg.core.summarize import summarize, summary_cost
 from tallgrass.store.records import record
-from tallgrass.store.results import Result, array, result
+from tallgrass.store.results import array, result
 
 _LEAST_SPARE_VECTORS = 7
 # Up to this width, the summary costs no more than ten passes, and then none are needed.
@@ -31,7 +32,7 @@ Multiply = Callable[[Floats], Floats]
 
 
 @result
-class Eigenpairs(Result):
+class Eigenpairs(Counted):
     """`values` in falling magnitude, unit `vectors` as columns, and each ‖A v - value v‖.
 
     `history` has each iteration's largest relative residual. `cause` says why they have not converged.
@@ -78,7 +79,7 @@ def power_iteration(
     gram: bool = False,
     *,
     seed: int = 0,
-    **job: Unpack[JobOptions],
+    **job: Unpack[TallOptions],
 ) -> Plan[Eigenpairs]:
     """Find the eigenvalues of largest magnitude, and their vectors.
 
@@ -94,7 +95,7 @@ def power_iteration(
     check_at_most(whole_number("k", k), table.width, table)
     check_not_negative("tol", tol)
     whole_number("max_iter", max_iter)
-    if not (gram or table.pending):
+    if not (gram or table.pending or table.filters):
         _require_square(table, table.rows)
     # Spare vectors speed it up, and let it tell apart eigenvalues of equal magnitude.
     count = min(table.width, k + max(k, _LEAST_SPARE_VECTORS))
@@ -146,7 +147,7 @@ def _by_passes(run: Run, a: Table) -> Multiply:
         _require_square(a, len(image))
         return image
 
-    _require_square(a, a.rows)
+    _require_square(a, rows_passing(run, a))
     return multiply
 
 

@@ -16,14 +16,14 @@ from tallgrass.data.row_map import RowMap
 from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart, Histogram
+from tallgrass.engine.labelled import Application, Labelled
 from tallgrass.engine.operation import operation
-from tallgrass.engine.plan import Cost, JobOptions, Plan
-from tallgrass.engine.rows import Labelled, per_row
-from tallgrass.engine.run import Run
+from tallgrass.engine.plan import Cost, Plan, TallOptions
+from tallgrass.engine.rows import per_row
+from tallgrass.engine.run import Run, rows_passing
 from tallgrass.engine.steps.step import blocks_of
 from tallgrass.engine.streams import stream
 from tallgrass.errors import InputError, StoreError
-from tallgrass.linalg.core.arguments import given_names, matching
 from tallgrass.linalg.core.pictures import of_rows
 from tallgrass.linalg.core.random_matrix import KINDS, MOST_HELD_ENTRIES, RandomMatrix
 from tallgrass.linalg.core.small import Floats, column_norms, dense
@@ -65,8 +65,11 @@ class Projection(Labelled):
 
     def transform(self, A: Data, missing: Missing = "error") -> da.Array:
         """The same projection of other rows, lazily."""
-        table = matching(A, self.columns, self.width, missing, self._grid)
-        return table.map_rows(*self._projecting(table.dtype))
+        return self._applied(A).lazily(missing)
+
+    def _applied(self, data: Data) -> Application:
+        table = self._matching(data, self.columns, self.width)
+        return Application("array", table, self._projecting(table.dtype))
 
     def _charts(self) -> list[Chart]:
         marks = {"guarantee": [-self.guarantee, self.guarantee]} if self.guarantee else {}
@@ -92,7 +95,7 @@ def project(
     kind: Literal["gaussian", "sparse"] = "gaussian",
     *,
     seed: int = 0,
-    **job: Unpack[JobOptions],
+    **job: Unpack[TallOptions],
 ) -> Plan[Projection]:
     """Project the rows of A at random to fewer dimensions, nearly keeping their distances.
 
@@ -104,14 +107,14 @@ def project(
         seed: The seed of the random matrix.
     """
     table = read(A)
-    # With eps it depends on the rows, which text tells only once it is parsed.
+    # With eps it depends on the rows, which text and filters tell only once they are read.
     dimension = partial(_dimension, k=k, eps=eps)
-    if eps is None or k is not None or not table.pending:
-        dimension(table)
+    if eps is None or k is not None or not (table.pending or table.filters):
+        dimension(table, table.outline().rows)
     return Plan(
-        lambda run, a: _projection(run, a, dimension(a), eps, kind, seed),
+        lambda run, a: _projection(run, a, dimension(a, rows_passing(run, a)), eps, kind, seed),
         [table],
-        cost=lambda a: _cost(a, dimension(a)),
+        cost=lambda a: _cost(a, dimension(a, a.rows)),
     )
 
 
@@ -123,32 +126,35 @@ def _cost(a: Table, k: int) -> Cost:
 
 def _projection(run: Run, a: Table, k: int, eps: float | None, kind: str, seed: int) -> Projection:
     random = run.rng("sampled blocks")
-    starts = {a.bounds[index] for index in random.permutation(a.blocks)[:_SAMPLED_BLOCKS]}
+    # Most blocks may have no row that passes a filter.
+    starts = {
+        a.bounds[index] for index in random.permutation(a.blocks)[: None if a.filters else _SAMPLED_BLOCKS]
+    }
     measure = partial(_changes, KINDS[kind](seed, a.width, k, a.dtype), starts)
     changes = run.fold("measure", blocks_of(a), measure, np.append)
     return Projection(
         k=k,
         eps=eps,
         distortion=float(np.abs(changes).max()) if len(changes) else np.nan,
-        guarantee=_guarantee(a.rows, k),
+        guarantee=_guarantee(rows_passing(run, a), k),
         pairs=len(changes),
         kind=kind,
         seed=seed,
         width=a.width,
         dtype=a.dtype.name,
-        columns=given_names(a),
+        columns=a.given_names,
         first_entry=_first_entry(kind, seed, k),
         changes=changes,
     )
 
 
-def _dimension(a: Table, k: int | None, eps: float | None) -> int:
+def _dimension(a: Table, rows: int, k: int | None, eps: float | None) -> int:
     if (k is None) == (eps is None):
         raise InputError("Pass either k, the number of dimensions, or eps, the distortion to stay within.")
-    k = whole_number("k", k) if eps is None else jl_dimension(max(a.rows, 2), eps)
+    k = whole_number("k", k) if eps is None else jl_dimension(max(rows, 2), eps)
     if eps is not None and k > a.width:
         raise InputError(
-            f"To guarantee eps={eps} for {a.rows:,} rows takes {k:,} dimensions, but {a.label} has only "
+            f"To guarantee eps={eps} for {rows:,} rows takes {k:,} dimensions, but {a.label} has only "
             f"{a.width:,} columns. Pass a larger eps, or choose k and look at the measured distortion."
         )
     if k > _MOST_DIMENSIONS:

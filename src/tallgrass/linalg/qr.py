@@ -9,8 +9,9 @@ from tallgrass.data.read import Data, read
 from tallgrass.data.row_map import RowMap
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart, Curve, Heat
+from tallgrass.engine.labelled import Counted
 from tallgrass.engine.operation import operation
-from tallgrass.engine.plan import Cost, JobOptions, Plan
+from tallgrass.engine.plan import Cost, Plan, TallOptions
 from tallgrass.engine.rows import per_row
 from tallgrass.engine.run import Run
 from tallgrass.linalg.core.orthonormal import Basis, basis_field, basis_rows, orthonormal_basis
@@ -22,7 +23,7 @@ from tallgrass.store.results import Result, array, hidden, result
 
 
 @result
-class QR(Result):
+class QR(Counted):
     """A = q r, with min(rows, columns) orthonormal columns in `q` and no negative diagonal entry in `r`."""
 
     r: Floats = array("component", "column")
@@ -60,7 +61,7 @@ class Pseudoinverse(Result):
 
 
 @operation
-def qr(A: Data, **job: Unpack[JobOptions]) -> Plan[QR]:
+def qr(A: Data, **job: Unpack[TallOptions]) -> Plan[QR]:
     """Factor A into an orthonormal Q and an upper triangular R.
 
     Args:
@@ -70,7 +71,7 @@ def qr(A: Data, **job: Unpack[JobOptions]) -> Plan[QR]:
 
 
 @operation
-def pinv(A: Data, **job: Unpack[JobOptions]) -> Plan[da.Array]:
+def pinv(A: Data, **job: Unpack[TallOptions]) -> Plan[da.Array]:
     """Find the Moore-Penrose pseudoinverse, as a lazy array of columns by rows.
 
     Args:

@@ -7,20 +7,20 @@ import dask.array as da
 import numpy as np
 
 from tallgrass.arguments import whole_number
-from tallgrass.data.read import Data, read
+from tallgrass.data.read import Data, Missing, read
 from tallgrass.data.row_map import RowMap
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart, Curve
+from tallgrass.engine.labelled import Application, Labelled
 from tallgrass.engine.operation import operation
-from tallgrass.engine.plan import JobOptions, Plan
-from tallgrass.engine.rows import Labelled
+from tallgrass.engine.plan import Plan, TallOptions
 from tallgrass.engine.run import Run
-from tallgrass.linalg.core.arguments import given_names
 from tallgrass.linalg.core.orthonormal import Basis, basis_field, basis_rows, orthonormal_basis
 from tallgrass.linalg.core.pictures import of_rows
 from tallgrass.linalg.core.remainder import with_remainder
 from tallgrass.linalg.core.small import EPS, Floats
 from tallgrass.linalg.core.spectrum import Method, Solver, choose_solver, unconverged
+from tallgrass.linalg.core.standardized import unchanged_columns
 from tallgrass.store.results import array, hidden, result
 
 
@@ -43,6 +43,7 @@ class SVD(Labelled):
     converged: bool
     basis: Basis = hidden()
     columns: list[str] | None = hidden(None)
+    dropped: int = 0
 
     @basis_field("component")
     def u(self) -> RowMap:
@@ -53,6 +54,15 @@ class SVD(Labelled):
         """u diag(s) vt, lazily."""
         product: da.Array = self.u @ (self.s[:, None] * self.vt)
         return product
+
+    def transform(self, A: Data, missing: Missing = "error") -> da.Array:
+        """Other rows along the right singular vectors, lazily. For the rows of A, that is u diag(s)."""
+        return self._applied(A).lazily(missing)
+
+    def _applied(self, data: Data) -> Application:
+        width = self.vt.shape[1]
+        scoring = RowMap(partial(unchanged_columns(width).times, self.vt.T), (len(self.s),))
+        return Application("scores", self._matching(data, self.columns, width), scoring)
 
     def _charts(self) -> list[Chart]:
         return [Curve("Singular values", "number", "", self.s, log=True), *of_rows(self, "u", "vector")]
@@ -69,7 +79,7 @@ def svd(
     tol: float = 1e-4,
     *,
     seed: int = 0,
-    **job: Unpack[JobOptions],
+    **job: Unpack[TallOptions],
 ) -> Plan[SVD]:
     """Find the largest singular values of A, and their vectors.
 
@@ -104,5 +114,6 @@ def _decomposed(solver: Solver, run: Run, a: Table) -> SVD:
         passes=passes + (basis.second is not None),
         converged=found.converged,
         basis=basis,
-        columns=given_names(a),
+        columns=a.given_names,
+        dropped=a.rows - found.rows,
     )

@@ -7,7 +7,6 @@ import numpy as np
 from tallgrass.data.read import Data, read
 from tallgrass.errors import InputError
 from tallgrass.graphs.square import rows_by_column, whole_matrix, with_row_labels
-from tallgrass.linalg.core.arguments import given_names
 
 
 def read_transitions(given: Data) -> tuple[Any, list[str] | None]:
@@ -31,5 +30,5 @@ def read_transitions(given: Data) -> tuple[Any, list[str] | None]:
         raise InputError(
             f"{table.label}, row {row} (counting from 0) sums to {sums[row]:.12g}, not to 1. {remedy}"
         )
-    names = given_names(table)
+    names = table.given_names
     return matrix, None if names == [f"x{at}" for at in range(table.width)] else names

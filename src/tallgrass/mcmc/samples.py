@@ -12,6 +12,7 @@ from tallgrass.display.tables import TextTable
 from tallgrass.engine.chunked import ChunkedArray
 from tallgrass.engine.executors.clients import open_executor
 from tallgrass.engine.executors.executor import Threads
+from tallgrass.engine.labelled import Counted
 from tallgrass.engine.run import unstored_run
 from tallgrass.errors import InputError, StoreError
 from tallgrass.mcmc.constraints import Array
@@ -22,7 +23,7 @@ from tallgrass.mcmc.layout import DRAW_DIMS, POSTERIOR, STATS, Layout, Variable
 from tallgrass.mcmc.pictures import of_scalar
 from tallgrass.mcmc.space import scalar_names
 from tallgrass.store.records import Json
-from tallgrass.store.results import Result, array, hidden, result
+from tallgrass.store.results import array, hidden, result
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,7 +32,7 @@ _PICTURED = 4
 
 
 @result
-class Samples(Result):
+class Samples(Counted):
     """Draws, their summary and the verdict. `samples["mu"]` is a lazy (chains, draws, ...) array.
 
     `divergences` and `nan_rejections` count the kept draws that had such a step since the draw before.
@@ -209,6 +210,7 @@ class Samples(Result):
             **dict.fromkeys((*COLUMNS, *FURTHER_COLUMNS), nothing),
             _arrays=finished,
             _witness=None,
+            filtered=0,
         )
 
 

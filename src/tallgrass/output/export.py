@@ -10,8 +10,9 @@ import dask.array as da
 import numpy as np
 
 from tallgrass.data.source import quoted
-from tallgrass.engine.rows import input_of, row_fields
+from tallgrass.engine.rows import input_of, origin_of, row_fields
 from tallgrass.errors import InputError, StoreError
+from tallgrass.output.labelled_files import require_one_h5ad, write_h5ad, write_netcdf
 from tallgrass.output.new_file import new_file
 from tallgrass.output.row_keys import IdColumn, kept_rows, source_rows
 from tallgrass.output.writers import WRITERS
@@ -19,6 +20,7 @@ from tallgrass.store.job import Location
 from tallgrass.store.results import Result
 
 _BATCH_VALUES = 1 << 24
+_LABELLED = (".nc", ".h5ad")
 
 
 def export(
@@ -26,8 +28,12 @@ def export(
 ) -> None:
     target, per_row = Path(path), row_fields(type(result))
     suffix, others = target.suffix.lower(), result._columns()
+    _require_not_input(result, path)
+    if suffix in _LABELLED:
+        _export_labelled(result, path, fields, id, overwrite)
+        return
     if suffix not in WRITERS:
-        raise InputError(f"The name of {path} must end in one of {', '.join(WRITERS)}.")
+        raise InputError(f"The name of {path} must end in one of {', '.join([*WRITERS, *_LABELLED])}.")
     if not (per_row or others):
         raise InputError("The result is empty, so there is nothing to export.")
     names = _chosen(fields, list(per_row), list(others), target.stem if suffix == ".npy" else None)
@@ -51,6 +57,32 @@ def export(
             rows,
             (batch | ({id: ids.of(batch[id])} if id and ids else {}) for batch in _batches(columns)),
         )
+
+
+def _export_labelled(
+    result: Any, path: Location, fields: Sequence[str] | None, id: str | None, overwrite: bool
+) -> None:
+    is_netcdf = Path(path).suffix.lower() == ".nc"
+    if id is not None or (fields and not is_netcdf):
+        raise InputError(f"{path} gets the labels of the input. Leave out {'id' if id else 'fields'}.")
+    with new_file(path, overwrite) as draft:
+        if is_netcdf:
+            write_netcdf(result, draft, fields)
+        else:
+            require_one_h5ad(result)
+            write_h5ad(
+                result,
+                draft,
+                _batches({"row": kept_rows(input_of(result).parsed()), "scores": result.scores}),
+            )
+
+
+def _require_not_input(result: Result, path: Location) -> None:
+    sources = (origin_of(result).description or {}).get("sources", ())
+    if any(
+        str(Path(path).resolve()) in ([each] if isinstance(each, str) else each or ()) for each in sources
+    ):
+        raise InputError(f"{path} is the job's input. Choose another name.")
 
 
 def _chosen(

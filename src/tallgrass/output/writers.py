@@ -1,6 +1,7 @@
 """Columns, written a batch of rows at a time."""
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,20 +12,22 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
+from tallgrass.data.sources.columns import as_text, is_list, is_number
 from tallgrass.errors import InputError
 
 # Each is a NumPy array with any number of axes, or an Arrow array.
 Batches = Iterator[Mapping[str, Any]]
+_CHUNK_VALUES = 1 << 20
 
 
 def write_parquet(path: Path, rows: int, batches: Batches) -> None:
-    _write(pq.ParquetWriter, path, map(_table, batches))
+    _write(pq.ParquetWriter, path, map(flat_table, batches))
 
 
 def write_csv(path: Path, rows: int, batches: Batches) -> None:
     tables = (
         pa.table(list(map(_inert, table.columns)), _inert(pa.array(table.column_names)).to_pylist())
-        for table in map(_table, batches)
+        for table in map(flat_table, batches)
     )
     _write(pyarrow.csv.CSVWriter, path, tables)
 
@@ -45,17 +48,55 @@ def write_npy(path: Path, rows: int, batches: Batches) -> None:
             values.tofile(file)
 
 
-WRITERS = {".parquet": write_parquet, ".csv": write_csv, ".npy": write_npy}
+def write_zarr(path: Path, rows: int, batches: Batches) -> None:
+    """A group with an array for each column, which xarray opens too. The Arrow arrays label the others."""
+    import zarr
+
+    group, start = zarr.open_group(path, mode="w-"), 0
+    for batch in batches:
+        for name, values in batch.items():
+            values = values if isinstance(values, np.ndarray) else _as_numpy(name, values)
+            if name not in group:
+                chunk = max(1, min(rows, _CHUNK_VALUES // max(1, math.prod(values.shape[1:]))))
+                labels = [key for key, each in batch.items() if not isinstance(each, np.ndarray)]
+                group.create_array(
+                    name,
+                    shape=(rows, *values.shape[1:]),
+                    chunks=(chunk, *values.shape[1:]),
+                    dtype=str if values.dtype.kind in "OUT" else values.dtype,
+                    dimension_names=["row", *(f"{name}_{axis}" for axis in range(1, values.ndim))],
+                    attributes={"coordinates": " ".join(labels)} if labels and name not in labels else None,
+                )
+            array: Any = group[name]
+            array[start : start + len(values)] = values
+        start += len(values)
+
+
+WRITERS = {".parquet": write_parquet, ".csv": write_csv, ".npy": write_npy, ".zarr": write_zarr}
+
+
+def _as_numpy(name: str, values: Any) -> Any:
+    if is_list(values.type) and not values.null_count:
+        return np.asarray(pc.list_flatten(values)).reshape(len(values), -1)
+    if (
+        values.null_count
+        and not pa.types.is_floating(values.type)
+        and (is_number(values.type) or is_list(values.type))
+    ):
+        raise InputError(
+            f'"{name}" has missing values, which Zarr can\'t hold in its type. Write Parquet or CSV.'
+        )
+    return np.asarray(values if is_number(values.type) else as_text(values))
 
 
 def _write(kind: Any, path: Path, tables: Iterator[Any]) -> None:
     first = next(tables)
     with kind(str(path), first.schema) as writer:
         for table in itertools.chain([first], tables):
-            writer.write_table(table)
+            writer.write_table(table.cast(first.schema))  # The parts of an input may differ in type.
 
 
-def _table(batch: Mapping[str, Any]) -> Any:
+def flat_table(batch: Mapping[str, Any]) -> Any:
     columns = {}
     for name, values in batch.items():
         if getattr(values, "ndim", 1) == 1:

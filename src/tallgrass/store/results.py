@@ -1,6 +1,7 @@
 """A result is declared once. Its JSON, its tables and its stored form follow from that."""
 
 import dataclasses
+import os
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
@@ -10,6 +11,7 @@ from tallgrass.display.charts import Chart
 from tallgrass.display.tables import TextTable, render, render_html
 from tallgrass.errors import StoreError
 from tallgrass.store.records import Json, record
+from tallgrass.store.saving import save_alone
 
 R = TypeVar("R", bound="Result")
 
@@ -57,6 +59,10 @@ class Result:
         from tallgrass.display.figures import figure_of
 
         return figure_of(self._charts(), self._warning())
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Store it in a folder of its own, without its input and its per-row fields. `load` opens it."""
+        save_alone(self, path, overwrite)
 
     def _charts(self) -> list[Chart]:
         return []

@@ -1,25 +1,28 @@
 """A result into its job folder, and out again."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tallgrass.store.arrays import TEXT, ArraySpec
+from tallgrass.errors import StoreError
+from tallgrass.store.arrays import TEXT, ArraySpec, Index
+from tallgrass.store.claims import new_attempt
 from tallgrass.store.folder import Folder
-from tallgrass.store.job import OwnedJob
-from tallgrass.store.manifest import Manifest
-from tallgrass.store.records import Json, decode, encode
-from tallgrass.store.results import Result
+from tallgrass.store.hashes import hash_array, hash_json
+from tallgrass.store.job import Location, OwnedJob, open_folder, published_job
+from tallgrass.store.manifest import STAGED, Manifest
+from tallgrass.store.records import Json, decode, encode, record_name
+from tallgrass.store.request import Request
 from tallgrass.store.stored_array import StoredArray
 
 RESULT_WRITER = "result"
 _CHUNK_BYTES = 1 << 26
 
 
-def save_result(job: OwnedJob, result: Result) -> Manifest:
+def save_result(job: OwnedJob, result: Any) -> Manifest:
     """Write the array fields, and give the manifest that would vouch for them.
 
     A field may also hold arrays that steps have stored: anything with the `spec` of one.
@@ -41,6 +44,57 @@ def save_result(job: OwnedJob, result: Result) -> Manifest:
     return job.concluded(tree)
 
 
+def save_alone(result: Any, location: Location, overwrite: bool) -> None:
+    """As a finished job with no input. To save the same result again does nothing."""
+    folder, stored = open_folder(location), list[Any]()
+    published, attempt = published_job(folder), new_attempt()
+    new = Manifest(
+        Request("save", {}),
+        record_name(type(result)) or "",
+        {},
+        digest_of(result, stored)[:16],
+        attempt=attempt,
+    )
+    if published is not None and published.id == new.id and published.result and published.is_settled:
+        return
+    if published is not None and published.id != new.id and not (overwrite or published.vacant):
+        raise StoreError(
+            f"{folder.location} holds another result. Choose another folder, or pass overwrite=True."
+        )
+    job = OwnedJob(folder, new, attempt, lambda claim: None)
+    try:
+        if job.published.id != new.id:
+            job.begin(dataclasses.replace(new, home=f"{STAGED}/{new.id}", base=job.published.id))
+        for target, source in zip(
+            job.declare([each.spec for each in stored], RESULT_WRITER), stored, strict=True
+        ):
+            job.vouch(target.spec.path, {at: target.write_chunk(at, chunk) for at, chunk in _chunks(source)})
+        job.finish(save_result(job, result))
+    except BaseException:
+        job.lease.release("interrupted")
+        raise
+    job.lease.release("done")
+
+
+def digest_of(result: Any, stored: list[Any]) -> str:
+    """Of all that it holds. The arrays that steps have stored are added to the list."""
+
+    def of_array(values: NDArray[Any]) -> Json:
+        return values.tolist() if values.dtype.kind in "OUT" else hash_array(values)
+
+    def put(path: str, leaf: Any) -> Json:
+        if isinstance(leaf, np.ndarray):
+            return of_array(leaf)
+        stored.append(leaf)
+        return hash_json([of_array(chunk) for _, chunk in _chunks(leaf)])
+
+    return hash_json(encode(result, put))
+
+
+def _chunks(array: Any) -> Iterator[tuple[Index, NDArray[Any]]]:
+    return ((index, array.region(array.spec.slices(index)).read()) for index in array.spec.indices())
+
+
 def write_whole(job: OwnedJob, arrays: Mapping[ArraySpec, NDArray[Any]], writer: str) -> list[StoredArray]:
     whole = []
     for stored in job.declare(arrays, writer):
@@ -53,7 +107,7 @@ def write_whole(job: OwnedJob, arrays: Mapping[ArraySpec, NDArray[Any]], writer:
     return whole
 
 
-def load_result(folder: Folder, manifest: Manifest, wrap: Callable[[StoredArray], object]) -> Result:
+def load_result(folder: Folder, manifest: Manifest, wrap: Callable[[StoredArray], object]) -> Any:
     """Read a finished job's result. `wrap` makes a field's value of an array that a step stored."""
 
     def get(reference: Json) -> object:
@@ -62,8 +116,7 @@ def load_result(folder: Folder, manifest: Manifest, wrap: Callable[[StoredArray]
         values = StoredArray.of(folder, manifest, reference["array"]).read()
         return np.asarray(values, dtype=str if reference["unicode"] else None, order=reference["order"])
 
-    loaded: Result = decode(manifest.result, get)
-    return loaded
+    return decode(manifest.result, get)
 
 
 def whole_spec(path: str, values: NDArray[Any], dims: tuple[str, ...] | None) -> ArraySpec:

@@ -25,6 +25,10 @@ def annotate(source: Source, variable: Member) -> None:
     source.find_index = partial(
         root._replace(name=f"obs/{keys[0]}").use, partial(_index, read_elem, source.index_names[0])
     )
+    source.annotations = {
+        name: partial(root._replace(name=f"obs/{name}").use, partial(_series, read_elem))
+        for name in root.use(lambda group: list(map(str, group["obs"].attrs.get("column-order", ()))))
+    }
     if keys[1]:
         _name_columns(source, root._replace(name=f"{genes}/{keys[1]}").use(read_elem))
 
@@ -47,6 +51,7 @@ def matrix_in(data: Any, variable: str | None) -> tuple[str, Any]:
 
 def annotate_from(source: Source, data: Any, name: str) -> None:
     source.index_names, source.find_index = (data.obs_names.name or "",), data.obs_names.copy
+    source.annotations = {str(name): column.copy for name, column in data.obs.items()}
     if genes := _tables_of(name)[0]:
         _name_columns(source, (data if genes == "var" else data.raw).var_names)
 
@@ -65,6 +70,12 @@ def _index(read: Any, name: str, node: Any) -> Any:
     import pandas as pd
 
     return pd.Index(read(node), name=name or None)
+
+
+def _series(read: Any, node: Any) -> Any:
+    import pandas as pd
+
+    return pd.Series(read(node))
 
 
 def _name_columns(source: Source, genes: Any) -> None:

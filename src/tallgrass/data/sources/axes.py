@@ -53,7 +53,14 @@ class Axes(NamedTuple):
             dim,
             dims.index(dim) if dim in dims else None,
             dim in array.coords,
-            Grid(shape, tuple(map(str, others)), coords) if others else None,
+            Grid(
+                shape,
+                tuple(map(str, others)),
+                coords,
+                {each.name: _attributes(array.coords[each.name]) for each in coords},
+            )
+            if others
+            else None,
             tuple(_plain(array.coords[others[0]], others).tolist()) if is_named else None,
             times[0] if times and times[0] not in dims else None,
             str(array.attrs.get("units", "")),
@@ -74,6 +81,14 @@ def index_along(array: Any, dim: str) -> Any:
 
 def rows_first(values: Any, axis: int | None) -> Any:
     return values[None] if axis is None else np.moveaxis(values, axis, 0) if axis else values
+
+
+def _attributes(coordinate: Any) -> dict[str, str]:
+    """Those by which other programs know an axis. Times lose their units, being kept as text."""
+    known = {
+        key: coordinate.attrs.get(key) for key in ("units", "standard_name", "long_name", "axis", "positive")
+    }
+    return {key: each for key, each in known.items() if isinstance(each, str) and " since " not in each}
 
 
 def _is_time(array: Any, name: Any) -> bool:

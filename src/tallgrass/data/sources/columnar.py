@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tallgrass.data.files import FileSet
-from tallgrass.data.source import matched_columns
+from tallgrass.data.source import Extremes, matched_columns
 from tallgrass.data.sources.columns import ColumnSource, is_list, is_number, overlaps
 from tallgrass.data.sources.partitions import partitions_of
 from tallgrass.errors import InputError
@@ -87,6 +87,29 @@ class ColumnarSource(ColumnSource):
         )
         return [] if levels == sorted(levels) else levels
 
+    def extremes(self, column: int) -> Extremes | None:
+        name, kind = self.names[column], self._types[column]
+        kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+        # A clock that is set back would put its times out of order.
+        if (
+            name not in self.stored_names
+            or pa.types.is_decimal(kind)
+            or getattr(kind, "tz", None) not in (None, "UTC")
+        ):
+            return None
+        pairs = []
+        for path, run in itertools.groupby(self._segments, lambda segment: segment.path):
+            first, *others = run
+            if name in first.partition:
+                pairs += [(first.partition[name].as_py(),) * 2] * (1 + len(others))
+            else:
+                pairs += self._kind.extremes(path, name) or [(None, None)] * (1 + len(others))
+        try:
+            low, high = (pa.array([pair[at] for pair in pairs], kind) for at in (0, 1))
+        except (pa.ArrowException, TypeError, OverflowError):  # The parts differ in type.
+            return None
+        return Extremes(self.edges, low, high)
+
     def segment(self, index: int, whole: bool) -> object:
         return self._segments[index]
 
@@ -118,9 +141,10 @@ class _Segment:
 
     def batches(self, start: int, stop: int, columns: Sequence[int], text: bool) -> Iterator[list[Any]]:
         names, row = [self.names[at] for at in columns], 0
-        for batch in self.read(
-            [name for name in dict.fromkeys(names) if name not in self.partition] or [self.names[0]], stop
-        ):
+        if not (stored := [name for name in dict.fromkeys(names) if name not in self.partition]):
+            yield [pa.repeat(self.partition[name], stop - start) for name in names]
+            return
+        for batch in self.read(stored, stop):
             low, high = max(start - row, 0), min(stop - row, batch.num_rows)
             if low < high:
                 yield [
@@ -135,6 +159,11 @@ class _Segment:
 
     def read(self, names: list[str], rows: int) -> Iterator[Any]:
         raise NotImplementedError
+
+    @staticmethod
+    def extremes(path: AnyPath, name: str) -> list[tuple[Any, Any]]:
+        """Of a column, in each segment of a file. Empty if the format does not record them."""
+        return []
 
     def where(self, row: int) -> str:
         return f"{self.path}, row {self.first + row}"
@@ -152,6 +181,17 @@ class RowGroup(_Segment):
     def whole(path: AnyPath, names: list[str]) -> Any:
         with _opened(path) as file:
             return file.read(names or file.schema_arrow.names[:1])
+
+    @staticmethod
+    def extremes(path: AnyPath, name: str) -> list[tuple[Any, Any]]:
+        with _opened(path) as file:
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            places = [at for at, each in enumerate(file.schema) if each.path == name]
+            found = [group.column(at).statistics for group in groups for at in places[:1]]
+            return [
+                (each.min, each.max) if each is not None and each.has_min_max else (None, None)
+                for each in found
+            ]
 
     def read(self, names: list[str], rows: int) -> Iterator[Any]:
         with _opened(self.path) as file:

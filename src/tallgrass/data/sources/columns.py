@@ -108,6 +108,9 @@ class ColumnSource(NamedSource):
     def exact(self, column: int) -> bool:
         return bool(pa.types.is_integer(self._types[column]) or pa.types.is_decimal(self._types[column]))
 
+    def is_date(self, column: int) -> bool:
+        return bool(pa.types.is_timestamp(self._types[column]) or pa.types.is_date(self._types[column]))
+
     def cuts(self, block_rows: int) -> Sequence[int]:
         """Whole segments, since reading part of one costs as much as reading it up to there."""
         most = max(block_rows, _MOST_SEGMENT_BYTES // self.row_bytes())

@@ -60,6 +60,8 @@ class _FrameColumns(ColumnSource):
 
 
 class FrameSource(_FrameColumns):
+    is_held = True
+
     def __init__(self, frame: Any, label: str, labelled: bool = True) -> None:
         self._frame = frame
         self.describe(label, frame, [len(frame)])

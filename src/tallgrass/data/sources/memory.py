@@ -34,6 +34,8 @@ class HeldRows:
 
 
 class ArraySource(Source):
+    is_held = True
+
     def __init__(self, values: NDArray[Any], label: str = "the array") -> None:
         self.adopt(label, values.shape, values.dtype)
         self._values = values.reshape(self.rows, self.width)
@@ -52,7 +54,7 @@ class ArraySource(Source):
 
 
 class SparseSource(Source):
-    sparse = True
+    sparse = is_held = True
 
     def __init__(self, matrix: Any, label: str = "the sparse matrix") -> None:
         self.adopt(label, matrix.shape, matrix.dtype)

@@ -2,7 +2,8 @@
 
 import copy
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,11 @@ class StackedSource(StagedSource):
         self._sources, self.typed, self.options = sources, first.typed, first.options
         self.grid = first.grid if all(source.grid for source in sources) else None
         self.index_names = first.index_names if len({source.index_names for source in sources}) == 1 else ()
+        self.annotations = {
+            name: partial(_stacked_series, [source.annotations[name] for source in sources])
+            for name in first.annotations
+            if all(name in source.annotations for source in sources)
+        }
         self.sparse, self.pending = (
             any(each.sparse for each in sources),
             any(each.pending for each in sources),
@@ -121,6 +127,12 @@ class StackedSource(StagedSource):
     def _theirs(self, index: int, columns: Columns) -> Columns:
         order = self._orders[index]
         return columns if order is None else order if columns is None else tuple(order[at] for at in columns)
+
+
+def _stacked_series(readers: Sequence[Callable[[], Any]]) -> Any:
+    import pandas as pd
+
+    return pd.concat([read() for read in readers], ignore_index=True)
 
 
 def _order(first: Source, other: Source) -> Columns:

@@ -97,7 +97,7 @@ class TextSource(NamedSource, StagedSource):
 
         def confirm() -> None:
             found = self.parse(columns, False, shelf, mapper, facts_only=True)
-            if found.edges != source.edges or found.faults or any(map(found.exact, columns)):
+            if found.edges != source.edges or any(found.fault(at) or found.exact(at) for at in columns):
                 raise InputError(f"{self.label} is not all rows of numbers.")
             source.doubts = found.doubts
 
@@ -131,6 +131,13 @@ class TextSource(NamedSource, StagedSource):
         if keep_text and not needed <= as_text:
             # Numbers have lost their spelling, which a column that turned out to be text needs.
             files = parsed(f"{name}-as-text", columns, needed | as_text)
+        findings |= {
+            at: Finding(
+                "text", f'{self.label}, column "{name}": it was not in the table that the job was given.'
+            )
+            for at, name in enumerate(self.names)
+            if at not in findings
+        }
         stored = [part for file in files for part, _ in file]
         source = ParsedSource(self, stored, [facts.rows for facts in _facts(files)], findings)
         source.doubts = [

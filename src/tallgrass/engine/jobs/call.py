@@ -23,7 +23,7 @@ from tallgrass.store.results import Result
 
 @dataclass(frozen=True)
 class Call:
-    """A larger value of an argument in `grows` carries the job further. The `optional` default to None."""
+    """A larger value of an argument in `grows` carries the job further. The `optional` are off by default."""
 
     operation: str
     kind: type[Result]
@@ -31,7 +31,7 @@ class Call:
     plan: Plan[Any]
     arguments: dict[str, Any]
     job: JobOptions
-    optional: list[str]
+    optional: dict[str, bool | None]
 
     def __post_init__(self) -> None:
         _ = self.kept
@@ -62,8 +62,15 @@ class Call:
     def parses_within_pass(self) -> bool:
         """Whether it has text to parse, and most likely reads that once."""
         table = self.table
-        if table is None or not table.pending or (self.kept and self.job.get("out") is not None):
+        if (
+            table is None
+            or not table.pending
+            or self.plan.job
+            or (self.kept and self.job.get("out") is not None)
+        ):
             return False
+        if table.filters or any(step.verb == "assign" for step in table.steps):
+            return False  # An expression reads its columns by itself.
         with suppress(InputError):  # The outline's rows are a guess.
             return self.plan.cost(table.outline()).passes[0] == 1
         return False
@@ -92,7 +99,10 @@ class Call:
     def imported(self) -> list[tuple[str, str]]:
         """What a worker would import from the user's modules, as (module, name)."""
         graphs = [vars(source).get("foreign") for table in self.plan.tables for source in table.sources]
-        found = [*survey(self.plan.code).names, *(name for each in graphs if each for name in each.names)]
+        found = [
+            *survey((self.plan.code, self._functions)).names,
+            *(name for each in graphs if each for name in each.names),
+        ]
         return list(dict.fromkeys(found))
 
     def with_job(self, job: JobOptions) -> Self:
@@ -103,6 +113,12 @@ class Call:
         )
         return other
 
+    @property
+    def _functions(self) -> dict[str, object]:
+        """Those that prepare the input."""
+        functions = [each for table in self.plan.tables for each in table.functions]
+        return {f"the function of map{f' {at + 1}' * bool(at)}": each for at, each in enumerate(functions)}
+
     @cached_property
     def _identity(self) -> tuple[Request, dict[str, str]]:
         plan, version = self.plan, self.job.get("version")
@@ -111,6 +127,7 @@ class Call:
             lazy = [source for table in plan.tables for source in table.sources if source.lazy is not None]
             code = dict(plan.identified() if plan.identified else plan.code)
             code |= {f"{source.label}{f' {at}' * bool(at)}": source.lazy for at, source in enumerate(lazy)}
+            code |= self._functions
         identity = identify(code)
         first, *others = [*map(describe_table, plan.tables)] or [None]
         request = Request(

@@ -18,8 +18,9 @@ from tallgrass.engine.jobs.admission import Admitted, admit, folder_of, new_mani
 from tallgrass.engine.jobs.call import Call
 from tallgrass.engine.jobs.loading import finished_result
 from tallgrass.engine.jobs.matching import is_same_size
-from tallgrass.engine.rows import RowOrigin, on_grid, row_fields
-from tallgrass.engine.run import Run
+from tallgrass.engine.labelled import Counted, with_labels
+from tallgrass.engine.rows import RowOrigin, row_fields
+from tallgrass.engine.run import Run, rows_passing
 from tallgrass.engine.shelves import worked_on
 from tallgrass.engine.steps.audit import damage
 from tallgrass.engine.steps.step import Steps, items_of, probe_failed
@@ -144,7 +145,11 @@ def _working(call: Call, steps: Steps) -> Iterator[tuple[Run, list[Table], Resul
 
     def work(tables: list[Table]) -> Result:
         steps.begun = 0
-        return on_grid(call.plan.work(run, *tables), call.table)
+        result = call.plan.work(run, *tables)
+        is_filtered = tables and tables[0].filters and isinstance(result, Counted)
+        return with_labels(
+            result, call.table, tables[0].rows - rows_passing(run, tables[0]) if is_filtered else 0
+        )
 
     with (
         blamed_on(call.listings),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from dask.utils import format_bytes
 
 from tallgrass.data.block import panel_rows
-from tallgrass.data.table import MOST_BLOCK_BYTES
+from tallgrass.data.cutting import MOST_BLOCK_BYTES
 from tallgrass.display.tables import TextTable
 from tallgrass.engine.executors.executor import Executor, Threads
 from tallgrass.engine.jobs.admission import admit, folder_of, new_manifest
@@ -71,7 +71,7 @@ def forecast(call: Call) -> Forecast:
     table = call.table.outline()
     cost, size, staged = plan.cost(table), table.rows * table.row_bytes, call.table.pending
     kept *= is_stored
-    passes = cost.more(*[kept * (1 + table.drop) + staged] * 2).passes
+    passes = cost.more(*[kept * (1 + table.thins) + staged] * 2).passes
     # A block of output is made whole, and copied once if it is the last.
     writing = 2 * min(table.longest_block * cost.row, MOST_BLOCK_BYTES) if kept else 0
     return Forecast(

@@ -7,6 +7,7 @@ from tallgrass.engine.steps.audit import checksums, damage, damaged_checkpoints,
 from tallgrass.engine.steps.segments import finished_segments, promised_chunks
 from tallgrass.engine.steps.step import Step
 from tallgrass.store.folder import Folder
+from tallgrass.store.job import Location, open_folder, require_manifest
 from tallgrass.store.manifest import Manifest, staged_manifests
 from tallgrass.store.records import record_class
 from tallgrass.store.results import Result
@@ -20,13 +21,18 @@ def finished_result(
     folder: Folder, manifest: Manifest, table: Table | None = None, values: Values | None = None
 ) -> Result:
     """`table` is the job's input, and `values` knows the user's classes, where the caller has them."""
-    result = load_result(folder, manifest, ChunkedArray.stored)
+    result: Result = load_result(folder, manifest, ChunkedArray.stored)
     kept = {
         name: ChunkedArray.stored(StoredArray.of(folder, manifest, name))
         for name in row_fields(type(result)).keys() & manifest.arrays.keys()
     }
     RowOrigin(kept, manifest.request.input, table, values or Values()).attach(result)
     return result
+
+
+def stored_result(out: Location, values: Values | None = None) -> Result:
+    folder = open_folder(out)
+    return result_so_far(folder, require_manifest(folder), values)
 
 
 def result_so_far(folder: Folder, manifest: Manifest, values: Values | None = None) -> Result:

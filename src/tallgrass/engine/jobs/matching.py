@@ -34,7 +34,7 @@ def match(call: Call, earlier: Manifest) -> Match:
     if now.operation != then.operation:
         return Match(f"holds a {then.operation} job, not {now.operation}")
     # An argument that an earlier release lacked had its default then.
-    for name, before in (dict.fromkeys(call.optional) | then.arguments).items():
+    for name, before in (call.optional | then.arguments).items():
         given = now.arguments.get(name)
         # An unfinished job may also be concluded at a smaller size.
         resized = _is_larger(given, before) or (earlier.result is None and _is_larger(before, given))

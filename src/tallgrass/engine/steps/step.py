@@ -120,6 +120,8 @@ class Steps:
         self.history = 0
         self._activity = Activity()
         self.begun = 0
+        # How many rows pass some filters, as folds have seen.
+        self.passed: dict[object, int] = {}
         # What is of no use once the result is published.
         self.spent: list[Checkpoints] = []
 

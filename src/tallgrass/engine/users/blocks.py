@@ -1,6 +1,6 @@
 """A user's leaf and merge, as those of a fold over blocks.
 
-A value is wrapped in a tuple, which is empty for a block whose rows were all dropped.
+A value is wrapped in a tuple, which is empty for a block whose rows were all left out.
 """
 
 from collections.abc import Callable, Iterable
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tallgrass.data.block import Block
-from tallgrass.data.table import MOST_BLOCK_BYTES
+from tallgrass.data.cutting import MOST_BLOCK_BYTES
 from tallgrass.engine.steps.stopovers import in_legs
 from tallgrass.store.values import Values
 

@@ -31,7 +31,7 @@ def plan_of(
     tables = {
         name: replace(read(value), text=True)
         for name, value in given.items()
-        if isinstance(value, Table) or (value is not None and _is_table(parameters[name].annotation))
+        if isinstance(value, Table) or (value is not None and is_table_hint(parameters[name].annotation))
     }
     others = {name: value for name, value in given.items() if name not in tables}
     code = {function.__name__: function} | {name: each for name, each in others.items() if name not in grows}
@@ -58,7 +58,7 @@ def plan_of(
     )
 
 
-def _is_table(hint: Any) -> bool:
+def is_table_hint(hint: Any) -> bool:
     if isinstance(hint, str):
         return re.search(r"(^|[ .\[])Table\b", hint) is not None and "pa." not in hint
     is_union = typing.get_origin(hint) in (typing.Union, types.UnionType)

@@ -59,7 +59,8 @@ class UsersRun(Run):
         folding = Folding(leaf, merge, values)
         total = fold(step, items, folding.leaf, folding.merge) if rows.rows else ()
         if not total:
-            left = " left once those with missing values are dropped" * bool(rows.rows)
+            cause = "that fail the filter or have" if rows.filters else "with"
+            left = f" left once those {cause} missing values are dropped" * bool(rows.rows)
             raise InputError(f"{rows.label} has no rows{left}, so there is nothing to compute.")
         value: Value = values.as_stored(total[0])
         return value
@@ -125,8 +126,7 @@ class UsersRun(Run):
         """The table, and what tells it from the job's own tables and from other data."""
         sources = [source for table in self._tables for source in table.sources]
         if isinstance(data, Table) and all(source in sources for source in data.sources):
-            parts = [(sources.index(source), columns) for source, columns in (*data.parts, *data.guards)]
-            return data, (parts, data.drop)
+            return data, (data.layout(sources.index), digest_of_data(data.functions, self._known))
         table, job = read(data), self._steps.job
         if job is None:
             return table.parsed(), None
@@ -137,7 +137,7 @@ class UsersRun(Run):
         }
         if prints.items() - job.manifest.also_read.items():
             job.record(replace(job.manifest, also_read=job.manifest.also_read | prints))
-        lazy = digest_of_data([source.lazy for source in table.sources], self._known)
+        lazy = digest_of_data([*(source.lazy for source in table.sources), *table.functions], self._known)
         return table.parsed(), (describe_table(table)["fingerprint"], lazy)
 
 

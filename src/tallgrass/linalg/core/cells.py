@@ -1,5 +1,8 @@
 """The cells of a field, an array of more than two dimensions: those with values, and their weights."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,20 +16,49 @@ from tallgrass.data.sources.axes import Axes
 from tallgrass.data.table import Table
 from tallgrass.engine.run import Run
 from tallgrass.engine.steps.step import blocks_of
-from tallgrass.errors import InputError
+from tallgrass.errors import InputError, MissingValue
 from tallgrass.identity.contents import is_a
-from tallgrass.linalg.core.arguments import given_names
 from tallgrass.linalg.core.small import Floats
 
 
-def used_cells(run: Run, table: Table) -> Any:
-    """Where those lie that have a value in some row, or None for all. Only gaps in row 0 cost a pass."""
-    if table.cells is None or not table.rows:
+def used_cells(run: Run, table: Table, only_complete: bool) -> Any:
+    """Where those lie that have a value in some row, or in every row; None for all.
+
+    Unless they must be complete, only gaps in row 0 cost a pass.
+    """
+    if (table.cells is None and not only_complete) or not table.rows:
         return None
-    if run.fold("glance", blocks_of(table.head(1)), _has_values, np.logical_or).all():
-        return None
-    used = run.fold("cells", blocks_of(table), _has_values, np.logical_or)
+    if not only_complete:
+        first = replace(blocks_of(replace(table, breaks=(1,))), count=1, plan=[0, 1], table=None)
+        if run.fold("glance", first, _has_values, np.logical_or).all():
+            return None
+    counts = _counts(run, table)
+    used = counts[:-1] >= (counts[-1] if only_complete else 1)
+    if only_complete and not used.any():
+        raise InputError(
+            f"No cell of {table.label} has a value in every row. Leave out the rows with most gaps."
+        )
     return np.flatnonzero(used) if used.any() and not used.all() else None
+
+
+@contextmanager
+def naming_cells(run: Run, table: Table) -> Iterator[None]:
+    """Around passes that a missing value ends: say which cells have gaps."""
+    try:
+        yield
+    except MissingValue as error:
+        if table.grid is None or not table.is_whole or table.given_names:
+            raise
+        counts = _counts(run, table)
+        gappy = np.flatnonzero((counts[:-1] > 0) & (counts[:-1] < counts[-1]))
+        if not len(gappy):
+            raise
+        named = "; ".join(map(table.grid.cell_name, gappy[:3].tolist()))
+        raise MissingValue(
+            f"{error} {len(gappy):,} of the cells are missing at some times only ({named}"
+            f"{'; ...' * (len(gappy) > 3)}). To leave those cells out instead, pass drop_cells=True "
+            "(--drop-cells)."
+        ) from None
 
 
 def weights_of(given: Data, table: Table) -> Floats:
@@ -58,7 +90,7 @@ def _by_label(given: Data, table: Table) -> Data:
     grid, whose = table.grid, f"column_weights and {table.label}"
     if (
         is_a(given, "pandas", "Series")
-        and (names := given_names(table))
+        and (names := table.given_names)
         and given.index.dtype.kind not in "iu"
     ):
         return given.to_numpy()[
@@ -74,8 +106,17 @@ def _by_label(given: Data, table: Table) -> Data:
     return whole.values.ravel()[slice(None) if places is None else list(places)]
 
 
+def _counts(run: Run, table: Table) -> Any:
+    """The values in each cell, and last the rows."""
+    return run.fold("values", blocks_of(table), _count_values)
+
+
+def _count_values(block: Block) -> Any:
+    counts = np.zeros(block.width + 1, np.int64)
+    for panel, _ in block.gapped(max(1, (1 << 18) // block.width), judged=False):
+        counts += np.append(len(panel) - np.isnan(panel).sum(axis=0), len(panel))
+    return counts
+
+
 def _has_values(block: Block) -> Any:
-    found = np.zeros(block.width, bool)
-    for panel in block.pieces[0].panels(max(1, (1 << 18) // block.width)):
-        found |= ~np.isnan(panel).all(axis=0)
-    return found
+    return _count_values(block)[:-1] > 0

@@ -1,10 +1,12 @@
 """Charts that several results have."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
 
-from tallgrass.display.charts import Bars, Chart, Heat, Histogram, Points, label
+from tallgrass.data.grid import Coordinate, Grid
+from tallgrass.display.charts import Bars, Chart, Heat, Histogram, Map, Points, label
 from tallgrass.engine.rows import some_rows
 from tallgrass.linalg.core.small import Floats
 from tallgrass.store.results import Result
@@ -20,12 +22,46 @@ def of_rows(result: Result, name: str, axis: str) -> list[Chart]:
     return [Points(title, f"{axis} 1", f"{axis} 2", rows)]
 
 
-def of_vector(title: str, vector: Floats, names: Sequence[str] | None) -> Chart:
+def of_vector(title: str, vector: Floats, names: Sequence[str] | None, grid: Grid | None = None) -> Chart:
     """Its largest entries; or of a field, a map of the first plane."""
     if vector.ndim > 1:
-        return Heat(title, "", "", vector[(0,) * (vector.ndim - 2)])
+        return _map(title, vector, grid) or Heat(title, "", "", vector[(0,) * (vector.ndim - 2)])
     order = np.argsort(-np.abs(vector), kind="stable")
     return Bars(title, "", "", [names[at] for at in order] if names else order.tolist(), vector[order])
+
+
+def _map(title: str, field: Floats, grid: Grid | None) -> Map | None:
+    """On latitude and longitude, or else on the coordinates of the last two axes."""
+    numeric = [
+        each
+        for each in (grid.coords if grid else ())
+        if each.values.dtype.kind in "iuf" and np.isfinite(each.values).all()
+    ]
+
+    def found(words: str, axis: int) -> Coordinate | None:
+        attributes = (grid and grid.attributes) or {}
+        named = (
+            each
+            for each in numeric
+            if re.search(words, f"{each.name} {attributes.get(each.name, {}).get('units', '')}".lower())
+        )
+        return next(named, None) or next((each for each in numeric if each.axes == (axis,)), None)
+
+    y, x = (
+        found(r"(^|_)r?lat|^y |degrees?_n", field.ndim - 2),
+        found(r"(^|_)r?lon|^x |degrees?_e", field.ndim - 1),
+    )
+    if y is None or x is None or len(axes := {*y.axes, *x.axes}) != 2:
+        return None
+    plane = tuple(slice(None) if axis in axes else 0 for axis in range(field.ndim))
+    spread = (np.expand_dims(each.values, tuple({*range(field.ndim)} - {*each.axes})) for each in (x, y))
+    east, north = (np.broadcast_to(each, field.shape)[plane] for each in spread)
+    values = field[plane]
+    for each in (x, y):
+        if len(each.axes) == 1:  # A longitude may wrap round within the file.
+            index = (slice(None),) * sorted(axes).index(each.axes[0]) + (np.argsort(each.values),)
+            east, north, values = east[index], north[index], values[index]
+    return Map(title, label(x.name), label(y.name), values, east, north)
 
 
 def of_gaussians(

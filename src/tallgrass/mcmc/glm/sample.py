@@ -13,7 +13,7 @@ from tallgrass.data.read import Data, Missing
 from tallgrass.data.table import Table
 from tallgrass.engine.arrays import write_segments
 from tallgrass.engine.operation import operation
-from tallgrass.engine.plan import Cost, JobOptions, Plan
+from tallgrass.engine.plan import Cost, Plan, TallOptionsBesideMissing
 from tallgrass.engine.run import Run
 from tallgrass.engine.streams import stream
 from tallgrass.linalg.core.summarize import summary_cost
@@ -75,7 +75,7 @@ def sample_glm(
     missing: Missing = "error",
     intercept: bool = True,
     seed: int = 0,
-    **job: Unpack[JobOptions],
+    **job: Unpack[TallOptionsBesideMissing],
 ) -> Plan[Samples]:
     """Draw from the exact posterior of a generalised linear model on tall data.
 

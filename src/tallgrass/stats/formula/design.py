@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tallgrass.data.expressions.parsing import parse_factor
+from tallgrass.data.expressions.tree import Node
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.small import Floats
-from tallgrass.stats.formula.expressions import Node, parse_expression
 from tallgrass.stats.formula.terms import Formula
 from tallgrass.store.records import record
 
@@ -113,9 +114,20 @@ class Design(NamedTuple):
             matrix[-1] = self.factor(self.formula.response, panel)
         return matrix.T
 
+    def usable(self, panel: Floats) -> Any:
+        """The rows whose predictors are finite, and whose levels were fitted."""
+        usable = np.ones(len(panel), bool)
+        for label in {label for block in self.blocks for label, _ in block}:
+            with np.errstate(all="ignore"):
+                values = self.node(label).evaluate(partial(self._column, panel), self.moments)
+            usable &= (
+                np.isin(values, self.levels[label].keys) if label in self.levels else np.isfinite(values)
+            )
+        return usable
+
     def node(self, label: str) -> Node:
         assert self.formula is not None
-        return parse_expression(self.formula.expressions[label])
+        return parse_factor(self.formula.expressions[label])
 
     def factor(self, label: str, panel: Floats, node: Node | None = None) -> Floats:
         """The values of a factor, or of a `node` in it."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from tallgrass.data.block import Block
 from tallgrass.data.coded import folded
+from tallgrass.data.expressions.tree import Node
 from tallgrass.data.table import Table
 from tallgrass.engine.run import Run
 from tallgrass.engine.steps.step import blocks_of
@@ -18,7 +19,6 @@ from tallgrass.linalg.core.small import Floats, column_norms, dense
 from tallgrass.linalg.core.summarize import require_rows
 from tallgrass.linalg.core.summary import Summary, empty_summary, householder_summary, merge_summaries
 from tallgrass.stats.formula.design import Design, Levels, plain_design
-from tallgrass.stats.formula.expressions import Node
 from tallgrass.stats.formula.terms import Formula
 from tallgrass.store.records import record
 

@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from tallgrass.data.expressions.parsing import parse_factor, quoted_column
 from tallgrass.errors import InputError
-from tallgrass.stats.formula.expressions import parse_expression, quoted_column
 from tallgrass.store.records import record
 
 _EXAMPLE = 'Write it as in "y ~ a + b", with backticks around a name that has spaces or signs.'
@@ -35,7 +35,7 @@ class Formula(NamedTuple):
 
     def spread(self, elements_of: Callable[[str], list[str]]) -> "Formula":
         """With a term for each element, where a predictor is a column of lists."""
-        nodes = {label: parse_expression(self.expressions[label]) for term in self.terms for label in term}
+        nodes = {label: parse_factor(self.expressions[label]) for term in self.terms for label in term}
         lists = {
             label: found
             for label, node in nodes.items()
@@ -58,7 +58,7 @@ class Formula(NamedTuple):
         return self._replace(terms=list(map(list, terms)), expressions=expressions)
 
     def _columns(self, labels: list[str]) -> list[str]:
-        found = (parse_expression(self.expressions[label]).columns() for label in labels)
+        found = (parse_factor(self.expressions[label]).columns() for label in labels)
         return list(dict.fromkeys(name for names in found for name in names))
 
 
@@ -92,7 +92,7 @@ def parse_formula(text: str, available: Sequence[str] = ()) -> Formula:
         for factor in factors
     }
     for expression in expressions.values():
-        parse_expression(expression)
+        parse_factor(expression)
     labels = [[factor.expr for factor in factors] for factors in terms]
     return Formula(responses[0].expr, labels, expressions, len(terms) < len(sides.rhs))
 

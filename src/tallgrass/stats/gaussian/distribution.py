@@ -10,12 +10,12 @@ from scipy.linalg import lapack
 
 from tallgrass.arguments import whole_number
 from tallgrass.data.read import Data, Missing
+from tallgrass.data.row_map import RowMap
 from tallgrass.data.source import Panel
 from tallgrass.display.charts import Chart, Heat
-from tallgrass.engine.rows import Labelled
+from tallgrass.engine.labelled import Application, Labelled
 from tallgrass.engine.streams import stream
 from tallgrass.errors import InputError
-from tallgrass.linalg.core.arguments import matching
 from tallgrass.linalg.core.pictures import of_gaussians
 from tallgrass.linalg.core.rank import plainly_regular, scaled_svd
 from tallgrass.linalg.core.small import (
@@ -72,8 +72,50 @@ class _Support(NamedTuple):
         )
 
 
+class Density(Labelled):
+    """What the kinds of Gaussian share."""
+
+    mean: Floats
+    columns: list[str] | None
+
+    def logpdf(self, X: Data, missing: Missing = "error") -> Any:
+        """The log density of each row, lazily; of one point, a number. It is -inf off the support."""
+        return self._of_rows(self._logpdf, X, missing)
+
+    def mahalanobis(self, X: Data, missing: Missing = "error") -> Any:
+        """The distance, not its square, of each row, lazily; of one point, a number."""
+        return self._of_rows(self._distances, X, missing)
+
+    def _distances(self, panel: Panel) -> Floats:
+        raise NotImplementedError
+
+    def _logpdf(self, panel: Panel) -> Floats:
+        raise NotImplementedError
+
+    def _applied(self, data: Data) -> Application:
+        return Application("logpdf", self._matching(data, self.columns, len(self.mean)), RowMap(self._logpdf))
+
+    def _of_rows(self, function: Any, X: Data, missing: Missing) -> Any:
+        size = len(self.mean)
+        is_plain = isinstance(X, np.ndarray | list | tuple | float | int)
+        if is_plain and np.shape(X) == (size,)[: size > 1] and np.asarray(X).dtype.kind in "biuf":
+            return float(function(_finite("X", X).reshape(1, -1))[0])
+        return self._applied(X)._replace(rows=RowMap(function)).lazily(missing)
+
+    def _positions(self, index: Any) -> list[int]:
+        size = len(self.mean)
+        known: dict[Any, int] = {at: at % size for at in range(-size, size)}
+        known |= {name: at for at, name in enumerate(self.columns or ())}
+        for each in index:
+            if each not in known or isinstance(each, bool | np.bool_):
+                raise InputError(
+                    f"There is no coordinate {each!r}. Give a position under {size}, or a column's name."
+                )
+        return [known[each] for each in index]
+
+
 @result
-class Gaussian(Labelled):
+class Gaussian(Density):
     """The normal distribution with this `mean` and covariance. A singular one lives on its support.
 
     The other fields are those of a fit: `parameters` is the posterior under a prior, and `root` is a matrix
@@ -106,13 +148,10 @@ class Gaussian(Labelled):
         """The dimension of the support."""
         return len(self._support.root)
 
-    def logpdf(self, X: Data, missing: Missing = "error") -> Any:
-        """The log density of each row, lazily; of one point, a number. It is -inf off the support."""
-        return self._of_rows(self._support.logpdf, X, missing)
-
-    def mahalanobis(self, X: Data, missing: Missing = "error") -> Any:
-        """The distance, not its square, of each row, lazily; of one point, a number."""
-        return self._of_rows(self._support.distances, X, missing)
+    @property
+    def variances(self) -> Floats:
+        """The diagonal of `cov`."""
+        return np.diag(self.cov)
 
     def sample(self, n: int, seed: int = 0) -> Floats:
         white = stream(seed, "gaussian").standard_normal((whole_number("n", n, 0), self.rank))
@@ -194,23 +233,11 @@ class Gaussian(Labelled):
             self.mean, root, whitening, np.linalg.norm(root, axis=0), float(np.log(np.abs(volume)).sum())
         )
 
-    def _of_rows(self, function: Any, X: Data, missing: Missing) -> Any:
-        size = len(self.mean)
-        is_plain = isinstance(X, np.ndarray | list | tuple | float | int)
-        if is_plain and np.shape(X) == (size,)[: size > 1] and np.asarray(X).dtype.kind in "biuf":
-            return float(function(_finite("X", X).reshape(1, -1))[0])
-        return matching(X, self.columns, size, missing, self._grid).map_rows(function, (), np.float64)
+    def _distances(self, panel: Panel) -> Floats:
+        return self._support.distances(panel)
 
-    def _positions(self, index: Any) -> list[int]:
-        size = len(self.mean)
-        known: dict[Any, int] = {at: at % size for at in range(-size, size)}
-        known |= {name: at for at, name in enumerate(self.columns or ())}
-        for each in index:
-            if each not in known or isinstance(each, bool | np.bool_):
-                raise InputError(
-                    f"There is no coordinate {each!r}. Give a position under {size}, or a column's name."
-                )
-        return [known[each] for each in index]
+    def _logpdf(self, panel: Panel) -> Floats:
+        return self._support.logpdf(panel)
 
     def _part(self, chosen: list[int], mean: Floats, root: Floats) -> "Gaussian":
         return from_root(

@@ -11,14 +11,15 @@ from tallgrass.arguments import whole_number
 from tallgrass.data.read import Data, read
 from tallgrass.data.table import Table
 from tallgrass.engine.operation import operation
-from tallgrass.engine.plan import JobOptions, Plan
+from tallgrass.engine.plan import Plan, TallOptions
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
-from tallgrass.linalg.core.arguments import given_names
+from tallgrass.linalg.core.moments import moments, moments_cost
 from tallgrass.linalg.core.rank import RANK_CUTOFF, plainly_regular
-from tallgrass.linalg.core.small import Floats, column_norms, nonzero, pad_rows, upper_factor
-from tallgrass.linalg.core.summarize import summarize, summary_cost
+from tallgrass.linalg.core.small import Floats, column_norms, nonzero, norm, pad_rows, upper_factor
+from tallgrass.linalg.core.summarize import require_rows, summarize, summary_cost
 from tallgrass.linalg.core.summary import Summary
+from tallgrass.stats.gaussian.diagonal import diagonal_gaussian
 from tallgrass.stats.gaussian.distribution import Covariance, Gaussian, NormalInverseWishart, from_root
 from tallgrass.stats.priors import positive_entry, read_prior, root_entry, vector_entry
 
@@ -29,7 +30,7 @@ def fit_gaussian(
     covariance: Covariance = "full",
     ddof: int = 0,
     prior: Mapping[str, Any] | None = None,
-    **job: Unpack[JobOptions],
+    **job: Unpack[TallOptions],
 ) -> Plan[Gaussian]:
     """Fit a Gaussian to the rows, in one pass.
 
@@ -50,15 +51,42 @@ def fit_gaussian(
         positive_entry(given, "dof", table.width - 1),
         root_entry(given, "scale", table.columns),
     )
-    return Plan(partial(_fitted, covariance, ddof, known), [table], cost=summary_cost)
+    if covariance != "full":
+        return Plan(partial(_independent, covariance, ddof), [table], cost=moments_cost, revision=2)
+    return Plan(partial(_fitted, ddof, known), [table], cost=summary_cost)
 
 
-def _fitted(covariance: str, ddof: int, known: Any, run: Run, table: Table) -> Gaussian:
+def _independent(covariance: str, ddof: int, run: Run, table: Table) -> Any:
+    found = moments(run, table, with_gaps=False)
+    rows, mean = found.rows, found.mean
+    _require_enough(table, rows, ddof)
+    # A spread this small beside the values is their rounding.
+    spread = np.where(found.spread > RANK_CUTOFF / 100 * np.sqrt(rows) * np.abs(mean), found.spread, 0)
+    spread = spread if covariance == "diagonal" else np.full(table.width, norm(spread) / np.sqrt(table.width))
+    deviations = spread / np.sqrt(rows - ddof)
+    used = deviations[deviations > 0]
+    log_likelihood = -len(used) * (rows * np.log(2 * np.pi) + rows - ddof) / 2 - rows * np.log(used).sum()
+    return diagonal_gaussian(
+        mean,
+        deviations,
+        columns=table.given_names,
+        rows=rows,
+        dropped=table.rows - rows,
+        log_likelihood=float(log_likelihood),
+    )
+
+
+def _require_enough(table: Table, rows: int, ddof: int) -> None:
+    require_rows(table, rows)
+    if rows <= ddof:
+        raise InputError(f"{table.label} has {rows} rows, too few for ddof={ddof}.")
+
+
+def _fitted(ddof: int, known: Any, run: Run, table: Table) -> Gaussian:
     """With a `known` prior, the joint mode of the posterior (Murphy 2012, section 4.6.3)."""
     summary = summarize(run, table)
     rows, mean, root, parameters = summary.rows, summary.mean, _without_rounding(summary), None
-    if rows <= ddof:
-        raise InputError(f"{table.label} has {rows} rows, too few for ddof={ddof}.")
+    _require_enough(table, rows, ddof)
     if known:
         centre, kappa, dof, scale_root = known
         gap = np.sqrt(kappa * rows / (kappa + rows)) * (mean - centre)
@@ -68,15 +96,10 @@ def _fitted(covariance: str, ddof: int, known: Any, run: Run, table: Table) -> G
         )
         parameters = NormalInverseWishart(mean, kappa + rows, dof + rows, root.T @ root)
         root = root / np.sqrt(dof + rows + table.width + 2)
-    elif covariance == "full":
-        root = root / np.sqrt(rows - ddof)
     else:
-        variances = column_norms(root) ** 2 / (rows - ddof)
-        root = np.diag(
-            np.sqrt(variances if covariance == "diagonal" else np.full(table.width, variances.mean()))
-        )
+        root = root / np.sqrt(rows - ddof)
     fitted = from_root(
-        mean, root, columns=given_names(table), rows=rows, dropped=table.rows - rows, parameters=parameters
+        mean, root, columns=table.given_names, rows=rows, dropped=table.rows - rows, parameters=parameters
     )
     support = fitted._support
     squares = np.sum((summary.r @ support.whitening) ** 2) + rows * np.sum(

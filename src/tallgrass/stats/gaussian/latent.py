@@ -11,12 +11,12 @@ from tallgrass.data.read import Data, Missing, read
 from tallgrass.data.row_map import RowMap
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart
+from tallgrass.engine.labelled import Application, Labelled
 from tallgrass.engine.operation import operation
-from tallgrass.engine.plan import JobOptions, Plan
-from tallgrass.engine.rows import Labelled, per_row
+from tallgrass.engine.plan import Plan, TallOptions
+from tallgrass.engine.rows import per_row
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
-from tallgrass.linalg.core.arguments import given_names, matching
 from tallgrass.linalg.core.pictures import of_rows, of_vector
 from tallgrass.linalg.core.small import Floats, column_norms, fix_signs, pad_rows
 from tallgrass.linalg.core.spectrum import Solver, choose_solver
@@ -49,7 +49,10 @@ class LatentModel(Labelled):
 
     def transform(self, X: Data, missing: Missing = "error") -> da.Array:
         """The scores of other rows, lazily."""
-        return matching(X, self.columns, len(self.mean), missing, self._grid).map_rows(*self._scoring())
+        return self._applied(X).lazily(missing)
+
+    def _applied(self, data: Data) -> Application:
+        return Application("scores", self._matching(data, self.columns, len(self.mean)), self._scoring())
 
     def _scoring(self) -> RowMap:
         size, k = self.loadings.shape
@@ -73,7 +76,7 @@ class LatentModel(Labelled):
 
 
 @operation
-def ppca(data: Data, k: int, *, seed: int = 0, **job: Unpack[JobOptions]) -> Plan[LatentModel]:
+def ppca(data: Data, k: int, *, seed: int = 0, **job: Unpack[TallOptions]) -> Plan[LatentModel]:
     """Fit probabilistic PCA: k factors, and equal noise in every column.
 
     Args:
@@ -101,7 +104,7 @@ def _equal_noise(solver: Solver, k: int, run: Run, table: Table) -> LatentModel:
         loadings=found.triplets.vectors * np.sqrt(np.maximum(variances - noise, 0)),
         noise_variance=float(noise),
         log_likelihood=float(-found.rows / 2 * (table.width * (np.log(2 * np.pi) + 1) + log_determinant)),
-        columns=given_names(table),
+        columns=table.given_names,
         rows=found.rows,
         dropped=table.rows - found.rows,
         converged=found.converged,
@@ -109,7 +112,7 @@ def _equal_noise(solver: Solver, k: int, run: Run, table: Table) -> LatentModel:
 
 
 @operation
-def factor_analysis(data: Data, k: int, **job: Unpack[JobOptions]) -> Plan[LatentModel]:
+def factor_analysis(data: Data, k: int, **job: Unpack[TallOptions]) -> Plan[LatentModel]:
     """Fit k factors, and each column's own noise, in one pass.
 
     Args:
@@ -143,7 +146,7 @@ def _own_noise(k: int, run: Run, table: Table) -> LatentModel:
         loadings=fix_signs(loadings),
         noise_variance=np.exp(log_noise) * deviations**2,
         log_likelihood=float(-summary.rows / 2 * (constant + misfit)),
-        columns=given_names(table),
+        columns=table.given_names,
         rows=summary.rows,
         dropped=table.rows - summary.rows,
         converged=converged,

@@ -15,14 +15,14 @@ from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Bars, Chart, Curve
 from tallgrass.engine.executors.executor import Need
+from tallgrass.engine.labelled import Application, Labelled
 from tallgrass.engine.operation import operation
-from tallgrass.engine.plan import Cost, JobOptions, Plan
-from tallgrass.engine.rows import Labelled, input_of, per_row, sample_of
+from tallgrass.engine.plan import Cost, Plan, TallOptions
+from tallgrass.engine.rows import input_of, per_row, sample_of
 from tallgrass.engine.run import Run, require_memory
 from tallgrass.engine.steps.step import blocks_of
 from tallgrass.engine.streams import stream
 from tallgrass.errors import InputError, StoreError
-from tallgrass.linalg.core.arguments import given_names, matching
 from tallgrass.linalg.core.pictures import of_gaussians
 from tallgrass.linalg.core.small import Floats, dense, nonzero
 from tallgrass.stats.gaussian.distribution import Covariance
@@ -117,14 +117,17 @@ class Mixture(Labelled):
 
     def predict(self, X: Data, missing: Missing = "error") -> da.Array:
         """The likeliest component of other rows, lazily."""
-        return self._rows(X, missing).map_rows(self.components.labels, (), np.int64)
+        return self._applied(X).lazily(missing)
 
     def predict_proba(self, X: Data, missing: Missing = "error") -> da.Array:
         """Each component's probability for each row, lazily."""
-        return self._rows(X, missing).map_rows(self.components.shares, self.weights.shape, np.float64)
+        return (
+            self._applied(X)._replace(rows=RowMap(self.components.shares, self.weights.shape)).lazily(missing)
+        )
 
-    def _rows(self, X: Data, missing: Missing) -> Table:
-        return matching(X, self.columns, self.means.shape[1], missing, self._grid)
+    def _applied(self, data: Data) -> Application:
+        table = self._matching(data, self.columns, self.means.shape[1])
+        return Application("label", table, RowMap(self.components.labels, (), np.int64))
 
     def _charts(self) -> list[Chart]:
         try:
@@ -211,7 +214,7 @@ def mixture(
     tol: float = 1e-5,
     max_iter: int = 200,
     seed: int = 0,
-    **job: Unpack[JobOptions],
+    **job: Unpack[TallOptions],
 ) -> Plan[Mixture]:
     """Fit a mixture of k Gaussians by EM.
 
@@ -267,7 +270,7 @@ def _fitted(run: Run, table: Table, k: int, covariance: str, tol: float, max_ite
         log_likelihood=log_likelihood,
         log_likelihoods=state.log_likelihoods,
         bic=float((k * (1 + size + spreads) - 1) * np.log(state.rows) - 2 * log_likelihood),
-        columns=given_names(table),
+        columns=table.given_names,
         rows=state.rows,
         dropped=table.rows - state.rows,
         iterations=len(state.log_likelihoods),

@@ -10,12 +10,13 @@ from scipy import special
 from scipy.linalg import solve_triangular
 
 from tallgrass.data.read import Data, Missing
+from tallgrass.data.row_map import RowMap
 from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Bars, Chart
+from tallgrass.engine.labelled import Application, Labelled
 from tallgrass.engine.operation import operation
-from tallgrass.engine.plan import JobOptions, Plan
-from tallgrass.engine.rows import Labelled
+from tallgrass.engine.plan import Plan, TallOptionsBesideMissing
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.rank import independent_columns
@@ -67,12 +68,16 @@ class BayesianRegression(Labelled):
 
     def predict(self, data: Data, missing: Missing = "error") -> Predictive:
         """The distribution of a new observation at each row."""
-        table = self.observations.new_rows(data, missing, self._grid)
-        both = table.map_rows(partial(_predict, self.observations, *self.about_means), (2,), np.float64)
+        rows = RowMap(partial(_predict, self.observations, *self.about_means), (2,))
+        both = self.observations.application(self, data, rows).lazily(missing)
         scale = both[:, 1] * np.sqrt(self.scale / self.shape)
         return Predictive(
             both[:, 0], both[:, 1] * np.sqrt(_mean_variance(self.shape, self.scale)), scale, self.dof
         )
+
+    def _applied(self, data: Data) -> Application:
+        both = partial(_predict, self.observations, *self.about_means)
+        return self.observations.application(self, data, RowMap(lambda panel: both(panel)[:, 0]))
 
     def _charts(self) -> list[Chart]:
         bounds = self.mean[:, None] + np.outer(self.sd, [-2, 2])
@@ -91,7 +96,7 @@ def bayes_regress(
     weights: str | Data = None,
     missing: Missing = "error",
     intercept: bool = True,
-    **job: Unpack[JobOptions],
+    **job: Unpack[TallOptionsBesideMissing],
 ) -> Plan[BayesianRegression]:
     """Find the exact posterior of a linear regression.
 

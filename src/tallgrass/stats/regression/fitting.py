@@ -7,15 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from tallgrass.data.grid import Grid
-from tallgrass.data.read import Data, Missing, read
+from tallgrass.data.matching import matched
+from tallgrass.data.prepared.steps import Inputs
+from tallgrass.data.read import Data, Missing
 from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
+from tallgrass.engine.labelled import Labelled
 from tallgrass.engine.plan import Cost
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.core import refine as refinement
-from tallgrass.linalg.core.arguments import matching
 from tallgrass.linalg.core.small import Floats, column_norms, dense, nonzero, norm, upper_factor
 from tallgrass.linalg.core.summary import Summary, stack_factors
 from tallgrass.stats.formula.design import INTERCEPT
@@ -53,8 +54,6 @@ def fit_fields(
     design, intercept = observations.design, roles.intercept and not roles.absorbed
     if not design.width and not roles.intercept:
         raise InputError("The model has neither predictors nor an intercept, so there is nothing to fit.")
-    if len(ridge) > 1 and table.rows < folds:
-        raise InputError(f"{table.label} has fewer rows than the {folds} folds. Pass a smaller folds.")
     parts = total_up(run, table, observations, folds if len(ridge) > 1 else 1)
     totals = reduce(merge_totals, parts)
     dropped = table.rows - totals.nobs
@@ -144,17 +143,20 @@ def fit_fields(
 
 
 def more_rows(
-    model: FittedModel, data: Data, y: Data, weights: Data, missing: Missing, grid: Grid | None
+    fit: Labelled, model: FittedModel, data: Data, y: Data, weights: Data, missing: Missing
 ) -> tuple[Table, Roles]:
     """Further rows for a fit, with the columns of its own."""
     before = model.observations
     if before.roles.formula is None and y is None:
         raise InputError("This fit was made from arrays, so give the response too: update(X, y).")
     absorb, weights = model.named[0], model.named[1] if weights is None else weights
-    if before.roles.predictors and read(data).parts[0].source.names:
-        data = read(data).one_each([*before.roles.predictors, *filter(None, model.named)])
-    elif grid is not None:
-        data = matching(data, None, before.design.inputs, "error", grid)
+    formula, names = before.roles.formula, before.roles.predictors
+    needed = [*formula.predictor_columns, *formula.response_columns] if formula else names
+    data = fit._prepared(data, needed and [*needed, *filter(None, model.named)], before.design.inputs)
+    if names and data.parts[0].source.names:
+        data = data.one_each([*names, *filter(None, model.named)])
+    elif fit._grid is not None:
+        data = matched(data, Inputs(None, before.design.inputs, fit._grid))
     table, roles = assign_roles(
         data, before.roles.formula or y, before.roles.intercept, missing, absorb, weights
     )

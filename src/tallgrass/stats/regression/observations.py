@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tallgrass.data.block import Block, MappedBlock
-from tallgrass.data.grid import Grid
-from tallgrass.data.read import Data, Missing, chosen, read
+from tallgrass.data.read import Data
+from tallgrass.data.row_map import RowMap
 from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
 from tallgrass.engine.executors.executor import Need
-from tallgrass.engine.run import Run, require_memory
+from tallgrass.engine.labelled import Application, Labelled
+from tallgrass.engine.run import Run, require_memory, rows_passing
 from tallgrass.engine.steps.step import blocks_of
 from tallgrass.errors import InputError
-from tallgrass.linalg.core.arguments import matching
 from tallgrass.linalg.core.shift import central_point
 from tallgrass.linalg.core.small import Floats, dense, pad_rows
 from tallgrass.linalg.core.summarize import checked, fastest_leaf, in_tall_blocks, summary_need
@@ -65,15 +65,21 @@ class Observations(NamedTuple):
     def absorbed(self, panel: Floats) -> Keys:
         return keys_of(panel[:, self.design.table_width, None])
 
-    def new_rows(self, data: Data, missing: Missing, grid: Grid | None, absorb: str | None = None) -> Table:
-        """Data to predict for: the design's inputs, and then any absorbed category."""
+    def application(self, fit: Labelled, data: Data, rows: RowMap, absorb: str | None = None) -> Application:
+        """To data that has the design's inputs, and then any absorbed category."""
         design = self.design
         if design.columns is None or (design.formula is None and design.inputs and not absorb):
-            return matching(data, design.columns, design.inputs, missing, grid)
-        names = [*design.columns, *filter(None, [absorb])] or read(data).columns[:1]
-        table = replace(chosen(read(data).one_each(names), missing=missing), text=True).parsed()
-        require_numbers(design, table)
-        return table
+            return Application("prediction", fit._matching(data, design.columns, design.inputs), rows)
+        names = [*design.columns, *filter(None, [absorb])]
+        table = fit._prepared(data, names)
+        table = replace(table.one_each(names or table.columns[:1]), text=True)
+        return Application("prediction", table, rows, self.usable, partial(require_numbers, design))
+
+    def usable(self, panel: Panel) -> Any:
+        """Which such rows have a prediction."""
+        panel = np.asarray(dense(panel), np.float64)
+        is_fitted = self.effects is None or self.effects.places(keys_of(panel[:, -1:])) >= 0
+        return self.design.usable(panel) & is_fitted
 
 
 def check_columns(table: Table, roles: Roles) -> None:
@@ -112,12 +118,30 @@ def total_up(run: Run, table: Table, observations: Observations, folds: int = 1)
     """The totals of each of so many equal runs of rows, in one pass."""
     width = observations.design.width + 1
     require_memory(run, summary_need(table, width))
-    edges = np.cumsum([0, *(table.rows // folds + (fold < table.rows % folds) for fold in range(folds - 1))])
+    edges = _fold_edges(run, table, folds)
     planned = replace(in_tall_blocks(table, width), breaks=tuple(edges.tolist()))
     found = run.fold("summarize", blocks_of(planned), partial(_totals_of, observations, edges), _merge_folds)
     totals = [found[str(fold)] for fold in range(folds)]
     checked(table, reduce(merge_totals, totals).summary)
     return totals
+
+
+def _fold_edges(run: Run, table: Table, folds: int) -> Any:
+    """The first row of each. They share the rows that pass the filters equally."""
+    rows = rows_passing(run, table) if folds > 1 else 0
+    if rows < folds and folds > 1:
+        raise InputError(f"{table.label} has fewer rows than the {folds} folds. Pass a smaller folds.")
+    edges = np.cumsum([0, *(rows // folds + (fold < rows % folds) for fold in range(folds - 1))])
+    if not table.filters or folds == 1:
+        return edges
+    counts = run.fold("count", blocks_of(table), lambda block: (block.count,))
+    firsts = dict(zip(table.bounds, np.cumsum([0, *counts]).tolist(), strict=True))
+    return np.append(0, run.fold("folds", blocks_of(table), partial(_edges_in, edges[1:], firsts), np.append))
+
+
+def _edges_in(edges: Any, firsts: dict[int, int], block: Block) -> Any:
+    own = edges - firsts[block.start]
+    return block.positions()[own[(own >= 0) & (own < block.count)]]
 
 
 def merge_totals(a: RowTotals, b: RowTotals) -> RowTotals:

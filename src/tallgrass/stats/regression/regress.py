@@ -8,7 +8,7 @@ import numpy as np
 from tallgrass.arguments import check_not_negative, whole_number
 from tallgrass.data.read import Data, Missing
 from tallgrass.engine.operation import operation
-from tallgrass.engine.plan import JobOptions, Plan
+from tallgrass.engine.plan import Plan, TallOptionsBesideMissing
 from tallgrass.errors import InputError
 from tallgrass.stats.regression.fitting import Settings, fit_fields
 from tallgrass.stats.regression.observations import check_columns
@@ -30,7 +30,7 @@ def regress(
     *,
     intercept: bool = True,
     folds: int = 10,
-    **job: Unpack[JobOptions],
+    **job: Unpack[TallOptionsBesideMissing],
 ) -> Plan[Regression]:
     """Fit a linear regression, with standard errors.
 

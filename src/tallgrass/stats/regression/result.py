@@ -11,9 +11,10 @@ from tallgrass.data.read import Data, Missing
 from tallgrass.data.row_map import RowMap
 from tallgrass.display.charts import Bars, Chart, Histogram, Points
 from tallgrass.display.tables import TextTable
+from tallgrass.engine.labelled import Application, Labelled
 from tallgrass.engine.operation import Operation
 from tallgrass.engine.plan import JobOptions, Plan
-from tallgrass.engine.rows import Labelled, per_row, some_rows
+from tallgrass.engine.rows import per_row, some_rows
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.small import Floats
 from tallgrass.stats.regression.fitted_model import FittedModel
@@ -79,21 +80,19 @@ class Regression(Labelled):
 
         A prediction interval is for one new observation of weight 1.
         """
-        model, absorb = self.model, self.model.named[0]
+        model = self.model
         if interval not in (None, "confidence", "prediction"):
             raise InputError(f'interval must be "confidence" or "prediction", not {interval!r}.')
-        if self.absorbed and not (absorb and model.observations.design.columns is not None):
-            raise InputError("To predict with an absorbed category, fit with absorb as a column's name.")
-        table = model.observations.new_rows(data, missing, self._grid, absorb)
+        application = self._applied(data)
         if interval is None:
-            return table.map_rows(model.predicted, (), np.float64)
+            return application.lazily(missing)
         bounds = partial(
             model.intervals,
             (self.residual_sd / model.unit) ** 2,
             interval == "prediction",
             self._reach(alpha),
         )
-        return table.map_rows(bounds, (3,), np.float64)
+        return application._replace(rows=RowMap(bounds, (3,))).lazily(missing)
 
     def update(
         self,
@@ -125,6 +124,12 @@ class Regression(Labelled):
     def leverage(self) -> RowMap:
         """The diagonal of the hat matrix."""
         return RowMap(self.model.leverage)
+
+    def _applied(self, data: Data) -> Application:
+        observations, absorb = self.model.observations, self.model.named[0]
+        if self.absorbed and not (absorb and observations.design.columns is not None):
+            raise InputError("To predict with an absorbed category, fit with absorb as a column's name.")
+        return observations.application(self, data, RowMap(self.model.predicted), absorb)
 
     def _reach(self, alpha: float) -> float:
         if not 0 < alpha < 1:
@@ -182,11 +187,13 @@ def _plan_update(
             f'Errors of the kind "{earlier.cov}" need the old rows. Fit again on all the files together.'
         )
     model, ridge, dropped = earlier.model, [earlier.ridge], earlier.dropped
-    table, roles = more_rows(model, data, y, weights, missing, earlier._grid)
+    table, roles = more_rows(earlier, model, data, y, weights, missing)
     settings = Settings(roles, model.named, ridge, 1, "classical", False)
     return Plan(
         lambda run, table: Regression(
-            **fit_fields(run, table, settings, (model, dropped)), _grid=earlier._grid
+            **fit_fields(run, table, settings, (model, dropped)),
+            _grid=earlier._grid,
+            filtered=earlier.filtered,
         ),
         [table],
         arguments=settings._asdict(),

@@ -11,7 +11,6 @@ import numpy as np
 from tallgrass.data.read import Data, Missing, chosen, read
 from tallgrass.data.table import Table
 from tallgrass.errors import InputError
-from tallgrass.linalg.core.arguments import given_names
 from tallgrass.stats.formula.terms import Formula, parse_formula
 from tallgrass.store.records import record
 
@@ -65,7 +64,7 @@ def assign_roles(
                 f"The response, {response.label}, has {response.width:,} columns, but a regression has one. "
                 "For several targets, use lstsq."
             )
-        parsed, predictors, table = None, given_names(table), table.beside(response)
+        parsed, predictors, table = None, table.given_names, table.beside(response)
     widths = []
     for role, each, most in zip(("absorb", "weights", "groups"), given, (1, 1, 2), strict=True):
         extra = [] if each is None else [source.one_each(each)] if _named(each, source) else _as_tables(each)

@@ -1,0 +1,46 @@
+"""A command's input: read, and then prepared."""
+
+import re
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from tallgrass.cli.model_file import load_code
+from tallgrass.data.read import chosen, read
+from tallgrass.data.table import Table
+from tallgrass.errors import InputError
+
+# An option that is given once for each value.
+Repeated = Annotated[list[str], "repeated"]
+
+
+def prepare(
+    source: Any,
+    reading: dict[str, Any],
+    *,
+    assign: Repeated | None = None,
+    normalize: float | None = None,
+    log1p: bool = False,
+    map: str | None = None,
+    select: Sequence[str] | None = None,
+) -> Table:
+    """The order is --assign, --where, --columns, and then as here.
+
+    Args:
+        assign: A new column, as in "speed = distance / air_time". It may be given several times.
+        normalize: Scale each row to this sum.
+        log1p: Take log(1 + x) of every value.
+        map: A function from a block of rows to as many rows, as FILE.py:NAME.
+        select: The columns to use after these steps.
+    """
+    where, columns, missing = (reading.pop(name, None) for name in ("where", "columns", "missing"))
+    table = read(source, **reading)
+    for each in assign or ():
+        if not (match := re.fullmatch(r"\s*(?:`([^`]+)`|([^=<>!]+?))\s*=(?!=)(.+)", each, re.DOTALL)):
+            raise InputError(
+                f'--assign takes a name and an expression, as in "speed = distance / air_time", not {each!r}.'
+            )
+        table = table.assign(**{match[1] or match[2]: match[3].strip()})
+    table = chosen(table if where is None else table.where(where), columns, missing or "error")
+    table = table if normalize is None else table.normalize(normalize)
+    table = table.log1p() if log1p else table
+    return chosen(table if map is None else table.map(load_code(map, "function")), select)

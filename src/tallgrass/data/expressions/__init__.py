@@ -1,0 +1,1 @@
+"""The expressions of formulas, `where` and `assign`. They are interpreted, and each row stands alone."""

@@ -1,0 +1,44 @@
+"""The steps that prepared a table, as a result keeps them."""
+
+from typing import Any, NamedTuple
+
+from tallgrass.data.grid import Grid
+from tallgrass.store.records import record
+
+
+@record
+class Inputs(NamedTuple):
+    """The columns that a step or a fit takes: by their `names`, else on a `grid`, else by position."""
+
+    names: list[str] | None
+    width: int
+    grid: Grid | None = None
+
+
+@record
+class Step(NamedTuple):
+    """Of "assign", `name` is the column and `argument` its expression. Any other verb `takes` all columns.
+
+    Of "map", they are the function's name and the function, which is never stored.
+    """
+
+    verb: str
+    name: str
+    argument: Any
+    takes: Inputs | None = None
+    # Whether the column was there before.
+    replaces: bool = False
+
+    def is_like(self, other: "Step") -> bool:
+        return self[:2] == other[:2] and (self.verb == "map" or self.argument == other.argument)
+
+    def stored(self) -> "Step":
+        return self._replace(argument=None) if self.verb == "map" else self
+
+
+@record
+class Recipe(NamedTuple):
+    """`columns` are those that a fit chose after the steps, of data that has no names of its own."""
+
+    steps: tuple[Step, ...]
+    columns: list[str] | None

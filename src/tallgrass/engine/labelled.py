@@ -1,0 +1,102 @@
+"""Results of tall data. They keep their input's labels and preparation, and apply to other rows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import Field, dataclass, field, replace
+from typing import Any, NamedTuple
+
+import dask.array as da
+
+from tallgrass.data.grid import Grid
+from tallgrass.data.matching import matched, opened, recipe_of, replayed
+from tallgrass.data.prepared.steps import Inputs, Recipe
+from tallgrass.data.read import Data, Missing, chosen
+from tallgrass.data.row_map import RowMap
+from tallgrass.data.source import Panel
+from tallgrass.data.table import Table
+from tallgrass.engine.datasets import dataset_of
+from tallgrass.engine.rows import input_of, origin_of
+from tallgrass.errors import InputError
+from tallgrass.store.records import Json
+from tallgrass.store.results import Result
+
+
+class Application(NamedTuple):
+    """What a fit computes for the rows of a table. `usable` tells the finite rows for which it can.
+
+    `check` refuses a table, once its text is parsed.
+    """
+
+    name: str
+    table: Table
+    rows: RowMap
+    usable: Callable[[Panel], Any] | None = None
+    check: Callable[[Table], None] | None = None
+
+    def lazily(self, missing: Missing) -> da.Array:
+        table = chosen(self.table, missing=missing)
+        if self.check is not None:
+            self.check(table := table.parsed())
+        return table.map_rows(*self.rows)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Counted(Result):
+    """`filtered` counts the rows that `where` left out."""
+
+    filtered: int = field(default=0, kw_only=True)
+
+    def to_dict(self) -> dict[str, Json]:
+        return super().to_dict() | ({"filtered": self.filtered} if hasattr(self, "dropped") else {})
+
+    def _public_fields(self) -> list[Field[Any]]:
+        filtered, *others = super()._public_fields()
+        place = next((at for at, each in enumerate(others) if each.name == "dropped"), len(others))
+        return [*others[:place], *[filtered] * bool(self.filtered), *others[place:]]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Labelled(Counted):
+    _grid: Grid | None = field(default=None, kw_only=True, metadata={"hidden": True})
+    _recipe: Recipe | None = field(default=None, kw_only=True, metadata={"hidden": True})
+
+    @property
+    def coords(self) -> dict[str, Any]:
+        """The coordinates of the columns, if the input was a labelled array."""
+        return {name: values for name, _, values in self._grid.coords} if self._grid else {}
+
+    def row_labels(self) -> Any:
+        """A pandas index with the label of each row that was used, read from the input."""
+        return input_of(self).only(getattr(self, "used", None)).row_labels()
+
+    def to_xarray(self) -> Any:
+        """A Dataset of the arrays, on the input's coordinates. Per-row fields need the input."""
+        return dataset_of(self, self._grid, self.row_labels)
+
+    def _applied(self, data: Data) -> Application:
+        """What `apply` writes."""
+        raise InputError(f"A {type(self).__name__} has nothing to compute for other rows.")
+
+    def _prepared(self, data: Data, needed: Sequence[str] | None, width: int | None = None) -> Table:
+        """As the input was. Of columns without names, it gives the first `width` that the fit had."""
+        if self._recipe is None:
+            return opened(data)
+        steps, columns = origin_of(self).steps or self._recipe.steps, self._recipe.columns
+        columns = columns[:width] if columns and needed is None else None
+        table = replayed(opened(data), steps, needed or columns or ())
+        return table[columns] if columns else table
+
+    def _matching(self, data: Data, names: list[str] | None, width: int) -> Table:
+        return matched(self._prepared(data, names, width), Inputs(names, width, self._grid))
+
+
+def with_labels(result: Result, table: Table | None, filtered: int) -> Result:
+    """An operation counts as dropped all the rows that it did not see."""
+    changes: dict[str, Any] = {}
+    if table is not None and isinstance(result, Labelled):
+        changes = {
+            name: each for name, each in (("_grid", table.grid), ("_recipe", recipe_of(table))) if each
+        }
+    if filtered and isinstance(result, Counted):
+        changes["filtered"] = result.filtered + filtered
+        changes |= {"dropped": vars(result)["dropped"] - filtered} if "dropped" in vars(result) else {}
+    return replace(result, **changes) if changes else result
