@@ -6,10 +6,11 @@ A benchmark is a module with `rows()`, which yields `Row`s. `run.py` lists the m
 import os
 import shutil
 import statistics
+import subprocess
 import tempfile
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -104,6 +105,22 @@ def peak_memory(client=None):
     finally:
         done.set()
         watcher.join()
+
+
+def whole_command(*words):
+    """Run it to its end: what it printed, and the most memory that it and its children held at once."""
+    with psutil.Popen(
+        list(map(str, words)), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as process:
+        peak = 0
+        while True:
+            with suppress(psutil.Error):
+                peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children(True))))
+            with suppress(subprocess.TimeoutExpired):
+                output, errors = process.communicate(timeout=0.05)
+                break
+    assert process.returncode == 0, errors
+    return SimpleNamespace(output=output, peak=peak)
 
 
 def fresh(name):

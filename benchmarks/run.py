@@ -19,6 +19,8 @@ SECTIONS = {
         "memory": "tall:memory_rows",
     },
     "Files": {
+        "cells": "whole_jobs:cell_rows",
+        "filter": "whole_jobs:filter_rows",
         "csv": "files:csv_rows",
         "text": "files:text_rows",
         "decoding": "files:decoding_rows",

@@ -10,8 +10,9 @@ PAGE = Path(__file__).with_name("reference.md")
 HEAD = """# Reference
 
 `python docs/write_reference.py` writes this page. `help(tg.pca)` and `tallgrass pca --help` explain each
-argument. A function with `...` also takes the [keywords of a job](jobs.md). All but `fold` and `map` are
-commands: with `-` for `_`, `power` for `power_iteration`, and `markov` for `analyse_chain`.
+argument. A function with `...` also takes the [keywords of a job](jobs.md) and, on tall data,
+`where`, `missing` and `variable`. All but `fold` and `map` are commands:
+with `-` for `_`, `power` for `power_iteration`, and `markov` for `analyse_chain`.
 
 """
 
@@ -20,10 +21,11 @@ def entry(name, thing):
     words = ""
     if not (inspect.isclass(thing) and (issubclass(thing, Exception) or thing in (tg.Table, tg.Run))):
         is_job = hasattr(thing, "_operation")
+        shared = [*JobOptions.__annotations__, *thing._operation.reading_keywords] if is_job else []
         parameters = [
             each.replace(annotation=each.empty)
             for each in inspect.signature(thing).parameters.values()
-            if not (is_job and each.name in JobOptions.__annotations__ and each.default is not each.empty)
+            if not (is_job and each.name in shared and each.default is not each.empty)
         ][: 2 if thing is tg.Gaussian else None]
         words = f"{str(inspect.Signature(parameters))[:-1]}{', ...' * is_job})"
     summary = " ".join(inspect.getdoc(thing).partition("\n\n")[0].split())

@@ -11,6 +11,8 @@ from tallgrass.cli.main import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# Those that read files have tests of their own, which make the files.
+EXAMPLES = [path for path in sorted(ROOT.glob("examples/*.py")) if "tg.read(" not in path.read_text("utf-8")]
 pytestmark = pytest.mark.filterwarnings("error::tallgrass.errors.ConvergenceWarning")
 
 
@@ -30,7 +32,7 @@ def test_a_pages_code_runs(page, one_thread, tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().out
 
 
-@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
 def test_an_example_runs(example, one_thread, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(example), run_name="__main__")

@@ -25,6 +25,9 @@ CALLS = {
     "pinv": lambda d: Call(tg.pinv, d.rows, keep=["transposed"]),
     "svd": lambda d: Call(tg.svd, d.rows, 1, "randomized", keep=["u"]),
     "pca": lambda d: Call(tg.pca, d.rows, 2, keep=["scores"]),
+    "prepared pca": lambda d: Call(tg.pca, d.prepared, 1, keep=["scores"]),
+    "describe": lambda d: Call(tg.describe, d.rows, where=f"x0 > {-9 if d.edition else 9}"),
+    "apply": lambda d: Apply(tg.apply, tg.Gaussian(np.zeros(4), 1), d.rows, id="x0", missing="error"),
     "project": lambda d: Call(tg.project, d.rows, 2),
     "power_iteration": lambda d: Call(tg.power_iteration, d.square, max_iter=3),
     "regress": lambda d: Call(tg.regress, d.csv, "y ~ a + kind", cov="hc1", keep=["residuals"]),
@@ -76,6 +79,10 @@ class Inputs:
     @property
     def rows(self):
         return self._file("rows.npy", lambda path: np.save(path, self._numbers((300, 4))))
+
+    @property
+    def prepared(self):
+        return tg.read(self.rows).where("x0 > -2").assign(z="x1 * x2").map(lambda block: block**2).log1p()
 
     @property
     def response(self):
@@ -159,3 +166,23 @@ class Call:
         kept = [name for name in fields if fields[name].always_kept or name in self.options.get("keep", ())]
         arrays = {name: getattr(result, name) for name in kept} | dict(result._columns())
         return json.dumps([result.to_dict(), as_json([np.asarray(each) for each in arrays.values()])])
+
+
+class Apply(Call):
+    """Its output lies beside the job folder or, without one, beside the input."""
+
+    def __call__(self, **job):
+        return self._with_output(job)(**job)
+
+    def submit(self, **job):
+        return self._with_output(job).submit(**job)
+
+    def contents(self, result):
+        return Path(result.output).read_bytes()
+
+    def _with_output(self, job):
+        call = Call(
+            self.function, *self.arguments, f"{job.get('out', self.arguments[1])}.csv", **self.options
+        )
+        call.contents = self.contents
+        return call

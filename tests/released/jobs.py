@@ -1,4 +1,4 @@
-"""One small job of every kind. To keep a new release's, run this file: it writes `formats/N.tar.gz`."""
+"""One small job of every kind. Running this file adds those that `formats/N.tar.gz` lacks."""
 
 import json
 import tarfile
@@ -24,6 +24,9 @@ FRAME = pd.DataFrame(X, columns=["a", "b", ODD_NAME, "y"]).assign(kind=["p", "q"
 NUMBERS = FRAME.iloc[:, :4]
 EDGES = np.char.add("<i>", _rng.integers(12, size=(50, 2)).astype(str))
 FIELD = np.where([[True, False], [True, True]], X.reshape(60, 2, 2), np.nan)
+PREPARED = (
+    tg.read(NUMBERS).where("a > -1").assign(z="exp(b)")[["z", "y"]].assign(y="y * y").normalize().log1p()
+)
 MODEL = tg.Model(lambda x: -(x**2).sum(axis=1) / 2, 2, lambda x: -x)
 FITS = {"keep": ["fitted", "residuals", "leverage"]}
 
@@ -34,6 +37,9 @@ JOBS = {
     "pinv": (tg.pinv, [X], {"keep": ["transposed"]}),
     "svd": (tg.svd, [X, 2], {"keep": ["u"]}),
     "pca": (tg.pca, [NUMBERS, 3], {"keep": ["scores"]}),
+    "prepared": (tg.pca, [PREPARED, 2], {"keep": ["scores"], "whiten": True}),
+    "describe": (tg.describe, [FRAME], {}),
+    "diagonal": (tg.fit_gaussian, [np.tile(X[:3], 3000), "diagonal"], {}),
     "field": (tg.pca, [FIELD, 1], {"keep": ["scores"]}),
     "project": (tg.project, [X, 3], {}),
     "sparse projection": (tg.project, [X, 200], {"kind": "sparse"}),
@@ -88,7 +94,7 @@ def contents(name, out):
     arrays |= result._columns() if name in ("ingest", "sample", "gibbs", "glm") else {}
     for method in ("predict", "transform", "logpdf"):
         if hasattr(result, method):
-            made = getattr(result, method)(JOBS[name][1][0][:3])
+            made = getattr(result, method)((NUMBERS if name == "prepared" else JOBS[name][1][0])[:3])
             arrays[method] = made.mean if name == "bayes" else made
     return {
         "fields": result.to_dict(),
@@ -98,13 +104,14 @@ def contents(name, out):
 
 if __name__ == "__main__":
     FORMATS.mkdir(exist_ok=True)
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        chdir(folder),
-        tarfile.open(FORMATS / f"{FORMAT_VERSION}.tar.gz", "x:gz") as archive,
-    ):
-        for name in JOBS:
+    kept = FORMATS / f"{FORMAT_VERSION}.tar.gz"
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        if kept.exists():
+            with tarfile.open(kept) as archive:
+                archive.extractall(filter="data")
+        for name in (name for name in JOBS if not Path(name).exists()):
             run(name, name)
             Path(f"{name}.json").write_text(json.dumps(contents(name, name)))
-        for name in sorted(Path().iterdir()):
-            archive.add(name, filter=lambda entry: None if "/_work" in entry.name else entry)
+        with tarfile.open(kept, "w:gz") as archive:
+            for name in sorted(Path().iterdir()):
+                archive.add(name, filter=lambda entry: None if "/_work" in entry.name else entry)

@@ -15,7 +15,18 @@ from tallgrass.store.results import Result
 PINNED = Path(__file__).with_name("public.json")
 # These classes have further members, which serve the engine.
 FACES = {
-    "Table": ["array", "columns", "coords", "row_labels", "skipped_lines"],
+    "Table": [
+        "array",
+        "columns",
+        "coords",
+        "row_labels",
+        "skipped_lines",
+        "where",
+        "assign",
+        "map",
+        "normalize",
+        "log1p",
+    ],
     "Model": ["from_jax", "from_numpyro", "from_pymc"],
 }
 

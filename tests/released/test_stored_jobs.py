@@ -20,9 +20,8 @@ def test_the_present_format_is_kept_with_a_job_of_every_operation():
     with tarfile.open(FORMATS / f"{FORMAT_VERSION}.tar.gz") as archive:
         assert set(JOBS) <= set(archive.getnames())
     operations = {each for name in dir(tg) if hasattr(each := getattr(tg, name), "_operation")}
-    assert operations - {function for function, _, _ in JOBS.values()} == {
-        tg.run_chains
-    }  # It stores as gibbs does.
+    # One stores as gibbs does, and the other's result is the user's file.
+    assert operations - {function for function, _, _ in JOBS.values()} == {tg.run_chains, tg.apply}
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
@@ -43,6 +42,15 @@ def test_every_stored_job_gives_what_it_gave(version, tmp_path):
         run("pagerank", tmp_path / "pagerank").to_dict()
         == json.loads((tmp_path / "pagerank.json").read_text())["fields"]
     )
+
+
+def test_a_store_whose_rows_format_1_mixed_up_is_warned_of(tmp_path):
+    with tarfile.open(FORMATS / "1-faulty.tar.gz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    with pytest.warns(tg.InputWarning, match="some rows twice"):
+        assert tg.read(tmp_path / "mixed").rows == 299
+    with warnings.catch_warnings(action="error", category=tg.InputWarning):
+        assert tg.read(tmp_path / "sound").rows == 99
 
 
 def numbers(result):

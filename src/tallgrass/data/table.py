@@ -30,7 +30,7 @@ from tallgrass.errors import InputError
 from tallgrass.store.listing import Listing
 
 # Up to this, computing from an array in memory takes less time than planning to.
-_AT_ONCE_ENTRIES = 1 << 16
+_AT_ONCE_ROWS = 16
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -282,23 +282,31 @@ class Table(Selection):
         return {key: task for source in self.sources for key, task in source.graph().items()}
 
     def map_rows(
-        self, function: RowFunction, tail_shape: tuple[int, ...], dtype: DTypeLike, columns: Any = None
+        self,
+        function: RowFunction,
+        tail_shape: tuple[int, ...],
+        dtype: DTypeLike,
+        columns: Any = None,
+        if_small_at_once: bool = False,
     ) -> da.Array:
         """Lazily, `function(panel)` of every panel, with `tail_shape` values for each row.
 
         Where rows are left out, they are counted at once, since a Dask array needs its shape.
         """
-        if columns is not None:
-            return self.only(columns).map_rows(function, tail_shape, dtype)
-        if self.pending:
-            return self.parsed().map_rows(function, tail_shape, dtype)
-        if self.thins:
-            counts = of_blocks(self, count_rows, get_scheduler(cls=da.Array))
-            return self.counted(counts).map_rows(function, tail_shape, dtype)
+        table = self.only(columns)
+        table = table.parsed() if table.pending else table
+        if table.thins:
+            table = table.counted(of_blocks(table, count_rows, get_scheduler(cls=da.Array)))
         rows = RowMap(function, tail_shape, np.dtype(dtype)).__call__
-        is_small = self.rows * self.width <= _AT_ONCE_ENTRIES and all(each.is_held for each in self.sources)
-        found = at_once(self.task(0, self.rows), rows) if is_small and not self.functions else None
-        return lazily(self, rows, tail_shape, dtype) if found is None else found
+        is_small = table.rows <= _AT_ONCE_ROWS and all(
+            each.is_held for each in table.sources
+        )
+        found = (
+            at_once(table.task(0, table.rows), rows)
+            if if_small_at_once and is_small and not table.functions
+            else None
+        )
+        return lazily(table, rows, tail_shape, dtype) if found is None else found
 
     def _through(self, verb: str, name: str, argument: Any, shape: Shape | None = None) -> "Table":
         inputs = Selection(self.parts, self.drop, self.guards)

@@ -1,7 +1,7 @@
 """Results of tall data. They keep their input's labels and preparation, and apply to other rows."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import Field, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import dask.array as da
@@ -16,7 +16,6 @@ from tallgrass.data.table import Table
 from tallgrass.engine.datasets import dataset_of
 from tallgrass.engine.rows import input_of, origin_of
 from tallgrass.errors import InputError
-from tallgrass.store.records import Json
 from tallgrass.store.results import Result
 
 
@@ -36,22 +35,14 @@ class Application(NamedTuple):
         table = chosen(self.table, missing=missing)
         if self.check is not None:
             self.check(table := table.parsed())
-        return table.map_rows(*self.rows)
+        return table.map_rows(*self.rows, if_small_at_once=True)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Counted(Result):
     """`filtered` counts the rows that `where` left out."""
 
-    filtered: int = field(default=0, kw_only=True)
-
-    def to_dict(self) -> dict[str, Json]:
-        return super().to_dict() | ({"filtered": self.filtered} if hasattr(self, "dropped") else {})
-
-    def _public_fields(self) -> list[Field[Any]]:
-        filtered, *others = super()._public_fields()
-        place = next((at for at, each in enumerate(others) if each.name == "dropped"), len(others))
-        return [*others[:place], *[filtered] * bool(self.filtered), *others[place:]]
+    filtered: int = field(default=0, kw_only=True, metadata={"if any": True})
 
 
 @dataclass(frozen=True, eq=False, repr=False)

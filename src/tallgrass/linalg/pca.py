@@ -29,7 +29,7 @@ from tallgrass.linalg.core.pictures import of_rows, of_vector
 from tallgrass.linalg.core.small import Floats, nonzero
 from tallgrass.linalg.core.spectrum import Method, Spectrum, choose_solver, unconverged
 from tallgrass.linalg.core.standardized import Standardized
-from tallgrass.store.results import array, hidden, result
+from tallgrass.store.results import array, hidden, if_any, result
 
 
 @result
@@ -56,7 +56,7 @@ class PCA(Labelled):
     converged: bool
     matrix: Standardized = hidden()
     used: Any = hidden()
-    whiten: bool = False
+    whiten: bool = if_any(default=False)
 
     @per_row("component")
     def scores(self) -> RowMap:

@@ -21,7 +21,7 @@ from tallgrass.linalg.core.remainder import with_remainder
 from tallgrass.linalg.core.small import EPS, Floats
 from tallgrass.linalg.core.spectrum import Method, Solver, choose_solver, unconverged
 from tallgrass.linalg.core.standardized import unchanged_columns
-from tallgrass.store.results import array, hidden, result
+from tallgrass.store.results import array, hidden, if_any, result
 
 
 @result
@@ -43,7 +43,7 @@ class SVD(Labelled):
     converged: bool
     basis: Basis = hidden()
     columns: list[str] | None = hidden(None)
-    dropped: int = 0
+    dropped: int = if_any(default=0)
 
     @basis_field("component")
     def u(self) -> RowMap:

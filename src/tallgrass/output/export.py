@@ -13,7 +13,7 @@ from tallgrass.data.source import quoted
 from tallgrass.engine.rows import input_of, origin_of, row_fields
 from tallgrass.errors import InputError, StoreError
 from tallgrass.output.labelled_files import require_one_h5ad, write_h5ad, write_netcdf
-from tallgrass.output.new_file import new_file
+from tallgrass.output.new_file import new_file, require_free
 from tallgrass.output.row_keys import IdColumn, kept_rows, source_rows
 from tallgrass.output.writers import WRITERS
 from tallgrass.store.job import Location
@@ -28,6 +28,7 @@ def export(
 ) -> None:
     target, per_row = Path(path), row_fields(type(result))
     suffix, others = target.suffix.lower(), result._columns()
+    require_free(path, overwrite)
     _require_not_input(result, path)
     if suffix in _LABELLED:
         _export_labelled(result, path, fields, id, overwrite)

@@ -31,7 +31,12 @@ def hidden(default: Any = dataclasses.MISSING) -> Any:
     return dataclasses.field(default=default, metadata={"hidden": True})
 
 
-@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(array, hidden))
+def if_any(*, default: Any, kw_only: bool = True) -> Any:
+    """Declare a field that is printed, and part of `to_dict()`, only where it is not 0 or False."""
+    return dataclasses.field(default=default, kw_only=kw_only, metadata={"if any": True})
+
+
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(array, hidden, if_any))
 def result(cls: type[R]) -> type[R]:
     """Make a subclass of `Result` a frozen dataclass that can be stored."""
     return record(dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls))
@@ -129,7 +134,12 @@ class Result:
         return {}
 
     def _public_fields(self) -> list[dataclasses.Field[Any]]:
-        return [field for field in dataclasses.fields(self) if not field.metadata.get("hidden")]
+        shown = [field for field in dataclasses.fields(self) if not field.metadata.get("hidden")]
+        rare = [field for field in shown if field.metadata.get("if any")]
+        return [
+            *(field for field in shown if field not in rare),
+            *(field for field in rare if getattr(self, field.name)),
+        ]
 
 
 def plain(value: Any) -> Json:

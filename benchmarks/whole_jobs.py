@@ -1,0 +1,150 @@
+"""Preparation, from files to results."""
+
+import sys
+import time
+
+import anndata
+import h5py
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from harness import Row, fresh, made, overhead, speedup, timed, whole_command
+
+import tallgrass as tg
+from tallgrass.engine.run import Run
+
+OURS = """
+import sys, anndata, tallgrass as tg
+cells = tg.read(sys.argv[1]).where("n_genes >= 200 and pct_mito < 20").normalize(total=1e4).log1p()
+genes = tg.describe(cells).summary().sd.nlargest(2000).index
+fit = tg.pca(cells[genes], k=50, scale=True, out=sys.argv[2])
+adata = fit.to_anndata(anndata.read_h5ad(sys.argv[1], backed="r"))
+print(adata.uns["pca"]["variance"][:10].sum())
+"""
+SCANPY = """
+import sys, numpy as np, scanpy as sc
+from sklearn.utils.sparsefuncs import mean_variance_axis
+adata = sc.read_h5ad(sys.argv[1])
+adata = adata[(adata.obs.n_genes >= 200) & (adata.obs.pct_mito < 20)].copy()
+sc.pp.normalize_total(adata, target_sum=1e4)
+sc.pp.log1p(adata)
+adata = adata[:, np.sort(np.argsort(-mean_variance_axis(adata.X, 0)[1])[:2000])].copy()
+sc.pp.scale(adata, zero_center=False)  # PCA centres, and the matrix stays sparse.
+sc.pp.pca(adata, 50, svd_solver="covariance_eigh")
+print(adata.uns["pca"]["variance"][:10].sum())
+"""
+
+
+def write_cells(count, path, width=20_000, each=1000):
+    """A cell takes a third of its genes from those of its type."""
+    rng = np.random.default_rng(0)
+    obs = pd.DataFrame(
+        {"n_genes": each, "pct_mito": rng.uniform(0, 22, count)}, [f"c{at}" for at in range(count)]
+    )
+    anndata.AnnData(obs=obs, var=pd.DataFrame(index=[f"g{at}" for at in range(width)])).write_h5ad(path)
+    bands, types, levels = (
+        np.arange(each) * (width // each),
+        rng.integers(width // each, size=(40, each)),
+        rng.gamma(0.5, 3, width),
+    )
+    with h5py.File(path, "r+") as file:
+        group = file.create_group("X")
+        group.attrs.update(
+            {"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": (count, width)}
+        )
+        group["indptr"] = each * np.arange(count + 1)
+        data, indices = (
+            group.create_dataset(name, (count * each,), kind)
+            for name, kind in (("data", "f4"), ("indices", "i4"))
+        )
+        for start in range(0, count * each, step := 5000 * each):
+            own = types[rng.integers(40, size=step // each)]
+            genes = (
+                bands
+                + np.where(rng.random(own.shape) < 1 / 3, own, rng.integers(width // each, size=own.shape))
+            ).ravel()
+            indices[start : start + step], data[start : start + step] = genes, 1 + rng.poisson(levels[genes])
+
+
+def cell_rows():
+    small, large = (
+        made(f"cells-{count}.h5ad", lambda path, count=count: write_cells(count, path))
+        for count in (200_000, 600_000)
+    )
+    (ours, first), (theirs, peer) = timed(
+        lambda: whole_command(sys.executable, "-c", OURS, small, fresh("cells")),
+        lambda: whole_command(sys.executable, "-c", SCANPY, small),
+        repeats=3,
+    )
+    work, gap = (
+        "counts to a PCA in AnnData, 200,000 cells x 20,000 genes",
+        abs(float(first.output) / float(peer.output) - 1),
+    )
+    yield speedup(work, "scanpy, in memory", ours, theirs, 1, f"variances differ by {gap:.0e}")
+    ratio = peer.peak / first.peak
+    yield Row(
+        "its memory",
+        "scanpy",
+        f"{first.peak / 1e6:,.0f} MB",
+        f"{peer.peak / 1e6:,.0f} MB",
+        f"{ratio:.1f}x less",
+        "5x",
+        ratio >= 5,
+    )
+    peak = whole_command(sys.executable, "-c", OURS, large, fresh("cells")).peak
+    figures = f"{peak / 1e6:,.0f} MB", f"{first.peak / 1e6:,.0f} MB", f"{peak / first.peak:.2f}x"
+    yield Row(
+        "its memory for 600,000 cells",
+        "200,000",
+        *figures,
+        "1.25x",
+        peak < 1.25 * first.peak,
+        "the AnnData's own scores are 160 MB more",
+    )
+
+
+def write_months(path):
+    for month in range(1, 13):
+        (folder := path / f"month={month}").mkdir(parents=True, exist_ok=True)
+        values = np.random.default_rng(month).normal(size=(11, 1_000_000))
+        pq.write_table(
+            pa.table({f"c{at}": each for at, each in enumerate(values)}),
+            folder / "0.parquet",
+            row_group_size=125_000,
+        )
+
+
+def filter_rows():
+    table, passes, fold = tg.read(made("months", write_months), [f"c{at}" for at in range(11)]), [], Run.fold
+
+    def timed_fold(*arguments):
+        began = time.perf_counter()
+        value = fold(*arguments)
+        passes.append(time.perf_counter() - began)
+        return value
+
+    Run.fold = timed_fold
+    timed(lambda: tg.regress(table, "c0 ~ .", where="month == 5"), lambda: tg.regress(table, "c0 ~ ."))
+    Run.fold = fold
+    yield overhead(
+        "the pass of a fit on one partition in twelve",
+        "the whole fit's",
+        np.median(passes[::2]),
+        np.median(passes[1::2]),
+        0.2,
+    )
+    rows = np.random.default_rng(0).normal(size=(5000, 100))
+    frame = pd.DataFrame(rows).add_prefix("c")
+    for name, data in (("an array", rows), ("a frame", frame)):
+        fit, row = tg.pca(data, 10), data[:1]
+        [(seconds, _)] = timed(lambda fit=fit, row=row: fit.transform(row).compute(), repeats=501)
+        yield Row(
+            f"`transform` of one row of {name}, 100 columns",
+            "",
+            f"{1e3 * seconds:.2f} ms",
+            "",
+            "",
+            "1 ms",
+            seconds < 1e-3,
+        )
