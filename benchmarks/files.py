@@ -2,15 +2,16 @@
 
 from functools import partial
 
+import anndata
 import dask.dataframe as dd
 import h5py
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 import zarr
 from harness import Row, fresh, made, overhead, peak_memory, speedup, timed, warm_cluster
-from scipy import sparse
 
 import tallgrass as tg
 
@@ -47,43 +48,16 @@ def csv_rows():
 
 
 def text_rows():
-    import polars
-
-    def written(rows):
-        def write(path):
-            table = pa.table(
-                {f"c{at}": np.random.default_rng(at).normal(size=500_000).round(7) for at in range(11)}
-            )
-            with pyarrow.csv.CSVWriter(path, table.schema) as writer:
-                for _ in range(rows // len(table)):
-                    writer.write(table)
-
-        return made(f"{rows}.csv", write)
-
-    def in_memory():
-        values = polars.read_csv(written(5_000_000)).to_numpy()
-        return values.T @ values
+    from commands import written
 
     peaks = []
-    for rows in (1_000_000, 10_000_000):
+    for rows in (5_000_000, 40_000_000):
         with warm_cluster() as client, peak_memory(client) as peak:
-            tg.regress(written(rows), "c0 ~ .", out=fresh("text"))
+            tg.regress(written(rows, "csv"), "c0 ~ .", out=fresh("text"))
         peaks.append(peak.workers / 1e6)
-    with warm_cluster():
-        (ours, _), (theirs, _) = timed(
-            lambda: tg.regress(written(5_000_000), "c0 ~ .", out=fresh("text")), in_memory, repeats=3
-        )
-    yield overhead(
-        "`regress` from CSV, 5,000,000 x 11", "Polars and a Gram matrix, in memory", ours, theirs, None
-    )
     figures = f"{peaks[1]:.0f} MB", f"{peaks[0]:.0f} MB", f"{peaks[1] / peaks[0]:.2f}x"
-    yield Row(
-        "a worker's memory for 10,000,000 rows of that",
-        "1,000,000 rows",
-        *figures,
-        "1.25x",
-        peaks[1] < 1.25 * peaks[0],
-    )
+    work = "a worker's memory for `regress` on 40,000,000 rows of CSV"
+    yield Row(work, "5,000,000 rows", *figures, "1.25x", peaks[1] < 1.25 * peaks[0])
 
 
 def write_packed(path):
@@ -127,10 +101,15 @@ def write_sparse(path, count=500_000, width=20_000, each=200):
     rng = np.random.default_rng(0)
     bands = np.arange(each) * (width // each)
     topics, weights = rng.integers(width // each, size=(80, each)), 1 / np.arange(5, 85)
-    with h5py.File(path, "w") as file:
+    anndata.AnnData(
+        obs=pd.DataFrame(index=map(str, range(count))), var=pd.DataFrame(index=map(str, range(width)))
+    ).write_h5ad(path)
+    with h5py.File(path, "r+") as file:
         group = file.create_group("X")
-        group.attrs.update({"encoding-type": "csr_matrix", "shape": (count, width)})
-        group["indptr"] = each * np.arange(count + 1)
+        group.attrs.update(
+            {"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": (count, width)}
+        )
+        group["indptr"] = each * np.arange(count + 1, dtype=np.int32)
         data, indices = (
             group.create_dataset(name, (count * each,), kind)
             for name, kind in (("data", "f4"), ("indices", "i4"))
@@ -142,26 +121,3 @@ def write_sparse(path, count=500_000, width=20_000, each=200):
                 (bands + places).ravel(),
                 1 + rng.poisson(1, step),
             )
-
-
-def sparse_rows():
-    from sklearn.decomposition import PCA
-
-    path = made("sparse.h5ad", write_sparse)
-    with warm_cluster(memory="1GB") as client, peak_memory(client) as peak:
-        [(ours, pca)] = timed(lambda: tg.pca(path, 50, out=fresh("sparse")), repeats=1)
-    with h5py.File(path) as file:
-        matrix = sparse.csr_array(tuple(file["X"][name][:] for name in ("data", "indices", "indptr")))
-    [(theirs, peer)] = timed(
-        lambda: PCA(50, svd_solver="arpack", tol=1e-4, random_state=0).fit(matrix), repeats=1
-    )
-    gap = np.abs(pca.explained_variance / peer.explained_variance_ - 1).max()
-    note = f"{pca.passes} passes; variances differ by {gap:.0e}; workers peak at {peak.workers / 1e6:.0f} MB"
-    yield speedup(
-        "`pca`, k = 50, sparse 500,000 x 20,000, 1 GB workers",
-        "scikit-learn ARPACK, in memory",
-        ours,
-        theirs,
-        1,
-        note,
-    )

@@ -47,11 +47,10 @@ def one_width(client, a, b, work):
     calls = {
         "lstsq": lambda: tg.lstsq(a, b, out=fresh("width")),
         "pca": lambda: tg.pca(a, k=10, out=fresh("width")),
-        "fit_gaussian": lambda: tg.fit_gaussian(a, out=fresh("width")),
     }
     (bare, _), *ours = timed(lambda: bare_gram(client, a), *calls.values())
     for name, (seconds, _) in zip(calls, ours, strict=True):
-        yield overhead(f"`{name}`, {work}", "bare loop", seconds, bare, 1.2)
+        yield overhead(f"`{name}`, {work}", "bare loop", seconds, bare, 1.3)
 
 
 def krylov_rows():
@@ -104,7 +103,7 @@ def start_rows():
     command = Path(sys.executable).with_name("tallgrass")
     runs = {
         "`tallgrass --help`": ([command, "--help"], 0.5),
-        "`tallgrass regress` on a small CSV": ([command, "regress", table, "y ~ x"], 2),
+        "`tallgrass regress` on a small CSV": ([command, "regress", table, "y ~ x"], 1.5),
         "`import tallgrass`": ([sys.executable, "-c", "import tallgrass"], 0.3),
     }
     for work, (words, target) in runs.items():

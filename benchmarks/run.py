@@ -12,19 +12,27 @@ from page import machine, write_page
 
 RESULTS = Path(__file__).with_name("results.json")
 SECTIONS = {
+    "Whole commands": {
+        "start": "hardware:start_rows",
+        "parquet": "commands:parquet_rows",
+        "csv-command": "commands:csv_rows",
+        "sparse": "commands:sparse_rows",
+        "top-twenty": "commands:top_twenty_rows",
+        "cells": "whole_jobs:cell_rows",
+    },
     "Linear algebra": {
         "tall": "tall:rows",
+        "further": "tall:further_rows",
+        "auto": "choices:rows",
         "widths": "hardware:width_rows",
         "krylov": "hardware:krylov_rows",
         "memory": "tall:memory_rows",
     },
     "Files": {
-        "cells": "whole_jobs:cell_rows",
         "filter": "whole_jobs:filter_rows",
         "csv": "files:csv_rows",
         "text": "files:text_rows",
         "decoding": "files:decoding_rows",
-        "sparse": "files:sparse_rows",
         "slow": "slow_sources:rows",
     },
     "Regression and mixtures": {
@@ -49,8 +57,7 @@ SECTIONS = {
     },
     "Graphs": {"graphs": "graph_work:rows"},
     "Your own jobs": {"own": "own_jobs:rows"},
-    "Start-up and scale": {
-        "start": "hardware:start_rows",
+    "Scale": {
         "plans": "scale:plan_rows",
         "scheduler": "scale:scheduler_rows",
     },

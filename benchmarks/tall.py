@@ -17,13 +17,15 @@ COEF = np.linspace(-1, 1, WIDTH)
 
 
 def rows():
+    with warm_cluster():
+        yield from well_conditioned(*tall_store("plain", ROWS, 1))
+
+
+def further_rows():
     plain, ill = tall_store("plain", ROWS, 1), tall_store("ill", ROWS, 1e10)
-    wide, values = wide_store()
     with warm_cluster() as client:
-        yield from well_conditioned(*plain)
         yield checkpoints(*plain)
         yield from ill_conditioned(client, *ill)
-        yield top_twenty(wide, values)
         yield projection(plain[0])
 
 
@@ -80,21 +82,6 @@ def ill_conditioned(client, a, b):
     note = f"coefficients off by {relative_error(fit.coef, COEF):.0e}; its {relative_error(coef, COEF):.0e}"
     yield speedup("`lstsq` at condition 1e10", "`dask.array.linalg.lstsq`", ours, theirs, 5, note)
     yield overhead("`lstsq` at condition 1e10", "bare loop", ours, bare, 2.5)
-
-
-def top_twenty(a, values):
-    def compressed():
-        return da.linalg.svd_compressed(da.from_zarr(a), 20, iterator="QR", n_power_iter=4, seed=0)[
-            1
-        ].compute()
-
-    (ours, svd), (theirs, peer) = timed(lambda: tg.svd(a, k=20, out=fresh("svd")), compressed, repeats=3)
-    errors = [np.abs(found / values[:20] - 1).max() for found in (svd.s, peer)]
-    note = f"worst error {errors[0]:.0e} in {svd.passes} passes; its {errors[1]:.0e}"
-    row = speedup(
-        "`svd`, top 20 of 40,000 x 4,000", "`svd_compressed`, 4 QR iterations", ours, theirs, 1, note
-    )
-    return row._replace(met=row.met and errors[0] <= 1e-6, target="sooner, right to 1e-6")
 
 
 def projection(a, k=20):

@@ -53,7 +53,7 @@ def write_cells(count, path, width=20_000, each=1000):
         group.attrs.update(
             {"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": (count, width)}
         )
-        group["indptr"] = each * np.arange(count + 1)
+        group["indptr"] = each * np.arange(count + 1, dtype=np.int32)
         data, indices = (
             group.create_dataset(name, (count * each,), kind)
             for name, kind in (("data", "f4"), ("indices", "i4"))

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from dask.system import CPU_COUNT
+
 from tallgrass.api.jobs import submit_call
 from tallgrass.engine.executors.clients import open_client
 from tallgrass.engine.executors.executor import ClientLike
@@ -17,9 +19,11 @@ from tallgrass.errors import InputError
 from tallgrass.store.results import Result
 from tallgrass.store.status import Status
 
-# Below these, the work takes less time than starting worker processes.
-_LEAST_INPUT_BYTES = 1 << 28
+# Below these, the work takes little longer than starting a cluster and its dashboard.
+_LEAST_READ_BYTES = 1 << 30
 _LEAST_DRAWS = 100_000
+# More threads than this would queue for Python's lock, between their products.
+_MOST_THREADS = 8
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ class Where:
     Args:
         cluster: A scheduler's address, a scheduler file or a set-up such as cluster/slurm.toml. Without it a
             local cluster starts, unless the work is small.
-        workers: The local cluster's number of workers. By default, one for each core.
+        workers: The local cluster's number of workers. By default, a process or a thread for each core.
         memory: The memory limit of each local worker, such as 2GB.
         detach: Hand the job to the cluster and return at once. It needs --out.
         dry_run: Print the blocks, passes, bytes and memory that the job would take, and do nothing.
@@ -59,7 +63,7 @@ class Where:
             return
         from distributed import performance_report
 
-        with self._client() as client, ExitStack() as stack:
+        with self._client(call) as client, ExitStack() as stack:
             if client.dashboard_link and self.cluster is None:
                 print(f"Dashboard: {client.dashboard_link}", file=sys.stderr, flush=True)
             if self.performance_report:
@@ -77,7 +81,7 @@ class Where:
         if self.performance_report and not Path(self.performance_report).absolute().parent.is_dir():
             raise InputError(f"The folder of {self.performance_report} does not exist. Create it first.")
 
-    def _client(self) -> Any:
+    def _client(self, call: Call | None) -> Any:
         from tallgrass.cluster.launch import client_of
         from tallgrass.cluster.local import local_cluster, memory_limit
         from tallgrass.cluster.setup import Setup
@@ -85,7 +89,10 @@ class Where:
         if self.cluster is not None:
             return open_client(self.cluster, self.detach)
         if not self.detach:
-            return local_cluster(self.workers, self.memory)
+            is_unsized = self.workers is None and self.memory is None
+            return local_cluster(
+                self.workers, self.memory, is_unsized and call is not None and _suits_threads(call)
+            )
         memory_limit(self.workers, self.memory)
         state = Path.home() / ".tallgrass" / f"detached-{self.workers or 'all'}-{self.memory or 'all'}"
         return client_of(Setup(state=str(state), workers=self.workers, memory=self.memory), detached=True)
@@ -94,4 +101,17 @@ class Where:
 def _is_small(call: Call) -> bool:
     if call.table is None:
         return bool(call.arguments.get("chains", 0) * call.arguments.get("draws", 0) < _LEAST_DRAWS)
-    return sum(listing.size for listing in call.listings) < _LEAST_INPUT_BYTES
+    # Work that holds Python's lock gains more from processes.
+    least = _LEAST_READ_BYTES if _suits_threads(call) else _LEAST_READ_BYTES // 4
+    return sum(listing.size for listing in call.listings) < least
+
+
+def _suits_threads(call: Call) -> bool:
+    """Whether its time goes to decoders and to BLAS, which release Python's lock."""
+    tables = call.plan.tables
+    is_ours = tables and not call.plan.code and not any(table.functions for table in tables)
+    return (
+        bool(is_ours)
+        and CPU_COUNT <= _MOST_THREADS
+        and not any(source.holds_lock for table in tables for source in table.sources)
+    )

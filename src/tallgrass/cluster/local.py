@@ -1,4 +1,4 @@
-"""A cluster of worker processes on this machine, reachable on loopback only."""
+"""A cluster on this machine, reachable on loopback only."""
 
 import logging
 import warnings
@@ -39,16 +39,22 @@ def memory_limit(workers: int | None, memory: str | None) -> int | str:
 
 
 @contextmanager
-def local_cluster(workers: int | None = None, memory: str | None = None) -> Iterator[Client]:
-    """By default a single-threaded worker for each core, sharing the machine's memory."""
+def local_cluster(
+    workers: int | None = None, memory: str | None = None, in_process: bool = False
+) -> Iterator[Client]:
+    """By default a single-threaded worker for each core, sharing the machine's memory.
+
+    `in_process`, it is one worker with a thread for each core, which loads no library again.
+    """
     limit = memory_limit(workers, memory)
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(SETTINGS))
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Port 8787 is already in use")
             cluster = LocalCluster(
-                n_workers=workers or CPU_COUNT,
-                threads_per_worker=1,
+                n_workers=1 if in_process else workers or CPU_COUNT,
+                threads_per_worker=CPU_COUNT if in_process else 1,
+                processes=not in_process,
                 memory_limit=limit,
                 host="127.0.0.1",
                 dashboard_address="127.0.0.1:8787",

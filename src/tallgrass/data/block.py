@@ -19,6 +19,7 @@ from tallgrass.store.listing import Listing, Watch
 _PANEL_BYTES = 1 << 19
 _LEAST_PANEL_ROWS = 256
 _MOST_PANEL_BYTES = 1 << 25
+_SPARSE_PANEL_BYTES = 1 << 23
 _FILTER_ROWS = 1 << 16
 
 Mask = NDArray[np.bool_] | None
@@ -34,7 +35,8 @@ class BlockShape:
 
     width: int
     dtype: np.dtype[Any]
-    sparse: bool
+    # The usual rows of a sparse panel, or 0 for a dense table.
+    sparse: int
     drop: bool
     widths: tuple[int, ...]
     unshown: int
@@ -50,7 +52,7 @@ class Block:
         self.width = reading.width
         self.dtype = reading.dtype
         self.drops = reading.drop or bool(reading.filters)
-        self.is_sparse = reading.sparse
+        self.is_sparse = bool(reading.sparse)
         self._reading = reading
         self.pieces = pieces[: len(pieces) - reading.filters]
         self._filters = pieces[len(self.pieces) :]
@@ -109,7 +111,7 @@ class Block:
     def gapped(self, rows: int | None = None, judged: bool = True) -> Iterator[tuple[Panel, Mask]]:
         """The same with missing values left in, each with the rows that have any, if those are `judged`."""
         size = self.stop - self.start
-        rows = min(rows or (size if self._reading.sparse else panel_rows(self.width)), size)
+        rows = min(rows or self._reading.sparse or panel_rows(self.width), size)
         buffer = None if self._reading.sparse else np.empty((min(rows, self.count), self.width), self.dtype)
         for parts in self._side_by_side(rows):
             shown, guards = self._split(parts)
@@ -185,7 +187,7 @@ class MappedBlock(Block):
 
     def __init__(self, block: Block, function: Callable[[Panel], Panel], width: int) -> None:
         self.start, self.stop, self.width, self.dtype = block.start, block.stop, width, np.dtype(np.float64)
-        self._block, self._function = block, function
+        self._block, self._function, self.is_sparse = block, function, False
 
     def check(self) -> None:
         self._block.check()
@@ -232,6 +234,11 @@ def scattered(values: Any, chosen: Mask, fill: object) -> Any:
 
 def panel_rows(width: int) -> int:
     return max(1, min(max(_LEAST_PANEL_ROWS, _PANEL_BYTES // (8 * width)), _MOST_PANEL_BYTES // (8 * width)))
+
+
+def sparse_panel_rows(row_bytes: int, width: int) -> int:
+    """Enough that what is done once for each column costs little beside the entries."""
+    return max(1, max(_SPARSE_PANEL_BYTES, 200 * width) // row_bytes)
 
 
 def recut(panels: Iterable[Panel], rows: int) -> Iterator[Panel]:

@@ -1,11 +1,12 @@
 """Computing on a table's blocks outside a job: as a Dask array, or at once in this process."""
 
+from __future__ import annotations
+
 import itertools
 import uuid
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-import dask.array as da
 import dask.threaded
 import numpy as np
 from dask.task_spec import DataNode, Task, TaskRef
@@ -13,10 +14,9 @@ from numpy.typing import DTypeLike
 
 from tallgrass.blas import one_blas_thread
 from tallgrass.data.block import Block
+from tallgrass.data.dask_array import da
 from tallgrass.data.source import Graph
 from tallgrass.errors import TallgrassError
-
-_COMPUTED = "computed-"
 
 # For each piece of a block, a check that it is as it was, or None.
 Snapshots = Sequence[Callable[[Any], None] | None]
@@ -49,25 +49,15 @@ def lazily(
     return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
 
 
-class _Computed(da.Array):
-    """One chunk that is there already. Dask's scheduler would take a millisecond to hand it over."""
-
-    def compute(self, **options: Any) -> Any:
-        (chunk,) = self.dask.values() if len(self.dask) == 1 and self.name.startswith(_COMPUTED) else [None]
-        return super().compute(**options) if chunk is None else chunk.value.copy()  # type: ignore[no-untyped-call]
-
-
 def at_once(block: Task, function: Callable[[Block], Any]) -> da.Array | None:
     """The same for one small block, now. None after a fault, which is for whoever computes the array."""
     try:
         values = _apply(function, block({}))
     except TallgrassError:
         return None
-    key: Any = (_COMPUTED + uuid.uuid4().hex, *[0] * values.ndim)
-    chunks = tuple((size,) for size in values.shape)
-    return _Computed(  # type: ignore[no-untyped-call]
-        {key: DataNode(key, values)}, key[0], chunks, meta=np.empty((0,) * values.ndim, values.dtype)
-    )
+    from tallgrass.data.ready import ready
+
+    return ready(values)
 
 
 def of_blocks(table: Blocks, function: Callable[[Block], Any], get: Any = dask.threaded.get) -> list[Any]:

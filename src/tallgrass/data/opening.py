@@ -1,15 +1,17 @@
 """From whatever the user passes as data to its source."""
 
+from __future__ import annotations
+
 import os
 import re
 from collections.abc import Sequence
 from functools import partial
 from typing import Annotated, Any
 
-import dask.array as da
 import numpy as np
 import scipy.sparse
 
+from tallgrass.data.dask_array import da
 from tallgrass.data.folders import matches_of
 from tallgrass.data.from_files import open_paths
 from tallgrass.data.options import Options
@@ -18,7 +20,6 @@ from tallgrass.data.sources.annotated import annotate_from, matrix_in
 from tallgrass.data.sources.axes import Axes, index_along, rows_first
 from tallgrass.data.sources.coding import Coding
 from tallgrass.data.sources.containers import choose, variables
-from tallgrass.data.sources.lazy import DaskSource
 from tallgrass.data.sources.memory import ArraySource, SparseSource
 from tallgrass.errors import InputError
 from tallgrass.identity.contents import is_a
@@ -65,7 +66,9 @@ def _along(data: Data, options: Options, dim: str) -> Source:
 
 
 def _open_object(data: Data, options: Options) -> Source:
-    if isinstance(data, da.Array):
+    if is_a(data, "dask.array", "Array"):
+        from tallgrass.data.sources.lazy import DaskSource
+
         return DaskSource(data)
     if scipy.sparse.issparse(data):
         return SparseSource(data)
@@ -112,7 +115,7 @@ def _open_stored(node: Any, options: Options) -> Source:
     if store is None:
         return ArraySource(coding.decoded(node[...]), "the HDF5 dataset")
     lazy = da.from_zarr(node)
-    return DaskSource(lazy if coding.is_plain else lazy.map_blocks(coding.decoded, dtype=float))
+    return _open_object(lazy if coding.is_plain else lazy.map_blocks(coding.decoded, dtype=float), Options())
 
 
 def _inside(node: Any, options: Options) -> str | None:

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from dask.task_spec import GraphNode, Task
 
-from tallgrass.data.block import Block, BlockShape
+from tallgrass.data.block import Block, BlockShape, sparse_panel_rows
 from tallgrass.data.coded import CodedRows
 from tallgrass.data.grid import Grid
 from tallgrass.data.marked import MarkedRows
@@ -102,6 +102,10 @@ class Selection:
     def owners(self) -> list[Source]:
         """Those of them that the columns come from."""
         return _stored(Selection(self.parts).every_part())
+
+    @property
+    def row_bytes(self) -> int:
+        return max(1, sum(source.row_bytes() for source in self.owners))
 
     @property
     def derived(self) -> list[Derived]:
@@ -199,7 +203,8 @@ class Selection:
     def _reading(self) -> BlockShape:
         widths = tuple(len(part.positions) for part in joined(self.parts))
         unshown = len(self.read_parts[len(widths) - 1].positions) - widths[-1]
-        return BlockShape(self.width, self.dtype, self.sparse, self.drop, widths, unshown, len(self.filters))
+        sparse = self.sparse and sparse_panel_rows(self.row_bytes, self.width)
+        return BlockShape(self.width, self.dtype, sparse, self.drop, widths, unshown, len(self.filters))
 
     def _piece(self, part: Part, start: int, stop: int) -> GraphNode:
         source = part.source

@@ -80,6 +80,8 @@ class Source:
     lazy: Any = None
     # Whether it is an array or a frame in this process's memory.
     is_held = False
+    # Whether only one thread of a process can decode it at a time, as with compressed HDF5.
+    holds_lock = False
     # Whether its pieces touch no file until their panels are asked for.
     reads_late = False
     # Of an array that is labelled, or has more than two dimensions.

@@ -1,5 +1,7 @@
 """A table is a plan of row blocks over one or more sources, side by side."""
 
+from __future__ import annotations
+
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -7,7 +9,6 @@ from functools import cached_property
 from numbers import Real
 from typing import Any
 
-import dask.array as da
 import dask.local
 import numpy as np
 from dask.base import get_scheduler
@@ -16,6 +17,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from tallgrass.data.block import Block
 from tallgrass.data.cutting import Skipped, bounds_of
+from tallgrass.data.dask_array import da
 from tallgrass.data.kept import KeptSource, count_rows
 from tallgrass.data.lazy_rows import Snapshots, at_once, lazily, of_blocks
 from tallgrass.data.naming import Part, row_labels, warn_of_other_order
@@ -47,7 +49,7 @@ class Table(Selection):
     steps: tuple[Step, ...] = ()
 
     @classmethod
-    def of(cls, source: Source) -> "Table":
+    def of(cls, source: Source) -> Table:
         return cls((Part(source, source.shown),), vector=source.vector)
 
     @property
@@ -72,7 +74,7 @@ class Table(Selection):
         lines = [line for source in self.current().sources for line in source.skipped_lines()]
         return pd.DataFrame(lines, columns=["file", "line", "kind"])
 
-    def __getitem__(self, names: str | Sequence[str]) -> "Table":
+    def __getitem__(self, names: str | Sequence[str]) -> Table:
         wanted = [names] if isinstance(names, str) else list(names)
         if not wanted:
             raise InputError(f"No columns of {self.label} were chosen. Name at least one.")
@@ -84,7 +86,7 @@ class Table(Selection):
         vector = isinstance(names, str) and not self.named.elements(names)
         return replace(self, parts=parts, guards=guards, vector=vector)
 
-    def where(self, condition: Any) -> "Table":
+    def where(self, condition: Any) -> Table:
         """The rows for which a condition is true, such as "month <= 6 and origin in ['JFK', 'LGA']".
 
         It may also be True or False for each row of the source. A row for which it is missing is left out.
@@ -96,7 +98,7 @@ class Table(Selection):
         warn_of_other_order(self.sources, [mask])
         return replace(self, filters=(*self.filters, Part(mask)))
 
-    def assign(self, /, **expressions: str) -> "Table":
+    def assign(self, /, **expressions: str) -> Table:
         """With new or replaced columns, as in speed="distance / air_time". Each may use the earlier ones."""
         table = self
         for name, expression in expressions.items():
@@ -105,7 +107,7 @@ class Table(Selection):
             table = replace(table, parts=parts, vector=False, steps=(*table.steps, step))
         return table
 
-    def map(self, function: Callable[[Any], Any]) -> "Table":
+    def map(self, function: Callable[[Any], Any]) -> Table:
         """Through a function from a block of rows to as many rows, dense or CSR, in which each stands alone.
 
         It is tried on a few rows at once. If it gives as many columns as it takes, they keep their names.
@@ -121,17 +123,17 @@ class Table(Selection):
             shape = probe(function, self.parsed()._first_rows(made_up))
         return self._through("map", getattr(function, "__name__", type(function).__name__), function, shape)
 
-    def normalize(self, total: float = 1e4) -> "Table":
+    def normalize(self, total: float = 1e4) -> Table:
         """Each row scaled to this sum. A row of zeros stays as it is."""
         if not (isinstance(total, Real) and 0 < total < np.inf):
             raise InputError(f"total must be a number above 0, not {total!r:.60}.")
         return self._through("normalize", "", float(total))
 
-    def log1p(self) -> "Table":
+    def log1p(self) -> Table:
         """log(1 + x) of every value."""
         return self._through("log1p", "", None)
 
-    def one_each(self, names: Sequence[str]) -> "Table":
+    def one_each(self, names: Sequence[str]) -> Table:
         """A column for each name, in that order."""
         for name in filter(self.named.elements, names):
             raise InputError(
@@ -152,10 +154,6 @@ class Table(Selection):
         )
         more = ", ..." if self.width > len(shown) else ""
         return f"Table of {self.label}: {rows}, {self.width:,} columns ({', '.join(map(repr, shown))}{more})"
-
-    @property
-    def row_bytes(self) -> int:
-        return max(1, sum(source.row_bytes() for source in self.owners))
 
     @property
     def given_names(self) -> list[str] | None:
@@ -214,7 +212,7 @@ class Table(Selection):
             of_blocks(replace(self, text=self.text or not self.drop).parsed(), Block.kept_rows)
         )
 
-    def beside(self, other: "Table") -> "Table":
+    def beside(self, other: Table) -> Table:
         """Both tables' columns. A row that either leaves out is left out of both."""
         _require_equal_rows([*self.sources, *other.sources])
         warn_of_other_order(self.sources, other.sources)
@@ -228,18 +226,18 @@ class Table(Selection):
             text=self.text or other.text,
         )
 
-    def over(self, sources: Mapping[Source, Source], checked: bool = True) -> "Table":
+    def over(self, sources: Mapping[Source, Source], checked: bool = True) -> Table:
         """The same columns of other sources, such as those that text was parsed into."""
         table = self.moved(sources)
         _require_equal_rows(table.sources if checked else ())
         return table
 
-    def current(self) -> "Table":
+    def current(self) -> Table:
         """Itself or, if its files have changed since they were opened, the same columns of the new ones."""
         opened = {source: source.current() for source in self.sources}
         return self if all(old is new for old, new in opened.items()) else self.over(opened)
 
-    def outline(self) -> "Table":
+    def outline(self) -> Table:
         """For planning: text that is not parsed yet has about the rows that its head suggests."""
         return (
             self.over({source: source.outline() for source in self.sources}, checked=False)
@@ -247,11 +245,11 @@ class Table(Selection):
             else self
         )
 
-    def replanned(self, block_rows: int) -> "Table":
+    def replanned(self, block_rows: int) -> Table:
         """The same table in blocks of this many rows."""
         return replace(self, block_rows=block_rows)
 
-    def joined(self, count: int) -> "Table":
+    def joined(self, count: int) -> Table:
         """The same table with so many blocks taken as one."""
         return (
             self
@@ -259,7 +257,7 @@ class Table(Selection):
             else replace(self, block_rows=max(1, self.rows), breaks=(*self.breaks, *self.bounds[:-1:count]))
         )
 
-    def counted(self, counts: Sequence[int]) -> "Table":
+    def counted(self, counts: Sequence[int]) -> Table:
         """The kept rows as a table that drops none, given how many each block keeps."""
         return Table((Part(KeptSource(self, counts)),), vector=self.vector)
 
@@ -298,9 +296,7 @@ class Table(Selection):
         if table.thins:
             table = table.counted(of_blocks(table, count_rows, get_scheduler(cls=da.Array)))
         rows = RowMap(function, tail_shape, np.dtype(dtype)).__call__
-        is_small = table.rows <= _AT_ONCE_ROWS and all(
-            each.is_held for each in table.sources
-        )
+        is_small = table.rows <= _AT_ONCE_ROWS and all(each.is_held for each in table.sources)
         found = (
             at_once(table.task(0, table.rows), rows)
             if if_small_at_once and is_small and not table.functions
@@ -308,7 +304,7 @@ class Table(Selection):
         )
         return lazily(table, rows, tail_shape, dtype) if found is None else found
 
-    def _through(self, verb: str, name: str, argument: Any, shape: Shape | None = None) -> "Table":
+    def _through(self, verb: str, name: str, argument: Any, shape: Shape | None = None) -> Table:
         inputs = Selection(self.parts, self.drop, self.guards)
         source = MappedSource(verb, argument, inputs, shape)
         takes = Inputs(self.given_names if self.is_whole else self.columns, self.width, self.grid)
@@ -340,7 +336,7 @@ class Table(Selection):
     def _skipped(self) -> Skipped:
         return Skipped.of(self)
 
-    def parsed(self) -> "Table":
+    def parsed(self) -> Table:
         """With any text parsed now, into a scratch folder."""
         return self.over({each: each.resolved(self.used(each)) for each in self.sources if each.pending})
 

@@ -1,16 +1,18 @@
 """Large arrays that steps produce: stored in the job folder or, without one, held in memory."""
 
+from __future__ import annotations
+
 import itertools
 import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import dask.array as da
 import numpy as np
 from dask.task_spec import Task
 from numpy.typing import NDArray
 
+from tallgrass.data.dask_array import da
 from tallgrass.store.arrays import ArraySpec, Index
 from tallgrass.store.stored_array import StoredArray
 
@@ -45,7 +47,7 @@ class ChunkedArray:
     chunks: Chunks
 
     @classmethod
-    def stored(cls, array: StoredArray) -> "ChunkedArray":
+    def stored(cls, array: StoredArray) -> ChunkedArray:
         return cls(array.spec, array)
 
     def region(self, slices: tuple[slice, ...]) -> Region:
@@ -72,7 +74,7 @@ class ChunkedArray:
         chunks = da.core.normalize_chunks(spec.chunks, spec.shape)
         return da.Array(graph, name, chunks, meta=np.empty((0,) * len(spec.shape), spec.numpy_dtype))
 
-    def cut(self, axis: int, size: int) -> "ChunkedArray":
+    def cut(self, axis: int, size: int) -> ChunkedArray:
         """The first `size` positions along an axis."""
         shape = (*self.spec.shape[:axis], size, *self.spec.shape[axis + 1 :])
         return replace(self, spec=replace(self.spec, shape=shape))

@@ -1,11 +1,12 @@
 """Results of tall data. They keep their input's labels and preparation, and apply to other rows."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-import dask.array as da
-
+from tallgrass.data.dask_array import da
 from tallgrass.data.grid import Grid
 from tallgrass.data.matching import matched, opened, recipe_of, replayed
 from tallgrass.data.prepared.steps import Inputs, Recipe

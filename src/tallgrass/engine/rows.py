@@ -1,14 +1,16 @@
 """Per-row fields of results: read from the job folder if kept there, else computed from the input."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self, overload
 
-import dask.array as da
 import numpy as np
 from numpy.typing import NDArray
 
+from tallgrass.data.dask_array import da
 from tallgrass.data.description import reopen_table, unchanged
 from tallgrass.data.prepared.steps import Step
 from tallgrass.data.row_map import RowMap

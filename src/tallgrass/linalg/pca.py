@@ -1,15 +1,17 @@
 """Principal component analysis: the SVD of the centred columns."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import Any, Unpack
 
-import dask.array as da
 import numpy as np
 
 from tallgrass.arguments import whole_number
 from tallgrass.data.among import cells_among, genes_among
+from tallgrass.data.dask_array import da
 from tallgrass.data.matching import matched, opened
 from tallgrass.data.prepared.steps import Inputs
 from tallgrass.data.read import Data, Missing, read

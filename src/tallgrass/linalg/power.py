@@ -137,8 +137,7 @@ def _by_summary(run: Run, a: Table) -> Multiply:
 
 
 def _by_gram_passes(run: Run, a: Table) -> Multiply:
-    matrix = unchanged_columns(a.width)
-    return lambda basis: run.fold("multiply", blocks_of(a), partial(matrix.gram_times, basis), np.add)
+    return partial(unchanged_columns(a.width).gram_times, run, a)
 
 
 def _by_passes(run: Run, a: Table) -> Multiply:

@@ -1,16 +1,18 @@
 """Random projection, with its distortion measured on the data."""
 
+from __future__ import annotations
+
 import math
 from functools import partial
 from typing import Any, Literal, Unpack
 
-import dask.array as da
 import numpy as np
 from scipy import sparse
 
 from tallgrass.arguments import whole_number
 from tallgrass.bounds import jl_dimension
 from tallgrass.data.block import Block, panel_rows
+from tallgrass.data.dask_array import da
 from tallgrass.data.read import Data, Missing, read
 from tallgrass.data.row_map import RowMap
 from tallgrass.data.source import Panel

@@ -1,10 +1,12 @@
 """The QR factorisation and the pseudoinverse."""
 
+from __future__ import annotations
+
 from typing import Unpack
 
-import dask.array as da
 import numpy as np
 
+from tallgrass.data.dask_array import da
 from tallgrass.data.read import Data, read
 from tallgrass.data.row_map import RowMap
 from tallgrass.data.table import Table

@@ -1,12 +1,14 @@
 """The singular value decomposition, whole or truncated."""
 
+from __future__ import annotations
+
 from functools import partial
 from typing import Unpack
 
-import dask.array as da
 import numpy as np
 
 from tallgrass.arguments import whole_number
+from tallgrass.data.dask_array import da
 from tallgrass.data.read import Data, Missing, read
 from tallgrass.data.row_map import RowMap
 from tallgrass.data.table import Table

@@ -1,12 +1,14 @@
 """The result of sampling."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-import dask.array as da
 import numpy as np
 
+from tallgrass.data.dask_array import da
 from tallgrass.display.charts import Chart
 from tallgrass.display.tables import TextTable
 from tallgrass.engine.chunked import ChunkedArray
@@ -90,7 +92,7 @@ class Samples(Counted):
         posterior = in_group(self._arrays, POSTERIOR)
         return name in posterior or name in self.names.tolist() or name in self._scalar_labels()
 
-    def summary(self, var_names: Sequence[str] | None = None, coords: bool = False) -> "pd.DataFrame":
+    def summary(self, var_names: Sequence[str] | None = None, coords: bool = False) -> pd.DataFrame:
         """One row for each scalar. Of an unfinished job, it is computed now from the finished draws.
 
         Args:

@@ -1,14 +1,16 @@
 """A result as a table in a file, in memory that does not grow with its rows."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import dask
-import dask.array as da
 import numpy as np
 
+from tallgrass.data.dask_array import da
 from tallgrass.data.source import quoted
 from tallgrass.engine.rows import input_of, origin_of, row_fields
 from tallgrass.errors import InputError, StoreError

@@ -1,9 +1,10 @@
 """What ties a result's rows to those of its input: their numbers there, and the user's own ids."""
 
+from __future__ import annotations
+
 from itertools import pairwise
 from typing import Any
 
-import dask.array as da
 import dask.threaded
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,7 @@ from dask.task_spec import Task
 
 from tallgrass.data.block import Block
 from tallgrass.data.coded import stored_columns
+from tallgrass.data.dask_array import da
 from tallgrass.data.kept import count_rows
 from tallgrass.data.lazy_rows import lazily, of_blocks
 from tallgrass.data.naming import Names, Part

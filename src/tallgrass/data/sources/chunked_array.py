@@ -55,6 +55,7 @@ class ChunkedSource(Source):
         if self.axes:
             self.axes.label(self)
             self.find_index = partial(variable.use_labelled, partial(index_along, dim=self.axes.row_dim))
+        self.holds_lock = variable.is_file and bool(getattr(array, "compression", None))
         self._coding = Coding.of(array, is_labelled and variable.is_file)
         self._chunks = (
             _rows_first(array.chunks, axis) if array.chunks else (1, *_rows_first(array.shape, axis)[1:])

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -9,7 +10,8 @@ import numpy as np
 from dask.task_spec import GraphNode, Task
 from scipy import sparse
 
-from tallgrass.data.source import Columns, Source
+from tallgrass.data.block import sparse_panel_rows
+from tallgrass.data.source import Columns, Panel, Source, cell_of_array
 from tallgrass.data.sources import sparse_parts
 from tallgrass.data.sources.containers import Member, text_attribute
 from tallgrass.data.sources.matrix_market import read_matrix_market
@@ -18,19 +20,40 @@ from tallgrass.data.sources.sparse_parts import CsrSource, StagedMatrix, StoredM
 from tallgrass.errors import InputError
 from tallgrass.store.listing import Listing
 from tallgrass.store.records import Json
-from tallgrass.store.remote import AnyPath
+from tallgrass.store.remote import AnyPath, RemotePath
 
 _ARRAYS = {"csr": {"indices", "indptr"}, "csc": {"indices", "indptr"}, "coo": {"row", "col"}}
 
 
 class AnnDataSource(CsrSource):
+    reads_late = True
+
     def __init__(self, variable: Member, listings: tuple[Listing, ...], group: Any) -> None:
-        self.listings = listings
+        self.listings, self.holds_lock = listings, variable.is_file and bool(group["data"].compression)
         self.adopt(str(variable), tuple(map(int, group.attrs["shape"])), group["data"].dtype)
         self.locator, self._variable, self.entries = str(variable.path), variable, group["data"].shape[0]
 
     def piece(self, start: int, stop: int, columns: Columns) -> GraphNode:
-        return Task(None, _stored_rows, self._variable, self.listings[0], self.width, start, stop, columns)
+        return Task(
+            None,
+            _StoredRows,
+            self._variable,
+            self.listings[0],
+            self.width,
+            self._slab_rows,
+            start,
+            stop,
+            columns,
+        )
+
+    def held_bytes(self, rows: int) -> int:
+        return min(rows, self._slab_rows) * self.row_bytes()
+
+    @property
+    def _slab_rows(self) -> int:
+        """A Zarr store's chunks, and a remote file's requests, are worth larger slabs."""
+        is_cheap = self._variable.is_file and not isinstance(self._variable.path, RemotePath)
+        return sparse_panel_rows(self.row_bytes(), self.width) * (1 if is_cheap else 8)
 
     def watched(self, start: int, stop: int) -> Sequence[Listing]:
         return self.listings if self._variable.is_file else ()
@@ -92,17 +115,31 @@ def _in_memory(path: AnyPath, listing: Listing, matrix: Any) -> Source:
     return source
 
 
-def _stored_rows(
-    variable: Member, listing: Listing, width: int, start: int, stop: int, columns: Columns
-) -> HeldRows:
-    def read(group: Any) -> Any:
-        ends = group["indptr"][start : stop + 1]
-        span = slice(int(ends[0]), int(ends[-1]))
-        return group["data"][span], group["indices"][span], (ends - ends[0]).astype(np.int32)
+@dataclass(frozen=True)
+class _StoredRows:
+    variable: Member
+    listing: Listing
+    width: int
+    slab_rows: int
+    start: int
+    stop: int
+    columns: Columns
 
-    return HeldRows(
-        str(variable), start, columns, (checked_csr(str(variable), variable.use(read, listing), width),)
-    )
+    def panels(self, rows: int) -> Iterator[Panel]:
+        step = rows * max(1, self.slab_rows // rows)
+        for start in range(self.start, self.stop, step):
+            arrays = self.variable.use(partial(_read_rows, start, min(start + step, self.stop)), self.listing)
+            slab = checked_csr(str(self.variable), arrays, self.width)
+            yield from HeldRows("", 0, self.columns, (slab,)).panels(rows)
+
+    def where(self, row: int, column: int) -> str:
+        return cell_of_array(str(self.variable), self.start + row, column, self.columns)
+
+
+def _read_rows(start: int, stop: int, group: Any) -> Any:
+    ends = group["indptr"][start : stop + 1]
+    span = slice(int(ends[0]), int(ends[-1]))
+    return group["data"][span], group["indices"][span], (ends - ends[0]).astype(np.int32)
 
 
 def _runs_of_group(variable: Member, listing: Listing, name: str, sizes: Sequence[int]) -> Iterator[Any]:

@@ -25,7 +25,7 @@ class StackedSource(StagedSource):
         first = sources[0]
         self.label, self.locator = files.label, files.locator
         self.names, self.width, self.shown, self.dims = first.names, first.width, first.shown, first.dims
-        self.likelier_dim = first.likelier_dim
+        self.likelier_dim, self.holds_lock = first.likelier_dim, first.holds_lock
         self.vector = all(source.vector for source in sources)
         self._sources, self.typed, self.options = sources, first.typed, first.options
         self.grid = first.grid if all(source.grid for source in sources) else None

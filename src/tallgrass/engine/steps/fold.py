@@ -176,7 +176,9 @@ def _restore(spec: _Fold, name: str) -> _Subtree:
 
 
 def _saved_if_due(spec: _Fold, start: int, stop: int, subtree: _Subtree) -> _Subtree:
-    if stop - start < spec.items and subtree.unsaved_seconds < spec.save_after:
+    if stop - start < spec.items and subtree.unsaved_seconds < settings.saving_interval(
+        spec.save_after, subtree.value
+    ):
         return subtree
     if subtree.witness:
         spec.checkpoints.save(_WITNESS, subtree.witness)

@@ -40,7 +40,7 @@ def loop(
         name = f"until-{limit}"
         count, state = checkpoints.get(name) or (0, start)
 
-    spent, due = list[int](), time.monotonic() + settings.SAVE_AFTER_SECONDS
+    spent, saved = list[int](), time.monotonic()
     is_over = count >= limit or until(state)
     while not is_over:
         begun = steps.begun
@@ -51,12 +51,12 @@ def loop(
             spent.append(count)
         count += 1
         is_over = count >= limit or until(state)
-        if is_over or time.monotonic() > due:
+        if is_over or time.monotonic() > saved + settings.saving_interval(settings.SAVE_AFTER_SECONDS, state):
             checkpoints.save(name, (count, state))
             for each in spent:
                 checkpoints.remove(str(each))
             if steps.begun == begun:
                 step.watch(Activity(step.name, count, limit))
-            spent, due = [], time.monotonic() + settings.SAVE_AFTER_SECONDS
+            spent, saved = [], time.monotonic()
     steps.remember(count)
     return state

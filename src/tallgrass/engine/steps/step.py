@@ -21,6 +21,16 @@ from tallgrass.store.job import OwnedJob
 
 # Work is stored once it has taken this long. With a few such pieces unstored, a kill costs about a second.
 SAVE_AFTER_SECONDS = 0.3
+# A large value waits longer: that time again for each so many bytes, so that storing takes about a tenth.
+_BYTES_AN_INTERVAL = 1 << 22
+
+
+def saving_interval(least: float, value: object) -> float:
+    return least * max(1.0, _bytes_in(value) / _BYTES_AN_INTERVAL)
+
+
+def _bytes_in(value: object) -> int:
+    return sum(map(_bytes_in, value[:16])) if isinstance(value, tuple) else getattr(value, "nbytes", 0)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ nearly depends on others is first replaced by its residual on them, Y = X T, wit
 first rows. Then R is that of chol(YᵀY) T⁻¹: Cholesky QR, preconditioned.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from scipy.linalg import lapack, qr
 
 from tallgrass.data.source import Panel
+from tallgrass.linalg.core.products import add_upper_gram
 from tallgrass.linalg.core.shift import Shift
 from tallgrass.linalg.core.small import Floats, column_norms, nonzero
 from tallgrass.linalg.core.summary import Summary, stack_factors
@@ -94,6 +96,16 @@ class GramSum:
         self._rows += len(rows)
         self._sums += sums
         self._gram += gram
+
+    @np.errstate(all="ignore")
+    def add_sparse(self, panels: Iterable[Panel]) -> None:
+        """All the rows, to a sum with no origin and no preconditioner."""
+        for rows in panels:
+            add_upper_gram(self._gram, rows)
+            self._rows += rows.shape[0]
+            self._sums += np.bincount(rows.indices, rows.data, rows.shape[1])
+            self._underflowed |= bool((np.abs(rows.data[rows.data != 0]) < _TINY**0.5).any())
+        self._gram = np.triu(self._gram) + np.triu(self._gram, 1).T
 
     @np.errstate(all="ignore")
     def summary(self) -> Summary | None:

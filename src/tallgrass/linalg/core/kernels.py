@@ -8,10 +8,14 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.extending import intrinsic
+from numpy.typing import NDArray
 
-from tallgrass.linalg.core.small import Floats
-
+Floats = NDArray[np.floating]
 F = TypeVar("F", bound=Callable[..., Any])
+LANES = 8
+_TILE_ROWS = 2048
 
 
 def _compiled(function: F) -> F:
@@ -50,3 +54,72 @@ def column_deviations(data: Any, indices: Any, origin: Floats, inverse_unit: Flo
             sums[column, 0] += deviation
             sums[column, 1] += deviation * deviation
     return sums
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _add_lanes(context: Any, target: Any, to: Any, factor: Any, source: Any, start: Any) -> Any:
+    """target.flat[to:][:8] += factor * source.flat[start:][:8].
+
+    As one vector operation. From a plain loop, LLVM makes code that first tests whether the two overlap.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        lanes, index = ir.VectorType(ir.DoubleType(), LANES), ir.IntType(32)
+        arrays = (context.make_array(signature.args[at])(context, builder, values[at]) for at in (0, 3))
+        sums, terms = (
+            builder.bitcast(builder.gep(array.data, [place]), lanes.as_pointer())
+            for array, place in zip(arrays, (values[1], values[4]), strict=True)
+        )
+        first = builder.insert_element(lanes(None), values[2], index(0))
+        factors = builder.shuffle_vector(first, lanes(None), ir.VectorType(index, LANES)(None))
+        product = builder.fmul(factors, builder.load(terms, align=8))
+        builder.store(builder.fadd(builder.load(sums, align=8), product), sums, align=8)
+
+    return numba.void(target, numba.intp, numba.float64, source, numba.intp), generate
+
+
+@_compiled
+def add_product(
+    data: Any, indices: Any, indptr: Any, transposed: bool, source: Floats, target: Floats, strip: int
+) -> None:
+    """target += X @ source, or Xᵀ @ source. Both are C-ordered, with a multiple of `LANES` columns.
+
+    A tile of rows goes through a `strip` of X's columns at a time, whose share of them stays in the cache.
+    """
+    height, width, count = len(indptr) - 1, len(target if transposed else source), source.shape[1]
+    cursors = indptr[:-1].astype(np.uint64)
+    for top in range(0, height, _TILE_ROWS):
+        for limit in range(strip, width + strip, strip):
+            for row in range(top, min(top + _TILE_ROWS, height)):
+                at, end = cursors[row], np.uint64(indptr[row + 1])
+                while at < end and indices[at] < limit:
+                    value, column = np.float64(data[at]), np.int64(indices[at])
+                    to, start = (column * count, row * count) if transposed else (row * count, column * count)
+                    for lane in range(0, count, LANES):
+                        _add_lanes(target, to + lane, value, source, start + lane)
+                    at += np.uint64(1)
+                cursors[row] = at
+
+
+@_compiled
+def add_gram(data: Any, indices: Any, indptr: Any, total: Floats) -> None:
+    """Add the upper triangle of XᵀX, for rows in canonical order. A row at a time, for the cache."""
+    height, width = len(indptr) - 1, len(total)
+    for top in range(0, height, _TILE_ROWS):
+        bottom = min(top + _TILE_ROWS, height)
+        firsts = np.zeros(width + 2, np.int64)
+        for at in range(indptr[top], indptr[bottom]):
+            firsts[indices[at] + 2] += 1
+        firsts = np.cumsum(firsts)
+        spans = np.empty((firsts[-1], 2), np.uint64)
+        for row in range(top, bottom):
+            for at in range(indptr[row], indptr[row + 1]):
+                place = firsts[indices[at] + 1]
+                spans[place, 0], spans[place, 1] = at, indptr[row + 1]
+                firsts[indices[at] + 1] += 1
+        for column in range(width):
+            own = total[column]
+            for place in range(firsts[column], firsts[column + 1]):
+                value = np.float64(data[spans[place, 0]])
+                for other in range(spans[place, 0], spans[place, 1]):
+                    own[np.uint64(indices[other])] += value * data[other]

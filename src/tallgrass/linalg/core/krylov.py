@@ -4,6 +4,7 @@ The whole basis is kept and orthogonalised, and triplets are extracted by Raylei
 far below the largest in its rounding; those are finished by passes that factor B V instead.
 """
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple
 
@@ -12,7 +13,15 @@ import numpy as np
 from tallgrass.data.table import Table
 from tallgrass.engine.run import Run
 from tallgrass.engine.steps.step import blocks_of
-from tallgrass.linalg.core.small import EPS, NOISE, Floats, column_norms, nonzero, orthonormalize
+from tallgrass.linalg.core.small import (
+    EPS,
+    NOISE,
+    Floats,
+    column_norms,
+    nonzero,
+    orthonormalize,
+    quickly_orthonormalized,
+)
 from tallgrass.linalg.core.standardized import Standardized, merge_factored
 from tallgrass.store.records import record
 
@@ -37,12 +46,19 @@ class Triplets(NamedTuple):
 
 @record
 class KrylovState(NamedTuple):
-    """`image` is BᵀB @ basis. The next pass takes the directions `pending`; with none, the search is over."""
+    """`image` is BᵀB @ basis. The next pass takes the directions `pending`; with none, the search is over.
+
+    `best` may be from fewer than all the `passes`. `gain` is the factor by which its last pass improved it.
+    """
 
     basis: Floats
     image: Floats
     pending: Floats
     best: Triplets
+    passes: int = 0
+    gain: float = np.inf
+    # basisᵀ image, or the corner of it that is known.
+    small: Floats = np.zeros((0, 0))
 
 
 def block_width(k: int, width: int) -> int:
@@ -60,7 +76,8 @@ def leading_triplets(run: Run, a: Table, b: Standardized, start: Floats, k: int,
         return not state.pending.size
 
     extend = partial(_extend, run, a, b, k, tol)
-    best = run.loop("krylov", first, extend, until=is_over, limit=MOST_PASSES).best
+    last = run.loop("krylov", first, extend, until=is_over, limit=MOST_PASSES)
+    best = (_extracted(k, tol, last)[0] if last.passes > last.best.passes else last).best
     if best.excess(k, tol).max() <= 1:
         return best
     polish = partial(_polish, run, a, b, k, tol)
@@ -69,30 +86,60 @@ def leading_triplets(run: Run, a: Table, b: Standardized, start: Floats, k: int,
 
 
 def _extend(run: Run, a: Table, b: Standardized, k: int, tol: float, state: KrylovState) -> KrylovState:
-    product: Floats = run.fold("multiply", blocks_of(a), partial(b.gram_times, state.pending), np.add)
-    basis, image = np.hstack([state.basis, state.pending]), np.hstack([state.image, product])
-    count = len(state.best.values)
+    """The next block needs no triplets. So while the end is far, they are extracted during the next pass."""
+    with ThreadPoolExecutor(1) as aside:
+        late = aside.submit(_extracted, k, tol, state) if state.passes > state.best.passes else None
+        product = b.gram_times(run, a, state.pending)
+    if late is not None:
+        state = late.result()[0]
+        _report(run, state.best, k)
+    count, passes = len(state.best.values), max(state.passes, state.best.passes) + 1
+    basis, image = _beside(state.basis, state.pending), _beside(state.image, product)
+    known = len(state.small)
+    edge = basis.T @ image[:, known:]
+    small = np.block([[state.small, edge[:known]], [edge[:known].T, (edge[known:] + edge[known:].T) / 2]])
+    state = state._replace(basis=basis, image=image, passes=passes, small=small)
+    most = count * int(np.clip(_BASIS_BYTES // (8 * count * a.width), 4, 12))
+    is_full = basis.shape[1] + count > most
+    # Convergence speeds up as it goes, so the last gain is counted twice over.
+    is_far = state.best.excess(k, tol).max() > 4 * max(state.gain, 1) ** 2
+    if is_far and not is_full and product.shape[1] == count:
+        rest = (product - basis @ edge[:, -count:]) / nonzero(column_norms(product))
+        if (directions := quickly_orthonormalized(rest)) is not None:
+            return state._replace(pending=_cleaned(basis, directions))
+    state, residuals, rotation = _extracted(k, tol, state)
+    _report(run, state.best, k)
+    if not residuals.size:
+        return KrylovState(basis[:, :0], image[:, :0], basis[:, :0], state.best)
+    if is_full:
+        # A thick restart (Wu and Simon, 2000) keeps the better half of what has been learnt.
+        kept = rotation[:, : most // 2]
+        state = state._replace(basis=basis @ kept, image=image @ kept, small=kept.T @ small @ kept)
+    # The residuals span the next Krylov block.
+    return state._replace(pending=new_directions(state.basis, residuals))
 
-    small = basis.T @ image
-    squares, rotation = np.linalg.eigh((small + small.T) / 2)
+
+def _beside(old: Floats, new: Floats) -> Floats:
+    """In Fortran order, in which that is two plain copies."""
+    both = np.empty((len(old), old.shape[1] + new.shape[1]), order="F")
+    both[:, : old.shape[1]], both[:, old.shape[1] :] = old, new
+    return both
+
+
+def _extracted(k: int, tol: float, state: KrylovState) -> tuple[KrylovState, Floats, Floats]:
+    """Rayleigh-Ritz. Gives too the residuals to go on with, if any, and the rotation to all Ritz vectors."""
+    count = len(state.best.values)
+    squares, rotation = np.linalg.eigh(state.small)
     squares, rotation = np.maximum(squares[::-1][:count], 0), np.ascontiguousarray(rotation[:, ::-1])
-    vectors = basis @ rotation[:, :count]
-    residuals = image @ rotation[:, :count] - vectors * squares
+    vectors = state.basis @ rotation[:, :count]
+    residuals = state.image @ rotation[:, :count] - vectors * squares
     sizes, values = column_norms(residuals), np.sqrt(squares)
     # The rounding of BᵀB is counted in, so that a value which it hides is never called converged.
-    bounds = (sizes + 4 * EPS * squares[0]) / np.maximum(values, EPS)
-    best = Triplets(values, vectors, bounds, state.best.passes + 1)
-    _report(run, best, k)
-
-    measurable = sizes > NOISE * squares[0]
-    if not (measurable[:k] & (best.excess(k, tol) > 1)).any():
-        return KrylovState(basis[:, :0], image[:, :0], basis[:, :0], best)
-    most = count * int(np.clip(_BASIS_BYTES // vectors.nbytes, 4, 12))
-    if basis.shape[1] + count > most:
-        # A thick restart (Wu and Simon, 2000) keeps the better half of what has been learnt.
-        basis, image = basis @ rotation[:, : most // 2], image @ rotation[:, : most // 2]
-    # The residuals span the next Krylov block.
-    return KrylovState(basis, image, new_directions(basis, residuals[:, measurable]), best)
+    best = Triplets(values, vectors, (sizes + 4 * EPS * squares[0]) / np.maximum(values, EPS), state.passes)
+    measurable, excess = sizes > NOISE * squares[0], best.excess(k, tol)
+    gain = state.best.excess(k, tol).max() / excess.max() if state.best.passes and excess.any() else np.inf
+    goes_on = (measurable[:k] & (excess > 1)).any()
+    return state._replace(best=best, gain=float(gain)), residuals[:, measurable & goes_on], rotation
 
 
 def _polish(run: Run, a: Table, b: Standardized, k: int, tol: float, state: KrylovState) -> KrylovState:
@@ -115,10 +162,17 @@ def new_directions(basis: Floats, candidates: Floats) -> Floats:
     """Orthonormal columns for what the candidates add to the span of the orthonormal `basis`."""
     rest = candidates / nonzero(column_norms(candidates))
     rest -= basis @ (basis.T @ rest)
-    directions, sizes, _ = np.linalg.svd(rest, full_matrices=False)
-    rest = directions[:, sizes > 1e-8]
-    # Twice is enough (Kahan): the first round leaves 1e-8 of the basis at most, the second only rounding.
-    return orthonormalize(rest - basis @ (basis.T @ rest))
+    if (directions := quickly_orthonormalized(rest)) is None:
+        directions, sizes, _ = np.linalg.svd(rest, full_matrices=False)
+        directions = directions[:, sizes > 1e-8]
+    return _cleaned(basis, directions)
+
+
+def _cleaned(basis: Floats, directions: Floats) -> Floats:
+    """Twice is enough (Kahan): the first round leaves 1e-6 at most, and the second only rounding."""
+    rest = directions - basis @ (basis.T @ directions)
+    found = quickly_orthonormalized(rest)
+    return orthonormalize(rest) if found is None else found
 
 
 def _report(run: Run, best: Triplets, k: int) -> None:

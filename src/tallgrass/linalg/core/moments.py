@@ -38,7 +38,7 @@ class Moments(NamedTuple):
 def moments(run: Run, table: Table, with_gaps: bool) -> Moments:
     """`with_gaps`, a missing value is passed over by its own column alone."""
     require_memory(run, *moments_cost(table).needs)
-    found = run.fold("moments", blocks_of(table), partial(_of_block, with_gaps), _merge)
+    found = run.fold("moments", blocks_of(table), partial(_of_block, with_gaps), merge_moments)
     return found or moments_of(np.zeros((0, table.width)))
 
 
@@ -93,11 +93,11 @@ def moments_of(panel: Panel) -> Moments:
 
 def _of_block(with_gaps: bool, block: Block) -> Moments | None:
     panels = (panel for panel, _ in block.gapped(judged=False)) if with_gaps else block.panels()
-    return reduce(_merge, map(moments_of, panels), None)
+    return reduce(merge_moments, map(moments_of, panels), None)
 
 
 @np.errstate(all="ignore")
-def _merge(a: Moments | None, b: Moments | None) -> Moments | None:
+def merge_moments(a: Moments | None, b: Moments | None) -> Moments | None:
     if a is None or b is None:
         return a or b
     counts, origin = a.counts + b.counts, np.where(a.counts, a.origin, b.origin)

@@ -1,15 +1,17 @@
 """Tall orthonormal factors, Q and U, as a small recipe that turns each row of A into its row of them."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-import dask.array as da
 import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack, solve_triangular
 
 from tallgrass.data.block import Block
+from tallgrass.data.dask_array import da
 from tallgrass.data.row_map import RowMap
 from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
@@ -43,7 +45,7 @@ class Basis(NamedTuple):
             return panel @ self.first
         return _repeatable_product(panel, self.first) @ self.second
 
-    def times(self, matrix: Floats) -> "Basis":
+    def times(self, matrix: Floats) -> Basis:
         if self.second is None:
             return Basis(self.first @ matrix, None, self.head @ matrix)
         return Basis(self.first, self.second @ matrix, self.head @ matrix)

@@ -11,6 +11,7 @@ from scipy import sparse
 
 from tallgrass.data.source import Panel
 from tallgrass.engine.streams import stream
+from tallgrass.linalg.core.products import times
 from tallgrass.linalg.core.small import dense
 
 # Each piece has a stream of its own, so this size is part of what a seed means: it can never change.
@@ -29,7 +30,7 @@ class RandomMatrix:
 
     def __call__(self, panel: Panel) -> NDArray[Any]:
         if self.width * self.k <= MOST_HELD_ENTRIES:
-            return np.asarray(panel @ self._whole)
+            return times(panel, self._whole).astype(self.dtype, copy=False)
         if sparse.issparse(panel):
             used, positions = np.unique(panel.indices, return_inverse=True)
             shape = panel.shape[0], len(used)

@@ -46,11 +46,10 @@ def with_remainder(run: Run, a: Table, found: Spectrum) -> Spectrum:
     vectors = np.linalg.qr(vectors)[0]
     start = new_directions(vectors, run.rng("remainder").standard_normal((a.width, _VECTORS)))
 
+    matrix = found.matrix._replace(scale=found.matrix.scale * found.total)
+
     def advance(state: Remainder) -> Remainder:
-        matrix = found.matrix._replace(scale=found.matrix.scale * found.total)
-        product: Floats = run.fold(
-            "multiply", blocks_of(a), partial(matrix.gram_times, state.pending), np.add
-        )
+        product = matrix.gram_times(run, a, state.pending)
         product -= vectors @ (vectors.T @ product)
         basis, image = np.hstack([state.basis, state.pending]), np.hstack([state.image, product])
         largest = float(np.sqrt(max(np.linalg.eigvalsh(basis.T @ image)[-1], 0)))

@@ -13,26 +13,10 @@ Floats: TypeAlias = NDArray[np.floating]
 EPS = float(np.finfo(np.float64).eps)
 # Beside the largest singular value or eigenvalue, anything this small may be rounding error.
 NOISE = 1e-14
-_STRIP = 16
 
 
 def dense(panel: Panel) -> Panel:
     return panel.toarray() if sparse.issparse(panel) else panel
-
-
-def times(panel: Panel, matrix: Floats) -> Floats:
-    """A sparse product jumps about in the matrix, so it takes a strip of columns at a time, for the cache."""
-    if not sparse.issparse(panel):
-        return np.asarray(panel @ matrix)
-    product = np.empty((panel.shape[0], matrix.shape[1]))
-    for first in range(0, matrix.shape[1], _STRIP):
-        product[:, first : first + _STRIP] = panel @ np.ascontiguousarray(matrix[:, first : first + _STRIP])
-    return product
-
-
-def left_times(matrix: Floats, panel: Panel) -> Floats:
-    """matrix @ panel."""
-    return times(panel.T, matrix.T).T if sparse.issparse(panel) else np.asarray(matrix @ panel)
 
 
 def column_norms(matrix: Floats) -> Floats:
@@ -61,6 +45,16 @@ def pad_rows(matrix: Floats, rows: int) -> Floats:
 def orthonormalize(columns: Floats) -> Floats:
     """Orthonormal columns, the first j of which span the first j given. Dependent ones are replaced."""
     return np.linalg.qr(columns).Q
+
+
+def quickly_orthonormalized(columns: Floats) -> Floats | None:
+    """A basis of their span, orthonormal to 1e-6. None unless they are independent, beside a length of 1."""
+    values, vectors = np.linalg.eigh(columns.T @ columns)
+    return (
+        columns @ (vectors / np.sqrt(values))
+        if len(values) and values[0] > 1e-10 * max(values[-1], 1)
+        else None
+    )
 
 
 def upper_factor(matrix: Floats) -> Floats:

@@ -14,6 +14,8 @@ from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.arguments import check_at_most
 from tallgrass.linalg.core.krylov import MOST_PASSES, Triplets, block_width, leading_triplets
+from tallgrass.linalg.core.moments import Moments
+from tallgrass.linalg.core.scatter import scatter
 from tallgrass.linalg.core.small import (
     EPS,
     NOISE,
@@ -35,7 +37,7 @@ Columns = Literal["raw", "centred", "standardized"]
 _MOST_VECTOR_ENTRIES = 1 << 26
 _FIRST_GUESS = 20
 
-_Prepare = Callable[[Summary | Survey, Floats], Standardized]
+_Prepare = Callable[[Summary | Survey | Moments, Floats], Standardized]
 
 
 class Spectrum(NamedTuple):
@@ -66,7 +68,9 @@ class Solver(NamedTuple):
     def cost(self, a: Table) -> Cost:
         count = min(a.rows, a.width) if self.k is None else int(self.k) or _FIRST_GUESS
         if self.is_exact:
-            return summary_cost(a)._replace(row=8 * count)
+            return (
+                summary_cost(a)._replace(row=8 * count).more(0, a.sparse and _is_few(self.k, a.rows, a.width))
+            )
         return (
             products_cost(a, block_width(count, a.width), 1 + MOST_PASSES)._replace(row=8 * count).more(1, 0)
         )
@@ -76,6 +80,9 @@ class Solver(NamedTuple):
         (_, k, tol, seed), prepare = self, partial(_matrix, a, columns, weights)
         if k is not None and k >= 1:
             check_at_most(int(k), min(a.rows, a.width), a)
+        if self.is_exact and a.sparse and _is_few(k, a.rows, a.width):
+            found = _by_gram(run, a, columns, prepare, int(k or 0))
+            return found or _exact(run, a, columns, prepare, k, passes=2)
         if self.is_exact:
             return _exact(run, a, columns, prepare, k)
         if k is None or k >= 1:
@@ -120,14 +127,16 @@ def _exact_is_cheaper(a: Table, k: float | None) -> bool:
     return exact <= max(10 * entries * per_entry, 1e10)
 
 
-def _exact(run: Run, a: Table, columns: Columns, prepare: _Prepare, k: float | None) -> Spectrum:
+def _exact(
+    run: Run, a: Table, columns: Columns, prepare: _Prepare, k: float | None, passes: int = 1
+) -> Spectrum:
     summary = summarize(run, a)
     most = min(summary.rows, a.width)
     matrix = prepare(summary, column_norms(summary.r))
     r = summary.uncentred() if columns == "raw" else pad_rows(summary.r, most) / matrix.scale
     total = norm(r)
     u, values, vt = _leading_few(r, total, k) or np.linalg.svd(r, full_matrices=False)
-    triplets = Triplets(values, vt.T, column_norms(r.T @ u - vt.T * values), 1)
+    triplets = Triplets(values, vt.T, column_norms(r.T @ u - vt.T * values), passes)
     beyond = (
         total * np.sqrt(max(0.0, 1 - np.sum((values / total) ** 2))) if len(values) < min(r.shape) else 0.0
     )
@@ -136,10 +145,37 @@ def _exact(run: Run, a: Table, columns: Columns, prepare: _Prepare, k: float | N
     return _cut(Spectrum("exact", matrix, summary.rows, triplets, True, total, beyond, 0.0), count, np.inf)
 
 
+def _is_few(k: float | None, rows: int, width: int) -> bool:
+    return k is not None and 1 <= k < width / 8 and 256 <= width <= rows
+
+
+@np.errstate(all="ignore")
+def _by_gram(run: Run, a: Table, columns: Columns, prepare: _Prepare, k: int) -> Spectrum | None:
+    """None where squaring and centring would leave the k-th value fewer than ten digits."""
+    moments, gram = scatter(run, a)
+    matrix = prepare(moments, moments.spread)
+    size = float(np.diag(gram) @ matrix.scale**-2)
+    if not 1e-200 < size < 1e200 or (np.diag(gram)[moments.nonzero > 0] < 1e-280).any() or moments.rows <= k:
+        return None
+    gram -= np.outer(moments.rows * matrix.offset, matrix.offset)
+    gram /= matrix.scale
+    gram /= matrix.scale[:, None]
+    squares, v = linalg.eigh(gram, subset_by_index=(a.width - k - 1, a.width - 1), check_finite=False)
+    if squares[0] < 1e-6 * size:
+        return None
+    values, v = np.sqrt(squares[::-1]), np.ascontiguousarray(v[:, ::-1])
+    residual_norms = (column_norms(gram @ v - v * values**2) + 4 * EPS * size) / values
+    total, beyond = np.sqrt(np.trace(gram)), np.sqrt(max(0.0, np.trace(gram) - squares.sum()))
+    found = Spectrum(
+        "exact", matrix, moments.rows, Triplets(values, v, residual_norms, 1), True, total, beyond, 0.0
+    )
+    return _cut(found, k, np.inf)
+
+
 def _leading_few(r: Floats, total: float, k: float | None) -> tuple[Floats, Floats, Floats] | None:
     """From RᵀR, several times sooner than by a whole SVD. None where squaring would cost them digits."""
     width = r.shape[1]
-    if k is None or not 1 <= k < width / 8 or not 256 <= width <= len(r) or not total:
+    if k is None or not _is_few(k, *r.shape) or not total:
         return None
     unit = r / total
     squares, v = linalg.eigh(unit.T @ unit, subset_by_index=(width - int(k) - 1, width - 1))
@@ -178,7 +214,7 @@ def _randomized(
 
 
 def _matrix(
-    a: Table, columns: Columns, weights: Floats | None, moments: Summary | Survey, spreads: Floats
+    a: Table, columns: Columns, weights: Floats | None, moments: Summary | Survey | Moments, spreads: Floats
 ) -> Standardized:
     """`spreads` are the norms of the centred columns."""
     plain = unchanged_columns(a.width)

@@ -1,6 +1,8 @@
 """Passes over B = (X - mean) / scale that never form B, so that sparse rows stay sparse."""
 
+from collections import deque
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +12,14 @@ from tallgrass.data.block import Block, panel_rows
 from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
 from tallgrass.engine.plan import Cost
+from tallgrass.engine.run import Run
+from tallgrass.engine.steps.step import blocks_of
+from tallgrass.linalg.core.products import add_sparse_product, in_lanes, left_times, times
 from tallgrass.linalg.core.shift import Shift
-from tallgrass.linalg.core.small import Floats, left_times, times
+from tallgrass.linalg.core.small import Floats
 from tallgrass.store.records import record
+
+_CACHED_ENTRIES, _LEAST_CACHED_ROWS = 1 << 16, 128
 
 
 @record
@@ -30,16 +37,29 @@ class Standardized(NamedTuple):
         """These rows of B @ matrix."""
         weights = matrix / self.scale[:, None]
         if sparse.issparse(panel):
-            return np.asarray(panel @ weights - (self.origin + self.offset) @ weights)
+            return np.asarray(times(panel, weights) - (self.origin + self.offset) @ weights)
         return np.asarray(Shift(self.origin)(panel) @ weights - self.offset @ weights)
 
-    def gram_times(self, basis: Floats, block: Block) -> Floats:
-        """This block's part of BᵀB @ basis."""
-        product, totals = np.zeros(basis.T.shape), np.zeros(basis.shape[1])
-        for rows, image in self._images(basis, block):
-            product += left_times(image.T, rows)
+    def gram_times(self, run: Run, a: Table, basis: Floats) -> Floats:
+        """BᵀB @ basis, in one pass. Blocks give Xᵀ of the image, with its column sums as a last row."""
+        count, weights = basis.shape[1], np.ascontiguousarray(basis / self.scale[:, None])
+        leaf, centre = _sparse_gram_times if a.sparse else self._dense_gram_times, self.offset @ weights
+        operand = in_lanes(a.width, count, weights) if a.sparse else weights
+        sums: Floats = run.fold("gram product", blocks_of(a), partial(leaf, operand, centre), np.add)
+        return (sums[:-1, :count] - np.outer(self.offset, sums[-1, :count])) / self.scale[:, None]
+
+    @np.errstate(all="ignore")
+    def _dense_gram_times(self, weights: Floats, centre: Floats, block: Block) -> Floats:
+        """Each panel is used twice, so it is small enough to stay in the cache meanwhile."""
+        product, totals, shift = np.zeros(weights.T.shape), np.zeros(len(centre)), Shift(self.origin)
+        for parts in block.unchecked(max(_LEAST_CACHED_ROWS, _CACHED_ENTRIES // block.width)):
+            rows = shift(*parts)
+            image = rows @ weights - centre
+            product += image.T @ rows
             totals += image.sum(axis=0)
-        return ((product - np.outer(totals, self.offset)) / self.scale).T
+        if not np.isfinite(product).all():
+            deque(block.panels(), maxlen=0)  # It names any value that is not finite.
+        return np.vstack([product.T, totals])
 
     def factor(self, basis: Floats, block: Block) -> "Factored":
         """This block's part of B @ basis = Q R, as R and QᵀB. Unlike BᵀB, it squares no value."""
@@ -48,7 +68,7 @@ class Standardized(NamedTuple):
         for rows, image in self._images(basis, block):
             q, r = np.linalg.qr(np.vstack([r, image]))
             old, new = q[:count].T, q[count:].T
-            product = old @ product + new @ rows
+            product = old @ product + left_times(new, rows)
             totals = old @ totals + new.sum(axis=1)
         return Factored(r, (product - np.outer(totals, self.offset)) / self.scale)
 
@@ -57,8 +77,23 @@ class Standardized(NamedTuple):
         centre = self.offset @ weights
         shift = Shift(self.origin)
         for panel in block.panels():
-            rows = panel.astype(np.float64, copy=False) if sparse.issparse(panel) else shift(panel)
+            rows = panel if sparse.issparse(panel) else shift(panel)
             yield rows, times(rows, weights) - centre
+
+
+def _sparse_gram_times(weights: Floats, centre: Floats, block: Block) -> Floats:
+    # They may have lost their place in memory on the way to a worker.
+    source = (
+        in_lanes(len(weights), len(centre), weights[:, : len(centre)])
+        if weights.ctypes.data % 64 or not weights.flags.writeable
+        else weights
+    )
+    sums = in_lanes(block.width + 1, len(centre))
+    for rows in block.panels():
+        image = add_sparse_product(in_lanes(rows.shape[0], len(centre), -centre), rows, source)
+        add_sparse_product(sums[:-1], rows, image, transposed=True)
+        sums[-1] += image.sum(axis=0)
+    return sums
 
 
 def products_cost(a: Table, vectors: int, most_passes: int) -> Cost:

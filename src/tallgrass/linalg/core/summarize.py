@@ -34,6 +34,10 @@ def fastest_leaf(block: Block) -> Summary:
     """The first panel chooses between the plain and the preconditioned Gram sum. Householder backs both."""
     if block.stop - block.start <= _panel_rows(block.width):
         return householder_leaf(block)
+    if block.is_sparse:
+        (gram := GramSum(np.zeros(block.width))).add_sparse(block.panels())
+        if found := gram.summary():
+            return found
     panels = (tuple(map(dense, parts)) for parts in block.unchecked(_panel_rows(block.width)))
     first = np.hstack(next(panels, (np.zeros((0, block.width)),)), dtype=np.float64)
     if not (len(first) and np.isfinite(first).all()):

@@ -14,8 +14,10 @@ from tallgrass.engine.run import Run
 from tallgrass.engine.steps.step import blocks_of
 from tallgrass.engine.streams import stream
 from tallgrass.errors import InputError
+from tallgrass.linalg.core.moments import moments_of
+from tallgrass.linalg.core.products import left_times
 from tallgrass.linalg.core.shift import Shift, choose_origin
-from tallgrass.linalg.core.small import Floats, left_times
+from tallgrass.linalg.core.small import Floats
 from tallgrass.linalg.core.summarize import require_rows
 from tallgrass.store.records import record
 
@@ -60,7 +62,7 @@ def _survey_block(sketch_rows: int, seed: int, block: Block) -> Survey | None:
     shift = Shift(np.zeros(block.width) if sparse.issparse(first) else choose_origin(first))
 
     def survey_panel(panel: Panel) -> Survey:
-        rows = panel.astype(np.float64) if sparse.issparse(panel) else shift(panel)
+        rows = panel if sparse.issparse(panel) else shift(panel)
         offset, squares = _sparse_moments(rows) if sparse.issparse(rows) else _dense_moments(rows)
         # Uniform numbers sketch as well as normal ones, and are several times quicker to draw.
         mixing = random.random((sketch_rows, rows.shape[0])) - 0.5
@@ -68,7 +70,11 @@ def _survey_block(sketch_rows: int, seed: int, block: Block) -> Survey | None:
         return Survey(rows.shape[0], shift.origin, offset, squares, sketch, mixing.sum(axis=1))
 
     whole = reduce(_combine, map(survey_panel, chain([first], panels)))
-    return whole._replace(sketch=whole.sketch + np.outer(whole.sketched_ones, whole.origin))
+    return (
+        whole._replace(sketch=whole.sketch + np.outer(whole.sketched_ones, whole.origin))
+        if shift.moves
+        else whole
+    )
 
 
 def _dense_moments(rows: Floats) -> tuple[Floats, Floats]:
@@ -77,13 +83,8 @@ def _dense_moments(rows: Floats) -> tuple[Floats, Floats]:
 
 
 def _sparse_moments(rows: Panel) -> tuple[Floats, Floats]:
-    rows.sum_duplicates()
-    (height, width), places = rows.shape, rows.indices.astype(np.intp)
-    absent = height - np.bincount(places, minlength=width)
-    mean = np.bincount(places, rows.data, width) / height
-    # A second round removes the rounding of the first sum, which would give a constant column a spread.
-    mean += (np.bincount(places, rows.data - mean[places], width) - absent * mean) / height
-    return mean, np.bincount(places, (rows.data - mean[places]) ** 2, width) + absent * mean**2
+    found = moments_of(rows)
+    return found.mean, found.spread**2
 
 
 def _merge(a: Survey | None, b: Survey | None) -> Survey | None:

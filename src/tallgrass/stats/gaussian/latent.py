@@ -1,12 +1,14 @@
 """Linear latent models, x = mean + loadings z + noise, fitted by maximum likelihood."""
 
+from __future__ import annotations
+
 from functools import partial
 from typing import Any, Unpack
 
-import dask.array as da
 import numpy as np
 
 from tallgrass.arguments import whole_number
+from tallgrass.data.dask_array import da
 from tallgrass.data.read import Data, Missing, read
 from tallgrass.data.row_map import RowMap
 from tallgrass.data.table import Table

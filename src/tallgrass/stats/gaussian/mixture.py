@@ -1,14 +1,16 @@
 """Gaussian mixtures by EM, one pass an iteration, from the best of several starts on a sample of the rows."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from functools import partial
 from typing import Any, NamedTuple, Unpack
 
-import dask.array as da
 import numpy as np
 
 from tallgrass.arguments import check_not_negative, whole_number
 from tallgrass.data.block import Block
+from tallgrass.data.dask_array import da
 from tallgrass.data.read import Data, Missing, read
 from tallgrass.data.row_map import RowMap
 from tallgrass.data.source import Panel

@@ -1,14 +1,16 @@
 """Bayesian linear regression with the conjugate normal-inverse-gamma prior, from the summary."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple, Unpack
 
-import dask.array as da
 import numpy as np
 from scipy import special
 from scipy.linalg import solve_triangular
 
+from tallgrass.data.dask_array import da
 from tallgrass.data.read import Data, Missing
 from tallgrass.data.row_map import RowMap
 from tallgrass.data.source import Panel

@@ -1,12 +1,14 @@
 """The result of a linear regression."""
 
+from __future__ import annotations
+
 from functools import partial
 from typing import Any, Literal, Unpack
 
-import dask.array as da
 import numpy as np
 from scipy import special
 
+from tallgrass.data.dask_array import da
 from tallgrass.data.read import Data, Missing
 from tallgrass.data.row_map import RowMap
 from tallgrass.display.charts import Bars, Chart, Histogram, Points
@@ -102,7 +104,7 @@ class Regression(Labelled):
         weights: Data = None,
         missing: Missing = "error",
         **job: Unpack[JobOptions],
-    ) -> "Regression":
+    ) -> Regression:
         """The fit to the old rows and these, which alone are read. Its per-row fields are for these rows.
 
         `y`, and `weights` if they were not a named column, are for a fit that was made from arrays.
