@@ -4,6 +4,7 @@ import json
 import sys
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,8 @@ import pyarrow.parquet as pq
 from files import write_sparse
 from harness import Row, fresh, made, overhead, speedup, timed, whole_command
 from tall import wide_store
+
+import tallgrass as tg
 
 TALLGRASS = Path(sys.executable).with_name("tallgrass")
 POLARS = """
@@ -46,22 +49,23 @@ def written(rows, form):
 
 def beside(command, script, path, repeats=3):
     """The seconds and the outcome of each, with the file in the page cache."""
-    ours = partial(whole_command, TALLGRASS, command[0], path, *command[1:], "--json", "--out")
-    ours(fresh("warm"))
-    return timed(
-        lambda: ours(fresh("command")),
-        partial(whole_command, sys.executable, "-c", script, path),
-        repeats=repeats,
-    )
+
+    def ours():
+        outcome = whole_command(TALLGRASS, command[0], path, *command[1:], "--out", out := fresh("command"))
+        return SimpleNamespace(out=out, peak=outcome.peak)
+
+    ours()
+    return timed(ours, partial(whole_command, sys.executable, "-c", script, path), repeats=repeats)
 
 
 def regress_rows(form, targets):
     for rows, target in zip((5_000_000, 40_000_000), targets, strict=True):
         path = written(rows, form)
         (ours, fit), (theirs, peer) = beside(["regress", "c0 ~ ."], POLARS, path)
-        assert np.isclose(json.loads(fit.output)["coef"][1], float(peer.output))
+        assert np.isclose(tg.load(fit.out).coef[1], float(peer.output))
         note = f"{fit.peak / 1e6:,.0f} MB of memory, and its {peer.peak / 1e6:,.0f} MB"
-        work = f"`tallgrass regress`, {rows:,} x 11, {'CSV' if form == 'csv' else 'Parquet'} of {path.stat().st_size / 1e9:.1f} GB"
+        file = f"{'CSV' if form == 'csv' else 'Parquet'} of {path.stat().st_size / 1e9:.1f} GB"
+        work = f"`tallgrass regress`, {rows:,} x 11, {file}"
         yield overhead(work, "Polars and a Gram matrix, in memory", ours, theirs, target, note)
     figures = f"{fit.peak / 1e6:,.0f} MB", f"{peer.peak / 1e6:,.0f} MB", f"{peer.peak / fit.peak:.0f}x less"
     if form == "parquet":
@@ -75,9 +79,10 @@ csv_rows = partial(regress_rows, "csv", (2, 1.3))
 def sparse_rows():
     path = made("words.h5ad", partial(write_sparse, count=200_000))
     (ours, fit), (theirs, peer) = beside(["pca", "-k", "50"], ARPACK, path)
-    found = json.loads(fit.output)
-    gap = np.abs(np.divide(found["explained_variance"], json.loads(peer.output)) - 1).max()
-    note = f"{found['passes']} passes; variances differ by {gap:.0e}; {fit.peak / 1e6:,.0f} MB, and its {peer.peak / 1e6:,.0f} MB"
+    found = tg.load(fit.out)
+    gap = np.abs(np.divide(found.explained_variance, json.loads(peer.output)) - 1).max()
+    note = f"{found.passes} passes; variances differ by {gap:.0e}; "
+    note += f"{fit.peak / 1e6:,.0f} MB, and its {peer.peak / 1e6:,.0f} MB"
     yield speedup(
         "`tallgrass pca`, k = 50, sparse 200,000 x 20,000",
         "scikit-learn's ARPACK, in memory",
@@ -91,9 +96,9 @@ def sparse_rows():
 def top_twenty_rows():
     path, values = wide_store()
     (ours, fit), (theirs, peer) = beside(["svd", "-k", "20", "--tol", "1e-3"], COMPRESSED, path)
-    found = json.loads(fit.output)
-    errors = [np.abs(each / values[:20] - 1).max() for each in (found["s"], json.loads(peer.output))]
-    note = f"worst error {errors[0]:.0e} in {found['passes']} passes, with `--tol 1e-3`; its {errors[1]:.0e}"
+    found = tg.load(fit.out)
+    errors = [np.abs(each / values[:20] - 1).max() for each in (found.s, json.loads(peer.output))]
+    note = f"worst error {errors[0]:.0e} in {found.passes} passes, with `--tol 1e-3`; its {errors[1]:.0e}"
     row = speedup(
         "`tallgrass svd`, top 20 of 40,000 x 4,000",
         "`svd_compressed`, 4 QR iterations",

@@ -9,6 +9,7 @@ import pytest
 import statsmodels.formula.api as smf
 
 import tallgrass as tg
+from tallgrass.cli import where
 from tallgrass.cli.main import COMMANDS, main
 
 A = np.random.default_rng(0).standard_normal((300, 4)) * [5, 3, 2, 1]
@@ -155,3 +156,28 @@ def test_a_model_file_and_its_neighbours_reach_a_cluster_that_cannot_import_them
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["converged"] is True
     np.testing.assert_allclose(tg.load("run").summary()["mean"], 7, atol=0.05)
+
+
+def test_a_job_on_a_file_loads_only_what_it_uses(tmp_path):
+    (tmp_path / "t.csv").write_text("x,y\n1,2\n2,5\n3,7\n")
+    code = (
+        "import sys; from tallgrass.cli.main import main; main(['regress', 't.csv', 'y ~ x']);"
+        "print(*{'dask.array', 'distributed', 'numba', 'xarray', 'zarr'} & sys.modules.keys(), "
+        "file=sys.stderr)"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True
+    )
+    assert "Intercept" in done.stdout
+    assert not done.stderr.strip()
+
+
+def test_a_large_job_has_a_dashboard_and_starts_no_process(tmp_path, monkeypatch, capsys):
+    np.save(tmp_path / "a.npy", values := np.random.default_rng(0).normal(size=(999, 3)))
+    monkeypatch.setattr(where, "_LEAST_READ_BYTES", 0)
+    monkeypatch.setattr(where, "_MOST_THREADS", np.inf)
+    monkeypatch.setattr("distributed.Nanny.start_unsafe", None)
+    assert main(["fit-gaussian", str(tmp_path / "a.npy"), "--json"]) == 0
+    printed = capsys.readouterr()
+    assert "Dashboard: http://127.0.0.1" in printed.err
+    assert json.loads(printed.out)["mean"] == tg.fit_gaussian(values).mean.tolist()

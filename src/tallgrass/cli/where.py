@@ -20,7 +20,7 @@ from tallgrass.store.results import Result
 from tallgrass.store.status import Status
 
 # Below these, the work takes little longer than starting a cluster and its dashboard.
-_LEAST_READ_BYTES = 1 << 30
+_LEAST_READ_BYTES = 1 << 31
 _LEAST_DRAWS = 100_000
 # More threads than this would queue for Python's lock, between their products.
 _MOST_THREADS = 8
@@ -102,7 +102,7 @@ def _is_small(call: Call) -> bool:
     if call.table is None:
         return bool(call.arguments.get("chains", 0) * call.arguments.get("draws", 0) < _LEAST_DRAWS)
     # Work that holds Python's lock gains more from processes.
-    least = _LEAST_READ_BYTES if _suits_threads(call) else _LEAST_READ_BYTES // 4
+    least = _LEAST_READ_BYTES if _suits_threads(call) else _LEAST_READ_BYTES // 8
     return sum(listing.size for listing in call.listings) < least
 
 

@@ -55,6 +55,7 @@ def local_cluster(
                 n_workers=1 if in_process else workers or CPU_COUNT,
                 threads_per_worker=CPU_COUNT if in_process else 1,
                 processes=not in_process,
+                protocol="tcp://",
                 memory_limit=limit,
                 host="127.0.0.1",
                 dashboard_address="127.0.0.1:8787",

@@ -4,18 +4,38 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from tallgrass.data.coded import folded
 from tallgrass.data.opening import Data, open_source
 from tallgrass.data.options import ONE_ROW, Options
 from tallgrass.data.prepared.computed import names_in
 from tallgrass.data.prepared.steps import Inputs, Recipe, Step
 from tallgrass.data.read import chosen
-from tallgrass.data.table import Table
+from tallgrass.data.source import Source
+from tallgrass.data.sources.memory import ArraySource
+from tallgrass.data.table import AT_ONCE_ROWS, Table
 from tallgrass.errors import InputError, warn_of_input
+from tallgrass.identity.contents import is_a
 
 
 def opened(data: Data) -> Table:
-    return data.current() if isinstance(data, Table) else Table.of(open_source(data, Options()))
+    if isinstance(data, Table):
+        return data.current()
+    return Table.of(_few_numbers(data) or open_source(data, Options()))
+
+
+def _few_numbers(data: Data) -> Source | None:
+    """A short frame of floats as an array, since opening each of its columns takes longer than using them."""
+    if not (is_a(data, "pandas", "DataFrame") and len(data) <= AT_ONCE_ROWS and data.index.names == [None]):
+        return None
+    if (values := data.to_numpy()).dtype.kind != "f" or not np.isfinite(values).all():
+        return None
+    if any(kind.kind != "f" or not isinstance(kind, np.dtype) for kind in set(data.dtypes.tolist())):
+        return None
+    source = ArraySource(values, "the data frame")
+    source.names = tuple(map(str, data.columns.tolist()))
+    return source
 
 
 def matched(table: Table, wanted: Inputs) -> Table:

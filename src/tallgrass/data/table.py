@@ -32,7 +32,7 @@ from tallgrass.errors import InputError
 from tallgrass.store.listing import Listing
 
 # Up to this, computing from an array in memory takes less time than planning to.
-_AT_ONCE_ROWS = 16
+AT_ONCE_ROWS = 16
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -296,7 +296,7 @@ class Table(Selection):
         if table.thins:
             table = table.counted(of_blocks(table, count_rows, get_scheduler(cls=da.Array)))
         rows = RowMap(function, tail_shape, np.dtype(dtype)).__call__
-        is_small = table.rows <= _AT_ONCE_ROWS and all(each.is_held for each in table.sources)
+        is_small = table.rows <= AT_ONCE_ROWS and all(each.is_held for each in table.sources)
         found = (
             at_once(table.task(0, table.rows), rows)
             if if_small_at_once and is_small and not table.functions

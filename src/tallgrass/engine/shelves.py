@@ -15,6 +15,8 @@ from tallgrass.store.checkpoints import Checkpoints
 from tallgrass.store.scratch import Scratch
 
 T = TypeVar("T")
+# Counting a part's lines, or reading its facts, takes about as long as scheduling a task.
+_LIGHT_ITEMS = 16
 
 
 @contextmanager
@@ -106,4 +108,10 @@ def _each(run: Run, name: str, function: Callable[[Any], Any], items: Sequence[A
     if name == "scan":
         return run.map(name, function, items)
     # A part is its own checkpoint: one that passes its checksum is not parsed again.
-    return stock(run, name, function, items_of(items))
+    size = 1 if name == "parse" else _LIGHT_ITEMS
+    batches = items_of([items[at : at + size] for at in range(0, len(items), size)])
+    return [value for batch in stock(run, name, partial(_of_each, function), batches) for value in batch]
+
+
+def _of_each(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    return list(map(function, items))

@@ -1,5 +1,7 @@
 """A user's own Dask array, whose tasks become part of the tasks that use its rows."""
 
+from __future__ import annotations
+
 import itertools
 import math
 import pickle
@@ -8,12 +10,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import dask
-import dask.array as da
 import numpy as np
 import scipy.sparse
 from dask.task_spec import Alias, GraphNode, Task, TaskRef
 from dask.typing import Key
 
+from tallgrass.data.dask_array import da
 from tallgrass.data.source import Columns, Panel, Source
 from tallgrass.data.sources.memory import HeldRows
 from tallgrass.identity.code import Walker

@@ -160,7 +160,9 @@ def _filled(
     parts: list[list[tuple[ParsedPart, Facts]]] = [[] for _ in files]
     lines = [file.layout.line for file in files]
     for (number, order), found in zip(
-        orders, mapper("parse", _fill, [each for _, each in orders]), strict=True
+        orders,
+        mapper("confirm" if files[0].facts_only else "parse", _fill, [each for _, each in orders]),
+        strict=True,
     ):
         for name, facts in found:
             part = replace(order.part, name=name, first=lines[number])
