@@ -18,6 +18,7 @@ SECTIONS = {
         "csv-command": "commands:csv_rows",
         "sparse": "commands:sparse_rows",
         "top-twenty": "commands:top_twenty_rows",
+        "s3": "slow_sources:parquet_rows",
         "cells": "whole_jobs:cell_rows",
     },
     "Linear algebra": {

@@ -4,10 +4,13 @@ import asyncio
 import multiprocessing
 import os
 import sys
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
+from commands import TALLGRASS, written
 from hardware import random_store
-from harness import fresh, overhead, speedup, timed, warm_cluster
+from harness import fresh, overhead, speedup, timed, warm_cluster, whole_command
 
 import tallgrass as tg
 from tallgrass.store import remote
@@ -15,6 +18,12 @@ from tallgrass.store import remote
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 DELAY_SECONDS = 0.03
+DOWNLOAD = """
+import sys, s3fs
+files = s3fs.S3FileSystem()
+starts = list(range(0, files.size(sys.argv[1]), 1 << 23))
+files.cat_ranges([sys.argv[1]] * len(starts), starts, [at + (1 << 23) for at in starts], batch_size=10)
+"""
 
 
 def rows():
@@ -50,7 +59,8 @@ def just_read(path):
             pass
 
 
-def delayed(a):
+@contextmanager
+def late_server():
     from parts.processes import free_ports
     from parts.s3 import S3Server
 
@@ -63,26 +73,36 @@ def delayed(a):
     try:
         relay.start()
         server.start()
-        server.files.put(str(a), "bucket/a.zarr", recursive=True)
-        seconds = []
-        with warm_cluster() as client:
-            for ahead in (remote.REQUESTS_AHEAD, 0):
-                client.run(
-                    lambda ahead: setattr(sys.modules[remote.__name__], "REQUESTS_AHEAD", ahead), ahead
-                )
-                seconds.append(
-                    timed(lambda: tg.pca("s3://bucket/a.zarr", 10, out=fresh("late")), repeats=3)[0][0]
-                )
+        yield server
     finally:
         relay.kill()
         server.kill()
-    return speedup(
-        "`pca` of 1.6 GB from S3, 30 ms a request",
-        "the same without reading ahead",
-        *seconds,
-        None,
-        "the server shares the cores",
-    )
+
+
+def delayed(a):
+    seconds = []
+    with late_server() as server, warm_cluster() as client:
+        server.files.put(str(a), "bucket/a.zarr", recursive=True)
+        for ahead in (remote.REQUESTS_AHEAD, 0):
+            client.run(lambda ahead: setattr(sys.modules[remote.__name__], "REQUESTS_AHEAD", ahead), ahead)
+            seconds.append(
+                timed(lambda: tg.pca("s3://bucket/a.zarr", 10, out=fresh("late")), repeats=3)[0][0]
+            )
+    work = "`pca` of 1.6 GB from S3, 30 ms a request"
+    return speedup(work, "the same without reading ahead", *seconds, None, "the server shares the cores")
+
+
+def parquet_rows():
+    path, url = written(5_000_000, "parquet"), "s3://bucket/table.parquet"
+    with late_server() as server:
+        server.files.put(str(path), url)
+        (ours, _), (theirs, _), (bare, _) = timed(
+            *(partial(whole_command, TALLGRASS, "regress", each, "c0 ~ .") for each in (url, path)),
+            partial(whole_command, sys.executable, "-c", DOWNLOAD, url),
+        )
+    work = "`tallgrass regress`, Parquet of 0.5 GB on S3, 30 ms a request"
+    note = f"the server and the delay share the cores; a script that only downloads it takes {bare:.2f} s"
+    yield overhead(work, "the local file", ours, theirs, 1.5, note)
 
 
 def serve_late(port, server_port):

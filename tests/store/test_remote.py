@@ -4,6 +4,7 @@ import logging
 import threading
 
 import cloudpickle
+import fsspec.asyn
 import numpy as np
 import pandas as pd
 import pytest
@@ -167,3 +168,55 @@ def test_reading_ahead_asks_for_each_byte_once_and_early(s3, s3_server, tmp_path
     monkeypatch.setattr(remote._RemoteFile, "_get", noting)
     assert np.allclose(tg.pca(table).mean, values.mean(axis=0))
     assert sum(spans) == values.nbytes
+
+
+@pytest.fixture
+def requests(s3_server, monkeypatch):
+    """The name and the arguments of each request that this process sends."""
+    sent, kind = [], s3_server.s3fs.S3FileSystem
+    call = kind._call_s3
+
+    async def counted(self, method, *rest, **arguments):
+        sent.append((method, arguments))
+        return await call(self, method, *rest, **arguments)
+
+    monkeypatch.setattr(kind, "_call_s3", counted)
+    monkeypatch.setattr(
+        kind, "call_s3", lambda self, *rest, **more: fsspec.asyn.sync(self.loop, counted, self, *rest, **more)
+    )
+    return sent
+
+
+def test_a_write_takes_three_requests_and_leaves_no_draft(s3, requests):
+    folder = open_folder(s3).fenced()
+    requests.clear()
+    for at in range(150):
+        folder.write(f"k/{at}", [b"%d" % at])
+    assert len(requests) == 3 * 150 + 1
+    folder.revoke()
+    assert (len(folder.keys("k")), folder.read("k/149"), folder.names(folder.fence)) == (150, b"149", [])
+
+
+def test_parquet_takes_a_request_for_each_row_group_and_only_the_columns_in_use(
+    s3, s3_server, tmp_path, requests
+):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(400_000, 4)), columns=list("abcd"))
+    frame.to_parquet(tmp_path / "a.parquet", row_group_size=50_000)
+    s3_server.files.put(str(tmp_path / "a.parquet"), f"{s3}/a.parquet")
+    table = tg.read(f"{s3}/a.parquet", ["a", "b"])
+    requests.clear()
+    assert_allclose(tg.fit_gaussian(table).mean, frame[["a", "b"]].mean())
+    spans = [
+        list(map(int, each["Range"][6:].split("-"))) for method, each in requests if method == "get_object"
+    ]
+    assert len(spans) == 8
+    assert sum(last - first for first, last in spans) < 0.51 * (tmp_path / "a.parquet").stat().st_size
+
+
+@pytest.mark.parametrize("output", ["scores.parquet", "scores.zarr"])
+def test_a_model_is_saved_and_applied_on_s3(files, s3, s3_server, output):
+    s3_server.files.put(str(files / "a.parquet"), f"{s3}/a.parquet")
+    (fit := tg.pca(files / "a.parquet", 2)).save(f"{s3}/model")
+    for overwrite in (False, False, True):
+        tg.apply(f"{s3}/model", f"{s3}/a.parquet", f"{s3}/{output}", overwrite=overwrite)
+    assert_allclose(tg.read(f"{s3}/{output}"), fit.scores)

@@ -3,19 +3,22 @@
 import glob
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 import xxhash
 
 from tallgrass.errors import InputError, Unavailable
 from tallgrass.store.listing import ZARR_MARKS, Listing
 from tallgrass.store.records import Json
-from tallgrass.store.remote import AnyPath, RemotePath, as_path
+from tallgrass.store.remote import AnyPath, RemotePath, as_path, each_at_once
 
 _GLIMPSE_BYTES = 1 << 14
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -36,10 +39,13 @@ class FileSet:
     def locator(self) -> Json:
         return str(self.folder) if self.folder else list(map(str, self.paths))
 
+    def of_each(self, function: Callable[[AnyPath], T]) -> list[T]:
+        return each_at_once(isinstance(self.paths[0], RemotePath), function, self.paths)
+
     @cached_property
     def listings(self) -> tuple[Listing, ...]:
         """Taken when first asked for, which a source does before it reads anything."""
-        return tuple(map(Listing.of, self.paths))
+        return tuple(self.of_each(Listing.of))
 
 
 def find_paths(location: str | os.PathLike[str]) -> list[AnyPath]:

@@ -18,14 +18,15 @@ from tallgrass.data.sources.sparse_files import open_matrix_market, open_npz, op
 from tallgrass.errors import InputError, StoreError, warn_of_input
 from tallgrass.store.job import open_folder
 from tallgrass.store.manifest import read_manifest
-from tallgrass.store.remote import AnyPath
+from tallgrass.store.remote import AnyPath, RemotePath, each_at_once
 
 _TABULAR = {"Parquet", "Arrow", "text"}
 
 
 def open_paths(paths: Sequence[AnyPath], options: Options) -> Source:
     """Files, stores and folders of files, stacked by rows."""
-    found = tuple(file for path in paths for file in parts_in(path, options))
+    inside = each_at_once(isinstance(paths[0], RemotePath), lambda path: parts_in(path, options), paths)
+    found = tuple(file for each in inside for file in each)
     files = FileSet(found, paths[0] if len(paths) == 1 and found[0] != paths[0] else None)
     each = list(map(format_of, found))
     formats = dict(zip(reversed(each), reversed(found), strict=True))

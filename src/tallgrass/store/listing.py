@@ -4,7 +4,6 @@ import os
 import re
 import time
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,12 +13,11 @@ from tallgrass.errors import Changed, JobError, StorageFault, StoreError, Tallgr
 from tallgrass.store.claims import this_machine
 from tallgrass.store.hashes import hash_json
 from tallgrass.store.records import Json
-from tallgrass.store.remote import AnyPath, RemotePath
+from tallgrass.store.remote import AnyPath, RemotePath, each_at_once
 
 ZARR_MARKS = ("zarr.json", ".zarray", ".zgroup")
 # The first coordinate of a chunk, in each of Zarr's ways of naming one.
 _ROW_OF_CHUNKS = re.compile(r"(?:.*/)?c[/.](\d+)|(\d+)")
-_AT_ONCE = 16
 
 # A file's size, and its time or ETag.
 State = tuple[int, str]
@@ -73,10 +71,9 @@ class Listing:
 
     def marks(self) -> list[object]:
         """`mark` of each file."""
-        if isinstance(self.root, RemotePath) and len(self.states) > 1:
-            with ThreadPoolExecutor(_AT_ONCE) as pool:
-                return list(pool.map(self.mark, self.states))
-        marks = list(map(self.mark, self.states))
+        marks = each_at_once(
+            isinstance(self.root, RemotePath) and len(self.states) > 1, self.mark, self.states
+        )
         # Moving a folder alters nothing of the files in it.
         is_folder = self.whole and "" not in self.states and not isinstance(self.root, RemotePath)
         return [*marks, self._stat(str(self.root), None)[1]] if is_folder else marks
@@ -130,8 +127,10 @@ class Watch:
         ]
 
     def check(self) -> None:
-        for listing, before in self._before:
-            if listing.marks() != before and before is not None:
+        is_remote = len(self._before) > 1 and self._before[0][1] is None
+        now = each_at_once(is_remote, lambda each: each[0].marks(), self._before)
+        for (listing, before), marks in zip(self._before, now, strict=True):
+            if marks != before and before is not None:
                 raise unreachable(listing.root, "it was moved or swapped meanwhile")
 
 

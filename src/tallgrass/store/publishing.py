@@ -1,8 +1,7 @@
 """Putting a job's arrays at the root of its folder, and taking others away. Every part can be repeated."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
@@ -10,6 +9,7 @@ from tallgrass.errors import StoreError
 from tallgrass.store.arrays import ArraySpec
 from tallgrass.store.folder import WORK, Folder
 from tallgrass.store.manifest import FORMAT_1, RECEIPTS, ROOT, SPARE, STAGED, STEPS, Manifest, group_metadata
+from tallgrass.store.remote import each_at_once
 
 _OWN_NAME = re.compile(r"zarr\.json|c(/\d+)*")
 
@@ -34,7 +34,7 @@ def settle(folder: Folder, manifest: Manifest) -> Manifest:
     remove_arrays(folder, manifest.leftovers, spared=() if home else manifest.arrays)
     if home:
         keys = [key for path in manifest.arrays for key in folder.keys(f"{home}/{path}/c")]
-        _each(lambda key: folder.copy(key, key.removeprefix(f"{home}/")), keys)
+        each_at_once(is_remote(folder), lambda key: folder.copy(key, key.removeprefix(f"{home}/")), keys)
         write_metadata(folder, manifest.arrays.values())
     if manifest.base not in (None, manifest.id) and manifest.id != FORMAT_1:
         for place in (STEPS, RECEIPTS, STAGED):
@@ -76,9 +76,16 @@ def require_room(folder: Folder, paths: Iterable[str], ours: Iterable[str]) -> N
 
 
 def write_metadata(folder: Folder, specs: Iterable[ArraySpec]) -> None:
-    for key, metadata in metadata_objects(specs).items():
-        if folder.read(key) != metadata:
-            folder.write(key, [metadata])
+    def write(key: str) -> None:
+        if folder.read(key) != objects[key]:
+            folder.write(key, [objects[key]])
+
+    objects = metadata_objects(specs)
+    each_at_once(is_remote(folder), write, objects)
+
+
+def is_remote(folder: Folder) -> bool:
+    return "://" in folder.location
 
 
 def metadata_objects(specs: Iterable[ArraySpec]) -> dict[str, bytes]:
@@ -102,8 +109,3 @@ def _checked(path: str) -> str:
     if path.partition("/")[0] in {"", ".", WORK, ROOT} or ".." in path.split("/"):
         raise StoreError(f'"{path}" can\'t name an array in a job folder.')
     return path
-
-
-def _each(action: Callable[[str], None], keys: Sequence[str]) -> None:
-    with ThreadPoolExecutor(16) as pool:
-        list(pool.map(action, keys))

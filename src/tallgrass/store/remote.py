@@ -7,22 +7,26 @@ import io
 import os
 import re
 import time
-from collections.abc import Callable
+from bisect import bisect_right
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO, TypeVar, cast
 from urllib.parse import parse_qs, urlsplit
 
 from tallgrass.errors import InputError, StorageFault, Unavailable, missing_extra
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 
 # A server that has answered is given time to restart. One that never has is more likely misnamed.
 PATIENCE_SECONDS = 120.0
 FIRST_PATIENCE_SECONDS = 5.0
 _REQUEST_BYTES = 1 << 23
 REQUESTS_AHEAD = 4
+_AT_ONCE = 16
+_SKIPPED_BYTES = 1 << 18
 _SECRET_KEY = re.compile(r"sig|token|secret|password|credential|key", re.IGNORECASE)
 _ANSWERS = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError)
 _NETWORK_LIBRARIES = ("aiobotocore", "aiohttp", "botocore", "fsspec", "urllib3")
@@ -204,6 +208,28 @@ def read_ahead(file: Any, stop: int) -> None:
         raw.wanted_until = stop
 
 
+def fetched(path: RemotePath, size: int, spans: Iterable[tuple[int, int]]) -> BinaryIO:
+    """The file, of which these spans are already on their way. Near ones share a request."""
+    file, joined = _RemoteFile(path, size), list[list[int]]()
+    for start, stop in sorted(spans):
+        if joined and start <= joined[-1][1] + _SKIPPED_BYTES:
+            joined[-1][1] = max(joined[-1][1], stop)
+        else:
+            joined.append([start, stop])
+    for start, stop in () if path.is_web else joined:
+        for at in range(start, stop, _REQUEST_BYTES):
+            file.request(at, min(at + _REQUEST_BYTES, stop))
+    return cast(BinaryIO, file)
+
+
+def each_at_once(is_remote: bool, function: Callable[[Item], T], items: Iterable[Item]) -> list[T]:
+    """Requests wait side by side. Local files gain nothing by it."""
+    if not is_remote:
+        return list(map(function, items))
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        return list(pool.map(function, items))
+
+
 def buffered_bytes(path: AnyPath) -> int:
     return (REQUESTS_AHEAD + 2) * _REQUEST_BYTES if isinstance(path, RemotePath) else 0
 
@@ -211,16 +237,40 @@ def buffered_bytes(path: AnyPath) -> int:
 class _RemoteFile(io.RawIOBase):
     """Each read is a request of its own, so a fault costs that read only."""
 
-    def __init__(self, path: RemotePath) -> None:
+    def __init__(self, path: RemotePath, size: int | None = None) -> None:
         self._path, self._position = path, 0
         self._whole: bytes | None = None
         self.wanted_until = 0
         self._ahead: dict[int, Future[bytes]] = {}
         self._requests = ThreadPoolExecutor(REQUESTS_AHEAD + 1)
-        self._size = path.call(_info).get("size")
-        if self._size is None:
+        self._spans: list[tuple[int, int, Future[bytes]]] = []
+        size = size or path.call(_info).get("size")
+        if size is None:
             self._whole = path.call(lambda fs, name: fs.cat_file(name))
-            self._size = len(self._whole)
+        self._size = len(self._whole or b"") if size is None else size
+
+    def request(self, start: int, stop: int) -> None:
+        """Ask now for what will be read later. The spans must rise."""
+        self._spans.append((start, stop, self._requests.submit(self._get, start, stop)))
+
+    def read(self, size: int = -1) -> bytes:
+        """Whole, and with one copy at most."""
+        stop, parts = self._size if size < 0 else min(self._position + size, self._size), []
+        while self._position < stop:
+            at = self._position
+            first, last, answer = (
+                self._spans[bisect_right(self._spans, at, key=lambda span: span[0]) - 1]
+                if self._spans
+                else (0, 0, None)
+            )
+            if answer is not None and first <= at < last:
+                parts.append(part := memoryview(answer.result())[at - first : stop - first])
+                self._position += len(part)
+            else:
+                parts.append(part := memoryview(self._take(stop - at)))
+            if not part:
+                break
+        return b"".join(parts)
 
     @property
     def name(self) -> str:
@@ -246,6 +296,7 @@ class _RemoteFile(io.RawIOBase):
 
     def close(self) -> None:
         self._ahead.clear()
+        self._spans.clear()
         self._requests.shutdown(wait=False, cancel_futures=True)
         super().close()
 

@@ -1,5 +1,6 @@
 """A folder behind a URL. Any can be read; one on S3 can be written."""
 
+import threading
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,6 +13,26 @@ from tallgrass.store.folder import FENCES, superseded
 from tallgrass.store.remote import RemotePath
 
 _MARK = "open"
+_MOST_SPENT, _MOST_SPENT_BYTES, _MOST_FENCES = 100, 1 << 28, 64
+
+
+class _SpentDrafts:
+    """Those that this process has copied into place, by their fences."""
+
+    def __init__(self) -> None:
+        self._lock, self._sizes = threading.Lock(), dict["RemoteFolder", dict[str, int]]()
+
+    def due(self, folder: "RemoteFolder", draft: str, size: int) -> list[str]:
+        """Note one more, and give those that it is time to delete."""
+        with self._lock:
+            (sizes := self._sizes.pop(folder, {}))[draft] = size
+            if len(sizes) >= _MOST_SPENT or sum(sizes.values()) >= _MOST_SPENT_BYTES:
+                return list(sizes)
+            self._sizes = dict([*self._sizes.items(), (folder, sizes)][-_MOST_FENCES:])
+        return []
+
+
+_SPENT = _SpentDrafts()
 
 
 @dataclass(frozen=True)
@@ -19,6 +40,7 @@ class RemoteFolder:
     """A write is drafted in the fence, then copied into place if the fence's mark is still there.
 
     Revoking removes the mark and then the drafts, so a straggler that saw the mark has nothing to copy.
+    Until then, drafts are deleted many at a time.
     """
 
     root: RemotePath
@@ -35,13 +57,15 @@ class RemoteFolder:
 
     def write(self, key: str, parts: Sequence[Bytes], synced: bool = True) -> None:
         draft = f"{self.fence}/{uuid.uuid4().hex}"
-        self.post(draft, b"".join(part if isinstance(part, bytes) else part.data for part in parts))
+        self.post(draft, data := b"".join(part if isinstance(part, bytes) else part.data for part in parts))
         try:
             self.copy(draft, key)
-        except FileNotFoundError:
-            raise superseded(self.location) from None
-        finally:
+        except BaseException as error:
             self._delete([draft])
+            if isinstance(error, FileNotFoundError):
+                raise superseded(self.location) from None
+            raise
+        self._delete(_SPENT.due(self, draft, len(data)))
 
     def post(self, key: str, data: bytes) -> None:
         self._put(key, data, "overwrite")
@@ -89,7 +113,7 @@ class RemoteFolder:
         return replace(self, fence=fence)
 
     def require_fence(self) -> None:
-        if self.fence is None or self.read(f"{self.fence}/{_MARK}") is None:
+        if self.fence is None or not (self.root / f"{self.fence}/{_MARK}").is_file():
             raise superseded(self.location)
 
     def revoke(self) -> None:

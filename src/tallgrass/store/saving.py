@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,9 @@ from tallgrass.store.folder import Folder
 from tallgrass.store.hashes import hash_array, hash_json
 from tallgrass.store.job import Location, OwnedJob, open_folder, published_job
 from tallgrass.store.manifest import STAGED, Manifest
+from tallgrass.store.publishing import is_remote
 from tallgrass.store.records import Json, decode, encode, record_name
+from tallgrass.store.remote import each_at_once
 from tallgrass.store.request import Request
 from tallgrass.store.stored_array import StoredArray
 
@@ -64,7 +67,7 @@ def save_alone(result: Any, location: Location, overwrite: bool) -> None:
     job = OwnedJob(folder, new, attempt, lambda claim: None)
     try:
         if job.published.id != new.id:
-            job.begin(dataclasses.replace(new, home=f"{STAGED}/{new.id}", base=job.published.id))
+            job.begin(replace(new, home=f"{STAGED}/{new.id}", base=job.published.id))
         for target, source in zip(
             job.declare([each.spec for each in stored], RESULT_WRITER), stored, strict=True
         ):
@@ -96,15 +99,16 @@ def _chunks(array: Any) -> Iterator[tuple[Index, NDArray[Any]]]:
 
 
 def write_whole(job: OwnedJob, arrays: Mapping[ArraySpec, NDArray[Any]], writer: str) -> list[StoredArray]:
-    whole = []
-    for stored in job.declare(arrays, writer):
+    def write(stored: StoredArray) -> StoredArray:
         spec, values = stored.spec, arrays[stored.spec]
         sums = {
             index: stored.write_chunk(index, np.asarray(values[spec.slices(index)]))
             for index in spec.indices()
         }
-        whole.append(job.vouch(spec.path, sums))
-    return whole
+        return replace(stored, sums=sums)
+
+    written = each_at_once(is_remote(job.folder), write, job.declare(arrays, writer))
+    return [job.vouch(each.spec.path, each.sums) for each in written]
 
 
 def load_result(folder: Folder, manifest: Manifest, wrap: Callable[[StoredArray], object]) -> Any:

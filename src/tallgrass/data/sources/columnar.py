@@ -3,8 +3,9 @@
 import itertools
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
@@ -14,9 +15,9 @@ from tallgrass.data.files import FileSet
 from tallgrass.data.source import Extremes, matched_columns
 from tallgrass.data.sources.columns import ColumnSource, is_list, is_number, overlaps
 from tallgrass.data.sources.partitions import partitions_of
-from tallgrass.errors import InputError
+from tallgrass.errors import Changed, InputError
 from tallgrass.store.listing import Listing, reaching
-from tallgrass.store.remote import AnyPath, RemotePath
+from tallgrass.store.remote import AnyPath, RemotePath, fetched
 
 _BATCH_BYTES = 1 << 23
 _GLANCE = 256
@@ -33,8 +34,11 @@ class ColumnarSource(ColumnSource):
         self._segments: list[RowGroup | RecordBatch] = []
         sizes: list[int] = []
         seen: dict[int, dict[Any, AnyPath]] = {}
-        for path, partition in zip(files.paths, partitions_of(files), strict=True):
-            schema, counts = kind.survey(path)
+        surveys = files.of_each(lambda path: kind.survey(self._listed[path]))
+        for listing, partition, (schema, counts) in zip(
+            self.listings, partitions_of(files), surveys, strict=True
+        ):
+            path = listing.root
             partition = {name: value for name, value in partition.items() if name not in schema.names}
             fields = [field for field in schema if not _ROW_LABELS.fullmatch(field.name)]
             fields += [pa.field(name, value.type) for name, value in partition.items()]
@@ -46,7 +50,7 @@ class ColumnarSource(ColumnSource):
             for at, place in enumerate(matched_columns(self.names, str(files.paths[0]), names, str(path))):
                 seen.setdefault(at, {}).setdefault(fields[place].type, path)
             for group, first in enumerate(itertools.accumulate(counts[:-1], initial=0) if counts else ()):
-                self._segments.append(kind(path, group, first, self.names, partition))
+                self._segments.append(kind(listing, group, first, self.names, partition))
             sizes += counts
         types, faults = [], {}
         for at, kinds in seen.items():
@@ -70,7 +74,7 @@ class ColumnarSource(ColumnSource):
 
     def index(self) -> Any:
         stored = [each for each in self._of_pandas["index_columns"] if isinstance(each, str)]
-        first, *others = (self._kind.whole(path, stored).to_pandas().index for path in self._files.paths)
+        first, *others = (self._kind.whole(each, stored).to_pandas().index for each in self.listings)
         return first.append(others)
 
     def level_order(self, column: int) -> list[str] | None:
@@ -98,12 +102,12 @@ class ColumnarSource(ColumnSource):
         ):
             return None
         pairs = []
-        for path, run in itertools.groupby(self._segments, lambda segment: segment.path):
+        for _, run in itertools.groupby(self._segments, lambda segment: segment.path):
             first, *others = run
             if name in first.partition:
                 pairs += [(first.partition[name].as_py(),) * 2] * (1 + len(others))
             else:
-                pairs += self._kind.extremes(path, name) or [(None, None)] * (1 + len(others))
+                pairs += self._kind.extremes(first.listing, name) or [(None, None)] * (1 + len(others))
         try:
             low, high = (pa.array([pair[at] for pair in pairs], kind) for at in (0, 1))
         except (pa.ArrowException, TypeError, OverflowError):  # The parts differ in type.
@@ -133,18 +137,25 @@ class ColumnarSource(ColumnSource):
 class _Segment:
     """`partition` has the columns that the file's folders give, as in year=2013."""
 
-    path: AnyPath
+    listing: Listing
     group: int
     first: int
     names: tuple[str, ...]
     partition: dict[str, Any]
 
+    @property
+    def path(self) -> AnyPath:
+        return self.listing.root
+
     def batches(self, start: int, stop: int, columns: Sequence[int], text: bool) -> Iterator[list[Any]]:
-        names, row = [self.names[at] for at in columns], 0
+        names = [self.names[at] for at in columns]
         if not (stored := [name for name in dict.fromkeys(names) if name not in self.partition]):
-            yield [pa.repeat(self.partition[name], stop - start) for name in names]
-            return
-        for batch in self.read(stored, stop):
+            return iter([[pa.repeat(self.partition[name], stop - start) for name in names]])
+        return self._cut(self.read(stored, stop), names, start, stop)
+
+    def _cut(self, batches: Iterator[Any], names: list[str], start: int, stop: int) -> Iterator[list[Any]]:
+        row = 0
+        for batch in batches:
             low, high = max(start - row, 0), min(stop - row, batch.num_rows)
             if low < high:
                 yield [
@@ -161,7 +172,7 @@ class _Segment:
         raise NotImplementedError
 
     @staticmethod
-    def extremes(path: AnyPath, name: str) -> list[tuple[Any, Any]]:
+    def extremes(listing: Listing, name: str) -> list[tuple[Any, Any]]:
         """Of a column, in each segment of a file. Empty if the format does not record them."""
         return []
 
@@ -171,20 +182,20 @@ class _Segment:
 
 class RowGroup(_Segment):
     @staticmethod
-    def survey(path: AnyPath) -> tuple[Any, list[int]]:
-        with _opened(path) as file:
+    def survey(listing: Listing) -> tuple[Any, list[int]]:
+        with _opened(listing) as file:
             return file.schema_arrow, [
                 file.metadata.row_group(at).num_rows for at in range(file.num_row_groups)
             ]
 
     @staticmethod
-    def whole(path: AnyPath, names: list[str]) -> Any:
-        with _opened(path) as file:
+    def whole(listing: Listing, names: list[str]) -> Any:
+        with _opened(listing) as file:
             return file.read(names or file.schema_arrow.names[:1])
 
     @staticmethod
-    def extremes(path: AnyPath, name: str) -> list[tuple[Any, Any]]:
-        with _opened(path) as file:
+    def extremes(listing: Listing, name: str) -> list[tuple[Any, Any]]:
+        with _opened(listing) as file:
             groups = map(file.metadata.row_group, range(file.num_row_groups))
             places = [at for at, each in enumerate(file.schema) if each.path == name]
             found = [group.column(at).statistics for group in groups for at in places[:1]]
@@ -194,20 +205,31 @@ class RowGroup(_Segment):
             ]
 
     def read(self, names: list[str], rows: int) -> Iterator[Any]:
-        with _opened(self.path) as file:
-            group, wanted = file.metadata.row_group(self.group), set(names)
-            columns = map(group.column, range(group.num_columns))
-            values = sum(
-                each.num_values for each in columns if each.path_in_schema.partition(".list.")[0] in wanted
-            )
-            size = max(64, min(rows, _BATCH_BYTES * group.num_rows // (8 * max(values, 1))))
-            yield from file.iter_batches(size, [self.group], names, use_threads=False)
+        source = None
+        if isinstance(self.path, RemotePath):
+            with _opened(self.listing) as file:
+                chunks = self._chunks(file, names)
+                starts = [each.dictionary_page_offset or each.data_page_offset for each in chunks]
+            spans = [(at, at + each.total_compressed_size) for at, each in zip(starts, chunks, strict=True)]
+            source = fetched(self.path, self.listing.size, spans)
+        return self._decoded(source, names, rows)
+
+    def _decoded(self, source: Any, names: list[str], rows: int) -> Iterator[Any]:
+        with _opened(self.listing, source) as file:
+            values = sum(each.num_values for each in self._chunks(file, names))
+            fitting = _BATCH_BYTES * file.metadata.row_group(self.group).num_rows // (8 * max(values, 1))
+            yield from file.iter_batches(max(64, min(rows, fitting)), [self.group], names, use_threads=False)
+
+    def _chunks(self, file: Any, names: list[str]) -> list[Any]:
+        group, wanted = file.metadata.row_group(self.group), set(names)
+        columns = map(group.column, range(group.num_columns))
+        return [each for each in columns if each.path_in_schema.partition(".list.")[0] in wanted]
 
 
 class RecordBatch(_Segment):
     @staticmethod
-    def survey(path: AnyPath) -> tuple[Any, list[int]]:
-        with _opened_arrow(path) as reader:
+    def survey(listing: Listing) -> tuple[Any, list[int]]:
+        with _opened_arrow(listing.root) as reader:
             batches = (
                 reader
                 if hasattr(reader, "read_next_batch")
@@ -216,8 +238,8 @@ class RecordBatch(_Segment):
             return reader.schema, [batch.num_rows for batch in batches]
 
     @staticmethod
-    def whole(path: AnyPath, names: list[str]) -> Any:
-        with _opened_arrow(path) as reader:
+    def whole(listing: Listing, names: list[str]) -> Any:
+        with _opened_arrow(listing.root) as reader:
             return reader.read_all().select(names or reader.schema.names[:1])
 
     def read(self, names: list[str], rows: int) -> Iterator[Any]:
@@ -252,21 +274,33 @@ def _opened_arrow(path: AnyPath) -> Iterator[Any]:
 
 
 @contextmanager
-def _opened(path: AnyPath) -> Iterator[Any]:
+def _opened(listing: Listing, source: Any = None) -> Iterator[Any]:
+    path = listing.root
     try:
-        # Buffered, so that a large row group is never whole in memory, unless each read is a request.
-        with (
-            reaching(path),
-            path.open("rb", _BUFFER_BYTES) if isinstance(path, RemotePath) else nullcontext(path) as source,
-            pq.ParquetFile(
-                source,
-                buffer_size=_BUFFER_BYTES,
-                pre_buffer=isinstance(path, RemotePath),
-                page_checksum_verification=True,
-            ) as file,
-        ):
-            yield file
+        with reaching(path), ExitStack() as stack:
+            if isinstance(path, RemotePath):
+                source = stack.enter_context(source or fetched(path, listing.size, ()))
+            # Buffered, so that a large row group is never whole in memory, unless each read is a request.
+            yield stack.enter_context(
+                pq.ParquetFile(
+                    source or path,
+                    metadata=source and _footer(path, listing.size, listing.fingerprint),
+                    buffer_size=0 if source else _BUFFER_BYTES,
+                    pre_buffer=False,
+                    page_checksum_verification=True,
+                )
+            )
     except (OSError, pa.ArrowException) as error:
         raise InputError(
             f"{path} can't be read as Parquet ({str(error).strip()}). Restore it, or write it again."
         ) from error
+
+
+@lru_cache(maxsize=64)
+def _footer(path: RemotePath, size: int, fingerprint: str) -> Any:
+    """Of a remote file as it was listed. Each of its row groups would ask for it again."""
+    with fetched(path, size, ()) as file:
+        metadata = pq.read_metadata(file)
+    if Listing.of(path).fingerprint != fingerprint and not path.is_web:
+        raise Changed(f"{path} has changed since it was opened. Run the same command again.")
+    return metadata

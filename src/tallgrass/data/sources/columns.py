@@ -193,8 +193,11 @@ class ColumnRows:
         return values if isinstance(pick.elements, range) else values[:, pick.elements]
 
     def _batches(self, text: bool) -> Iterator[list[Any]]:
-        for segment, start, stop in self._spans:
-            yield from segment.batches(start, stop, [pick.column for pick in self._picks], text)
+        """A remote segment sends its requests when it is asked, so each is asked one turn early."""
+        columns = [pick.column for pick in self._picks]
+        streams = (segment.batches(start, stop, columns, text) for segment, start, stop in self._spans)
+        for stream, _ in itertools.pairwise(itertools.chain(streams, [iter(())])):
+            yield from stream
 
 
 def _chunked(chunks: Sequence[Any]) -> Any:

@@ -24,6 +24,8 @@ _INVERSE_LIMIT = 128.0
 _GROWTH_LIMIT = 16.0
 # Sums of squares outside this range have lost bits, or soon would.
 _TINY, _HUGE = 1e-280, 1e300
+# OpenBLAS multiplies without copying its operands where that takes under a million steps.
+_NARROW, _SMALL_PRODUCT = 24, 900_000
 
 
 class Preconditioner(NamedTuple):
@@ -139,7 +141,7 @@ class GramSum:
         self._gram[-1, -1] += square
 
     def _moments(self, rows: Floats) -> tuple[Floats, Floats]:
-        gram = rows.T @ rows
+        gram = _narrow_gram(rows) if 1 < rows.shape[1] <= _NARROW else rows.T @ rows
         if gram.diagonal().min(initial=1) < _TINY and rows[:, gram.diagonal() < _TINY].any():
             self._underflowed = True
         return np.ones(len(rows)) @ rows, gram
@@ -158,3 +160,14 @@ class GramSum:
         if failed or not np.linalg.norm(lapack.dtrtri(r)[0]) <= _INVERSE_LIMIT:
             return None
         return np.asarray(r * np.where(constant, 0, scales))
+
+
+def _narrow_gram(rows: Floats) -> Floats:
+    """By small general products. Less its last row, since NumPy would see the symmetry and call syrk."""
+    width = rows.shape[1]
+    gram, step = np.zeros((width, width)), _SMALL_PRODUCT // width**2
+    for first in range(0, len(rows), step):
+        some = rows[first : first + step]
+        gram[:-1] += some[:, :-1].T @ some
+    gram[-1, :-1], gram[-1, -1] = gram[:-1, -1], rows[:, -1] @ rows[:, -1]
+    return gram

@@ -26,6 +26,8 @@ from tallgrass.linalg.core.standardized import Standardized, merge_factored
 from tallgrass.store.records import record
 
 MOST_PASSES = 100
+# Later, convergence is quicker than the gap says.
+_JUDGED_PASSES = 3
 _BASIS_BYTES = 1 << 27
 
 
@@ -42,6 +44,13 @@ class Triplets(NamedTuple):
         """The first k residual norms, each over what it may be."""
         allowed = np.maximum(tol * self.values[:k], NOISE * self.values[0])
         return self.residual_norms[:k] / nonzero(allowed)
+
+    def passes_left(self, k: int, tol: float) -> float:
+        """From the gap below the k-th value, by Chebyshev's bound, of which it takes about three quarters."""
+        if not 1 <= self.passes <= _JUDGED_PASSES or not self.values[-1] or k >= len(self.values):
+            return 0.0
+        gap = max(float(self.values[k - 1] / self.values[-1]), 1 + 1e-6)
+        return 0.75 * float(np.log(max(self.excess(k, tol).max(), 1)) / (2 * np.arccosh(gap)))
 
 
 @record
@@ -66,17 +75,24 @@ def block_width(k: int, width: int) -> int:
     return min(width, 8 * -(-(k + max(4, k // 5)) // 8))
 
 
-def leading_triplets(run: Run, a: Table, b: Standardized, start: Floats, k: int, tol: float) -> Triplets:
-    """As many triplets as `start` has columns, the first k of them to `tol` if the passes allow."""
+def leading_triplets(
+    run: Run, a: Table, b: Standardized, start: Floats, k: int, tol: float, patience: float
+) -> Triplets:
+    """As many triplets as `start` has columns, the first k of them to `tol` if the passes allow.
+
+    It stops early where it expects to need more further passes than its `patience`.
+    """
     nothing = np.zeros((a.width, 0))
     unknown = np.zeros(start.shape[1])
     first = KrylovState(nothing, nothing, start, Triplets(unknown, start, unknown, 0))
 
     def is_over(state: KrylovState) -> bool:
-        return not state.pending.size
+        return not state.pending.size or state.best.passes_left(k, tol) > patience
 
     extend = partial(_extend, run, a, b, k, tol)
     last = run.loop("krylov", first, extend, until=is_over, limit=MOST_PASSES)
+    if last.best.passes_left(k, tol) > patience:
+        return last.best._replace(passes=max(last.passes, last.best.passes))
     best = (_extracted(k, tol, last)[0] if last.passes > last.best.passes else last).best
     if best.excess(k, tol).max() <= 1:
         return best

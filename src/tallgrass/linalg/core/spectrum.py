@@ -13,6 +13,7 @@ from tallgrass.engine.plan import Cost
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.arguments import check_at_most
+from tallgrass.linalg.core.choice import exact_in_passes
 from tallgrass.linalg.core.krylov import MOST_PASSES, Triplets, block_width, leading_triplets
 from tallgrass.linalg.core.moments import Moments
 from tallgrass.linalg.core.scatter import scatter
@@ -36,6 +37,10 @@ Columns = Literal["raw", "centred", "standardized"]
 
 _MOST_VECTOR_ENTRIES = 1 << 26
 _FIRST_GUESS = 20
+# About what the randomized method takes at best, and on pure noise.
+_FEWEST_PASSES, _MOST_PATIENCE = 8, 40
+# A search that gives way must not be refused for the memory of the exact method.
+_MOST_SWITCHED_COLUMNS = 3200
 
 _Prepare = Callable[[Summary | Survey | Moments, Floats], Standardized]
 
@@ -58,12 +63,16 @@ class Spectrum(NamedTuple):
 
 
 class Solver(NamedTuple):
-    """`k` is a count, None for all, or below 1 the share of the sum of squares to reach."""
+    """`k` is a count, None for all, or below 1 the share of the sum of squares to reach.
+
+    The search gives way to the exact method if it expects to need more passes than its `patience`.
+    """
 
     is_exact: bool
     k: float | None
     tol: float
     seed: int
+    patience: float = np.inf
 
     def cost(self, a: Table) -> Cost:
         count = min(a.rows, a.width) if self.k is None else int(self.k) or _FIRST_GUESS
@@ -71,22 +80,24 @@ class Solver(NamedTuple):
             return (
                 summary_cost(a)._replace(row=8 * count).more(0, a.sparse and _is_few(self.k, a.rows, a.width))
             )
-        return (
+        cost = (
             products_cost(a, block_width(count, a.width), 1 + MOST_PASSES)._replace(row=8 * count).more(1, 0)
+        )
+        return (
+            cost._replace(memory=max(cost.memory, summary_cost(a).memory)) if self.patience < np.inf else cost
         )
 
     def solve(self, run: Run, a: Table, columns: Columns, weights: Floats | None = None) -> Spectrum:
         """`weights` multiply the squares in each column."""
-        (_, k, tol, seed), prepare = self, partial(_matrix, a, columns, weights)
+        (_, k, tol, seed, patience), prepare = self, partial(_matrix, a, columns, weights)
         if k is not None and k >= 1:
             check_at_most(int(k), min(a.rows, a.width), a)
-        if self.is_exact and a.sparse and _is_few(k, a.rows, a.width):
-            found = _by_gram(run, a, columns, prepare, int(k or 0))
-            return found or _exact(run, a, columns, prepare, k, passes=2)
         if self.is_exact:
-            return _exact(run, a, columns, prepare, k)
+            return _directly(run, a, columns, prepare, k, 0)
         if k is None or k >= 1:
-            return _randomized(run, a, columns, prepare, k, tol, seed)
+            found = _randomized(run, a, columns, prepare, k, tol, seed, patience)
+            gave_way = patience < np.inf and not found.converged
+            return _directly(run, a, columns, prepare, k, found.triplets.passes) if gave_way else found
         count = _FIRST_GUESS
         while True:
             found = _randomized(
@@ -102,7 +113,19 @@ def choose_solver(a: Table, k: float | None, method: Method, tol: float, seed: i
     check_not_negative("tol", tol)
     if k is not None and k >= 1:
         check_at_most(int(k), a.width if a.pending else min(a.rows, a.width), a)
-    return Solver(method == "exact" or (method == "auto" and _exact_is_cheaper(a.outline(), k)), k, tol, seed)
+    if method != "auto":
+        return Solver(method == "exact", k, tol, seed)
+    outline = a.outline()
+    if k is None or not summary_fits(outline):
+        return Solver(k is None, k, tol, seed)
+    price = 0 if k < 1 else exact_in_passes(outline, int(k), a.sparse and _is_few(k, outline.rows, a.width))
+    return Solver(
+        price < _FEWEST_PASSES,
+        k,
+        tol,
+        seed,
+        price if a.width <= _MOST_SWITCHED_COLUMNS and price < _MOST_PATIENCE else np.inf,
+    )
 
 
 def unconverged(passes: int, values: Floats, residual_norms: Floats) -> str:
@@ -113,30 +136,25 @@ def unconverged(passes: int, values: Floats, residual_norms: Floats) -> str:
     )
 
 
-def _exact_is_cheaper(a: Table, k: float | None) -> bool:
-    """Costs are in multiply-adds, with reading an entry as 60 and a sparse product ten times as slow."""
-    if k is None or not summary_fits(a):
-        return k is None
-    if k < 1:
-        return True
-    shorter = min(a.rows, a.width)
-    exact = shorter * a.width * (a.rows / 2 + 20 * shorter)
-    entries = a.rows * a.row_bytes / 8
-    per_entry = 60 + 2 * block_width(int(k), a.width) * (10 if a.sparse else 1)
-    # Ten passes are typical. Under a second's work, the exact answer is worth its price.
-    return exact <= max(10 * entries * per_entry, 1e10)
-
-
-def _exact(
-    run: Run, a: Table, columns: Columns, prepare: _Prepare, k: float | None, passes: int = 1
+def _directly(
+    run: Run, a: Table, columns: Columns, prepare: _Prepare, k: float | None, earlier: int
 ) -> Spectrum:
+    """After so many `earlier` passes."""
+    tries_gram = a.sparse and _is_few(k, a.rows, a.width)
+    found = _by_gram(run, a, columns, prepare, int(k or 0)) if tries_gram else None
+    passes = earlier + 1 + (tries_gram and found is None)
+    found = found or _exact(run, a, columns, prepare, k)
+    return found._replace(triplets=found.triplets._replace(passes=passes))
+
+
+def _exact(run: Run, a: Table, columns: Columns, prepare: _Prepare, k: float | None) -> Spectrum:
     summary = summarize(run, a)
     most = min(summary.rows, a.width)
     matrix = prepare(summary, column_norms(summary.r))
     r = summary.uncentred() if columns == "raw" else pad_rows(summary.r, most) / matrix.scale
     total = norm(r)
     u, values, vt = _leading_few(r, total, k) or np.linalg.svd(r, full_matrices=False)
-    triplets = Triplets(values, vt.T, column_norms(r.T @ u - vt.T * values), passes)
+    triplets = Triplets(values, vt.T, column_norms(r.T @ u - vt.T * values), 1)
     beyond = (
         total * np.sqrt(max(0.0, 1 - np.sum((values / total) ** 2))) if len(values) < min(r.shape) else 0.0
     )
@@ -186,7 +204,14 @@ def _leading_few(r: Floats, total: float, k: float | None) -> tuple[Floats, Floa
 
 
 def _randomized(
-    run: Run, a: Table, columns: Columns, prepare: _Prepare, k: float | None, tol: float, seed: int
+    run: Run,
+    a: Table,
+    columns: Columns,
+    prepare: _Prepare,
+    k: float | None,
+    tol: float,
+    seed: int,
+    patience: float = np.inf,
 ) -> Spectrum:
     width = block_width(max(1, min(a.rows, a.width)) if k is None else int(k), a.width)
     if width * a.width > _MOST_VECTOR_ENTRIES:
@@ -206,7 +231,9 @@ def _randomized(
     start = orthonormalize((sketch / matrix.scale).T)
     best = Triplets(np.zeros(width), start, np.zeros(width), 0)
     if total:
-        best = leading_triplets(run, a, matrix._replace(scale=matrix.scale * total), start, count, tol)
+        best = leading_triplets(
+            run, a, matrix._replace(scale=matrix.scale * total), start, count, tol, patience
+        )
     triplets = Triplets(best.values * total, best.vectors, best.residual_norms * total, best.passes + 1)
     unseen = 1 - float(best.values @ best.values)
     beyond = total * np.sqrt(unseen) if unseen > NOISE else 0.0
