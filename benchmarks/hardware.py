@@ -4,10 +4,10 @@ import subprocess
 import sys
 import time
 from functools import partial
-from pathlib import Path
 
 import dask
 import numpy as np
+from commands import TALLGRASS
 from harness import Row, fresh, made, overhead, timed, warm_cluster
 from tall import bare_gram, bare_pass, new_array, wide_store
 
@@ -93,19 +93,28 @@ def cheap_density_rows():
     )
 
 
-def start_rows():
+def small_rows():
     table = made(
         "small.csv",
         lambda path: np.savetxt(
             path, np.random.default_rng(0).random((100, 2)), delimiter=",", header="x,y", comments=""
         ),
     )
-    command = Path(sys.executable).with_name("tallgrass")
-    runs = {
-        "`tallgrass --help`": ([command, "--help"], 0.5),
-        "`tallgrass regress` on a small CSV": ([command, "regress", table, "y ~ x"], 1.5),
-        "`import tallgrass`": ([sys.executable, "-c", "import tallgrass"], 0.3),
-    }
+    yield from cold_starts(
+        {"`tallgrass regress` on a small CSV": ([TALLGRASS, "regress", table, "y ~ x"], 1.5)}
+    )
+
+
+def start_rows():
+    yield from cold_starts(
+        {
+            "`tallgrass --help`": ([TALLGRASS, "--help"], 0.5),
+            "`import tallgrass`": ([sys.executable, "-c", "import tallgrass"], 0.3),
+        }
+    )
+
+
+def cold_starts(runs):
     for work, (words, target) in runs.items():
         [(seconds, _)] = timed(partial(subprocess.run, words, check=True, capture_output=True))
         yield Row(work, "", f"{seconds:.2f} s", "", "", f"{target} s", seconds <= target)

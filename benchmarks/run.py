@@ -13,7 +13,7 @@ from page import machine, write_page
 RESULTS = Path(__file__).with_name("results.json")
 SECTIONS = {
     "Whole commands": {
-        "start": "hardware:start_rows",
+        "small": "hardware:small_rows",
         "parquet": "commands:parquet_rows",
         "csv-command": "commands:csv_rows",
         "sparse": "commands:sparse_rows",
@@ -58,7 +58,8 @@ SECTIONS = {
     },
     "Graphs": {"graphs": "graph_work:rows"},
     "Your own jobs": {"own": "own_jobs:rows"},
-    "Scale": {
+    "Start-up and scale": {
+        "start": "hardware:start_rows",
         "plans": "scale:plan_rows",
         "scheduler": "scale:scheduler_rows",
     },

@@ -15,10 +15,11 @@ import tallgrass as tg
 from tallgrass.engine.run import Run
 
 OURS = """
-import sys, anndata, tallgrass as tg
+import resource, sys, anndata, tallgrass as tg
 cells = tg.read(sys.argv[1]).where("n_genes >= 200 and pct_mito < 20").normalize(total=1e4).log1p()
 genes = tg.describe(cells).summary().sd.nlargest(2000).index
 fit = tg.pca(cells[genes], k=50, scale=True, out=sys.argv[2])
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
 adata = fit.to_anndata(anndata.read_h5ad(sys.argv[1], backed="r"))
 print(adata.uns["pca"]["variance"][:10].sum())
 """
@@ -79,7 +80,7 @@ def cell_rows():
     )
     work, gap = (
         "counts to a PCA in AnnData, 200,000 cells x 20,000 genes",
-        abs(float(first.output) / float(peer.output) - 1),
+        abs(float(first.output.split()[1]) / float(peer.output) - 1),
     )
     yield speedup(work, "scanpy, in memory", ours, theirs, 1, f"variances differ by {gap:.0e}")
     ratio = peer.peak / first.peak
@@ -92,16 +93,18 @@ def cell_rows():
         "5x",
         ratio >= 5,
     )
-    peak = whole_command(sys.executable, "-c", OURS, large, fresh("cells")).peak
-    figures = f"{peak / 1e6:,.0f} MB", f"{first.peak / 1e6:,.0f} MB", f"{peak / first.peak:.2f}x"
-    yield Row(
-        "its memory for 600,000 cells",
-        "200,000",
-        *figures,
-        "1.25x",
-        peak < 1.25 * first.peak,
-        "the AnnData's own scores are 160 MB more",
-    )
+    longer = whole_command(sys.executable, "-c", OURS, large, fresh("cells"))
+    fitting = [int(each.output.split()[0]) for each in (longer, first)]
+    for work, (more, less), note in [
+        ("its memory for 600,000 cells, until the fit is made", fitting, ""),
+        (
+            "the same, with the AnnData filled",
+            (longer.peak, first.peak),
+            "that holds every cell's name and scores",
+        ),
+    ]:
+        figures = f"{more / 1e6:,.0f} MB", f"{less / 1e6:,.0f} MB", f"{more / less:.2f}x"
+        yield Row(work, "200,000 cells", *figures, "1.25x", more < 1.25 * less, note)
 
 
 def write_months(path):

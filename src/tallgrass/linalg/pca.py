@@ -19,6 +19,7 @@ from tallgrass.data.row_map import RowMap
 from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart, Curve
+from tallgrass.engine.batches import in_batches
 from tallgrass.engine.labelled import Application, Labelled
 from tallgrass.engine.operation import operation
 from tallgrass.engine.plan import Plan, TallOptions
@@ -86,7 +87,8 @@ class PCA(Labelled):
         table = input_of(self)
         loadings, cells = self._loadings_for(table, adata.var_names), cells_among(table, adata.obs_names)
         scores = np.full((len(adata.obs_names), len(self.components)), np.nan)
-        scores[cells[cells >= 0]] = np.asarray(self.scores)[cells >= 0]
+        for batch in in_batches({"cells": cells, "scores": self.scores}):
+            scores[batch["cells"][batch["cells"] >= 0]] = batch["scores"][batch["cells"] >= 0]
         adata.obsm["X_pca"], adata.varm["PCs"], adata.uns["pca"] = scores, loadings, self._for_scanpy()
         return adata
 

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import dask
-import numpy as np
-
-from tallgrass.data.dask_array import da
 from tallgrass.data.source import quoted
+from tallgrass.engine.batches import in_batches
 from tallgrass.engine.rows import input_of, origin_of, row_fields
 from tallgrass.errors import InputError, StoreError
 from tallgrass.output.labelled_files import require_one_h5ad, write_h5ad, write_netcdf
@@ -21,7 +17,6 @@ from tallgrass.output.writers import WRITERS
 from tallgrass.store.job import Location
 from tallgrass.store.results import Result
 
-_BATCH_VALUES = 1 << 24
 _LABELLED = (".nc", ".h5ad")
 
 
@@ -58,7 +53,7 @@ def export(
         WRITERS[suffix](
             draft,
             rows,
-            (batch | ({id: ids.of(batch[id])} if id and ids else {}) for batch in _batches(columns)),
+            (batch | ({id: ids.of(batch[id])} if id and ids else {}) for batch in in_batches(columns)),
         )
 
 
@@ -76,7 +71,7 @@ def _export_labelled(
             write_h5ad(
                 result,
                 draft,
-                _batches({"row": kept_rows(input_of(result).parsed()), "scores": result.scores}),
+                in_batches({"row": kept_rows(input_of(result).parsed()), "scores": result.scores}),
             )
 
 
@@ -125,23 +120,3 @@ def _keys(
     return ({} if id is None else {id: kept}) | (
         {} if numbers is None else {"source_row" if id == "row" else "row": numbers}
     ), ids
-
-
-def _batches(columns: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    widest = max(columns.values(), key=lambda values: math.prod(values.shape[1:]))
-    size = max(1, _BATCH_VALUES // sum(math.prod(values.shape[1:]) + 2 for values in columns.values()))
-    # Whole chunks, so that none is computed twice.
-    ends = (
-        np.cumsum(widest.chunks[0])
-        if isinstance(widest, da.Array)
-        else np.arange(size, len(widest) + size, size)
-    )
-    start = 0
-    while start < len(widest):
-        stop = int(
-            ends[max(np.searchsorted(ends, start, "right"), np.searchsorted(ends, start + size, "right") - 1)]
-        )
-        yield dict(
-            zip(columns, dask.compute(*(values[start:stop] for values in columns.values())), strict=True)
-        )
-        start = stop
