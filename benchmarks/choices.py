@@ -23,6 +23,7 @@ SHAPES = [
 
 
 def matrix(rows, width, density, decay):
+    """In memory. The model of costs was fitted to these shapes."""
     rng, scales = np.random.default_rng(0), np.arange(1, width + 1) ** -decay
     if density == 1:
         return rng.standard_normal((rows, width)) * scales

@@ -69,7 +69,13 @@ def regress_rows(form, targets):
         yield overhead(work, "Polars and a Gram matrix, in memory", ours, theirs, target, note)
     figures = f"{fit.peak / 1e6:,.0f} MB", f"{peer.peak / 1e6:,.0f} MB", f"{peer.peak / fit.peak:.0f}x less"
     if form == "parquet":
-        yield Row("its memory", "the same", *figures, "10x", peer.peak >= 10 * fit.peak)
+        yield Row(
+            "`tallgrass regress` on that Parquet of 40,000,000 rows",
+            "Polars",
+            *figures,
+            "10x",
+            peer.peak >= 10 * fit.peak,
+        )
 
 
 parquet_rows = partial(regress_rows, "parquet", (2.5, 1))

@@ -11,7 +11,8 @@ import psutil
 
 DOCS = Path(__file__).parents[1] / "docs"
 LIBRARIES = (
-    "numpy scipy dask zarr pyarrow dask-ml scikit-learn statsmodels jax numpyro blackjax nutpie emcee igraph"
+    "numpy scipy dask zarr pyarrow dask-ml "
+    "numba polars scanpy scikit-learn statsmodels jax numpyro blackjax nutpie emcee igraph"
 )
 
 
@@ -30,14 +31,28 @@ def write_page(sections, results):
     }
     draw([row for each in rows.values() for row in each])
     template = Template(Path(__file__).with_name("performance.md.in").read_text("utf-8"))
-    tables = "\n".join(f"## {title}\n\n{table(each)}" for title, each in rows.items() if each)
+    first = rows.pop(next(iter(rows)))
+    timings = [row for row in first if not row["ours"].endswith("MB")]
+    rows = {"The memory of those commands": [row for row in first if row not in timings], **rows}
+    names = {title: ", ".join(f"`{name}`" for name in each) for title, each in sections.items()}
+    tables = "\n".join(
+        f"## {title}\n\n" + f"Groups: {names.get(title)}.\n\n" * (title in names) + table(each)
+        for title, each in rows.items()
+        if each
+    )
     if absent := [f"`{name}`" for names in sections.values() for name in names if name not in results]:
         tables += f"\nNot measured: {', '.join(absent)}.\n"
     machines = {}
     for name, each in results["machines"].items():
         machines.setdefault(each, []).append(f"`{name}`")
     listed = "\n".join(f"- {', '.join(names)}: {each}" for each, names in machines.items())
-    page = template.substitute(machines=listed, tables=tables, prediction=prediction(results))
+    page = template.substitute(
+        headline=table(timings),
+        groups=next(iter(names.values())),
+        machines=listed,
+        tables=tables,
+        prediction=prediction(results),
+    )
     (DOCS / "performance.md").write_text(page, "utf-8")
 
 

@@ -85,7 +85,7 @@ def cell_rows():
     yield speedup(work, "scanpy, in memory", ours, theirs, 1, f"variances differ by {gap:.0e}")
     ratio = peer.peak / first.peak
     yield Row(
-        "its memory",
+        "counts to a PCA in AnnData",
         "scanpy",
         f"{first.peak / 1e6:,.0f} MB",
         f"{peer.peak / 1e6:,.0f} MB",
@@ -96,7 +96,7 @@ def cell_rows():
     longer = whole_command(sys.executable, "-c", OURS, large, fresh("cells"))
     fitting = [int(each.output.split()[0]) for each in (longer, first)]
     for work, (more, less), note in [
-        ("its memory for 600,000 cells, until the fit is made", fitting, ""),
+        ("the same for 600,000 cells, until the fit is made", fitting, ""),
         (
             "the same, with the AnnData filled",
             (longer.peak, first.peak),

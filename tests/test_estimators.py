@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from sklearn import decomposition, linear_model, pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+import tallgrass as tg
 from tallgrass.estimators import PCA, LinearRegression, RandomProjection, TruncatedSVD
 
 RNG = np.random.default_rng(0)
@@ -76,3 +77,10 @@ def test_a_pipeline_pickles_without_its_rows():
     assert_allclose(fitted[0].transform(FRAME), FRAME @ fitted[0].components_.T)
     assert len(stored := pickle.dumps(fitted)) < 20_000
     assert pickle.loads(stored).score(FRAME, Y) > 0.99
+
+
+def test_a_fit_on_a_prepared_table_takes_raw_rows():
+    frame = FRAME.assign(y=np.exp(Y / 50))
+    table = tg.read(frame).assign(y="log(y)", s="a * b")
+    assert LinearRegression().fit(table, "y").score(tg.read(frame), "y") > 0.99
+    assert_allclose(PCA(2).fit(table).transform(frame), tg.pca(table, 2).scores)

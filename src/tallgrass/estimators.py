@@ -63,6 +63,8 @@ class _Estimator(base.BaseEstimator):  # type: ignore[misc]
     def _applied(self, method: Any, X: Any, keeps_type: bool = True) -> Any:
         if not _is_in_memory(X):
             return method(X)
+        if self.result_._recipe and self.result_._recipe.steps:  # The rows are as they were before the steps.
+            return method(X).compute()
         rows = validate_data(self, X, reset=False, **_CHECKS)
         return method(rows).compute().astype(rows.dtype if keeps_type else np.float64, copy=False)
 
@@ -267,7 +269,11 @@ class LinearRegression(base.RegressorMixin, _Estimator):  # type: ignore[misc]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         if not _is_in_memory(y):
-            y = read(X)[y] if isinstance(y, str) and not os.path.lexists(y) else read(y)
+            y = (
+                self.result_._prepared(X, [y])[y]
+                if isinstance(y, str) and not os.path.lexists(y)
+                else read(y)
+            )
         return float(r2_score(np.asarray(y), np.asarray(self.predict(X)), sample_weight=sample_weight))
 
     def _shortest(self, fit: Any) -> tuple[Any, float, int]:

@@ -284,7 +284,7 @@ def test_normalized_logs_stay_sparse_and_are_replayed(kind, tmp_path):
     fit, peer = tg.load(tmp_path / "model"), tg.pca(wanted[:, [7, 3, 11]], 2)
     for new in (kind(COUNTS), tg.read(COUNTS).normalize(100), table):
         assert_allclose(fit.transform(new), peer.scores, atol=1e-12)
-    with pytest.raises(tg.InputError, match="not through all that came before"):
+    with pytest.raises(tg.InputError, match="all that came before"):
         fit.transform(tg.read(COUNTS).log1p())
     with pytest.warns(tg.InputWarning, match="another normalize"):
         fit.transform(tg.read(COUNTS).normalize(7))
@@ -408,3 +408,86 @@ def test_a_prepared_job_of_one_pass_takes_one(tmp_path, parsed_bytes, small_part
     assert len(blocks) == 6
     tg.regress(tg.read(tmp_path / "t.csv").assign(r="a / b"), "y ~ r + a", where="month > 3", refine=False)
     assert sum(parsed_bytes) < (tmp_path / "t.csv").stat().st_size
+
+
+def test_new_data_that_is_prepared_otherwise_is_never_taken_for_done():
+    frame = pd.DataFrame(COUNTS[:, :3] + 1, columns=list("abc"))
+    table = tg.read(frame)
+    fit = tg.pca(table[["a", "b"]].normalize().log1p(), 1)
+    for other in (table.normalize(), table[["a", "b"]].log1p().normalize()):
+        with pytest.raises(tg.InputError, match="Pass the data unprepared"):
+            fit.transform(other)
+    with pytest.warns(tg.InputWarning, match="another map"):
+        tg.pca(table.map(lambda block: block * 2), 1).transform(table.map(lambda block: block * 3))
+    fit = tg.pca(table.assign(a="log(a)*2"), 1)
+    assert_array_equal(fit.transform(table.assign(a="np.log(a) * 2")), fit.scores)
+    with pytest.warns(tg.InputWarning, match="another assign"):
+        fit.transform(table.assign(a="log(a)"))
+    with pytest.raises(tg.InputError, match='no column "c"'):
+        tg.pca(tg.read(frame, ["a"]).assign(b="b / c"), 1).transform(frame[["a", "b"]])
+    fit = tg.regress(table.log1p(), "c ~ a")
+    assert_allclose(fit.predict(frame[["a"]]), fit.fitted)
+
+
+def test_an_update_keeps_the_fits_own_steps():
+    fit = tg.regress(FRAME[:300], "y ~ a").update(
+        tg.read(FRAME[300:].assign(a=FRAME.a * 2)).assign(a="a / 2")
+    )
+    assert_allclose(fit.predict(FRAME), tg.regress(FRAME, "y ~ a").fitted)
+    x, y = FRAME[["a"]].to_numpy(), FRAME.b.to_numpy()
+    fit = tg.regress(x[:300], tg.read(y[:300]).log1p()).update(x[300:], y[300:])
+    assert_allclose(fit.coef, tg.regress(x, np.log1p(y)).coef)
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_a_gaussians_points_and_parts_take_the_steps_too(named):
+    data = pd.DataFrame(COUNTS).add_prefix("c") if named else COUNTS
+    fit, peer = tg.fit_gaussian(tg.read(data).log1p()), tg.fit_gaussian(np.log1p(COUNTS))
+    assert_allclose(fit.logpdf(COUNTS[0]), peer.logpdf(np.log1p(COUNTS[0])))
+    assert_allclose(
+        fit.marginal([3, 1]).logpdf(data), peer.marginal([3, 1]).logpdf(np.log1p(COUNTS[:, [3, 1]]))
+    )
+
+
+def test_new_data_is_read_as_the_fits_was(tmp_path):
+    anndata.AnnData(COUNTS * 7, layers={"counts": COUNTS}).write_h5ad(path := tmp_path / "a.h5ad")
+    fit = tg.pca(path, 2, variable="counts")
+    assert_array_equal(fit.transform(path), fit.scores)
+    with pytest.raises(tg.InputError, match="open already"):
+        tg.pca(tg.read(path).log1p(), variable="counts")
+    marked = np.where(np.arange(300)[:, None] == 5, -999, COUNTS)
+    fit = tg.pca(tg.read(marked, na=-999), 2, missing="drop")
+    assert_array_equal(fit.transform(marked, missing="drop"), fit.scores)
+    with pytest.warns(tg.InputWarning, match="na="):
+        fit.transform(tg.read(marked))
+
+
+def test_parts_that_differ_in_type_are_not_skipped_wrongly(tmp_path):
+    for name, values in (("1", [0, 1]), ("2", [0.7, 0.9])):
+        pd.DataFrame({"x": values}).to_parquet(tmp_path / f"{name}.parquet")
+    assert_array_equal(tg.read(tmp_path, where="x > 0.5")["x"], [1, 0.7, 0.9])
+
+
+def test_spans_of_time_are_exact_and_a_date_is_a_whole_day():
+    frame = FRAME.assign(end=FRAME.day + pd.to_timedelta(np.arange(600), "min"))
+    table = tg.read(frame)
+    assert_array_equal(table.assign(m="minutes(end - day)")["m"], np.arange(600))
+    assert_array_equal(table.assign(h="floor((end - day) * 24)")["h"], np.arange(600) // 60)
+    assert (
+        len(table.where("date(day) == '2013-01-05'").positions())
+        == (FRAME.day.dt.floor("D") == "2013-01-05").sum()
+        > 1
+    )
+
+
+@pytest.mark.parametrize("condition", ["id % 10 < 8", "id == other", f"id > {2**60 + 1}"])
+def test_the_last_digits_of_long_ids_are_never_guessed(condition):
+    frame = pd.DataFrame({"id": 2**60 + np.arange(4), "other": 2**60})
+    with pytest.raises(tg.InputError, match="last digits"):
+        tg.describe(frame, where=condition)
+
+
+def test_a_column_that_is_empty_in_a_files_head_may_turn_out_text(tmp_path):
+    FRAME.assign(note=np.where(FRAME.month == 12, "2013-01-01", "")).to_csv(tmp_path / "t.csv", index=False)
+    for condition in ("not isna(note)", "note in ['2013-01-01', 'x']", "year(note) == 2013"):
+        assert tg.pca(tg.read(tmp_path / "t.csv", ["a", "b"]), where=condition).rows == 50

@@ -1,4 +1,5 @@
 import gc
+import warnings
 
 import numpy as np
 import pytest
@@ -175,3 +176,48 @@ def test_parsing_within_the_pass_gives_the_bits_of_parsing_beforehand(path, tmp_
     kept = tg.pca(path, keep=["scores"], out=tmp_path / "job")
     for client in (None, two_workers):
         assert_array_equal(tg.pca(path, client=client).components, kept.components)
+
+
+ODD_LINES = [
+    "",
+    " ",
+    ",",
+    "#x,1",
+    "% a",
+    "1,",
+    "NA,NA",
+    "1",
+    "1,2,3",
+    "x,2",
+    " 3, 4",
+    '"5",6',
+    "1,2\r3,4",
+    "true,1",
+    "1e400,2",
+    "9007199254740993,1",
+    "Total,99",
+    "é,1",
+    "\x1a",
+]
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_the_short_cuts_give_what_the_careful_reading_gives(path, monkeypatch, seed):
+    rng, lines = np.random.default_rng(seed), path.read_text().splitlines()
+    for odd in rng.choice(ODD_LINES, rng.integers(1, 3)):
+        lines.insert(rng.choice([rng.integers(300, 1000), len(lines)]), odd)
+    end = rng.choice(["\n", "\r\n"])
+    path.write_bytes((end.join(lines) + end * rng.integers(3)).encode())
+
+    def outcome():
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            try:
+                found = tg.fit_gaussian(path, missing=["drop", "error"][seed % 2]).to_dict()
+            except tg.InputError as error:
+                found = str(error)
+        return found, [str(each.message) for each in caught if each.category is tg.InputWarning]
+
+    quick = outcome()
+    monkeypatch.setattr("tallgrass.data.text.parsing.is_plain", lambda *_: False)
+    monkeypatch.setattr("tallgrass.data.text.source.guessed_parts", lambda *_: [])
+    assert quick == outcome()

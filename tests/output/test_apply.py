@@ -7,6 +7,7 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 import xarray as xr
+import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tallgrass as tg
@@ -238,3 +239,26 @@ def test_a_map_has_north_up_and_east_to_the_right(field):
     centres = ((corners[1:, 1:] + corners[:-1, :-1]) / 2).reshape(-1, 2)
     component = fit.to_xarray().components[0]
     assert_allclose(mesh.get_array().ravel(), [component.sel(lon=x, lat=y) for x, y in centres])
+
+
+def test_a_store_that_holds_the_input_or_a_job_is_never_replaced():
+    zarr.open_group("d.zarr").create_array("X", data=TRAIN[["a", "b"]].to_numpy())
+    fit = tg.pca("d.zarr/X", out="job.zarr")
+    for output, message in (("d.zarr", "holds it"), ("job.zarr", "a job's folder")):
+        with pytest.raises(tg.InputError, match=message):
+            tg.apply(fit, "d.zarr/X", output, overwrite=True)
+        with pytest.raises(tg.InputError, match=message):
+            tg.export(fit, output, overwrite=True)
+
+
+def test_ingest_chooses_its_columns_before_the_steps():
+    TRAIN.to_csv("t.csv", index=False)
+    assert main(["ingest", "t.csv", "--columns", "a,y", "--normalize", "1", "--out", "t.zarr"]) == 0
+    assert_allclose(np.sum(tg.read("t.zarr"), axis=1), 1)
+
+
+def test_times_with_a_zone_are_exported_in_utc():
+    frame = TRAIN[["a", "b"]].set_index(pd.date_range("2020", periods=400, tz="Asia/Tokyo", name="time"))
+    tg.export(tg.pca(frame), "a.nc")
+    with xr.open_dataset("a.nc") as stored:
+        assert stored.time[0] == np.datetime64("2019-12-31T15:00")

@@ -58,7 +58,9 @@ def _run_operation(parser: argparse.ArgumentParser, function: Any, words: Sequen
         if not code:
             source = given[data][0] if len(given[data]) == 1 else given[data]
             if steps := picked(preparing):
-                given[data] = prepare(source, picked(reading), **steps)
+                # A command's own --columns comes before the steps too.
+                options = picked(reading) | {"columns": given.pop("columns", None)}
+                given[data] = prepare(source, options, **steps)
             else:
                 given[data] = reader(source, **picked(reading)) if picked(reading) else source
         call = operation.call(**picked(own))

@@ -1,6 +1,7 @@
 """New data as a fit needs it: prepared as the fit's own was, and with the fit's columns in its order."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -19,10 +20,22 @@ from tallgrass.errors import InputError, warn_of_input
 from tallgrass.identity.contents import is_a
 
 
-def opened(data: Data) -> Table:
+def opened(data: Data, recipe: Recipe | None = None) -> Table:
+    """With the fit's marks of a missing value, and its variable if there is one of that name."""
+    variable, na = (recipe.variable, recipe.na) if recipe else (None, None)
     if isinstance(data, Table):
+        own = data.owners[0]
+        if Options(na=na).missing_numbers and own.options.na is None:
+            warn_of_input(
+                f"The fit's input was read with na={list(na or ())}, but {data.label} is not. Pass na."
+            )
+        if variable not in (None, "X") and own.options.variable is None and own.annotations:
+            warn_of_input(f'The fit is of "{variable}", but {data.label} gives X. Pass variable.')
         return data.current()
-    return Table.of(_few_numbers(data) or open_source(data, Options()))
+    with suppress(InputError):
+        if variable is not None:
+            return Table.of(open_source(data, Options(variable=variable, na=na)))
+    return Table.of((None if na else _few_numbers(data)) or open_source(data, Options(na=na)))
 
 
 def _few_numbers(data: Data) -> Source | None:
@@ -54,36 +67,77 @@ def matched(table: Table, wanted: Inputs) -> Table:
 
 
 def recipe_of(table: Table) -> Recipe | None:
-    if not table.steps:
-        return None
-    is_plain = table.given_names or (table.parts[0].columns is None and table.steps[-1].verb != "assign")
-    return Recipe(tuple(step.stored() for step in table.steps), None if is_plain else table.columns)
+    options, steps = table.owners[0].options, table.steps
+    is_plain = (
+        not steps or table.given_names or (table.parts[0].columns is None and steps[-1].verb != "assign")
+    )
+    stored, response = (tuple(step.stored() for step in each) for each in (steps, table.response_steps))
+    recipe = Recipe(stored, None if is_plain else table.columns, options.variable, options.na, response)
+    return recipe if any(recipe) else None
 
 
 def replayed(table: Table, steps: Sequence[Step], needed: Sequence[str]) -> Table:
     """Through the steps that it has not been through. A column that is not `needed` may lack its inputs."""
     done, failed = list(table.steps), dict[str, InputError]()
+    # Once it has had to go through a step of all columns, nothing later can have been done rightly.
     is_behind = False
     for step in steps:
-        if same := next((each for each in done if each.is_like(step)), None):
-            done.remove(same)
-            if is_behind and step.verb != "assign":
+        same = next((each for each in done if each.is_like(step) or _stands_in(each, step)), None)
+        if same is not None:
+            skipped = [
+                each for each in done[: done.index(same)] if each.takes and any(map(each.is_like, steps))
+            ]
+            if step.takes and (is_behind or skipped or not _take_alike(same, step)):
                 raise InputError(
-                    f"{table.label} has been through {step.verb}, but not through all that came before it "
-                    "for the fit. Pass the data unprepared."
+                    f"{table.label} has been through {step.verb}, but with other columns or not through "
+                    "all that came before it for the fit. Pass the data unprepared."
                 )
-        elif step.takes is None:
+            done.remove(same)
+            continue
+        if (step.takes or step.replaces) and any(
+            each.verb == step.verb
+            and (step.takes or each.name == step.name)
+            and not any(map(each.is_like, steps))
+            for each in done
+        ):
+            warn_of_input(
+                f"{table.label} has been through another {step.verb} than the fit's data, and goes through "
+                "the fit's as well. Pass the data unprepared, or prepared in the same way."
+            )
+        if step.takes is None:
             table = _assigned(table, step, failed)
-        else:
-            _require(step.takes.names or (), failed)
-            if any(each.verb == step.verb and not any(map(each.is_like, steps)) for each in done):
-                warn_of_input(
-                    f"{table.label} has been through another {step.verb} than the fit's data, and goes "
-                    "through the fit's as well. Pass the data unprepared, or prepared in the same way."
-                )
-            table, is_behind = _mapped(matched(table, step.takes), step, step.takes), True
+            continue
+        takes = step.takes
+        if step.verb == "log1p" and takes.names and table.given_names:  # It needs only the columns in use.
+            names = [
+                name
+                for name in takes.names
+                if table.named.spelled(name) in table.named and folded(name) not in failed
+            ]
+            takes = Inputs(names, len(names)) if 0 < len(names) < takes.width else takes
+        _require(takes.names or (), failed)
+        table, is_behind = _mapped(matched(table, takes), step, takes), True
     _require(needed, failed)
     return table
+
+
+def _stands_in(given: Step, step: Step) -> bool:
+    """For a function that is not stored, any of its name has to do."""
+    if step.verb != "map" or step.argument is not None or given[:2] != step[:2]:
+        return False
+    warn_of_input(
+        f"The function {step.name} is not the same code as the fit's was, or this is another Python."
+    )
+    return True
+
+
+def _take_alike(given: Step, step: Step) -> bool:
+    assert given.takes and step.takes
+    (names, width, _), (wanted, wanted_width, _) = given.takes, step.takes
+    order: Any = sorted if step.verb == "normalize" else list
+    return step.verb == "log1p" or (
+        width == wanted_width and (not (names and wanted) or order(names) == order(wanted))
+    )
 
 
 def _assigned(table: Table, step: Step, failed: dict[str, InputError]) -> Table:

@@ -45,7 +45,8 @@ def open_source(data: Data, options: Options) -> Source:
         source.reopen = partial(open_source, source.locator, source.options)
     else:
         source = _open_object(data, options)
-        source.options = source.options if source.locator else Options(na=options.na)
+        variable = options.variable if is_a(data, "anndata", "AnnData") else None
+        source.options = source.options if source.locator else Options(na=options.na, variable=variable)
     if source.dims:
         source.along = partial(_along, source.locator or data, source.options if source.locator else options)
     elif options.dim is not None:

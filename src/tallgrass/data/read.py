@@ -52,6 +52,8 @@ def read(
     if isinstance(source, Table):
         if any(each is not None for each in (na, comment, dim)):
             raise InputError("The table is open already. Give na, comment and dim with its source.")
+        if variable is not None and all(variable != each.options.variable for each in source.owners):
+            raise InputError("The table is open already. Give variable with its source, to tallgrass.read.")
         table = source.current()
     else:
         options = Options(delimiter, decimal, encoding, skip_rows, header, variable, (), na, comment, dim)

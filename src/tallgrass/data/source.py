@@ -181,6 +181,10 @@ class Source:
         """Whether the column's text may hold digits that float64 loses."""
         return False
 
+    def is_unknown(self, column: int) -> bool:
+        """Whether only parsing will tell what the column holds."""
+        return False
+
     def is_date(self, column: int) -> bool:
         """Whether the column is stored as dates or times."""
         return False

@@ -29,6 +29,7 @@ from tallgrass.data.row_map import RowFunction, RowMap
 from tallgrass.data.selection import Selection
 from tallgrass.data.source import Graph, Panel, Source
 from tallgrass.errors import InputError
+from tallgrass.identity.identify import digest_of_code
 from tallgrass.store.listing import Listing
 
 # Up to this, computing from an array in memory takes less time than planning to.
@@ -47,6 +48,8 @@ class Table(Selection):
     # Rows at which a block starts, beside the usual ones.
     breaks: tuple[int, ...] = ()
     steps: tuple[Step, ...] = ()
+    # Those of a regression's response, where that is a table of its own.
+    response_steps: tuple[Step, ...] = ()
 
     @classmethod
     def of(cls, source: Source) -> Table:
@@ -103,7 +106,8 @@ class Table(Selection):
         table = self
         for name, expression in expressions.items():
             parts = with_column(table, name, computed(table, table.steps, expression, name))
-            step = Step("assign", name, expression, replaces=name in table.named)
+            replaces = name in table.named or any(name in (each.names or ()) for each in table.owners)
+            step = Step("assign", name, expression, replaces=replaces)
             table = replace(table, parts=parts, vector=False, steps=(*table.steps, step))
         return table
 
@@ -163,7 +167,7 @@ class Table(Selection):
     @property
     def takes_text(self) -> bool:
         """Whether the text of a file is needed, beside its numbers."""
-        return self.text or any(getattr(each, "takes_text", False) for each in self.derived)
+        return self.text or not all(isinstance(each, MappedSource) for each in self.derived)
 
     @property
     def functions(self) -> list[Any]:
@@ -222,6 +226,7 @@ class Table(Selection):
             (*self.guards, *other.guards),
             block_rows=self.block_rows or other.block_rows,
             steps=self.steps,
+            response_steps=self.response_steps,
             filters=tuple(dict.fromkeys((*self.filters, *other.filters))),
             text=self.text or other.text,
         )
@@ -314,7 +319,10 @@ class Table(Selection):
             parts=(Part(source),),
             guards=(),
             vector=vector,
-            steps=(*self.steps, Step(verb, name, argument, takes)),
+            steps=(
+                *self.steps,
+                Step(verb, name, argument, takes, digest=digest_of_code(argument) if verb == "map" else ""),
+            ),
         )
 
     def _first_rows(self, otherwise: Panel) -> Panel:

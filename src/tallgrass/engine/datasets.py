@@ -74,6 +74,7 @@ def _with_rows(dataset: Any, result: Result, row_labels: Callable[[], Any]) -> A
             values.compute() if values.nbytes <= _MOST_LOADED_BYTES else values,
         )
     levels = [] if index is None else list(map(index.get_level_values, range(index.nlevels)))
+    levels = [each.tz_convert(None) if getattr(each, "tz", None) else each for each in levels]  # To UTC.
     names = [dim] if len(levels) == 1 else [str(each.name or f"level_{at}") for at, each in enumerate(levels)]
     return dataset.assign_coords(
         {name: (dim, np.asarray(each)) for name, each in zip(names, levels, strict=True)}

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from tallgrass.data.dask_array import da
 from tallgrass.data.grid import Grid
 from tallgrass.data.matching import matched, opened, recipe_of, replayed
-from tallgrass.data.prepared.steps import Inputs, Recipe
+from tallgrass.data.prepared.steps import Inputs, Recipe, Step
 from tallgrass.data.read import Data, Missing, chosen
 from tallgrass.data.row_map import RowMap
 from tallgrass.data.source import Panel
@@ -70,12 +70,20 @@ class Labelled(Counted):
 
     def _prepared(self, data: Data, needed: Sequence[str] | None, width: int | None = None) -> Table:
         """As the input was. Of columns without names, it gives the first `width` that the fit had."""
-        if self._recipe is None:
-            return opened(data)
-        steps, columns = origin_of(self).steps or self._recipe.steps, self._recipe.columns
-        columns = columns[:width] if columns and needed is None else None
-        table = replayed(opened(data), steps, needed or columns or ())
+        table, recipe = self._opened(data), self._recipe
+        if recipe is None:
+            return table
+        columns = recipe.columns[:width] if recipe.columns and needed is None else None
+        table = replayed(table, self._with_functions(recipe.steps), needed or columns or ())
         return table[columns] if columns else table
+
+    def _opened(self, data: Data) -> Table:
+        return opened(data, self._recipe)
+
+    def _with_functions(self, steps: Sequence[Step]) -> list[Step]:
+        """The user's own, where the caller still has them."""
+        live = [each for each in origin_of(self).steps if each.verb == "map"]
+        return [next(filter(step.is_like, live), step) for step in steps]
 
     def _matching(self, data: Data, names: list[str] | None, width: int) -> Table:
         return matched(self._prepared(data, names, width), Inputs(names, width, self._grid))
@@ -86,7 +94,9 @@ def with_labels(result: Result, table: Table | None, filtered: int) -> Result:
     changes: dict[str, Any] = {}
     if table is not None and isinstance(result, Labelled):
         changes = {
-            name: each for name, each in (("_grid", table.grid), ("_recipe", recipe_of(table))) if each
+            name: each
+            for name, each in (("_grid", table.grid), ("_recipe", result._recipe or recipe_of(table)))
+            if each
         }
     if filtered and isinstance(result, Counted):
         changes["filtered"] = result.filtered + filtered

@@ -39,7 +39,7 @@ class RowOrigin:
     @property
     def steps(self) -> tuple[Step, ...]:
         """Those that prepared the input, with the user's functions, where the caller still has them."""
-        return self.table.steps if self.table else ()
+        return (*self.table.steps, *self.table.response_steps) if self.table else ()
 
     def attach(self, result: Result) -> None:
         object.__setattr__(result, "_row_origin", self)

@@ -12,7 +12,6 @@ import pyarrow as pa
 from dask.task_spec import Task
 
 from tallgrass.data.block import Block
-from tallgrass.data.matching import opened
 from tallgrass.data.read import Data
 from tallgrass.data.table import Table
 from tallgrass.engine.jobs.loading import stored_result
@@ -23,7 +22,7 @@ from tallgrass.engine.run import Run, no_row_passes
 from tallgrass.engine.shelves import shelf, stock
 from tallgrass.engine.steps.step import blocks_of
 from tallgrass.errors import InputError
-from tallgrass.output.new_file import new_file, require_free
+from tallgrass.output.new_file import new_file, require_apart, require_free
 from tallgrass.output.row_keys import as_whole, id_table, id_task, is_whole
 from tallgrass.output.writers import WRITERS, flat_table
 from tallgrass.store.checkpoints import Checkpoints
@@ -77,11 +76,10 @@ def apply(
     target = target if isinstance(target, RemotePath) else target.parent.resolve() / target.name
     if target.suffix.lower() not in WRITERS:
         raise InputError(f"The name of {output} must end in one of {', '.join(WRITERS)}.")
-    table, names = opened(source), list(dict.fromkeys([id] if isinstance(id, str) else id or ()))
+    table, names = fit._opened(source), list(dict.fromkeys([id] if isinstance(id, str) else id or ()))
     application = fit._applied(table)
     rows = application.table.only(application.rows.columns)
-    if str(target) in rows.locations:
-        raise InputError(f"{output} is the job's input. Choose another name.")
+    require_apart(str(target), rows.locations)
     if any(re.fullmatch(rf"{application.name}(_\d+)?", name) for name in names):
         raise InputError(f'An id has the name of the answers, "{application.name}". Rename it in the input.')
     if names and target.suffix.lower() == ".npy":

@@ -11,7 +11,7 @@ from tallgrass.engine.batches import in_batches
 from tallgrass.engine.rows import input_of, origin_of, row_fields
 from tallgrass.errors import InputError, StoreError
 from tallgrass.output.labelled_files import require_one_h5ad, write_h5ad, write_netcdf
-from tallgrass.output.new_file import new_file, require_free
+from tallgrass.output.new_file import new_file, require_apart, require_free
 from tallgrass.output.row_keys import IdColumn, kept_rows, source_rows
 from tallgrass.output.writers import WRITERS
 from tallgrass.store.job import Location
@@ -26,7 +26,10 @@ def export(
     target, per_row = Path(path), row_fields(type(result))
     suffix, others = target.suffix.lower(), result._columns()
     require_free(path, overwrite)
-    _require_not_input(result, path)
+    sources = (origin_of(result).description or {}).get("sources", ())
+    require_apart(
+        path, (name for each in sources for name in ([each] if isinstance(each, str) else each or ()))
+    )
     if suffix in _LABELLED:
         _export_labelled(result, path, fields, id, overwrite)
         return
@@ -73,14 +76,6 @@ def _export_labelled(
                 draft,
                 in_batches({"row": kept_rows(input_of(result).parsed()), "scores": result.scores}),
             )
-
-
-def _require_not_input(result: Result, path: Location) -> None:
-    sources = (origin_of(result).description or {}).get("sources", ())
-    if any(
-        str(Path(path).resolve()) in ([each] if isinstance(each, str) else each or ()) for each in sources
-    ):
-        raise InputError(f"{path} is the job's input. Choose another name.")
 
 
 def _chosen(

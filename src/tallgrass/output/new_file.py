@@ -3,18 +3,19 @@
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from tallgrass.data.files import is_zarr
 from tallgrass.errors import InputError, StorageFault
-from tallgrass.store.job import Location
+from tallgrass.store.job import Location, open_folder
+from tallgrass.store.manifest import read_manifest
 from tallgrass.store.remote import AnyPath, RemotePath, as_path
 
 
 def require_free(location: Location, overwrite: bool) -> AnyPath:
-    """The only folder that is ever replaced is a Zarr store, by another."""
+    """The only folder that is ever replaced is a Zarr store that is no job's, by another."""
     path = as_path(location)
     if isinstance(path, Path) and not path.absolute().parent.is_dir():
         raise InputError(
@@ -26,7 +27,17 @@ def require_free(location: Location, overwrite: bool) -> AnyPath:
         raise InputError(
             f"{path} exists. Choose another name, or replace a file with overwrite=True (--overwrite)."
         )
+    if path.is_dir() and read_manifest(open_folder(path)):
+        raise InputError(f"{path} is a job's folder. Choose another name.")
     return path
+
+
+def require_apart(location: Location, inputs: Iterable[str]) -> None:
+    """Refuse an output that is an input, or holds one."""
+    path = as_path(location)
+    name = f"{path.resolve() if isinstance(path, Path) else path}/"
+    if any(f"{each}/".startswith(name) for each in inputs):
+        raise InputError(f"{location} is the job's input, or holds it. Choose another name.")
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tallgrass.data.expressions.dates import days_of, moment_of
+from tallgrass.data.expressions.dates import DURATIONS, days_of, moment_of
 from tallgrass.data.expressions.tree import EQUALITIES, ORDERS, Node
 from tallgrass.data.naming import Place
 from tallgrass.data.source import EXACT_BELOW
@@ -46,8 +46,10 @@ class Binder(NamedTuple):
         first, *others = node.arguments
         if node.calls(*EQUALITIES, *ORDERS):
             arguments = self._alike([first, *others], ordered=node.calls(*ORDERS))
-        elif node.kind == "calendar" or (node.calls(np.subtract) and self._kind(others[0]) != "number"):
-            arguments = self._dates([first, *others])
+        elif node.kind == "calendar":
+            arguments = self._dates([first])
+        elif node.calls(np.subtract) and self._kind(others[0]) != "number":
+            return _rounded(node._replace(arguments=tuple(self._dates([first, *others]))))
         elif node.calls(np.isnan):
             arguments = self._alike([first], ordered=False)
         else:
@@ -67,7 +69,7 @@ class Binder(NamedTuple):
     def _alike(self, sides: list[Node], ordered: bool) -> list[Node]:
         if not ordered and (digits := self._as_digits(sides)):
             return digits
-        kinds = set(map(self._kind, sides))
+        kinds = {self._kind(each) for each in sides if not self._is_unknown(each)} or {"number"}
         if "number" in kinds:
             if any(each.kind == "text" for each in sides):
                 raise self._unlike("compares numbers with text. Leave out the quotation marks")
@@ -101,16 +103,17 @@ class Binder(NamedTuple):
     def _dates(self, sides: list[Node]) -> list[Node]:
         """A time that names its zone is compared in UTC, and any other by the column's own clock."""
         moments = [self._moment(each.value, None) for each in sides if each.kind == "text"]
-        columns = [self.place(each.value) for each in sides if each.kind == "column"]
-        utc = any(each.tzinfo for each in moments) or len(columns) > 1
+        utc = any(each.tzinfo for each in moments) or sum(bool(each.columns()) for each in sides) > 1
         return [self._date(each, None, utc) for each in sides]
 
     def _date(self, node: Node, form: str | None, utc: bool) -> Node:
         if node.kind == "text":
             return Node("number", days_of(self._moment(node.value, form), utc))
         if node.kind == "date":
-            return self._date(node.arguments[0], node.value, utc)
-        if self._kind(node) == "number":
+            form, is_whole = node.value
+            inner = self._date(node.arguments[0], form, utc and not is_whole)
+            return Node("call", np.floor, (inner,)) if is_whole else inner
+        if self._kind(node) == "number" and not self._is_unknown(node):
             raise self._unlike("takes a number for a date")
         if node.kind == "column":
             return Node("column", Reading(node.value, "date", form, utc))
@@ -118,7 +121,11 @@ class Binder(NamedTuple):
             self.number(each) if self._kind(each) == "number" else self._date(each, form, utc)
             for each in node.arguments
         )
-        return node._replace(arguments=tuple(moved))
+        return _rounded(node._replace(arguments=tuple(moved)))
+
+    def _is_unknown(self, node: Node) -> bool:
+        source, at = self.place(node.value) if node.kind == "column" else (None, 0)
+        return source is not None and source.is_unknown(at)
 
     def _moment(self, text: str, form: str | None) -> datetime:
         try:
@@ -128,3 +135,7 @@ class Binder(NamedTuple):
 
     def _unlike(self, fault: str) -> InputError:
         return InputError(f"{self.text!r:.80} {fault}.")
+
+
+def _rounded(days: Node) -> Node:
+    return Node("call", DURATIONS["days"], (days,))

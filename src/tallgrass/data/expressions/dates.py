@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -65,6 +66,11 @@ def _calendar(unit: str, within: str | None, first: int) -> Callable[[Any], Any]
     return part
 
 
+def duration(microseconds: float, days: Any) -> Any:
+    """In a unit of that length, less the rounding of a date in days."""
+    return np.round(days * _MICROSECONDS) / microseconds
+
+
 def _weekday(days: Any) -> Any:
     """Monday is 0."""
     return (np.floor(days) + 3) % 7
@@ -76,4 +82,8 @@ CALENDAR = {
     "day": _calendar("D", "M", 1),
     "hour": _calendar("h", "D", 0),
     "weekday": _weekday,
+}
+DURATIONS = {
+    name: partial(duration, size)
+    for name, size in {"days": _MICROSECONDS, "hours": 3600e6, "minutes": 60e6, "seconds": 1e6}.items()
 }

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tallgrass.data.expressions.dates import CALENDAR
+from tallgrass.data.expressions.dates import CALENDAR, DURATIONS
 from tallgrass.data.expressions.tree import LEARNT, ORDERS, Node, both, choice, either, negation
 from tallgrass.data.source import EXACT_BELOW
 from tallgrass.errors import InputError
@@ -154,10 +154,12 @@ def _node(tree: ast.expr, depth: int = 0, may_be_text: bool = False) -> Node:
             return Node(name, ast.unparse(argument), (inner(argument),))
         case ast.Call(ast.Name(name), [argument], []) if name in CALENDAR:
             return Node("calendar", CALENDAR[name], (inner(argument),))
-        case ast.Call(ast.Name("date"), [argument], []):
-            return Node("date", None, (inner(argument, True),))
-        case ast.Call(ast.Name("date"), [argument, ast.Constant(str(form))], []):
-            return Node("date", form, (inner(argument, True),))
+        case ast.Call(ast.Name(name), [argument], []) if name in DURATIONS:
+            return Node("call", DURATIONS[name], (inner(argument),))
+        case ast.Call(ast.Name("date" | "datetime" as name), [argument], []):
+            return Node("date", (None, name == "date"), (inner(argument, True),))
+        case ast.Call(ast.Name("date" | "datetime" as name), [argument, ast.Constant(str(form))], []):
+            return Node("date", (form, name == "date"), (inner(argument, True),))
         case ast.Call(ast.Name(name) | ast.Attribute(ast.Name("np" | "numpy"), name), given, []) if (
             name in _FUNCTIONS and len(given) == getattr(_FUNCTIONS[name], "nin", 3)
         ):
@@ -165,8 +167,8 @@ def _node(tree: ast.expr, depth: int = 0, may_be_text: bool = False) -> Node:
     raise InputError(
         f"A formula or an expression may not hold {ast.unparse(tree)!r:.80}. It takes arithmetic, "
         "comparisons, and, or, not, x in [...], and the functions "
-        f"{', '.join([*_FUNCTIONS, 'date', *CALENDAR])}. A formula also takes C(x), and for a mean or a "
-        "deviation, center(x) or scale(x)."
+        f"{', '.join([*_FUNCTIONS, 'date', 'datetime', *CALENDAR, *DURATIONS])}. A formula also takes "
+        "C(x), and for a mean or a deviation, center(x) or scale(x)."
     )
 
 

@@ -45,7 +45,7 @@ def _range(node: Node, extremes: Extremes) -> tuple[Any, Any]:
     if node.kind == "column":
         low, high = extremes(node.value)
         return low, high
-    if node.kind == "calendar" and node.value is CALENDAR["year"]:
+    if node.calls(np.floor) or (node.kind == "calendar" and node.value is CALENDAR["year"]):
         low, high = _range(node.arguments[0], extremes)
         return node.value(low), node.value(high)
     # These give a missing value an answer of its own, of which the extremes say nothing.

@@ -15,7 +15,7 @@ ORDERS = (np.less, np.less_equal, np.greater, np.greater_equal)
 class Node(NamedTuple):
     """`kind` is "column", "number", "text", "call", "in", "date", "calendar", "category" or one of `LEARNT`.
 
-    The `value` of "in" is its literals, and that of "date" any format.
+    The `value` of "in" is its literals, and that of "date" any format and whether to drop the time.
     """
 
     kind: str

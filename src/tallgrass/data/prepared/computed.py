@@ -13,11 +13,11 @@ from tallgrass.data.expressions.binding import Binder, Reading
 from tallgrass.data.expressions.dates import days_of_stored
 from tallgrass.data.expressions.parsing import parse_expression
 from tallgrass.data.expressions.ranges import may_hold
-from tallgrass.data.expressions.tree import EQUALITIES, Node, both
+from tallgrass.data.expressions.tree import EQUALITIES, ORDERS, Node, both
 from tallgrass.data.naming import Part
 from tallgrass.data.prepared.dated import DatedRows
 from tallgrass.data.selection import Derived, Selection, joined
-from tallgrass.data.source import Columns, Extremes, Panel, Source
+from tallgrass.data.source import EXACT_BELOW, Columns, Extremes, Panel, Source
 from tallgrass.errors import InputError
 from tallgrass.store.records import Json
 
@@ -39,10 +39,6 @@ class ExpressionSource(Derived):
                 raise InputError(f"where needs a condition, such as x > 0, not {expression!r:.80}.")
             self._node = Node("call", both, (self._node, self._node))
         self._readings = sorted(dict.fromkeys(self._node.columns()), key=lambda each: each.kind != "number")
-
-    @property
-    def takes_text(self) -> bool:
-        return any(each.kind != "number" for each in self._readings)
 
     def over(self, inputs: Selection) -> Derived:
         return ExpressionSource(self._expression, self._name, inputs)
@@ -73,8 +69,23 @@ class ExpressionSource(Derived):
         return _Program(
             self._node,
             dict(zip(self._readings, enumerate(types), strict=True)),
-            f'"{self._name}" ({self._expression})',
+            f'"{self._name}" ({self._expression})' if self._name else self._expression,
+            self._counted_on(),
         )
+
+    def _counted_on(self) -> list[Reading]:
+        """The columns of whole numbers whose every digit matters."""
+
+        def is_delicate(node: Node) -> bool:
+            is_long = any(each.kind == "number" and isinstance(each.value, int) for each in node.arguments)
+            return node.calls(np.mod, *EQUALITIES) or (node.calls(*ORDERS) and is_long)
+
+        used = {each for node in filter(is_delicate, self._node.walk()) for each in node.columns()}
+        return [
+            each
+            for each in used
+            if each.kind == "number" and self._places[each.name][0].exact(self._places[each.name][1])
+        ]
 
     @cached_property
     def _values(self) -> Selection:
@@ -153,8 +164,10 @@ class _TextAs(Source):
 class _Program:
     """`columns` has the place and the type of each reading."""
 
-    def __init__(self, node: Node, columns: Mapping[Reading, tuple[int, Any]], title: str) -> None:
-        self._node, self._columns, self.title = node, columns, title
+    def __init__(
+        self, node: Node, columns: Mapping[Reading, tuple[int, Any]], title: str, exact: list[Reading]
+    ) -> None:
+        self._node, self._columns, self.title, self._exact = node, columns, title, exact
 
     @np.errstate(all="ignore")
     def __call__(self, panel: Panel) -> Any:
@@ -163,6 +176,13 @@ class _Program:
             return rows[:, place].astype(kind, copy=False)
 
         rows = panel if isinstance(panel, np.ndarray) else panel.toarray()
+        for reading in (each for each in self._exact if (np.abs(column(each)) >= EXACT_BELOW).any()):
+            raise InputError(
+                f'"{reading.name}" has whole numbers of 2^53 or more, whose last digits {self.title} would '
+                "lose. "
+                "They can only be compared with given numbers, by == or in. Pass where an array of True "
+                "and False."
+            )
         return np.array(self._node.evaluate(column, {}), np.float64)[:, None]
 
 

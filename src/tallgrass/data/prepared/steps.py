@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from tallgrass.data.expressions.parsing import parse_expression
 from tallgrass.data.grid import Grid
 from tallgrass.store.records import record
 
@@ -28,9 +29,16 @@ class Step(NamedTuple):
     takes: Inputs | None = None
     # Whether the column was there before.
     replaces: bool = False
+    # Of a function's code.
+    digest: str = ""
 
     def is_like(self, other: "Step") -> bool:
-        return self[:2] == other[:2] and (self.verb == "map" or self.argument == other.argument)
+        """Whether it does the same to a table of the same columns."""
+        if self[:2] != other[:2] or self.digest != other.digest:
+            return False
+        if self.verb == "assign":
+            return parse_expression(self.argument) == parse_expression(other.argument)
+        return self.verb == "map" or bool(self.argument == other.argument)
 
     def stored(self) -> "Step":
         return self._replace(argument=None) if self.verb == "map" else self
@@ -38,7 +46,13 @@ class Step(NamedTuple):
 
 @record
 class Recipe(NamedTuple):
-    """`columns` are those that a fit chose after the steps, of data that has no names of its own."""
+    """`columns` are those that a fit chose after the steps, of data that has no names of its own.
 
-    steps: tuple[Step, ...]
-    columns: list[str] | None
+    `variable` and `na` are how its input was read, and `response` has the steps of one that was given apart.
+    """
+
+    steps: tuple[Step, ...] = ()
+    columns: list[str] | None = None
+    variable: str | None = None
+    na: tuple[str, ...] | None = None
+    response: tuple[Step, ...] = ()

@@ -53,6 +53,7 @@ class ColumnarSource(ColumnSource):
                 self._segments.append(kind(listing, group, first, self.names, partition))
             sizes += counts
         types, faults = [], {}
+        self._mixed = {self.names[at] for at, kinds in seen.items() if len(kinds.keys() - {pa.null()}) > 1}
         for at, kinds in seen.items():
             # A part in which a column is empty may not have known its type.
             known = [kind for kind in kinds if not pa.types.is_null(kind)] or list(kinds)
@@ -97,6 +98,7 @@ class ColumnarSource(ColumnSource):
         # A clock that is set back would put its times out of order.
         if (
             name not in self.stored_names
+            or name in self._mixed
             or pa.types.is_decimal(kind)
             or getattr(kind, "tz", None) not in (None, "UTC")
         ):
@@ -110,7 +112,7 @@ class ColumnarSource(ColumnSource):
                 pairs += self._kind.extremes(first.listing, name) or [(None, None)] * (1 + len(others))
         try:
             low, high = (pa.array([pair[at] for pair in pairs], kind) for at in (0, 1))
-        except (pa.ArrowException, TypeError, OverflowError):  # The parts differ in type.
+        except (pa.ArrowException, TypeError, OverflowError):
             return None
         return Extremes(self.edges, low, high)
 

@@ -75,6 +75,9 @@ class TextSource(NamedSource, StagedSource):
             )
         return [(path, *each) for path, some in lines.items() for each in some]
 
+    def is_unknown(self, column: int) -> bool:
+        return self.head.facts.findings[column].kind == "empty"
+
     def number_type(self, columns: Columns) -> np.dtype[Any]:
         return np.dtype(np.float64)
 
@@ -204,6 +207,9 @@ class ParsedSource(ColumnSource):
 
     def segment(self, index: int, whole: bool) -> object:
         return self.parts[index]
+
+    def is_unknown(self, column: int) -> bool:
+        return not self.parts and self._text.is_unknown(column)
 
     def exact(self, column: int) -> bool:
         return column in self._findings and self._findings[column].kind == "long"

@@ -14,7 +14,11 @@ _NEGLIGIBLE = 2e8
 
 def exact_in_passes(a: Table, k: int, by_gram: bool) -> float:
     shorter, vectors = min(a.rows, a.width), block_width(k, a.width)
-    factoring, density, reading = 0.19 * shorter**2 * a.width, 1.0, 1.5 * a.rows * a.width
+    factoring, density, reading = (
+        0.19 * shorter**2 * a.width,
+        1.0,
+        (1.5 if all(each.is_held for each in a.owners) else 2.1) * a.rows * a.width,
+    )
     if a.sparse:
         # All of a row is read, whichever columns are used.
         stored = max(1.0, (a.row_bytes - 8) / 12)

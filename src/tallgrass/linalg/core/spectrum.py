@@ -37,8 +37,8 @@ Columns = Literal["raw", "centred", "standardized"]
 
 _MOST_VECTOR_ENTRIES = 1 << 26
 _FIRST_GUESS = 20
-# About what the randomized method takes at best, and on pure noise.
-_FEWEST_PASSES, _MOST_PATIENCE = 8, 40
+# Below the first, a search could gain less than it would lose by giving way. Pure noise takes the second.
+_FEWEST_PASSES, _MOST_PATIENCE = 9, 40
 # A search that gives way must not be refused for the memory of the exact method.
 _MOST_SWITCHED_COLUMNS = 3200
 

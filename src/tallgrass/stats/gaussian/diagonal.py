@@ -77,11 +77,9 @@ class DiagonalGaussian(Density):
         return Gaussian(self.mean, self.cov, self.columns, root=np.diag(np.sqrt(self.variances)))
 
     def _part(self, chosen: list[int]) -> Any:
-        return diagonal_gaussian(
-            self.mean[chosen],
-            np.sqrt(self.variances[chosen]),
-            columns=self.columns and [self.columns[at] for at in chosen],
-        )
+        columns = self.columns and [self.columns[at] for at in chosen]
+        part = diagonal_gaussian(self.mean[chosen], np.sqrt(self.variances[chosen]), columns=columns)
+        return self._prepared_alike(part, chosen)
 
     def _distances(self, panel: Panel) -> Floats:
         varies, found = self.variances > 0, []

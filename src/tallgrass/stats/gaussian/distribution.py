@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 from scipy.linalg import lapack
@@ -14,6 +14,7 @@ from tallgrass.data.row_map import RowMap
 from tallgrass.data.source import Panel
 from tallgrass.display.charts import Chart, Heat
 from tallgrass.engine.labelled import Application, Labelled
+from tallgrass.engine.rows import origin_of
 from tallgrass.engine.streams import stream
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.pictures import of_gaussians
@@ -36,6 +37,7 @@ _FLAT = 1e-14
 _NEAR = 1e-6
 
 Covariance = Literal["full", "diagonal", "isotropic"]
+G = TypeVar("G", bound="Density")
 
 
 @record
@@ -98,9 +100,20 @@ class Density(Labelled):
     def _of_rows(self, function: Any, X: Data, missing: Missing) -> Any:
         size = len(self.mean)
         is_plain = isinstance(X, np.ndarray | list | tuple | float | int)
+        if is_plain and self._recipe and self._recipe.steps and np.ndim(X) == (size > 1):
+            return float(self._of_rows(function, np.reshape(X, (1, -1)), missing).compute()[0])
         if is_plain and np.shape(X) == (size,)[: size > 1] and np.asarray(X).dtype.kind in "biuf":
             return float(function(_finite("X", X).reshape(1, -1))[0])
         return self._applied(X)._replace(rows=RowMap(function)).lazily(missing)
+
+    def _prepared_alike(self, part: G, chosen: Sequence[int]) -> G:
+        """A Gaussian of some of the coordinates, which takes rows through the same steps."""
+        if self._recipe is None or not self._recipe.steps:
+            return part
+        names = self._recipe.columns or [f"x{at}" for at in range(len(self.mean))]
+        part = dataclasses.replace(part, _recipe=self._recipe._replace(columns=[names[at] for at in chosen]))
+        origin_of(self).attach(part)
+        return part
 
     def _positions(self, index: Any) -> list[int]:
         size = len(self.mean)
@@ -194,7 +207,8 @@ class Gaussian(Density):
         joint, y = self._joint(A, b, noise_cov), _finite("y", y).reshape(-1)
         if len(y) != len(joint.mean) - len(self.mean):
             raise InputError(f"y has {len(y)} entries, but A has {len(joint.mean) - len(self.mean)} rows.")
-        return dataclasses.replace(joint.condition(dict(enumerate(y, len(self.mean)))), columns=self.columns)
+        given = dataclasses.replace(joint.condition(dict(enumerate(y, len(self.mean)))), columns=self.columns)
+        return self._prepared_alike(given, range(len(self.mean)))
 
     def predictive(self) -> Any:
         """Of a fit with a prior, the law of a new row: a frozen `scipy.stats.multivariate_t`."""
@@ -240,9 +254,8 @@ class Gaussian(Density):
         return self._support.logpdf(panel)
 
     def _part(self, chosen: list[int], mean: Floats, root: Floats) -> "Gaussian":
-        return from_root(
-            mean[chosen], root[:, chosen], columns=self.columns and [self.columns[at] for at in chosen]
-        )
+        columns = self.columns and [self.columns[at] for at in chosen]
+        return self._prepared_alike(from_root(mean[chosen], root[:, chosen], columns=columns), chosen)
 
     def _joint(self, A: Any, b: Any, noise_cov: Any) -> "Gaussian":
         A, b, size = np.atleast_2d(_finite("A", A)), _finite("b", 0.0 if b is None else b), len(self.mean)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from tallgrass.data.matching import matched
+from tallgrass.data.matching import matched, opened, replayed
 from tallgrass.data.prepared.steps import Inputs
 from tallgrass.data.read import Data, Missing
 from tallgrass.data.source import Panel
@@ -157,6 +157,8 @@ def more_rows(
         data = data.one_each([*names, *filter(None, model.named)])
     elif fit._grid is not None:
         data = matched(data, Inputs(None, before.design.inputs, fit._grid))
+    if y is not None and fit._recipe and fit._recipe.response:
+        y = replayed(opened(y), fit._with_functions(fit._recipe.response), ())
     table, roles = assign_roles(
         data, before.roles.formula or y, before.roles.intercept, missing, absorb, weights
     )

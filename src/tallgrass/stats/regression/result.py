@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from tallgrass.data.dask_array import da
+from tallgrass.data.prepared.steps import Recipe
 from tallgrass.data.read import Data, Missing
 from tallgrass.data.row_map import RowMap
 from tallgrass.display.charts import Bars, Chart, Histogram, Points
@@ -195,6 +196,7 @@ def _plan_update(
         lambda run, table: Regression(
             **fit_fields(run, table, settings, (model, dropped)),
             _grid=earlier._grid,
+            _recipe=earlier._recipe or Recipe(),
             filtered=earlier.filtered,
         ),
         [table],

@@ -64,7 +64,11 @@ def assign_roles(
                 f"The response, {response.label}, has {response.width:,} columns, but a regression has one. "
                 "For several targets, use lstsq."
             )
-        parsed, predictors, table = None, table.given_names, table.beside(response)
+        parsed, predictors, table = (
+            None,
+            table.given_names,
+            replace(table.beside(response), response_steps=response.steps),
+        )
     widths = []
     for role, each, most in zip(("absorb", "weights", "groups"), given, (1, 1, 2), strict=True):
         extra = [] if each is None else [source.one_each(each)] if _named(each, source) else _as_tables(each)
