@@ -491,3 +491,19 @@ def test_a_column_that_is_empty_in_a_files_head_may_turn_out_text(tmp_path):
     FRAME.assign(note=np.where(FRAME.month == 12, "2013-01-01", "")).to_csv(tmp_path / "t.csv", index=False)
     for condition in ("not isna(note)", "note in ['2013-01-01', 'x']", "year(note) == 2013"):
         assert tg.pca(tg.read(tmp_path / "t.csv", ["a", "b"]), where=condition).rows == 50
+
+
+def test_an_arrays_columns_are_chosen_again_in_their_order():
+    fit = tg.pca(tg.read(COUNTS[:, :3])[["x2", "x0", "x1"]].log1p(), 1)
+    assert_array_equal(fit.transform(COUNTS[:, :3]), fit.scores)
+
+
+def test_a_function_that_has_changed_since_the_fit_is_refused():
+    factors = np.ones(20)
+    calls = []
+    fit = tg.pca(tg.read(COUNTS).map(lambda block: calls.append(1) or block * factors), 1)
+    assert_array_equal(fit.scores, fit.transform(COUNTS))  # A counter is no change.
+    factors[0] = 9
+    for use in (lambda: fit.scores, lambda: fit.transform(COUNTS)):
+        with pytest.raises(tg.StoreError, match="has changed since the fit"):
+            use()

@@ -206,7 +206,7 @@ def test_the_short_cuts_give_what_the_careful_reading_gives(path, monkeypatch, s
     rng, lines = np.random.default_rng(seed), path.read_text().splitlines()
     for odd in rng.choice(ODD_LINES, rng.integers(1, 3)):
         lines.insert(rng.choice([rng.integers(300, 1000), len(lines)]), odd)
-    end = rng.choice(["\n", "\r\n"])
+    end = str(rng.choice(["\n", "\r\n"]))
     path.write_bytes((end.join(lines) + end * rng.integers(3)).encode())
 
     def outcome():

@@ -2,6 +2,7 @@
 
 import json
 
+import anndata
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
@@ -244,7 +245,7 @@ def test_a_map_has_north_up_and_east_to_the_right(field):
 def test_a_store_that_holds_the_input_or_a_job_is_never_replaced():
     zarr.open_group("d.zarr").create_array("X", data=TRAIN[["a", "b"]].to_numpy())
     fit = tg.pca("d.zarr/X", out="job.zarr")
-    for output, message in (("d.zarr", "holds it"), ("job.zarr", "a job's folder")):
+    for output, message in (("d.zarr", "the job's input"), ("job.zarr", "a job's folder")):
         with pytest.raises(tg.InputError, match=message):
             tg.apply(fit, "d.zarr/X", output, overwrite=True)
         with pytest.raises(tg.InputError, match=message):
@@ -262,3 +263,65 @@ def test_times_with_a_zone_are_exported_in_utc():
     tg.export(tg.pca(frame), "a.nc")
     with xr.open_dataset("a.nc") as stored:
         assert stored.time[0] == np.datetime64("2019-12-31T15:00")
+
+
+def test_an_input_is_not_replaced_through_its_folder_or_a_link(tmp_path):
+    (tmp_path / "parts").mkdir()
+    TRAIN[["a", "b"]].to_parquet("parts/1.parquet")
+    (tmp_path / "link.parquet").symlink_to("parts/1.parquet")
+    fit = tg.pca("parts")
+    with pytest.raises(tg.InputError, match="the job's input"):
+        tg.export(fit, "parts/1.parquet", overwrite=True)
+    for source in ("parts", "link.parquet"):
+        with pytest.raises(tg.InputError, match="the job's input"):
+            tg.apply(fit, source, "parts/1.parquet", overwrite=True)
+
+
+def test_a_lone_missing_answer_is_no_empty_line(fit):
+    tg.apply(fit, "new.csv", "p.csv")
+    assert_array_equal(written("p.csv").prediction.isna(), ~KNOWN)
+
+
+def test_a_new_text_file_is_read_as_the_fits_was(tmp_path):
+    frame = TRAIN.assign(g=RNG.choice(["1", "2", "A"], 400), a=RNG.integers(1000, 9999, 400))
+    new = frame[frame.g != "A"]
+    for name, rows in (("t.csv", frame), ("n.csv", new)):
+        rows.assign(a=rows.a.map("{:,}".format).str.replace(",", "."), y=rows.y.round().astype(int))[
+            ["a", "g", "y"]
+        ].to_csv(name, sep=";", index=False)
+    fit = tg.regress(tg.read("t.csv", decimal=",").assign(z="a * (g == 'A')"), "y ~ a + z + C(g)")
+    assert tg.apply(fit, "n.csv", "p.parquet", where="a > 0").missing == 0
+    assert_allclose(written("p.parquet").prediction, np.asarray(fit.fitted)[frame.g != "A"])
+
+
+def test_cells_are_applied_to_by_their_layer_with_their_own_ids():
+    obs = pd.DataFrame({"batch": pd.Categorical([1, 2] * 200)}, [f"c{at}" for at in range(400)])
+    values = TRAIN[["a", "y"]].abs().to_numpy()
+    anndata.AnnData(7 * values, obs, layers={"counts": values}).write_h5ad("c.h5ad")
+    anndata.AnnData(values, obs).write_h5ad("plain.h5ad")
+    fit = tg.pca(tg.read("c.h5ad", variable="counts").log1p(), 1)
+    tg.apply(fit, "c.h5ad", "p.parquet", id=["_index", "x0"], where="batch == 2")
+    assert list(written("p.parquet")["_index"]) == list(obs.index[1::2])
+    assert_allclose(
+        written("p.parquet")[["x0", "scores_0"]], np.column_stack([values[:, 0], fit.scores])[1::2]
+    )
+    with pytest.warns(tg.InputWarning, match="gives X"):
+        fit.transform("plain.h5ad")
+
+
+def test_weights_go_by_their_coordinates_in_a_file_and_under_a_longer_name(field):
+    weights = xr.DataArray([1.0, 3.0], {"lat": field.lat}, name="w")
+    weights[::-1].to_netcdf("w.nc")
+    for given in ("w.nc", weights[::-1].rename(lat="latitude")):
+        assert_array_equal(
+            tg.pca(field, 1, column_weights=given).scale, tg.pca(field, 1, column_weights=weights).scale
+        )
+
+
+def test_labels_that_netcdf_lacks_are_exported_as_text():
+    tg.export(
+        tg.pca(TRAIN[["a", "b"]].set_index(pd.period_range("2000", periods=400, freq="M", name="y/m"))),
+        "a.nc",
+    )
+    with xr.open_dataset("a.nc") as stored:
+        assert stored.y_m[1] == "2000-02"

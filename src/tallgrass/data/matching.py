@@ -1,5 +1,6 @@
 """New data as a fit needs it: prepared as the fit's own was, and with the fit's columns in its order."""
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -21,6 +22,20 @@ from tallgrass.identity.contents import is_a
 
 
 def opened(data: Data, recipe: Recipe | None = None) -> Table:
+    """As a fit's own input was read."""
+    table = _opened(data, recipe)
+    if recipe is None:
+        return table
+    own = table.owners[0]
+    is_x = own.annotations or own.label.endswith("/X") or is_a(data, "anndata", "AnnData")
+    if recipe.variable not in (None, "X") and own.options.variable is None and is_x:
+        warn_of_input(f'The fit is of "{recipe.variable}", but {table.label} gives X. Name its variable.')
+    if not table.pending:
+        return table
+    return table.over({each: each.read_like(recipe.text, recipe.decimal) for each in table.sources})
+
+
+def _opened(data: Data, recipe: Recipe | None) -> Table:
     """With the fit's marks of a missing value, and its variable if there is one of that name."""
     variable, na = (recipe.variable, recipe.na) if recipe else (None, None)
     if isinstance(data, Table):
@@ -29,8 +44,6 @@ def opened(data: Data, recipe: Recipe | None = None) -> Table:
             warn_of_input(
                 f"The fit's input was read with na={list(na or ())}, but {data.label} is not. Pass na."
             )
-        if variable not in (None, "X") and own.options.variable is None and own.annotations:
-            warn_of_input(f'The fit is of "{variable}", but {data.label} gives X. Pass variable.')
         return data.current()
     with suppress(InputError):
         if variable is not None:
@@ -71,8 +84,25 @@ def recipe_of(table: Table) -> Recipe | None:
     is_plain = (
         not steps or table.given_names or (table.parts[0].columns is None and steps[-1].verb != "assign")
     )
+    named = (part for part in table.every_part() if part.source.typed and part.source.names)
+    text = tuple(
+        {
+            name: None
+            for part in named
+            for name, at in zip(part.names(), part.positions, strict=True)
+            if part.source.fault(at)
+        }
+    )
     stored, response = (tuple(step.stored() for step in each) for each in (steps, table.response_steps))
-    recipe = Recipe(stored, None if is_plain else table.columns, options.variable, options.na, response)
+    recipe = Recipe(
+        stored,
+        None if is_plain else table.columns,
+        options.variable,
+        options.na,
+        response,
+        options.decimal,
+        text,
+    )
     return recipe if any(recipe) else None
 
 
@@ -116,6 +146,8 @@ def replayed(table: Table, steps: Sequence[Step], needed: Sequence[str]) -> Tabl
             ]
             takes = Inputs(names, len(names)) if 0 < len(names) < takes.width else takes
         _require(takes.names or (), failed)
+        if takes.names and not table.given_names and all(re.fullmatch(r"x\d+", name) for name in takes.names):
+            table = table[takes.names]  # An array's columns, in the order in which they were chosen.
         table, is_behind = _mapped(matched(table, takes), step, takes), True
     _require(needed, failed)
     return table

@@ -14,6 +14,9 @@ from tallgrass.errors import InputError, warn_of_input
 # To compare their order, row labels are read whole.
 _MOST_COMPARED_BYTES = 1 << 26
 
+# As AnnData calls row labels that have no name.
+UNNAMED = "_index"
+
 Place = tuple[Source, int]
 
 
@@ -49,7 +52,9 @@ class Names:
             for name, run in source.lists.items()
         }
         self._of_rows = {
-            name: source for source in owners for name in (*source.index_names, *source.annotations) if name
+            name or UNNAMED: source
+            for source in owners
+            for name in (*source.index_names, *source.annotations)
         }
         self._known = dict.fromkeys([*self._places, *self._lists, *self._of_rows])
         self._label_sources: dict[str, Source] = {}

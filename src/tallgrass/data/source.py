@@ -181,6 +181,10 @@ class Source:
         """Whether the column's text may hold digits that float64 loses."""
         return False
 
+    def read_like(self, text: Sequence[str], decimal: str | None) -> "Source":
+        """Of a text file: with these columns as text, and this decimal mark unless its head shows one."""
+        return self
+
     def is_unknown(self, column: int) -> bool:
         """Whether only parsing will tell what the column holds."""
         return False

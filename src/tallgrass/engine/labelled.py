@@ -71,7 +71,7 @@ class Labelled(Counted):
     def _prepared(self, data: Data, needed: Sequence[str] | None, width: int | None = None) -> Table:
         """As the input was. Of columns without names, it gives the first `width` that the fit had."""
         table, recipe = self._opened(data), self._recipe
-        if recipe is None:
+        if recipe is None or not recipe.steps:
             return table
         columns = recipe.columns[:width] if recipe.columns and needed is None else None
         table = replayed(table, self._with_functions(recipe.steps), needed or columns or ())

@@ -37,9 +37,12 @@ class JobOptions(JobOptionsBesideOut, total=False):
     out: Location | None
 
 
-class TallOptionsBesideMissing(JobOptions, total=False):
-    where: Condition
+class VariableOptions(JobOptions, total=False):
     variable: str | None
+
+
+class TallOptionsBesideMissing(VariableOptions, total=False):
+    where: Condition
 
 
 class IngestOptions(JobOptionsBesideOut, total=False):

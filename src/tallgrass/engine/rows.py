@@ -17,6 +17,7 @@ from tallgrass.data.row_map import RowMap
 from tallgrass.data.table import Table
 from tallgrass.engine.chunked import ChunkedArray
 from tallgrass.errors import StoreError
+from tallgrass.identity.identify import digest_of_code
 from tallgrass.store.records import Json
 from tallgrass.store.results import Result
 from tallgrass.store.values import Values
@@ -39,7 +40,11 @@ class RowOrigin:
     @property
     def steps(self) -> tuple[Step, ...]:
         """Those that prepared the input, with the user's functions, where the caller still has them."""
-        return (*self.table.steps, *self.table.response_steps) if self.table else ()
+        steps = (*self.table.steps, *self.table.response_steps) if self.table else ()
+        for step in steps:
+            if step.verb == "map" and digest_of_code(step.argument) != step.digest:
+                raise StoreError(f"what your function {step.name} refers to has changed since the fit")
+        return steps
 
     def attach(self, result: Result) -> None:
         object.__setattr__(result, "_row_origin", self)
@@ -47,6 +52,7 @@ class RowOrigin:
     def input(self) -> Table:
         if self.description is None:
             raise StoreError("the result has been taken apart from its input")
+        _ = self.steps
         table = self.table.current() if self.table else reopen_table(self.description)
         if not unchanged(table, self.description):
             raise StoreError(f"{table.label} has changed since the job read it")

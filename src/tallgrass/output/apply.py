@@ -12,12 +12,12 @@ import pyarrow as pa
 from dask.task_spec import Task
 
 from tallgrass.data.block import Block
-from tallgrass.data.read import Data
+from tallgrass.data.read import Condition, Data
 from tallgrass.data.table import Table
 from tallgrass.engine.jobs.loading import stored_result
 from tallgrass.engine.labelled import Application, Counted, Labelled
 from tallgrass.engine.operation import operation
-from tallgrass.engine.plan import Cost, JobOptions, Plan, TallOptionsBesideMissing
+from tallgrass.engine.plan import Cost, JobOptions, Plan, VariableOptions
 from tallgrass.engine.run import Run, no_row_passes
 from tallgrass.engine.shelves import shelf, stock
 from tallgrass.engine.steps.step import blocks_of
@@ -54,7 +54,8 @@ def apply(
     id: Sequence[str] | None = None,
     *,
     missing: Literal["keep", "drop", "error"] = "keep",
-    **job: Unpack[TallOptionsBesideMissing],
+    where: Condition = None,
+    **job: Unpack[VariableOptions],
 ) -> Plan[Applied]:
     """Write a model's scores or predictions for other rows to a file: a row out for each row in.
 
@@ -66,6 +67,7 @@ def apply(
         output: The file to write: Parquet, CSV, Zarr or .npy, by its ending.
         id: Columns of the source to put beside the answers.
         missing: What becomes of a row that has a missing value, or a level that was not fitted.
+        where: The rows to use.
     """
     fit = model if isinstance(model, Result) else stored_result(model)
     if not isinstance(fit, Labelled):
@@ -77,9 +79,10 @@ def apply(
     if target.suffix.lower() not in WRITERS:
         raise InputError(f"The name of {output} must end in one of {', '.join(WRITERS)}.")
     table, names = fit._opened(source), list(dict.fromkeys([id] if isinstance(id, str) else id or ()))
+    table = table if where is None else table.where(where)
     application = fit._applied(table)
     rows = application.table.only(application.rows.columns)
-    require_apart(str(target), rows.locations)
+    require_apart(str(target), (str(each.root) for each in rows.listings))
     if any(re.fullmatch(rf"{application.name}(_\d+)?", name) for name in names):
         raise InputError(f'An id has the name of the answers, "{application.name}". Rename it in the input.')
     if names and target.suffix.lower() == ".npy":
@@ -248,6 +251,8 @@ class _Writing:
                 yield batch | {name: values}
             elif suffix == ".parquet" and self.as_lists and values.ndim == 2:
                 yield batch | {name: pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])}
+            elif suffix == ".csv" and not batch and self.width == 1:  # Readers skip an empty line.
+                yield {name: np.where(known.reshape(values.shape), values, np.nan)}
             else:
                 flat = flat_table({name: values})
                 yield batch | {key: pa.array(np.asarray(flat[key]), mask=~known) for key in flat.column_names}

@@ -28,7 +28,16 @@ def write_netcdf(result: Result, draft: Path, fields: Sequence[str] | None) -> N
     names = [fields] if isinstance(fields, str) else list(fields or dataset.data_vars)
     if not set(names) <= set(dataset.data_vars):
         raise InputError(f"Choose the fields among {quoted(list(dataset.data_vars))}.")
-    dataset[names].to_netcdf(draft, engine="h5netcdf")
+    # Labels such as periods have no type in NetCDF, and nor has any name a slash.
+    texts = {
+        name: each.astype(str)
+        for name, each in dataset.coords.items()
+        if each.dtype.kind == "O" and "cftime" not in str(type(each.values.flat[0]))
+    }
+    dataset = dataset.assign_coords({name: (each.dims, each.values) for name, each in texts.items()})[names]
+    dataset.rename(
+        {name: name.replace("/", "_") for name in {*dataset.dims, *dataset.coords} if "/" in name}
+    ).to_netcdf(draft, engine="h5netcdf")
 
 
 def write_h5ad(result: Result, draft: Path, batches: Iterator[dict[str, Any]]) -> None:

@@ -33,11 +33,17 @@ def require_free(location: Location, overwrite: bool) -> AnyPath:
 
 
 def require_apart(location: Location, inputs: Iterable[str]) -> None:
-    """Refuse an output that is an input, or holds one."""
-    path = as_path(location)
-    name = f"{path.resolve() if isinstance(path, Path) else path}/"
-    if any(f"{each}/".startswith(name) for each in inputs):
-        raise InputError(f"{location} is the job's input, or holds it. Choose another name.")
+    """Refuse an output that is an input, holds one, or is a file in one."""
+
+    def real(path: AnyPath) -> str:
+        return f"{path.resolve() if isinstance(path, Path) else path}/"
+
+    name, is_there = real(as_path(location)), as_path(location).exists()
+    if any(
+        each.startswith(name) or (is_there and name.startswith(each))
+        for each in map(real, map(as_path, inputs))
+    ):
+        raise InputError(f"{location} is the job's input, holds it, or lies in it. Choose another name.")
 
 
 @contextmanager

@@ -42,9 +42,9 @@ def source_rows(table: Table, kept: da.Array) -> da.Array | None:
 
 def id_table(table: Table, name: str) -> Table:
     """A column of the input, as it is written there. One of lists stands as its first element."""
-    parts = [*table.parts, *map(Part, table.owners)]
+    parts = [*map(Part, table.owners), *table.parts]
     scopes = [Names([part], table.label, table.owners) for part in parts]
-    names = next((each for each in scopes if each.spelled(name) in each), scopes[len(table.parts)])
+    names = next((each for each in scopes if each.spelled(name) in each), scopes[0])
     source, place = names.places(name)[0]
     if source.pending and not source.sparse:
         source = open_source(source.locator, source.options._replace(as_text=(place,)))

@@ -10,7 +10,6 @@ import numpy as np
 from tallgrass.data.expressions.dates import DURATIONS, days_of, moment_of
 from tallgrass.data.expressions.tree import EQUALITIES, ORDERS, Node
 from tallgrass.data.naming import Place
-from tallgrass.data.source import EXACT_BELOW
 from tallgrass.errors import InputError
 
 _WHOLE_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:.*)?")
@@ -72,7 +71,10 @@ class Binder(NamedTuple):
         kinds = {self._kind(each) for each in sides if not self._is_unknown(each)} or {"number"}
         if "number" in kinds:
             if any(each.kind == "text" for each in sides):
-                raise self._unlike("compares numbers with text. Leave out the quotation marks")
+                raise self._unlike(
+                    "compares numbers with text. Leave out the quotation marks or, if the column has text "
+                    "further down, pass where an array"
+                )
             return list(map(self.number, sides))
         literals = [each.value for each in sides if each.kind == "text"]
         if ordered or "date" in kinds or (literals and all(map(_WHOLE_DATE.fullmatch, literals))):
@@ -82,17 +84,15 @@ class Binder(NamedTuple):
         ]
 
     def _as_digits(self, sides: list[Node]) -> list[Node]:
-        """Whole numbers that float64 would round are compared as they are written."""
+        """Whole numbers that float64 would round, or that name categories, are compared as text."""
         columns = [each for each in sides if each.kind == "column"]
         numbers = [each.value for each in sides if each.kind == "number"]
-        if (
-            len(columns) != 1
-            or len(numbers) < len(sides) - 1
-            or not any(abs(each) >= EXACT_BELOW and isinstance(each, int) for each in numbers)
-        ):
+        if len(columns) != 1 or not 0 < len(numbers) == len(sides) - 1:
             return []
         source, at = self.place(columns[0].value)
-        if not (source.exact(at) or source.pending):
+        is_long = any(isinstance(each, int) for each in numbers) and (source.exact(at) or source.pending)
+        levels = source.level_order(at) if source.fault(at) else None
+        if not (is_long or (levels and all(re.fullmatch(r"-?\d+", each) for each in levels))):
             return []
         column = Node("column", Reading(columns[0].value, "text"))
         return [
@@ -111,6 +111,8 @@ class Binder(NamedTuple):
             return Node("number", days_of(self._moment(node.value, form), utc))
         if node.kind == "date":
             form, is_whole = node.value
+            if is_whole and re.search("%[HIMS]", form or ""):
+                raise self._unlike("reads a time of day, which date would drop. Write datetime")
             inner = self._date(node.arguments[0], form, utc and not is_whole)
             return Node("call", np.floor, (inner,)) if is_whole else inner
         if self._kind(node) == "number" and not self._is_unknown(node):

@@ -18,8 +18,8 @@ def moment_of(text: str, form: str | None = None) -> datetime:
     text = text.strip()
     if form is None and _AMBIGUOUS.match(text):
         raise ValueError(
-            "could have the day or the month first. Name the format, as in date(x, '%d/%m/%Y'), or write "
-            "the year first."
+            "could have the day or the month first. Name the format, as in date(x, '%d/%m/%Y') or "
+            "datetime(x, '%d/%m/%Y %H:%M'), or write the year first."
         )
     try:
         return datetime.strptime(text, form) if form else _as_written(text)

@@ -48,7 +48,8 @@ class Step(NamedTuple):
 class Recipe(NamedTuple):
     """`columns` are those that a fit chose after the steps, of data that has no names of its own.
 
-    `variable` and `na` are how its input was read, and `response` has the steps of one that was given apart.
+    `variable`, `na` and `decimal` are how its input was read, and `text` names the columns that held text.
+    `response` has the steps of one that was given apart.
     """
 
     steps: tuple[Step, ...] = ()
@@ -56,3 +57,5 @@ class Recipe(NamedTuple):
     variable: str | None = None
     na: tuple[str, ...] | None = None
     response: tuple[Step, ...] = ()
+    decimal: str | None = None
+    text: tuple[str, ...] = ()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from tallgrass.data.naming import UNNAMED
 from tallgrass.data.source import Source
 from tallgrass.data.sources.frames import FrameSource
 from tallgrass.errors import InputError
@@ -12,12 +13,13 @@ class LabelSource(FrameSource):
     """It is read whole, and known by its values."""
 
     def __init__(self, owner: Source, name: str) -> None:
-        if name not in (*owner.annotations, *owner.index_names):
+        labels = [each or UNNAMED for each in owner.index_names]
+        if name not in (*owner.annotations, *labels):
             raise InputError(f'The rows of {owner.label} have no label "{name}".')
         values = (
             owner.annotations[name]()
             if name in owner.annotations
-            else owner.index().get_level_values(name).to_series()
+            else owner.index().get_level_values(labels.index(name)).to_series()
         )
         super().__init__(values.reset_index(drop=True).to_frame(name), owner.label, False)
         self.locator, self.listings, self._owner = owner.locator, owner.listings, owner

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tallgrass.data.coded import folded
 from tallgrass.data.files import FileSet
 from tallgrass.data.options import Options
 from tallgrass.data.source import Columns, NamedSource, Source, matched_columns
@@ -31,7 +32,7 @@ _Files = list[list[tuple[ParsedPart, Facts]]]
 class TextSource(NamedSource, StagedSource):
     def __init__(self, files: FileSet, options: Options) -> None:
         self.label, self.locator, self.listings = files.label, files.locator, files.listings
-        self.options = options
+        self.options, self._files = options, files
         self._layouts = [find_layout(path, options) for path in files.paths]
         first = self._layouts[0]
         self.names, self.width = first.names, len(first.names)
@@ -74,6 +75,15 @@ class TextSource(NamedSource, StagedSource):
                 (part.first + int(line), kind) for kind, each in found for line in each
             )
         return [(path, *each) for path, some in lines.items() for each in some]
+
+    def read_like(self, text: Sequence[str], decimal: str | None) -> Source:
+        wanted = set(map(folded, text))
+        places = {at for at, name in enumerate(self.names) if folded(name) in wanted} - self.faults.keys()
+        options = self.options._replace(
+            as_text=tuple(sorted({*self.options.as_text, *places})),
+            decimal=self.options.decimal or (None if self._layouts[0].decimal else decimal),
+        )
+        return self if options == self.options else TextSource(self._files, options)
 
     def is_unknown(self, column: int) -> bool:
         return self.head.facts.findings[column].kind == "empty"

@@ -148,7 +148,9 @@ def _working(call: Call, steps: Steps) -> Iterator[tuple[Run, list[Table], Resul
         result = call.plan.work(run, *tables)
         is_filtered = tables and tables[0].filters and isinstance(result, Counted)
         return with_labels(
-            result, call.table, tables[0].rows - rows_passing(run, tables[0]) if is_filtered else 0
+            result,
+            next(iter(tables), None),
+            tables[0].rows - rows_passing(run, tables[0]) if is_filtered else 0,
         )
 
     with (

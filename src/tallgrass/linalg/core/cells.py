@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from tallgrass.data.block import Block
+from tallgrass.data.formats import format_of
 from tallgrass.data.opening import paths_of
 from tallgrass.data.options import ONE_ROW
 from tallgrass.data.read import Data, read
 from tallgrass.data.source import matched_columns
 from tallgrass.data.sources.axes import Axes
+from tallgrass.data.sources.containers import find_variable
 from tallgrass.data.table import Table
 from tallgrass.engine.run import Run
 from tallgrass.engine.steps.step import blocks_of
@@ -96,7 +98,27 @@ def _by_label(given: Data, table: Table) -> Data:
         return given.to_numpy()[
             list(matched_columns(names, table.label, list(map(str, given.index)), "column_weights"))
         ]
-    if not (is_a(given, "xarray", "DataArray") and grid and grid.dims and set(given.dims) <= set(grid.dims)):
+    if not (grid and grid.dims):
+        return given
+    if len(paths := paths_of(given)) == 1 and paths[0].suffix.lower() in (".nc", ".nc4"):
+        variable = find_variable(paths[0], format_of(paths[0]), None)
+        found = variable.use_labelled(lambda each: each.load())
+        given = given if found is None else found
+    if not is_a(given, "xarray", "DataArray"):
+        return given
+    # As latitude for lat.
+    alike = {
+        own: dim
+        for own in given.dims
+        for dim in grid.dims
+        if own not in grid.dims and str(own)[:3].lower() == dim[:3].lower() and dim not in given.dims
+    }
+    given = (
+        given.rename(alike)
+        if len(set(alike.values())) == len(alike) and all(own in given.coords for own in alike)
+        else given
+    )
+    if not set(given.dims) <= set(grid.dims):
         return given
     lacking = {dim: size for dim, size in zip(grid.dims, grid.shape, strict=True) if dim not in given.dims}
     whole = given.expand_dims(lacking)
