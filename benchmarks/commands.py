@@ -7,10 +7,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.csv
-import pyarrow.parquet as pq
-from files import write_sparse
+from files import write_sparse, written
 from harness import Row, fresh, made, overhead, speedup, timed, whole_command
 from tall import wide_store
 
@@ -34,17 +31,6 @@ COMPRESSED = """
 import sys, dask.array as da
 print(da.linalg.svd_compressed(da.from_zarr(sys.argv[1]), 20, "QR", 4, seed=0)[1].compute().tolist())
 """
-
-
-def written(rows, form):
-    def write(path):
-        values = np.random.default_rng(0).normal(size=(11, 500_000))
-        table = pa.table({f"c{at}": each.round(7) for at, each in enumerate(values)})
-        with (pyarrow.csv.CSVWriter if form == "csv" else pq.ParquetWriter)(path, table.schema) as writer:
-            for _ in range(rows // len(table)):
-                writer.write(table)
-
-    return made(f"table-{rows}.{form}", write)
 
 
 def beside(command, script, path, repeats=3):

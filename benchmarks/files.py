@@ -47,9 +47,18 @@ def csv_rows():
     )
 
 
-def text_rows():
-    from commands import written
+def written(rows, form):
+    def write(path):
+        values = np.random.default_rng(0).normal(size=(11, 500_000))
+        table = pa.table({f"c{at}": each.round(7) for at, each in enumerate(values)})
+        with (pyarrow.csv.CSVWriter if form == "csv" else pq.ParquetWriter)(path, table.schema) as writer:
+            for _ in range(rows // len(table)):
+                writer.write(table)
 
+    return made(f"table-{rows}.{form}", write)
+
+
+def text_rows():
     peaks = []
     for rows in (5_000_000, 40_000_000):
         with warm_cluster() as client, peak_memory(client) as peak:

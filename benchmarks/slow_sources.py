@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from commands import TALLGRASS, written
+from commands import TALLGRASS
+from files import written
 from hardware import random_store
 from harness import fresh, overhead, speedup, timed, warm_cluster, whole_command
 

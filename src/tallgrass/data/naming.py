@@ -8,14 +8,11 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from tallgrass.data.coded import folded
-from tallgrass.data.source import Columns, NamedSource, Source
+from tallgrass.data.source import UNNAMED, Columns, NamedSource, Source
 from tallgrass.errors import InputError, warn_of_input
 
 # To compare their order, row labels are read whole.
 _MOST_COMPARED_BYTES = 1 << 26
-
-# As AnnData calls row labels that have no name.
-UNNAMED = "_index"
 
 Place = tuple[Source, int]
 

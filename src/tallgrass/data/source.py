@@ -23,6 +23,8 @@ Graph = dict[Key, Any]
 Columns = tuple[int, ...] | None
 # float64 tells apart all whole numbers below this.
 EXACT_BELOW = 2**53
+# As AnnData calls row labels that have no name.
+UNNAMED = "_index"
 # In text files. "None" and "na" are not among them, being common names of levels.
 SPELLED_MISSING = ("", "NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NULL", "null", "\\N")
 _MOST_AXES, _MOST_ROWS, _MOST_COLUMNS, _MOST_SPARSE_COLUMNS = 16, 1 << 40, 1 << 24, 1 << 31

@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from tallgrass.data.naming import UNNAMED
-from tallgrass.data.source import Source
+from tallgrass.data.source import UNNAMED, Source
 from tallgrass.data.sources.frames import FrameSource
 from tallgrass.errors import InputError
 from tallgrass.store.listing import Listing
