@@ -45,7 +45,7 @@ class Standardized(NamedTuple):
         count, weights = basis.shape[1], np.ascontiguousarray(basis / self.scale[:, None])
         leaf, centre = _sparse_gram_times if a.sparse else self._dense_gram_times, self.offset @ weights
         operand = in_lanes(a.width, count, weights) if a.sparse else weights
-        sums: Floats = run.fold("gram product", blocks_of(a), partial(leaf, operand, centre), np.add)
+        sums: Floats = run.fold("products", blocks_of(a), partial(leaf, operand, centre), np.add)
         return (sums[:-1, :count] - np.outer(self.offset, sums[-1, :count])) / self.scale[:, None]
 
     @np.errstate(all="ignore")
