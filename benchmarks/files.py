@@ -60,13 +60,13 @@ def written(rows, form):
 
 def text_rows():
     peaks = []
-    for rows in (5_000_000, 40_000_000):
+    for rows in (4_000_000, 40_000_000):
         with warm_cluster() as client, peak_memory(client) as peak:
             tg.regress(written(rows, "csv"), "c0 ~ .", out=fresh("text"))
         peaks.append(peak.workers / 1e6)
     figures = f"{peaks[1]:.0f} MB", f"{peaks[0]:.0f} MB", f"{peaks[1] / peaks[0]:.2f}x"
     work = "a worker's memory for `regress` on 40,000,000 rows of CSV"
-    yield Row(work, "5,000,000 rows", *figures, "1.25x", peaks[1] < 1.25 * peaks[0])
+    yield Row(work, "4,000,000 rows", *figures, "1.25x", peaks[1] < 1.25 * peaks[0])
 
 
 def write_packed(path):
