@@ -113,20 +113,25 @@ def write_sparse(path, count=500_000, width=20_000, each=200):
     anndata.AnnData(
         obs=pd.DataFrame(index=map(str, range(count))), var=pd.DataFrame(index=map(str, range(width)))
     ).write_h5ad(path)
+
+    def entries(rows):
+        own = topics[rng.choice(80, rows, p=weights / weights.sum())]
+        places = np.where(rng.random(own.shape) < 1 / 3, own, rng.integers(width // each, size=own.shape))
+        return (bands + places).ravel(), 1 + rng.poisson(1, rows * each)
+
+    add_counts(path, (count, width), each, 25_000, entries)
+
+
+def add_counts(path, shape, each, rows, entries):
+    """A sparse X for an .h5ad file. `entries` gives the columns and values of so many `rows`."""
+    size, step = shape[0] * each, rows * each
     with h5py.File(path, "r+") as file:
         group = file.create_group("X")
-        group.attrs.update(
-            {"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": (count, width)}
-        )
-        group["indptr"] = each * np.arange(count + 1, dtype=np.int32)
+        group.attrs.update({"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": shape})
+        group["indptr"] = each * np.arange(shape[0] + 1, dtype=np.int32)
         data, indices = (
-            group.create_dataset(name, (count * each,), kind)
-            for name, kind in (("data", "f4"), ("indices", "i4"))
+            group.create_dataset("data", (size,), "f4"),
+            group.create_dataset("indices", (size,), "i4"),
         )
-        for start in range(0, count * each, step := 25_000 * each):
-            own = topics[rng.choice(80, step // each, p=weights / weights.sum())]
-            places = np.where(rng.random(own.shape) < 1 / 3, own, rng.integers(width // each, size=own.shape))
-            indices[start : start + step], data[start : start + step] = (
-                (bands + places).ravel(),
-                1 + rng.poisson(1, step),
-            )
+        for start in range(0, size, step):
+            indices[start : start + step], data[start : start + step] = entries(rows)

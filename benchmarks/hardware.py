@@ -8,7 +8,7 @@ from functools import partial
 import dask
 import numpy as np
 from commands import TALLGRASS
-from harness import Row, fresh, made, overhead, timed, warm_cluster
+from harness import Row, clocked, fresh, made, overhead, timed, warm_cluster
 from tall import bare_gram, bare_pass, new_array, wide_store
 
 import tallgrass as tg
@@ -69,16 +69,7 @@ def krylov_rows():
 
 
 def cheap_density_rows():
-    inside, walk = [], EagerDensity.walk
-
-    def timed_walk(*arguments):
-        began = time.perf_counter()
-        walked = walk(*arguments)
-        inside.append(time.perf_counter() - began)
-        return walked
-
-    EagerDensity.walk = timed_walk
-    with dask.config.set(num_workers=1):
+    with clocked(EagerDensity, "walk") as inside, dask.config.set(num_workers=1):
         [(seconds, _)] = timed(lambda: tg.sample(schools.model, 4096, 1000, out=fresh("cheap")), repeats=1)
     share, work = sum(inside) / seconds, "share of the time in density and kernel, eight schools, one thread"
     yield Row(

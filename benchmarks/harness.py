@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
 from typing import NamedTuple
+from unittest import mock
 
 import psutil
 
@@ -146,3 +147,18 @@ def _import_everything():
 
     for name in tallgrass.__all__:
         getattr(tallgrass, name)
+
+
+@contextmanager
+def clocked(owner, name):
+    """Gives a list that gets the seconds of each call of a method."""
+    seconds, method = [], getattr(owner, name)
+
+    def timed_method(*arguments):
+        began = time.perf_counter()
+        value = method(*arguments)
+        seconds.append(time.perf_counter() - began)
+        return value
+
+    with mock.patch.object(owner, name, timed_method):
+        yield seconds

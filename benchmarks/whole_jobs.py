@@ -1,15 +1,14 @@
 """Preparation, from files to results."""
 
 import sys
-import time
 
 import anndata
-import h5py
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
-from harness import Row, fresh, made, overhead, speedup, timed, whole_command
+from files import add_counts
+from harness import Row, clocked, fresh, made, overhead, speedup, timed, whole_command
 
 import tallgrass as tg
 from tallgrass.engine.run import Run
@@ -49,23 +48,14 @@ def write_cells(count, path, width=20_000, each=1000):
         rng.integers(width // each, size=(40, each)),
         rng.gamma(0.5, 3, width),
     )
-    with h5py.File(path, "r+") as file:
-        group = file.create_group("X")
-        group.attrs.update(
-            {"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": (count, width)}
-        )
-        group["indptr"] = each * np.arange(count + 1, dtype=np.int32)
-        data, indices = (
-            group.create_dataset(name, (count * each,), kind)
-            for name, kind in (("data", "f4"), ("indices", "i4"))
-        )
-        for start in range(0, count * each, step := 5000 * each):
-            own = types[rng.integers(40, size=step // each)]
-            genes = (
-                bands
-                + np.where(rng.random(own.shape) < 1 / 3, own, rng.integers(width // each, size=own.shape))
-            ).ravel()
-            indices[start : start + step], data[start : start + step] = genes, 1 + rng.poisson(levels[genes])
+
+    def entries(rows):
+        own = types[rng.integers(40, size=rows)]
+        places = np.where(rng.random(own.shape) < 1 / 3, own, rng.integers(width // each, size=own.shape))
+        genes = (bands + places).ravel()
+        return genes, 1 + rng.poisson(levels[genes])
+
+    add_counts(path, (count, width), each, 5000, entries)
 
 
 def cell_rows():
@@ -119,17 +109,9 @@ def write_months(path):
 
 
 def filter_rows():
-    table, passes, fold = tg.read(made("months", write_months), [f"c{at}" for at in range(11)]), [], Run.fold
-
-    def timed_fold(*arguments):
-        began = time.perf_counter()
-        value = fold(*arguments)
-        passes.append(time.perf_counter() - began)
-        return value
-
-    Run.fold = timed_fold
-    timed(lambda: tg.regress(table, "c0 ~ .", where="month == 5"), lambda: tg.regress(table, "c0 ~ ."))
-    Run.fold = fold
+    table = tg.read(made("months", write_months), [f"c{at}" for at in range(11)])
+    with clocked(Run, "fold") as passes:
+        timed(lambda: tg.regress(table, "c0 ~ .", where="month == 5"), lambda: tg.regress(table, "c0 ~ ."))
     yield overhead(
         "the pass of a fit on one partition in twelve",
         "the whole fit's",

@@ -138,6 +138,10 @@ class Block:
         """Where the rows that pass the filters are in the sources."""
         return self.start + (np.arange(self.count) if self.chosen is None else np.flatnonzero(self.chosen))
 
+    def row_name(self, row: int) -> str:
+        """Its file and line, for a message."""
+        return self.pieces[0].where(row, 0).rpartition(", column")[0]
+
     def kept_rows(self) -> NDArray[np.intp]:
         """The same, less those that are dropped."""
         if not self._reading.drop:

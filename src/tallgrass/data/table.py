@@ -332,7 +332,7 @@ class Table(Selection):
                     return rows
             return otherwise
 
-        index = next((at for at, start in enumerate(self.bounds[:-1]) if not self._skipped.has(start)), 0)
+        index = next((at for at in range(self.blocks) if not self.skips(at)), 0)
         return dask.local.get_sync(self.graph() | {"rows": Task("rows", first, self.block(index))}, "rows")
 
     def _identity(self) -> object:

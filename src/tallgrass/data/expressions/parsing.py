@@ -3,6 +3,8 @@
 import ast
 import itertools
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
@@ -59,16 +61,11 @@ def quoted_column(name: str) -> str:
 def parse_expression(text: str) -> Node:
     """That of `where` or `assign`. As in pandas, & | ~ are the words and, or, not."""
     source = _QUOTED.sub(lambda match: match[1] or _WORDS.get(match[3]) or quoted_column(match[2]), text)
-    try:
-        tree = ast.parse(f"({source.strip()}\n)", mode="eval").body
-        node = _node(tree)
-    except InputError:
-        raise
-    except (SyntaxError, ValueError, RecursionError, OverflowError, MemoryError):
-        raise InputError(
-            f"{text!r:.80} can't be read. Write it as in a / b, or a > 0 and b == 'text', with backticks "
-            "around a name that has spaces or signs."
-        ) from None
+    with _refusing(
+        f"{text!r:.80} can't be read. Write it as in a / b, or a > 0 and b == 'text', with backticks "
+        "around a name that has spaces or signs."
+    ):
+        node = _node(ast.parse(f"({source.strip()}\n)", mode="eval").body)
     if node.learnt():
         raise InputError(
             f"{text!r:.80} needs a mean of all the rows. Take that from describe, or use a formula."
@@ -80,7 +77,7 @@ def parse_expression(text: str) -> Node:
 def parse_factor(text: str) -> Node:
     """That of a formula. It is also the check of a stored one."""
     source = _QUOTED.sub(lambda match: match[1] or match[3] or quoted_column(match[2]), text)
-    try:
+    with _refusing(f"{text!r:.80} in the formula can't be read. Write it as in log(x) or I(a * b)."):
         match tree := ast.parse(source.strip(), mode="eval").body:
             case ast.Call(ast.Name("C"), [inner], []):
                 node = Node("category", None, (_node(inner),))
@@ -91,12 +88,6 @@ def parse_factor(text: str) -> Node:
                 node = Node("category", str(reference), (_node(inner),))
             case _:
                 node = _node(tree)
-    except InputError:
-        raise
-    except (SyntaxError, ValueError, RecursionError, OverflowError, MemoryError):
-        raise InputError(
-            f"{text!r:.80} in the formula can't be read. Write it as in log(x) or I(a * b)."
-        ) from None
     if not node.columns():
         raise InputError(f"{text!r} in the formula uses no column. Write the formula as in y ~ a + b.")
     if any(_takes_dates(each) for each in node.walk()):
@@ -106,6 +97,17 @@ def parse_factor(text: str) -> Node:
     if any(inner.learnt() for inner in node.learnt().values()):
         raise InputError(f"{text!r} in the formula centres or scales twice over. Do it once.")
     return node
+
+
+@contextmanager
+def _refusing(message: str) -> Iterator[None]:
+    """What Python's parser raises, as an error of the input."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (SyntaxError, ValueError, RecursionError, OverflowError, MemoryError):
+        raise InputError(message) from None
 
 
 def _takes_dates(node: Node) -> bool:

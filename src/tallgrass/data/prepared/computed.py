@@ -195,6 +195,4 @@ class _Evaluated(ComputedRows):
             yield self._program(panel).repeat(self._copies, axis=1)
 
     def where(self, row: int, column: int) -> str:
-        return (
-            f"{self._block.pieces[0].where(row, 0).rpartition(', column')[0]}, column {self._program.title}"
-        )
+        return f"{self._block.row_name(row)}, column {self._program.title}"

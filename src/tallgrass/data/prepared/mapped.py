@@ -116,7 +116,7 @@ class _MappedRows(ComputedRows):
         block, work = self._block, self._work
         deque(block.within(np.arange(block.stop - block.start) == row).panels(), maxlen=0)
         name = f'"{work.names[column]}"' if work.names and column < len(work.names) else column
-        return f"{block.pieces[0].where(row, 0).rpartition(', column')[0]}, column {name}, after {work.verb}"
+        return f"{block.row_name(row)}, column {name}, after {work.verb}"
 
     def _with_gaps(self, rows: Panel, bad: Any) -> Panel:
         shape = self._work.shape

@@ -128,11 +128,12 @@ def total_up(run: Run, table: Table, observations: Observations, folds: int = 1)
 
 def _fold_edges(run: Run, table: Table, folds: int) -> Any:
     """The first row of each. They share the rows that pass the filters equally."""
-    rows = rows_passing(run, table) if folds > 1 else 0
-    if rows < folds and folds > 1:
+    if folds == 1:
+        return np.zeros(1, int)
+    if (rows := rows_passing(run, table)) < folds:
         raise InputError(f"{table.label} has fewer rows than the {folds} folds. Pass a smaller folds.")
     edges = np.cumsum([0, *(rows // folds + (fold < rows % folds) for fold in range(folds - 1))])
-    if not table.filters or folds == 1:
+    if not table.filters:
         return edges
     counts = run.fold("count", blocks_of(table), lambda block: (block.count,))
     firsts = dict(zip(table.bounds, np.cumsum([0, *counts]).tolist(), strict=True))
