@@ -5,6 +5,7 @@ import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -53,6 +54,13 @@ def snapshot(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+def break_at_block_9(watched, out):
+    """On a pool of its own, so that the task beside the failing one has ended too."""
+    failing.add(9)
+    with ThreadPoolExecutor(2) as pool, dask.config.set(pool=pool), pytest.raises(OSError, match="went away"):
+        add_up(watched, out=out)
+
+
 def test_a_finished_job_is_returned_without_reading_or_writing(watched, out):
     first = add_up(watched, out=out)
     assert sorted(reads) == list(range(16))
@@ -64,9 +72,7 @@ def test_a_finished_job_is_returned_without_reading_or_writing(watched, out):
 
 def test_a_broken_fold_resumes_from_its_stored_subtrees(watched, out, monkeypatch):
     monkeypatch.setattr(step, "SAVE_AFTER_SECONDS", 0)
-    failing.add(9)
-    with pytest.raises(OSError, match="went away"):
-        add_up(watched, out=out)
+    break_at_block_9(watched, out)
     stored = [tuple(map(int, path.name.split("-"))) for path in out.glob("_work/steps/*/*/0/*/*-*")]
     covered = {block for start, stop in stored for block in range(start, stop)}
     assert covered
@@ -84,9 +90,7 @@ def test_a_broken_fold_resumes_from_its_stored_subtrees(watched, out, monkeypatc
 
 def test_damaged_checkpoints_are_computed_again(watched, out, monkeypatch):
     monkeypatch.setattr(step, "SAVE_AFTER_SECONDS", 0)
-    failing.add(9)
-    with pytest.raises(OSError, match="went away"):
-        add_up(watched, out=out)
+    break_at_block_9(watched, out)
     for path in out.glob("_work/steps/*/*/0/*/*-*"):
         path.write_bytes(path.read_bytes()[:-9])
     failing.clear()
