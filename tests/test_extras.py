@@ -5,7 +5,7 @@ import sys
 
 SCRIPT = """
 import sys
-absent = "jax numpyro pymc arviz s3fs h5py matplotlib dask_jobqueue cryptography anndata h5netcdf"
+absent = "jax numpyro pymc arviz s3fs h5py matplotlib dask_gateway cryptography anndata h5netcdf"
 sys.modules.update(dict.fromkeys(absent.split()))
 import numpy as np, tallgrass as tg
 from tallgrass.cli.clusters import certificates

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from tallgrass import bounds as bounds
     from tallgrass.api.jobs import Job as Job
     from tallgrass.api.jobs import submit as submit
+    from tallgrass.api.listing import jobs as jobs
     from tallgrass.api.loading import export as export
     from tallgrass.api.loading import load as load
     from tallgrass.api.loading import report as report

@@ -49,6 +49,7 @@ _HOMES = {
     "engine.run": "Run",
     "api.loading": "export load report",
     "api.jobs": "Job submit",
+    "api.listing": "jobs",
     "stats.gaussian.distribution": "Gaussian",
     "graphs.graph": "read_graph",
     "markov.chain": "MarkovChain",

@@ -98,7 +98,6 @@ def test_ssh_hosts_run_a_job_and_refuse_clients_without_their_certificate(standi
 
 
 def test_slurm_replaces_workers_at_their_time_limit(slurm, standing, data, tmp_path):
-    pytest.importorskip("dask_jobqueue")
     cluster = standing(kind="slurm", workers=1, memory="1GB", interface="lo")
 
     def worker_jobs():

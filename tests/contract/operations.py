@@ -152,8 +152,8 @@ class Call:
             options = {name: each for name, each in self.options.items() if name != "keep" or "out" in job}
             return self.contents(self.function(*self.arguments, **options, **job))
 
-    def submit(self, **job):
-        job = tg.submit(self.function, *self.arguments, **self.options, **job)
+    def submit(self, meanwhile=lambda job: None, **job):
+        meanwhile(job := tg.submit(self.function, *self.arguments, **self.options, **job))
         with warnings.catch_warnings(action="ignore", category=tg.ConvergenceWarning):
             return self.contents(job.result(120))
 

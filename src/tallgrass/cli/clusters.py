@@ -1,6 +1,5 @@
 """Commands on a cluster."""
 
-import json
 from pathlib import Path
 from typing import Literal
 
@@ -44,7 +43,9 @@ def certificates(folder: str) -> int:
 
 
 def _description(setup: Setup, workers: int) -> str:
-    facts = json.loads(setup.scheduler_file.read_bytes())
+    facts = launch.facts_of(setup)
+    if setup.kind == "gateway":
+        return f"Scheduler: {facts['address']}\nDashboard: {facts['link']}\nWorkers so far: {workers}"
     address, (host, _, port) = facts["address"], facts["dashboard"].rpartition(":")
     machine = address.rpartition(":")[0].rpartition("/")[2]
     tunnel = f" (after ssh -L {port}:127.0.0.1:{port} {machine})" if host == "127.0.0.1" != machine else ""

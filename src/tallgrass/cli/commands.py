@@ -3,29 +3,36 @@
 import argparse
 import inspect
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from tallgrass.cli.options import add_options, describe
 
+Revision = Callable[[dict[str, Any]], dict[str, Any]]
 
-def run_command(command: str, function: Any, words: Sequence[str]) -> int:
+
+def run_command(command: str, function: Any, words: Sequence[str], revise: Revision = dict) -> int:
+    """`revise` may change an operation's options, once they are parsed."""
     parser = argparse.ArgumentParser(
         f"tallgrass {command}", description=describe(function), allow_abbrev=False
     )
     if hasattr(function, "_operation"):
-        return _run_operation(parser, function, words)
+        return _run_operation(parser, function, [command, *words], revise)
     add_options(parser, function)
     return int(function(**vars(parser.parse_args(words))) or 0)
 
 
-def _run_operation(parser: argparse.ArgumentParser, function: Any, words: Sequence[str]) -> int:
+def _run_operation(parser: argparse.ArgumentParser, function: Any, words: list[str], revise: Revision) -> int:
     from tallgrass.cli.model_file import is_code, load_code
     from tallgrass.cli.output import exit_status, print_result
     from tallgrass.cli.preparing import prepare
     from tallgrass.cli.where import Where
     from tallgrass.data.read import read
+    from tallgrass.engine.jobs.order import Order
+    from tallgrass.store.claims import Command
 
     operation = function._operation
     own = add_options(parser, function, skip={"client", *operation.reading_keywords})
@@ -47,7 +54,7 @@ def _run_operation(parser: argparse.ArgumentParser, function: Any, words: Sequen
         print_result,
         {"result"} if own[0] == "graph" else {"result", "top"},
     )
-    given = vars(parser.parse_intermixed_args(words))
+    given = revise(vars(parser.parse_intermixed_args(words[1:])))
 
     def picked(names: list[str]) -> dict[str, Any]:
         return {name: given[name] for name in names if name in given}
@@ -55,18 +62,26 @@ def _run_operation(parser: argparse.ArgumentParser, function: Any, words: Sequen
     # Standard output is for the result alone, whatever a user's model prints.
     with redirect_stdout(sys.stderr):
         given |= {name: load_code(given[name], name) for name in code}
+        if "map" in picked(preparing):
+            given["map"] = load_code(given["map"], "function")
+        opening: dict[str, Callable[[Any], Any]] = {}
         if not code:
-            source = given[data][0] if len(given[data]) == 1 else given[data]
+            given[data] = given[data][0] if len(given[data]) == 1 else given[data]
             if steps := picked(preparing):
                 # A command's own --columns comes before the steps too.
                 options = picked(reading) | {"columns": given.pop("columns", None)}
-                given[data] = prepare(source, options, **steps)
-            else:
-                given[data] = reader(source, **picked(reading)) if picked(reading) else source
-        call = operation.call(**picked(own))
+                opening[data] = partial(prepare, reading=options, **steps)
+            elif picked(reading):
+                opening[data] = partial(reader, **picked(reading))
+        order = Order(
+            function, operation.bind(**picked(own)), command=Command(words, str(Path.cwd())), opening=opening
+        )
         where = Where(**picked(placing))
-        result = where.carry_out(call)
+        result = where.carry_out(order)
     print_result(result, **picked(printing))
     if where.detach and not where.dry_run:
-        print(f"Follow it with: tallgrass status|wait|cancel {call.job['out']}", file=sys.stderr)
+        print(
+            f"Follow it with: tallgrass status|wait|cancel {order.arguments['out'] or 'FOLDER'}",
+            file=sys.stderr,
+        )
     return exit_status(result)

@@ -20,6 +20,8 @@ COMMANDS = {entry.command: (name, entry) for name, entry in OPERATIONS.items() i
     for module, name, about in [
         ("cli.folders", "show", "Print the result in a job folder."),
         ("cli.folders", "status", "Tell how far a job has come."),
+        ("cli.folders", "jobs", "List the jobs under a folder."),
+        ("cli.resuming", "resume", "Carry on a job that was given as a command."),
         ("cli.folders", "wait", "Wait for a job, then print its result."),
         ("cli.folders", "cancel", "Stop a job, keeping its finished work."),
         ("cli.folders", "verify", "Check every stored chunk."),
@@ -32,7 +34,7 @@ COMMANDS = {entry.command: (name, entry) for name, entry in OPERATIONS.items() i
 }
 _GROUPS = {
     "fit a table, and use the fit": "describe regress pca apply export report",
-    "follow a job": "status wait show cancel verify",
+    "follow jobs": "jobs status wait show cancel resume verify",
     "linear algebra": "lstsq svd qr pinv project power",
     "more models": "fit-gaussian mixture ppca factor-analysis bayes-regress",
     "sampling": "sample sample-glm run-chains gibbs",

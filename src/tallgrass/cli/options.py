@@ -8,9 +8,12 @@ import json
 import types
 import typing
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import Annotated, Any
 
 import docstring_parser
+
+# An option that is given once for each value.
+Repeated = Annotated[list[str], "repeated"]
 
 
 def describe(function: Callable[..., Any]) -> str:
@@ -38,6 +41,8 @@ def add_options(parser: Any, function: Callable[..., Any], skip: Collection[str]
                     {"nargs": "+"} if place == 0 or name == "source" else {}
                 )
             parser.add_argument(name, **settings)
+        elif name == "folder" and parameter.kind is not parameter.KEYWORD_ONLY:
+            parser.add_argument(name, nargs="?", default=parameter.default, **settings)
         else:
             flags = [f"-{name}"] * (len(name) == 1) + [f"--{name.replace('_', '-')}"]
             parser.add_argument(*flags, default=argparse.SUPPRESS, required=required, **settings)

@@ -2,6 +2,8 @@
 
 import json as json_module
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from tallgrass.cli import exits
@@ -34,3 +36,24 @@ def print_result(result: Result | Status, *, json: bool = False, top: int | None
 
 def exit_status(result: Result | Status) -> int:
     return exits.NOT_CONVERGED if isinstance(result, Result) and result._warning() else exits.DONE
+
+
+@contextmanager
+def renewed(in_place: bool) -> Iterator[Callable[[str], None]]:
+    """Gives a function that shows a text: on a terminal in place of the last one, elsewhere if it differs."""
+    if in_place and sys.stdout.isatty():
+        from rich.live import Live
+        from rich.text import Text
+
+        with Live(auto_refresh=False) as live:
+            yield lambda text: live.update(Text(text), refresh=True)
+        return
+    last = None
+
+    def show(text: str) -> None:
+        nonlocal last
+        if text != last:
+            print(f"\n{text}" if last and in_place else text, flush=True)
+        last = text
+
+    yield show

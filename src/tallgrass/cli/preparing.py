@@ -1,16 +1,13 @@
 """A command's input: read, and then prepared."""
 
 import re
-from collections.abc import Sequence
-from typing import Annotated, Any
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from tallgrass.cli.model_file import load_code
+from tallgrass.cli.options import Repeated
 from tallgrass.data.read import chosen, read
 from tallgrass.data.table import Table
 from tallgrass.errors import InputError
-
-# An option that is given once for each value.
-Repeated = Annotated[list[str], "repeated"]
 
 
 def prepare(
@@ -20,7 +17,7 @@ def prepare(
     assign: Repeated | None = None,
     normalize: float | None = None,
     log1p: bool = False,
-    map: str | None = None,
+    map: Callable[..., Any] | None = None,
     select: Sequence[str] | None = None,
 ) -> Table:
     """The order is --assign, --where, --columns, and then as here.
@@ -43,4 +40,4 @@ def prepare(
     table = chosen(table if where is None else table.where(where), columns, missing or "error")
     table = table if normalize is None else table.normalize(normalize)
     table = table.log1p() if log1p else table
-    return chosen(table if map is None else table.map(load_code(map, "function")), select)
+    return chosen(table if map is None else table.map(map), select)

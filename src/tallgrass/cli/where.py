@@ -3,18 +3,21 @@
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from dask.system import CPU_COUNT
 
-from tallgrass.api.jobs import submit_call
+from tallgrass.api.jobs import submit_order
+from tallgrass.cli.options import Repeated
+from tallgrass.cluster.memory import memory_limit
 from tallgrass.engine.executors.clients import open_client
 from tallgrass.engine.executors.executor import ClientLike
 from tallgrass.engine.jobs.call import Call
 from tallgrass.engine.jobs.execution import execute
 from tallgrass.engine.jobs.forecast import forecast
+from tallgrass.engine.jobs.order import Order, folders_of
 from tallgrass.errors import InputError
 from tallgrass.store.results import Result
 from tallgrass.store.status import Status
@@ -36,7 +39,9 @@ class Where:
         workers: The local cluster's number of workers. By default, a process or a thread for each core.
         memory: The memory limit of each local worker, such as 2GB.
         detach: Hand the job to the cluster and return at once. It needs --out.
-        dry_run: Print the blocks, passes, bytes and memory that the job would take, and do nothing.
+        after: The folder of a job that must have ended first. It may be given several times.
+        priority: On a cluster, the tasks of a job with a higher one go first.
+        dry_run: Print the passes, bytes, files and memory that the job would take, and do nothing.
         performance_report: Save Dask's performance report, an HTML page, to this file.
     """
 
@@ -46,19 +51,23 @@ class Where:
     detach: bool = False
     performance_report: str | None = None
     dry_run: bool = False
+    after: Repeated | None = None
+    priority: int = 0
 
-    def carry_out(self, call: Call) -> Result | Status:
+    def carry_out(self, order: Order) -> Result | Status:
+        order = replace(order, after=folders_of(self.after), priority=self.priority)
         if self.dry_run:
-            return forecast(call)
-        with self.client_for(call) as client:
-            call = call.with_job({**call.job, "client": client})
-            return submit_call(call).status() if self.detach else execute(call)
+            return forecast(order.call())
+        if self.detach:
+            return submit_order(order, self.client_for).status()
+        order.wait()
+        with self.client_for(call := order.call()) as client:
+            return execute(call.with_job({**call.job, "client": client}))
 
     @contextmanager
     def client_for(self, call: Call | None) -> Iterator[ClientLike]:
         """The `client` to run the call with. Without a call, the work is taken to be large."""
-        self._check(call)
-        if self == Where() and call is not None and _is_small(call):
+        if replace(self, after=None, priority=0) == Where() and call is not None and _is_small(call):
             yield None
             return
         from distributed import performance_report
@@ -71,11 +80,11 @@ class Where:
                 stack.enter_context(performance_report(self.performance_report))
             yield client
 
-    def _check(self, call: Call | None) -> None:
+    def __post_init__(self) -> None:
         if self.cluster is not None and (self.workers is not None or self.memory is not None):
             raise InputError("--workers and --memory size a local cluster. Leave them out with --cluster.")
-        if self.detach and (call is None or call.job.get("out") is None):
-            raise InputError("A detached job lives in its folder, so --detach needs --out.")
+        if self.workers is not None or self.memory is not None:
+            memory_limit(self.workers, self.memory)
         if self.detach and self.performance_report:
             raise InputError("--performance-report records while the command waits. Leave out --detach.")
         if self.performance_report and not Path(self.performance_report).absolute().parent.is_dir():
@@ -83,7 +92,7 @@ class Where:
 
     def _client(self, call: Call | None) -> Any:
         from tallgrass.cluster.launch import client_of
-        from tallgrass.cluster.local import local_cluster, memory_limit
+        from tallgrass.cluster.local import local_cluster
         from tallgrass.cluster.setup import Setup
 
         if self.cluster is not None:
@@ -93,7 +102,6 @@ class Where:
             return local_cluster(
                 self.workers, self.memory, is_unsized and call is not None and _suits_threads(call)
             )
-        memory_limit(self.workers, self.memory)
         state = Path.home() / ".tallgrass" / f"detached-{self.workers or 'all'}-{self.memory or 'all'}"
         return client_of(Setup(state=str(state), workers=self.workers, memory=self.memory), detached=True)
 

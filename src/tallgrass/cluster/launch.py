@@ -1,7 +1,6 @@
 """Starting and stopping the cluster of a set-up. It runs on after the process that started it."""
 
 import json
-import shlex
 import subprocess
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -10,8 +9,10 @@ from typing import Any
 
 import distributed
 
+from tallgrass.cluster import gateway
 from tallgrass.cluster.certificates import AUTHORITY, make_certificates, pem_file, pem_files
 from tallgrass.cluster.connection import CERTIFICATES_KEY, connect
+from tallgrass.cluster.idling import close_when_idle
 from tallgrass.cluster.node import READY, Machine
 from tallgrass.cluster.setup import Setup
 from tallgrass.cluster.slurm import start_scheduler_job
@@ -27,7 +28,7 @@ def running(setup: Setup) -> distributed.Client | None:
     """A client of the set-up's cluster, if it is up."""
     if setup.scheduler_file.exists():
         with suppress(JobError):
-            return connect(str(setup.scheduler_file))
+            return _connect(setup)
     return None
 
 
@@ -45,6 +46,12 @@ def client_of(setup: Setup, detached: bool) -> Iterator[distributed.Client]:
 
 def start(setup: Setup, idle_seconds: int | None = None) -> distributed.Client:
     setup.state_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if setup.kind == "gateway":
+        setup.scheduler_file.write_text(json.dumps(gateway.start(setup), indent=1))
+        client = _connect(setup)
+        if idle_seconds:
+            client.run_on_scheduler(close_when_idle, idle_seconds)
+        return client
     if (
         setup.encrypted
         and not setup.certificates
@@ -55,9 +62,15 @@ def start(setup: Setup, idle_seconds: int | None = None) -> distributed.Client:
     if setup.encrypted:
         facts[CERTIFICATES_KEY] = str(setup.certificate_folder)
     setup.scheduler_file.write_text(json.dumps(facts, indent=1))
-    client = connect(str(setup.scheduler_file))
+    client = _connect(setup)
     if setup.kind == "ssh":
-        node = Machine(setup, _remote_log(setup, "workers"), facts["address"], pems=_pems(setup, "worker"))
+        node = Machine(
+            setup,
+            _remote_log(setup, "workers"),
+            facts["address"],
+            pems=_pems(setup, "worker"),
+            scheduler_id=facts["id"],
+        )
         try:
             with ThreadPoolExecutor(_PARALLEL_HOSTS) as pool:
                 list(pool.map(lambda host: _start_node(node, host), setup.hosts))
@@ -69,8 +82,23 @@ def start(setup: Setup, idle_seconds: int | None = None) -> distributed.Client:
 
 def stop(setup: Setup, client: distributed.Client) -> None:
     """Workers end with their scheduler."""
-    client.shutdown()
+    if setup.kind == "gateway":
+        client.close()
+        gateway.stop(setup, facts_of(setup)[gateway.NAME_KEY])
+    else:
+        client.shutdown()
     setup.scheduler_file.unlink(missing_ok=True)
+
+
+def facts_of(setup: Setup) -> dict[str, Any]:
+    """Of the cluster that was last started."""
+    return dict(json.loads(setup.scheduler_file.read_bytes()))
+
+
+def _connect(setup: Setup) -> distributed.Client:
+    if setup.kind == "gateway":
+        return gateway.connect(setup, facts_of(setup).get(gateway.NAME_KEY, ""))
+    return connect(str(setup.scheduler_file))
 
 
 def _start_scheduler(setup: Setup, idle_seconds: int | None) -> dict[str, Any]:
@@ -79,8 +107,8 @@ def _start_scheduler(setup: Setup, idle_seconds: int | None) -> dict[str, Any]:
         node = Machine(setup, str(log), None, "127.0.0.1", idle_seconds, pems | _pems(setup, "worker"))
         return _start_node(node, None)
     if setup.kind == "slurm":
-        node = Machine(setup, str(log), None, None, idle_seconds, pems)
-        return _facts(start_scheduler_job(setup, _command(setup), node.to_json(), log, READY))
+        node = Machine(setup, str(log), None, None, idle_seconds, pems | _pems(setup, "worker"))
+        return _facts(start_scheduler_job(setup, node.to_json(), log, READY))
     host = setup.scheduler or setup.hosts[0]
     node = Machine(setup, _remote_log(setup, "scheduler"), None, host.rpartition("@")[2], idle_seconds, pems)
     return _start_node(node, host)
@@ -90,7 +118,7 @@ def _start_node(node: Machine, host: str | None) -> dict[str, Any]:
     setup, where = node.setup, host or "this machine"
     # In batch mode, since a prompt for a password would only hang.
     ssh = ["ssh", *setup.ssh_options, "-o", "BatchMode=yes", "-o", "ConnectTimeout=10", "--", where]
-    command = [*(ssh if host else ["bash", "-c"]), _command(setup)]
+    command = [*(ssh if host else ["bash", "-c"]), setup.node_command]
     try:
         done = subprocess.run(
             command, input=node.to_json(), capture_output=True, text=True, timeout=_START_SECONDS
@@ -106,10 +134,6 @@ def _start_node(node: Machine, host: str | None) -> dict[str, Any]:
             f"Check that {advice}{setup.python} there has Tallgrass."
         )
     return _facts(done.stdout)
-
-
-def _command(setup: Setup) -> str:
-    return "\n".join([*setup.prologue, f"exec {shlex.quote(setup.python)} -m tallgrass.cluster.node"])
 
 
 def _facts(output: str) -> dict[str, Any]:

@@ -7,15 +7,12 @@ from contextlib import ExitStack, contextmanager
 
 import dask
 from dask.system import CPU_COUNT
-from dask.utils import parse_bytes
 from distributed import Client, LocalCluster
 
-from tallgrass.errors import InputError
+from tallgrass.cluster.memory import memory_limit
 
 # For every cluster that Tallgrass starts.
 SETTINGS = {
-    # Tasks are safe to repeat, so a worker's death should not count against them.
-    "distributed.scheduler.allowed-failures": 100,
     # A worker that has been silent for this long is taken for dead, and its tasks go to others.
     "distributed.scheduler.worker-ttl": "120s",
     # Else a worker that happens to be restarting 15 seconds after an earlier death is given up.
@@ -26,16 +23,6 @@ SETTINGS = {
     # The sampling profiler takes the GIL a hundred times a second.
     "distributed.worker.profile.interval": "100ms",
 }
-
-
-def memory_limit(workers: int | None, memory: str | None) -> int | str:
-    """Checks the size of a cluster, and gives each worker's limit."""
-    if workers is not None and workers < 1:
-        raise InputError(f"workers (--workers) must be at least 1, not {workers}.")
-    try:
-        return "auto" if memory is None else int(parse_bytes(memory))
-    except ValueError:
-        raise InputError(f'memory (--memory) must be a size such as 2GB, not "{memory}".') from None
 
 
 @contextmanager

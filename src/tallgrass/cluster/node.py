@@ -9,19 +9,24 @@ import json
 import os
 import signal
 import sys
+import uuid
 from contextlib import AsyncExitStack
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import dask
 from dask.system import CPU_COUNT
-from distributed import Nanny, Scheduler
+from distributed import Scheduler
 from distributed.system import MEMORY_LIMIT
 
-from tallgrass.cluster.certificates import security
+from tallgrass.cluster.certificates import AUTHORITY, security
+from tallgrass.cluster.idling import close_when_idle
 from tallgrass.cluster.local import SETTINGS
+from tallgrass.cluster.nannies import Nanny, keep_joined
 from tallgrass.cluster.setup import Setup
+from tallgrass.cluster.slurm import workers_kept
 
 READY = "tallgrass-node "
 _DEATH_SECONDS = 60
@@ -37,6 +42,7 @@ class Machine:
     host: str | None = None
     idle_seconds: int | None = None
     pems: dict[str, str] = field(default_factory=dict)
+    scheduler_id: str = ""
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))
@@ -58,26 +64,35 @@ async def _serve(node: Machine) -> None:
     setup, log = node.setup, Path(node.log).expanduser()
     log.parent.mkdir(parents=True, exist_ok=True)
     async with AsyncExitStack() as stack:
-        servers: list[Any] = []
-        facts: dict[str, Any] = {"address": node.join, "pid": os.getpid()}
+        facts: dict[str, Any] = {"address": node.join, "id": node.scheduler_id, "pid": os.getpid()}
+        scheduler = None
         if node.join is None:
             scheduler = await stack.enter_async_context(_scheduler(node))
-            servers.append(scheduler)
             dashboard = f"{setup.dashboard.rpartition(':')[0]}:{scheduler.http_server.port}"
-            facts |= {"address": scheduler.address, "dashboard": dashboard}
-        nannies = _nannies(node, facts["address"]) if node.join or setup.kind == "local" else []
+            facts |= {"address": scheduler.address, "id": scheduler.id, "dashboard": dashboard}
+            if node.idle_seconds:
+                await close_when_idle(node.idle_seconds, scheduler)
         print(READY + json.dumps(facts), flush=True)
-        if setup.kind == "slurm":
-            from tallgrass.cluster.slurm import keep_workers
-
-            keeping = asyncio.create_task(keep_workers(setup, facts["address"], stack))
-            stack.callback(keeping.cancel)
-        else:
+        if setup.kind != "slurm":
             _let_go(log)
-        await asyncio.gather(*map(stack.enter_async_context, nannies))
-        ended = asyncio.gather(*(server.finished() for server in servers or nannies))
+        elif scheduler is not None:
+            pems = {name: text for name, text in node.pems.items() if name in (AUTHORITY, "worker")}
+            joining = Machine(setup, node.log, scheduler.address, pems=pems, scheduler_id=scheduler.id)
+            stack.enter_context(workers_kept(setup, joining.to_json(), partial(_slurm_jobs, scheduler)))
+        count = (setup.workers or CPU_COUNT) if node.join or setup.kind == "local" else 0
+        make = partial(_nanny, node, facts["address"], count)
+        workers = asyncio.gather(
+            *(keep_joined(make, facts["id"]) for _ in range(count)), return_exceptions=True
+        )
+        ended = asyncio.ensure_future(scheduler.finished()) if scheduler else workers
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, ended.cancel)
         await asyncio.wait([ended])
+        workers.cancel()
+        await asyncio.wait([workers])
+
+
+def _slurm_jobs(scheduler: Any) -> set[str]:
+    return {str(each.name).partition("-")[0] for each in list(scheduler.workers.values())}
 
 
 def _scheduler(node: Machine) -> Any:
@@ -90,25 +105,21 @@ def _scheduler(node: Machine) -> Any:
         security=security(node.pems, "scheduler") if node.pems else None,
         dashboard=True,
         dashboard_address=setup.dashboard,
-        idle_timeout=node.idle_seconds,
     )
 
 
-def _nannies(node: Machine, address: str) -> list[Any]:
-    setup = node.setup
-    count = setup.workers or CPU_COUNT
-    return [
-        Nanny(
-            address,
-            nthreads=1,
-            memory_limit=setup.memory or MEMORY_LIMIT // count,
-            interface=setup.interface,
-            security=security(node.pems, "worker") if node.pems else None,
-            dashboard_address="127.0.0.1:0",
-            death_timeout=_DEATH_SECONDS,
-        )
-        for _ in range(count)
-    ]
+def _nanny(node: Machine, address: str, count: int) -> Nanny:
+    setup, job = node.setup, os.environ.get("SLURM_JOB_ID")
+    return Nanny(
+        address,
+        name=f"{job}-{uuid.uuid4().hex[:8]}" if setup.kind == "slurm" else None,
+        nthreads=1,
+        memory_limit=setup.memory or MEMORY_LIMIT // count,
+        interface=setup.interface,
+        security=security(node.pems, "worker") if node.pems else None,
+        dashboard_address="127.0.0.1:0",
+        death_timeout=_DEATH_SECONDS,
+    )
 
 
 def _let_go(log: Path) -> None:

@@ -1,16 +1,19 @@
 """A cluster set-up, as written in a TOML file."""
 
 import difflib
+import shlex
 import sys
 import tomllib
 import typing
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from tallgrass.cluster.local import memory_limit
+from tallgrass.cluster.memory import memory_limit
 from tallgrass.errors import InputError
+from tallgrass.store.remote import host_with_secret
 
-KINDS = ("local", "ssh", "slurm")
+KINDS = ("local", "ssh", "slurm", "gateway")
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,14 @@ class Setup:
     scheduler_walltime: str = "24:00:00"
     scheduler_memory: str = "4GB"
     directives: list[str] = field(default_factory=list)
+    scheduler_directives: list[str] | None = None
+    address: str | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def node_command(self) -> str:
+        """Shell lines that start `tallgrass.cluster.node`."""
+        return "\n".join([*self.prologue, f"exec {shlex.quote(self.python)} -m tallgrass.cluster.node"])
 
     @property
     def encrypted(self) -> bool:
@@ -64,16 +75,10 @@ def read_setup(path: Path) -> Setup:
         if key not in hints:
             near = difflib.get_close_matches(key, hints) or list(hints)
             raise InputError(f'{path}: there is no key "{key}". Try: {", ".join(near)}.')
-        listed = typing.get_origin(hints[key]) is list
-        fits = (
-            isinstance(value, list) and all(isinstance(each, str) for each in value)
-            if listed
-            else isinstance(value, hints[key])
-        )
-        if not fits:
-            wanted = (
-                "a list of strings" if listed else (typing.get_args(hints[key]) or [hints[key]])[0].__name__
-            )
+        hint = typing.get_args(hints[key])[0] if type(None) in typing.get_args(hints[key]) else hints[key]
+        kind = typing.get_origin(hint) or hint
+        if not isinstance(value, kind) or (kind is list and not all(isinstance(each, str) for each in value)):
+            wanted = {list: "a list of strings", dict: "a table"}.get(kind, kind.__name__)
             raise InputError(f"{path}: {key} must be {wanted}, not {value!r}.")
     given.setdefault("state", f"~/.tallgrass/{path.stem}")
     for key in given.keys() & {"state", "certificates"}:
@@ -85,5 +90,9 @@ def read_setup(path: Path) -> Setup:
         raise InputError(f'{path}: name the workers\' machines, as in hosts = ["node1", "node2"].')
     if setup.kind == "slurm" and not (setup.workers and setup.memory):
         raise InputError(f"{path}: Slurm needs workers and memory, to size each job.")
+    if setup.kind == "gateway" and setup.memory:
+        raise InputError(f"{path}: a gateway sizes its own workers. In place of memory, use its options.")
+    if setup.address and host_with_secret(setup.address):
+        raise InputError(f"{path}: the address holds a credential. Put that in Dask's configuration.")
     memory_limit(setup.workers, setup.memory)
     return setup

@@ -1,133 +1,167 @@
 """A cluster on Slurm. The scheduler is a job of its own, which keeps the workers' jobs submitted."""
 
-import asyncio
 import itertools
 import logging
 import os
+import re
 import shlex
 import subprocess
+import threading
 import time
-from collections.abc import Iterable
-from contextlib import AsyncExitStack
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
-import dask
 from dask.utils import parse_bytes
 
-from tallgrass.cluster.certificates import pem_files, security, write_private
-from tallgrass.cluster.local import SETTINGS
+from tallgrass.cluster.certificates import write_private
 from tallgrass.cluster.setup import Setup
-from tallgrass.errors import JobError, missing_extra
+from tallgrass.errors import JobError
 
-_CHECK_SECONDS = 10
+_CHECK_SECONDS, _LONGEST_PAUSE = 10, 600
+_ENDED = ["BF", "CA", "CD", "CG", "DL", "F", "NF", "OOM", "PR", "TO"]
+# The options of sbatch that size a job or choose its hardware. They are meant for the workers.
+_SIZING = re.compile(
+    r"--(gres|gpu|cpus-per|mincpus|mem|tres-per|ntasks|nodes|exclusive|constraint|licenses|tmp|time|array"
+    r"|job-name|output|error)|-[GcnNCLtaJoe]"
+)
+
+_log = logging.getLogger("tallgrass")
 
 
-def start_scheduler_job(setup: Setup, command: str, node: str, log: Path, ready: str) -> str:
-    """Submit the command with `node` as its input. Gives its log, once that says `ready`."""
-    _job_class()
+def start_scheduler_job(setup: Setup, node: str, log: Path, ready: str) -> str:
+    """Submit the scheduler, with `node` as its input. Gives its log, once that says `ready`."""
     given = setup.state_folder / "node.json"
     write_private(given, node.encode())
     log.write_text("")
-    options = [
-        *("--parsable", "--no-requeue", "--job-name=tallgrass-scheduler", "--ntasks=1"),
-        f"--time={setup.scheduler_walltime}",
-        f"--mem={parse_bytes(setup.scheduler_memory) >> 20}M",
-        f"--output={log}",
-        *itertools.chain.from_iterable(map(shlex.split, setup.directives)),
-    ]
-    script = f"#!/usr/bin/env bash\n{command} < {shlex.quote(str(given))}\n"
-    job = _slurm("sbatch", *options, script=script).strip().partition(";")[0]
+    job = None
     try:
+        job = _submit(
+            setup,
+            given,
+            "--job-name=tallgrass-scheduler",
+            f"--time={setup.scheduler_walltime}",
+            f"--mem={parse_bytes(setup.scheduler_memory) >> 20}M",
+            f"--output={log}",
+            *scheduler_options(setup),
+        )
         for check in itertools.count(1):
             if ready in log.read_text():
                 break
             if check % 10 == 0 and not _queued([job]):
                 raise JobError(f"The scheduler's Slurm job {job} ended at once. See {log}.")
             if check == 20:
-                logging.getLogger("tallgrass").warning(
-                    "Waiting for Slurm to start the scheduler's job %s.", job
-                )
+                _log.warning("Waiting for Slurm to start the scheduler's job %s.", job)
             time.sleep(0.25)
     except BaseException:
-        _slurm("scancel", job)
+        if job is not None:
+            _slurm("scancel", job)
         raise
     finally:
         given.unlink()
     return log.read_text()
 
 
-async def keep_workers(setup: Setup, address: str, stack: AsyncExitStack) -> None:
-    """Replace each job that ends, whether by its time limit or its node's death."""
-    jobs: list[Any] = []
-
-    async def cancel_all() -> None:
-        await asyncio.gather(*(job.close() for job in jobs))
-
-    stack.push_async_callback(cancel_all)
-    # Slurm would apply this job's own sizes to the jobs that it submits.
-    for name in [name for name in os.environ if name.startswith("SLURM_") and name != "SLURM_CONF"]:
-        del os.environ[name]
-    numbers = itertools.count()
-    while True:
-        try:
-            live = await asyncio.to_thread(_queued, [job.job_id for job in jobs])
-            jobs[:] = [job for job in jobs if job.job_id in live]
-            while len(jobs) < setup.jobs:
-                job = _worker_job(setup, address, next(numbers))
-                await job.start()
-                jobs.append(job)
-        except (JobError, RuntimeError) as error:
-            logging.getLogger("tallgrass").warning("Slurm gave no workers, and is asked again: %s", error)
-        await asyncio.sleep(_CHECK_SECONDS)
+def scheduler_options(setup: Setup) -> list[str]:
+    if setup.scheduler_directives is not None:
+        return _words(setup.scheduler_directives)
+    kept, is_sizing = [], False
+    for word in _words(setup.directives):
+        # A word without a dash is the value of the option before it.
+        is_sizing = bool(_SIZING.match(word)) if word.startswith("-") else is_sizing
+        kept += [word] * (not is_sizing)
+    return kept
 
 
-def _worker_job(setup: Setup, address: str, number: int) -> Any:
-    assert setup.workers and setup.memory
-    secured = security(pem_files(setup.certificate_folder, "worker"), "worker") if setup.encrypted else None
-    settings = dask.config.serialize(dask.config.merge(*map(_nested, SETTINGS.items())))
-    return _job_class()(
-        scheduler=address,
-        name=f"slurm-{number}",
-        job_name="tallgrass-workers",
-        cores=setup.workers,
-        processes=setup.workers,
-        memory=f"{setup.workers * parse_bytes(setup.memory)}B",
-        walltime=setup.walltime,
-        interface=setup.interface,
-        python=shlex.quote(setup.python),
-        security=secured,
-        protocol="tls://" if secured else None,
-        log_directory=str(setup.state_folder / "logs"),
-        job_extra_directives=setup.directives,
-        job_script_prologue=[*setup.prologue, f"export DASK_INTERNAL_INHERIT_CONFIG={settings}"],
-        worker_extra_args=["--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
-    )
-
-
-def _nested(setting: tuple[str, Any]) -> Any:
-    name, value = setting
-    for key in reversed(name.split(".")):
-        value = {key: value}
-    return value
-
-
-def _job_class() -> Any:
+@contextmanager
+def workers_kept(setup: Setup, node: str, have_joined: Callable[[], Collection[str]]) -> Iterator[None]:
+    """Meanwhile each job that ends is replaced. `have_joined` gives the jobs whose workers are there."""
+    given, stopping = setup.state_folder / "workers.json", threading.Event()
+    write_private(given, node.encode())
+    (setup.state_folder / "logs").mkdir(exist_ok=True)
+    keeper = threading.Thread(target=_keep_workers, args=(setup, given, have_joined, stopping))
+    keeper.start()
     try:
-        from dask_jobqueue.slurm import SLURMJob
-    except ImportError:
-        raise missing_extra("Slurm", "cluster") from None
-    return SLURMJob
+        yield
+    finally:
+        stopping.set()
+        keeper.join()
+        given.unlink(missing_ok=True)
 
 
-def _queued(jobs: Iterable[str]) -> set[str]:
-    """Those that are pending or running."""
-    return set(jobs) & set(_slurm("squeue", "--me", "--noheader", "--states=PD,CF,R", "--format=%i").split())
+def _keep_workers(
+    setup: Setup, given: Path, have_joined: Callable[[], Collection[str]], stopping: threading.Event
+) -> None:
+    assert setup.workers and setup.memory
+    options = [
+        "--job-name=tallgrass-workers",
+        f"--cpus-per-task={setup.workers}",
+        f"--mem={-(-setup.workers * parse_bytes(setup.memory) >> 20)}M",
+        f"--time={setup.walltime}",
+        f"--output={setup.state_folder}/logs/workers-%j.log",
+        *_words(setup.directives),
+    ]
+    jobs, served, failures, due = set[str](), set[str](), 0, 0.0
+    while not stopping.is_set():
+        try:
+            if joined := jobs.intersection(have_joined()) - served:
+                served, failures = served | joined, 0
+            ended = jobs - _queued(jobs)
+            stillborn, jobs, served = ended - served, jobs - ended, served - ended
+            if stillborn:
+                raise JobError(
+                    f"job {min(stillborn)} ended before a worker had joined. See {setup.state_folder}/logs."
+                )
+            while len(jobs) < setup.jobs and time.monotonic() >= due and not stopping.is_set():
+                jobs.add(_submit(setup, given, *options))
+        except JobError as error:
+            failures += 1
+            pause = min(_CHECK_SECONDS * 2 ** min(failures, 10), _LONGEST_PAUSE)
+            due = time.monotonic() + pause
+            _log.warning("Slurm gave no workers, and is asked again in %d seconds: %s", pause, error)
+        stopping.wait(_CHECK_SECONDS)
+    if jobs:
+        with suppress(JobError):
+            _slurm("scancel", *jobs)
+
+
+def _submit(setup: Setup, given: Path, *options: str) -> str:
+    script = f"#!/usr/bin/env bash\n{setup.node_command} < {shlex.quote(str(given))}\n"
+    answer = _slurm("sbatch", "--parsable", "--no-requeue", "--ntasks=1", *options, script=script)
+    return answer.strip().partition(";")[0]
+
+
+def _queued(jobs: Collection[str]) -> set[str]:
+    """Those that have not ended. By their ids, since a plain listing leaves hidden partitions out."""
+    if not jobs:
+        return set()
+    try:
+        listed = _slurm(
+            "squeue", "--all", f"--jobs={','.join(jobs)}", "--states=all", "--noheader", "--format=%i %t"
+        )
+    except JobError as error:
+        if "Invalid job id" not in str(error):  # Slurm has forgotten it.
+            raise
+        return set()
+    return {job for job, state in map(str.split, listed.splitlines()) if state not in _ENDED}
+
+
+def _words(directives: list[str]) -> list[str]:
+    return [word for each in directives for word in shlex.split(each)]
 
 
 def _slurm(*command: str, script: str = "") -> str:
+    # These would filter the answer, or give a job the sizes of the one that submits it.
+    ignored = ("SQUEUE_", "SCANCEL_", *["SLURM_"] * ("SLURM_JOB_ID" in os.environ))
+    environment = {
+        name: each
+        for name, each in os.environ.items()
+        if name == "SLURM_CONF" or not name.startswith(ignored)
+    }
     try:
-        return subprocess.run(command, input=script, capture_output=True, text=True, check=True).stdout
+        return subprocess.run(
+            command, input=script, capture_output=True, text=True, check=True, env=environment
+        ).stdout
     except FileNotFoundError:
         raise JobError(f"{command[0]} is not installed. Start a Slurm set-up on a login node.") from None
     except subprocess.CalledProcessError as error:

@@ -16,8 +16,11 @@ from tallgrass.data.sources.ingested import IngestedSource
 from tallgrass.data.sources.npy import NpySource
 from tallgrass.data.sources.sparse_files import open_matrix_market, open_npz, open_sparse_group
 from tallgrass.errors import InputError, StoreError, warn_of_input
+from tallgrass.store.arrays import FORMAT_KEY
+from tallgrass.store.finding import job_around
 from tallgrass.store.job import open_folder
-from tallgrass.store.manifest import read_manifest
+from tallgrass.store.listing import Listing
+from tallgrass.store.manifest import Manifest, read_manifest
 from tallgrass.store.remote import AnyPath, RemotePath, each_at_once
 
 _TABULAR = {"Parquet", "Arrow", "text"}
@@ -108,13 +111,14 @@ def _open_container(path: AnyPath, kind: str, options: Options, usual_dim: str |
     if kind == "Zarr" and (manifest := read_manifest(folder := open_folder(path))):
         if manifest.request.operation == "ingest":
             return IngestedSource(folder, manifest)
-        if manifest.result is None or not manifest.is_settled:
-            raise StoreError(f"The job in {path} has not finished. Run the same command again to resume it.")
+        _require_finished(folder.location, manifest)
         known = sorted(manifest.arrays)
     variable = find_variable(path, kind, options.variable, known)
     listings = list_variable(variable)
 
     def source_of(node: Any) -> Source:
+        if kind == "Zarr" and FORMAT_KEY in node.attrs and hasattr(node, "shape"):
+            _require_whole(listings[0])
         if hasattr(node, "shape"):
             return ChunkedSource(variable, listings, node, options.dim, usual_dim)
         return open_sparse_group(variable, listings, node)
@@ -123,3 +127,20 @@ def _open_container(path: AnyPath, kind: str, options: Options, usual_dim: str |
     if kind != "NetCDF-3" and not source.dims:
         annotate(source, variable)
     return source
+
+
+def _require_finished(location: str, manifest: Manifest) -> None:
+    if manifest.result is None or not manifest.is_settled:
+        raise StoreError(f"The job in {location} has not finished. Run the same command again to resume it.")
+
+
+def _require_whole(array: Listing) -> None:
+    """Of an array that a job wrote. Zarr would take a chunk that is not there for its fill value."""
+    if (found := job_around(array.root)) is None:
+        return
+    location, manifest, name = found
+    _require_finished(location, manifest)
+    if spec := manifest.arrays.get(name):
+        for key in map(spec.key, spec.indices()):
+            if key.removeprefix(f"{name}/") not in array.states:
+                raise StoreError(f"{location}/{key} is missing. To repair it, run the job's command again.")

@@ -71,14 +71,24 @@ def write_small(
 
 
 def write_segments(
-    run: Run, name: str, advance: lanes.Advance, starts: Sequence[Any], specs: Sequence[ArraySpec]
+    run: Run,
+    name: str,
+    advance: lanes.Advance,
+    starts: Sequence[Any],
+    specs: Sequence[ArraySpec],
+    onlooker: lanes.Onlooker | None = None,
 ) -> dict[str, ChunkedArray]:
     """Advance each start, a lane, segment by segment. Longer arrays carry the same step on."""
-    return growing_segments(run, name, advance, starts)(specs, False)
+    return growing_segments(run, name, advance, starts, onlooker)(specs, False)
 
 
 def growing_segments(
-    run: Run, name: str, advance: lanes.Advance, starts: Sequence[Any], writer: str | None = None
+    run: Run,
+    name: str,
+    advance: lanes.Advance,
+    starts: Sequence[Any],
+    onlooker: lanes.Onlooker | None,
+    writer: str | None = None,
 ) -> Callable[[Sequence[ArraySpec], bool], dict[str, ChunkedArray]]:
     """Gives a function of the arrays, and of whether longer ones may follow, which have whole segments.
 
@@ -88,7 +98,7 @@ def growing_segments(
     step = steps.begin(name)
     if writer is not None:
         step = replace(step, checkpoints=replace(step.checkpoints, prefix=writer))
-    segments, history = lanes.Segments(step, advance, starts), steps.history
+    segments, history = lanes.Segments(step, advance, starts, onlooker), steps.history
 
     def grown(specs: Sequence[ArraySpec], goes_on: bool) -> dict[str, ChunkedArray]:
         written, steps.history = segments.reach(specs, goes_on), history

@@ -13,10 +13,13 @@ from tallgrass.blas import one_blas_thread
 from tallgrass.data.read import Data, Missing, read
 from tallgrass.engine.jobs.call import Call
 from tallgrass.engine.jobs.execution import execute
+from tallgrass.engine.jobs.following import wait_for
+from tallgrass.engine.jobs.order import Awaited, awaited_in, resolved
 from tallgrass.engine.plan import JobOptions, Plan
 from tallgrass.engine.run import Run
 from tallgrass.engine.users.planning import is_table_hint, plan_of
 from tallgrass.errors import ConvergenceWarning, InputError
+from tallgrass.store.job import open_folder
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -75,13 +78,16 @@ class Operation:
             raise InputError(
                 f"operation decorates a function, not {function!r:.60}. Write grows= by its name."
             )
-        self._function, self._grows, self._name = function, grows, name or function.__name__
+        self._function, self._grows, self.name = function, grows, name or function.__name__
         self._read_signature()
 
     def public(self) -> Callable[..., Any]:
         @functools.wraps(self._function)
         def public(*args: Any, **kwargs: Any) -> Any:
-            result = execute(self.call(*args, **kwargs))
+            arguments = self.bind(*args, **kwargs)
+            for out in awaited_in(arguments):
+                wait_for(open_folder(out), progress=arguments["progress"])
+            result = execute(self.plan(resolved(arguments, self.tables)))
             if doubt := result._warning():
                 warnings.warn(doubt, ConvergenceWarning, stacklevel=2)
             return result._delivered()
@@ -98,14 +104,21 @@ class Operation:
         return public
 
     def call(self, /, *args: Any, **kwargs: Any) -> Call:
-        """Check the arguments, and plan."""
+        return self.plan(self.bind(*args, **kwargs))
+
+    def bind(self, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        """Every argument by its name, checked as far as that needs no data."""
         try:
             bound = self._signature.bind(*args, **kwargs)
         except TypeError as error:
-            raise TypeError(f"{self._name}() {error}") from None
+            raise TypeError(f"{self.name}() {error}") from None
         for name, value in bound.arguments.items():
             bound.arguments[name] = _checked(self._signature.parameters[name], value)
         bound.apply_defaults()
+        return bound.arguments
+
+    def plan(self, given: dict[str, Any]) -> Call:
+        bound = inspect.BoundArguments(self._signature, dict(given))
         job: Any = {name: bound.arguments[name] for name in _JOB_DEFAULTS}
         if not isinstance(job["version"], str | int | None):
             raise InputError(f'version must be text, such as "2", not {job["version"]!r:.60}.')
@@ -135,7 +148,7 @@ class Operation:
             if each.default is None or (each.default is False and name in arguments)
         }
         return Call(
-            self._name,
+            self.name,
             plan.kind or self._delivers,
             self._grows,
             plan,
@@ -151,7 +164,7 @@ class Operation:
         own = [each.replace(annotation=self._hint(each.annotation)) for each in written.parameters.values()]
         self._data = {each.name for each in own if _is_data(each.annotation)}
         if self._delivers is None:
-            _require_run_first(self._name, own)
+            _require_run_first(self.name, own)
             own = own[1:]
         else:
             hints = typing.get_type_hints(self._function)
@@ -160,7 +173,7 @@ class Operation:
             ]
         names = {each.name for each in own}
         if self._delivers is None and (unknown := set(self._grows) - names):
-            raise InputError(f'grows names "{min(unknown)}", which is no parameter of {self._name}.')
+            raise InputError(f'grows names "{min(unknown)}", which is no parameter of {self.name}.')
         kinds = typing.get_type_hints(JobOptions)
         shared = [
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=kinds[name])
@@ -172,6 +185,16 @@ class Operation:
             self.tables = [each.name for each in own if is_table_hint(each.annotation)]
         else:
             self.tables = [each.name for each in own if each.name in self._data & _TALL]
+        self.paths = [
+            each.name
+            for each in own
+            if each.name in self.tables
+            or (
+                self._delivers
+                and each.name != "out"
+                and (each.annotation is Any or "PathLike" in str(each.annotation))
+            )
+        ]
         self.reading_keywords = [name for name in _READING if self.tables and name not in names]
         readers = inspect.signature(read).parameters
         shared = [
@@ -222,6 +245,8 @@ def _is_data(hint: Any) -> bool:
 def _checked(parameter: inspect.Parameter, value: Any) -> Any:
     """A choice may be given in capitals, as cov="HC1"."""
     name, hint = parameter.name, parameter.annotation
+    if isinstance(value, Awaited):
+        return value
     if typing.get_origin(hint) is typing.Literal and value not in typing.get_args(hint):
         if isinstance(value, str) and value.lower() in typing.get_args(hint):
             return value.lower()

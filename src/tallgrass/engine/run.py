@@ -100,6 +100,11 @@ def unstored_run(executor: Executor) -> Run:
     return Run(Steps(executor))
 
 
+def report_at(run: Run, axis: str, place: int, **figures: float) -> None:
+    """As `run.report`, on curves with an axis of their own."""
+    run._steps.report({name: float(value) for name, value in figures.items()}, (axis, place))
+
+
 def require_memory(run: Run, need: Need) -> None:
     """Refuse the job unless each task can have that much."""
     run._steps.executor.require_memory(need)

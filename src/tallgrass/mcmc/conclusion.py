@@ -9,7 +9,7 @@ import numpy as np
 
 from tallgrass.engine.arrays import write_small
 from tallgrass.engine.chunked import ChunkedArray
-from tallgrass.engine.run import Run
+from tallgrass.engine.run import Run, report_at
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.diagnostics import verdict
 from tallgrass.mcmc.diagnostics.expectation import expectation
@@ -51,7 +51,7 @@ def judge(
     events = count_events(run, stats)
     summary = summarise(run, posterior, superchains)._replace(names=names or labels_of(posterior, coords))
     rhat, ess = (np.nan_to_num(summary.columns[name]) for name in ("rhat", "ess_bulk"))
-    run.report(divergences=events["diverging"], rhat=rhat.max(), ess=ess.min())
+    report_at(run, "draw", summary.draws, rhat=rhat.max(), ess=ess.min(), divergences=events["diverging"])
     passing = verdict.problems_in_draws(summary, seen)
     if seen.peak is not None:
         above = expectation(run, {"lp": stats["lp"]}, partial(_is_above, seen.peak[0]))

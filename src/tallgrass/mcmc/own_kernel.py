@@ -17,6 +17,7 @@ from tallgrass.engine.streams import stream
 from tallgrass.errors import InputError, ProbeFailed
 from tallgrass.mcmc.conclusion import conclude
 from tallgrass.mcmc.constraints import Array
+from tallgrass.mcmc.diagnostics.running import RunningFigures
 from tallgrass.mcmc.layout import POSTERIOR, Layout, Variable, check_name, draws_cost, lay_out
 from tallgrass.mcmc.samples import Samples
 
@@ -149,7 +150,9 @@ def draw(
     seed: int,
 ) -> dict[str, ChunkedArray]:
     segment = partial(_segment, step, variables, layout, thin, seed)
-    return write_segments(run, "chains", segment, starts, layout.specs(POSTERIOR, variables, draws))
+    return write_segments(
+        run, "chains", segment, starts, layout.specs(POSTERIOR, variables, draws), RunningFigures(run, layout)
+    )
 
 
 def _warmed_up(step: Step, init: Init, layout: Layout, warmup: int, seed: int, lane: int) -> State:

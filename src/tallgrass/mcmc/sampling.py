@@ -7,6 +7,7 @@ from tallgrass.engine.arrays import growing_segments
 from tallgrass.engine.run import Run
 from tallgrass.mcmc import format_1
 from tallgrass.mcmc.conclusion import conclude, judge
+from tallgrass.mcmc.diagnostics.running import RunningFigures
 from tallgrass.mcmc.diagnostics.verdict import Circumstances
 from tallgrass.mcmc.drawing import Walker, stats_of
 from tallgrass.mcmc.goal import Goal
@@ -53,7 +54,9 @@ def sampled(model: Model, settings: Settings, start: Start, tuning: Tuning | Non
         warm = warm._replace(evaluations=checks + warm.evaluations)
     check_unchanged(model, start.width, warm.witness)
 
-    grown = growing_segments(run, "draws", partial(walker.segment, warm.kernel), warm.blocks, writer)
+    # A run with a goal is judged as it goes.
+    figures = None if goal else RunningFigures(run, walker.layout)
+    grown = growing_segments(run, "draws", partial(walker.segment, warm.kernel), warm.blocks, figures, writer)
     acceptance, peak = method.acceptance if method.dynamics else None, warm.tuning and warm.tuning.peak
     seen = Circumstances(method.kernel, warm.modes, goal.ess if goal else None, acceptance, peak)
     coords, draws = (

@@ -10,19 +10,29 @@ import uuid
 from dataclasses import asdict, dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import psutil
 
 from tallgrass.store.folder import WORK, Folder
+from tallgrass.store.history import History
 
 OWNERS = f"{WORK}/owners"
 SUBMISSIONS = f"{WORK}/submissions"
+WAITS = f"{WORK}/waits"
 ENDINGS = f"{WORK}/endings"
 BEAT_SECONDS = 1.0
 LAPSE_SECONDS = 15.0
 
-State = Literal["running", "done", "failed", "cancelled", "interrupted"]
+State = Literal["waiting", "running", "done", "failed", "cancelled", "interrupted"]
+LIVE = ("waiting", "running")
+
+
+class Command(NamedTuple):
+    """The words after `tallgrass`, and the directory in which they were given."""
+
+    words: list[str]
+    directory: str
 
 
 @dataclass(frozen=True)
@@ -35,6 +45,7 @@ class Activity:
     rate: float = 0.0
     task_bytes: float = 0.0
     figures: dict[str, float] = field(default_factory=dict)
+    history: History = field(default_factory=History)
 
     @property
     def seconds_left(self) -> float | None:
@@ -64,6 +75,8 @@ class Ending:
 
 @dataclass(frozen=True)
 class Claim:
+    """`after` has the folders of the jobs that a submission is still waiting for."""
+
     number: int
     attempt: str
     machine: str
@@ -72,6 +85,8 @@ class Claim:
     state: State = "running"
     error: str | None = None
     activity: Activity = field(default_factory=Activity)
+    command: Command | None = None
+    after: list[str] = field(default_factory=list)
 
     @property
     def alive(self) -> bool:
@@ -94,6 +109,10 @@ def new_attempt() -> str:
     return f"{time.time_ns():x}{uuid.uuid4().hex[:16]}"
 
 
+def time_of(attempt: str) -> float | None:
+    return int(attempt[:-16], 16) / 1e9 if attempt[:-16] else None
+
+
 @cache
 def this_machine() -> str:
     """A name for the space in which this process's id means something."""
@@ -109,6 +128,17 @@ def latest_claim(folder: Folder) -> Claim | None:
 def submissions(folder: Folder) -> list[Claim]:
     """Each is the heartbeat of a scheduler that holds the job, whether or not a worker has it yet."""
     return [_read_claim(folder, f"{SUBMISSIONS}/{name}", 0) for name in folder.names(SUBMISSIONS)]
+
+
+def latest_wait(folder: Folder) -> Claim | None:
+    """The last submission that had to wait for other jobs. It may never have come to claim the folder."""
+    attempt = max(folder.names(WAITS), default=None)
+    return None if attempt is None else _read_claim(folder, f"{WAITS}/{attempt}", 0)
+
+
+def latest_command(folder: Folder) -> Command | None:
+    claims = [each for each in (latest_claim(folder), latest_wait(folder)) if each is not None]
+    return max(claims, key=lambda each: each.attempt).command if claims else None
 
 
 def read_ending(folder: Folder, attempt: str) -> Ending | None:
@@ -127,6 +157,9 @@ def end_attempt(folder: Folder, attempt: str, ending: Ending) -> None:
 def _read_claim(folder: Folder, key: str, number: int) -> Claim:
     try:
         stored = json.loads(folder.read(key) or b"")
-        return Claim(**{**stored, "number": number, "activity": Activity(**stored["activity"])})
-    except (ValueError, KeyError, TypeError):
+        history = History(**stored["activity"].get("history", {}))
+        activity = Activity(**stored["activity"] | {"history": history})
+        command = Command(*stored["command"]) if stored.get("command") else None
+        return Claim(**stored | {"number": number, "activity": activity, "command": command})
+    except (ValueError, KeyError, TypeError, AttributeError):
         return Claim(number, attempt="", machine="", pid=0, beat=0.0, state="interrupted")

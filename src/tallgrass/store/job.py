@@ -8,8 +8,9 @@ from dataclasses import replace
 from tallgrass.errors import InputError, StoreError
 from tallgrass.store.arrays import ArraySpec, Index
 from tallgrass.store.checkpoints import Checkpoints
-from tallgrass.store.claims import Claim
+from tallgrass.store.claims import Claim, Command, time_of
 from tallgrass.store.folder import WORK, Folder
+from tallgrass.store.history import History
 from tallgrass.store.lease import Lease
 from tallgrass.store.local import LocalFolder
 from tallgrass.store.manifest import (
@@ -76,11 +77,18 @@ def published_job(folder: Folder) -> Manifest | None:
 class OwnedJob:
     """A job folder while this process holds its lease. `manifest` is that of the job being worked on."""
 
-    def __init__(self, folder: Folder, new: Manifest, attempt: str, waiting: Callable[[Claim], None]):
+    def __init__(
+        self,
+        folder: Folder,
+        new: Manifest,
+        attempt: str,
+        waiting: Callable[[Claim], None],
+        command: Command | None = None,
+    ):
         """`new` is recorded if the folder is free."""
         if published_job(folder) is None:
             folder.create(ROOT, new.to_bytes())
-        self.lease = Lease.acquire(folder, attempt, waiting)
+        self.lease = Lease.acquire(folder, attempt, waiting, command)
         self.folder = self.lease.folder
         self._sums: dict[str, Mapping[Index, int]] = {}
         try:
@@ -98,7 +106,10 @@ class OwnedJob:
 
     def begin(self, manifest: Manifest) -> None:
         """Work on this job from now on: in its home if it has one, and else at the root."""
-        self._sums = {}
+        self._sums, history = {}, self.lease.activity.history
+        if history.job != manifest.id:
+            history = History(manifest.id, time_of(manifest.attempt))
+        self.lease.activity = replace(self.lease.activity, history=replace(history, verdict=""))
         if manifest.home or manifest.id == self.published.id:
             self.record(manifest)
         else:

@@ -17,12 +17,14 @@ from tallgrass.store.claims import (
     OWNERS,
     Activity,
     Claim,
+    Command,
     State,
     latest_claim,
     read_ending,
     this_machine,
 )
 from tallgrass.store.folder import Folder, SupersededError
+from tallgrass.store.history import History
 
 
 class Lease:
@@ -30,7 +32,7 @@ class Lease:
 
     def __init__(self, folder: Folder, claim: Claim) -> None:
         self.folder = folder.fenced()
-        self.activity = Activity("starting")
+        self.activity = claim.activity
         self.stopped: TallgrassError | None = None
         self._claim = claim
         self._released = threading.Event()
@@ -38,10 +40,12 @@ class Lease:
         self._heart.start()
 
     @classmethod
-    def acquire(cls, folder: Folder, attempt: str, waiting: Callable[[Claim], None]) -> "Lease":
+    def acquire(
+        cls, folder: Folder, attempt: str, waiting: Callable[[Claim], None], command: Command | None = None
+    ) -> "Lease":
         """Claim the folder, calling `waiting` again and again while another attempt lives."""
         while True:
-            _require_wanted(folder, attempt)
+            require_wanted(folder, attempt)
             last = latest_claim(folder)
             # A submission is started again only once its scheduler has given up on the earlier worker.
             if last is not None and last.alive and last.attempt != attempt:
@@ -49,7 +53,10 @@ class Lease:
                 time.sleep(BEAT_SECONDS / 4)
                 continue
             number = 1 if last is None else last.number + 1
-            claim = Claim(number, attempt, this_machine(), os.getpid(), time.time())
+            activity = Activity("starting", history=last.activity.history if last else History())
+            claim = Claim(
+                number, attempt, this_machine(), os.getpid(), time.time(), activity=activity, command=command
+            )
             if folder.create(f"{OWNERS}/{number}", claim.to_bytes()):
                 return cls(folder, claim)
 
@@ -73,14 +80,14 @@ class Lease:
             try:
                 self.folder.require_fence()
                 self._beat()
-                _require_wanted(self.folder, self._claim.attempt)
+                require_wanted(self.folder, self._claim.attempt)
             except (SupersededError, JobCancelled) as error:
                 self.stopped = error
             except TallgrassError:
                 continue  # The job's own writes report a fault that lasts.
 
 
-def _require_wanted(folder: Folder, attempt: str) -> None:
+def require_wanted(folder: Folder, attempt: str) -> None:
     if read_ending(folder, attempt) is not None:
         raise JobCancelled(
             f"The job in {folder.location} was cancelled. "

@@ -8,8 +8,10 @@ import os
 import re
 import time
 from bisect import bisect_right
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, TypeVar, cast
@@ -34,6 +36,7 @@ _ADDRESS_KEYS = ("host", "port", "account_name", "connection_string", "profile",
 _STAMPS = ("ETag", "etag", "md5Hash", "LastModified", "Last-Modified", "mtime", "created", "CRC")
 
 _answering: set[str] = set()
+_directory = ContextVar("directory", default=Path())
 
 
 @dataclass(frozen=True, order=True)
@@ -117,6 +120,12 @@ class RemotePath:
             if not name.endswith("/")
         }
 
+    def folders(self) -> list["RemotePath"]:
+        """Those directly under this path."""
+        root, found = self.call(lambda fs, path: (path.rstrip("/"), fs.ls(path, detail=True)))
+        names = (each["name"].removeprefix(root).strip("/") for each in found if each["type"] == "directory")
+        return [self / name for name in names if name]
+
     def matches(self) -> list["RemotePath"]:
         """The paths that this one matches as a glob."""
         before, own, after = self._links()
@@ -173,13 +182,23 @@ def as_path(location: str | os.PathLike[str] | RemotePath) -> AnyPath:
         return location
     text = os.fspath(location).removeprefix("file://")
     if "://" not in text:
-        return Path(text).expanduser()
+        return _directory.get() / Path(text).expanduser()
     if (host := host_with_secret(text)) is not None:
         raise InputError(
             f"The URL on {host} holds a password or a signature, which would be copied into "
             "tasks and the job folder. Give it without, and put the credentials in fsspec's settings."
         )
     return RemotePath(text if text.endswith("://") else text.rstrip("/"))
+
+
+@contextmanager
+def relative_to(directory: str) -> Iterator[None]:
+    """Where this thread's relative paths start. A worker's own directory belongs to all its tasks."""
+    token = _directory.set(Path(directory))
+    try:
+        yield
+    finally:
+        _directory.reset(token)
 
 
 def is_usual_server(filesystem: Any) -> bool:

@@ -91,6 +91,15 @@ class Result:
         """Why the result should not be trusted and what to try, or None."""
         return None
 
+    def _verdict(self) -> str:
+        """How far the result can be trusted, for a list of jobs."""
+        if doubt := self._warning():
+            return f"not converged. {doubt}"
+        fields = vars(self)
+        if isinstance(fields.get("rank"), int | np.integer):
+            return f"rank {fields['rank']:,}"
+        return "converged" if fields.get("converged") is True else ""
+
     def _labels(self) -> Mapping[str, Any]:
         """Names for the positions along a dimension, by dimension."""
         columns = getattr(self, "columns", None)

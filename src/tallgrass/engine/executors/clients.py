@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from tallgrass.engine.executors.executor import ClientLike, Executor, Threads, is_in_task
-from tallgrass.engine.executors.progress import Listener
 
 
 @contextmanager
@@ -37,25 +36,11 @@ def open_client(client: ClientLike, detached: bool = False) -> Iterator[Any]:
 
 
 @contextmanager
-def open_executor(client: ClientLike) -> Iterator[Executor]:
+def open_executor(client: ClientLike, priority: int = 0) -> Iterator[Executor]:
     with open_client(client) as connected:
         if connected is None:
             yield Threads()
         else:
             from tallgrass.engine.executors.on_cluster import Cluster
 
-            yield Cluster(connected)
-
-
-@contextmanager
-def on_dashboard(executor: Executor, attempt: str, name: str, operation: str) -> Iterator[Listener]:
-    """Shows the job on the cluster's dashboard, where there is one."""
-    if isinstance(executor, Threads):
-        yield lambda activity: None
-        return
-    from tallgrass.engine.executors.board import Row, reporting
-    from tallgrass.engine.executors.on_cluster import Cluster
-
-    assert isinstance(executor, Cluster)
-    with reporting(executor, Row(attempt, name, operation, executor.client.id)) as listener:
-        yield listener
+            yield Cluster(connected, priority)

@@ -7,19 +7,17 @@ import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
-import dask
 import distributed
 import psutil
+from dask.task_spec import Task, TaskRef
 from distributed.comm import CommClosedError
 
 from tallgrass.engine.executors.executor import DIED, POLL_SECONDS, in_task
+from tallgrass.engine.executors.standing import RESUME, StepWatch
+from tallgrass.engine.executors.turns import deaths_under
 from tallgrass.errors import JobError
-
-# Dask's advice on large graphs is of no use against an operand.
-QUIET = {"distributed.admin.large-graph-warning-threshold": "1GB"}
-RESUME = "With `out`, finished work is kept, and the same command resumes."
 
 _SETTLING_SECONDS, _LOADED = 0.5, time.time()
 
@@ -30,31 +28,45 @@ class _Started(NamedTuple):
     deaths: int | None
 
 
+class Host(Protocol):
+    client: distributed.Client
+
+    def pickled(self, value: object) -> bytes: ...
+
+    def ask(self, function: Callable[..., Any], *args: object) -> Any: ...
+
+    def send(self, tasks: Any, keys: Any, group: str, is_small: bool) -> list[Any]: ...
+
+
 class ClusterPool:
     """Values travel as bytes, so that neither Dask nor the scheduler looks inside them.
 
     `shared` is a check that each task makes first, and the value that all tasks use.
     """
 
-    def __init__(
-        self,
-        client: distributed.Client,
-        pickled: Callable[[object], bytes],
-        name: str,
-        shared: tuple[Callable[[], None], object],
-    ) -> None:
-        self._client, self._pickled, self._name = client, pickled, name
-        self._token, self._started, self._asked = uuid.uuid4().hex, 0, time.monotonic()
+    def __init__(self, cluster: Host, name: str, shared: tuple[Callable[[], None], object]) -> None:
+        self._cluster, self._client, self._name = cluster, cluster.client, name
+        token, self._started, self._asked = uuid.uuid4().hex, 0, time.monotonic()
+        self._group, self._done = f"{name}-{token}", 0
+        self._watch = StepWatch(cluster.ask, self._group)
         self._running: dict[Any, _Started] = {}
         self._ended: queue.SimpleQueue[tuple[Any, Any, BaseException | None]] = queue.SimpleQueue()
-        self._shared = self._submit("operand", pickle.loads, pickled(shared))
+        self._operand = Task((f"operand-{token}", 0), pickle.loads, cluster.pickled(shared))
+        self._shared: list[Any] = []
 
     def start(
         self, tag: int, function: Callable[[Any, Any], Any], argument: object, deaths: int | None = None
     ) -> None:
-        future = self._submit(
-            self._name, _run, self._shared, time.time(), self._pickled((function, argument))
-        )
+        self._started += 1
+        key, is_first = (self._group, self._started), self._started == 1
+        # The first task has its own copy, so that it need not wait for the others'.
+        shared = Task(None, pickle.loads, *self._operand.args) if is_first else TaskRef(self._operand.key)
+        if not is_first and not self._shared:
+            self._shared = self._cluster.send(
+                {self._operand.key: self._operand}, [self._operand.key], self._group, False
+            )
+        task = Task(key, _run, shared, time.time(), self._cluster.pickled((function, argument)))
+        (future,) = self._cluster.send({key: task}, [key], self._group, is_first)
         self._running[future.key] = _Started(tag, future, deaths)
         # On a thread of its own, since a value that is lost with its worker is waited for.
         future.add_done_callback(
@@ -75,10 +87,11 @@ class ClusterPool:
             if error is not None and not isinstance(error, distributed.KilledWorker):
                 raise error
             ended.append((tag, value if error is None else DIED))
+        self._done += len(ended)
         return ended + self._given_up()
 
     def close(self) -> None:
-        for future in (*(each.future for each in self._running.values()), self._shared):
+        for future in (*(each.future for each in self._running.values()), *self._shared):
             future.release()
 
     def _fetch(self, future: Any) -> None:
@@ -90,21 +103,18 @@ class ClusterPool:
     def _given_up(self) -> list[tuple[int, Any]]:
         if self._client.status != "running":
             raise CommClosedError
-        limits = {key: each.deaths for key, each in self._running.items() if each.deaths is not None}
-        if not limits or time.monotonic() < self._asked + POLL_SECONDS:
+        if time.monotonic() < self._asked + POLL_SECONDS:
             return []
-        counts, self._asked = self._client.run_on_scheduler(_deaths, list(limits)), time.monotonic()
+        limits = {key: each.deaths for key, each in self._running.items() if each.deaths is not None}
+        # An item whose deaths are counted fails by itself, and the others go on.
+        self._watch.check(self._done, counts_kills=not limits)
+        counts, self._asked = self._cluster.ask(_deaths, list(limits)) if limits else [], time.monotonic()
         dying = [
             self._running.pop(key) for key, count in zip(limits, counts, strict=True) if count >= limits[key]
         ]
         if dying:
             self._client.cancel([each.future for each in dying])
         return [(each.tag, DIED) for each in dying]
-
-    def _submit(self, word: str, function: Callable[..., Any], *args: object) -> Any:
-        self._started += 1
-        with dask.config.set(QUIET):
-            return self._client.submit(function, *args, key=(f"{word}-{self._token}", self._started))
 
 
 def kept_dying(step: str) -> JobError:
@@ -123,4 +133,4 @@ def _run(shared: tuple[Callable[[], None], object], submitted: float, pickled: b
 
 def _deaths(keys: list[Any], dask_scheduler: Any) -> list[int]:
     tasks = dask_scheduler.tasks
-    return [tasks[key].suspicious if key in tasks else 0 for key in keys]
+    return [deaths_under(tasks[key], dask_scheduler) if key in tasks else 0 for key in keys]

@@ -2,7 +2,7 @@
 
 import threading
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent import futures
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -52,10 +52,16 @@ class StepGraph:
         self.group = f"{name}-{self._token}"
         self._added = 0
         self._guard = self.operand(None)
+        self.followed: Collection[Key] = ()
+        self.hear: Callable[[Key, Any], None] = lambda key, value: None
 
     def guard(self, check: Callable[[], None]) -> None:
         """Have every task call this first."""
         self.tasks[self._guard.key] = DataNode(self._guard.key, check)
+
+    def follow(self, keys: Collection[Key], hear: Callable[[Key, Any], None]) -> None:
+        """Hear the values of these wanted tasks as they come, though perhaps not the last of them."""
+        self.followed, self.hear = keys, hear
 
     def operand(self, value: object) -> TaskRef:
         """A value that many tasks use, as a single node."""
@@ -98,6 +104,9 @@ class Executor(Protocol):
     def expect_folder(self, folder: Folder, remedy: str | None = None) -> None:
         """Raise `JobError` for a worker that does not see the folder."""
 
+    def room(self) -> int:
+        """The bytes that every thread has for its task."""
+
     def require_memory(self, need: Need) -> None:
         """Raise `InputError` unless every thread has that much."""
 
@@ -120,13 +129,23 @@ class Threads:
         """Threads see what their process sees."""
 
     def require_memory(self, need: Need) -> None:
-        refuse_beyond(psutil.virtual_memory().total // self.threads(), "this machine", need)
+        if need.size > self.room():
+            raise InputError(
+                f"{need.purpose} takes {format_bytes(need.size)} in each task, but this machine has "
+                f"{format_bytes(self.room())} for each thread. Use fewer workers (--workers) or a larger "
+                f"machine, or {need.remedy}."
+            )
+
+    def room(self) -> int:
+        return int(psutil.virtual_memory().total // self.threads())
 
     def compute(self, graph: StepGraph, wanted: Sequence[TaskRef], watch: Callable[[int], None]) -> list[Any]:
         done = 0
 
-        def after_task(key: Key, *_: object) -> None:
+        def after_task(key: Key, value: object, *_: object) -> None:
             nonlocal done
+            if key in graph.followed:
+                graph.hear(key, value)
             done += isinstance(key, tuple) and key[0] == graph.group
             watch(done)
 
@@ -159,15 +178,6 @@ class _ThreadPool:
 
 def is_in_task() -> bool:
     return bool(getattr(_thread, "depth", 0))
-
-
-def refuse_beyond(limit: int, owner: str, need: Need) -> None:
-    size, purpose, remedy = need
-    if size > limit:
-        raise InputError(
-            f"{purpose} takes {format_bytes(size)} in each task, but {owner} has {format_bytes(limit)} for "
-            f"each thread. Give the workers more memory (--memory) or fewer threads, or {remedy}."
-        )
 
 
 def in_task(guard: Callable[[], None] | None, function: Callable[..., Any], *args: object) -> Any:

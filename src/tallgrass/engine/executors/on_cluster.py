@@ -4,58 +4,63 @@ import asyncio
 import pickle
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import dask
 import distributed
-from dask.delayed import Delayed
 from dask.optimization import cull
-from dask.task_spec import GraphNode, TaskRef
+from dask.task_spec import DataNode, GraphNode, TaskRef
+from dask.typing import Key
+from dask.utils import format_bytes
 from distributed.client import ClosedClientError
 from distributed.comm import CommClosedError
 
+from tallgrass.cluster.memory import LIBRARIES, as_option, limit_for
+from tallgrass.data.source import Graph
 from tallgrass.data.table import Table
-from tallgrass.engine.executors.cluster_pool import QUIET, RESUME, ClusterPool, kept_dying
+from tallgrass.engine.executors.cluster_pool import ClusterPool, kept_dying
 from tallgrass.engine.executors.executor import (
     POLL_SECONDS,
     Need,
     Pool,
     StepGraph,
-    refuse_beyond,
 )
 from tallgrass.engine.executors.preflight import OTHER_CODE, Demands, glimpses
 from tallgrass.engine.executors.shipping import by_value, digest_of_names, sealed_task
+from tallgrass.engine.executors.standing import RESUME, Census, StepWatch, take_census
+from tallgrass.engine.executors.turns import NAME, Ticket
 from tallgrass.errors import ClusterLost, InputError, JobError
 from tallgrass.store.folder import Folder
 
 _CHECK_SECONDS = 10
-_UNFINISHED = ("waiting", "queued", "processing", "no-worker")
-
-
-class _Census(NamedTuple):
-    threads: int
-    least_memory: int
-    tightest: str
+_CENSUS_SECONDS = 1.0
+# A job's first small steps pass the queue, so that a small job ends soon on a busy cluster.
+_STEPS_AHEAD, _SMALL_STEP = 16, 4
+# Dask's advice on large graphs is of no use against an operand.
+QUIET = {"distributed.admin.large-graph-warning-threshold": "1GB"}
 
 
 class Cluster:
-    def __init__(self, client: distributed.Client) -> None:
+    def __init__(self, client: distributed.Client, priority: int = 0) -> None:
         if not isinstance(client, distributed.Client):
             raise InputError(f"client must be a distributed.Client or a scheduler's address, not {client!r}.")
-        self.client = client
+        self.client, self._priority, self._steps_ahead = client, priority, _STEPS_AHEAD
         self._expectation = Demands()
-        self._census: _Census | None = None
+        self._census, self._counted = Census(0), 0.0
         # The user's modules whose code travels with the tasks.
         self._shipped: set[str] = set()
 
     def threads(self) -> int:
-        self._census = _Census(*self.ask(_take_census))
-        return self._census.threads
+        return self._workers().threads
+
+    def room(self) -> int:
+        return self._workers().room
 
     def expect_input(self, tables: Sequence[Table], imported: Callable[[], list[tuple[str, str]]]) -> None:
         files, names = glimpses(tables), imported()
@@ -81,32 +86,38 @@ class Cluster:
     def of_driver(self) -> Demands:
         return Demands(code=self._expectation.code)
 
-    def imported_by_workers(self) -> list[tuple[str, str]]:
-        return self._expectation.code[0] if self._expectation.code else []
-
     def expect_folder(self, folder: Folder, remedy: str | None = None) -> None:
         known = self._expectation
         self._expect(replace(known, folder=folder, remedy=remedy or known.remedy, token=f"{known.token}+"))
 
     def require_memory(self, need: Need) -> None:
-        if self._census is None or not self._census.threads:
-            self.threads()
-        assert self._census is not None
-        refuse_beyond(self._census.least_memory, f"the worker {self._census.tightest}", need)
+        if need.size > (census := self._workers()).room:
+            wanted = as_option(limit_for(LIBRARIES + census.sharing * need.size))
+            raise InputError(
+                f"{need.purpose} takes {format_bytes(need.size)} in each task, but the worker "
+                f"{census.tightest} has {format_bytes(census.limit)}, which leaves each thread "
+                f"{format_bytes(census.room)} beside the libraries. Give each worker at least {wanted} "
+                f"(--memory){' or fewer threads' * (census.sharing > 1)}, or {need.remedy}."
+            )
 
     def compute(self, graph: StepGraph, wanted: Sequence[TaskRef], watch: Callable[[int], None]) -> list[Any]:
         # For workers that join later.
         graph.guard(partial(_require_here, self._expectation))
         keys = [reference.key for reference in wanted]
-        tasks, _ = cull(graph.tasks, keys)
+        tasks = _with_lone_operands_inside(cull(graph.tasks, keys)[0])
         for key, node in tasks.items() if self._shipped else ():
             tasks[key] = sealed_task(key, node, self.pickled(node)) if isinstance(node, GraphNode) else node
+        is_small = sum(isinstance(key, tuple) and key[0] == graph.group for key in tasks) <= _SMALL_STEP
         with self._explained():
-            with dask.config.set(QUIET):
-                futures = self.client.compute([Delayed(key, tasks) for key in keys], optimize_graph=False)
+            futures, standing = (
+                self.send(tasks, keys, graph.group, is_small),
+                StepWatch(self.ask, graph.group),
+            )
             try:
+                unheard = [each for each in futures if each.key in graph.followed]
                 while not self._settled(futures):
-                    watch(self.ask(_count_done, graph.group))
+                    unheard = self._tell(graph, unheard)
+                    watch(standing.check())
                 failed = [future for future in futures if future.status == "error"]
                 return list(self.client.gather(failed[:1] or futures))
             except distributed.KilledWorker as error:
@@ -115,11 +126,20 @@ class Cluster:
                 for future in futures:
                     future.release()
 
+    def send(self, tasks: Graph, keys: Sequence[Key], group: str, is_small: bool) -> list[Any]:
+        """A future for each key."""
+        self._workers()
+        is_ahead = is_small and self._steps_ahead > 0
+        self._steps_ahead -= is_ahead
+        ticket = Ticket(group, "ahead" if is_ahead else "in turn")
+        with dask.config.set(QUIET), dask.annotate(**{NAME: tuple(ticket)}):
+            return list(self.client.get(tasks, list(keys), sync=False, priority=self._priority))
+
     @contextmanager
     def pool(self, name: str, shared: object) -> Iterator[Pool]:
         with self._explained():
             guarded = partial(_require_here, self._expectation), shared
-            pool = ClusterPool(self.client, self.pickled, name, guarded)
+            pool = ClusterPool(self, name, guarded)
             try:
                 yield pool
             finally:
@@ -169,6 +189,19 @@ class Cluster:
             if isinstance(answer, JobError):
                 raise JobError(str(answer))
 
+    def _workers(self) -> Census:
+        if not self._census.threads or time.monotonic() > self._counted + _CENSUS_SECONDS:
+            self._census, self._counted = self.ask(take_census), time.monotonic()
+        return self._census
+
+    def _tell(self, graph: StepGraph, futures: list[Any]) -> list[Any]:
+        """Let the graph hear those that are done, and give the others."""
+        ready = [each for each in futures if each.status == "finished"]
+        for future, value in zip(ready, self.client.gather(ready), strict=True):
+            graph.hear(future.key, value)
+        heard = {each.key for each in ready}
+        return [each for each in futures if each.key not in heard]
+
     def _settled(self, futures: list[Any]) -> bool:
         """Wait a while. True once all are done, or one has failed."""
         with suppress(TimeoutError), self.client.as_current():
@@ -185,13 +218,12 @@ def _require_here(expectation: Demands) -> None:
     expectation.require(distributed.get_worker().address)
 
 
-def _take_census(dask_scheduler: Any) -> tuple[int, int, str]:
-    workers = dask_scheduler.workers.values()
-    limits = [(each.memory_limit // each.nthreads, each.address) for each in workers if each.memory_limit]
-    least, tightest = min(limits, default=(sys.maxsize, ""))
-    return sum(each.nthreads for each in workers), least, tightest
-
-
-def _count_done(group: str, dask_scheduler: Any) -> int:
-    tasks = dask_scheduler.task_groups.get(group)
-    return 0 if tasks is None else len(tasks) - sum(tasks.states[state] for state in _UNFINISHED)
+def _with_lone_operands_inside(tasks: Graph) -> Graph:
+    """One that a single task uses need not be a task, which would cost a turn on a worker."""
+    operands: Any = {
+        key: node for key, node in tasks.items() if isinstance(node, DataNode) and node.key == key
+    }
+    others = {key: node for key, node in tasks.items() if key not in operands}
+    if len(others) != 1 or not isinstance(node := next(iter(others.values())), GraphNode):
+        return tasks
+    return {node.key: node.substitute(operands)}

@@ -1,24 +1,25 @@
 """Telling how a job goes: a bar on standard error or in a notebook, and the state that it ends in."""
 
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from tallgrass.engine.executors.executor import is_in_task
 from tallgrass.errors import ClusterLost, JobCancelled
-from tallgrass.store.claims import Activity, State
+from tallgrass.store.claims import Activity, Ending
 from tallgrass.store.folder import SupersededError
 
 Listener = Callable[[Activity], None]
 
 
-def state_after(error: BaseException | None) -> State:
-    """What a job that ended with this error is."""
+def ending_after(error: BaseException | None) -> Ending:
+    """Of a job that ended with this error."""
     if isinstance(error, JobCancelled):
-        return "cancelled"
+        return Ending("cancelled")
     if isinstance(error, ClusterLost | SupersededError) or not isinstance(error, Exception):
-        return "done" if error is None else "interrupted"
-    return "failed"
+        return Ending("done" if error is None else "interrupted")
+    return Ending("failed", "".join(traceback.format_exception(error)))
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from tallgrass.engine.streams import stream
 from tallgrass.engine.versions import versions
 from tallgrass.errors import InputError
 from tallgrass.identity.identify import identify, survey
+from tallgrass.store.claims import Command
 from tallgrass.store.hashes import hash_array
 from tallgrass.store.listing import Listing
 from tallgrass.store.records import Json
@@ -23,7 +24,10 @@ from tallgrass.store.results import Result
 
 @dataclass(frozen=True)
 class Call:
-    """A larger value of an argument in `grows` carries the job further. The `optional` are off by default."""
+    """A larger value of an argument in `grows` carries the job further. The `optional` are off by default.
+
+    `command` is what gave the call, if a command did.
+    """
 
     operation: str
     kind: type[Result]
@@ -32,6 +36,8 @@ class Call:
     arguments: dict[str, Any]
     job: JobOptions
     optional: dict[str, bool | None]
+    priority: int = 0
+    command: Command | None = None
 
     def __post_init__(self) -> None:
         _ = self.kept

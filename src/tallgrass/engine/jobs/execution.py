@@ -1,7 +1,6 @@
 """Carrying a call out: open the job and the cluster, do the work, publish the result."""
 
 import logging
-import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,11 +10,14 @@ from tallgrass.blas import one_blas_thread
 from tallgrass.data.description import describe_table, unchanged
 from tallgrass.data.table import Table
 from tallgrass.engine.arrays import write_rows
-from tallgrass.engine.executors.clients import on_dashboard, open_executor
+from tallgrass.engine.dashboard.board import Row
+from tallgrass.engine.dashboard.reporting import on_dashboard, shown
+from tallgrass.engine.executors.clients import open_executor
 from tallgrass.engine.executors.executor import Executor
-from tallgrass.engine.executors.progress import Listener, progress_bar, state_after
+from tallgrass.engine.executors.progress import Listener, ending_after, progress_bar
 from tallgrass.engine.jobs.admission import Admitted, admit, folder_of, new_manifest
 from tallgrass.engine.jobs.call import Call
+from tallgrass.engine.jobs.forecast import require_room
 from tallgrass.engine.jobs.loading import finished_result
 from tallgrass.engine.jobs.matching import is_same_size
 from tallgrass.engine.labelled import Counted, with_labels
@@ -34,7 +36,7 @@ from tallgrass.errors import (
     warn_of_input,
 )
 from tallgrass.identity.digest import can_drift
-from tallgrass.store.claims import Activity, new_attempt
+from tallgrass.store.claims import LIVE, Activity, latest_claim, latest_wait, new_attempt
 from tallgrass.store.folder import Folder, SupersededError
 from tallgrass.store.job import OwnedJob
 from tallgrass.store.lease import Lease
@@ -61,11 +63,9 @@ def execute(call: Call, submitted: Submitted | None = None) -> Result:
         admitted = admit(call, folder, new)
     with (
         one_blas_thread(),
-        open_executor(call.job.get("client")) as executor,
+        open_executor(call.job.get("client"), call.priority) as executor,
         progress_bar(call.operation, call.job.get("progress")) as bar,
-        on_dashboard(
-            executor, attempt, folder.location if folder else "(not stored)", call.operation
-        ) as board,
+        on_dashboard(executor, row_of(call, attempt, folder)) as board,
     ):
 
         def listener(activity: Activity) -> None:
@@ -78,13 +78,25 @@ def execute(call: Call, submitted: Submitted | None = None) -> Result:
             executor.expect_folder(folder)
         result = enough(call, folder, admitted, Steps(executor, None, listener))
         if result is not None:
+            board(_as_it_ended(folder, result))
             return result
         expect(call, executor)
         return _StoredRun(call, folder, executor, listener, submitted).result(new, admitted)
 
 
+def row_of(call: Call, attempt: str, folder: Folder | None) -> Row:
+    arguments = shown({**call.plan.code, **call.arguments}, call.plan.tables)
+    return Row(attempt, folder.location if folder else None, call.operation, arguments)
+
+
+def _as_it_ended(folder: Folder, result: Result) -> Activity:
+    activity = claim.activity if (claim := latest_claim(folder)) else Activity()
+    return replace(activity, history=replace(activity.history, verdict=result._verdict()))
+
+
 def expect(call: Call, executor: Executor) -> None:
     """Refuse workers that could not do the job, or would do another."""
+    require_room(call, executor)
     executor.expect_input(call.plan.tables, lambda: call.imported)
 
 
@@ -101,9 +113,10 @@ def enough(call: Call, folder: Folder, admitted: Admitted, steps: Steps) -> Resu
     )
     if not is_all or _needs_probes(call, admitted):
         return None
-    if staged_manifests(folder, earlier) and read_status(folder).state not in ("running", "done"):
+    was_left = staged_manifests(folder, earlier) or latest_wait(folder)
+    if was_left and read_status(folder).state not in (*LIVE, "done"):
         # So that the folder's status is this call's, and no longer that of the work left unfinished.
-        Lease.acquire(folder, new_attempt(), lambda claim: None).release("done")
+        Lease.acquire(folder, new_attempt(), lambda claim: None, call.command).release("done")
     warn_of_doubt(folder, admitted)
     warn_of_input(*earlier.input_warnings)
     return result
@@ -128,7 +141,8 @@ def _needs_probes(call: Call, admitted: Admitted) -> bool:
 def _run_unstored(call: Call, executor: Executor, listener: Listener) -> Result:
     description = None if call.table is None or not row_fields(call.kind) else describe_table(call.table)
     expect(call, executor)
-    with _working(call, Steps(executor, None, listener)) as (_, _, result):
+    with _working(call, steps := Steps(executor, None, listener)) as (_, _, result):
+        steps.conclude(result._verdict())
         RowOrigin({}, description, call.table, call.plan.values).attach(result)
         return result
 
@@ -171,7 +185,7 @@ class _StoredRun:
     def result(self, new: Manifest, expected: Admitted) -> Result:
         call, folder = self.call, self.folder
         waiting = Activity("waiting for the process that is working on this folder")
-        job = OwnedJob(folder, new, new.attempt, lambda claim: self.listener(waiting))
+        job = OwnedJob(folder, new, new.attempt, lambda claim: self.listener(waiting), call.command)
         try:
             # Asked again, since the folder may have changed hands during the wait.
             admitted, result = admit(call, folder, new), None
@@ -182,10 +196,8 @@ class _StoredRun:
                 result = finished_result(folder, job.manifest, call.table, call.plan.values)
         except BaseException as error:
             stopped = job.lease.stopped
-            state = state_after(stopped or error)
-            job.lease.release(
-                state, "".join(traceback.format_exception(error)) if state == "failed" else None
-            )
+            ending = ending_after(stopped or error)
+            job.lease.release(ending.state, ending.error)
             if isinstance(stopped, SupersededError) and stopped is not error:
                 raise stopped from error
             raise
@@ -229,7 +241,9 @@ class _StoredRun:
                 listing.require_current()
             self._require_same_memory(job)
         doubts = [doubt for table in tables for source in table.sources for doubt in source.doubts]
-        return replace(save_result(job, result), input_warnings=doubts)
+        concluded = replace(save_result(job, result), input_warnings=doubts)
+        steps.conclude(result._verdict())
+        return concluded
 
     def _require_same_memory(self, job: OwnedJob) -> None:
         """Data in memory has no listing to hold each block against, so its work stands or falls whole."""

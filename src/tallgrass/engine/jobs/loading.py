@@ -62,5 +62,5 @@ def verify(step: Step, folder: Folder, manifest: Manifest) -> list[str]:
 
 
 def _unfinished(folder: Folder, manifest: Manifest, arrays: dict[str, ChunkedArray]) -> Result:
-    kind: type[Result] = record_class(manifest.kind)
+    kind: type[Result] = record_class(manifest.kind) if manifest.kind else Result
     return kind._unfinished(folder.location, manifest.request.arguments, {} if manifest.vacant else arrays)

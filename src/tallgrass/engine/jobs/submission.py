@@ -1,45 +1,52 @@
-"""Handing a call to a cluster. One task there, the driver, carries it out as the caller would have."""
+"""Handing a job to a cluster."""
 
 import pickle
 import time
-import traceback
+import uuid
 import warnings
 from contextlib import suppress
 from dataclasses import replace
 
+import dask
 import distributed
 
 from tallgrass.blas import one_blas_thread
-from tallgrass.engine.executors.board import Row
+from tallgrass.engine.dashboard.board import Row
+from tallgrass.engine.dashboard.reporting import shown
 from tallgrass.engine.executors.executor import Threads
-from tallgrass.engine.executors.on_cluster import Cluster
-from tallgrass.engine.executors.preflight import Demands
-from tallgrass.engine.executors.progress import state_after
-from tallgrass.engine.executors.shipping import keep_file_names
+from tallgrass.engine.executors.on_cluster import QUIET, Cluster
+from tallgrass.engine.executors.turns import NAME, Ticket
 from tallgrass.engine.jobs.admission import admit, folder_of, new_manifest
 from tallgrass.engine.jobs.call import Call
-from tallgrass.engine.jobs.execution import Submitted, enough, execute, expect
-from tallgrass.engine.jobs.forecast import require_room
-from tallgrass.engine.jobs.keeper import adopt
+from tallgrass.engine.jobs.driver import Errand, drive, record_ending
+from tallgrass.engine.jobs.execution import Submitted, enough, expect, row_of
+from tallgrass.engine.jobs.keeper import HELD_BACK, adopt
+from tallgrass.engine.jobs.order import Order
 from tallgrass.engine.steps.step import Steps
-from tallgrass.errors import ClusterLost, InputError, ResumeWarning, StoreError, TallgrassError
-from tallgrass.store.claims import LAPSE_SECONDS, SUBMISSIONS, Claim, Ending, end_attempt, new_attempt
-from tallgrass.store.folder import Folder, SupersededError
-from tallgrass.store.job import OwnedJob
-from tallgrass.store.manifest import Manifest
+from tallgrass.engine.versions import versions
+from tallgrass.errors import InputError, ResumeWarning, StoreError
+from tallgrass.identity.identify import survey
+from tallgrass.store.claims import LAPSE_SECONDS, SUBMISSIONS, WAITS, Claim, new_attempt
+from tallgrass.store.folder import Folder
+from tallgrass.store.job import OwnedJob, open_folder, published_job
+from tallgrass.store.manifest import ROOT, Manifest
+from tallgrass.store.request import Request
+from tallgrass.store.status import read_status
 
 
 def submit(call: Call, client: distributed.Client) -> None:
     """Return once the scheduler holds the job, or at once if it is finished."""
-    cluster, folder, attempt = Cluster(client), folder_of(call), new_attempt()
+    cluster, folder, attempt = Cluster(client, call.priority), folder_of(call), new_attempt()
     new = new_manifest(call, attempt)
     admitted = admit(call, folder, new)
     with one_blas_thread():
         if enough(call, folder, admitted, Steps(cluster if cluster.threads() else Threads())) is not None:
             return
-    require_room(call, cluster)
     expect(call, cluster)
-    payload = _pickled(call, folder, cluster)
+    # Its identity is known by now.
+    sent = call.with_job({"out": folder.location, "keep": call.job.get("keep", ())})
+    vars(sent).update(plan=replace(call.plan, code={}, identified=None))
+    payload = _pickled(sent, cluster)
     for message in filter(
         None, [admitted.note, admitted.doubt and f"{admitted.doubt}. A probe will decide."]
     ):
@@ -47,15 +54,70 @@ def submit(call: Call, client: distributed.Client) -> None:
 
     # An overwrite is begun here and only once, since the driver may start many times.
     _begin(call, folder, new)
+    errand = Errand(payload, folder, Submitted(attempt, admitted.is_new), cluster.of_driver(), [])
+    _hand_over(errand, row_of(call, attempt, folder), cluster, call.priority)
+
+
+def submit_after(order: Order, after: list[str], client: distributed.Client) -> None:
+    """Return once the scheduler holds the order, which is planned there when those jobs have ended."""
+    cluster, folder, attempt = (
+        Cluster(client, order.priority),
+        open_folder(order.arguments["out"]),
+        new_attempt(),
+    )
+    _require_no_circle(folder.location, after)
+    order = replace(order, arguments=order.arguments | {"out": folder.location, "client": None})
+    cluster.threads()
+    cluster.expect_input(
+        [], lambda: list(dict.fromkeys(survey((order.function, order.arguments, order.opening)).names))
+    )
+    payload, name = _pickled(order, cluster), order.operation.name
+    # It holds the folder's place, and any job may replace it.
+    request, identifier = Request(name, {"waiting for": after}), uuid.uuid4().hex[:16]
+    placeholder = Manifest(request, "", versions(), identifier, vacant=True, attempt=attempt)
+    if published_job(folder) is None:
+        folder.create(ROOT, placeholder.to_bytes())
+    folder.create(
+        f"{WAITS}/{attempt}",
+        Claim(0, attempt, "", 0, time.time(), command=order.command, after=after).to_bytes(),
+    )
+    errand = Errand(
+        payload, folder, Submitted(attempt, False), cluster.of_driver(), order.needs() + order.implied()
+    )
+    _hand_over(
+        errand,
+        Row(attempt, folder.location, name, shown(order.shown()), after=after),
+        cluster,
+        order.priority,
+    )
+
+
+def _hand_over(errand: Errand, row: Row, cluster: Cluster, priority: int) -> None:
+    folder, attempt = errand.folder, row.attempt
     try:
-        folder.post(f"{SUBMISSIONS}/{attempt}", Claim(0, attempt, "", 0, time.time()).to_bytes())
+        folder.post(
+            f"{SUBMISSIONS}/{attempt}", Claim(0, attempt, "", 0, time.time(), after=row.after).to_bytes()
+        )
         cluster.expect_folder(folder)
-        submitted, key = Submitted(attempt, admitted.is_new), f"driver-{attempt}"
-        driver = client.submit(_drive, payload, folder, submitted, cluster.of_driver(), key=key, priority=10)
-        cluster.ask(adopt, driver.key, folder, Row(attempt, folder.location, call.operation, ""))
+        key, resources = f"driver-{attempt}", HELD_BACK if row.after else None
+        with dask.config.set(QUIET), dask.annotate(**{NAME: tuple(Ticket(key, "driver"))}):
+            driver = cluster.client.submit(drive, errand, key=key, priority=priority, resources=resources)
+        cluster.ask(adopt, driver.key, folder, row)
     except BaseException as error:
-        _record(folder, attempt, error)
+        record_ending(folder, attempt, error)
         raise
+
+
+def _require_no_circle(out: str, after: list[str]) -> None:
+    seen, waiting = set[str](), list(after)
+    while waiting:
+        if (each := waiting.pop()) == out:
+            raise InputError(
+                f"The job in {out} would wait for itself. Check after (--after), and its inputs."
+            )
+        if each not in seen:
+            seen.add(each)
+            waiting += read_status(open_folder(each)).waiting_for
 
 
 class _Busy(Exception):
@@ -73,7 +135,7 @@ def _begin(call: Call, folder: Folder, new: Manifest) -> None:
             raise StoreError(f"A job is running in {folder.location}. Cancel it, to overwrite it.")
 
     with suppress(_Busy):
-        job = OwnedJob(folder, new, new.attempt, waiting)
+        job = OwnedJob(folder, new, new.attempt, waiting, call.command)
         try:
             admitted = admit(call, folder, new)
             if admitted.doubt and new.overwriting:
@@ -83,40 +145,10 @@ def _begin(call: Call, folder: Folder, new: Manifest) -> None:
             job.lease.release("interrupted")
 
 
-def _pickled(call: Call, folder: Folder, cluster: Cluster) -> bytes:
-    # Its identity is known by now, and the workers have been held against it.
-    bare = replace(call.plan, code={}, identified=None)
-    sent = call.with_job({"out": folder.location, "keep": call.job.get("keep", ())})
-    vars(sent).update(plan=bare, imported=cluster.imported_by_workers())
+def _pickled(job: Call | Order, cluster: Cluster) -> bytes:
     try:
-        return cluster.pickled(sent)
+        return cluster.pickled(job)
     except (TypeError, pickle.PicklingError) as error:
         raise InputError(
             f"The job can't be sent to the cluster: {error}. Keep open files and locks out of its functions."
         ) from error
-
-
-def _drive(payload: bytes, folder: Folder, submitted: Submitted, expectation: Demands) -> None:
-    error: Exception | None = None
-    worker = distributed.get_worker()
-    try:
-        expectation.require(worker.address)
-        call = pickle.loads(payload)
-        keep_file_names()
-        with distributed.worker_client() as client:
-            execute(call.with_job({**call.job, "client": client, "progress": False}), submitted)
-    except Exception as raised:
-        # A worker that is being retired breaks its driver in all sorts of ways.
-        if isinstance(raised, ClusterLost) or worker.status.name.startswith("clos"):
-            raise distributed.Reschedule from None
-        error = raised
-    _record(folder, submitted.attempt, error)
-
-
-def _record(folder: Folder, attempt: str, error: BaseException | None) -> None:
-    state = state_after(error)
-    # A driver that was taken for dead leaves the ending to the one that followed it.
-    if not isinstance(error, SupersededError):
-        text = "".join(traceback.format_exception(error)) if error and state == "failed" else None
-        with suppress(TallgrassError):
-            end_attempt(folder, attempt, Ending(state, text))

@@ -26,8 +26,12 @@ def loop(
     checkpoints, name = step.checkpoints, LATEST
 
     def iteration(count: int, state: State) -> State:
-        with steps.aside(checkpoints.within(str(count))):
-            return advance(state)
+        outer, steps.iteration = steps.iteration, (count + 1, steps.passes)
+        try:
+            with steps.aside(checkpoints.within(str(count))):
+                return advance(state)
+        finally:
+            steps.iteration = outer
 
     if step.probing and checkpoints.names():
         # The first iteration's steps were kept for this, and each probes itself.

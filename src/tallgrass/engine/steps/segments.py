@@ -4,8 +4,9 @@ Axis 0 of every array is cut into lanes, axis 1 into segments, and the other axe
 chunks and then its end state. A shorter unit is the beginning of a longer one.
 """
 
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from dask.task_spec import TaskRef
 from numpy.typing import NDArray
@@ -24,6 +25,16 @@ from tallgrass.store.stored_array import StoredArray
 
 # (state, lane, segment, length) -> (state, a chunk for each array's path)
 Advance = Callable[[Any, int, int, int], tuple[Any, Mapping[str, NDArray[Any]]]]
+
+
+class Onlooker(Protocol):
+    """Follows the work while it goes on. Units that were finished before are not shown to it."""
+
+    @property
+    def glance(self) -> Callable[[int, Mapping[str, NDArray[Any]]], Any]:
+        """Runs in the task: something small of a lane's chunks."""
+
+    def see(self, lane: int, segment: int, glance: Any) -> None: ...
 
 
 class _Unit(NamedTuple):
@@ -46,13 +57,16 @@ class _Lanes(NamedTuple):
     paths: list[str]
     target: Target
     checkpoints: Checkpoints
+    glance: Callable[[int, Mapping[str, NDArray[Any]]], Any] | None
 
 
 class Segments:
     """One step, which may be carried to several lengths in turn."""
 
-    def __init__(self, step: Step, advance: Advance, starts: Sequence[Any]) -> None:
-        self._step, self._advance, self._starts = step, advance, starts
+    def __init__(
+        self, step: Step, advance: Advance, starts: Sequence[Any], onlooker: Onlooker | None
+    ) -> None:
+        self._step, self._advance, self._starts, self._onlooker = step, advance, starts, onlooker
         # Where nothing is stored: the chunks so far, and the end states that `reach` was asked to hold.
         self._chunks, self._ends = dict[_Unit, Written](), dict[_Unit, Any]()
 
@@ -68,28 +82,36 @@ class Segments:
         step, paths = self._step, [spec.path for spec in specs]
         writing = Writing(step, specs, lambda spec, index: _unit_at(spec, *index[:2]).name)
         stored, graph = _stored(step.checkpoints.names()), StepGraph(step.name)
-        work = graph.operand(_Lanes(self._advance, paths, writing.target, step.checkpoints))
+        glance = self._onlooker.glance if self._onlooker else None
+        work = graph.operand(_Lanes(self._advance, paths, writing.target, step.checkpoints, glance))
         written, wanted, ends = dict[_Unit, Written](), dict[_Unit, TaskRef](), dict[_Unit, TaskRef]()
-        for lane, start in zip(_lanes(specs[0]), self._starts, strict=True):
-            previous: object = (start, None)
-            finished = None
-            for unit in lane:
-                longer = (each for each in stored.get(unit.place, ()) if each.length >= unit.length)
-                vouched = filter(None, (writing.finished(each.name, unit.place) for each in longer))
-                if sums := self._chunks.get(unit) or next(vouched, None):
-                    written[unit], finished = sums, unit
-                    continue
-                if finished in self._ends:
-                    previous = (self._ends.pop(finished), None)
-                elif finished is not None:
-                    previous = graph.add("restore", _restore, work, finished)
-                previous, finished = graph.add(step.name, _advance, work, unit, previous), None
-                # The state stays on the worker.
-                wanted[unit] = graph.add("finish", _part, previous, 1)
-                if holds and unit is lane[-1]:
-                    ends[unit] = graph.add("finish", _part, previous, 0)
+        lanes = _lanes(specs[0])
+        # For each lane: what gives its state, or else the unit that it has last finished.
+        latest: list[object] = [(start, None) for _, start in zip(lanes, self._starts, strict=True)]
+        # Segment by segment, which is the order in which a cluster takes them: all lanes advance together.
+        for unit in itertools.chain.from_iterable(zip(*lanes, strict=True)):
+            longer = (each for each in stored.get(unit.place, ()) if each.length >= unit.length)
+            vouched = filter(None, (writing.finished(each.name, unit.place) for each in longer))
+            if sums := self._chunks.get(unit) or next(vouched, None):
+                written[unit], latest[unit.lane] = sums, unit
+                continue
+            if isinstance(previous := latest[unit.lane], _Unit):
+                is_held = previous in self._ends
+                previous = (
+                    (self._ends.pop(previous), None)
+                    if is_held
+                    else graph.add("restore", _restore, work, previous)
+                )
+            latest[unit.lane] = end = graph.add(step.name, _advance, work, unit, previous)
+            # The state stays on the worker.
+            wanted[unit] = graph.add("finish", _part, end, 1)
+            if holds and unit is lanes[unit.lane][-1]:
+                ends[unit] = graph.add("finish", _part, end, 0)
+        if self._onlooker is not None:
+            see, units = self._onlooker.see, {each.key: unit for unit, each in wanted.items()}
+            graph.follow(units, lambda key, value: see(units[key].lane, units[key].segment, value[1]))
         values = step.compute(graph, [*wanted.values(), *ends.values()], len(written) + len(wanted))
-        written |= zip(wanted, values, strict=False)
+        written |= {unit: value[0] for unit, value in zip(wanted, values, strict=False)}
         if holds:
             self._chunks, self._ends = (
                 written,
@@ -156,13 +178,13 @@ def _restore(work: _Lanes, unit: _Unit) -> tuple[Any, None]:
     return work.checkpoints.load(unit.name), None
 
 
-def _advance(work: _Lanes, unit: _Unit, previous: tuple[Any, object]) -> tuple[Any, Written]:
+def _advance(work: _Lanes, unit: _Unit, previous: tuple[Any, object]) -> tuple[Any, tuple[Written, Any]]:
     with stopovers(work.checkpoints, unit.name):
         state, chunks = work.advance(previous[0], *unit)
     written = work.target.put(unit.name, unit.place, [chunks[path] for path in work.paths])
     work.checkpoints.save(unit.name, state)
-    return state, written
+    return state, (written, work.glance and work.glance(unit.lane, chunks))
 
 
-def _part(end: tuple[Any, Written], at: int) -> Any:
+def _part(end: tuple[Any, Any], at: int) -> Any:
     return end[at]

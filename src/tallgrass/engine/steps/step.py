@@ -17,6 +17,7 @@ from tallgrass.engine.executors.progress import Listener
 from tallgrass.errors import ProbeFailed
 from tallgrass.store.checkpoints import Checkpoints
 from tallgrass.store.claims import Activity
+from tallgrass.store.history import History
 from tallgrass.store.job import OwnedJob
 
 # Work is stored once it has taken this long. With a few such pieces unstored, a kill costs about a second.
@@ -128,7 +129,11 @@ class Steps:
         self._witnessed, self._probing = witnessed, probing
         self._scope = job.checkpoints if job else Checkpoints(None)
         self.history = 0
-        self._activity = Activity()
+        self._activity = Activity(history=job.lease.activity.history if job else History(started=time.time()))
+        self._announced = time.monotonic()
+        # Within a loop: the number of its iteration, and the passes that had been made before that.
+        self.iteration: tuple[int, int] | None = None
+        self.passes = 0
         self.begun = 0
         # How many rows pass some filters, as folds have seen.
         self.passed: dict[object, int] = {}
@@ -142,15 +147,19 @@ class Steps:
         # A step's checkpoints are filed under all that led to it, so a loop that goes further
         # leaves no stale step after it.
         self.remember((name, plan))
-        self.begun += 1
+        self.begun, self.passes = self.begun + 1, self.passes + (table is not None)
         # The name goes into paths and task keys.
         word = re.sub(r"[^\w ]", "_", name, flags=re.ASCII)[:60].strip() or "step"
 
+        shown = set[str]()
+
         def watch(activity: Activity) -> None:
-            known = self._activity
+            known, is_first = self._activity, activity.step not in shown
+            shown.add(activity.step)
             if not activity.rate and (known.step, known.total) == (activity.step, activity.total):
                 activity = replace(activity, rate=known.rate)  # That of the last iteration.
-            self._announce(replace(activity, figures=known.figures))
+            history = known.history.with_step(activity.step, 1, 0.0) if is_first else known.history
+            self._announce(replace(activity, figures=known.figures, history=history))
 
         checkpoints = self._scope.within(f"{word}-{self.history:08x}")
         size = table.rows * table.row_bytes if table else 0
@@ -170,11 +179,24 @@ class Steps:
         finally:
             self._scope, self.history = outer
 
-    def report(self, figures: dict[str, float]) -> None:
-        self._announce(replace(self._activity, figures=self._activity.figures | figures))
+    def report(self, figures: dict[str, float], at: tuple[str, int | None] | None = None) -> None:
+        """`at` is an axis for their curves, and the place on it. By default, the loop's pass or iteration."""
+        if at is None and self.iteration is not None:
+            number, passes = self.iteration[0], self.passes - self.iteration[1]
+            at = ("pass", number * passes) if passes else ("iteration", number)
+        (axis, place), history = at or ("report", None), self._activity.history
+        for name, value in figures.items():
+            history = history.with_point(f"{name} by {axis}", place, value)
+        self._announce(replace(self._activity, figures=self._activity.figures | figures, history=history))
+
+    def conclude(self, verdict: str) -> None:
+        self._announce(replace(self._activity, history=replace(self._activity.history, verdict=verdict)))
 
     def _announce(self, activity: Activity) -> None:
-        self._activity = activity
+        # A step's time includes what the job does with its value, until the next one begins.
+        now, step = time.monotonic(), self._activity.step or activity.step or "work"
+        activity = replace(activity, history=activity.history.with_step(step, 0, now - self._announced))
+        self._activity, self._announced = activity, now
         if self.job is not None:
             if self.job.lease.stopped is not None:
                 raise self.job.lease.stopped

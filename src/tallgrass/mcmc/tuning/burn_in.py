@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import fdtri
 
-from tallgrass.engine.run import Run
+from tallgrass.engine.run import Run, report_at
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.layout import SUPERCHAINS
 from tallgrass.store.records import record
@@ -66,7 +66,13 @@ def burn_in(
         if watched:
             values = np.hstack(list(map(watched, blocks)), dtype=float)
             rhat, mixed = _nested_rhat(values)
-            run.report(rhat=rhat, divergences=round(rate * steps * values.shape[1]))
+            report_at(
+                run,
+                "step of the burn-in",
+                state.steps + steps,
+                rhat=rhat,
+                divergences=round(rate * steps * values.shape[1]),
+            )
         evaluations = state.evaluations + int(np.sum(counts))
         state = state._replace(
             blocks=list(blocks), steps=state.steps + steps, mixed=mixed, evaluations=evaluations

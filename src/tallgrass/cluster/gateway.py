@@ -1,0 +1,59 @@
+"""A cluster that a Dask Gateway runs. Dask's configuration says who the user is, so no token passes here."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import distributed
+
+from tallgrass.cluster.setup import Setup
+from tallgrass.errors import InputError, JobError, missing_extra
+
+# In a scheduler file of ours, the cluster's name at the gateway.
+NAME_KEY = "gateway_cluster"
+
+
+def start(setup: Setup) -> dict[str, Any]:
+    with _gateway(setup) as gateway, gateway.new_cluster(shutdown_on_close=False, **setup.options) as cluster:
+        cluster.scale(setup.workers or 1)
+        return {"address": cluster.scheduler_address, "link": cluster.dashboard_link, NAME_KEY: cluster.name}
+
+
+def connect(setup: Setup, name: str) -> distributed.Client:
+    with _gateway(setup) as gateway:
+        if name not in (each.name for each in gateway.list_clusters("running")):
+            raise JobError(f"The cluster {name} is not running.")
+        report = gateway.get_cluster(name)
+    try:
+        return distributed.Client(report.scheduler_address, security=report.security, set_as_default=False)
+    except OSError as error:
+        raise JobError(f"The scheduler of the cluster {name} does not answer: {error}") from error
+
+
+def stop(setup: Setup, name: str) -> None:
+    with _gateway(setup) as gateway:
+        gateway.stop_cluster(name)
+
+
+@contextmanager
+def _gateway(setup: Setup) -> Iterator[Any]:
+    try:
+        import aiohttp
+        import dask_gateway
+    except ImportError:
+        raise missing_extra("Dask Gateway", "gateway") from None
+    where = setup.address or "that Dask's configuration names"
+    try:
+        with dask_gateway.Gateway(setup.address) as gateway:
+            yield gateway
+    except (
+        OSError,
+        aiohttp.ClientError,
+        dask_gateway.GatewayClusterError,
+        dask_gateway.GatewayServerError,
+    ) as error:
+        raise JobError(
+            f"The gateway {where} failed: {error}. Check its address, and your credentials."
+        ) from error
+    except ValueError as error:
+        raise InputError(f"The gateway {where} can't be used as the set-up says: {error}") from error

@@ -1,0 +1,1 @@
+"""Our pages of the Dask dashboard, and what jobs tell them."""
