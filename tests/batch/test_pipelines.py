@@ -94,7 +94,7 @@ def test_a_waiting_job_is_cancelled_and_never_runs(two_workers, tmp_path):
 
 
 def test_an_old_result_is_not_passed_off_as_that_of_a_new_input(two_workers, tmp_path):
-    old = pipeline(two_workers)[1].result(60).variances
+    old = pipeline(two_workers)[1].result(60).explained_variance
     np.save("x.npy", 2 * X)
     gate = submit_gate(tmp_path, two_workers)
     a = tg.submit(tg.project, "x.npy", k=8, out="runs/a", client=two_workers, after=gate, overwrite=True)
@@ -103,19 +103,19 @@ def test_an_old_result_is_not_passed_off_as_that_of_a_new_input(two_workers, tmp
     open_gate(tmp_path)
     with pytest.raises(tg.JobError, match="its input has changed"):
         b.result(60)
-    assert_array_equal(tg.load("runs/b").variances, old)
+    assert_array_equal(tg.load("runs/b").explained_variance, old)
     b = tg.submit(tg.pca, a["array"], k=2, out="runs/b", client=two_workers, overwrite=True)
-    assert_allclose(b.result(60).variances, 4 * old)
+    assert_allclose(b.result(60).explained_variance, 4 * old)
 
 
 def test_after_the_scheduler_dies_the_same_script_carries_on(standing, tmp_path):
     def script():
         first = tg.submit(tg.describe, "x.npy", out="runs/first", client=cluster.client)
+        first.result(60)
         return first, *pipeline(cluster.client, after=[first, submit_gate(tmp_path, cluster.client)])
 
     cluster = standing(workers=1).start()
-    jobs = script()
-    jobs[0].result(60)
+    script()
     first = (tmp_path / "runs/first/zarr.json").read_bytes()
     os.kill(cluster.facts["pid"], signal.SIGKILL)
     eventually(lambda: set(tg.jobs("runs").state) == {"done", "interrupted"})
@@ -148,11 +148,64 @@ def test_any_result_and_any_field_may_be_an_argument(two_workers, tmp_path):
         open_gate(tmp_path)
         assert_allclose(in_the_foreground.result(60).s, [1, 1])
     assert_allclose(list(doubled.result(60)), 2 * X[:, :3].mean(axis=0))
-    assert_allclose(stacked.result(60).sd ** 2, pca.result().variances)
+    assert_allclose(stacked.result(60).sd ** 2, pca.result().explained_variance)
     applied.result(60)
     assert_allclose(np.load("scores.npy"), pca.result().scores, atol=1e-10)
     with pytest.raises(tg.JobError, match=r'no field "score". It has: .*scores'):
         mistyped.result(60)
+
+
+SCRIPT = """
+import sys, warnings
+from dataclasses import dataclass
+import numpy as np
+import tallgrass as tg
+from neighbour import Total, spread
+
+warnings.simplefilter("error", tg.ResumeWarning)
+POWER = {power}
+
+@dataclass
+class Moments:
+    total: Total
+    largest: float
+
+@tg.operation
+def moments(run: tg.Run, data: tg.Table) -> Moments:
+    total = Total(run.fold("sum", data, lambda block: (block**POWER).sum()))
+    return Moments(total, run.fold("max", data, spread, max))
+
+where = {{"client": sys.argv[1]}}
+a = tg.submit(tg.project, "x.npy", k=8, out="runs/a", after="runs/gate", **where)
+b = tg.submit(moments, a["array"], out="runs/b", **where)
+c = tg.submit(tg.fold, a["array"], spread, merge=max, out="runs/c", **where)
+if "wait" in sys.argv:
+    assert type(b.result(60).total) is Total
+    print(b.result().largest == c.result(60))
+"""
+NEIGHBOUR = """
+from typing import NamedTuple
+class Total(NamedTuple):
+    value: float
+def spread(block):
+    return float(block.max() - block.min())
+"""
+
+
+def test_a_script_that_has_ended_knows_its_own_jobs_again(two_workers, tmp_path):
+    def script(power, *words):
+        (tmp_path / "script.py").write_text(SCRIPT.format(power=power))
+        command = [sys.executable, "script.py", two_workers.scheduler.address, *words]
+        return subprocess.run(command, capture_output=True, text=True)
+
+    (tmp_path / "neighbour.py").write_text(NEIGHBOUR)
+    submit_gate(tmp_path, two_workers)
+    assert script(2).stderr == ""
+    open_gate(tmp_path)
+    assert_allclose(tg.Job("runs/b").result(60).total.value, (np.asarray(tg.load("runs/a").array) ** 2).sum())
+    again = script(2, "wait")
+    assert (again.stderr, again.stdout) == ("", "True\n")
+    assert 'has changed since, in "POWER"' in script(4).stderr
 
 
 @pytest.mark.parametrize(
@@ -211,7 +264,7 @@ def test_commands_make_a_pipeline_that_is_listed_watched_and_resumed(two_workers
         assert watch.stdout.readline() == "describe: waiting\n"
         open_gate(tmp_path)
         assert "describe: done" in watch.communicate(timeout=60)[0]
-    want = tg.pca(np.asarray(tg.project(X, k=8).array)[:, :3], 2).variances
+    want = tg.pca(np.asarray(tg.project(X, k=8).array)[:, :3], 2).explained_variance
     assert_allclose(tg.load("c").sd ** 2, want)
     assert "4 jobs in" in run("jobs --watch").out
 

@@ -174,8 +174,8 @@ class Apply(Call):
     def __call__(self, **job):
         return self._with_output(job)(**job)
 
-    def submit(self, **job):
-        return self._with_output(job).submit(**job)
+    def submit(self, *meanwhile, **job):
+        return self._with_output(job).submit(*meanwhile, **job)
 
     def contents(self, result):
         return Path(result.output).read_bytes()

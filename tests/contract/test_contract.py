@@ -39,6 +39,21 @@ def test_it_is_the_same_on_threads_and_on_a_cluster(name, call, expected, two_wo
         assert call() == call(client=two_workers) == expected
 
 
+@pytest.mark.filterwarnings("error::tallgrass.ResumeWarning")
+def test_planned_on_a_worker_after_another_job_it_is_the_same_job(call, expected, two_workers, tmp_path):
+    def finish_the_other(job):
+        assert job.status().state == "waiting"
+        tg.map(abs, [1], out=other)
+
+    other, out = tmp_path / "other", tmp_path / "job"
+    with at_step(0), suppress(KeyboardInterrupt):
+        tg.map(abs, [1], out=other)
+    assert call.submit(finish_the_other, out=out, after=other, client=two_workers) == expected
+    manifest = (out / "zarr.json").read_bytes()
+    assert call(out=out) == expected
+    assert (out / "zarr.json").read_bytes() == manifest
+
+
 def test_interrupted_at_any_step_it_resumes(call, expected, tmp_path):
     for number in itertools.count():
         out = tmp_path / f"step {number}"
