@@ -61,7 +61,11 @@ SECTIONS = {
     "Start-up and scale": {
         "start": "hardware:start_rows",
         "plans": "scale:plan_rows",
+        "many-chains": "scale:chain_rows",
         "scheduler": "scale:scheduler_rows",
+        "waiting-fold": "scale:fold_rows",
+        "waiting-chains": "scale:sampling_rows",
+        "turns": "scale:turn_rows",
     },
     "Faults": {"soak": "soak:rows"},
 }

@@ -14,7 +14,7 @@ from tallgrass.data.coded import CodedRows
 from tallgrass.data.grid import Grid
 from tallgrass.data.marked import MarkedRows
 from tallgrass.data.naming import Names, Part
-from tallgrass.data.source import Source
+from tallgrass.data.source import Columns, Excerpt, Source
 from tallgrass.store.listing import Watch
 from tallgrass.store.records import Json
 
@@ -184,6 +184,15 @@ class Selection:
             return Task(None, Block.watching, self._reading, start, stop, files, *pieces)
         return Task(None, Block, self._reading, start, stop, Task(None, Watch, files), *pieces)
 
+    def tasks_at_once(self, bounds: Sequence[int]) -> Task | None:
+        """One that gives the `Block` between each two bounds, if the sources allow it."""
+        if self.filters or self.text or any(source.options.missing_numbers for source, _ in self.read_parts):
+            return None
+        excerpts = [(source.excerpt(bounds[0], bounds[-1]), columns) for source, columns in self.read_parts]
+        if not all(excerpt for excerpt, _ in excerpts) or bounds[0] == bounds[-1]:
+            return None
+        return Task(None, _blocks, self._reading, bounds, excerpts)
+
     def inner_task(self, start: int, stop: int) -> Task:
         """The same within another block, which watches the files."""
         pieces = (self._piece(part, start, stop) for part in self.read_parts)
@@ -241,6 +250,17 @@ def joined(parts: Sequence[Part]) -> tuple[Part, ...]:
         Part(run[0].source, tuple(at for part in run for at in part.positions)) if run[1:] else run[0]
         for run in runs
     )
+
+
+def _blocks(
+    reading: BlockShape, bounds: Sequence[int], excerpts: list[tuple[Excerpt, Columns]]
+) -> list[Block]:
+    def block(start: int, stop: int) -> Block:
+        files = [listing for excerpt, _ in excerpts for listing in excerpt.watched(start, stop)]
+        pieces = (excerpt.piece(start, stop, columns)({}) for excerpt, columns in excerpts)
+        return Block.watching(reading, start, stop, files, *pieces)
+
+    return list(itertools.starmap(block, itertools.pairwise(bounds)))
 
 
 def _stored(parts: Iterator[Part]) -> list[Source]:

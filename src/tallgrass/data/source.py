@@ -55,6 +55,14 @@ class Extremes(NamedTuple):
     high: Any
 
 
+class Excerpt(Protocol):
+    """As `Source`, of one that reads late."""
+
+    def watched(self, start: int, stop: int) -> Sequence[Listing]: ...
+
+    def piece(self, start: int, stop: int, columns: Columns) -> GraphNode: ...
+
+
 class Source:
     """Subclasses set the attributes and define `piece`; the rest are defaults."""
 
@@ -150,6 +158,10 @@ class Source:
     def watched(self, start: int, stop: int) -> Sequence[Listing]:
         """The files that these rows come from, unless the piece holds them against their listing itself."""
         return self.listings
+
+    def excerpt(self, start: int, stop: int) -> "Excerpt | None":
+        """What can stand in for it on a worker, for these rows. It makes a plan of many blocks smaller."""
+        return None
 
     def piece(self, start: int, stop: int, columns: Columns) -> GraphNode:
         """A task without a key that gives the `Piece`. It holds no more than these rows need."""

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from dask.task_spec import GraphNode, Task
 
-from tallgrass.data.source import Columns, Panel, Source, cell_of_array, taken
+from tallgrass.data.source import Columns, Excerpt, Panel, Source, cell_of_array, taken
 from tallgrass.data.sources.axes import Axes, index_along, rows_first
 from tallgrass.data.sources.chunk_files import ChunkFileRows, ChunkFiles
 from tallgrass.data.sources.coding import Coding
@@ -66,20 +66,24 @@ class ChunkedSource(Source):
         self._files = _chunk_files(variable, array, self.width) if is_direct else None
 
     def piece(self, start: int, stop: int, columns: Columns) -> GraphNode:
-        (listing, *_) = self.watched(start, stop) or self.listings
-        if self._files is not None:
-            return Task(None, ChunkFileRows, self._files, listing, start, stop, columns)
-        slab_rows = self._whole_chunks(_LEAST_SLAB_BYTES // self.row_bytes())
-        is_striped = self._chunk_bytes > _LEAST_SLAB_BYTES and not self.vector and self._axis == 0
-        slabs = _Slabs(
-            self.variable, self._coding, self._axis, slab_rows, self._chunks[1] if is_striped else None
-        )
-        return Task(None, _DecodedRows, slabs, listing, start, stop, columns)
+        return self._pieces(self.listings).piece(start, stop, columns)
 
     def watched(self, start: int, stop: int) -> Sequence[Listing]:
-        if self.variable.is_file or self._axis != 0:
-            return self.listings if self.variable.is_file else ()
-        return [self.listings[0].rows(start // self._file_rows, -(-stop // self._file_rows))]
+        return self._pieces(self.listings).watched(start, stop)
+
+    def excerpt(self, start: int, stop: int) -> Excerpt:
+        return self._pieces(self.watched(start, stop) or self.listings)
+
+    def _pieces(self, listings: Sequence[Listing]) -> "_Pieces":
+        return _Pieces(self._files, self._slabs, listings, self._file_rows)
+
+    @cached_property
+    def _slabs(self) -> "_Slabs":
+        slab_rows = self._whole_chunks(_LEAST_SLAB_BYTES // self.row_bytes())
+        is_striped = self._chunk_bytes > _LEAST_SLAB_BYTES and not self.vector and self._axis == 0
+        return _Slabs(
+            self.variable, self._coding, self._axis, slab_rows, self._chunks[1] if is_striped else None
+        )
 
     def fingerprint(self) -> Json:
         return [self.variable.name, *super().fingerprint(), *self._beyond_format_1()]
@@ -104,6 +108,27 @@ class ChunkedSource(Source):
         if self._chunks[0] > max(rows, most):
             return max(rows, most)
         return int(self._chunks[0] * max(1, rows // self._chunks[0]))
+
+
+@dataclass(frozen=True)
+class _Pieces:
+    """`files` are read directly, where they can be. A file of a store has `file_rows`."""
+
+    files: ChunkFiles | None
+    slabs: "_Slabs"
+    listings: Sequence[Listing]
+    file_rows: int
+
+    def piece(self, start: int, stop: int, columns: Columns) -> GraphNode:
+        (listing, *_) = self.watched(start, stop) or self.listings
+        if self.files is not None:
+            return Task(None, ChunkFileRows, self.files, listing, start, stop, columns)
+        return Task(None, _DecodedRows, self.slabs, listing, start, stop, columns)
+
+    def watched(self, start: int, stop: int) -> Sequence[Listing]:
+        if self.slabs.variable.is_file or self.slabs.axis != 0:
+            return self.listings if self.slabs.variable.is_file else ()
+        return [self.listings[0].rows(start // self.file_rows, -(-stop // self.file_rows))]
 
 
 @dataclass(frozen=True)

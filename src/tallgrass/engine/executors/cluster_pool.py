@@ -11,12 +11,13 @@ from typing import Any, NamedTuple, Protocol
 
 import distributed
 import psutil
-from dask.task_spec import Task, TaskRef
+from dask.task_spec import Task
 from distributed.comm import CommClosedError
 
 from tallgrass.engine.executors.executor import DIED, POLL_SECONDS, in_task
+from tallgrass.engine.executors.shipping import SMALL_BYTES
 from tallgrass.engine.executors.standing import RESUME, StepWatch
-from tallgrass.engine.executors.turns import deaths_under
+from tallgrass.engine.executors.turns import SMALL_STEP, deaths_under
 from tallgrass.errors import JobError
 
 _SETTLING_SECONDS, _LOADED = 0.5, time.time()
@@ -30,6 +31,8 @@ class _Started(NamedTuple):
 
 class Host(Protocol):
     client: distributed.Client
+
+    def threads(self) -> int: ...
 
     def pickled(self, value: object) -> bytes: ...
 
@@ -51,30 +54,29 @@ class ClusterPool:
         self._watch = StepWatch(cluster.ask, self._group)
         self._running: dict[Any, _Started] = {}
         self._ended: queue.SimpleQueue[tuple[Any, Any, BaseException | None]] = queue.SimpleQueue()
-        self._operand = Task((f"operand-{token}", 0), pickle.loads, cluster.pickled(shared))
+        self._operand, self._operand_key = cluster.pickled(shared), (f"operand-{token}", 0)
+        # The first tasks have their own copies, so that they need not wait for a worker to hold it.
+        self._copies = max(1, cluster.threads()) if len(self._operand) <= SMALL_BYTES else 0
         self._shared: list[Any] = []
+        self._unsent: dict[Any, tuple[Task, int, int | None]] = {}
 
     def start(
         self, tag: int, function: Callable[[Any, Any], Any], argument: object, deaths: int | None = None
     ) -> None:
         self._started += 1
-        key, is_first = (self._group, self._started), self._started == 1
-        # The first task has its own copy, so that it need not wait for the others'.
-        shared = Task(None, pickle.loads, *self._operand.args) if is_first else TaskRef(self._operand.key)
-        if not is_first and not self._shared:
-            self._shared = self._cluster.send(
-                {self._operand.key: self._operand}, [self._operand.key], self._group, False
-            )
-        task = Task(key, _run, shared, time.time(), self._cluster.pickled((function, argument)))
-        (future,) = self._cluster.send({key: task}, [key], self._group, is_first)
-        self._running[future.key] = _Started(tag, future, deaths)
-        # On a thread of its own, since a value that is lost with its worker is waited for.
-        future.add_done_callback(
-            lambda each: threading.Thread(target=self._fetch, args=[each], daemon=True).start()
+        key, shared = (self._group, self._started), Task(self._operand_key, pickle.loads, self._operand)
+        if self._started > self._copies and not self._shared:
+            self._shared = self._cluster.send({shared.key: shared}, [shared.key], self._group, False)
+        pickled = self._cluster.pickled((function, argument))
+        self._unsent[key] = (
+            Task(key, _run, shared.ref() if self._shared else shared, time.time(), pickled),
+            tag,
+            deaths,
         )
 
     def finished(self) -> list[tuple[int, Any]]:
         outcomes, ended = [], []
+        self._send()
         with suppress(queue.Empty):
             outcomes.append(self._ended.get(timeout=POLL_SECONDS))
             while True:
@@ -93,6 +95,19 @@ class ClusterPool:
     def close(self) -> None:
         for future in (*(each.future for each in self._running.values()), *self._shared):
             future.release()
+
+    def _send(self) -> None:
+        """All at once, since each message costs milliseconds."""
+        unsent, self._unsent = self._unsent, {}
+        if not unsent:
+            return
+        tasks = {key: task for key, (task, _, _) in unsent.items()}
+        for future in self._cluster.send(tasks, list(tasks), self._group, self._started <= SMALL_STEP):
+            self._running[future.key] = _Started(unsent[future.key][1], future, unsent[future.key][2])
+            # On a thread of its own, since a value that is lost with its worker is waited for.
+            future.add_done_callback(
+                lambda each: threading.Thread(target=self._fetch, args=[each], daemon=True).start()
+            )
 
     def _fetch(self, future: Any) -> None:
         try:

@@ -14,8 +14,9 @@ from typing import Any
 
 import dask
 import distributed
+from dask.highlevelgraph import HighLevelGraph
 from dask.optimization import cull
-from dask.task_spec import DataNode, GraphNode, TaskRef
+from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 from dask.typing import Key
 from dask.utils import format_bytes
 from distributed.client import ClosedClientError
@@ -32,16 +33,14 @@ from tallgrass.engine.executors.executor import (
     StepGraph,
 )
 from tallgrass.engine.executors.preflight import OTHER_CODE, Demands, glimpses
-from tallgrass.engine.executors.shipping import by_value, digest_of_names, sealed_task
+from tallgrass.engine.executors.shipping import SMALL_BYTES, by_value, digest_of_names, sealed_task
 from tallgrass.engine.executors.standing import RESUME, Census, StepWatch, take_census
-from tallgrass.engine.executors.turns import NAME, Ticket
+from tallgrass.engine.executors.turns import NAME, SMALL_STEP, STEPS_AHEAD, Ticket
 from tallgrass.errors import ClusterLost, InputError, JobError
 from tallgrass.store.folder import Folder
 
 _CHECK_SECONDS = 10
 _CENSUS_SECONDS = 1.0
-# A job's first small steps pass the queue, so that a small job ends soon on a busy cluster.
-_STEPS_AHEAD, _SMALL_STEP = 16, 4
 # Dask's advice on large graphs is of no use against an operand.
 QUIET = {"distributed.admin.large-graph-warning-threshold": "1GB"}
 
@@ -50,7 +49,7 @@ class Cluster:
     def __init__(self, client: distributed.Client, priority: int = 0) -> None:
         if not isinstance(client, distributed.Client):
             raise InputError(f"client must be a distributed.Client or a scheduler's address, not {client!r}.")
-        self.client, self._priority, self._steps_ahead = client, priority, _STEPS_AHEAD
+        self.client, self._priority, self._steps_ahead = client, priority, STEPS_AHEAD
         self._expectation = Demands()
         self._census, self._counted = Census(0), 0.0
         # The user's modules whose code travels with the tasks.
@@ -104,13 +103,15 @@ class Cluster:
         # For workers that join later.
         graph.guard(partial(_require_here, self._expectation))
         keys = [reference.key for reference in wanted]
-        tasks = _with_lone_operands_inside(cull(graph.tasks, keys)[0])
+        tasks = cull(graph.tasks, keys)[0] if graph.foreign else dict(graph.tasks)
+        count = sum(isinstance(key, tuple) and key[0] == graph.group for key in tasks)
+        if count <= max(1, self.threads()) and not graph.foreign:
+            tasks = self._with_operands_inside(tasks)
         for key, node in tasks.items() if self._shipped else ():
             tasks[key] = sealed_task(key, node, self.pickled(node)) if isinstance(node, GraphNode) else node
-        is_small = sum(isinstance(key, tuple) and key[0] == graph.group for key in tasks) <= _SMALL_STEP
         with self._explained():
             futures, standing = (
-                self.send(tasks, keys, graph.group, is_small),
+                self.send(tasks, keys, graph.group, count <= SMALL_STEP),
                 StepWatch(self.ask, graph.group),
             )
             try:
@@ -133,7 +134,9 @@ class Cluster:
         self._steps_ahead -= is_ahead
         ticket = Ticket(group, "ahead" if is_ahead else "in turn")
         with dask.config.set(QUIET), dask.annotate(**{NAME: tuple(ticket)}):
-            return list(self.client.get(tasks, list(keys), sync=False, priority=self._priority))
+            # As a plain dict, Dask would take longer to hash the graph than to run it.
+            layered = HighLevelGraph.from_collections(group, tasks)
+            return list(self.client.get(layered, list(keys), sync=False, priority=self._priority))
 
     @contextmanager
     def pool(self, name: str, shared: object) -> Iterator[Pool]:
@@ -189,6 +192,17 @@ class Cluster:
             if isinstance(answer, JobError):
                 raise JobError(str(answer))
 
+    def _with_operands_inside(self, tasks: Graph) -> Graph:
+        """Of a step with a task at most for each thread. As a task, an operand costs a turn on a worker."""
+        operands = {key: node for key, node in tasks.items() if isinstance(node, DataNode)}
+        inside: Any = operands if len(tasks) == len(operands) + 1 else {}
+        for key in operands.keys() - inside.keys():
+            with suppress(OverflowError):
+                inside[key] = Task(
+                    key, pickle.loads, by_value(operands[key].value, self._shipped, SMALL_BYTES)
+                )
+        return {key: node.substitute(inside) for key, node in tasks.items() if key not in inside}
+
     def _workers(self) -> Census:
         if not self._census.threads or time.monotonic() > self._counted + _CENSUS_SECONDS:
             self._census, self._counted = self.ask(take_census), time.monotonic()
@@ -216,14 +230,3 @@ async def _require_aside(expectation: Demands, dask_worker: Any) -> None:
 
 def _require_here(expectation: Demands) -> None:
     expectation.require(distributed.get_worker().address)
-
-
-def _with_lone_operands_inside(tasks: Graph) -> Graph:
-    """One that a single task uses need not be a task, which would cost a turn on a worker."""
-    operands: Any = {
-        key: node for key, node in tasks.items() if isinstance(node, DataNode) and node.key == key
-    }
-    others = {key: node for key, node in tasks.items() if key not in operands}
-    if len(others) != 1 or not isinstance(node := next(iter(others.values())), GraphNode):
-        return tasks
-    return {node.key: node.substitute(operands)}

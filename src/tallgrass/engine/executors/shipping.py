@@ -1,6 +1,8 @@
 """The user's modules on a cluster. A worker that lacks one, or has another edit of it, is sent its code."""
 
+import io
 import marshal
+import math
 import pickle
 import sys
 import threading
@@ -16,8 +18,20 @@ from dask.typing import Key
 
 from tallgrass.identity.identify import digest_of_code
 
+# An operand up to this size is sooner copied into a task than fetched from another worker.
+SMALL_BYTES = 1 << 16
 # cloudpickle's register is the whole process's.
 _lock = threading.Lock()
+
+
+class _Limited(io.BytesIO):
+    def __init__(self, most: float) -> None:
+        self._most = most
+
+    def write(self, data: Any) -> int:
+        if self.tell() + memoryview(data).nbytes > self._most:
+            raise OverflowError
+        return super().write(data)
 
 
 def keep_file_names() -> None:
@@ -34,14 +48,18 @@ def digest_of_names(names: Sequence[tuple[str, str]]) -> str | None:
     return digest_of_code(tuple(found))
 
 
-def by_value(value: object, modules: Collection[str]) -> bytes:
-    """Pickled with the code of these modules in it, and not only their names."""
-    with _lock:
+def by_value(value: object, modules: Collection[str], most: float = math.inf) -> bytes:
+    """Pickled with the code of these modules in it, and not only their names.
+
+    Raises `OverflowError` as soon as that takes more than `most` bytes.
+    """
+    with _lock, _Limited(most) as file:
         added = [sys.modules[name] for name in set(modules) - cloudpickle.list_registry_pickle_by_value()]
         for module in added:
             cloudpickle.register_pickle_by_value(module)
         try:
-            return bytes(cloudpickle.dumps(value))
+            cloudpickle.dump(value, file)
+            return file.getvalue()
         finally:
             for module in added:
                 cloudpickle.unregister_pickle_by_value(module)

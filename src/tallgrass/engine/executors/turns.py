@@ -12,6 +12,8 @@ from distributed import SchedulerPlugin
 NAME = "tallgrass"
 # Under one task. Dask's own limit is 3, unless whoever runs the cluster has raised it.
 MOST_DEATHS = 30
+# A job's first steps of a few tasks pass the queue, so that a small job ends soon on a busy cluster.
+STEPS_AHEAD, SMALL_STEP = 16, 4
 # In place of Dask's count of graphs: other work on the cluster, which is often interactive, goes first.
 _GENERATION = 1 << 40
 _REMEMBERED_STEPS = 10_000
@@ -64,12 +66,25 @@ class Turns(SchedulerPlugin):
             self._clock[priority[0]] = max(self._clock[priority[0]], priority[2])
 
     def _is_queued(self, task: Any) -> bool:
-        """Dask queues only wide steps. Narrow ones that passed the queue could starve it."""
+        """Dask queues only wide steps. A narrow one would go to the worker that has its operand, and past
+        the queue, which it could starve."""
         if (ticket := ticket_of(task)) is None:
             return bool(self._is_rootish(task))
-        if ticket.kind != "in turn" or task.group.name.startswith("operand-"):
+        if (
+            ticket.kind == "driver"
+            or _is_operand(task)
+            or (ticket.kind == "ahead" and self._scheduler.queued)
+        ):
             return False
-        return bool((self._scheduler.queued and task.group.name == ticket.group) or self._is_rootish(task))
+        if task.group.name == ticket.group and (
+            self._scheduler.queued or all(map(_is_operand, task.dependencies))
+        ):
+            return True
+        return bool(self._is_rootish(task))
+
+
+def _is_operand(task: Any) -> bool:
+    return bool(task.group.name.startswith("operand-"))
 
 
 def ticket_of(task: Any) -> Ticket | None:

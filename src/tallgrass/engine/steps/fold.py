@@ -64,9 +64,13 @@ def fold(step: Step, items: Items, leaf: Callable[[Any], Any], merge: Callable[[
             clock = Clock() if graph.foreign and checkpoints.folder else None
             spec = _Fold(leaf, merge, checkpoints, count, settings.SAVE_AFTER_SECONDS, step.witnessed, clock)
             # The chunks of a user's Dask array would all be computed before the task that has them began.
-            batch = 1 if graph.foreign else _batch(count, step.executor.threads())
-            root = _Tree(graph, spec, graph.operand(spec), items, stored, batch).add(0, count)
-            return step.compute(graph, [root], -(-count // batch))[0].value
+            threads = step.executor.threads()
+            batch = 1 if graph.foreign else _batch(count, threads)
+            # The last tasks are smaller, so that all threads finish together.
+            tail = (count // batch - threads // 2) * batch
+            root = _Tree(graph, spec, graph.operand(spec), items, stored, batch, tail).add(0, count)
+            total = tail // batch + -(-(count - tail) // max(1, batch // FAN_IN))
+            return step.compute(graph, [root], total)[0].value
         except DamagedError as error:
             checkpoints.forget(error)
 
@@ -97,11 +101,12 @@ class _Tree(NamedTuple):
     items: Items
     stored: frozenset[str]
     batch: int
+    tail: int
 
     def add(self, start: int, stop: int) -> TaskRef:
         if _name(start, stop) in self.stored:
             return self.graph.add("restore", _restore, self.shared, _name(start, stop))
-        if stop - start > self.batch:
+        if stop - start > (self.batch if start < self.tail else max(1, self.batch // FAN_IN)):
             children = [self.add(*child) for child in _children(start, stop)]
             return self.graph.add("merge", _merge, self.shared, start, stop, *children)
         if (clock := self.spec.clock) is not None:
@@ -111,8 +116,9 @@ class _Tree(NamedTuple):
             )
             return self.graph.add(self.graph.name, _leaf, self.shared, start, item, (spares,) * has_spares)
         stored = self.stored.intersection(_names_under(start, stop)) if self.stored else self.stored
-        items = map(self.items.item, range(start, stop))
-        return self.graph.add(self.graph.name, _evaluate, self.shared, stored, start, *items)
+        return self.graph.add(
+            self.graph.name, _evaluate, self.shared, stored, start, self.items.several(start, stop)
+        )
 
 
 def _children(start: int, stop: int) -> list[tuple[int, int]]:
@@ -128,14 +134,14 @@ def _names_under(start: int, stop: int) -> Iterator[str]:
         yield from _names_under(*child)
 
 
-def _evaluate(spec: _Fold, stored: frozenset[str], start: int, *items: object) -> _Subtree:
+def _evaluate(spec: _Fold, stored: frozenset[str], start: int, items: list[object]) -> _Subtree:
     stop = start + len(items)
     if _name(start, stop) in stored:
         return _restore(spec, _name(start, stop))
     if len(items) == 1:
         return _leaf(spec, start, items[0])
     children = (
-        _evaluate(spec, stored, low, *items[low - start : high - start])
+        _evaluate(spec, stored, low, items[low - start : high - start])
         for low, high in _children(start, stop)
     )
     return _merge(spec, start, stop, *children)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from dask.task_spec import TaskRef
+from dask.task_spec import Task, TaskRef
 
 from tallgrass.data.source import Graph
 from tallgrass.data.table import Table
@@ -46,6 +46,18 @@ class Items:
     plan: object
     graph: Callable[[], Graph] = dict
     table: Table | None = None
+
+    def several(self, start: int, stop: int) -> Task:
+        """An argument that gives a list of them."""
+        table = self.table
+        blocks = None
+        if table is not None and not table.pending and self.item == table.block and stop > start + 1:
+            blocks = table.tasks_at_once(table.bounds[start : stop + 1])
+        return blocks or Task(None, _listed, *map(self.item, range(start, stop)))
+
+
+def _listed(*items: object) -> list[object]:
+    return list(items)
 
 
 def items_of(sequence: Sequence[Any]) -> Items:
@@ -88,7 +100,8 @@ class Step:
             rate = done / (time.perf_counter() - began) if done else 0.0
             self.watch(Activity(self.name, total - left + done, total, rate, self.size / max(1, total)))
 
-        watch(0)
+        if total:
+            watch(0)
         if not wanted:
             return []
         values = self.executor.compute(graph, wanted, watch)
