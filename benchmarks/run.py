@@ -10,6 +10,9 @@ from pathlib import Path
 from harness import DATA, clear_outputs
 from page import machine, write_page
 
+# The faults use the tests' servers and hosts.
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+
 RESULTS = Path(__file__).with_name("results.json")
 SECTIONS = {
     "Whole commands": {
@@ -67,7 +70,8 @@ SECTIONS = {
         "waiting-chains": "scale:sampling_rows",
         "turns": "scale:turn_rows",
     },
-    "Faults": {"soak": "soak:rows"},
+    "Dry runs": {"dry-runs": "dry_runs:rows"},
+    "Faults": {"soak": "soak:rows", "hosts": "many_hosts:rows"},
 }
 BENCHMARKS = {name: place for section in SECTIONS.values() for name, place in section.items()}
 

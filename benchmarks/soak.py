@@ -1,63 +1,121 @@
-"""Kills at seeded random moments. Every job that ends must have the bits of an undisturbed one."""
+"""Kills of clients, workers and schedulers at seeded random moments, in every kind of job.
 
-import hashlib
+Each job must end with the bits of an undisturbed run on threads.
+"""
+
 import multiprocessing
 import os
 import signal
+import sys
 import time
+import warnings
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
-from harness import DATA, Row, fresh
+from harness import Row, fresh
+from operations import bits, calls, with_out
+from parts.clusters import Standing
 
 import tallgrass as tg
-from tallgrass.demo import schools
 
-KILLS = 200
-MATRIX = DATA / "soak.npy"
-JOBS = {
-    "scores": lambda out: tg.pca(MATRIX, k=5, method="randomized", tol=1e-9, keep=["scores"], out=out),
-    "z": lambda out: tg.sample(schools.model, chains=512, draws=500, out=out),
-}
+KILLS, SIZE = 200, 0.1
+MOST_KILLS_OF_A_JOB = 4
+PATIENCE_SECONDS = 300
+VICTIMS = {"client": 0.4, "worker": 0.4, "scheduler": 0.2}
+
+# A server that has the libraries loaded, so that the kills fall in the work and not in imports.
+context = multiprocessing.get_context("forkserver")
+context.set_forkserver_preload([__name__, "tallgrass.engine.jobs.submission"])
+
+
+def carry_out(name, out, address, submits):
+    """What a user's script would do, each time that it is run."""
+    function, arguments, options = with_out(calls(SIZE)[name](), out)
+    with warnings.catch_warnings(action="ignore", category=tg.ConvergenceWarning):
+        try:
+            if submits:
+                tg.submit(function, *arguments, **options, client=address).result()
+            else:
+                function(*arguments, **options, client=address)
+        except tg.JobError as error:
+            sys.exit(f"{name}: {error}")
+
+
+class Soak:
+    def __init__(self):
+        (folder := fresh("cluster")).mkdir(parents=True)
+        self.cluster, self.rng = Standing(folder).start(), np.random.default_rng(0)
+        self.kills = Counter()
+
+    def begin(self, name, out, submits):
+        process = context.Process(target=carry_out, args=(name, out, self.cluster.facts["address"], submits))
+        process.start()
+        while process.is_alive() and state_of(out) != "running":
+            time.sleep(0.01)
+        return process
+
+    def job(self, name, seconds):
+        """Gives the folder once its job has ended, or None if the job failed."""
+        out, submits, rng = fresh("soak"), self.rng.random() < 0.5, self.rng
+        process = self.begin(name, out, submits)
+        for _ in range(MOST_KILLS_OF_A_JOB):
+            victim, pids = rng.choice(list(VICTIMS), p=list(VICTIMS.values())), self.worker_pids()
+            process.join(rng.uniform(0, 0.7 * seconds))
+            if state_of(out) != "running" or self.kills.total() >= KILLS:
+                break
+            pid = {"client": process.pid, "worker": rng.choice(pids), "scheduler": self.cluster.facts["pid"]}[
+                victim
+            ]
+            os.kill(int(pid), signal.SIGKILL)
+            self.kills[str(victim)] += 1
+            if victim == "scheduler":
+                self.cluster.kill()
+                self.cluster.start()
+                process.join(PATIENCE_SECONDS)
+                assert process.exitcode is not None, "a client hangs without its scheduler"
+            if victim != "worker":
+                process.join()
+                process = self.begin(name, out, submits)
+        process.join(PATIENCE_SECONDS)
+        process.kill()
+        return out if process.exitcode == 0 else None
+
+    def worker_pids(self):
+        while not (pids := list(self.cluster.client.run(os.getpid, on_error="ignore").values())):
+            time.sleep(0.1)
+        return pids
+
+
+def state_of(out):
+    with suppress(tg.StoreError):
+        return tg.Job(out).status().state
+    return None
 
 
 def rows():
-    rng = np.random.default_rng(0)
-    np.save(MATRIX, rng.standard_normal((60_000, 300)) / np.arange(1, 301) ** 0.5)
-    # A server that has the libraries loaded, so that the kills fall in the work and not in imports.
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__, "tallgrass.api.linalg", "tallgrass.api.sampling"])
-    kills = jobs = wrong = 0
-    for share, field in enumerate(JOBS, 1):
-        attempt(context, field, fresh("soak"), None)
-        began, out = time.perf_counter(), fresh("soak")
-        attempt(context, field, out, None)
-        seconds, expected = time.perf_counter() - began, bits(out, field)
-        while kills < KILLS * share // len(JOBS):
-            out = fresh("soak")
-            while (code := attempt(context, field, out, rng.uniform(0, 0.6 * seconds))) == -signal.SIGKILL:
-                kills += 1
-            jobs += 1
-            wrong += code != 0 or bits(out, field) != expected or bool(tg.Job(out).verify())
-    work = f"{kills} kills of {jobs} jobs, PCA and sampling"
-    yield Row(work, "an undisturbed run", f"{wrong} wrong or lost", "", "", "none", not wrong)
-
-
-def attempt(context, field, out, seconds):
-    """The exit code of a job that is killed after so many seconds."""
-    process = context.Process(target=run, args=(field, out))
-    process.start()
-    process.join(seconds)
-    if process.exitcode is None:
-        os.kill(process.pid, signal.SIGKILL)
-        process.join()
-    return process.exitcode
-
-
-def run(field, out):
-    JOBS[field](out)
-
-
-def bits(out, field):
-    result = tg.load(out)
-    values = result.scores if field == "scores" else result[field]
-    return hashlib.sha256(repr(result.to_dict()).encode() + values.compute().tobytes()).digest()
+    os.environ["PYTHONPATH"] = str(Path(__file__).parent)
+    expected, seconds = {}, {}
+    for name in calls(SIZE):
+        carry_out(name, out := fresh("threads"), None, False)
+        expected[name], seconds[name] = bits(out), 0.3 + tg.Job(out).status().seconds
+    soak, same, harmed = Soak(), [], set()
+    try:
+        while soak.kills.total() < KILLS:
+            for name in sorted(expected, key=lambda name: name in harmed):
+                before, out = soak.kills.total(), soak.job(name, seconds[name])
+                is_same = out is not None and bits(out) == expected[name] and not tg.Job(out).verify()
+                if soak.kills.total() > before or not is_same:
+                    same.append(is_same)
+                    harmed.add(name)
+                print(f"{name}: {soak.kills.total()} kills, {is_same=}", file=sys.stderr, flush=True)
+                if soak.kills.total() >= KILLS:
+                    break
+    finally:
+        soak.cluster.kill()
+    work = f"{KILLS} kills, in {len(same)} jobs of {len(harmed)} kinds, called or submitted"
+    note = ", ".join(f"{count} {victim}s" for victim, count in sorted(soak.kills.items()))
+    yield Row(
+        work, "a run on threads", f"{sum(same)} of {len(same)} the same", "", "", "all", all(same), note
+    )

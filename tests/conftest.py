@@ -4,7 +4,7 @@ from pathlib import Path
 import dask
 import pytest
 
-pytest_plugins = ["parts.browser", "parts.clusters", "parts.s3", "parts.slurm"]
+pytest_plugins = ["parts.browser", "parts.clusters", "parts.gateway", "parts.s3", "parts.slurm"]
 
 REFERENCE_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 

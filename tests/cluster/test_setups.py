@@ -11,8 +11,8 @@ import distributed
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from parts.hosts import namespaces
-from parts.processes import eventually, listens, program
+from parts.hosts import namespaces, on_host
+from parts.processes import eventually, listens
 from parts.s3 import SECRET, S3Server
 from parts.slurm import slurm_says
 from parts.ssh import make_keys, sshd
@@ -133,10 +133,7 @@ def test_separate_hosts_share_nothing_but_s3(standing, data, tmp_path, monkeypat
         server.s3fs.S3FileSystem.clear_instance_cache()
         server.start()
         for name, address in hosts.items():
-            # `ip netns exec` also gives each host its own mounts, in which our folder is empty.
-            hide = ["sh", "-c", 'mount -t tmpfs tmpfs "$0" && exec "$@"', private]
-            prefix = [program("ip"), "netns", "exec", name, *hide]
-            stack.enter_context(sshd(keys, address, 22, server.environment, prefix))
+            stack.enter_context(sshd(keys, address, 22, server.environment, on_host(name, private)))
         scheduler, *workers = hosts.values()
         cluster = standing(
             kind="ssh", scheduler=scheduler, hosts=workers, workers=1, ssh_options=options, state=str(private)

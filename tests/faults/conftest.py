@@ -53,3 +53,12 @@ def start(wire):
     for process in started:
         kill_group(process.pid)
         process.wait()
+
+
+@pytest.fixture(params=["ours", pytest.param("gateway", marks=pytest.mark.slow)])
+def place(request, standing, tmp_path):
+    """A cluster that is yet to start, and a job folder that it can see."""
+    if request.param == "ours":
+        return standing(), tmp_path / "job"
+    address = request.getfixturevalue("gateway")
+    return standing(kind="gateway", address=address), request.getfixturevalue("s3")

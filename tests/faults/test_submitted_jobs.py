@@ -2,6 +2,8 @@
 
 import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 import victims
@@ -9,13 +11,14 @@ from kinds import each_kind
 from parts.processes import eventually, kill_group
 
 import tallgrass as tg
+from tallgrass.engine.executors.turns import deaths_under
 
 
 @each_kind("pca")
 def test_the_submitter_is_killed_and_then_the_drivers_worker_five_times(
-    kind, wire, start, standing, undisturbed, tmp_path
+    kind, wire, start, place, undisturbed
 ):
-    out, whole, cluster = tmp_path / "job", undisturbed(kind), standing().start()
+    out, whole, cluster = place[1], undisturbed(kind), place[0].start()
     wire.arm(int(0.3 * whole.work))
     submitter = start(kind, out, str(cluster.file), "detach")
     wire.caught()
@@ -30,8 +33,8 @@ def test_the_submitter_is_killed_and_then_the_drivers_worker_five_times(
 
 
 @each_kind("sample")
-def test_the_scheduler_is_killed_and_then_everything(kind, wire, standing, undisturbed, tmp_path):
-    out, whole, cluster = tmp_path / "job", undisturbed(kind), standing()
+def test_the_scheduler_is_killed_and_then_everything(kind, wire, place, undisturbed):
+    (cluster, out), whole = place, undisturbed(kind)
     for share, kill in [(0.4, lambda pid: os.kill(pid, signal.SIGKILL)), (0.8, kill_group)]:
         wire.arm(int(share * whole.work))
         job = victims.submit(kind, wire, out=out, client=cluster.start().client)
@@ -48,11 +51,11 @@ def test_the_scheduler_is_killed_and_then_everything(kind, wire, standing, undis
 
 
 @each_kind("pca")
-def test_workers_are_paused_added_and_retired(kind, wire, standing, undisturbed, tmp_path):
-    whole, cluster = undisturbed(kind), standing().start()
+def test_workers_are_paused_added_and_retired(kind, wire, place, undisturbed):
+    whole, cluster = undisturbed(kind), place[0].start()
     first = list(cluster.client.nthreads())
     wire.arm(int(0.5 * whole.work))
-    job = victims.submit(kind, wire, out=tmp_path / "job", client=cluster.client)
+    job = victims.submit(kind, wire, out=place[1], client=cluster.client)
     paused = wire.caught()
     os.kill(paused, signal.SIGSTOP)
     cluster.add_worker("late")
@@ -65,8 +68,8 @@ def test_workers_are_paused_added_and_retired(kind, wire, standing, undisturbed,
 
 
 @each_kind("pca")
-def test_two_submissions_are_cancelled_and_two_more_finish(kind, wire, standing, undisturbed, tmp_path):
-    out, whole, client = tmp_path / "job", undisturbed(kind), standing().start().client
+def test_two_submissions_are_cancelled_and_two_more_finish(kind, wire, place, undisturbed):
+    out, whole, client = place[1], undisturbed(kind), place[0].start().client
     wire.arm(int(0.5 * whole.work))
     for _ in range(2):
         job = victims.submit(kind, wire, out=out, client=client)
@@ -89,3 +92,23 @@ def test_two_submissions_are_cancelled_and_two_more_finish(kind, wire, standing,
         job = victims.submit(kind, wire, out=out, client=client)
     assert victims.bits(job.result(120)) == whole.bits
     assert wire.count < 1.4 * whole.work
+
+
+@each_kind("pca")
+def test_the_workers_under_one_task_die_more_often_than_dask_allows(kind, wire, place, undisturbed):
+    def most_deaths(dask_scheduler):
+        return max((deaths_under(each, dask_scheduler) for each in dask_scheduler.tasks.values()), default=0)
+
+    whole, (cluster, out) = undisturbed(kind), place
+    client = cluster.start().client
+    assert client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.allowed_failures) == 3
+    wire.arm(int(0.5 * whole.work))
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(victims.run, kind, wire, client=cluster.file, out=out)
+        try:
+            while client.run_on_scheduler(most_deaths) < 5:
+                with suppress(ProcessLookupError):
+                    os.kill(wire.caught(), signal.SIGKILL)
+        finally:
+            wire.let_go()
+        assert victims.bits(running.result(120)) == whole.bits

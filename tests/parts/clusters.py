@@ -25,11 +25,19 @@ class Standing:
     def start(self):
         self.client = self._stack.enter_context(launch.start(self.setup))
         self.facts = json.loads(self.setup.scheduler_file.read_text())
+        self.facts.setdefault("pid", self.client.run_on_scheduler(os.getpid))
         self._stack.callback(kill_group, self.facts["pid"])
         self.client.wait_for_workers(self.setup.workers, timeout=60)
         return self
 
     def add_worker(self, name, **environment):
+        if self.setup.kind == "gateway":
+            from dask_gateway import Gateway
+
+            with Gateway(self.setup.address) as gateway:
+                gateway.scale_cluster(self.facts["gateway_cluster"], self.setup.workers + 1)
+            self.client.wait_for_workers(self.setup.workers + 1, timeout=60)
+            return
         command = [sys.executable, "-m", "distributed.cli.dask_worker", self.facts["address"], "--name", name]
         command += ["--nthreads=1", "--no-nanny", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
         self._stack.enter_context(running(command, self.file.with_name(name), env=os.environ | environment))
@@ -37,21 +45,22 @@ class Standing:
             lambda: name in [each["name"] for each in self.client.scheduler_info(-1)["workers"].values()]
         )
 
+    def drivers(self):
+        """The address and the process of each worker in which a submitted job's driver runs."""
+
+        def pid_if_driving(dask_worker):
+            return (
+                any(str(task.key).startswith("driver") for task in dask_worker.state.long_running)
+                and os.getpid()
+            )
+
+        return [each for each in self.client.run(pid_if_driving, on_error="ignore").items() if each[1]]
+
     def driver_pid(self):
-        """The process in which a submitted job's driver runs, once there is one."""
-
-        def holders():
-            found = self.client.run(_pid_if_driving, on_error="ignore")
-            return [pid for pid in found.values() if pid]
-
-        return eventually(holders)[0]
+        return eventually(self.drivers)[0][1]
 
     def kill(self):
         self._stack.close()
-
-
-def _pid_if_driving(dask_worker):
-    return any(task.key.startswith("driver") for task in dask_worker.state.long_running) and os.getpid()
 
 
 @pytest.fixture

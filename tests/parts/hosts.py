@@ -41,3 +41,22 @@ def namespaces(count):
             for device in ("eth0", "lo"):
                 ip(f"-n {name} link set {device} up")
         yield f"{network}.1", hosts
+
+
+def set_link(name, state):
+    """Cut a host off with "down", and join it again with "up"."""
+    subprocess.run([program("ip"), "link", "set", name, state], check=True)
+
+
+def on_host(name, hidden):
+    """The start of a command that runs there. A host has its own mounts, in which that folder is empty."""
+    return [
+        program("ip"),
+        "netns",
+        "exec",
+        name,
+        "sh",
+        "-c",
+        'mount -t tmpfs tmpfs "$0" && exec "$@"',
+        hidden,
+    ]

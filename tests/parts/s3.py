@@ -9,9 +9,9 @@ KEY, SECRET = "tallgrass-test-key", "tallgrass-test-secret-7f3a"
 
 
 class S3Server:
-    """SeaweedFS with one bucket. Only its S3 port is on `host`."""
+    """SeaweedFS with one bucket. Only its S3 port is on `host`. `prefix` runs it in a namespace."""
 
-    def __init__(self, folder, host="127.0.0.1"):
+    def __init__(self, folder, host="127.0.0.1", prefix=()):
         weed, self.s3fs = program("weed"), pytest.importorskip("s3fs")
         self.folder, self.host, self._stack = folder, host, ExitStack()
         credentials = [{"accessKey": KEY, "secretKey": SECRET}]
@@ -23,7 +23,7 @@ class S3Server:
         ports = dict(zip(names, free_ports(len(names)), strict=True))
         self.port = ports["s3.port"]
         self._command = [
-            *(weed, "server", "-s3", f"-dir={folder}", f"-s3.config={folder / 's3.json'}"),
+            *(*prefix, weed, "server", "-s3", f"-dir={folder}", f"-s3.config={folder / 's3.json'}"),
             *("-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-s3.ip.bind={host}", "-s3.port.iceberg=0"),
             *("-master.volumeSizeLimitMB=256", "-volume.max=32", "-master.peers=none"),
             "-master.telemetry=false",

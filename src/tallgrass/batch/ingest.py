@@ -92,7 +92,9 @@ class IngestSurvey(NamedTuple):
 
 
 def _cost(table: Table) -> Cost:
-    return Cost((1, 2), 4 * table.longest_block * table.row_bytes, table.rows * table.row_bytes)
+    # A chunk of numbers and its receipt for each block, and one for each column of text.
+    files = table.blocks * (2 + sum(map(bool, table.faults())))
+    return Cost((1, 2), 4 * table.longest_block * table.row_bytes, table.rows * table.row_bytes, files=files)
 
 
 @operation

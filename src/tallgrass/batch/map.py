@@ -11,7 +11,7 @@ from tallgrass.batch.gathering import InBatch, gathered, in_batch, sound_entries
 from tallgrass.batch.mapped import Mapped
 from tallgrass.engine.jobs.loading import finished_result
 from tallgrass.engine.operation import operation
-from tallgrass.engine.plan import JobOptions, Plan
+from tallgrass.engine.plan import Cost, JobOptions, Plan
 from tallgrass.engine.run import Run
 from tallgrass.engine.steps.map import MapStep, Work
 from tallgrass.engine.steps.step import Step
@@ -57,6 +57,7 @@ def map(
         partial(_mapped, work, given, keys, errors == "raise"),
         arguments={"items": len(given), "retries": None, "errors": None},
         code=code,
+        cost=lambda: Cost(held=1000 * len(given), files=8),
         identified=lambda: {"function": function},
         is_complete=partial(_is_complete, keys),
         values=values,

@@ -7,13 +7,14 @@ from dask.utils import parse_bytes
 from tallgrass.errors import InputError
 
 # What Python, Dask, NumPy, SciPy, pandas and Arrow hold in a worker that has done some work.
-LIBRARIES = 200_000_000
-# Above this share of its limit, Dask lets a worker begin no task.
-_USABLE = 0.8
+LIBRARIES = 180_000_000
+# Above these shares of its limit, Dask lets a worker begin no task, and kills it.
+_USABLE, _FATAL = 0.8, 0.95
 
 
 def room_in(limit: int) -> int:
-    return max(0, int(_USABLE * limit) - LIBRARIES)
+    """What work can take for a while, at the very most."""
+    return max(0, int(_FATAL * limit) - LIBRARIES)
 
 
 def limit_for(used: float) -> int:
@@ -35,7 +36,7 @@ def memory_limit(workers: int | None, memory: str | None) -> int | str:
     except ValueError:
         raise InputError(f'memory (--memory) must be a size such as 2GB, not "{memory}".') from None
     # To Dask, 0 is no limit.
-    if limit and not room_in(limit):
+    if limit and limit < limit_for(LIBRARIES):
         raise InputError(
             f'memory (--memory) is "{memory}", but a worker needs {as_option(limit_for(LIBRARIES))} for '
             "Python "

@@ -59,6 +59,9 @@ class TallOptions(TallOptionsBesideMissing, total=False):
 class Cost(NamedTuple):
     """The fewest and the most `passes`. The rest are bytes: what a task holds beside its reading, the
     result's small fields or draws, and each per-row field's share of a row. Workers must meet the `needs`.
+
+    `held` is what the job's own process holds, and `libraries` what a worker has to load beyond the usual.
+    `files` are those beside the result's fields.
     """
 
     passes: tuple[int, int] = (1, 1)
@@ -67,6 +70,9 @@ class Cost(NamedTuple):
     row: int = 8
     blocks: int | None = None
     needs: tuple[Need, ...] = ()
+    held: int = 0
+    libraries: int = 0
+    files: int = 0
 
     def more(self, fewest: int, most: int) -> "Cost":
         return self._replace(passes=(self.passes[0] + fewest, self.passes[1] + most))

@@ -190,8 +190,9 @@ def _cost(reading: EdgeReading, max_iter: int, table: Table) -> Cost:
     """As if each node had ten edges, which only a pass would tell."""
     edges = table.rows * (1 + reading.mirror)
     if _is_held(table, reading):
-        return Cost((1, 1), 100 * edges, 2 * edges, blocks=1)
-    return Cost((4, 3 + max_iter), 100 * BLOCK_EDGES + 6 * edges, 14 * edges, blocks=-(-edges // BLOCK_EDGES))
+        return Cost((1, 1), 0, 2 * edges, blocks=1, held=80 * edges)
+    blocks = -(-edges // BLOCK_EDGES)
+    return Cost((4, 3 + max_iter), 100 * BLOCK_EDGES + 6 * edges, 14 * edges, blocks=blocks, held=6 * edges)
 
 
 def _components(matrix: Any) -> Any:

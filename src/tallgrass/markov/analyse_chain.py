@@ -25,6 +25,6 @@ def analyse_chain(
     chain = P if isinstance(P, MarkovChain) else MarkovChain.random_walk(P) if graph else MarkovChain(P)
     return Plan(
         lambda run: analysis_of(chain, eps),
-        cost=lambda: Cost((0, 0), 200 * chain._moves.nnz + 400 * min(len(chain.states), 1000) ** 2),
+        cost=lambda: Cost((0, 0), held=200 * chain._moves.nnz + 250 * min(len(chain.states), 1000) ** 2),
         arguments={"chain": chain, "states": hash_json(list(map(str, chain.states.tolist())))},
     )

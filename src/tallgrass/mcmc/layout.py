@@ -116,15 +116,23 @@ def device_block(variables: Mapping[str, Variable], chains: int) -> int:
     return math.ceil(chains / math.ceil(chains * _size(variables) / _DEVICE_NUMBERS))
 
 
-def draws_cost(variables: Mapping[str, Variable], chains: int, draws: int) -> Cost:
-    """The passes are the summary's, over the draws. What the user's own code holds comes on top."""
-    layout, size = lay_out(variables, chains), 8 * _size(variables)
+def draws_cost(
+    variables: Mapping[str, Variable], chains: int, draws: int, layout: Layout | None = None
+) -> Cost:
+    """The passes are the summary's, over the draws. What the user's own code holds comes on top.
+
+    A run with a `layout` of its own stores the statistics of its steps too.
+    """
+    # Each unit also has a receipt and an end state.
+    arrays = len(variables) + 2 + 7 * (layout is not None)
+    layout, size = layout or lay_out(variables, chains), 8 * _size(variables)
     tile, segment = min(layout.block * draws * size, 1 << 27), layout.block * layout.segment * size
     return Cost(
         (2, 2),
         max(3 * tile + 80 * layout.block * draws, 4 * segment) + (1 << 24),
         chains * draws * (size + 30),
         blocks=layout.lanes,
+        files=layout.lanes * -(-draws // layout.segment) * arrays + 4 * arrays + 20,
     )
 
 

@@ -13,11 +13,10 @@ from tallgrass.engine.plan import JobOptions, Plan
 from tallgrass.errors import InputError
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.goal import LEAST_LIMIT, Goal, chains_for
-from tallgrass.mcmc.layout import draws_cost
 from tallgrass.mcmc.model import Model
 from tallgrass.mcmc.model_checks import checked_start
 from tallgrass.mcmc.samples import Samples
-from tallgrass.mcmc.sampling import Settings, sampled
+from tallgrass.mcmc.sampling import Settings, sampled, sampling_cost
 from tallgrass.mcmc.space import Space
 from tallgrass.mcmc.target import check_unchanged
 from tallgrass.mcmc.tuning.pilot import Tuning
@@ -96,10 +95,9 @@ def sample(
     settings = Settings(
         method, count, draws or 0, goal, whole_number("thin", thin), int(seed), names, **further
     )
-    variables = {name: model._variables[name] for name in names}
     return Plan(
         partial(sampled, model, settings, start, tuning),
-        cost=lambda: draws_cost(variables, count, 2 * goal.first(count) if goal else settings.draws),
+        cost=partial(sampling_cost, model, settings),
         arguments=further
         | {
             "model": model,

@@ -4,6 +4,7 @@ from functools import partial
 from typing import NamedTuple
 
 from tallgrass.engine.arrays import growing_segments
+from tallgrass.engine.plan import Cost
 from tallgrass.engine.run import Run
 from tallgrass.mcmc import format_1
 from tallgrass.mcmc.conclusion import conclude, judge
@@ -11,7 +12,7 @@ from tallgrass.mcmc.diagnostics.running import RunningFigures
 from tallgrass.mcmc.diagnostics.verdict import Circumstances
 from tallgrass.mcmc.drawing import Walker, stats_of
 from tallgrass.mcmc.goal import Goal
-from tallgrass.mcmc.layout import POSTERIOR, STRIDE, Layout
+from tallgrass.mcmc.layout import POSTERIOR, STRIDE, Layout, draws_cost
 from tallgrass.mcmc.model import Model
 from tallgrass.mcmc.model_checks import Start
 from tallgrass.mcmc.programs.further import further_groups
@@ -20,6 +21,9 @@ from tallgrass.mcmc.sighting import nan_sighting
 from tallgrass.mcmc.target import block_of, check_unchanged, require_same_densities
 from tallgrass.mcmc.tuning.pilot import Tuning
 from tallgrass.mcmc.tuning.warm_up import Method, warm_up
+
+# What a worker holds once it has compiled with JAX, and loaded NumPyro or PyMC.
+_JAX_BYTES, _PROGRAM_BYTES = 400_000_000, 100_000_000
 
 
 class Settings(NamedTuple):
@@ -36,6 +40,19 @@ class Settings(NamedTuple):
     log_likelihood: int
 
 
+def sampling_cost(model: Model, settings: Settings) -> Cost:
+    chains, goal = settings.chains, settings.goal
+    variables = {name: model._variables[name] for name in settings.names}
+    draws = 2 * goal.first(chains) if goal else settings.draws
+    cost = draws_cost(variables, chains, draws, _layout(model, chains, block_of(model, chains), goal))
+    return cost._replace(libraries=_JAX_BYTES * bool(model._jax_key) + _PROGRAM_BYTES * bool(model._program))
+
+
+def _layout(model: Model, chains: int, block: int, goal: Goal | None) -> Layout:
+    layout = Layout.of_model(model._variables, chains, block, model._is_batched, bool(model._device))
+    return layout._replace(segment=min(layout.segment, STRIDE)) if goal else layout
+
+
 def sampled(model: Model, settings: Settings, start: Start, tuning: Tuning | None, run: Run) -> Samples:
     method, goal, program = settings.method, settings.goal, model._program
     variables = {name: model._variables[name] for name in settings.names}
@@ -46,9 +63,9 @@ def sampled(model: Model, settings: Settings, start: Start, tuning: Tuning | Non
         wanted = settings.chains, block_of(model, settings.chains), start.width, start.evaluations, start.logp
         ((chains, block, width, checks, logp),) = run.map("layout", tuple, [wanted])
         require_same_densities(start.logp, logp)
-        layout = Layout.of_model(model._variables, chains, block, model._is_batched, bool(model._device))
-        layout = layout._replace(segment=min(layout.segment, STRIDE)) if goal else layout
-        walker = Walker(model, layout, variables, {}, settings.thin, settings.seed)
+        walker = Walker(
+            model, _layout(model, chains, block, goal), variables, {}, settings.thin, settings.seed
+        )
         warm, writer = warm_up(run, walker, method, start.starts, width, tuning), None
         walker = walker._replace(stats=stats_of(warm.kernel))
         warm = warm._replace(evaluations=checks + warm.evaluations)

@@ -102,7 +102,9 @@ def apply(
     return Plan(
         writing.work,
         [replace(rows, drop=table.drop), *ids],
-        cost=lambda a: Cost((1, 1), 24 * a.longest_block * writing.width, 8 * a.rows * writing.width),
+        cost=lambda a: Cost(
+            (1, 1), 24 * a.longest_block * writing.width, 8 * a.rows * writing.width, libraries=80_000_000
+        ),
         arguments={"model": digest_of(fit, []), "output": str(target), "id": names},
         is_complete=lambda done: target.exists() and Listing.of(target).fingerprint == done.fingerprint,
         job=options,

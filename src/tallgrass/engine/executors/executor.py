@@ -33,11 +33,15 @@ _thread = threading.local()
 
 
 class Need(NamedTuple):
-    """The bytes that each task takes for a purpose. `remedy` follows "or" in the error."""
+    """The bytes that each task takes for a purpose. `remedy` follows "or" in the error.
+
+    `enough` is what to ask for, where the job as a whole takes more.
+    """
 
     size: int
     purpose: str
     remedy: str
+    enough: int = 0
 
 
 class StepGraph:

@@ -91,7 +91,7 @@ class Cluster:
 
     def require_memory(self, need: Need) -> None:
         if need.size > (census := self._workers()).room:
-            wanted = as_option(limit_for(LIBRARIES + census.sharing * need.size))
+            wanted = as_option(limit_for(LIBRARIES + census.sharing * max(need.size, need.enough)))
             raise InputError(
                 f"{need.purpose} takes {format_bytes(need.size)} in each task, but the worker "
                 f"{census.tightest} has {format_bytes(census.limit)}, which leaves each thread "

@@ -80,7 +80,7 @@ def execute(call: Call, submitted: Submitted | None = None) -> Result:
         if result is not None:
             board(_as_it_ended(folder, result))
             return result
-        expect(call, executor)
+        expect(call, executor, submitted is not None)
         return _StoredRun(call, folder, executor, listener, submitted).result(new, admitted)
 
 
@@ -94,9 +94,9 @@ def _as_it_ended(folder: Folder, result: Result) -> Activity:
     return replace(activity, history=replace(activity.history, verdict=result._verdict()))
 
 
-def expect(call: Call, executor: Executor) -> None:
+def expect(call: Call, executor: Executor, is_submitted: bool = False) -> None:
     """Refuse workers that could not do the job, or would do another."""
-    require_room(call, executor)
+    require_room(call, executor, is_submitted)
     executor.expect_input(call.plan.tables, lambda: call.imported)
 
 

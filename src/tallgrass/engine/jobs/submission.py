@@ -42,7 +42,7 @@ def submit(call: Call, client: distributed.Client) -> None:
     with one_blas_thread():
         if enough(call, folder, admitted, Steps(cluster if cluster.threads() else Threads())) is not None:
             return
-    expect(call, cluster)
+    expect(call, cluster, is_submitted=True)
     # Its identity is known by now.
     sent = call.with_job({"out": folder.location, "keep": call.job.get("keep", ())})
     vars(sent).update(plan=replace(call.plan, code={}, identified=None))

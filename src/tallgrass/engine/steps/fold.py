@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from dask.task_spec import TaskRef
 
-from tallgrass.engine.executors.executor import StepGraph
+from tallgrass.engine.executors.executor import Need, StepGraph
 from tallgrass.engine.steps import step as settings
 from tallgrass.engine.steps.clock import Clock
 from tallgrass.engine.steps.spares import spares_of, with_spares
@@ -26,6 +26,8 @@ FAN_IN = 4
 _TASKS_PER_THREAD = 4
 _MOST_BATCH = 16
 _WITNESS = "witness"
+# Of a value that grows: how many times its size a merge holds, and a whole job.
+_COPIES_AT_LEAST, _COPIES_AT_MOST = 3, 8
 
 
 class _Fold(NamedTuple):
@@ -37,18 +39,25 @@ class _Fold(NamedTuple):
     witnessed: bool
     # Where the items come from a user's graph, whose tasks run before the leaf.
     clock: Clock | None
+    room: int
 
 
 class _Subtree(NamedTuple):
     """The value of a range of items, the work in it that no checkpoint covers, and those that do.
 
-    `witness` is the number of one of the items, and the digest of its leaf.
+    `witness` is the number of one of the items, and the digest of its leaf. A value that `grows` is
+    much larger than any of those that were merged into it.
     """
 
     value: Any
     unsaved_seconds: float
     saved: tuple[str, ...]
     witness: tuple[int, str] | None = None
+    grows: bool = False
+
+
+class _TooLarge(Exception):
+    """With the bytes that a merge would take, and those that the job may come to."""
 
 
 def fold(step: Step, items: Items, leaf: Callable[[Any], Any], merge: Callable[[Any, Any], Any]) -> Any:
@@ -62,7 +71,16 @@ def fold(step: Step, items: Items, leaf: Callable[[Any], Any], merge: Callable[[
                 return checkpoints.load(_name(0, count))
             graph = StepGraph(step.name, items.graph())
             clock = Clock() if graph.foreign and checkpoints.folder else None
-            spec = _Fold(leaf, merge, checkpoints, count, settings.SAVE_AFTER_SECONDS, step.witnessed, clock)
+            spec = _Fold(
+                leaf,
+                merge,
+                checkpoints,
+                count,
+                settings.SAVE_AFTER_SECONDS,
+                step.witnessed,
+                clock,
+                step.executor.room(),
+            )
             # The chunks of a user's Dask array would all be computed before the task that has them began.
             threads = step.executor.threads()
             batch = 1 if graph.foreign else _batch(count, threads)
@@ -73,6 +91,11 @@ def fold(step: Step, items: Items, leaf: Callable[[Any], Any], merge: Callable[[
             return step.compute(graph, [root], total)[0].value
         except DamagedError as error:
             checkpoints.forget(error)
+        except _TooLarge as error:
+            purpose = f'The value of the step "{step.name}" grows with the rows, and merging a part of it'
+            step.executor.require_memory(
+                Need(error.args[0], purpose, "use fewer groups or columns", error.args[1])
+            )
 
 
 def _probe(step: Step, items: Items, leaf: Callable[[Any], Any]) -> None:
@@ -169,12 +192,17 @@ def _digest_of_leaf(leaf: Callable[[Any], Any], item: object) -> str:
 
 
 def _merge(spec: _Fold, start: int, stop: int, *children: _Subtree) -> _Subtree:
-    began = time.perf_counter()
+    began, sizes = time.perf_counter(), [settings.bytes_in(child.value) for child in children]
+    if any(child.grows for child in children) and _COPIES_AT_LEAST * sum(sizes) > spec.room:
+        raise _TooLarge(
+            _COPIES_AT_LEAST * sum(sizes), _COPIES_AT_MOST * sum(sizes) * spec.items // (stop - start)
+        )
     value = reduce(spec.merge, (child.value for child in children))
+    grows = settings.bytes_in(value) > 1.5 * max(sizes)
     seconds = time.perf_counter() - began + sum(child.unsaved_seconds for child in children)
     saved = tuple(name for child in children for name in child.saved)
     witness = next(filter(None, (child.witness for child in children)), None)
-    return _saved_if_due(spec, start, stop, _Subtree(value, seconds, saved, witness))
+    return _saved_if_due(spec, start, stop, _Subtree(value, seconds, saved, witness, grows))
 
 
 def _restore(spec: _Fold, name: str) -> _Subtree:
@@ -191,7 +219,7 @@ def _saved_if_due(spec: _Fold, start: int, stop: int, subtree: _Subtree) -> _Sub
     spec.checkpoints.save(_name(start, stop), subtree.value)
     for name in subtree.saved:
         spec.checkpoints.remove(name)
-    return _Subtree(subtree.value, 0.0, (_name(start, stop),))
+    return _Subtree(subtree.value, 0.0, (_name(start, stop),), grows=subtree.grows)
 
 
 def _name(start: int, stop: int) -> str:

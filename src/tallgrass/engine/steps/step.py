@@ -27,11 +27,11 @@ _BYTES_AN_INTERVAL = 1 << 22
 
 
 def saving_interval(least: float, value: object) -> float:
-    return least * max(1.0, _bytes_in(value) / _BYTES_AN_INTERVAL)
+    return least * max(1.0, bytes_in(value) / _BYTES_AN_INTERVAL)
 
 
-def _bytes_in(value: object) -> int:
-    return sum(map(_bytes_in, value[:16])) if isinstance(value, tuple) else getattr(value, "nbytes", 0)
+def bytes_in(value: object) -> int:
+    return sum(map(bytes_in, value[:16])) if isinstance(value, tuple) else getattr(value, "nbytes", 0)
 
 
 @dataclass(frozen=True)

@@ -58,9 +58,9 @@ class _Proposal(NamedTuple):
 def _cost(family: str, chains: int, draws: int, table: Table) -> Cost:
     drawn, summary = draws_cost({"coef": Variable((table.width,))}, chains, draws), summary_cost(table)
     scoring = 0 if family == "gaussian" else 3 + math.ceil(draws / _SEGMENT)
-    return summary._replace(memory=summary.memory + drawn.memory, stored=drawn.stored).more(
-        scoring, 1 + scoring + 50 * bool(scoring)
-    )
+    return summary._replace(
+        memory=summary.memory + drawn.memory, stored=drawn.stored, files=drawn.files
+    ).more(scoring, 1 + scoring + 50 * bool(scoring))
 
 
 @operation(grows=("draws",))

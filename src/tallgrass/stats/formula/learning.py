@@ -1,5 +1,6 @@
 """Learning a formula's levels, means and deviations from all the rows, in one pass."""
 
+import math
 import re
 from collections.abc import Callable
 from functools import partial
@@ -23,6 +24,7 @@ from tallgrass.stats.formula.terms import Formula
 from tallgrass.store.records import record
 
 MOST_COLUMNS = 5000
+_MOST_CROSSED = 10
 _PANEL_ROWS = 1 << 14
 _NUMBER_OR_DATE = re.compile(r"[-+−$€£¥₹(]?\s?[.,]?\d[-+\d.,:/\s'’eETZ%$€£)]*")
 _QUANTITY = re.compile(r"[^\w\s]?\s?[-+−]?\d[\d.,\s]*\D{0,6}")
@@ -77,6 +79,15 @@ def learn_design(
         levels[label] = _ordered(
             label, seen.levels[label], nodes[label], is_text, order, design.levels.get(label)
         )
+    # Before formulaic, which takes each subset of a term's categories in turn.
+    for term in formula.terms:
+        counts, name = [len(levels[each].labels) for each in term if each in levels], ":".join(term)
+        _require_few(math.prod(counts) - 1, name)
+        if len(counts) > _MOST_CROSSED:
+            raise InputError(
+                f"{name} crosses {len(counts)} categories; the limit is {_MOST_CROSSED}. "
+                "Combine them into one column."
+            )
     design = design._replace(
         blocks=_blocks(formula, set(categories)), levels=levels, moments=design.moments | moments
     )

@@ -11,7 +11,7 @@ from tallgrass.arguments import whole_number
 from tallgrass.data.read import Data, read
 from tallgrass.data.table import Table
 from tallgrass.engine.operation import operation
-from tallgrass.engine.plan import Plan, TallOptions
+from tallgrass.engine.plan import Cost, Plan, TallOptions
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.moments import moments, moments_cost
@@ -22,6 +22,8 @@ from tallgrass.linalg.core.summary import Summary
 from tallgrass.stats.gaussian.diagonal import diagonal_gaussian
 from tallgrass.stats.gaussian.distribution import Covariance, Gaussian, NormalInverseWishart, from_root
 from tallgrass.stats.priors import positive_entry, read_prior, root_entry, vector_entry
+
+_MOST_COLUMNS = 25_000
 
 
 @operation
@@ -53,7 +55,19 @@ def fit_gaussian(
     )
     if covariance != "full":
         return Plan(partial(_independent, covariance, ddof), [table], cost=moments_cost, revision=2)
-    return Plan(partial(_fitted, ddof, known), [table], cost=summary_cost)
+    if table.width > _MOST_COLUMNS:
+        raise InputError(
+            f"{table.label} has {table.width:,} columns, whose covariance would take "
+            f"{8 * table.width**2 / 2**30:,.1f} GiB; the limit is {_MOST_COLUMNS:,} columns. "
+            'Pass covariance="diagonal", or use ppca.'
+        )
+    return Plan(partial(_fitted, ddof, known), [table], cost=_cost)
+
+
+def _cost(table: Table) -> Cost:
+    """With few rows, the covariance is much larger than the factor."""
+    cost, covariance = summary_cost(table), 8 * table.width**2
+    return cost._replace(held=max(0, 3 * covariance - cost.memory), stored=max(cost.stored, covariance))
 
 
 def _independent(covariance: str, ddof: int, run: Run, table: Table) -> Any:

@@ -238,12 +238,22 @@ def mixture(
     )
 
 
+def _require_squares(table: Table, rows: Floats) -> None:
+    spans = np.ptp(rows / 2, axis=0)
+    for at in np.flatnonzero((spans > 1e150) | ((spans > 0) & (spans < 1e-150))):
+        raise InputError(
+            f'{table.label}, column "{table.columns[at]}": its values span about {spans[at]:.0e}, so their '
+            "variance is beyond float64. Rescale it."
+        )
+
+
 def _fitted(run: Run, table: Table, k: int, covariance: str, tol: float, max_iter: int, seed: int) -> Mixture:
     size = table.width
     require_memory(run, _need(k, table))
     rows = sample_rows(run, table, max(_SAMPLED_ROWS, 10 * k * size if size < 100 else 0), seed)
     if len(np.unique(rows, axis=0)) < k:
         raise InputError(f"{table.label} has fewer than {k:,} distinct rows to sample. Pass a smaller k.")
+    _require_squares(table, rows)
     em = _Em(covariance, np.sqrt(_LEAST_VARIANCE) * nonzero((rows - rows[0]).std(axis=0)))
     flat = em.components(np.ones(1), rows[:1], np.atleast_2d(np.cov(rows.T, ddof=0))[None]).at_floor
     tries = run.map("start", partial(_try, em, rows, k, seed), range(_STARTS))
@@ -251,9 +261,14 @@ def _fitted(run: Run, table: Table, k: int, covariance: str, tol: float, max_ite
     (start,) = run.map("start", partial(em.in_memory, rows, tol=tol / 10, limit=500), [best.proposed])
 
     def iterate(state: EmState) -> EmState:
-        state = em.maximise(
-            state, run.fold("expect", blocks_of(table), partial(_block_moments, state.proposed), np.add)
+        moments: Floats = run.fold(
+            "expect", blocks_of(table), partial(_block_moments, state.proposed), np.add
         )
+        if not np.isfinite(moments).all():
+            raise InputError(
+                f"Some rows of {table.label} lie too far from the others for float64. Leave them out."
+            )
+        state = em.maximise(state, moments)
         run.report(gain=state.gain())
         return state
 

@@ -109,7 +109,13 @@ def observe(run: Run, table: Table, roles: Roles, earlier: Design | None = None)
         "absorb", blocks_of(table), partial(_level_sums, observations, not faults[end]), add_sums
     )
     require_memory(
-        run, Need(4 * sums.nbytes, f"The means of {len(keys):,} absorbed levels", "use fewer columns")
+        run,
+        Need(
+            4 * sums.nbytes,
+            f"The means of {len(keys):,} absorbed levels",
+            "use fewer columns",
+            10 * sums.nbytes,
+        ),
     )
     return observations._replace(effects=GroupSums(keys, np.hstack([sums[:, :1], sums[:, 1:] / sums[:, :1]])))
 
