@@ -6,8 +6,8 @@ import sys
 import warnings
 from pathlib import Path
 
+from every_operation import calls, with_out
 from harness import Row, fresh
-from operations import calls, with_out
 
 import tallgrass as tg
 from tallgrass.cluster.local import local_cluster

@@ -17,8 +17,8 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
+from every_operation import bits, schools
 from harness import Row
-from operations import bits, schools
 from parts.clusters import Standing
 from parts.hosts import namespaces, on_host, set_link
 from parts.processes import eventually, program
@@ -117,16 +117,16 @@ class Trial:
         while True:
             statuses = [tg.Job(f"{home}/{step}").status() for home in self.homes[-1:] for step in STEPS]
             assert not [each.error for each in statuses if each.error], statuses
-            if all(each.state == "done" for each in statuses):
-                self.homes.append(f"s3://bucket/run-{len(self.homes)}")
-                self.submit()
-            elif working := [
+            working = [
                 f"{each.operation}: {each.step}"
                 for each in statuses
                 if each.state == "running" and each.done < each.total
-            ]:
-                if drivers := self.cluster.drivers():
-                    return working, *drivers[len(self.faults) % len(drivers)]
+            ]
+            if all(each.state == "done" for each in statuses):
+                self.homes.append(f"s3://bucket/run-{len(self.homes)}")
+                self.submit()
+            elif working and (drivers := self.cluster.drivers()):
+                return working, *drivers[len(self.faults) % len(drivers)]
             time.sleep(0.2)
 
     def suffer(self, fault):

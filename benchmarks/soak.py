@@ -14,8 +14,8 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+from every_operation import bits, calls, with_out
 from harness import Row, fresh
-from operations import bits, calls, with_out
 from parts.clusters import Standing
 
 import tallgrass as tg

@@ -1,10 +1,12 @@
 import os
 import sys
+from contextlib import closing, suppress
+from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
 
-from parts.processes import eventually, free_ports, listens, running
+from parts.processes import eventually, free_ports, running
 
 
 @pytest.fixture
@@ -30,18 +32,24 @@ c.UnsafeLocalBackend.cluster_status_period = 1
 c.UnsafeLocalBackend.cluster_options = Options(
     Float("worker_memory", 2), handler=lambda options: {{"worker_memory": int(options.worker_memory * 1e9)}}
 )
+c.LocalClusterConfig.scheduler_cmd = ["dask", "scheduler"]
+c.LocalClusterConfig.worker_cmd = ["dask", "worker"]
 c.LocalClusterConfig.environment = {s3_server.environment | quiet!r}
 """)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     with running(
         ["dask-gateway-server", "--config", folder / "config.py"], folder / "log", cwd=folder
     ) as server:
-        eventually(
-            lambda: (
-                listens("127.0.0.1", public) and "Dask-Gateway server started" in (folder / "log").read_text()
-            )
-        )
+        eventually(lambda: _answers(public))
         yield f"http://127.0.0.1:{public}"
         # It stops its clusters first, which are not in its process group.
         server.terminate()
         server.wait(60)
+
+
+def _answers(port):
+    """Its proxy listens before it has a route."""
+    with suppress(OSError), closing(HTTPConnection("127.0.0.1", port)) as connection:
+        connection.request("GET", "/api/health")
+        return connection.getresponse().status == 200
+    return False
