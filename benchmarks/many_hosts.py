@@ -29,7 +29,10 @@ import tallgrass as tg
 
 
 class Size(NamedTuple):
-    """Dask gives a connection up after `patience` seconds. A partition lasts until it has."""
+    """Dask gives a connection up after `patience` seconds. A partition lasts until it has.
+
+    Each of the `rounds` has every kind of fault, and waits for work whose name begins so.
+    """
 
     workers: int
     rows: int
@@ -37,11 +40,13 @@ class Size(NamedTuple):
     draws: int
     patience: int
     outage: float
-    rounds: int
+    rounds: tuple[str, ...]
 
 
-FULL = Size(workers=6, rows=1_000_000, chains=4096, draws=1000, patience=30, outage=30, rounds=2)
-SHORT = Size(workers=2, rows=40_000, chains=256, draws=250, patience=6, outage=1, rounds=1)
+FULL = Size(
+    workers=6, rows=400_000, chains=4096, draws=2000, patience=30, outage=30, rounds=("", "sample: draws")
+)
+SHORT = Size(workers=2, rows=40_000, chains=256, draws=250, patience=12, outage=1, rounds=("",))
 DATA = "s3://bucket/rows.csv"
 STEPS = ("table", "pca", "fit", "chains")
 
@@ -112,7 +117,7 @@ class Trial:
             lambda *call, **options: tg.submit(*call, **options, client=self.cluster.client),
         )
 
-    def at_work(self):
+    def at_work(self, wanted):
         """The address and the process of a worker that drives a job."""
         while True:
             statuses = [tg.Job(f"{home}/{step}").status() for home in self.homes[-1:] for step in STEPS]
@@ -125,12 +130,12 @@ class Trial:
             if all(each.state == "done" for each in statuses):
                 self.homes.append(f"s3://bucket/run-{len(self.homes)}")
                 self.submit()
-            elif working and (drivers := self.cluster.drivers()):
+            elif any(each.startswith(wanted) for each in working) and (drivers := self.cluster.drivers()):
                 return working, *drivers[len(self.faults) % len(drivers)]
             time.sleep(0.2)
 
-    def suffer(self, fault):
-        working, *driver = self.at_work()
+    def suffer(self, fault, wanted):
+        working, *driver = self.at_work(wanted)
         print(f"{fault.__name__}, in {working}", file=sys.stderr, flush=True)
         self.faults.append(fault.__name__)
         fault(*driver)
@@ -171,7 +176,7 @@ def compared(size, folder):
         hosts.server.files.put_file(folder / "rows.csv", DATA.removeprefix("s3://"))
         script(size, folder / "threads", on_threads)
         trial = Trial(size, hosts)
-        for _ in range(size.rounds):
+        for wanted in size.rounds:
             for fault in (
                 trial.worker_kill,
                 trial.s3_outage,
@@ -179,7 +184,7 @@ def compared(size, folder):
                 trial.worker_kill,
                 trial.partition,
             ):
-                trial.suffer(fault)
+                trial.suffer(fault, wanted)
         same = {}
         for out in (f"{home}/{step}" for home in trial.homes for step in STEPS):
             with warnings.catch_warnings(action="ignore", category=tg.ConvergenceWarning):

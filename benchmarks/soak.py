@@ -95,7 +95,9 @@ def state_of(out):
 
 
 def rows():
-    os.environ["PYTHONPATH"] = str(Path(__file__).parent)
+    os.environ["PYTHONPATH"] = os.pathsep.join(
+        filter(None, [str(Path(__file__).parent), os.getenv("PYTHONPATH")])
+    )
     expected, seconds = {}, {}
     for name in calls(SIZE):
         carry_out(name, out := fresh("threads"), None, False)

@@ -1,9 +1,13 @@
 """Each kind of set-up, started and used by its commands."""
 
 import json
+import re
+import signal
 import ssl
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -19,8 +23,10 @@ from parts.ssh import make_keys, sshd
 
 import tallgrass as tg
 from tallgrass.cli.main import main
+from tallgrass.cluster import launch
+from tallgrass.cluster import slurm as of_slurm
 from tallgrass.cluster.certificates import make_certificates, pem_files, security
-from tallgrass.cluster.setup import read_setup
+from tallgrass.cluster.setup import Setup, read_setup
 
 DATA = np.random.default_rng(0).normal(size=(5000, 6))
 
@@ -35,7 +41,7 @@ def data(tmp_path):
     return tmp_path / "a.npy"
 
 
-@pytest.mark.parametrize("name", ["local", "ssh", "slurm"])
+@pytest.mark.parametrize("name", ["local", "ssh", "slurm", "gateway"])
 def test_the_shipped_setups_are_valid_and_remote_ones_use_tls(name):
     setup = read_setup(Path(__file__).parents[2] / "cluster" / f"{name}.toml")
     assert (setup.kind, setup.encrypted) == (name, name != "local")
@@ -49,6 +55,9 @@ def test_the_shipped_setups_are_valid_and_remote_ones_use_tls(name):
         ('workers = "2"', "must be int"),
         ('kind = "ssh"', "hosts"),
         ('memory = "much"', "such as 2GB"),
+        ('kind = "gateway"\nmemory = "2GB"', "use its options"),
+        ('address = "https://me:secret@gateway.example.org"', "holds a credential"),
+        ("options = 3", "must be a table"),
         ("kind = ", "line 1|end of document"),
     ],
 )
@@ -98,7 +107,9 @@ def test_ssh_hosts_run_a_job_and_refuse_clients_without_their_certificate(standi
 
 
 def test_slurm_replaces_workers_at_their_time_limit(slurm, standing, data, tmp_path):
-    cluster = standing(kind="slurm", workers=1, memory="1GB", interface="lo")
+    cluster = standing(
+        kind="slurm", workers=1, memory="1GB", interface="lo", directives=["--licenses=seat", "-p all"]
+    )
 
     def worker_jobs():
         return slurm_says(
@@ -111,12 +122,108 @@ def test_slurm_replaces_workers_at_their_time_limit(slurm, standing, data, tmp_p
     assert_array_equal(tg.Job(tmp_path / "job").result(90).components, tg.pca(data).components)
 
     [first] = worker_jobs()
+    held = slurm_says("squeue", "--noheader", "-o", "%j %W").splitlines()
+    assert sorted(held) == ["tallgrass-scheduler (null)", "tallgrass-workers seat"]
     slurm_says("scontrol", "update", f"JobId={first}", "EndTime=now+1")
     eventually(lambda: set(worker_jobs()) - {first})
+    assert len(slurm_says("squeue", "--noheader", "--states=all").splitlines()) == 3
     assert "TIMEOUT" in slurm_says("scontrol", "show", "job", first)
     assert_array_equal(tg.svd(data, client=cluster.file).s, tg.svd(data).s)
     tallgrass("cluster", "stop", cluster.file)
     eventually(lambda: not slurm_says("squeue", "--noheader"))
+
+
+def test_on_slurm_a_call_works_from_a_thread_and_ctrl_c_ends_it_all(slurm, standing, data, tmp_path):
+    cluster = standing(kind="slurm", workers=1, memory="1GB", interface="lo")
+    with ThreadPoolExecutor(1) as pool:
+        assert_array_equal(pool.submit(tg.svd, data, client=cluster.file).result().s, tg.svd(data).s)
+    eventually(lambda: not slurm_says("squeue", "--noheader"))
+
+    (tmp_path / "slow.py").write_text(
+        "import time\ndef function(block):\n    time.sleep(600 * (len(block) > 1000))\n    return block"
+    )
+    words = ["pca", data, "--map", tmp_path / "slow.py", "--cluster", cluster.file, "--out", tmp_path / "job"]
+    with subprocess.Popen([sys.executable, "-m", "tallgrass", *words]) as command:
+        eventually(lambda: "workers" in slurm_says("squeue", "--noheader", "--states=R", "-o", "%j"))
+        command.send_signal(signal.SIGINT)
+        assert command.wait(60) == 130
+    eventually(lambda: not slurm_says("squeue", "--noheader"))
+
+
+def test_slurm_jobs_that_die_at_once_are_replaced_ever_more_slowly(slurm, standing, monkeypatch, caplog):
+    monkeypatch.setattr(of_slurm, "_CHECK_SECONDS", 0.1)
+    setup = standing(kind="slurm", workers=1, memory="1GB", prologue=["exit 1"]).setup
+    setup.state_folder.mkdir()
+    with of_slurm.workers_kept(setup, "{}", set):
+        eventually(lambda: len(caplog.records) >= 4)
+    assert [each.args[0] for each in caplog.records[:4]] == [0.2, 0.4, 0.8, 1.6]
+    assert len(slurm_says("squeue", "--noheader", "--states=all").splitlines()) <= len(caplog.records) + 1
+
+
+def test_only_the_workers_get_the_directives_that_size_a_job():
+    directives = [
+        "--gres=gpu:1",
+        "-A lab",
+        "--gpus 2",
+        "-C a100",
+        "--partition=long",
+        "--exclusive",
+        "--qos high",
+    ]
+    assert of_slurm.scheduler_options(Setup(directives=directives)) == [
+        "-A",
+        "lab",
+        "--partition=long",
+        "--qos",
+        "high",
+    ]
+    assert of_slurm.scheduler_options(Setup(directives=directives, scheduler_directives=["-p cpu"])) == [
+        "-p",
+        "cpu",
+    ]
+
+
+def test_a_cluster_is_idle_only_once_its_caller_has_gone(standing, data, monkeypatch):
+    @tg.operation
+    def ponder(run) -> list:
+        time.sleep(8)
+        return run.map("absolute", abs, [-1])
+
+    monkeypatch.setattr(launch, "IDLE_SECONDS", 3)
+    cluster = standing(workers=1)
+    with launch.client_of(cluster.setup, detached=True) as client:
+        port = int(client.scheduler.address.rpartition(":")[2])
+        assert ponder(client=client) == [1]
+    eventually(lambda: not listens("127.0.0.1", port))
+
+
+@pytest.mark.slow
+def test_a_gateway_runs_commands_and_serves_the_dashboard(
+    gateway, standing, s3, s3_server, data, page, capsys
+):
+    from dask_gateway import Gateway
+
+    cluster = standing(kind="gateway", address=gateway, workers=1)
+    cluster.file.write_text(cluster.file.read_text() + "options = { worker_memory = 1.5 }")
+    s3_server.files.put_file(data, f"{s3}/a.npy")
+    tallgrass("cluster", "start", cluster.file)
+    link = re.search(r"Dashboard: (\S+)", capsys.readouterr().out)[1]
+    tallgrass("project", f"{s3}/a.npy", "-k", 3, "--out", f"{s3}/a", "--cluster", cluster.file, "--detach")
+    tallgrass("pca", f"{s3}/a/array", "--out", f"{s3}/b", "--cluster", cluster.file, "--detach")
+    expected = tg.pca(tg.project(data, 3).array).components
+    np.testing.assert_allclose(tg.Job(f"{s3}/b").result(90).components, expected)
+    with launch.running(cluster.setup) as client:
+        assert [each["memory_limit"] for each in client.scheduler_info()["workers"].values()] == [1.5e9]
+
+    page.set_viewport_size({"width": 1600, "height": 900})
+    page.goto(link)
+    page.locator("#myTopnav a[href$=tallgrass]").first.click()
+    page.get_by_role("link", name=f"{s3}/b").click()
+    assert "summarize" in page.inner_text("#steps")
+
+    tallgrass("cluster", "stop", cluster.file)
+    with Gateway(gateway) as server:
+        assert server.list_clusters() == []
 
 
 def test_separate_hosts_share_nothing_but_s3(standing, data, tmp_path, monkeypatch):

@@ -9,12 +9,15 @@ from parts.processes import eventually, free_ports, program, running
 
 
 def slurm_says(*command):
-    return subprocess.run(command, capture_output=True, text=True).stdout
+    """Of hidden partitions too."""
+    words = [*command, "--all"] if command[0] in ("squeue", "sinfo") else command
+    environment = {name: each for name, each in os.environ.items() if not name.startswith("SQUEUE_")}
+    return subprocess.run(words, capture_output=True, text=True, env=environment).stdout
 
 
 @pytest.fixture
 def slurm(tmp_path, monkeypatch):
-    """A Slurm of one node, with its own munge."""
+    """A Slurm of one node, with its own munge. Its partition is hidden, and it has two licences."""
     munged, controller, node = (program(name, root=True) for name in ("munged", "slurmctld", "slurmd"))
     folder = tmp_path / "slurm"
     folder.mkdir()
@@ -38,10 +41,12 @@ SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 KillWait=1
+Licenses=seat:2
 NodeName={host} NodeAddr=127.0.0.1 CPUs=8 RealMemory=16000
-PartitionName=all Nodes=ALL Default=YES
+PartitionName=all Nodes=ALL Default=YES Hidden=YES
 """)
     monkeypatch.setenv("SLURM_CONF", str(folder / "slurm.conf"))
+    monkeypatch.setenv("SQUEUE_PARTITION", "another")
     files = {"socket": "munge", "key-file": "key", "pid-file": "munge.pid", "seed-file": "seed"}
     with ExitStack() as stack:
         options = [f"--{option}={folder / name}" for option, name in files.items()]

@@ -118,7 +118,7 @@ def _keep_workers(
             failures += 1
             pause = min(_CHECK_SECONDS * 2 ** min(failures, 10), _LONGEST_PAUSE)
             due = time.monotonic() + pause
-            _log.warning("Slurm gave no workers, and is asked again in %d seconds: %s", pause, error)
+            _log.warning("Slurm gave no workers, and is asked again in %g seconds: %s", pause, error)
         stopping.wait(_CHECK_SECONDS)
     if jobs:
         with suppress(JobError):

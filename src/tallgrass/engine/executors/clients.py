@@ -36,11 +36,11 @@ def open_client(client: ClientLike, detached: bool = False) -> Iterator[Any]:
 
 
 @contextmanager
-def open_executor(client: ClientLike, priority: int = 0) -> Iterator[Executor]:
+def open_executor(client: ClientLike, priority: int = 0, job: str = "") -> Iterator[Executor]:
     with open_client(client) as connected:
         if connected is None:
             yield Threads()
         else:
             from tallgrass.engine.executors.on_cluster import Cluster
 
-            yield Cluster(connected, priority)
+            yield Cluster(connected, priority, job)

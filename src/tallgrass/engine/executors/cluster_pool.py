@@ -31,6 +31,7 @@ class _Started(NamedTuple):
 
 class Host(Protocol):
     client: distributed.Client
+    job: str
 
     def threads(self) -> int: ...
 
@@ -51,7 +52,7 @@ class ClusterPool:
         self._cluster, self._client, self._name = cluster, cluster.client, name
         token, self._started, self._asked = uuid.uuid4().hex, 0, time.monotonic()
         self._group, self._done = f"{name}-{token}", 0
-        self._watch = StepWatch(cluster.ask, self._group)
+        self._watch = StepWatch(cluster.ask, cluster.job, self._group)
         self._running: dict[Any, _Started] = {}
         self._ended: queue.SimpleQueue[tuple[Any, Any, BaseException | None]] = queue.SimpleQueue()
         self._operand, self._operand_key = cluster.pickled(shared), (f"operand-{token}", 0)

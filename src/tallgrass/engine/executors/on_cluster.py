@@ -5,6 +5,7 @@ import pickle
 import sys
 import threading
 import time
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
@@ -46,11 +47,12 @@ QUIET = {"distributed.admin.large-graph-warning-threshold": "1GB"}
 
 
 class Cluster:
-    def __init__(self, client: distributed.Client, priority: int = 0) -> None:
+    def __init__(self, client: distributed.Client, priority: int = 0, job: str = "") -> None:
+        """`job` is the attempt whose tasks it runs."""
         if not isinstance(client, distributed.Client):
             raise InputError(f"client must be a distributed.Client or a scheduler's address, not {client!r}.")
         self.client, self._priority, self._steps_ahead = client, priority, STEPS_AHEAD
-        self._expectation = Demands()
+        self.job, self._expectation = job or uuid.uuid4().hex, Demands()
         self._census, self._counted = Census(0), 0.0
         # The user's modules whose code travels with the tasks.
         self._shipped: set[str] = set()
@@ -112,7 +114,7 @@ class Cluster:
         with self._explained():
             futures, standing = (
                 self.send(tasks, keys, graph.group, count <= SMALL_STEP),
-                StepWatch(self.ask, graph.group),
+                StepWatch(self.ask, self.job, graph.group),
             )
             try:
                 unheard = [each for each in futures if each.key in graph.followed]
@@ -132,7 +134,7 @@ class Cluster:
         self._workers()
         is_ahead = is_small and self._steps_ahead > 0
         self._steps_ahead -= is_ahead
-        ticket = Ticket(group, "ahead" if is_ahead else "in turn")
+        ticket = Ticket(self.job, group, "ahead" if is_ahead else "in turn")
         with dask.config.set(QUIET), dask.annotate(**{NAME: tuple(ticket)}):
             # As a plain dict, Dask would take longer to hash the graph than to run it.
             layered = HighLevelGraph.from_collections(group, tasks)

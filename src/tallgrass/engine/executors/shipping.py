@@ -7,10 +7,11 @@ import pickle
 import sys
 import threading
 import types
+from collections import ChainMap
 from collections.abc import Collection, Sequence
 from functools import reduce
 from importlib import import_module
-from typing import Any
+from typing import Any, ClassVar
 
 import cloudpickle
 from dask.task_spec import GraphNode, Task, TaskRef
@@ -34,9 +35,20 @@ class _Limited(io.BytesIO):
         return super().write(data)
 
 
-def keep_file_names() -> None:
+def _with_file_name(code: types.CodeType) -> tuple[Any, ...]:
     """As it is, cloudpickle drops a function's file name, which the user's traceback needs."""
-    cloudpickle.Pickler.dispatch_table[types.CodeType] = lambda code: (marshal.loads, (marshal.dumps(code),))
+    return marshal.loads, (marshal.dumps(code),)
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    dispatch_table: ClassVar[Any] = ChainMap(
+        {types.CodeType: _with_file_name}, cloudpickle.Pickler.dispatch_table
+    )
+
+
+def keep_file_names() -> None:
+    """In all that this process pickles."""
+    cloudpickle.Pickler.dispatch_table[types.CodeType] = _with_file_name
 
 
 def digest_of_names(names: Sequence[tuple[str, str]]) -> str | None:
@@ -58,7 +70,7 @@ def by_value(value: object, modules: Collection[str], most: float = math.inf) ->
         for module in added:
             cloudpickle.register_pickle_by_value(module)
         try:
-            cloudpickle.dump(value, file)
+            _Pickler(file).dump(value)
             return file.getvalue()
         finally:
             for module in added:

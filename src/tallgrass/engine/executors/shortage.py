@@ -12,11 +12,11 @@ from tallgrass.engine.executors.turns import ticket_of
 NAME = "tallgrass-memory"
 # A worker that has paused and runs nothing has had this long to spill and to collect its garbage.
 _STALLED_SECONDS = 5.0
-_REMEMBERED_STEPS = 1000
+_REMEMBERED_JOBS = 1000
 
 
 class Shortage(NamedTuple):
-    """A worker held `used` bytes. `kills` are those under a step. If it `is_stalled`, none can work."""
+    """A worker held `used` bytes. `kills` are those under a job. If it `is_stalled`, none can work."""
 
     limit: int = 0
     used: int = 0
@@ -47,16 +47,16 @@ class MemoryWatch(SchedulerPlugin):
             return
         # What it was running at its last heartbeat is likelier to blame than what it had yet to begin.
         tasks = _at_work(worker) or (worker.processing - worker.long_running) or worker.processing
-        for group in {ticket.group for ticket in map(ticket_of, tasks) if ticket}:
-            kills = self._killed.pop(group, Shortage()).kills + 1
-            self._killed[group] = Shortage(worker.memory_limit, msg["rss"], kills)
-        if len(self._killed) > _REMEMBERED_STEPS:
+        for job in {ticket.job for ticket in map(ticket_of, tasks) if ticket}:
+            kills = self._killed.pop(job, Shortage()).kills + 1
+            self._killed[job] = Shortage(worker.memory_limit, msg["rss"], kills)
+        if len(self._killed) > _REMEMBERED_JOBS:
             del self._killed[next(iter(self._killed))]
 
-    def shortage(self, group: str) -> Shortage:
+    def shortage(self, job: str) -> Shortage:
         if time.monotonic() > self._looked + 0.5:
             self._look()
-        return self._stall if self._stall.is_stalled else self._killed.get(group, Shortage())
+        return self._stall if self._stall.is_stalled else self._killed.get(job, Shortage())
 
     def _look(self) -> None:
         """The tasks of a stalled worker go to the others, if there are any."""

@@ -25,13 +25,13 @@ class Census(NamedTuple):
 
 
 class StepWatch:
-    def __init__(self, ask: Callable[..., Any], group: str) -> None:
-        self._ask, self._group = ask, group
-        self._furthest, self._forgiven = 0, 0
+    def __init__(self, ask: Callable[..., Any], job: str, group: str) -> None:
+        self._ask, self._job, self._group = ask, job, group
+        self._furthest, self._forgiven = -1, 0
 
     def check(self, done: int | None = None, counts_kills: bool = True) -> int:
         """How many tasks are done. Raises `JobError` if the workers' memory keeps the step from going on."""
-        counted, found = self._ask(_standing, self._group)
+        counted, found = self._ask(_standing, self._job, self._group)
         done = counted if done is None else done
         if done > self._furthest or not counts_kills:
             self._furthest, self._forgiven = done, found.kills
@@ -54,12 +54,12 @@ def take_census(dask_scheduler: Any) -> Census:
     return Census(sum(each.nthreads for each in workers), *min(limited, default=()))
 
 
-def shortage_under(group: str, scheduler: Any) -> shortage.Shortage:
+def shortage_under(job: str, scheduler: Any) -> shortage.Shortage:
     watch: shortage.MemoryWatch = scheduler.plugins[shortage.NAME]
-    return watch.shortage(group)
+    return watch.shortage(job)
 
 
-def _standing(group: str, dask_scheduler: Any) -> tuple[int, shortage.Shortage]:
+def _standing(job: str, group: str, dask_scheduler: Any) -> tuple[int, shortage.Shortage]:
     tasks = dask_scheduler.task_groups.get(group)
     done = 0 if tasks is None else len(tasks) - sum(tasks.states[state] for state in _UNFINISHED)
-    return done, shortage_under(group, dask_scheduler)
+    return done, shortage_under(job, dask_scheduler)

@@ -20,11 +20,12 @@ _REMEMBERED_STEPS = 10_000
 
 
 class Ticket(NamedTuple):
-    """The annotation of our tasks. `group` is that of the tasks that do the step's work.
+    """The annotation of our tasks. `job` is an attempt, and `group` that of the tasks that do a step's work.
 
     Those that go `ahead` pass the queue, the newest first. A `driver` keeps the place that Dask gives it.
     """
 
+    job: str
     group: str
     kind: Literal["in turn", "ahead", "driver"]
 

@@ -63,7 +63,7 @@ def execute(call: Call, submitted: Submitted | None = None) -> Result:
         admitted = admit(call, folder, new)
     with (
         one_blas_thread(),
-        open_executor(call.job.get("client"), call.priority) as executor,
+        open_executor(call.job.get("client"), call.priority, attempt) as executor,
         progress_bar(call.operation, call.job.get("progress")) as bar,
         on_dashboard(executor, row_of(call, attempt, folder)) as board,
     ):

@@ -6,6 +6,7 @@ A driver that needs other jobs asks for a resource that no worker has, until the
 import asyncio
 import os
 import time
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -54,7 +55,7 @@ async def adopt(key: str, folder: Folder, row: board.Row, dask_scheduler: Any) -
 class _Keeper:
     def __init__(self, scheduler: Any, key: str, folder: Folder, row: board.Row) -> None:
         self._scheduler, self._task, self._folder, self._row = scheduler, scheduler.tasks[key], folder, row
-        self._progress: object = None
+        self._reached: deque[object] = deque(maxlen=100)
         self._kills_forgiven = 0
         self._show()
 
@@ -85,12 +86,13 @@ class _Keeper:
         if task.state == "erred":
             return Ending("failed", f"The job's driver failed: {task.exception_text}\n{task.traceback_text}")
         shortage, shown = (
-            shortage_under(task.key, self._scheduler),
+            shortage_under(self._row.attempt, self._scheduler),
             board.row_of(self._row.attempt, self._scheduler),
         )
         # A job that gets further may lose any number of workers.
-        if shown and shown.client != KEEPER and (progress := _progress(shown.activity)) != self._progress:
-            self._progress, self._kills_forgiven = progress, shortage.kills
+        if shown and shown.client != KEEPER and (progress := _progress(shown.activity)) not in self._reached:
+            self._reached.append(progress)
+            self._kills_forgiven = shortage.kills
             forgive(task, self._scheduler)
         is_short = shortage.is_stalled or shortage.kills - self._kills_forgiven >= MOST_KILLS
         return Ending("failed", str(shortage)) if is_short else None
@@ -132,7 +134,7 @@ class _Keeper:
 
 
 def _progress(activity: Activity) -> object:
-    return activity.step, activity.done, tuple(activity.figures.values())
+    return activity.step, activity.done, repr(activity.figures)
 
 
 def _beat(folder: Folder, attempt: str, after: list[str]) -> Ending | None:

@@ -100,7 +100,7 @@ def _hand_over(errand: Errand, row: Row, cluster: Cluster, priority: int) -> Non
         )
         cluster.expect_folder(folder)
         key, resources = f"driver-{attempt}", HELD_BACK if row.after else None
-        with dask.config.set(QUIET), dask.annotate(**{NAME: tuple(Ticket(key, "driver"))}):
+        with dask.config.set(QUIET), dask.annotate(**{NAME: tuple(Ticket(attempt, key, "driver"))}):
             driver = cluster.client.submit(drive, errand, key=key, priority=priority, resources=resources)
         cluster.ask(adopt, driver.key, folder, row)
     except BaseException as error:

@@ -25,16 +25,22 @@ from tallgrass.store.stored_array import StoredArray
 
 # (state, lane, segment, length) -> (state, a chunk for each array's path)
 Advance = Callable[[Any, int, int, int], tuple[Any, Mapping[str, NDArray[Any]]]]
+# (lane, segment, chunks) -> something small
+Glance = Callable[[int, int, Mapping[str, NDArray[Any]]], Any]
 
 
 class Onlooker(Protocol):
     """Follows the work while it goes on. Units that were finished before are not shown to it."""
 
     @property
-    def glance(self) -> Callable[[int, Mapping[str, NDArray[Any]]], Any]:
-        """Runs in the task: something small of a lane's chunks."""
+    def glance(self) -> Glance:
+        """Runs in the task."""
 
-    def see(self, lane: int, segment: int, glance: Any) -> None: ...
+    def begin(self, segment: int) -> None:
+        """The first of which it will see every lane."""
+
+    def see(self, lane: int, segment: int, glance: Any) -> None:
+        """In any order."""
 
 
 class _Unit(NamedTuple):
@@ -57,7 +63,7 @@ class _Lanes(NamedTuple):
     paths: list[str]
     target: Target
     checkpoints: Checkpoints
-    glance: Callable[[int, Mapping[str, NDArray[Any]]], Any] | None
+    glance: Glance | None
 
 
 class Segments:
@@ -108,6 +114,7 @@ class Segments:
             if holds and unit is lanes[unit.lane][-1]:
                 ends[unit] = graph.add("finish", _part, end, 0)
         if self._onlooker is not None:
+            self._onlooker.begin(max((unit.segment + 1 for unit in written), default=0))
             see, units = self._onlooker.see, {each.key: unit for unit, each in wanted.items()}
             graph.follow(units, lambda key, value: see(units[key].lane, units[key].segment, value[1]))
         values = step.compute(graph, [*wanted.values(), *ends.values()], len(written) + len(wanted))
@@ -183,7 +190,7 @@ def _advance(work: _Lanes, unit: _Unit, previous: tuple[Any, object]) -> tuple[A
         state, chunks = work.advance(previous[0], *unit)
     written = work.target.put(unit.name, unit.place, [chunks[path] for path in work.paths])
     work.checkpoints.save(unit.name, state)
-    return state, (written, work.glance and work.glance(unit.lane, chunks))
+    return state, (written, work.glance and work.glance(unit.lane, unit.segment, chunks))
 
 
 def _part(end: tuple[Any, Any], at: int) -> Any:

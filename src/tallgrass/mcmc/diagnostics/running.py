@@ -1,6 +1,6 @@
 """R-hat, ESS and divergences while the chains draw, from a few of them. No verdict uses these."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict, deque
 from collections.abc import Mapping
 from functools import partial
 
@@ -13,45 +13,63 @@ from tallgrass.mcmc.layout import POSTERIOR, STATS, Layout
 
 _CHAINS, _QUANTITIES, _DRAWS = 16, 16, 2000
 _LEAST_DRAWS = 8
-# The figures are worked out anew once the draws have grown by this factor.
-_GROWTH = 1.05
+# Of the windows of so many draws, the first few are all watched, and then ever fewer.
+_FIRST_WINDOWS = 8
 
 
 class RunningFigures:
     """The ESS is that of the latest draws of the watched chains, scaled up to all the draws so far."""
 
     def __init__(self, run: Run, layout: Layout) -> None:
-        self._run, self._layout = run, layout
-        self.glance = partial(_glance, layout.block)
-        self._waiting = defaultdict[int, dict[int, Array]](dict)
-        self._lanes, self._divergences = Counter[int](), Counter[int]()
-        self._latest: list[Array] = []
-        self._reported = 0
+        self._run, self._layout, self.glance = run, layout, partial(_glance, layout)
+        self._seen = defaultdict[int, dict[int, tuple[Array | None, int]]](dict)
+        self.begin(0)
+
+    def begin(self, segment: int) -> None:
+        self._next, self._reported = segment, 0
+        self._latest = deque[Array](maxlen=_window(self._layout))
+        # Unknown in a run that is resumed.
+        self._divergences = None if segment else 0
 
     def see(self, lane: int, segment: int, glance: tuple[Array | None, int]) -> None:
-        layout, (values, divergences) = self._layout, glance
-        self._lanes[segment] += 1
-        self._divergences[segment] += divergences
-        if values is not None:
-            self._waiting[segment][lane] = values
-        if self._lanes[segment] < layout.lanes:
-            return
-        by_lane = self._waiting.pop(segment)
-        self._latest.append(np.concatenate([by_lane[each] for each in sorted(by_lane)], axis=1))
-        del self._latest[: -max(1, _DRAWS // layout.segment)]
-        draws = segment * layout.segment + self._latest[-1].shape[2]
-        if draws >= _GROWTH * self._reported and sum(each.shape[2] for each in self._latest) >= _LEAST_DRAWS:
-            self._reported = draws
-            figures = _figures(np.concatenate(self._latest, axis=2), layout.chains * draws)
-            if self._lanes[0] == layout.lanes:  # Else the run was resumed, and the count is unknown.
-                figures["divergences"] = sum(self._divergences[each] for each in range(segment + 1))
+        self._seen[segment][lane] = glance
+        while len(self._seen.get(self._next, ())) == self._layout.lanes:
+            values, counts = zip(
+                *(each for _, each in sorted(self._seen.pop(self._next).items())), strict=True
+            )
+            self._divergences = None if self._divergences is None else self._divergences + sum(counts)
+            if watched := [each for each in values if each is not None]:
+                self._latest.append(np.concatenate(watched, axis=1))
+                self._report(self._next * self._layout.segment + watched[0].shape[2])
+            else:
+                self._latest.clear()
+            self._next += 1
+
+    def _report(self, draws: int) -> None:
+        held = sum(each.shape[2] for each in self._latest)
+        is_due = (
+            held >= _LEAST_DRAWS
+            if draws <= _FIRST_WINDOWS * _DRAWS
+            else len(self._latest) == self._latest.maxlen
+        )
+        if is_due and draws >= 1.05 * self._reported:
+            figures = _figures(np.concatenate(self._latest, axis=2), self._layout.chains * draws)
+            figures |= {} if self._divergences is None else {"divergences": self._divergences}
             report_at(self._run, "draw", draws, **figures)
+            self._reported = draws
 
 
-def _glance(block: int, lane: int, chunks: Mapping[str, Array]) -> tuple[Array | None, int]:
-    """(quantities, chains, draws), if the lane has watched chains; and the lane's divergences."""
-    divergences = int(np.sum(chunks.get(f"{STATS}/diverging", 0)))
-    if (count := _CHAINS - lane * block) <= 0:
+def _window(layout: Layout) -> int:
+    """In segments."""
+    return max(1, _DRAWS // layout.segment)
+
+
+def _glance(layout: Layout, lane: int, segment: int, chunks: Mapping[str, Array]) -> tuple[Array | None, int]:
+    """(quantities, chains, draws), where these are watched; and the lane's divergences."""
+    divergences, window = int(np.sum(chunks.get(f"{STATS}/diverging", 0))), segment // _window(layout)
+    if (count := _CHAINS - lane * layout.block) <= 0 or window % (
+        1 << (window // _FIRST_WINDOWS).bit_length()
+    ):
         return None, divergences
     arrays = [each[:count] for path, each in chunks.items() if path.startswith(f"{POSTERIOR}/")]
     values = np.concatenate(
