@@ -3,6 +3,7 @@
 import math
 import platform
 import re
+import statistics
 from importlib.metadata import version
 from pathlib import Path
 from string import Template
@@ -72,7 +73,11 @@ def number(text):
 def draw(rows):
     from matplotlib.figure import Figure
 
-    rows = [row for row in rows if row["ours"].endswith(" s") and row["theirs"].endswith(" s")]
+    rows = [
+        row
+        for row in rows
+        if row["ours"].endswith(" s") and row["theirs"].endswith(" s") and "efficient" not in row["ratio"]
+    ]
     ratios = [number(row["theirs"]) / number(row["ours"]) for row in rows]
     axes = Figure((11, 0.8 + 0.2 * len(rows)), layout="constrained").add_subplot()
     axes.barh(
@@ -92,22 +97,30 @@ def draw(rows):
 
 def prediction(results):
     """One PCA of 10 TB in 100 columns."""
-    if not {"widths", "scheduler", "plans"} <= results.keys():
-        return "Run the benchmarks `widths`, `scheduler` and `plans` for it."
+    if not {"widths", "scheduler", "plans", "waiting-fold"} <= results.keys():
+        return "Run the benchmarks `widths`, `scheduler`, `plans` and `waiting-fold` for it."
     (pca,) = (row for row in results["widths"] if row["work"] == "`pca`, 2,000,000 x 100 float64")
     rate, planning = 1.6e9 / 2 / number(pca["ours"]), number(results["plans"][0]["ours"])
-    task, step = (number(row["ours"]) / 1e3 for row in results["scheduler"])
+    task = number(results["scheduler"][0]["ours"]) / 1e3
+    folds = results["waiting-fold"]
+    counts = [int(re.search(r"(\d+) workers", row["work"])[1]) for row in folds]
+    each, fixed = statistics.linear_regression(
+        counts, [number(row["ours"]) - number(row["theirs"]) for row in folds]
+    )
     lines = [
+        f"Fitted to the folds on workers that wait, a step loses {fixed:.2f} s, and {1e3 * each:.0f} ms "
+        "more for each worker.",
+        "",
         f"| Workers | Storage gives each {rate / 1e9:.1f} GB/s | Storage gives 50 GB/s in all |",
         "| --- | --- | --- |",
     ]
     for workers in (10, 100, 1000):
-        tasks, cells = 100_000 / 16 * 4 / 3, []
+        tasks, cells = (100_000 / 16 + 1.5 * workers) * 4 / 3, []
         for storage in (math.inf, 50e9):
             cores = 1e13 / rate / workers
             parts = {"the cores": cores, "the storage": 1e13 / storage, "the scheduler": tasks * task}
-            working, serial = max(parts.values()), planning + step * math.log(tasks, 4) + 16e8 / rate
-            limit = max(parts, key=parts.get) if working > serial else "planning and the last task"
+            working, serial = max(parts.values()), planning + fixed + each * workers
+            limit = max(parts, key=parts.get) if working > serial else "planning and the step's loss"
             cells.append(
                 f"{working + serial:,.0f} s, {cores / (working + serial):.0%} efficient, limited by {limit}"
             )

@@ -41,11 +41,11 @@ def at_most(work, seconds, target, note="", unit="s"):
 def efficient(work, busy, seconds, workers, note=""):
     share = busy / workers / seconds
     target = "85%" if workers == WORKERS else ""
-    ideal = f"{busy / workers:.1f} s"
+    ideal = f"{busy / workers:.2f} s"
     return Row(
         f"{work}, {workers} workers",
         "no overhead",
-        f"{seconds:.1f} s",
+        f"{seconds:.2f} s",
         ideal,
         f"{share:.0%} efficient",
         target,

@@ -1,5 +1,6 @@
 """`jobs`: the jobs under a folder, as a table."""
 
+import math
 from typing import TYPE_CHECKING, Any
 
 from tallgrass.errors import InputError, StorageFault, StoreError
@@ -34,7 +35,7 @@ def listed(folder: Location) -> list[dict[str, Any]]:
     if not root.is_dir():
         raise InputError(f"{root} is no folder. Give the one that holds the jobs' folders.")
     rows = each_at_once(isinstance(root, RemotePath), _row, list(folders_under(root)))
-    return sorted(filter(None, rows), key=lambda row: (row["started"] or 0, row["out"]))
+    return sorted(filter(None, rows), key=lambda row: (row["started"] or math.inf, row["out"]))
 
 
 def _row(out: str) -> dict[str, Any] | None:

@@ -36,9 +36,13 @@ def sparkline(points: Points) -> str:
     count = min(len(xs), _MOST_BARS)
     heights = ys if count == len(xs) else [ys[bisect_left(xs, at / (count - 1))] for at in range(count)]
     bars = "".join(_BARS[round(height * (len(_BARS) - 1))] for height in heights)
-    return f"{points[0][1]:.4g} {bars} {points[-1][1]:.4g}"
+    return f"{brief(points[0][1])} {bars} {brief(points[-1][1])}"
+
+
+def brief(value: float) -> str:
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e8 else f"{value:.4g}"
 
 
 def _unit(values: Sequence[float]) -> list[float]:
     low, high = min(values) / 2, max(values) / 2  # Halved, so that their difference is finite.
-    return [(each / 2 - low) / (high - low) if high > low else 0.5 for each in values]
+    return [(each / 2 - low) / (high - low) if high > low else 0.0 for each in values]

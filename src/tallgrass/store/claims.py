@@ -14,6 +14,7 @@ from typing import Literal, NamedTuple
 
 import psutil
 
+from tallgrass.display.curves import brief
 from tallgrass.store.folder import WORK, Folder
 from tallgrass.store.history import History
 
@@ -64,7 +65,7 @@ class Activity:
 
     @property
     def convergence(self) -> str:
-        return ", ".join(f"{name} {value:.4g}" for name, value in self.figures.items())
+        return ", ".join(f"{name} {brief(value)}" for name, value in self.figures.items())
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from weakref import WeakSet
 import jinja2
 from tornado import web
 
-from tallgrass.display.curves import scaled
+from tallgrass.display.curves import brief, scaled
 from tallgrass.display.times import clock, moment
 from tallgrass.engine.dashboard import board
 from tallgrass.store.claims import LIVE, time_of
@@ -42,7 +42,9 @@ def _install(scheduler: Any) -> None:
 @cache
 def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
-    templates.globals.update(clock=clock, moment=moment, scaled=scaled, time_of=time_of, zip=zip, LIVE=LIVE)
+    templates.globals.update(
+        brief=brief, clock=clock, moment=moment, scaled=scaled, time_of=time_of, zip=zip, LIVE=LIVE
+    )
     return templates
 
 

@@ -193,14 +193,18 @@ class Steps:
             self._scope, self.history = outer
 
     def report(self, figures: dict[str, float], at: tuple[str, int | None] | None = None) -> None:
-        """`at` is an axis for their curves, and the place on it. By default, the loop's pass or iteration."""
+        """`at` is an axis for their curves, and the place on it. By default, the loop's pass or iteration.
+
+        Figures on an axis of their own replace all earlier ones.
+        """
+        known = self._activity.figures if at is None else {}
         if at is None and self.iteration is not None:
             number, passes = self.iteration[0], self.passes - self.iteration[1]
             at = ("pass", number * passes) if passes else ("iteration", number)
         (axis, place), history = at or ("report", None), self._activity.history
         for name, value in figures.items():
             history = history.with_point(f"{name} by {axis}", place, value)
-        self._announce(replace(self._activity, figures=self._activity.figures | figures, history=history))
+        self._announce(replace(self._activity, figures=known | figures, history=history))
 
     def conclude(self, verdict: str) -> None:
         self._announce(replace(self._activity, history=replace(self._activity.history, verdict=verdict)))
