@@ -108,6 +108,33 @@ def test_an_old_result_is_not_passed_off_as_that_of_a_new_input(two_workers, tmp
     assert_allclose(b.result(60).explained_variance, 4 * old)
 
 
+@pytest.mark.parametrize("later", ["called", "submitted", "waiting"])
+def test_a_later_call_takes_the_place_of_a_waiting_one(later, two_workers, tmp_path):
+    gate, job = submit_gate(tmp_path, two_workers), {"out": "runs/c", "client": two_workers}
+    first = tg.submit(tg.pca, "x.npy", k=5, after=gate, overwrite=True, **job)
+    dependent = tg.submit(tg.describe, first["components"], out="runs/d", client=two_workers)
+    if later == "called":
+        tg.pca("x.npy", k=3, out="runs/c")
+    else:
+        tg.submit(tg.pca, "x.npy", k=3, after=gate if later == "waiting" else None, **job)
+    open_gate(tmp_path)
+    gate.result(60)
+    assert (len(first.result(60).components), dependent.result(60).count[0]) == (3, 3)
+    with pytest.raises(tg.StoreError, match="k=3, not 4"):
+        tg.submit(tg.pca, "x.npy", k=4, after=submit_gate(tmp_path, two_workers, "other"), **job)
+    open_gate(tmp_path, "other")
+    assert first.status().state == "done"
+
+
+def test_a_table_that_was_opened_on_an_old_result_waits_for_the_new_one(two_workers, tmp_path):
+    tg.project("x.npy", k=4, out="runs/a")
+    gate, job = submit_gate(tmp_path, two_workers), {"client": two_workers, "overwrite": True}
+    tg.submit(tg.project, "x.npy", k=4, seed=1, out="runs/a", after=gate, **job)
+    described = tg.submit(tg.describe, tg.read("runs/a/array"), out="runs/b", **job)
+    open_gate(tmp_path)
+    assert_allclose(described.result(60).mean, tg.project(X, k=4, seed=1).array.mean(axis=0))
+
+
 def test_after_the_scheduler_dies_the_same_script_carries_on(standing, tmp_path):
     def script():
         first = tg.submit(tg.describe, "x.npy", out="runs/first", client=cluster.client)
@@ -142,7 +169,11 @@ def test_any_result_and_any_field_may_be_an_argument(two_workers, tmp_path):
     doubled = submit(tg.map, lambda each: 2 * each, mean["mean"], out="doubled")
     stacked = submit(tg.describe, pca["scores"], out="not kept")
     applied = submit(tg.apply, pca, "t.csv", "scores.npy", out="applied")
+    some = submit(tg.describe, table[["c", "a"]], out="some")
     mistyped = submit(tg.describe, pca["score"], out="mistyped")
+    after_mistyped = submit(tg.describe, table, after=mistyped, out="after mistyped")
+    with pytest.raises(tg.InputError, match="stands for a result to come"):
+        tg.read(pca["scores"])
     with ThreadPoolExecutor(1) as pool:
         in_the_foreground = pool.submit(tg.svd, pca["components"])
         open_gate(tmp_path)
@@ -153,6 +184,18 @@ def test_any_result_and_any_field_may_be_an_argument(two_workers, tmp_path):
     assert_allclose(np.load("scores.npy"), pca.result().scores, atol=1e-10)
     with pytest.raises(tg.JobError, match=r'no field "score". It has: .*scores'):
         mistyped.result(60)
+    with pytest.raises(tg.JobError, match="runs/mistyped, which failed"):
+        after_mistyped.result(60)
+    assert_allclose(some.result(60).mean, X[:, [2, 0]].mean(axis=0))
+
+
+def test_a_parameter_with_the_name_of_a_keyword_of_submit_is_not_lost(two_workers):
+    @tg.operation
+    def rank(run, priority: int = 1) -> int:
+        return priority
+
+    with pytest.raises(tg.InputError, match="keyword of submit"):
+        tg.submit(rank, priority=0, out="job", client=two_workers)
 
 
 SCRIPT = """
@@ -216,6 +259,7 @@ def test_a_script_that_has_ended_knows_its_own_jobs_again(two_workers, tmp_path)
         ({"priority": "high"}, tg.InputError, "priority must be a number"),
         ({"method": "quick", "after": "runs/gate"}, tg.InputError, "method must be one of"),
         ({"kk": 3, "after": "runs/gate"}, TypeError, "kk"),
+        ({"out": "runs/gate/inner", "after": "runs/gate"}, tg.StoreError, "lies in that of"),
         ({"out": "runs/gate", "after": "runs/waiting"}, tg.InputError, "would wait for itself"),
     ],
 )

@@ -50,6 +50,14 @@ def test_what_the_dry_run_says_holds_and_a_refusal_names_it(tmp_path, capsys):
     assert main([*words, "--workers", "1", "--memory", said]) == 0
 
 
+def test_what_a_job_holds_once_is_not_counted_for_each_thread(tmp_path):
+    options = {"threads_per_worker": 8, "memory_limit": "1GB", "dashboard_address": "127.0.0.1:0"}
+    with distributed.Client(n_workers=1, host="127.0.0.1", set_as_default=False, **options) as client:
+        job = tg.submit(tg.fit_gaussian, RNG.normal(size=(10, 3200)), out=tmp_path / "job", client=client)
+        assert job.result(90).rank == 9
+        client.cluster.close()
+
+
 def leak(block, share):
     """Fills the worker up to a share of its limit, for good."""
     while psutil.Process().memory_info().rss < share * distributed.get_worker().memory_manager.memory_limit:

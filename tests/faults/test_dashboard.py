@@ -63,14 +63,14 @@ def test_the_pages_follow_a_job_and_its_name_stays_text(kind, page, two_workers,
 
 def test_a_waiting_job_leads_to_the_traceback_of_its_input(page, two_workers, tmp_path):
     @tg.operation
-    def later(run, password: str) -> int:
+    def later(run, login: dict) -> int:
         return 1
 
     gate = submit_gate(tmp_path, two_workers)
-    job = tg.submit(later, "hunter2", after=gate, out=tmp_path / "later", client=two_workers)
+    job = tg.submit(later, {"password": "hunter2", "of": gate}, out=tmp_path / "later", client=two_workers)
     open_list(page, two_workers)
     page.get_by_role("link", name=str(tmp_path / "later")).click()
-    assert "password\t(hidden)" in page.inner_text("#arguments")
+    assert "'password': '(hidden)'" in page.inner_text("#arguments")
     assert "State\twaiting for" in page.inner_text("body")
     page.get_by_role("link", name=str(tmp_path / "runs/gate")).click()
     open_gate(tmp_path, error=NAME)

@@ -1,5 +1,6 @@
 """`submit` and `Job`."""
 
+import inspect
 import numbers
 import time
 import warnings
@@ -13,7 +14,7 @@ from tallgrass.engine.executors.progress import progress_bar
 from tallgrass.engine.jobs.call import Call
 from tallgrass.engine.jobs.following import POLL_SECONDS, wait_for
 from tallgrass.engine.jobs.loading import stored_result, verify
-from tallgrass.engine.jobs.order import Awaited, Order, folders_of
+from tallgrass.engine.jobs.order import Order, Promise, folders_of
 from tallgrass.engine.operation import operation_of
 from tallgrass.engine.steps.step import Steps
 from tallgrass.errors import ConvergenceWarning, InputError, warn_of_input
@@ -32,8 +33,8 @@ def submit(
     function: Callable[..., Any],
     /,
     *args: Any,
-    after: "Job | Location | Sequence[Job | Location]" = (),
-    priority: int = 0,
+    after: "Job | Location | Sequence[Job | Location] | None" = None,
+    priority: int | None = None,
     **options: Any,
 ) -> "Job":
     """Hand a call, such as `submit(tg.pca, "big.zarr", k=10, out=..., client=...)`, to a cluster.
@@ -44,13 +45,18 @@ def submit(
     Args:
         function: The operation.
         after: Other jobs, or their folders, that must have ended first.
-        priority: The tasks of a job with a higher one go first. Jobs with the same take turns.
+        priority: The tasks of a job with a higher one go first. Jobs with the same take turns. By default, 0.
     """
     if (operation := operation_of(function)) is None:
         raise InputError(f"submit takes an operation such as tg.pca, then its arguments, not {function!r}.")
-    if not isinstance(priority, numbers.Real) or priority != priority:
+    if priority is not None and (not isinstance(priority, numbers.Real) or priority != priority):
         raise InputError(f"priority must be a number, such as 10, not {priority!r:.60}.")
-    order = Order(function, operation.bind(*args, **options), folders_of(after), priority)
+    for name, given in (("after", after), ("priority", priority)):
+        if given is not None and name in inspect.signature(function).parameters:
+            raise InputError(
+                f'"{name}" is a keyword of submit. Give that parameter of {operation.name} another name.'
+            )
+    order = Order(function, operation.bind(*args, **options), folders_of(after), priority or 0)
     return submit_order(order, lambda call: open_client(order.arguments["client"], detached=True))
 
 
@@ -58,8 +64,7 @@ def submit_order(order: Order, connect: Callable[[Call | None], AbstractContextM
     """`connect` gives the client, once the arguments have passed what checks they can."""
     from tallgrass.engine.jobs import submission
 
-    needed = dict.fromkeys([*order.needs(), *order.implied()])
-    after = [out for out in needed if read_status(open_folder(out)).state != "done"]
+    after = order.outstanding()
     call = None if after else order.call()
     if (out := call.job.get("out") if call else order.arguments["out"]) is None:
         raise InputError("A submitted job lives in its folder, so it needs out (--out).")
@@ -74,7 +79,7 @@ def submit_order(order: Order, connect: Callable[[Call | None], AbstractContextM
     return job
 
 
-class Job(Awaited):
+class Job(Promise):
     """The job in a folder, from any process that can see it. It needs no connection to the cluster."""
 
     __iter__ = None
@@ -85,11 +90,11 @@ class Job(Awaited):
         require_manifest(self._folder, manifest_or_spare)
         super().__init__(self._folder.location)
 
-    def __getitem__(self, name: str) -> Awaited:
+    def __getitem__(self, name: str | list[str]) -> Promise:
         """A field of the result, as an argument of another job. The job need not have ended."""
-        if not isinstance(name, str):
+        if not isinstance(name, str | list):
             raise InputError(f'A job\'s field goes by its name, as in job["scores"], not {name!r:.60}.')
-        return Awaited(self._out, name)
+        return Promise(self._out, name)
 
     def status(self) -> Status:
         """`.state` is waiting, running, done, failed, cancelled or, if nobody is at it, interrupted."""

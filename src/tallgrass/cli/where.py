@@ -9,7 +9,7 @@ from typing import Any
 
 from dask.system import CPU_COUNT
 
-from tallgrass.api.jobs import submit_order
+from tallgrass.api.jobs import Job, submit_order
 from tallgrass.cli.options import Repeated
 from tallgrass.cluster.memory import memory_limit
 from tallgrass.engine.executors.clients import open_client
@@ -19,6 +19,7 @@ from tallgrass.engine.jobs.execution import execute
 from tallgrass.engine.jobs.forecast import forecast
 from tallgrass.engine.jobs.order import Order, folders_of
 from tallgrass.errors import InputError
+from tallgrass.store.claims import LIVE
 from tallgrass.store.results import Result
 from tallgrass.store.status import Status
 
@@ -57,6 +58,10 @@ class Where:
     def carry_out(self, order: Order) -> Result | Status:
         order = replace(order, after=folders_of(self.after), priority=self.priority)
         if self.dry_run:
+            for out in (each for each in order.implied() if Job(each).status().state in LIVE):
+                raise InputError(
+                    f"A dry run needs its input, and the job in {out} has not ended. Wait for it."
+                )
             return forecast(order.call())
         if self.detach:
             return submit_order(order, self.client_for).status()

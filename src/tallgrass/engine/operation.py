@@ -14,7 +14,7 @@ from tallgrass.data.read import Data, Missing, read
 from tallgrass.engine.jobs.call import Call
 from tallgrass.engine.jobs.execution import execute
 from tallgrass.engine.jobs.following import wait_for
-from tallgrass.engine.jobs.order import Awaited, awaited_in, resolved
+from tallgrass.engine.jobs.order import Promise, promised_in, resolved
 from tallgrass.engine.plan import JobOptions, Plan
 from tallgrass.engine.run import Run
 from tallgrass.engine.users.planning import is_table_hint, plan_of
@@ -78,14 +78,14 @@ class Operation:
             raise InputError(
                 f"operation decorates a function, not {function!r:.60}. Write grows= by its name."
             )
-        self._function, self._grows, self.name = function, grows, name or function.__name__
+        self._function, self.grows, self.name = function, grows, name or function.__name__
         self._read_signature()
 
     def public(self) -> Callable[..., Any]:
         @functools.wraps(self._function)
         def public(*args: Any, **kwargs: Any) -> Any:
             arguments = self.bind(*args, **kwargs)
-            for out in awaited_in(arguments):
+            for out in promised_in(arguments):
                 wait_for(open_folder(out), progress=arguments["progress"])
             result = execute(self.plan(resolved(arguments, self.tables)))
             if doubt := result._warning():
@@ -134,7 +134,7 @@ class Operation:
                 bound.arguments[name] = None if data is None else read(data, **reading)
         with one_blas_thread():
             if self._delivers is None:
-                plan = plan_of(self._function, bound, self._grows, job)
+                plan = plan_of(self._function, bound, self.grows, job)
             else:
                 plan = self._function(*bound.args, **bound.kwargs, **{n: job[n] for n in self._job_keywords})
         # Data is known by the plan's tables, and code by its identity.
@@ -150,7 +150,7 @@ class Operation:
         return Call(
             self.name,
             plan.kind or self._delivers,
-            self._grows,
+            self.grows,
             plan,
             arguments,
             job | (plan.job or {}),
@@ -172,7 +172,7 @@ class Operation:
                 each.replace(annotation=hints[each.name]) for each in own if each.kind is not each.VAR_KEYWORD
             ]
         names = {each.name for each in own}
-        if self._delivers is None and (unknown := set(self._grows) - names):
+        if self._delivers is None and (unknown := set(self.grows) - names):
             raise InputError(f'grows names "{min(unknown)}", which is no parameter of {self.name}.')
         kinds = typing.get_type_hints(JobOptions)
         shared = [
@@ -245,7 +245,7 @@ def _is_data(hint: Any) -> bool:
 def _checked(parameter: inspect.Parameter, value: Any) -> Any:
     """A choice may be given in capitals, as cov="HC1"."""
     name, hint = parameter.name, parameter.annotation
-    if isinstance(value, Awaited):
+    if isinstance(value, Promise):
         return value
     if typing.get_origin(hint) is typing.Literal and value not in typing.get_args(hint):
         if isinstance(value, str) and value.lower() in typing.get_args(hint):

@@ -137,6 +137,19 @@ def latest_wait(folder: Folder) -> Claim | None:
     return None if attempt is None else _read_claim(folder, f"{WAITS}/{attempt}", 0)
 
 
+def is_latest(folder: Folder, attempt: str) -> bool:
+    return all(
+        each is None or each.attempt <= attempt for each in (latest_claim(folder), latest_wait(folder))
+    )
+
+
+def supersede(folder: Folder, attempt: str) -> None:
+    """Cancel the earlier submissions that are still waiting, which would later replace this attempt's job."""
+    for each in submissions(folder):
+        if each.after and each.attempt < attempt:
+            end_attempt(folder, each.attempt, Ending("cancelled"))
+
+
 def latest_command(folder: Folder) -> Command | None:
     claims = [each for each in (latest_claim(folder), latest_wait(folder)) if each is not None]
     return max(claims, key=lambda each: each.attempt).command if claims else None

@@ -8,7 +8,7 @@ from dataclasses import replace
 from tallgrass.errors import InputError, StoreError
 from tallgrass.store.arrays import ArraySpec, Index
 from tallgrass.store.checkpoints import Checkpoints
-from tallgrass.store.claims import Claim, Command, time_of
+from tallgrass.store.claims import Claim, Command, supersede, time_of
 from tallgrass.store.folder import WORK, Folder
 from tallgrass.store.history import History
 from tallgrass.store.lease import Lease
@@ -106,6 +106,7 @@ class OwnedJob:
 
     def begin(self, manifest: Manifest) -> None:
         """Work on this job from now on: in its home if it has one, and else at the root."""
+        supersede(self.folder, manifest.attempt)
         self._sums, history = {}, self.lease.activity.history
         if history.job != manifest.id:
             history = History(manifest.id, time_of(manifest.attempt))

@@ -1,5 +1,6 @@
 """Where a step's graph runs: on Dask's threads, or on a `distributed` cluster."""
 
+import sys
 import threading
 import uuid
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -35,13 +36,16 @@ _thread = threading.local()
 class Need(NamedTuple):
     """The bytes that each task takes for a purpose. `remedy` follows "or" in the error.
 
-    `enough` is what to ask for, where the job as a whole takes more.
+    `enough` is what to ask for, where the job as a whole takes more. A worker holds about `once` beside its
+    tasks, of which no more than `tasks` run together.
     """
 
     size: int
     purpose: str
     remedy: str
     enough: int = 0
+    once: int = 0
+    tasks: int = sys.maxsize
 
 
 class StepGraph:
@@ -133,7 +137,7 @@ class Threads:
         """Threads see what their process sees."""
 
     def require_memory(self, need: Need) -> None:
-        if need.size > self.room():
+        if need.size * min(need.tasks, self.threads()) > self.room() * self.threads():
             raise InputError(
                 f"{need.purpose} takes {format_bytes(need.size)} in each task, but this machine has "
                 f"{format_bytes(self.room())} for each thread. Use fewer workers (--workers) or a larger "

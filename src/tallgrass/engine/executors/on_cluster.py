@@ -92,13 +92,16 @@ class Cluster:
         self._expect(replace(known, folder=folder, remedy=remedy or known.remedy, token=f"{known.token}+"))
 
     def require_memory(self, need: Need) -> None:
-        if need.size > (census := self._workers()).room:
-            wanted = as_option(limit_for(LIBRARIES + census.sharing * max(need.size, need.enough)))
+        census = self._workers()
+        tasks = min(need.tasks, census.sharing)
+        if tasks * need.size + need.once // 2 > census.sharing * census.room:
+            wanted = as_option(limit_for(LIBRARIES + need.once + tasks * max(need.size, need.enough)))
+            beside = format_bytes(LIBRARIES + need.once // 2)
             raise InputError(
-                f"{need.purpose} takes {format_bytes(need.size)} in each task, but the worker "
-                f"{census.tightest} has {format_bytes(census.limit)}, which leaves each thread "
-                f"{format_bytes(census.room)} beside the libraries. Give each worker at least {wanted} "
-                f"(--memory){' or fewer threads' * (census.sharing > 1)}, or {need.remedy}."
+                f"{need.purpose} takes {format_bytes(need.size)} in each task, beside {beside} or more for "
+                f"the libraries and the job itself, but the worker {census.tightest} has "
+                f"{format_bytes(census.limit)}{f' for {tasks} tasks at once' * (tasks > 1)}. Give each "
+                f"worker at least {wanted} (--memory){' or fewer threads' * (tasks > 1)}, or {need.remedy}."
             )
 
     def compute(self, graph: StepGraph, wanted: Sequence[TaskRef], watch: Callable[[int], None]) -> list[Any]:

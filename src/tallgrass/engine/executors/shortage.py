@@ -12,6 +12,7 @@ from tallgrass.engine.executors.turns import ticket_of
 NAME = "tallgrass-memory"
 # A worker that has paused and runs nothing has had this long to spill and to collect its garbage.
 _STALLED_SECONDS = 5.0
+_BUSY_PERCENT = 50
 _REMEMBERED_JOBS = 1000
 
 
@@ -63,7 +64,7 @@ class MemoryWatch(SchedulerPlugin):
         workers, now = self._scheduler.workers, time.monotonic()
         # What was seen long ago says nothing of the time since.
         earlier = self._paused_since if now < self._looked + _STALLED_SECONDS else {}
-        paused = [each for each in workers.values() if each.status.name == "paused" and not _at_work(each)]
+        paused = [each for each in workers.values() if each.status.name == "paused" and _is_idle(each)]
         self._paused_since = {each.address: earlier.get(each.address, now) for each in paused}
         stalled = [each for each in paused if now > self._paused_since[each.address] + _STALLED_SECONDS]
         self._looked, self._stall = now, Shortage()
@@ -78,3 +79,8 @@ class MemoryWatch(SchedulerPlugin):
 
 def _at_work(worker: Any) -> set[Any]:
     return set(worker.executing) - set(worker.long_running)
+
+
+def _is_idle(worker: Any) -> bool:
+    """A driver that computes is no task at work, but it may free its memory when it has done."""
+    return not _at_work(worker) and worker.metrics.get("cpu", 0) < _BUSY_PERCENT

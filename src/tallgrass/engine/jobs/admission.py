@@ -82,8 +82,12 @@ def admit(call: Call, folder: Folder, new: Manifest, afresh: bool = False) -> Ad
         return Admitted(new, True)
     if overwrite:
         return Admitted(_staged_over(published, new), True)
-    raise StoreError(
-        f"{folder.location} {found.conflict}. Choose another folder, or replace the job with "
+    raise occupied(folder, found.conflict)
+
+
+def occupied(folder: Folder, conflict: str) -> StoreError:
+    return StoreError(
+        f"{folder.location} {conflict}. Choose another folder, or replace the job with "
         "overwrite=True (--overwrite)."
     )
 

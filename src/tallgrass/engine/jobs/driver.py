@@ -14,8 +14,8 @@ from tallgrass.engine.jobs.call import Call
 from tallgrass.engine.jobs.execution import Submitted, execute
 from tallgrass.engine.jobs.following import unended
 from tallgrass.engine.jobs.order import Order
-from tallgrass.errors import ClusterLost, TallgrassError
-from tallgrass.store.claims import BEAT_SECONDS, end_attempt
+from tallgrass.errors import ClusterLost, JobCancelled, TallgrassError
+from tallgrass.store.claims import BEAT_SECONDS, end_attempt, is_latest
 from tallgrass.store.folder import Folder, SupersededError
 from tallgrass.store.lease import require_wanted
 
@@ -61,4 +61,8 @@ def _call_of(errand: Errand) -> Call:
     while unended(errand.after):
         require_wanted(errand.folder, errand.submitted.attempt)
         time.sleep(BEAT_SECONDS)
-    return given if isinstance(given, Call) else given.call()
+    if isinstance(given, Call):
+        return given
+    if not is_latest(errand.folder, errand.submitted.attempt):
+        raise JobCancelled("A later call has taken its place.")
+    return given.call()

@@ -78,10 +78,16 @@ def require_room(call: Call, executor: Executor, is_submitted: bool = False) -> 
     found = _of_table(call, outlines[0], cost) if outlines else _of_cost(call, cost)
     _require_space(call, cost)
     # The estimates may be twice the truth, and no job that could fit is refused.
-    least = (found.task_memory + cost.held * is_submitted) // 2
-    whole = Need(least, f"Even by half the dry run's estimate, {call.operation}", "make the job smaller")
+    whole = Need(
+        found.task_memory // 2,
+        f"Even by half the dry run's estimate, {call.operation}",
+        "make the job smaller",
+    )
+    once = found.worker_memory - LIBRARIES - found.task_memory - cost.held * (not is_submitted)
     for need in (*map(block_need, outlines), *cost.needs, whole):
-        executor.require_memory(need._replace(enough=found.worker_memory - LIBRARIES))
+        executor.require_memory(
+            need._replace(enough=found.task_memory, once=once, tasks=max(1, found.blocks))
+        )
     if not is_submitted and cost.held // 2 > (total := psutil.virtual_memory().total):
         raise InputError(
             f"{call.operation} holds about {format_bytes(cost.held)} in the calling process, but this "

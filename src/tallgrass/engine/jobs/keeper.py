@@ -21,6 +21,7 @@ from tallgrass.engine.jobs.following import unended
 from tallgrass.errors import JobError, StoreError, TallgrassError
 from tallgrass.store.claims import (
     BEAT_SECONDS,
+    LIVE,
     SUBMISSIONS,
     Activity,
     Claim,
@@ -61,17 +62,22 @@ class _Keeper:
 
     async def keep(self) -> None:
         scheduler, task, folder, attempt = self._scheduler, self._task, self._folder, self._row.attempt
+        ending = None
         try:
-            while task.state != "memory":
+            while ending is None and task.state != "memory":
                 if ending := await self._fault():
                     await _aside(end_attempt, folder, attempt, ending)
-                self._show()
-                if ending := ending or await _aside(_beat, folder, attempt, self._row.after):
-                    shown = board.row_of(attempt, scheduler) or self._row
-                    post(replace(shown, state=ending.state, error=ending.error), scheduler)
-                    return
-                await self._rest()
+                else:
+                    self._show()
+                    ending = await _aside(_beat, folder, attempt, self._row.after)
+                    await (asyncio.sleep(0) if ending else self._rest())
+            ending = ending or await _aside(read_ending, folder, attempt)
         finally:
+            # A driver that failed early has not reported, and jobs wait for one that is shown as live.
+            shown = board.row_of(attempt, scheduler) or self._row
+            if ending or shown.state in LIVE:
+                ending = ending or Ending("interrupted")
+                post(replace(shown, state=ending.state, error=ending.error), scheduler)
             scheduler.client_releases_keys([task.key], KEEPER)
             await _aside(folder.remove, f"{SUBMISSIONS}/{attempt}")
 
@@ -94,7 +100,11 @@ class _Keeper:
             self._reached.append(progress)
             self._kills_forgiven = shortage.kills
             forgive(task, self._scheduler)
-        is_short = shortage.is_stalled or shortage.kills - self._kills_forgiven >= MOST_KILLS
+        # A driver that has begun notices a stall by itself, and may be what fills the worker for now.
+        has_begun = task.processing_on is not None and task in task.processing_on.long_running
+        is_short = (
+            shortage.is_stalled and not has_begun
+        ) or shortage.kills - self._kills_forgiven >= MOST_KILLS
         return Ending("failed", str(shortage)) if is_short else None
 
     async def _look_at_inputs(self) -> None:

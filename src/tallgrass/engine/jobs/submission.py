@@ -16,7 +16,7 @@ from tallgrass.engine.dashboard.reporting import shown
 from tallgrass.engine.executors.executor import Threads
 from tallgrass.engine.executors.on_cluster import QUIET, Cluster
 from tallgrass.engine.executors.turns import NAME, Ticket
-from tallgrass.engine.jobs.admission import admit, folder_of, new_manifest
+from tallgrass.engine.jobs.admission import admit, folder_of, new_manifest, occupied
 from tallgrass.engine.jobs.call import Call
 from tallgrass.engine.jobs.driver import Errand, drive, record_ending
 from tallgrass.engine.jobs.execution import Submitted, enough, expect, row_of
@@ -26,7 +26,7 @@ from tallgrass.engine.steps.step import Steps
 from tallgrass.engine.versions import versions
 from tallgrass.errors import InputError, ResumeWarning, StoreError
 from tallgrass.identity.identify import survey
-from tallgrass.store.claims import LAPSE_SECONDS, SUBMISSIONS, WAITS, Claim, new_attempt
+from tallgrass.store.claims import LAPSE_SECONDS, SUBMISSIONS, WAITS, Claim, new_attempt, supersede
 from tallgrass.store.folder import Folder
 from tallgrass.store.job import OwnedJob, open_folder, published_job
 from tallgrass.store.manifest import ROOT, Manifest
@@ -66,6 +66,10 @@ def submit_after(order: Order, after: list[str], client: distributed.Client) -> 
         new_attempt(),
     )
     _require_no_circle(folder.location, after)
+    for out in (each for each in after if folder.location.startswith(f"{each}/")):
+        raise StoreError(f"The job folder {folder.location} lies in that of {out}. Choose a separate folder.")
+    if (published := published_job(folder)) is not None:
+        _require_no_other_job(order, folder, published)
     order = replace(order, arguments=order.arguments | {"out": folder.location, "client": None})
     cluster.threads()
     cluster.expect_input(
@@ -75,7 +79,7 @@ def submit_after(order: Order, after: list[str], client: distributed.Client) -> 
     # It holds the folder's place, and any job may replace it.
     request, identifier = Request(name, {"waiting for": after}), uuid.uuid4().hex[:16]
     placeholder = Manifest(request, "", versions(), identifier, vacant=True, attempt=attempt)
-    if published_job(folder) is None:
+    if published is None:
         folder.create(ROOT, placeholder.to_bytes())
     folder.create(
         f"{WAITS}/{attempt}",
@@ -103,9 +107,23 @@ def _hand_over(errand: Errand, row: Row, cluster: Cluster, priority: int) -> Non
         with dask.config.set(QUIET), dask.annotate(**{NAME: tuple(Ticket(attempt, key, "driver"))}):
             driver = cluster.client.submit(drive, errand, key=key, priority=priority, resources=resources)
         cluster.ask(adopt, driver.key, folder, row)
+        supersede(folder, attempt)
     except BaseException as error:
         record_ending(folder, attempt, error)
         raise
+
+
+def _require_no_other_job(order: Order, folder: Folder, published: Manifest) -> None:
+    """As far as can be told without a plan: by the operation, and the arguments that are numbers."""
+    if published.result is None or order.arguments["overwrite"]:
+        return
+    then, operation = published.request, order.operation
+    if then.operation != operation.name:
+        raise occupied(folder, f"holds a {then.operation} job, not {operation.name}")
+    for name, before in then.arguments.items():
+        given = order.arguments.get(name)
+        if {type(given), type(before)} <= {int, float} and given != before and name not in operation.grows:
+            raise occupied(folder, f"holds a job with {name}={before}, not {given}")
 
 
 def _require_no_circle(out: str, after: list[str]) -> None:
