@@ -150,11 +150,12 @@ def scheduler_rows():
             run.fold("wait", items_of(range(count)), wait, max)
         task = (time.process_time() - began) / (10 * count * 4 / 3)
         yield at_most(f"scheduler and client, a task, {WORKERS} workers", task, None, "processor time", "ms")
-        for tasks, target in ((1, 30), (WORKERS, None)):
-            began = time.perf_counter()
-            empty_loop(100, tasks, out=fresh("loop"), version="1")
+        for tasks, steps, target in ((1, 100, 30), (WORKERS, 20, None)):
+            [(seconds, _)] = timed(
+                lambda size=(steps, tasks): empty_loop(*size, out=fresh("loop"), version="1")
+            )
             work = f"a step of a loop, of {tasks} task{'s' * (tasks > 1)}, {WORKERS} workers"
-            yield at_most(work, (time.perf_counter() - began) / 100, target, "with a job folder", "ms")
+            yield at_most(work, seconds / steps, target, "with a job folder", "ms")
 
 
 def fold_rows():

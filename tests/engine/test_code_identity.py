@@ -16,6 +16,7 @@ from parts.interrupts import at_step
 
 import tallgrass as tg
 from tallgrass.engine.jobs import call as calls
+from tallgrass.identity.digest import home_of
 
 pytestmark = [
     pytest.mark.usefixtures("one_thread"),
@@ -100,10 +101,25 @@ def out(tmp_path):
 
 @pytest.mark.parametrize("name", EDITS)
 def test_an_edit_is_refused(name, out):
-    first = list(tg.map(edition(EDITS[name], 1), [0, 1], out=out))
-    assert list(tg.map(edition(EDITS[name], 1), [0, 1], out=out)) == first
+    # All at once: a list at the address of one that has gone looks changed in place, which is only a doubt.
+    original, same, edited = (edition(EDITS[name], number) for number in (1, 1, 2))
+    first = list(tg.map(original, [0, 1], out=out))
+    assert list(tg.map(same, [0, 1], out=out)) == first
     with pytest.raises(tg.StoreError, match=r"code has changed.*version="):
-        tg.map(edition(EDITS[name], 2), [0, 1], out=out)
+        tg.map(edited, [0, 1], out=out)
+
+
+def test_an_object_at_the_address_of_one_that_has_gone_is_another():
+    class Settings:
+        pass
+
+    def address_and_home():
+        settings = Settings()
+        assert home_of(settings) == home_of(settings)
+        return id(settings), home_of(settings)
+
+    addresses, homes = zip(*(address_and_home() for _ in range(100)), strict=True)
+    assert len(set(addresses)) < len(set(homes)) == 100
 
 
 @pytest.mark.parametrize("name", NO_EDITS)

@@ -2,6 +2,7 @@
 
 import itertools
 import uuid
+import weakref
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable
 from io import IOBase
@@ -29,13 +30,28 @@ Role = Literal["constant", "state", "tally"]
 class Digest(NamedTuple):
     """`full` covers all of a value, and `solid` its arrays and functions alone.
 
-    `homes` are the ids of the objects in it that can be changed in place, and `files` those that it reads.
+    `homes` stand for the objects in it that can be changed in place, and `files` those that it reads.
     """
 
     full: bytes
     solid: bytes = b""
     homes: tuple[int, ...] = ()
     files: frozenset[Listing] = frozenset()
+
+
+_serials: dict[int, int] = {}
+_counter = itertools.count(-1, -1)
+
+
+def home_of(thing: object) -> int:
+    """Unlike its id, this is not that of an object that has gone, unless it is a plain list or dict."""
+    if id(thing) not in _serials:
+        try:
+            weakref.finalize(thing, _serials.pop, id(thing), None)
+        except TypeError:
+            return id(thing)
+        _serials[id(thing)] = next(_counter)
+    return _serials[id(thing)]
 
 
 def joined(tag: str, parts: Iterable[Digest], home: object = None) -> Digest:
@@ -45,7 +61,7 @@ def joined(tag: str, parts: Iterable[Digest], home: object = None) -> Digest:
     return Digest(
         xxhash.xxh3_128_digest(b"\0".join(fulls)),
         firm and xxhash.xxh3_128_digest(firm),
-        tuple(itertools.chain(*homes)) if home is None else (id(home),),
+        tuple(itertools.chain(*homes)) if home is None else (home_of(home),),
         read[0] if len(read) == 1 else frozenset().union(*read),
     )
 

@@ -12,7 +12,7 @@ import xxhash
 
 from tallgrass.errors import TallgrassError
 from tallgrass.identity import contents, files
-from tallgrass.identity.digest import NOTHING, Digest, Variables, joined, solid
+from tallgrass.identity.digest import NOTHING, Digest, Variables, home_of, joined, solid
 from tallgrass.identity.findings import Findings
 from tallgrass.store.hashes import hash_in_parallel
 from tallgrass.store.listing import Listing
@@ -58,7 +58,7 @@ class ValueWalker:
                 raise
             except Exception:  # Other people's objects may resent being looked into in any way.
                 digest = self._opaque()
-            self._record(digest if holder is None else digest._replace(homes=(id(holder),)))
+            self._record(digest if holder is None else digest._replace(homes=(home_of(holder),)))
         return Digest(b"", files=digest.files)
 
     def walk(self, value: Any) -> Digest:
