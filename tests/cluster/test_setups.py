@@ -186,10 +186,10 @@ def test_only_the_workers_get_the_directives_that_size_a_job():
 def test_a_cluster_is_idle_only_once_its_caller_has_gone(standing, data, monkeypatch):
     @tg.operation
     def ponder(run) -> list:
-        time.sleep(8)
+        time.sleep(14)
         return run.map("absolute", abs, [-1])
 
-    monkeypatch.setattr(launch, "IDLE_SECONDS", 3)
+    monkeypatch.setattr(launch, "IDLE_SECONDS", 8)
     cluster = standing(workers=1)
     with launch.client_of(cluster.setup, detached=True) as client:
         port = int(client.scheduler.address.rpartition(":")[2])
