@@ -22,7 +22,6 @@ from tallgrass.store.job import open_folder, require_manifest
 from tallgrass.store.manifest import Manifest, manifest_or_spare
 from tallgrass.store.remote import as_path, relative_to
 from tallgrass.store.status import read_status
-from tallgrass.store.values import Values
 
 
 class Promise:
@@ -40,7 +39,7 @@ class Promise:
         )
 
     def _value(self, as_table: bool) -> Any:
-        result = stored_result(self._out, Values(loaded=True))
+        result = stored_result(self._out)
         if as_table and str(self._name) in origin_of(result).kept:
             return f"{self._out}/{self._name}"  # By its path it is read directly, as a command would.
         value = result._delivered()
@@ -50,13 +49,10 @@ class Promise:
             return value[self._name]
         if hasattr(value, str(self._name)):
             return getattr(value, self._name)
-        names = (
-            [*value]
-            if isinstance(value, Mapping)
-            else [*vars(value), *row_fields(type(result))]
-            if hasattr(value, "__dict__")
-            else []
-        )
+        names = [
+            *(value if isinstance(value, Mapping) else getattr(value, "__dict__", ())),
+            *row_fields(type(result)),
+        ]
         known = ", ".join(str(each) for each in names if not str(each).startswith("_")) or "none"
         raise InputError(f'The result in {self._out} has no field "{self._name}". It has: {known}.')
 
