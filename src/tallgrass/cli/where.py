@@ -9,7 +9,7 @@ from typing import Any
 
 from dask.system import CPU_COUNT
 
-from tallgrass.api.jobs import Job, submit_order
+from tallgrass.api.jobs import submit_order
 from tallgrass.cli.options import Repeated
 from tallgrass.cluster.memory import memory_limit
 from tallgrass.engine.executors.clients import open_client
@@ -19,7 +19,6 @@ from tallgrass.engine.jobs.execution import execute
 from tallgrass.engine.jobs.forecast import forecast
 from tallgrass.engine.jobs.order import Order, folders_of
 from tallgrass.errors import InputError
-from tallgrass.store.claims import LIVE
 from tallgrass.store.results import Result
 from tallgrass.store.status import Status
 
@@ -58,7 +57,7 @@ class Where:
     def carry_out(self, order: Order) -> Result | Status:
         order = replace(order, after=folders_of(self.after), priority=self.priority)
         if self.dry_run:
-            for out in (each for each in order.implied() if Job(each).status().state in LIVE):
+            for out in order.implied_live():
                 raise InputError(
                     f"A dry run needs its input, and the job in {out} has not ended. Wait for it."
                 )

@@ -39,7 +39,6 @@ def memory_limit(workers: int | None, memory: str | None) -> int | str:
     if limit and limit < limit_for(LIBRARIES):
         raise InputError(
             f'memory (--memory) is "{memory}", but a worker needs {as_option(limit_for(LIBRARIES))} for '
-            "Python "
-            "and its libraries alone. --dry-run tells what a job needs."
+            "Python and its libraries alone. --dry-run tells what a job needs."
         )
     return "auto" if limit is None else limit

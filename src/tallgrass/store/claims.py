@@ -138,9 +138,7 @@ def latest_wait(folder: Folder) -> Claim | None:
 
 
 def is_latest(folder: Folder, attempt: str) -> bool:
-    return all(
-        each is None or each.attempt <= attempt for each in (latest_claim(folder), latest_wait(folder))
-    )
+    return (latest := _latest_call(folder)) is None or latest.attempt <= attempt
 
 
 def supersede(folder: Folder, attempt: str) -> None:
@@ -151,8 +149,12 @@ def supersede(folder: Folder, attempt: str) -> None:
 
 
 def latest_command(folder: Folder) -> Command | None:
+    return latest.command if (latest := _latest_call(folder)) else None
+
+
+def _latest_call(folder: Folder) -> Claim | None:
     claims = [each for each in (latest_claim(folder), latest_wait(folder)) if each is not None]
-    return max(claims, key=lambda each: each.attempt).command if claims else None
+    return max(claims, key=lambda each: each.attempt, default=None)
 
 
 def read_ending(folder: Folder, attempt: str) -> Ending | None:

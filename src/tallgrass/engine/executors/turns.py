@@ -45,7 +45,7 @@ class Turns(SchedulerPlugin):
             each for key in annotations.get(NAME, ()) if (each := scheduler.tasks[key]).state == "released"
         ]
         for task in tasks:
-            task.suspicious = min(0, scheduler.allowed_failures + 1 - MOST_DEATHS)
+            forgive(task, scheduler)
         if not tasks or (ticket := ticket_of(tasks[0])) is None or ticket.kind == "driver":
             return
         # Our keys are numbered in the best order. For a user's graph, Dask knows it.
@@ -93,8 +93,13 @@ def ticket_of(task: Any) -> Ticket | None:
 
 
 def deaths_under(task: Any, scheduler: Any) -> int:
-    return int(task.suspicious - min(0, scheduler.allowed_failures + 1 - MOST_DEATHS))
+    return int(task.suspicious - _first_count(scheduler))
 
 
 def forgive(task: Any, scheduler: Any) -> None:
-    task.suspicious -= deaths_under(task, scheduler)
+    task.suspicious = _first_count(scheduler)
+
+
+def _first_count(scheduler: Any) -> int:
+    """Of deaths: so far below 0 that Dask's limit comes at ours."""
+    return int(min(0, scheduler.allowed_failures + 1 - MOST_DEATHS))

@@ -100,6 +100,9 @@ class Order:
         around = map(_job_of, dict.fromkeys(paths))
         return list(dict.fromkeys(found[0] for found in around if found and found[0] != own))
 
+    def implied_live(self) -> list[str]:
+        return [out for out in self.implied() if read_status(open_folder(out)).state in LIVE]
+
     def outstanding(self) -> list[str]:
         """The folders of all its inputs that are not done."""
         needed = dict.fromkeys([*self.needs(), *self.implied()])
@@ -112,8 +115,7 @@ class Order:
 
     def wait(self) -> None:
         """In the foreground. A path into a job that nobody is working on is read as it is, or refused."""
-        live = [out for out in self.implied() if read_status(open_folder(out)).state in LIVE]
-        for out in dict.fromkeys([*self.needs(), *live]):
+        for out in dict.fromkeys([*self.needs(), *self.implied_live()]):
             wait_for(open_folder(out), progress=self.arguments["progress"])
 
     def call(self) -> Call:
