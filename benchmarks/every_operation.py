@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import zarr
 from harness import made
+from many_fits import datasets, robust
 from scipy import sparse
 
 import tallgrass as tg
@@ -140,6 +141,14 @@ def schools():
     numpyro.sample("effects", Normal(mean + spread * own, errors), obs=effects)
 
 
+def simulate(rng):
+    x, truth = (
+        rng.normal(size=60),
+        {"a": rng.normal(0, 10), "b": rng.normal(0, 10), "s": abs(rng.normal(0, 5))},
+    )
+    return truth, {"x": x, "y": truth["a"] + truth["b"] * x + truth["s"] * rng.standard_t(4, 60)}
+
+
 def calls(size):
     """By name: what gives the function, its arguments and its keywords. `apply` takes its output last."""
     d = Inputs(size)
@@ -169,6 +178,8 @@ def calls(size):
         "analyse_chain": lambda: (tg.analyse_chain, [d.edges("small", d.count(2000, 200))], {"graph": True}),
         "sample": lambda: (tg.sample, [tg.Model(logp, 50, np.negative), d.count(2048, 256), 500], {}),
         "sample, NumPyro": lambda: (tg.sample, [tg.Model.from_numpyro(schools), d.count(1024, 256), 250], {}),
+        "sample_each": lambda: (tg.sample_each, [robust, datasets([60] * d.count(2000, 200))], {}),
+        "calibrate": lambda: (tg.calibrate, [robust, simulate, d.count(1000, 200)], {}),
         "run_chains": lambda: (tg.run_chains, [step, start, d.count(2048, 256), 1000], {}),
         "gibbs": lambda: (tg.gibbs, [energy, 20], {"chains": d.count(1024, 256), "draws": 300}),
         "sample_glm": lambda: (

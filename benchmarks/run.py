@@ -59,6 +59,12 @@ SECTIONS = {
         "glm": "samplers:glm_rows",
         "cheap": "hardware:cheap_density_rows",
     },
+    "Many posteriors": {
+        "fits": "many_fits:rows",
+        "fit-sizes": "many_fits:size_rows",
+        "fit-errors": "many_fits:accuracy_rows",
+        "groups": "many_fits:large_rows",
+    },
     "Graphs": {"graphs": "graph_work:rows"},
     "Your own jobs": {"own": "own_jobs:rows"},
     "Start-up and scale": {

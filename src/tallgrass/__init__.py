@@ -51,6 +51,8 @@ if TYPE_CHECKING:
     from tallgrass.mcmc.constraints import positive as positive
     from tallgrass.mcmc.constraints import real as real
     from tallgrass.mcmc.constraints import simplex as simplex
+    from tallgrass.mcmc.each.calibrate import calibrate as calibrate
+    from tallgrass.mcmc.each.sample_each import sample_each as sample_each
     from tallgrass.mcmc.gibbs import gibbs as gibbs
     from tallgrass.mcmc.glm.sample import sample_glm as sample_glm
     from tallgrass.mcmc.model import Model as Model

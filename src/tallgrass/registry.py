@@ -35,6 +35,8 @@ OPERATIONS = {
     "communities": Entry("graphs.communities", "communities", "Divide a graph into communities."),
     "analyse_chain": Entry("markov.analyse_chain", "markov", "Analyse a finite Markov chain."),
     "sample": Entry("mcmc.sample", "sample", "Draw from a model's posterior."),
+    "sample_each": Entry("mcmc.each.sample_each", "sample-each", "Fit one model to each of many data sets."),
+    "calibrate": Entry("mcmc.each.calibrate", "calibrate", "Check a model on data from known parameters."),
     "run_chains": Entry("mcmc.own_kernel", "run-chains", "Run many chains of your own kernel."),
     "gibbs": Entry("mcmc.gibbs", "gibbs", "Gibbs sampling on a finite space."),
     "sample_glm": Entry("mcmc.glm.sample", "sample-glm", "The posterior of a generalised linear model."),

@@ -42,6 +42,9 @@ CALLS = {
     "analyse_chain": lambda d: Call(tg.analyse_chain, d.edges, graph=True),
     "sample": lambda d: Call(tg.sample, d.model, chains=4, draws=130),
     "sample to a goal": lambda d: Call(tg.sample, d.model, chains=4, ess=500),
+    "sample_each": lambda d: Call(tg.sample_each, d.family, [{"y": [1.0, 2.0]}, {"y": [5.0]}], ess=100),
+    "sample_each of groups": lambda d: Call(tg.sample_each, d.family, d.groups, ess=100, by="kind"),
+    "calibrate": lambda d: Call(tg.calibrate, d.family, simulate, 20),
     "run_chains": lambda d: Call(tg.run_chains, d.step, lambda rng, n: {"x": rng.random(n)}, 4, 130),
     "gibbs": lambda d: Call(tg.gibbs, d.energy, 2, chains=4, draws=10),
     "sample_glm": lambda d: Call(tg.sample_glm, d.parquet, "y ~ a", "gaussian", chains=4, draws=30),
@@ -56,6 +59,11 @@ def descend(run: tg.Run, data: tg.Table, max_iter: int = 5) -> dict:
 
     centre = run.loop("descend", run.rng("start").random(data.width), advance, limit=max_iter)
     return {"centre": centre, "powers": run.map("powers", lambda power: centre**power, [1, 2, 3])}
+
+
+def simulate(rng):
+    mean = rng.normal()
+    return {"x": [mean]}, {"y": rng.normal(mean, 1, 2)}
 
 
 def _add(one, other):
@@ -108,6 +116,22 @@ class Inputs:
     def model(self):
         scale = self.edition or np.nan
         return tg.Model(lambda x: -scale * (x**2).sum(axis=1) / 2, 1, lambda x: -scale * x)
+
+    @property
+    def groups(self):
+        frame = pd.DataFrame({"y": self._numbers(2), "kind": ["p", "q" if self.edition else None]})
+        return self._file(
+            "groups.csv", lambda path: frame.assign(y=frame.y.fillna(0)).to_csv(path, index=False)
+        )
+
+    @property
+    def family(self):
+        scale = self.edition or np.nan
+
+        def logp(x, y):
+            return -scale * (x[:, 0] ** 2 + ((x - y) ** 2).sum(axis=1)) / 2
+
+        return tg.Model(logp, 1, lambda x, y: -scale * (x + (x - y).sum(axis=1, keepdims=True)))
 
     @property
     def step(self):

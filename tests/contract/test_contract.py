@@ -12,7 +12,7 @@ from tallgrass.registry import OPERATIONS
 
 pytestmark = [pytest.mark.parametrize("name", CALLS), pytest.mark.usefixtures("one_thread")]
 # The code of these is their input.
-READ_NO_FILE = {"map", "sample", "sample to a goal", "run_chains", "gibbs"}
+READ_NO_FILE = {"map", "sample", "sample to a goal", "sample_each", "calibrate", "run_chains", "gibbs"}
 
 
 @pytest.fixture

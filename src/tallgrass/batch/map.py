@@ -9,16 +9,14 @@ import numpy as np
 from tallgrass.arguments import whole_number
 from tallgrass.batch.gathering import InBatch, gathered, in_batch, sound_entries
 from tallgrass.batch.mapped import Mapped
-from tallgrass.engine.jobs.loading import finished_result
+from tallgrass.engine.jobs.loading import result_being_extended
 from tallgrass.engine.operation import operation
 from tallgrass.engine.plan import Cost, JobOptions, Plan
 from tallgrass.engine.run import Run
 from tallgrass.engine.steps.map import MapStep, Work
-from tallgrass.engine.steps.step import Step
 from tallgrass.engine.users.items import OfItem, label_of, listed, require_function
 from tallgrass.errors import ProbeFailed
 from tallgrass.identity.identify import keys_of_items, survey
-from tallgrass.store.checksum import DamagedError
 from tallgrass.store.packing import packed
 from tallgrass.store.values import Values
 
@@ -70,7 +68,7 @@ def _mapped(work: Work, items: Sequence[Any], keys: list[bytes], raises: bool, r
     for position in sorted(mapping.found.others - mapping.found.digests.keys()):
         if position < count:
             raise _other_item(position)
-    earlier = _published(step)
+    earlier: Mapped | None = result_being_extended(step)
     if earlier is not None:
         _is_complete(keys, earlier)
     known = {} if earlier is None else sound_entries(step, earlier)
@@ -94,19 +92,6 @@ def _mapped(work: Work, items: Sequence[Any], keys: list[bytes], raises: bool, r
     return Mapped(
         array, ends, np.frombuffer(b"".join(keys), np.uint64), np.isin(np.arange(count), list(failed))
     )
-
-
-def _published(step: Step) -> Mapped | None:
-    """The result that this call adds to, unless it is too damaged to open."""
-    job = step.job
-    if job is None or job.published.id != job.manifest.id or job.published.result is None:
-        return None
-    try:
-        earlier = finished_result(job.folder, job.published)
-    except DamagedError:
-        return None
-    assert isinstance(earlier, Mapped)
-    return earlier
 
 
 def _is_complete(keys: list[bytes], earlier: Mapped) -> bool:

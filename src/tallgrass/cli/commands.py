@@ -26,7 +26,7 @@ def run_command(command: str, function: Any, words: Sequence[str], revise: Revis
 
 
 def _run_operation(parser: argparse.ArgumentParser, function: Any, words: list[str], revise: Revision) -> int:
-    from tallgrass.cli.model_file import is_code, load_code
+    from tallgrass.cli.model_file import is_code, load_code, names_code
     from tallgrass.cli.output import exit_status, print_result
     from tallgrass.cli.preparing import prepare
     from tallgrass.cli.where import Where
@@ -40,7 +40,10 @@ def _run_operation(parser: argparse.ArgumentParser, function: Any, words: list[s
     data, reader = (operation.tables or own)[0], read
     if data == "graph":
         from tallgrass.graphs.graph import read_graph as reader  # type: ignore[assignment]
-    reading = [] if code else add_options(parser.add_argument_group("input"), reader, {"source", *own})
+    takes_data = bool(operation.tables) or not code
+    reading = (
+        [] if not takes_data else add_options(parser.add_argument_group("input"), reader, {"source", *own})
+    )
     preparing = (
         add_options(
             parser.add_argument_group("preparation", describe(prepare)), prepare, {"source", "reading"}
@@ -65,8 +68,10 @@ def _run_operation(parser: argparse.ArgumentParser, function: Any, words: list[s
         if "map" in picked(preparing):
             given["map"] = load_code(given["map"], "function")
         opening: dict[str, Callable[[Any], Any]] = {}
-        if not code:
+        if takes_data:
             given[data] = given[data][0] if len(given[data]) == 1 else given[data]
+            if code and names_code(given[data]):
+                given[data] = load_code(given[data], data)
             if steps := picked(preparing):
                 # A command's own --columns comes before the steps too.
                 options = picked(reading) | {"columns": given.pop("columns", None)}

@@ -14,7 +14,14 @@ from tallgrass.errors import InputError
 
 
 def is_code(annotation: Any) -> bool:
-    return typing.get_origin(annotation) is Callable or getattr(annotation, "__name__", "") == "Model"
+    kinds = annotation, *typing.get_args(annotation)
+    return typing.get_origin(annotation) is Callable or any(
+        getattr(each, "__name__", "") == "Model" for each in kinds
+    )
+
+
+def names_code(word: Any) -> bool:
+    return isinstance(word, str) and (word.endswith(".py") or word.rpartition(":")[0].endswith(".py"))
 
 
 def load_code(reference: str, role: str) -> Any:

@@ -38,7 +38,7 @@ def add_options(parser: Any, function: Callable[..., Any], skip: Collection[str]
         if required and parameter.kind is not parameter.KEYWORD_ONLY and (place == 0 or not is_flag):
             if parameter.annotation is Any:
                 settings |= {"type": str, "metavar": name} | (
-                    {"nargs": "+"} if place == 0 or name == "source" else {}
+                    {"nargs": "+"} if place == 0 or name in ("source", "datasets") else {}
                 )
             parser.add_argument(name, **settings)
         elif name == "folder" and parameter.kind is not parameter.KEYWORD_ONLY:

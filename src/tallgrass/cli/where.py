@@ -111,6 +111,8 @@ class Where:
 
 
 def _is_small(call: Call) -> bool:
+    if call.operation in ("sample_each", "calibrate"):
+        return False  # Each fit costs far more than its rows.
     if call.table is None:
         return bool(call.arguments.get("chains", 0) * call.arguments.get("draws", 0) < _LEAST_DRAWS)
     # Work that holds Python's lock gains more from processes.

@@ -40,9 +40,14 @@ class FrameBlock:
     def check(self) -> None:
         self.watch.check()
 
+    @property
+    def count(self) -> int:
+        """The rows that pass the filters."""
+        return self.stop - self.start if self.filtered is None else self.filtered.count
+
     def read(self) -> Any:
         """Its index is each row's position in the source."""
-        if self.filtered is not None and not self.filtered.count:
+        if not self.count:
             return pd.DataFrame(columns=self.names)
         size, chosen = self.stop - self.start, None if self.filtered is None else self.filtered.chosen
         columns = [column for piece in self.pieces for column in piece.read(size, chosen)]

@@ -176,3 +176,18 @@ class Bands(Chart):
         for colour, series in zip(("C1", "C2"), self.series, strict=False):
             axes.plot(self.times, series, color=colour, lw=0.4, alpha=0.6)
         axes.plot(self.times, median, color="C0")
+
+
+@dataclass(frozen=True)
+class Envelope(Chart):
+    """`values` at the `places`, which should stay from `low` to `high`."""
+
+    places: Any
+    values: Any
+    low: Any
+    high: Any
+
+    def draw(self, axes: Any) -> None:
+        is_inside = np.all((self.low <= self.values) & (self.values <= self.high))
+        axes.fill_between(self.places, self.low, self.high, color="C0", alpha=0.2, lw=0)
+        axes.plot(self.places, self.values, color="C0" if is_inside else "C3")

@@ -34,7 +34,7 @@ _JOB_DEFAULTS = {
 }
 # The keywords of every operation on tall data, which are those of `read`.
 _READING = ("where", "missing", "variable")
-_TALL = {"A", "data", "source"}
+_TALL = {"A", "data", "datasets", "source"}
 
 
 class _Decorator(Protocol):

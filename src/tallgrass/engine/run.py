@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import partial, reduce
 from typing import Any, TypeVar
 
 import numpy as np
@@ -90,10 +90,38 @@ class Run:
 
     def report(self, **figures: float) -> None:
         """Show how convergence stands, as in `run.report(residual=r)`."""
-        self._steps.report({name: float(value) for name, value in figures.items()})
+        self._report(figures, None)
+
+    def _report(self, figures: dict[str, float], at: tuple[str, int] | None) -> None:
+        self._steps.report({name: float(value) for name, value in figures.items()}, at)
 
     def _identity(self) -> None:
         """A function that captures the run captures no value."""
+
+
+class InTask(Run):
+    """For work that is written in steps, and is small enough for one task. They are taken on the spot."""
+
+    def __init__(self) -> None:
+        pass
+
+    def fold(self, name: str, table: Items, leaf: Any, merge: Any = operator.add, **_: object) -> Any:
+        return reduce(merge, (leaf(table.item(at)) for at in range(table.count)))
+
+    def map(
+        self, name: str, function: Callable[..., Value], items: Iterable[Any], **_: object
+    ) -> list[Value]:
+        return [function(item) for item in items]
+
+    def loop(self, name: str, start: Any, advance: Any, *, until: Any = None, limit: int) -> Any:
+        for _ in range(limit):
+            if until and until(start):
+                break
+            start = advance(start)
+        return start
+
+    def _report(self, figures: dict[str, float], at: tuple[str, int] | None) -> None:
+        pass
 
 
 def unstored_run(executor: Executor) -> Run:
@@ -102,7 +130,7 @@ def unstored_run(executor: Executor) -> Run:
 
 def report_at(run: Run, axis: str, place: int, **figures: float) -> None:
     """As `run.report`, on curves with an axis of their own."""
-    run._steps.report({name: float(value) for name, value in figures.items()}, (axis, place))
+    run._report(figures, (axis, place))
 
 
 def require_memory(run: Run, need: Need) -> None:

@@ -52,15 +52,9 @@ def judge(
     summary = summarise(run, posterior, superchains)._replace(names=names or labels_of(posterior, coords))
     rhat, ess = (np.nan_to_num(summary.columns[name]) for name in ("rhat", "ess_bulk"))
     report_at(run, "draw", summary.draws, rhat=rhat.max(), ess=ess.min(), divergences=events["diverging"])
-    passing = verdict.problems_in_draws(summary, seen)
-    if seen.peak is not None:
-        above = expectation(run, {"lp": stats["lp"]}, partial(_is_above, seen.peak[0]))
-        passing += verdict.missed_peak(above.mean, seen.peak[1], seen.kernel)
-    if (with_lp or seen.peak) and not passing:
-        of_lp = summarise(run, {"lp": stats["lp"]}, superchains)
-        passing = verdict.problems_in_draws(of_lp._replace(moves=summary.moves), seen._replace(goal=200))
-    if seen.kernel == "tempering":
-        passing = [*verdict.problems_in_ladders(events["round_trips"], len(summary.moves)), *passing]
+    above = seen.peak and expectation(run, {"lp": stats["lp"]}, partial(_is_above, seen.peak[0])).mean
+    of_lp = partial(summarise, run, {"lp": stats["lp"]}, superchains) if with_lp or seen.peak else None
+    passing = verdict.passing_problems(summary, events["round_trips"], seen, above, of_lp)
     return Judged(summary, events, [], passing).with_sighting(None, seen)
 
 

@@ -28,7 +28,7 @@ def datatree_of(arrays: Mapping[str, ChunkedArray]) -> xarray.DataTree:
     groups: dict[str, dict[str, Any]] = {}
     for path, each in arrays.items():
         group, _, name = path.partition("/")
-        is_draws = each.spec.dims[:2] == DRAW_DIMS
+        is_draws = set(DRAW_DIMS) <= set(each.spec.dims)
         values = indexing.LazilyIndexedArray(_Unread(each)) if is_draws else each.region(()).read()
         groups.setdefault(group, {})[name] = xarray.Variable(each.spec.dims, values)
     return xarray.DataTree.from_dict({group: xarray.Dataset(arrays) for group, arrays in groups.items()})

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import jax
@@ -35,6 +36,7 @@ def in_float64(platform: str = "cpu") -> Iterator[None]:
         yield
 
 
+@cache
 def device_of(platform: str) -> Any:
     try:
         return jax.devices(platform)[0]

@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -35,12 +35,17 @@ class Compiled:
         self._on_device = TracedDensity(
             model.logp, Space(model.params), lambda f, points: jax.vmap(f)(points)
         )
+        self._example = {
+            name: jax.ShapeDtypeStruct(each.shape, each.dtype) for name, each in (model._data or {}).items()
+        }
         self._functions: dict[Any, Any] = {}
         self._lock = threading.Lock()
 
     @classmethod
     def of(cls, model: Model) -> "Compiled":
         assert model._jax_key is not None
+        if isinstance(model._compiled, Compiled):
+            return model._compiled
         with _lock:
             key = model._jax_key
             found = _latest[key] = _latest.pop(key) if key in _latest else cls(model)
@@ -60,7 +65,7 @@ class Compiled:
     def jaxpr(self) -> Any:
         """The density of one point, traced."""
         with in_float64():
-            return jax.make_jaxpr(self.density.of_point)(self.density.zeros())
+            return jax.make_jaxpr(self.density.of_point)(self.density.zeros(), self._example)
 
     @cached_property
     def _takes_turns(self) -> bool:
@@ -148,12 +153,13 @@ def _moved(density: "TracedDensity", kernel: Kernel, chains: Chains, noise: Any)
 
 
 class TracedDensity:
-    """The density in JAX's own arrays, for code that JAX compiles."""
+    """The density in JAX's own arrays, for code that JAX compiles. `logp` takes the `data` as keywords."""
 
     xp: Any = jnp
 
     def __init__(self, logp: Callable[..., Any], space: Space, over: Callable[..., Any]) -> None:
         self._user_logp, self._space, self._over = logp, space, over
+        self.data: Mapping[str, Array] = {}
         # So that JAX traces the user's function once, for all the code that calls it.
         self.of_point, self._of_block = jax.jit(self._one), jax.jit(self._both)
 
@@ -161,12 +167,14 @@ class TracedDensity:
         return [np.zeros(kind.shape) for kind in self._space.params.values()]
 
     def both(self, position: Array) -> tuple[Array, Array]:
-        logp, grad = self._of_block(position)
+        logp, grad = self._of_block(position, self.data)
         return logp, grad
 
-    def _both(self, position: Array) -> tuple[Array, Array]:
+    def _both(self, position: Array, data: Any) -> tuple[Array, Array]:
         values = self._space.constrain(jnp, position)
-        logp, grads = self._over(jax.value_and_grad(self.of_point), self._space.arguments(values))
+        logp, grads = self._over(
+            lambda point: jax.value_and_grad(self.of_point)(point, data), self._space.arguments(values)
+        )
         logp += self._space.log_jacobian(jnp, position)
         # Beyond a boundary the gradient is often NaN, which would pass for a divergence.
         return logp, jnp.where(logp == -jnp.inf, 0.0, self._space.pull_back(jnp, position, values, grads))
@@ -183,14 +191,17 @@ class TracedDensity:
     def logp_where(self, wanted: Array, position: Array) -> Array:
         return self.logp(position)
 
+    def move(self, kernel: Kernel, chains: Any, noise: Any) -> tuple[Any, Outcome]:
+        return kernel.move(self, chains, noise)
+
     def repeat(self, times: int, body: Callable[[Any], Any], carry: Any) -> Any:
         return jax.lax.fori_loop(0, times, lambda _, carry: body(carry), carry)
 
     def repeat_while(self, condition: Callable[[Any], Array], body: Callable[[Any], Any], carry: Any) -> Any:
         return jax.lax.while_loop(condition, body, carry)
 
-    def _one(self, point: list[Array]) -> Array:
-        logp = jnp.asarray(self._user_logp(*point))
+    def _one(self, point: list[Array], data: Any) -> Array:
+        logp = jnp.asarray(self._user_logp(*point, **data))
         if logp.shape != () or jnp.iscomplexobj(logp):
             raise InputError(
                 f"logp returned {logp.dtype} of shape {logp.shape}. A JAX model's logp takes one point and "

@@ -44,11 +44,14 @@ class Model:
         self._program: Program | None = None
         # The JAX platform on which whole walks are compiled, if any.
         self._device = ""
+        # Of one among many data sets: what `logp` takes as keywords, and the code that its like share.
+        self._data: Mapping[str, Any] | None = None
+        self._compiled: Any = None
 
     @classmethod
     def from_jax(cls, logp: Callable[..., Any], params: int | Mapping[str, Constraint]) -> Self:
         """A model whose `logp` takes one point and is written in JAX. It runs compiled, in float64."""
-        _require("jax", "from_jax")
+        require_package("jax", "Model.from_jax")
         model = cls(logp, params, vectorized=False)
         model._jax_key = uuid.uuid4().hex
         return model
@@ -56,7 +59,7 @@ class Model:
     @classmethod
     def from_numpyro(cls, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Self:
         """The model of a NumPyro function called with these arguments. Its plates name the dimensions."""
-        _require("numpyro", "from_numpyro")
+        require_package("numpyro", "Model.from_numpyro")
         from tallgrass.mcmc.programs.numpyro import NumpyroProgram
 
         return cls._of_program(NumpyroProgram(fn, args, kwargs))
@@ -64,7 +67,7 @@ class Model:
     @classmethod
     def from_pymc(cls, pymc_model: Any) -> Self:
         """The model of a `pymc.Model`, with its dimensions and coordinates. It runs in JAX where it can."""
-        _require("pymc", "from_pymc")
+        require_package("pymc", "Model.from_pymc")
         from tallgrass.mcmc.programs.pymc_in_jax import program_of
 
         return cls._of_program(program_of(pymc_model))
@@ -122,9 +125,9 @@ class Model:
         return f"Model({', '.join(f'{name}: {each.shape}' for name, each in self._variables.items())})"
 
 
-def _require(package: str, method: str) -> None:
+def require_package(package: str, purpose: str) -> None:
     if importlib.util.find_spec(package) is None or importlib.util.find_spec("jax") is None:
-        raise missing_extra(f"Model.{method}", package)
+        raise missing_extra(purpose, package)
 
 
 def _named(params: Any) -> dict[str, Constraint]:

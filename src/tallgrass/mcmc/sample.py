@@ -24,13 +24,15 @@ from tallgrass.mcmc.tuning.warm_up import Method
 
 _CHAINS, _DRAWS = 1024, 500
 
+KernelName = Literal["auto", "hmc", "metropolis", "slice", "tempering"]
+
 
 @operation(grows=("draws", "ess", "max_draws", "predictive", "log_likelihood"))
 def sample(
     model: Model,
     chains: int | None = None,
     draws: int | None = None,
-    kernel: Literal["auto", "hmc", "metropolis", "slice", "tempering"] = "auto",
+    kernel: KernelName = "auto",
     init: Any = None,
     thin: int = 1,
     seed: int = 0,
@@ -68,10 +70,7 @@ def sample(
         device: Where the chains of a JAX, NumPyro or PyMC model run.
     """
     model = _as_model(model)
-    if kernel == "hmc" and not model._has_grad:
-        raise InputError('kernel="hmc" needs a gradient. Give the model grad, or use Model.from_jax.')
-    if target_accept is not None and not (isinstance(target_accept, Real) and 0 < target_accept < 1):
-        raise InputError(f"target_accept must lie between 0 and 1, such as 0.95, not {target_accept!r}.")
+    check_kernel(kernel, model._has_grad, target_accept)
     further = {"predictive": predictive, "log_likelihood": log_likelihood}
     further = {
         name: 4000 if count is True else whole_number(name, count or 0, 0) for name, count in further.items()
@@ -83,7 +82,7 @@ def sample(
 
             device_of(device)
     chains = None if chains is None else whole_number("chains", chains)
-    goal = _goal(ess, draws, max_draws)
+    goal = checked_goal(ess, draws, max_draws)
     if goal is None:
         chains, draws = chains or _CHAINS, whole_number("draws", _DRAWS if draws is None else draws)
     count = chains_for(goal.ess, model) if goal and not chains else chains or _CHAINS
@@ -127,7 +126,14 @@ def _as_model(model: Any) -> Model:
     return model
 
 
-def _goal(ess: Any, draws: Any, max_draws: Any) -> Goal | None:
+def check_kernel(kernel: str, has_grad: bool, target_accept: Any) -> None:
+    if kernel == "hmc" and not has_grad:
+        raise InputError('kernel="hmc" needs a gradient. Give the model grad, or use Model.from_jax.')
+    if target_accept is not None and not (isinstance(target_accept, Real) and 0 < float(target_accept) < 1):
+        raise InputError(f"target_accept must lie between 0 and 1, such as 0.95, not {target_accept!r}.")
+
+
+def checked_goal(ess: Any, draws: Any, max_draws: Any) -> Goal | None:
     if ess is None:
         if max_draws is not None:
             raise InputError("max_draws limits a run that has ess. For a fixed length, give draws.")

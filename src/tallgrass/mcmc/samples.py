@@ -78,7 +78,7 @@ class Samples(Counted):
     _tuning: Any = hidden(default=None)
 
     def __getitem__(self, name: str) -> da.Array:
-        posterior = in_group(self._arrays, POSTERIOR)
+        posterior = in_group(self._kept, POSTERIOR)
         if name in posterior:
             return posterior[name].lazy()
         if name not in self:
@@ -126,13 +126,13 @@ class Samples(Counted):
         if not self.draws:
             raise StoreError("The job has no finished draws yet. Load it again later.")
         with open_executor(None) as executor:
-            return expectation(unstored_run(executor), in_group(self._arrays, POSTERIOR), f)
+            return expectation(unstored_run(executor), in_group(self._kept, POSTERIOR), f)
 
     def to_datatree(self) -> Any:
         """An `xarray.DataTree` with the groups that ArviZ expects. Draws are read when they are used."""
         from tallgrass.mcmc.datatree import datatree_of
 
-        return datatree_of(self._arrays)
+        return datatree_of(self._kept)
 
     def to_arviz(self) -> Any:
         """All the draws in memory: an `InferenceData` for ArviZ 0.x, and a `DataTree` for later ones."""
@@ -140,6 +140,12 @@ class Samples(Counted):
 
         tree = self.to_datatree().load()
         return arviz.from_datatree(tree) if arviz.__version__.startswith("0.") else tree
+
+    @property
+    def _kept(self) -> dict[str, ChunkedArray]:
+        if self.draws and not all(each.spec.shape[1] for each in in_group(self._arrays, POSTERIOR).values()):
+            raise no_draws()
+        return self._arrays
 
     def _scalar_labels(self) -> list[str]:
         posterior, names = in_group(self._arrays, POSTERIOR), list[str](self.names.tolist())
@@ -163,7 +169,7 @@ class Samples(Counted):
 
     def _charts(self) -> list[Chart]:
         """Of the scalars with the worst R-hat, or of an unfinished job the first."""
-        posterior = in_group(self._arrays, POSTERIOR) if self.draws else {}
+        posterior = in_group(self._kept, POSTERIOR) if self.draws else {}
         places = [
             (name, each, at)
             for name, each in posterior.items()
@@ -177,7 +183,7 @@ class Samples(Counted):
 
     def _columns(self) -> dict[str, Any]:
         """A row for each draw of each chain."""
-        count, posterior = self.chains * self.draws, in_group(self._arrays, POSTERIOR)
+        count, posterior = self.chains * self.draws, in_group(self._kept, POSTERIOR)
         rows = da.arange(count, chunks=1 << 20)
         draws = {name: each.lazy().reshape(count, *each.spec.shape[2:]) for name, each in posterior.items()}
         return {"chain": rows // self.draws, "draw": rows % self.draws, **draws}
@@ -214,6 +220,10 @@ class Samples(Counted):
             _witness=None,
             filtered=0,
         )
+
+
+def no_draws() -> StoreError:
+    return StoreError("The draws were not kept. Run the job with keep_draws=True, on another out.")
 
 
 def in_group(arrays: Mapping[str, ChunkedArray], group: str) -> dict[str, ChunkedArray]:

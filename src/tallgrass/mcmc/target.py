@@ -12,7 +12,7 @@ from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.layout import batched_block, device_block, pointwise_block
 from tallgrass.mcmc.model import Model
 from tallgrass.mcmc.space import Space
-from tallgrass.mcmc.walk import Density, EagerDensity, Kernel, Outcome, Stretch
+from tallgrass.mcmc.walk import Density, EagerDensity, Kernel, Stretch, Turn
 
 T = TypeVar("T")
 
@@ -25,18 +25,22 @@ Key = tuple[Any, ...]
 class Target(Density, Protocol):
     """A density that takes and returns NumPy arrays, whatever computes it. Each task has its own.
 
-    `evaluations` counts the points at which it has computed the density, its gradient or both.
+    `evaluations` counts the points at which it has computed the density, its gradient or both. One that
+    `is_fused` compiles whole loops, and is slow unless it gets many turns at once.
     """
 
     space: Space
     has_grad: bool
+    is_fused: bool
     evaluations: int
 
     def values(self, position: Array, names: Sequence[str]) -> list[Array]:
         """These of the model's variables, with the chain axis first."""
 
-    def move(self, kernel: Kernel, chains: Any, noise: Any) -> tuple[Any, Outcome]:
-        """The kernel's own move, in the quickest way."""
+    def scan(
+        self, turn: Turn[T], settings: Any, state: T, marks: Array, noise: Callable[[Any], Any], rng: Any
+    ) -> tuple[T, Array]:
+        """A turn for each of the marks, each with its `noise(rng)`: the last state, and the rows of all."""
 
     def walk(
         self, kernel: Kernel, chains: Any, rng: np.random.Generator, draws: int, thin: int, room: int
@@ -52,13 +56,18 @@ def target_of(model: Model, width: int) -> Target:
     if model._jax_key is None:
         return NumpyTarget(model)
     from tallgrass.mcmc.device_target import DeviceTarget
+    from tallgrass.mcmc.fused_target import FusedTarget
     from tallgrass.mcmc.jax_target import JaxTarget
 
+    if model._data is not None:
+        return FusedTarget(model, width)
     return (DeviceTarget if model._device else JaxTarget)(model, width)
 
 
 def block_of(model: Model, chains: int) -> int:
     """How many of the chains move together, in one task. No timing has a say, since the bits depend on it."""
+    if model._data is not None:
+        return chains
     if model._device:
         return device_block(model._variables, chains)
     if model._jax_key is None:
@@ -83,7 +92,7 @@ def long_walk(
     return chains, Stretch(*map(np.concatenate, zip(*stretches, strict=True)))
 
 
-def counted_legs(target: Target, state: T, advance: Callable[[T, int], T], legs: int) -> T:
+def counted_legs(target: Any, state: T, advance: Callable[[T, int], T], legs: int) -> T:
     """`in_legs`, with the same count of evaluations whether or not it was resumed."""
 
     def counted(carry: tuple[T, int], leg: int) -> tuple[T, int]:
@@ -92,6 +101,11 @@ def counted_legs(target: Target, state: T, advance: Callable[[T, int], T], legs:
 
     state, target.evaluations = in_legs((state, target.evaluations), counted, range(legs))
     return state
+
+
+def legs_of(at_once: bool, turns: int) -> list[Array]:
+    """The numbers of the turns, all in one leg or each in its own."""
+    return list(np.arange(turns).reshape(1 if at_once else turns, -1))
 
 
 @np.errstate(all="ignore")

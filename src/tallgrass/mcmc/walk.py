@@ -77,16 +77,24 @@ class Density(Protocol):
     def logp_where(self, wanted: Array, position: Array) -> Array:
         """Right for the wanted chains, and anything for the others."""
 
+    def move(self, kernel: "Kernel", chains: Any, noise: Any) -> tuple[Any, Outcome]:
+        """The kernel's own move, in the quickest way."""
+
     def repeat(self, times: int, body: Callable[[T], T], carry: T) -> T:
         """A loop, which JAX compiles without knowing `times`."""
 
     def repeat_while(self, condition: Callable[[T], Array], body: Callable[[T], T], carry: T) -> T: ...
 
 
+# (density, settings, state, mark, noise) -> (state, rows with a column for each chain). It is pure.
+Turn = Callable[[Density, Any, T, Array, Any], tuple[T, Sequence[Array]]]
+
+
 class EagerDensity:
     """The loops of a density that computes at once, in NumPy."""
 
     xp: Any = np
+    is_fused = False
 
     def logp(self, position: Array) -> Array:
         raise NotImplementedError
@@ -118,6 +126,15 @@ class EagerDensity:
         while condition(carry):
             carry = body(carry)
         return carry
+
+    def scan(
+        self, turn: Turn[T], settings: Any, state: T, marks: Array, noise: Callable[[Any], Any], rng: Any
+    ) -> tuple[T, Array]:
+        found = []
+        for mark in marks:
+            state, rows = turn(self, settings, state, mark, noise(rng))
+            found.append(np.vstack(rows))
+        return state, np.array(found)
 
     def walk(
         self, kernel: "Kernel", chains: Any, rng: np.random.Generator, draws: int, thin: int, room: int
@@ -153,6 +170,40 @@ class Kernel(Protocol):
     def move(self, density: Density, chains: Any, noise: Any) -> tuple[Any, Outcome]: ...
 
 
+class Move(NamedTuple):
+    """The rows of `adapting_move`. `step_size` is that for the next move."""
+
+    chains: Chains
+    outcome: Outcome
+    step_size: Array
+    leapt: Array
+
+    @classmethod
+    def of_rows(cls, rows: Array, size: int) -> "Move":
+        """With the moves along the last axis but one of each field."""
+        rows, last = np.moveaxis(rows, -2, 0), -len(Outcome._fields) - 2
+        *outcome, step_size, leapt = rows[last:]
+        position, grad = (np.moveaxis(each, 0, -3) for each in (rows[:size], rows[size + 1 : last]))
+        return cls(Chains(position, rows[size], grad), Outcome(*outcome), step_size, leapt)
+
+
+def adapting_move(
+    density: Density, settings: tuple[Any, float], state: tuple[Chains, Array], gain: Array, noise: Any
+) -> tuple[tuple[Chains, Array], list[Array]]:
+    """A `Turn` after which each chain's step size moves toward the acceptance, unless the `gain` is 0."""
+    xp, (kernel, acceptance), (chains, step_size) = density.xp, settings, state
+    stepping = kernel._replace(step_size=step_size) if hasattr(kernel, "step_size") else kernel
+    chains, outcome = density.move(stepping, chains, noise)
+    none = xp.zeros(len(step_size))
+    leapt = kernel.leaps(noise) if hasattr(kernel, "leaps") else none
+    # Neither a leap nor a proposal beyond a boundary says much about the step.
+    says = xp.where(leapt, 0.0, xp.where(outcome.outside, 0.05, 1.0))
+    # A trajectory that fails outright counts double, since such places hold a chain for long.
+    failed = 0 if hasattr(kernel, "leaps") else outcome.acceptance < 0.02
+    step_size = xp.minimum(step_size * xp.exp(gain * says * (outcome.acceptance - failed - acceptance)), 5.0)
+    return (chains, step_size), [*chains, *(none + each for each in outcome), step_size, leapt]
+
+
 def chance_of(xp: Any, log_ratio: Array) -> Array:
     """Metropolis's. A ratio that is NaN or infinite is a rejection."""
     return xp.where(xp.isfinite(log_ratio), xp.exp(xp.minimum(log_ratio, 0.0)), 0.0)
@@ -174,4 +225,4 @@ def tallied(xp: Any, figures: Array, outcome: Outcome) -> list[Array]:
 
 
 def lengths_squared(xp: Any, columns: Array) -> Array:
-    return xp.einsum("ij,ij->j", columns, columns)
+    return xp.einsum("...ij,...ij->...j", columns, columns)

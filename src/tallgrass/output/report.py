@@ -17,7 +17,7 @@ def report(result: Result, title: str, path: Location, overwrite: bool) -> None:
     with new_file(path, overwrite) as draft:
         page = template.render(
             title=title,
-            converged=getattr(result, "converged", None),
+            converged=getattr(result, "converged", None) is not None,
             problems=(result._warning() or "").splitlines(),
             pictures=[(chart.title, base64.b64encode(svg_of(chart)).decode()) for chart in result._charts()],
             tables=render_html(type(result).__name__, result._tables(), None),

@@ -1,11 +1,14 @@
 """Opening and verifying the result in a job folder."""
 
+from typing import Any
+
 from tallgrass.data.table import Table
 from tallgrass.engine.chunked import ChunkedArray
 from tallgrass.engine.rows import RowOrigin, row_fields
 from tallgrass.engine.steps.audit import checksums, damage, damaged_checkpoints, damaged_root
 from tallgrass.engine.steps.segments import finished_segments, promised_chunks
 from tallgrass.engine.steps.step import Step
+from tallgrass.store.checksum import DamagedError
 from tallgrass.store.folder import Folder
 from tallgrass.store.job import Location, open_folder, require_manifest
 from tallgrass.store.manifest import Manifest, staged_manifests
@@ -28,6 +31,17 @@ def finished_result(
     }
     RowOrigin(kept, manifest.request.input, table, values or Values()).attach(result)
     return result
+
+
+def result_being_extended(step: Step) -> Any:
+    """The result that this call adds to, if any, unless it is too damaged to open."""
+    job = step.job
+    if job is None or job.published.id != job.manifest.id or job.published.result is None:
+        return None
+    try:
+        return finished_result(job.folder, job.published)
+    except DamagedError:
+        return None
 
 
 def stored_result(out: Location, values: Values | None = None) -> Result:

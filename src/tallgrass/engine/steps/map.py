@@ -127,7 +127,11 @@ class MapStep:
                 self._step.watch(Activity(self._step.name, 0, 1))
         self._step.require_same(digest_of_data(ended[0][1].digests[position]), digest_of_data(stored))
 
-    def run(self, known: Collection[int] = ()) -> MapState:
+    def run(
+        self,
+        known: Collection[int] = (),
+        onlooker: Callable[[MapState], None] = lambda found: None,
+    ) -> MapState:
         """Run the items that are neither stored nor `known`."""
         found, step, count = self.found, self._step, len(self._items)
         waiting = deque(at for at in range(count) if at not in found.digests and at not in known)
@@ -138,6 +142,7 @@ class MapStep:
             with step.executor.pool(step.name, shared) as pool:
                 for done in self._rounds(pool, waiting):
                     step.watch(Activity(step.name, first + done, count, done / (time.perf_counter() - began)))
+                    onlooker(found)
         return found
 
     def _rounds(self, pool: Pool, waiting: deque[int]) -> Iterator[int]:
@@ -166,7 +171,7 @@ class MapStep:
                 elif outcome is DIED and first != alone:
                     suspects.append(first)
                 elif outcome is DIED:
-                    found.failures[first], done = Failure(_KILLED), done + 1
+                    found.failures[first], done = Failure(KILLED), done + 1
                 else:
                     found.digests |= outcome.digests
                     found.batches |= dict.fromkeys(outcome.digests, outcome.name)
@@ -185,7 +190,7 @@ class MapStep:
         return _Batch(positions, keys, [self._items[at] for at in positions])
 
 
-_KILLED = "Every worker that ran this item died, most often of a crash or for lack of memory."
+KILLED = "Every worker that ran this item died, most often of a crash or for lack of memory."
 
 
 def stored_batch(checkpoints: Checkpoints, name: str) -> list[tuple[int, bytes, Any]]:

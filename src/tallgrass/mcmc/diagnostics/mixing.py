@@ -52,12 +52,16 @@ def added(first: HalfSums, second: HalfSums) -> HalfSums:
 
 
 @np.errstate(all="ignore")
-def effective_size(sums: HalfSums) -> Array:
-    """Draws over the autocorrelation time, which is summed by Geyer's initial monotone sequence."""
+def effective_size(sums: HalfSums, unbiased: bool = False) -> Array:
+    """Draws over the autocorrelation time, which is summed by Geyer's initial monotone sequence.
+
+    The usual estimate of each correlation is too low by one over the length, which tells in short chains.
+    """
     count, total, squares, variances = sums.groups.sum(axis=2).T
     scalars, length = sums.autocovariance.shape
     draws, within = count * length, variances / count
     variance = within * (length - 1) / length + _variance(count, total, squares)
+    within = within * (1 - unbiased / length)
     correlation = 1 - (within[:, None] - sums.autocovariance / count[:, None]) / variance[:, None]
     correlation[:, 0] = 1
     pairs = correlation[:, : 2 * max(1, (length - 1) // 2)].reshape(scalars, -1, 2).sum(axis=2)

@@ -21,7 +21,7 @@ class Sketch(NamedTuple):
     total: int
 
     def quantile(self, share: Array) -> Array:
-        """At one share, or at one for each scalar."""
+        """The scalars are along the last axis of the shares, and of what it gives."""
         count = self.points.shape[1]
         return _between(self.points, (share * (self.total - 1) + 0.5) * (count / self.total) - 0.5)
 
@@ -66,15 +66,18 @@ def normal_scores(offsets: Array, reference: Array) -> tuple[Array, Array]:
     sizes = known & (_HALF - 1)
     most = sizes.max()
     least = max(sizes.min(initial=most, where=sizes > 0) - 1, 0)
-    counts = np.bincount(known, minlength=2 * _HALF).reshape(2, _HALF)
-    (above, below), tables = counts[:, least : most + 1], np.empty((2, 2, _HALF), np.float32)
-    above[0] += counts[0, :least].sum()
-    below[0] += counts[1, :least].sum()
-    signed = _scores(np.concatenate([below[::-1], above]))
-    own = tables[..., least : most + 1]
-    own[0], own[1] = (signed[len(above) :], signed[: len(above)][::-1]), _scores(above + below)
-    tables[..., :least], tables[..., most + 1 :] = own[..., :1], own[..., -1:]
-    bins = _bins(offsets)
+    span = most + 1 - least
+
+    def narrowed(bins: Array) -> Array:
+        return np.minimum(np.maximum((bins & (_HALF - 1)) - least, 0), span - 1) + span * (bins >= _HALF)
+
+    above, below = np.bincount(narrowed(known), minlength=2 * span).reshape(2, span)
+    signed, folded = _scores(np.concatenate([below[::-1], above])), _scores(above + below)
+    tables = np.concatenate([signed[span:], signed[span - 1 :: -1], folded, folded]).reshape(2, -1)
+    if offsets.size > _HALF:
+        tables, bins = tables[:, narrowed(np.arange(2 * _HALF))], _bins(offsets)
+    else:
+        bins = narrowed(_bins(offsets))
     return tables[0].take(bins), tables[1].take(bins)
 
 

@@ -30,6 +30,8 @@ FURTHER_COLUMNS = ("split_rhat", "mcse_q05", "mcse_q50", "mcse_q95")
 LEAST_DRAWS = 4
 LEAST_NESTED_CHAINS = 2 * SUPERCHAINS
 _SHARES = {"low": 0.05, "middle": 0.5, "high": 0.95}
+# Up to so many numbers, a call costs more than its arithmetic, and all the series share one.
+_FEW = 1 << 14
 
 
 class DrawSummary(NamedTuple):
@@ -65,13 +67,24 @@ class _Scales(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def summarise(run: Run, posterior: Mapping[str, ChunkedArray], superchains: bool) -> DrawSummary:
-    """Each array is (chains, draws, ...), and all are chunked alike along the chains."""
+def summarise(
+    run: Run, posterior: Mapping[str, ChunkedArray], superchains: bool, of_fits: bool = False
+) -> DrawSummary:
+    """Each array is (chains, draws, ...), and all are chunked alike along the chains.
+
+    The scalars `of_fits` are those of many short runs, and none may depend on how many there are.
+    """
     names = [label for name, array in posterior.items() for label in scalar_names(name, array.spec.shape[2:])]
     chains, draws = next(iter(posterior.values())).spec.shape[:2]
     pieces, nested = tiles(posterior), superchains and chains >= LEAST_NESTED_CHAINS
-    sketch = run.fold("ranks", items_of(pieces), partial(_sketch, sketch_points(len(names))), merge_sketches)
-    low, median, high = map(sketch.quantile, _SHARES.values())
+    sketch = run.fold(
+        "ranks",
+        items_of(pieces),
+        partial(_sketch, sketch_points(1 if of_fits else len(names))),
+        merge_sketches,
+    )
+    shares = np.array(list(_SHARES.values()))[:, None]
+    low, median, high = sketch.quantile(shares)
     unit = np.where(high != low, high - low, sketch.points[:, -1] - sketch.points[:, 0])
     scales = _Scales(sketch.points, low, median, high, np.where(unit != 0, unit, 1.0))
     sums, moves = run.fold("lags", items_of(pieces), partial(_sums, scales), _add)
@@ -86,7 +99,9 @@ def summarise(run: Run, posterior: Mapping[str, ChunkedArray], superchains: bool
     if not sums.series:
         return DrawSummary(names, columns, np.zeros(len(names)), np.zeros(len(names)), moves, draws, nested)
     ranked = [sums.series["bulk"], sums.series["folded"]]
-    ess = {name: mixing.effective_size(each) for name, each in sums.series.items()}
+    together = HalfSums(*map(np.concatenate, zip(*sums.series.values(), strict=True)))
+    ess = dict(zip(sums.series, mixing.effective_size(together).reshape(-1, len(names)), strict=True))
+    ess["mean"] = mixing.effective_size(sums.series["mean"], unbiased=True) if of_fits else ess["mean"]
     split = np.fmax(*(mixing.split_rhat(each, draws // 2) for each in ranked))
     columns |= {
         "mcse_mean": columns["sd"] / np.sqrt(ess["mean"]),
@@ -95,16 +110,13 @@ def summarise(run: Run, posterior: Mapping[str, ChunkedArray], superchains: bool
         "rhat": np.fmax(*map(mixing.nested_rhat, ranked)) if nested else split.copy(),
         "split_rhat": split,
     }
-    for name, share in _SHARES.items():
-        columns[f"mcse_q{round(100 * share):02}"] = _quantile_error(sketch, share, ess[name])
+    errors = _quantile_error(sketch, shares, np.array([ess[name] for name in _SHARES]))
+    columns |= dict(zip(FURTHER_COLUMNS[1:], errors, strict=True))
+    drifted = np.zeros(len(names))
     # With few chains the standard error is itself unsure, and split R-hat looks for the same thing.
-    many = chains >= LEAST_NESTED_CHAINS
-    drifts = [
-        np.where(many & (abs(shift) > 6 * error), abs(shift), 0) for shift, error in map(mixing.drift, ranked)
-    ]
-    return DrawSummary(
-        names, columns, np.maximum(*drifts), np.fmin(ess["bulk"], ess["folded"]), moves, draws, nested
-    )
+    for shift, error in map(mixing.drift, ranked if chains >= LEAST_NESTED_CHAINS else ()):
+        drifted = np.maximum(drifted, np.where(abs(shift) > 6 * error, abs(shift), 0))
+    return DrawSummary(names, columns, drifted, np.fmin(ess["bulk"], ess["folded"]), moves, draws, nested)
 
 
 def _sketch(points: int, tile: Tile) -> Sketch:
@@ -123,6 +135,8 @@ def _sums(scales: _Scales, tile: Tile) -> tuple[_ScalarSums, Array]:
         own = _Scales(*(field[first : first + len(values)] for field in scales))
         each.append(_batch_sums(values, own, tile.first_chain))
         moved, first = moved | (values[..., 1:] != values[..., :-1]).any(axis=0), first + len(values)
+    if len(each) == 1:
+        return each[0], moved.sum(axis=1)
     series = {
         name: HalfSums(*map(np.concatenate, zip(*(sums.series[name] for sums in each), strict=True)))
         for name in each[0].series
@@ -143,7 +157,11 @@ def _batch_sums(values: Array, scales: _Scales, first_chain: int) -> _ScalarSums
     bulk, folded = map(np.array, zip(*map(normal_scores, offsets, references), strict=True))
     series = {"mean": offsets, "bulk": bulk, "low": values <= low, "high": values <= high}
     series |= {"middle": offsets <= 0, "folded": folded}
-    return _ScalarSums(powers, {name: half_sums(each, first_chain) for name, each in series.items()})
+    if offsets.size > _FEW:
+        return _ScalarSums(powers, {name: half_sums(each, first_chain) for name, each in series.items()})
+    together = half_sums(np.concatenate(list(series.values())), first_chain)
+    parts = zip(*(field.reshape(len(series), -1, *field.shape[1:]) for field in together), strict=True)
+    return _ScalarSums(powers, dict(zip(series, map(HalfSums._make, parts), strict=True)))
 
 
 def _add(first: tuple[_ScalarSums, Array], second: tuple[_ScalarSums, Array]) -> tuple[_ScalarSums, Array]:
@@ -152,7 +170,7 @@ def _add(first: tuple[_ScalarSums, Array], second: tuple[_ScalarSums, Array]) ->
     return _ScalarSums(one.powers + other.powers, series), np.concatenate([early_moves, late_moves])
 
 
-def _quantile_error(sketch: Sketch, share: float, ess: Array) -> Array:
+def _quantile_error(sketch: Sketch, share: Array, ess: Array) -> Array:
     """The error of the quantile's rank, from sampling and from the sketch, times the slope around it."""
     rank_error = np.hypot(np.sqrt(share * (1 - share) / ess), 0.5 / sketch.points.shape[1])
     reach = np.clip(np.nan_to_num(rank_error), 0.004, 0.05)

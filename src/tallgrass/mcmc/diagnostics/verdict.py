@@ -1,6 +1,6 @@
 """Whether to believe the draws: each sign of trouble as a sentence that says what to try."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -41,6 +41,24 @@ class Circumstances(NamedTuple):
     peak: tuple[float, float] | None = None
 
 
+def passing_problems(
+    summary: DrawSummary,
+    round_trips: int,
+    seen: Circumstances,
+    on_peak: float | None,
+    of_lp: Callable[[], DrawSummary] | None,
+) -> list[str]:
+    """Those that more draws may cure. `on_peak` is the share of the draws above the peak's level."""
+    problems = problems_in_draws(summary, seen)
+    if seen.peak is not None and on_peak is not None:
+        problems += _missed_peak(on_peak, seen.peak[1], seen.kernel)
+    if of_lp is not None and not problems:
+        problems = problems_in_draws(of_lp()._replace(moves=summary.moves), seen._replace(goal=200))
+    if seen.kernel == "tempering":
+        problems = [*_problems_in_ladders(round_trips, len(summary.moves)), *problems]
+    return problems
+
+
 def problems_in_draws(summary: DrawSummary, seen: Circumstances) -> list[str]:
     if summary.draws < LEAST_DRAWS:
         return [f"Convergence can't be judged from fewer than {LEAST_DRAWS} draws a chain. Ask for more."]
@@ -76,7 +94,7 @@ def problems_in_steps(
     return problems
 
 
-def problems_in_ladders(round_trips: int, chains: int) -> list[str]:
+def _problems_in_ladders(round_trips: int, chains: int) -> list[str]:
     if round_trips >= 2 * chains:
         return []
     return [
@@ -85,7 +103,7 @@ def problems_in_ladders(round_trips: int, chains: int) -> list[str]:
     ]
 
 
-def missed_peak(found: float, expected: float, kernel: str) -> list[str]:
+def _missed_peak(found: float, expected: float, kernel: str) -> list[str]:
     """The expected share is rough, so only a far smaller one counts."""
     if found > expected / 8:
         return []

@@ -27,7 +27,8 @@ class Hmc(NamedTuple):
     def stride(self) -> int:
         return 1
 
-    def noise(self, rng: Noise, size: int, chains: int) -> tuple[Array, Array]:
+    @staticmethod
+    def noise(rng: Noise, size: int, chains: int) -> tuple[Array, Array]:
         return rng.standard_normal((size, chains)), rng.random((3, chains))
 
     def move(self, density: Density, chains: Chains, noise: tuple[Array, Array]) -> tuple[Chains, Outcome]:

@@ -15,7 +15,8 @@ MOST_DENSE = 300
 class Metric(NamedTuple):
     """L = F (I + U diag(gains - 1) Uᵀ), for orthonormal `axes` U, if there are any.
 
-    The `factor` F is a matrix, or a single column that holds a diagonal.
+    The `factor` F is a matrix, or a single column that holds a diagonal. Without axes, it may be a
+    stack of those, one for each of many posteriors.
     """
 
     factor: Array
@@ -24,7 +25,7 @@ class Metric(NamedTuple):
 
     @property
     def dense(self) -> bool:
-        return bool(self.factor.shape[1] > 1)
+        return bool(self.factor.shape[-1] > 1)
 
     def colour(self, white: Array) -> Array:
         """L z: a displacement, from whitened coordinates."""
@@ -32,7 +33,7 @@ class Metric(NamedTuple):
 
     def pull(self, grad: Array) -> Array:
         """Lᵀ g: a gradient, to whitened coordinates."""
-        return self.factor.T @ grad if self.dense else self._stretched(self.factor * grad, 1)
+        return self.factor.mT @ grad if self.dense else self._stretched(self.factor * grad, 1)
 
     def whiten(self, offsets: Array) -> Array:
         """L⁻¹ x."""
@@ -42,13 +43,13 @@ class Metric(NamedTuple):
         """Of a metric without axes, the one whose `colour` whitens."""
         if not self.dense:
             return Metric(1 / self.factor)
-        scale = np.abs(self.factor).max(axis=1)
-        return Metric(np.linalg.inv(self.factor / scale[:, None]) / scale)
+        scale = np.abs(self.factor).max(axis=-1, keepdims=True)
+        return Metric(np.linalg.inv(self.factor / scale) / scale.mT)
 
     def scales(self) -> Array:
         """Each coordinate's standard deviation."""
         spread = 1 if self.axes is None else np.sqrt(1 + self.axes**2 @ (self.gains[:, 0] ** 2 - 1))
-        return np.linalg.norm(self.factor, axis=1) * spread
+        return np.linalg.norm(self.factor, axis=-1) * spread
 
     def log_volume(self) -> float:
         plain = np.linalg.slogdet(self.factor)[1] if self.dense else np.log(np.abs(self.factor)).sum()

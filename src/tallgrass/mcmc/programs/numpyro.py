@@ -7,16 +7,18 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from numpyro import handlers, validation_enabled
 from numpyro.distributions import Unit, biject_to
 from numpyro.infer import init_to_feasible, util
+from numpyro.primitives import Messenger
 
 from tallgrass.errors import InputError
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.jax_setup import in_float64, over_points
 from tallgrass.mcmc.layout import Variable
-from tallgrass.mcmc.programs.program import Draws, Observed, require_continuous, split
+from tallgrass.mcmc.programs.program import REAL_ROWS, Draws, Observed, along_rows, require_continuous, split
 
 # NumPyro has one stack of handlers for all threads. Only tracing needs it, not compiled code.
 _lock = threading.RLock()
@@ -27,47 +29,59 @@ class NumpyroProgram:
     grad: Any = None
     at_home: Any = None
 
-    def __init__(self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def __init__(
+        self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], data: Draws | None = None
+    ) -> None:
+        """With `data`, it takes further keywords of such shapes, and knows nothing of their values."""
         self._call = fn, args, kwargs
+        self.coords: dict[str, Array] = {}
         with in_float64():
-            sites = self._trace({})
-            _refuse_subsampling(sites)
-            samples = {name: site for name, site in sites.items() if site["type"] == "sample"}
-            latent = {name: site for name, site in samples.items() if not site["is_observed"]}
-            require_continuous(
-                latent, (name for name, site in latent.items() if site["fn"].support.is_discrete)
-            )
-            self._shapes = {
-                name: biject_to(site["fn"].support).inverse_shape(np.shape(site["value"]))
-                for name, site in latent.items()
-            }
+            if data is None:
+                observed = self._learn({})
+            else:
+                observed, _ = {}, jax.eval_shape(lambda data: _require_some(self._learn(data)), data)
+        self.observed = {
+            name: Observed(np.asarray(site["value"]), _dims(site))
+            for name, site in observed.items()
+            if not isinstance(getattr(site["fn"], "base_dist", site["fn"]), Unit)
+        }
+
+    def _learn(self, data: Draws) -> dict[str, Any]:
+        """Gives the observed sites."""
+        sites = self._trace({}, data)
+        _refuse_subsampling(sites)
+        samples = {name: site for name, site in sites.items() if site["type"] == "sample"}
+        latent = {name: site for name, site in samples.items() if not site["is_observed"]}
+        require_continuous(latent, (name for name, site in latent.items() if site["fn"].support.is_discrete))
+        self._shapes = {
+            name: biject_to(site["fn"].support).inverse_shape(np.shape(site["value"]))
+            for name, site in latent.items()
+        }
         self.size = sum(map(math.prod, self._shapes.values()))
         self.centre, self.latent = np.zeros(self.size), list(latent)
         self.variables = {
-            name: Variable(np.shape(site["value"]), np.asarray(site["value"]).dtype.name, _dims(site))
+            name: Variable(np.shape(site["value"]), jnp.asarray(site["value"]).dtype.name, _dims(site))
             for name, site in sites.items()
             if name in latent or site["type"] == "deterministic"
         }
-        self.observed = {
-            name: Observed(np.asarray(site["value"]), _dims(site))
-            for name, site in samples.items()
-            if site["is_observed"] and not isinstance(getattr(site["fn"], "base_dist", site["fn"]), Unit)
-        }
-        self.coords: dict[str, Array] = {}
+        return {name: site for name, site in samples.items() if site["is_observed"]}
 
     def functions(self) -> tuple[Any, ...]:
         return self._call
 
-    def logp(self, point: Array) -> Array:
-        fn, args, kwargs = self._call
+    def logp(self, point: Array, /, **data: Array) -> Array:
         with _lock:
-            return -util.potential_energy(handlers.seed(fn, 0), args, kwargs, split(point, self._shapes))
+            return -util.potential_energy(*self._given(data), split(point, self._shapes))
 
-    def values(self, point: Array) -> list[Array]:
-        fn, args, kwargs = self._call
+    def values(self, point: Array, /, **data: Array) -> list[Array]:
         with _lock:
-            values = util.constrain_fn(handlers.seed(fn, 0), args, kwargs, split(point, self._shapes), True)
+            values = util.constrain_fn(*self._given(data), split(point, self._shapes), True)
         return [values[name] for name in self.variables]
+
+    def _given(self, data: Draws) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
+        fn, args, kwargs = self._call
+        fn = _Masking(fn, data[REAL_ROWS]) if REAL_ROWS in data else fn
+        return handlers.seed(fn, 0), args, kwargs | {name: data[name] for name in data if name != REAL_ROWS}
 
     def unconstrain(self, init: Mapping[str, Any]) -> Array:
         with in_float64():
@@ -100,18 +114,38 @@ class NumpyroProgram:
             found = jax.jit(partial(over_points, partial(over_points, of_one)))(latent, keys)
         return {name: np.asarray(values) for name, values in found.items()}
 
-    def _trace(self, values: Mapping[str, Array]) -> Any:
-        fn, args, kwargs = self._call
+    def _trace(self, values: Draws, data: Draws | None = None) -> Any:
+        fn, args, kwargs = self._given(data or {})
 
         def value_of(site: Any) -> Any:
             if site["type"] != "sample" or site["is_observed"] or site["fn"].support.is_discrete:
                 return None
             return values[site["name"]] if site["name"] in values else init_to_feasible(site)
 
-        given = handlers.substitute(handlers.seed(fn, 0), substitute_fn=value_of)
+        given = handlers.substitute(fn, substitute_fn=value_of)
         # A feasible value of one site, such as 0, need not suit the law of the next.
         with _lock, validation_enabled(False):
             return handlers.trace(given).get_trace(*args, **kwargs)
+
+
+class _Masking(Messenger):  # type: ignore[misc]
+    def __init__(self, fn: Callable[..., Any], mask: Array) -> None:
+        super().__init__(fn)
+        self._mask = mask
+
+    def process_message(self, site: dict[str, Any]) -> None:
+        if site["type"] == "sample" and site["is_observed"]:
+            law, shape = site["fn"], np.shape(site["value"])
+            terms = np.broadcast_shapes(law.batch_shape, shape[: len(shape) - law.event_dim])
+            site["fn"] = law.mask(along_rows(self._mask, terms))
+
+
+def _require_some(observed: Mapping[str, Any]) -> None:
+    if not observed:
+        raise InputError(
+            "The model observes nothing, so its fit would be the prior. Check that the data have the name "
+            "that its obs= takes."
+        )
 
 
 def _refuse_subsampling(sites: Mapping[str, Any]) -> None:

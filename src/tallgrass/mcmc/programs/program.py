@@ -12,6 +12,10 @@ from tallgrass.mcmc.layout import Variable
 Draws = Mapping[str, Array]
 
 
+# The keyword of the mask of real rows, for a model that has no mask of its own.
+REAL_ROWS = "real rows"
+
+
 class Observed(NamedTuple):
     values: Array
     dims: tuple[str | None, ...]
@@ -34,10 +38,10 @@ class Program(Protocol):
     observed: dict[str, Observed]
     coords: dict[str, Array]
 
-    def logp(self, point: Array) -> Array:
-        """With the Jacobian."""
+    def logp(self, point: Array, /, **data: Array) -> Array:
+        """With the Jacobian. Only a program that was made for data of some shapes takes `data`."""
 
-    def values(self, point: Array) -> list[Array]:
+    def values(self, point: Array, /, **data: Array) -> list[Array]:
         """The variables at a point."""
 
     def unconstrain(self, init: Mapping[str, Any]) -> Array:
@@ -58,6 +62,13 @@ def split(point: Array, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Arra
     for name, shape in shapes.items():
         pieces[name] = point[start : (start := start + math.prod(shape))].reshape(shape)
     return pieces
+
+
+def along_rows(mask: Array, shape: tuple[int, ...]) -> Array:
+    """The mask of the terms of a density that have this shape: along their first axis of its length."""
+    if len(mask) not in shape:
+        return True
+    return mask.reshape(-1, *[1] * (len(shape) - 1 - shape.index(len(mask))))
 
 
 def require_continuous(latent: Iterable[str], discrete: Iterable[str]) -> None:

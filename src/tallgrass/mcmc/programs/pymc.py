@@ -6,7 +6,7 @@ import math
 import threading
 import types
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -33,13 +33,14 @@ _STABLE = {"mode": Mode("py", "stabilize")}
 
 
 class PymcProgram:
-    """It has no `variables` and no `grad` until it is `completed`."""
+    """It has no `variables` and no `grad` until it is `completed`. The pm.Data that are `variable` stay
+    so."""
 
     in_jax = False
     grad: Any = None
     at_home: Any = None
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, variable: Collection[str] = ()) -> None:
         if not isinstance(model, pymc.Model):
             raise InputError(f"from_pymc takes a pymc.Model, not a {type(model).__name__}.")
         require_continuous(model.free_RVs, (each.name for each in model.discrete_value_vars))
@@ -49,7 +50,7 @@ class PymcProgram:
         given = [each.name for each in model.free_RVs if model.rvs_to_initial_values.get(each) is not None]
         first = _initial_point(model, {}, transformed=False) if given else {}
         self._initial_values = {name: first[name] for name in given}
-        self.model = model = _frozen(model)
+        self.model = model = _frozen(model, variable)
         start = _initial_point(model, self._initial_values)
         self.inputs = [model.rvs_to_values[model[name]] for name in self.latent]
         self.shapes = {each.name: start[each.name].shape for each in self.inputs}
@@ -88,10 +89,10 @@ class PymcProgram:
         with lock:
             return tuple(_tokens([self.model.logp(), *self.reported()]))
 
-    def logp(self, point: Array) -> Array:
+    def logp(self, point: Array, /, **data: Array) -> Array:
         return self._computed("logp", lambda: [self.model.logp()], point)[0]
 
-    def values(self, point: Array) -> list[Array]:
+    def values(self, point: Array, /, **data: Array) -> list[Array]:
         return self._computed("values", self.reported, point)
 
     def unconstrain(self, init: Mapping[str, Any]) -> Array:
@@ -166,13 +167,49 @@ def _idle_functions(key: str, name: str) -> list[Any]:
     return []
 
 
-def _frozen(model: Any) -> Any:
-    """A copy, so that a later pm.set_data does not reach a running job. Frozen, or PyMC would take the data
-    for changed, and predict from the prior."""
+def data_of(model: Any) -> dict[str, Array]:
+    """The values of its pm.Data."""
+    return {each.name: each.get_value() for each in model.data_vars if hasattr(each, "get_value")}
+
+
+def observed_data(model: Any) -> list[str]:
+    """The names of the pm.Data that its observations come from."""
+    sources = set(graph_inputs([model.rvs_to_values[each] for each in model.observed_RVs]))
+    return [name for name in data_of(model) if model[name] in sources]
+
+
+def with_data(model: Any, data: Mapping[str, Array]) -> Any:
+    """A copy. A dimension whose length changes loses its labels."""
+    with lock:
+        copied = _copied(model)
+        for name, each in model.rvs_to_initial_values.items():
+            copied.rvs_to_initial_values[copied[name.name]] = each
+        declared = list(model.named_vars)
+        for own in (copied.free_RVs, copied.deterministics):
+            own.sort(key=lambda each: declared.index(each.name))
+        for name, values in data.items():
+            sizes = zip(copied.named_vars_to_dims.get(name, ()), np.shape(values), strict=False)
+            labelled = [(dim, size) for dim, size in sizes if copied.coords.get(dim) is not None]
+            coords = {dim: range(size) for dim, size in labelled if len(copied.coords[dim]) != size}
+            copied.set_data(name, values, coords)
+        return copied
+
+
+def _copied(model: Any) -> Any:
     # PyMC refuses to copy initial values.
     bare = object.__new__(type(model))
     vars(bare).update(vars(model), rvs_to_initial_values=dict.fromkeys(model.free_RVs))
-    copied = freeze_dims_and_data(bare.copy())
+    copied = bare.copy()
+    copied.check_bounds = model.check_bounds
+    return copied
+
+
+def _frozen(model: Any, variable: Collection[str]) -> Any:
+    """A copy, so that a later pm.set_data does not reach a running job. Frozen, or PyMC would take the data
+    for changed, and predict from the prior."""
+    copied = freeze_dims_and_data(
+        _copied(model), data=[name for name in data_of(model) if name not in variable]
+    )
     copied.check_bounds = model.check_bounds
     return copied
 

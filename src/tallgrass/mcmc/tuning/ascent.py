@@ -1,6 +1,6 @@
 """Scouts that go uphill by L-BFGS (Nocedal 1980), each a column, and each in units of its own."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -74,10 +74,10 @@ def climb(starts: Starts, target: Target, places: Places, streams: Streams) -> P
     return Places(ended.points, ended.heights, widths, ended.arrived)
 
 
-def secant_widths(moves: Array, bends: Array, old: Array, growth: float) -> Array:
+def secant_widths(moves: Array, bends: Array, old: Array, growth: float, xp: Any = np) -> Array:
     """From sums of squared moves, and of the gradient's squared changes. Exact for independent normals."""
-    found = np.where(bends > 0, (moves / bends) ** 0.25, np.inf)
-    return np.clip(np.where(found > 0, np.minimum(found, growth * old), old), 1e-100, 1e100)
+    found = xp.where(bends > 0, xp.sqrt(xp.sqrt(moves / bends)), xp.inf)
+    return xp.clip(xp.where(found > 0, xp.minimum(found, growth * old), old), 1e-100, 1e100)
 
 
 def _stepped(density: Forgiving, has_grad: bool, everyone: _Scouts) -> _Scouts:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from tallgrass.mcmc.kernels.hmc import Hmc
 from tallgrass.mcmc.kernels.isokinetic import Isokinetic, log_force
 from tallgrass.mcmc.kernels.metric import Metric
 from tallgrass.mcmc.tuning.metrics import balanced_metric, shaped_for_gradients
-from tallgrass.mcmc.tuning.window import Window, stretch
+from tallgrass.mcmc.tuning.window import Window, as_columns, stretch
 
 _MOST_LEAPFROGS = 128
 # Of a window on which the metric may be left.
@@ -32,61 +33,58 @@ class GradientTuner:
     def windows(self, size: int) -> tuple[int, int]:
         return (2 if size <= 16 else 4, 7)
 
-    def refitted(
-        self, kernel: Kernel, window: Window, number: int, rng: np.random.Generator
-    ) -> tuple[Kernel, bool]:
+    def refitted(self, kernel: Kernel, window: Window, number: int, rng: Any) -> tuple[Kernel, Array]:
         metric = balanced_metric(window, kernel.metric, rng)
         length = _TURN * _widest(window.white_positions(metric), rng)
         # Early metrics are poor, and long trajectories in them are wasted.
-        fitted = self._spanning(
-            metric, window.step_size(), _within_bounds(kernel, window, length), 8 << number
-        )
-        has_seen_enough = window.efficiency() * window.walked.logp.size > _LEAST_ESS
-        return _wary(fitted, window), has_seen_enough and stretch(kernel.metric, metric) < 1.6
+        fitted = self._spanning(metric, window.step_size, _within_bounds(kernel, window, length), 8 << number)
+        has_seen_enough = window.efficiency() * math.prod(window.walked.logp.shape[-2:]) > _LEAST_ESS
+        return _wary(fitted, window), has_seen_enough & (stretch(kernel.metric, metric) < 1.6)
 
     def frozen(self, kernel: Kernel, window: Window) -> Kernel:
         # Chains that only swing learn little of the tails, and the errors of their means are hard to tell.
-        share = 0.75 if window.overshoots() else 1.0
+        share = 1 - 0.25 * window.overshoots()
         length = _within_bounds(kernel, window, share * kernel.step_size * kernel.leapfrogs)
-        return _wary(self._spanning(kernel.metric, window.step_size(), length, _MOST_LEAPFROGS), window)
+        return _wary(self._spanning(kernel.metric, window.step_size, length, _MOST_LEAPFROGS), window)
 
     def softened(self, kernel: Kernel) -> Kernel:
         """The same trajectory in steps of half the size, for when too many diverge."""
-        return kernel._replace(
-            step_size=kernel.step_size / 2, leapfrogs=min(2 * kernel.leapfrogs, _MOST_LEAPFROGS)
-        )
+        leapfrogs = np.minimum(2 * kernel.leapfrogs, _MOST_LEAPFROGS)
+        return kernel._replace(step_size=kernel.step_size / 2, leapfrogs=leapfrogs)
 
-    def _spanning(self, metric: Metric, step_size: float, length: float, most: int) -> Kernel:
+    def _spanning(self, metric: Metric, step_size: Array, length: Array, most: int) -> Kernel:
         """A trajectory of about this length, in steps no larger than `step_size`."""
-        leapfrogs = max(1, math.ceil(min(length / step_size - 0.15, most, _MOST_LEAPFROGS)))
-        return self.kind(metric, float(min(step_size, length / leapfrogs)), leapfrogs)
+        leapfrogs: Array = np.ceil(np.fmax(np.fmin(length / step_size - 0.15, min(most, _MOST_LEAPFROGS)), 1))
+        return self.kind(metric, np.minimum(step_size, length / leapfrogs), leapfrogs.astype(int))
 
 
 def _wary(kernel: Kernel, window: Window) -> Kernel:
     """With the force beyond which its steps shrink."""
     if isinstance(kernel, Hmc):
         return kernel
-    grads = window.walked.grad.reshape(len(window.walked.grad), -1)
-    middle, high = np.quantile(log_force(np, kernel.metric.pull(grads)), [0.5, 0.8])
-    return kernel._replace(usual_force=float(middle + 2.0 * (high - middle)))
+    forces = log_force(np, kernel.metric.pull(as_columns(window.walked.grad)))
+    middle, high = np.quantile(forces, [0.5, 0.8], axis=-1)
+    return kernel._replace(usual_force=middle + 2.0 * (high - middle))
 
 
-def _within_bounds(kernel: Kernel, window: Window, length: float) -> float:
+@np.errstate(divide="ignore")
+def _within_bounds(kernel: Kernel, window: Window, length: Array) -> Array:
     """Shorter trajectories meet fewer boundaries."""
-    inside, walked = max(1 - window.walked.outside.mean(), 0.05), window.step_size() * kernel.leapfrogs
-    return min(length, walked * 0.7 / -math.log(inside)) if inside < 0.9 else length
+    inside = np.maximum(1 - window.walked.outside.mean(axis=(-2, -1)), 0.05)
+    walked = window.step_size * kernel.leapfrogs
+    return np.minimum(length, np.where(inside < 0.9, walked * 0.7 / -np.log(inside), np.inf))
 
 
-def _widest(white: Array, rng: np.random.Generator) -> float:
+def _widest(white: Array, rng: Any) -> Array:
     """The standard deviation along the widest direction.
 
     The direction is found on the earlier draws and measured on the later ones. In many dimensions the top
     eigenvalue of a single sample is mostly noise.
     """
-    earlier, later = np.array_split(white, 2, axis=1)
-    direction = rng.standard_normal(len(white))
+    earlier, later = np.array_split(white, 2, axis=-1)
+    direction = rng.standard_normal((1, white.shape[-2]))
     for _ in range(12):
-        direction = earlier @ (direction @ earlier)
-        direction /= np.linalg.norm(direction)
-    widest = np.fmax((direction @ later).std(), white.std(axis=1).max())
-    return float(np.clip(np.nan_to_num(widest, nan=1.0), 0.5, 100))
+        direction = direction @ earlier @ earlier.mT
+        direction /= np.linalg.norm(direction, axis=-1, keepdims=True)
+    widest = np.fmax((direction @ later).std(axis=(-2, -1)), white.std(axis=-1).max(axis=-1))
+    return np.clip(np.nan_to_num(widest, nan=1.0), 0.5, 100)

@@ -13,14 +13,14 @@ from tallgrass.mcmc.tuning.window import Window, root
 
 # Up to this size a metric for gradients is dense. Beyond, it has so many axes, used or not, so that code
 # that is compiled for one metric serves for all.
-_MOST_DENSE, _AXES = 64, 32
+MOST_DENSE_FOR_GRADIENTS, _AXES = 64, 32
 # An axis is kept if the posterior is this much wider or narrower along it than the diagonal says.
 _LEAST_GAIN = 1.6
 
 
 def shaped_for_gradients(metric: Metric) -> Metric:
     size = len(metric.factor)
-    if size <= _MOST_DENSE:
+    if size <= MOST_DENSE_FOR_GRADIENTS:
         return Metric(metric.colour(np.eye(size)))
     if metric.axes is not None:
         return metric
@@ -35,10 +35,13 @@ def shaped_for_leaps(metric: Metric) -> Metric:
 def balanced_metric(window: Window, old: Metric, rng: np.random.Generator) -> Metric:
     """Of the same shape as the old one."""
     draws, grads = window.white_positions(old), window.white_grads(old)
-    if not (np.isfinite(np.sum(draws**2) + np.sum(grads**2)) and draws.any()):
-        return old
+    squares = [np.sum(each**2, axis=(-2, -1), keepdims=True) for each in (draws, grads)]
+    is_sound = np.isfinite(sum(squares)) & (squares[0] > 0)
     if old.axes is None:
-        return Metric(old.factor @ _balanced_factor(draws, grads))
+        factor = _balanced_factor(np.where(is_sound, draws, 0), np.where(is_sound, grads, 0))
+        return Metric(np.where(is_sound, old.factor @ factor, old.factor))
+    if not is_sound:
+        return old
     # The diagonal is fitted to what the known axes leave, or one wide direction would inflate all of it.
     spread = np.maximum(draws.std(axis=1, keepdims=True), 1e-6)
     plain = Metric(old.factor * spread / np.sqrt(np.maximum(spread * grads.std(axis=1, keepdims=True), 0.25)))
@@ -75,10 +78,10 @@ def _balanced_factor(draws: Array, grads: Array) -> Array:
 
     A flat density has no gradients to speak of, so the scale is held to a few times that of the draws.
     """
-    size, count = draws.shape
+    size, count = draws.shape[-2:]
     leaning = (size / count) ** 2 * np.eye(size)
-    spread = root(draws @ draws.T / count + leaning, 1 / 2, least=1e-12)
-    return spread @ root(spread @ (grads @ grads.T / count + leaning) @ spread, -1 / 4, least=1 / 81)
+    spread = root(draws @ draws.mT / count + leaning, 1 / 2, least=1e-12)
+    return spread @ root(spread @ (grads @ grads.mT / count + leaning) @ spread, -1 / 4, least=1 / 81)
 
 
 def _leading_axes(columns: Array, rng: np.random.Generator) -> Array:

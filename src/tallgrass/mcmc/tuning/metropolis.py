@@ -41,7 +41,7 @@ class LeapTuner:
             metric,
             metric.inverse(),
             window.centre(),
-            window.step_size(),
+            window.step_size,
             _leap_share(kernel, window),
             spacing,
         )
@@ -54,7 +54,7 @@ class LeapTuner:
                 kernel.metric, kernel.whitener, kernel.centre, min(-(-stride // 4), _LONGEST_STRIDE // 4)
             )
         return kernel._replace(
-            step_size=window.step_size(),
+            step_size=window.step_size,
             leap_share=_leap_share(kernel, window),
             stride=min(stride, _LONGEST_STRIDE),
         )

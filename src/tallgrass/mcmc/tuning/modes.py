@@ -45,10 +45,15 @@ class Survey(NamedTuple):
     def around(
         cls, lanes: Lanes, centre: Array, widths: Array, count: int, rng: np.random.Generator
     ) -> "Survey":
+        rays, points = cls.layout(centre, widths, count, rng)
+        return cls(centre, rays, lanes.heights("rays", points).reshape(count, -1))
+
+    @staticmethod
+    def layout(centre: Array, widths: Array, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """The rays, and the points on them."""
         rays = widths * opposite_pairs(len(centre), count, rng)
         rays[:, -2:] = np.exp(np.log(widths).mean()) * np.array([1, -1])
-        points = centre[..., None] + rays[..., None] * _RADII
-        return cls(centre, rays, lanes.heights("rays", points.reshape(len(centre), -1)).reshape(count, -1))
+        return rays, (centre[..., None] + rays[..., None] * _RADII).reshape(len(centre), -1)
 
     def outposts(self) -> Array:
         """A start for a scout on each ray: far out, or best of all where the density rises again."""
@@ -87,7 +92,7 @@ def distinct_summits(lanes: Lanes, found: Places, most: int) -> Places:
 def holds_mass(log_masses: Array, size: int) -> Array:
     """Which are not negligible beside the largest, by a margin that allows for how roughly each is known."""
     log_masses = np.where(np.isnan(log_masses), -np.inf, log_masses)
-    return log_masses >= log_masses.max() - 10 - min(size, 4 * math.sqrt(size))
+    return log_masses >= log_masses.max(axis=-1, keepdims=True) - 10 - min(size, 4 * math.sqrt(size))
 
 
 def refilled(kept: Array) -> Array:

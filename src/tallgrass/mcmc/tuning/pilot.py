@@ -18,13 +18,13 @@ from tallgrass.mcmc.tuning.modes import (
     holds_mass,
     refilled,
 )
-from tallgrass.mcmc.tuning.window import Walked, Window, walk_on
+from tallgrass.mcmc.tuning.window import Walked, Window, as_columns, walk_on
 from tallgrass.mcmc.walk import take
 from tallgrass.store.records import record
 
 # The states of each of eight chains in successive windows. More chains take fewer.
-_WINDOWS = (12, 16, 24, 32, 48)
-_LAST_WINDOW = 16
+WINDOWS = (12, 16, 24, 32, 48)
+LAST_WINDOW = 16
 
 Tuner = GradientTuner | LeapTuner
 
@@ -78,7 +78,7 @@ def tuned(lanes: Lanes, tuner: Tuner, tuning: Tuning, is_reused: bool) -> Pilote
         limit=most,
     )
     diverged = pilot.diverged
-    pilot, window = _walked(lanes, tuner, pilot, _LAST_WINDOW)
+    pilot, window = _walked(lanes, tuner, pilot, LAST_WINDOW)
     pilot = pilot._replace(diverged=diverged or pilot.diverged)
     lanes.evaluations += pilot.evaluations
     # The modes in turn, so that the first few chains show them all.
@@ -92,17 +92,24 @@ def tuned(lanes: Lanes, tuner: Tuner, tuning: Tuning, is_reused: bool) -> Pilote
     )
 
 
-def _adapted(lanes: Lanes, tuner: Tuner, pilot: Piloted) -> Piloted:
-    pilot, window = _walked(lanes, tuner, pilot, _WINDOWS[min(pilot.windows, len(_WINDOWS) - 1)])
-    with np.errstate(all="ignore"):
-        rng = stream(lanes.seed, "metric", pilot.windows)
-        kernel, steady = tuner.refitted(pilot.kernel, window, pilot.windows, rng)
-    lanes.run.report(step_size=kernel.step_size, log_density=np.median(pilot.walked.logp))
+@np.errstate(all="ignore")
+def refitted(
+    tuner: Tuner, kernel: Any, last: Walked, window: Window, number: int, rng: Any
+) -> tuple[Any, Walked, Array]:
+    """The kernel and the chains for the next window, and whether they are steady."""
+    kernel, steady = tuner.refitted(kernel, window, number, rng)
+    old, new = (np.expand_dims(each, (-2, -1)) for each in (window.step_size, kernel.step_size))
     # A chain in a narrow place keeps its shorter step.
-    steps = np.minimum(pilot.walked.step_size / window.step_size(), 1) * kernel.step_size
-    steps = np.where(steps < kernel.step_size / 3, steps, kernel.step_size)
-    walked = pilot.walked._replace(step_size=steps)
-    return pilot._replace(walked=walked, kernel=kernel, steady=steady and not window.drifting())
+    steps = np.minimum(last.step_size / old, 1) * new
+    return kernel, last._replace(step_size=np.where(steps < new / 3, steps, new)), steady & ~window.drifting()
+
+
+def _adapted(lanes: Lanes, tuner: Tuner, pilot: Piloted) -> Piloted:
+    pilot, window = _walked(lanes, tuner, pilot, WINDOWS[min(pilot.windows, len(WINDOWS) - 1)])
+    rng = stream(lanes.seed, "metric", pilot.windows)
+    kernel, walked, steady = refitted(tuner, pilot.kernel, pilot.walked, window, pilot.windows, rng)
+    lanes.run.report(step_size=kernel.step_size, log_density=np.median(pilot.walked.logp))
+    return pilot._replace(walked=walked, kernel=kernel, steady=bool(steady))
 
 
 def _walked(lanes: Lanes, tuner: Tuner, pilot: Piloted, states: int) -> tuple[Piloted, Window]:
@@ -111,8 +118,7 @@ def _walked(lanes: Lanes, tuner: Tuner, pilot: Piloted, states: int) -> tuple[Pi
     states = max(12, round(states * (8 / len(pilot.origin)) ** 0.5))
     walk = partial(walk_on, pilot.kernel, states, tuner.acceptance)
     walked: Walked = own.each("window", walk, pilot.walked, pilot.windows).after(states // 6)
-    with np.errstate(all="ignore"):
-        kept = holds_mass(_log_masses(walked, pilot.kernel.metric), len(walked.position))
+    kept = near_mass(walked, pilot.kernel.metric)
     source = refilled(kept)
     after = pilot._replace(
         walked=take(walked.after(-1), source),
@@ -125,17 +131,20 @@ def _walked(lanes: Lanes, tuner: Tuner, pilot: Piloted, states: int) -> tuple[Pi
     return after, Window(take(walked, np.flatnonzero(kept)), pilot.origin[kept])
 
 
-def _log_masses(walked: Walked, metric: Metric) -> Array:
-    """Around each chain, up to a constant: its density times the volume that it has to move in."""
-    size, half = len(walked.position), walked.after(len(walked.logp) // 2)
-    volume = size * np.log(np.minimum(half.step_size.mean(axis=0) / np.median(half.step_size), 1))
-    if len(walked.grad):
+@np.errstate(all="ignore")
+def near_mass(walked: Walked, metric: Metric) -> Array:
+    """For each chain, by its density times the volume that it has to move in."""
+    *many, size, states, count = walked.position.shape
+    half = walked.after(states // 2)
+    if walked.grad.size:
         moves, bends = (
-            (white(np.diff(field, axis=1).reshape(size, -1)).reshape(size, -1, len(volume)) ** 2).sum(axis=1)
+            (white(as_columns(np.diff(field, axis=-2))).reshape(*many, size, -1, count) ** 2).sum(axis=-2)
             for white, field in ((metric.whiten, walked.position), (metric.pull, walked.grad))
         )
-        volume = np.log(secant_widths(moves, bends, np.ones(1), 3.0)).sum(axis=0)
-    return half.logp.mean(axis=0) + volume
+        volume = np.log(secant_widths(moves, bends, np.ones(1), 3.0)).sum(axis=-2)
+    else:
+        volume = size * np.log(np.minimum(half.step_size.mean(axis=0) / np.median(half.step_size), 1))
+    return holds_mass(half.logp.mean(axis=-2) + volume, size)
 
 
 def _weighed(by_gradient: bool, target: Target, state: Walked, streams: Streams) -> Walked:

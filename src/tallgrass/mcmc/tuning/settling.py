@@ -1,20 +1,21 @@
 """The chains' first steps, in which each finds the posterior's scale by itself."""
 
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.kernels.hmc import Hmc
-from tallgrass.mcmc.target import Target, counted_legs
+from tallgrass.mcmc.target import Target, counted_legs, legs_of
 from tallgrass.mcmc.tuning.ascent import secant_widths
 from tallgrass.mcmc.tuning.lanes import Forgiving, Streams
 from tallgrass.mcmc.tuning.starts import Starts
-from tallgrass.mcmc.walk import Chains, EagerDensity
+from tallgrass.mcmc.walk import Chains, Density, EagerDensity
 from tallgrass.store.records import record
 
-_ROUNDS, _HEATED_ROUNDS, _LEAPFROGS = 40, 18, 5
-_HEAT = 2.0
+_ROUNDS, _LEAPFROGS = 40, 5
+_HEATS = np.where(np.arange(_ROUNDS) < 18, 2.0, 1.0)
 
 
 @record
@@ -37,34 +38,49 @@ class Settlers(NamedTuple):
 
     @classmethod
     def at(cls, position: Array, widths: Array, heated: Array) -> "Settlers":
-        none = np.zeros_like(position)
-        return cls(position, none[0], none[:0], widths, heated, none[0] + 0.3, none, none)
+        none, flat = np.zeros_like(position), np.zeros(heated.shape)
+        return cls(position, flat, none[..., :0, :], widths, heated, flat + 0.3, none, none)
+
+    def weighed(self, logp: Array, grad: Array) -> "Settlers":
+        guess = np.fmin(1.0, np.abs(grad) ** -0.5) if grad.size else 1.0
+        widths = np.where(np.isnan(self.widths), np.maximum(guess, 1e-100), self.widths)
+        return self._replace(logp=logp, grad=grad, widths=widths)
 
     def log_masses(self) -> Array:
-        return self.logp + np.log(self.widths).sum(axis=0)
+        return self.logp + np.log(self.widths).sum(axis=-2)
 
 
 def settle(starts: Starts, by_gradient: bool, target: Target, chains: Settlers, streams: Streams) -> Settlers:
-    density, step = Forgiving(target), _trajectory if by_gradient else _sweep
+    density, legs = Forgiving(target), legs_of(target.is_fused and by_gradient, _ROUNDS)
 
-    def advance(chains: Settlers, number: int) -> Settlers:
-        if number:
-            power = np.where(chains.heated & (number <= _HEATED_ROUNDS), 1 / _HEAT, 1.0)
-            return step(density, chains, power, streams(number))
-        position, logp = starts.drawn_in(density, chains.position)
-        grad = density.slope(position)[0] if by_gradient else chains.grad
-        guess = np.fmin(1.0, np.abs(grad) ** -0.5) if by_gradient else 1.0
-        widths = np.where(np.isnan(chains.widths), np.maximum(guess, 1e-100), chains.widths)
-        return chains._replace(position=position, logp=logp, grad=grad, widths=widths)
+    def advance(chains: Settlers, leg: int) -> Settlers:
+        if not leg:
+            position, logp = starts.drawn_in(density, chains.position)
+            grad = density.slope(position)[0] if by_gradient else chains.grad
+            return chains._replace(position=position).weighed(logp, grad)
+        if by_gradient:
+            return fallen(target if target.is_fused else density, chains, streams(leg), legs[leg - 1])
+        return _sweep(density, chains, np.where(chains.heated, 1 / _HEATS[leg - 1], 1.0), streams(leg))
 
-    return counted_legs(target, chains, advance, 1 + _ROUNDS)
+    return counted_legs(target, chains, advance, 1 + len(legs))
+
+
+def fallen(target: Any, chains: Settlers, rng: Any, rounds: Array = slice(None)) -> Settlers:
+    """After these rounds along the gradient."""
+    noise = partial(Hmc.noise, size=chains.position.shape[-2], chains=chains.position.shape[-1])
+    ended: Settlers = target.scan(_trajectory, (), chains, _HEATS[rounds], noise, rng)[0]
+    return ended
 
 
 class _Flattened(EagerDensity):
     """Both a power of the density, and each chain's own metric for it."""
 
-    def __init__(self, density: Forgiving, power: Array, widths: Array) -> None:
-        self._density, self._power, self._scales = density, power, widths / np.sqrt(power)
+    def __init__(self, density: Density, power: Array, widths: Array) -> None:
+        self._density, self._power, self.xp = density, power, density.xp
+        self._scales = widths / self.xp.sqrt(power)
+
+    def repeat(self, times: int, body: Any, carry: Any) -> Any:
+        return self._density.repeat(times, body, carry)
 
     def slope(self, position: Array) -> tuple[Array, Array]:
         grad, memo = self._density.slope(position)
@@ -79,24 +95,27 @@ class _Flattened(EagerDensity):
     pull = colour
 
 
-def _trajectory(density: Forgiving, chains: Settlers, power: Array, rng: np.random.Generator) -> Settlers:
+def _trajectory(
+    density: Density, _: object, chains: Settlers, heat: Array, noise: Any
+) -> tuple[Settlers, list[Array]]:
     """Newtonian, since a chain that gathers speed falls from any height in a few trajectories."""
+    xp = density.xp
+    power = xp.where(chains.heated, 1 / heat, 1.0)
     flat = _Flattened(density, power, chains.widths)
     kernel = Hmc(flat, chains.step_size, _LEAPFROGS)  # type: ignore[arg-type]
     start = Chains(chains.position, power * chains.logp, power * chains.grad)
-    end, outcome = kernel.move(flat, start, kernel.noise(rng, *start.position.shape))
+    end, outcome = kernel.move(flat, start, noise)
     moves = 0.8 * chains.moves + (end.position - start.position) ** 2
     bends = 0.8 * chains.bends + ((end.grad - start.grad) / power) ** 2
     moved = (end.position != start.position).any(axis=0)
     # A flat density has no curvature to go by.
-    widths = np.minimum(
-        secant_widths(moves, bends, chains.widths, 3.0), np.fmax(chains.widths, 2 * np.sqrt(moves))
+    widths = xp.minimum(
+        secant_widths(moves, bends, chains.widths, 3.0, xp), xp.fmax(chains.widths, 2 * xp.sqrt(moves))
     )
-    step_size = np.minimum(chains.step_size * np.exp(1.2 * (outcome.acceptance - 0.7)), 1.0)
-    widths = np.where(moved, widths, chains.widths)
-    return Settlers(
-        end.position, end.logp / power, end.grad / power, widths, chains.heated, step_size, moves, bends
-    )
+    step_size = xp.minimum(chains.step_size * xp.exp(1.2 * (outcome.acceptance - 0.7)), 1.0)
+    widths = xp.where(moved, widths, chains.widths)
+    there = end.position, end.logp / power, end.grad / power
+    return Settlers(*there, widths, chains.heated, step_size, moves, bends), [step_size]
 
 
 def _sweep(density: Forgiving, chains: Settlers, power: Array, rng: np.random.Generator) -> Settlers:

@@ -10,6 +10,10 @@ from tallgrass.mcmc.target import Target
 from tallgrass.mcmc.walk import Density
 
 
+class NoDensity(InputError):
+    """No start was found."""
+
+
 class Starts(NamedTuple):
     """`points` have a finite density. Unless the user gave them, others are spread about them by `scale`."""
 
@@ -49,7 +53,7 @@ def found_start(
             for tried in (centre + offsets, centre + np.abs(offsets)):
                 if len(finite := np.flatnonzero(np.isfinite(logp := target.logp(tried)))[:1]):
                     return Starts(tried[:, finite], scale), logp[finite]
-    raise InputError(
+    raise NoDensity(
         "logp is NaN or infinite at every start that was tried. Declare each parameter's constraint, "
         "such as tg.positive(), or pass init with a point where logp is finite."
     )

@@ -1,15 +1,21 @@
-"""A window of the pilot: a stretch of its chains' history, and what can be learnt from it."""
+"""A window of the pilot: a stretch of its chains' history, and what can be learnt from it.
 
+Axes are counted from the last, so that a leading one may hold many posteriors, each with its own answers.
+"""
+
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.kernels.metric import Metric
-from tallgrass.mcmc.target import Target, counted_legs
+from tallgrass.mcmc.target import counted_legs, legs_of
 from tallgrass.mcmc.tuning.lanes import Streams
-from tallgrass.mcmc.walk import Chains
+from tallgrass.mcmc.walk import Chains, Move, adapting_move
 from tallgrass.store.records import record
+
+_STATES = (-2, -1)
 
 
 @record
@@ -33,33 +39,30 @@ class Walked(NamedTuple):
 
 
 def walk_on(
-    kernel: Any, count: int, acceptance: float, target: Target, before: Walked, streams: Streams
+    kernel: Any, count: int, acceptance: float, target: Any, before: Walked, streams: Streams
 ) -> Walked:
     """`count` more states, while each chain fits its own step size to the acceptance."""
 
-    def advance(states: list[Walked], number: int) -> list[Walked]:
-        rng, chains, step_size = streams(number), states[-1].last(), states[-1].step_size[-1]
-        shares = np.zeros((3, 1, len(step_size)))
-        for _ in range(kernel.stride):
-            noise = kernel.noise(rng, *chains.position.shape)
-            chains, outcome = target.move(kernel._replace(step_size=step_size), chains, noise)
-            leapt = kernel.leaps(noise) if hasattr(kernel, "leaps") else np.zeros(len(step_size), bool)
-            # Neither a leap nor a proposal beyond a boundary says much about the step.
-            says = np.where(leapt, 0.0, np.where(outcome.outside, 0.05, 1.0))
-            # A trajectory that fails outright counts double, since such places hold a chain for long.
-            failed = 0 if hasattr(kernel, "leaps") else outcome.acceptance < 0.02
-            gain = max(0.25, 1.5 / (1 + number * kernel.stride / 2))
-            step_size = np.minimum(
-                step_size * np.exp(gain * says * (outcome.acceptance - failed - acceptance)), 5.0
-            )
-            for share, event in zip(
-                shares, (outcome.outside, outcome.diverging, leapt * outcome.acceptance), strict=True
-            ):
-                share += event / kernel.stride
-        return [*states, Walked(*(field[..., None, :] for field in (*chains, step_size)), *shares)]
+    legs, (size, _, width), stride = (
+        legs_of(target.is_fused, count),
+        before.position.shape[-3:],
+        kernel.stride,
+    )
+    noise = partial(kernel.noise, size=size, chains=width)
 
-    states = counted_legs(target, [before], advance, count)[1:]
-    return Walked(*(np.concatenate(field, axis=-2) for field in zip(*states, strict=True)))
+    def advance(parts: list[Walked], leg: int) -> list[Walked]:
+        gains = np.maximum(0.25, 1.5 / (1 + legs[leg] * stride / 2)).repeat(stride)
+        state = parts[-1].last(), parts[-1].step_size[..., -1, :]
+        rows = target.scan(adapting_move, (kernel, acceptance), state, gains, noise, streams(leg))[1]
+        each, kept = Move.of_rows(rows, size), Move.of_rows(rows[..., stride - 1 :: stride, :, :], size)
+        events = np.array(
+            [each.outcome.outside, each.outcome.diverging, each.leapt * each.outcome.acceptance]
+        )
+        shares = events.reshape(*events.shape[:-2], -1, stride, width).mean(axis=-2)
+        return [*parts, Walked(*kept.chains, kept.step_size, *shares)]
+
+    parts = counted_legs(target, [before], advance, len(legs))[1:]
+    return Walked(*(np.concatenate(field, axis=-2) for field in zip(*parts, strict=True)))
 
 
 class Window:
@@ -69,58 +72,64 @@ class Window:
         self.walked, self._origin = walked, origin
 
     def centre(self) -> Array:
-        return self.walked.position.mean(axis=(1, 2))[:, None]
+        return self.walked.position.mean(axis=_STATES)[..., None]
 
     def white_positions(self, metric: Metric) -> Array:
-        return metric.whiten(self._centred(self.walked.position))
+        return metric.whiten(as_columns(self._offsets))
 
     def white_grads(self, metric: Metric) -> Array:
-        return metric.pull(self._centred(self.walked.grad))
+        return metric.pull(as_columns(self._centred(self.walked.grad)))
 
-    def step_size(self) -> float:
+    @cached_property
+    def step_size(self) -> Array:
         """On the small side of the chains' own, since one that is too large costs more."""
-        return float(np.exp(np.quantile(np.log(self.walked.step_size).mean(axis=0), 0.35)))
+        return np.exp(np.quantile(np.log(self.walked.step_size).mean(axis=-2), 0.35, axis=-1))
 
-    def efficiency(self) -> float:
+    def efficiency(self) -> Array:
         """The least effective sample size per step, (1 - ρ) / (1 + ρ) from the correlation ρ at lag 1.
 
         Distances from the mean count too: a chain that only flips sides learns nothing of the spread.
         """
-        offsets = self._centred(self.walked.position).reshape(self.walked.position.shape)
-        series = np.concatenate([offsets, np.abs(offsets)])
-        jumps = (np.diff(series, axis=1) ** 2).mean(axis=(1, 2)) / (2 * series.var(axis=(1, 2)))
-        least = float(np.clip(np.nan_to_num(jumps).min(), 1e-6, 1))
+        series = np.concatenate([self._offsets, np.abs(self._offsets)], axis=-3)
+        jumps = (np.diff(series, axis=-2) ** 2).mean(axis=_STATES) / (2 * series.var(axis=_STATES))
+        least = np.clip(np.nan_to_num(jumps).min(axis=-1), 1e-6, 1)
         return least / (2 - least)
 
-    def overshoots(self) -> bool:
+    def overshoots(self) -> Array:
         """Whether every coordinate tends to cross its mean in a step."""
-        offsets = self._centred(self.walked.position).reshape(self.walked.position.shape)
-        return bool(((offsets[:, 1:] * offsets[:, :-1]).mean(axis=(1, 2)) < 0).all())
+        return ((self._offsets[..., 1:, :] * self._offsets[..., :-1, :]).mean(axis=_STATES) < 0).all(axis=-1)
 
-    def drifting(self) -> bool:
+    def drifting(self) -> Array:
         """Whether the chains' log density still rises or falls together."""
-        early, late = (each.mean(axis=0) for each in np.array_split(self.walked.logp, 2))
-        spread = np.median(self.walked.logp.std(axis=0))
-        return bool(
-            abs(np.mean(late - early)) > max(0.5 * spread, 2 * np.std(late - early) / np.sqrt(len(late)))
+        early, late = (each.mean(axis=-2) for each in np.array_split(self.walked.logp, 2, axis=-2))
+        rise, spread = late - early, np.median(self.walked.logp.std(axis=-2), axis=-1)
+        return abs(rise.mean(axis=-1)) > np.maximum(
+            0.5 * spread, 2 * rise.std(axis=-1) / rise.shape[-1] ** 0.5
         )
 
+    @cached_property
+    def _offsets(self) -> Array:
+        return self._centred(self.walked.position)
+
     def _centred(self, values: Array) -> Array:
-        """As columns, about the mean of each chain's own mode: the gap between modes is not a scale."""
-        centred = np.empty_like(values)
+        """About the mean of each chain's own mode: the gap between modes is not a scale."""
+        centred = np.empty(values.shape)
         for mode in np.unique(self._origin):
-            own = values[..., self._origin == mode]
-            centred[..., self._origin == mode] = own - own.mean(axis=(1, 2), keepdims=True)
-        return centred.reshape(len(values), -1)
+            own = np.compress(self._origin == mode, values, axis=-1)
+            centred[..., self._origin == mode] = own - own.mean(axis=_STATES, keepdims=True)
+        return centred
+
+
+def as_columns(states: Array) -> Array:
+    return states.reshape(*states.shape[:-2], -1)
 
 
 def root(covariance: Array, power: float, least: float) -> Array:
     """A symmetric matrix to a power, with its eigenvalues first raised to `least`."""
     values, axes = np.linalg.eigh(covariance)
-    return (axes * np.maximum(values, least) ** power) @ axes.T
+    return (axes * np.maximum(values, least)[..., None, :] ** power) @ axes.mT
 
 
-def stretch(old: Metric, new: Metric) -> float:
+def stretch(old: Metric, new: Metric) -> Array:
     """The largest factor by which the scale of any coordinate changed."""
-    ratio = new.scales() / old.scales()
-    return float(np.exp(np.abs(np.log(ratio)).max()))
+    return np.exp(np.abs(np.log(new.scales() / old.scales())).max(axis=-1))

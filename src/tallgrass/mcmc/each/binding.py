@@ -1,0 +1,182 @@
+"""The model of one data set, on code that is compiled for as many others as is safe."""
+
+import copy
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tallgrass.errors import InputError
+from tallgrass.mcmc.constraints import Array
+from tallgrass.mcmc.each.family import MASK, Dataset, Family
+from tallgrass.mcmc.each.padding import first_gap, is_numbers, padded, padded_length, row_counts
+from tallgrass.mcmc.model import Model
+from tallgrass.mcmc.programs.program import REAL_ROWS
+
+CHAINS = 8
+_MOST_FORMS, _MOST_REFUSALS = 24, 4096
+_ROUNDING = 1e-9
+
+_forms: dict[object, Model] = {}
+_refused: set[object] = set()
+_lock = threading.Lock()
+
+
+class Bound(NamedTuple):
+    """`names` are of the variables to store. A model that may have padding has two `controls`.
+
+    Their padding is longer than the data, and is the least or the greatest of their values. So it moves any
+    count, mean or quantile that it is let into. A model that `needs_slopes` is only good if it has some.
+    """
+
+    model: Model
+    names: list[str]
+    controls: Sequence[Model] = ()
+    is_padded: bool = False
+    needs_slopes: bool = False
+
+
+def bindings(family: Family, data: Dataset, wanted: Sequence[str] | None) -> Iterator[Bound]:
+    """To be tried in turn: padded, at its own size, and with the data built in.
+
+    Whole numbers are taken as data where they can be, and else as settings, such as the size of a plate.
+    """
+    counts = row_counts(data) or [0]
+    for as_settings in (False, True) if family.is_traced else ():
+        forms = _Forms(family, data, as_settings, wanted)
+        yield from filter(None, map(forms.with_padding, counts))
+        yield from filter(None, map(forms.at_own_size, counts))
+    whole = padded(data, counts[0], counts[0], MASK if family.has_mask else None)
+    model = family.alone(
+        {name: each.item() if _is_whole_number(each) else each for name, each in whole.items()}
+    )
+    if model._jax_key:
+        model = _with_data(_compiled(model, {}), {})
+    yield Bound(model, _names(model, None, wanted))
+
+
+def are_sound(alike: Sequence[Bound], position: Array, control: int) -> Array:
+    """Of models that share their code: which have the same density, gradient and variables as a control."""
+    first = alike[0]
+    if not (first.controls or first.needs_slopes):
+        return np.ones(len(alike), bool)
+    from tallgrass.mcmc.fused_target import Together
+
+    def rows_of(models: list[Model]) -> Array:
+        target = Together(models, CHAINS)
+        logp, grad = target.both(position)
+        return np.hstack([logp[:, None], grad, target.scalars(position, first.names)])
+
+    own = rows_of([each.model for each in alike])
+    finite = np.isfinite(own)
+    has_slopes = finite[:, 0].any(axis=1) & (finite[:, 1 : 1 + position.shape[1]] | ~finite[:, :1]).all(
+        axis=(1, 2)
+    )
+    sound = has_slopes | ~np.array([each.needs_slopes for each in alike])
+    if first.controls:
+        other = rows_of([each.controls[control] for each in alike])
+        allowed = _ROUNDING * np.abs(own).max(axis=2, where=finite, initial=0, keepdims=True)
+        agrees = ((np.abs(other - own) <= allowed) | ~(finite | np.isfinite(other))).all(axis=(1, 2))
+        sound &= agrees | ~np.array([each.is_padded for each in alike])
+    return sound
+
+
+class _Forms(NamedTuple):
+    family: Family
+    data: Dataset
+    as_settings: bool
+    wanted: Sequence[str] | None
+
+    def with_padding(self, rows: int) -> Bound | None:
+        mask = MASK if self.family.has_mask else REAL_ROWS if self.family.masks_itself else None
+        length = padded_length(rows)
+        if not (rows and mask and (model := self._model(padded(self.data, rows, length, mask)))):
+            return None
+        low, high = (
+            self._model(padded(self.data, rows, padded_length(2 * length), mask, each))
+            for each in (np.min, np.max)
+        )
+        if low is None or high is None or low.params != model.params:
+            return None
+        names = _names(model, low, self.wanted)
+        if any(low._variables[name] != model._variables[name] for name in names):
+            return None
+        # Padding may be why there is no density, unless the data have a gap.
+        return Bound(model, names, [low, high], rows < length, not first_gap(self.data))
+
+    def at_own_size(self, rows: int) -> Bound | None:
+        mask = MASK if self.family.has_mask else None
+        if (model := self._model(padded(self.data, rows, rows, mask))) is None:
+            return None
+        program = model._program
+        derives = rows and program and len(program.variables) > len(program.latent) and self.wanted is None
+        longer = self._model(padded(self.data, rows, rows + 1, mask)) if derives else None
+        # In JAX a NaN in the branch of a switch that is not taken still reaches the gradient.
+        needs_slopes = self.family.has_twin and not first_gap(self.data)
+        return Bound(model, _names(model, longer, self.wanted), needs_slopes=needs_slopes)
+
+    def _model(self, data: Dataset) -> Model | None:
+        """None if it can't be traced without knowing the data's values."""
+        fixed = {
+            name: each.item() if is_numbers(each) else each
+            for name, each in data.items()
+            if not is_numbers(each) or (self.as_settings and _is_whole_number(each))
+        }
+        if not all(each is None or isinstance(each, str | int) for each in fixed.values()):
+            return None
+        free = {name: each for name, each in data.items() if name not in fixed}
+        key = (
+            self.family.key,
+            *sorted(fixed.items()),
+            *sorted((name, each.shape, each.dtype.char) for name, each in free.items()),
+        )
+        with _lock:
+            if key in _refused:
+                return None
+            try:
+                form = _forms[key] = (
+                    _forms.pop(key) if key in _forms else _compiled(self.family.traced(fixed, free), free)
+                )
+            except (ImportError, MemoryError):
+                raise
+            except Exception:  # A true fault shows again when the data are built in.
+                if len(_refused) > _MOST_REFUSALS:
+                    _refused.clear()
+                _refused.add(key)
+                return None
+            if len(_forms) > _MOST_FORMS:
+                del _forms[next(iter(_forms))]
+        return _with_data(form, free)
+
+
+def _compiled(model: Model, example: Dataset) -> Model:
+    from tallgrass.mcmc.jax_target import Compiled
+
+    model._compiled = Compiled(_with_data(model, example))
+    _ = model._compiled.jaxpr
+    return model
+
+
+def _with_data(form: Model, data: Dataset) -> Model:
+    model = copy.copy(form)
+    model._data = data
+    return model
+
+
+def _names(model: Model, longer: Model | None, wanted: Sequence[str] | None) -> list[str]:
+    """By default all the variables, but for derived ones with a value for each row."""
+    known, program = model._variables, model._program
+    if wanted is None:
+        return [
+            name
+            for name in known
+            if not (longer and program) or name in program.latent or longer._variables[name] == known[name]
+        ]
+    if unknown := [name for name in wanted if name not in known]:
+        raise InputError(f'The model has no variable "{unknown[0]}". It has: {", ".join(known)}.')
+    return [name for name in known if name in wanted]
+
+
+def _is_whole_number(value: Any) -> bool:
+    return is_numbers(value) and not value.ndim and value.dtype.kind in "bi"

@@ -1,0 +1,238 @@
+"""The task that fits some data sets. A fit depends only on the settings, and on its own key and data."""
+
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import xxhash
+
+from tallgrass.engine.plan import Cost
+from tallgrass.engine.run import InTask
+from tallgrass.engine.streams import stream
+from tallgrass.errors import InputError, TallgrassError
+from tallgrass.mcmc.constraints import Array
+from tallgrass.mcmc.diagnostics.verdict import Circumstances
+from tallgrass.mcmc.drawing import Walker
+from tallgrass.mcmc.each.binding import CHAINS, Bound, are_sound, bindings
+from tallgrass.mcmc.each.family import Dataset, Family, family_of
+from tallgrass.mcmc.each.judging import ESTIMATES, Brief, Fit, assessed, thinned
+from tallgrass.mcmc.each.padding import as_dataset, first_gap
+from tallgrass.mcmc.goal import Goal
+from tallgrass.mcmc.layout import Layout
+from tallgrass.mcmc.model_checks import checked_start
+from tallgrass.mcmc.sample import check_kernel, checked_goal
+from tallgrass.mcmc.space import Space
+from tallgrass.mcmc.target import target_of
+from tallgrass.mcmc.tuning.metrics import MOST_DENSE_FOR_GRADIENTS
+from tallgrass.mcmc.tuning.starts import NoDensity
+from tallgrass.mcmc.tuning.warm_up import Method, warm_up
+from tallgrass.mcmc.walk import Stretch
+
+# The most steps between kept draws in a first attempt, and the least in a second. That has to be the better
+# evidence, or a fit could pass by being tried twice.
+_FIRST_THIN = 4
+_LIBRARIES = {"tallgrass", "jax", "numpy", "numpyro", "pymc", "pytensor", "scipy", *sys.stdlib_module_names}
+# What a worker holds once it has compiled a few shapes.
+COMPILING_BYTES = 550_000_000
+# These say nothing of a data set.
+_WORKERS_FAULTS = (ImportError, MemoryError)
+
+
+@dataclass
+class _Case:
+    """A data set, with the model that is being tried for it, and those that are left."""
+
+    seed: int
+    given: Any
+    data: Dataset = field(default_factory=dict)
+    left: Iterator[Bound] | None = None
+    fit: Fit | None = None
+    bound: Bound = field(init=False)
+
+
+class Fitter(NamedTuple):
+    """`max_draws` counts steps, kept or not."""
+
+    family: Family
+    ess: float
+    max_draws: int
+    kernel: str
+    acceptance: float | None
+    names: Sequence[str] | None
+    seed: int
+
+    @property
+    def draws(self) -> int:
+        """Of each chain, whatever the fit. A hard one takes more steps between them."""
+        return 2 * Goal(self.ess, None).first(CHAINS)
+
+    @property
+    def kernel_name(self) -> str:
+        return self.kernel if self.kernel != "auto" else "hmc" if self.family.has_grad else "metropolis"
+
+    @property
+    def is_batched(self) -> bool:
+        return self.family.is_traced and self.kernel_name == "hmc"
+
+    @np.errstate(all="ignore")
+    def fits(self, datasets: Sequence[tuple[object, Any]]) -> list[Fit]:
+        """Of pairs of a key and a data set."""
+        cases = [
+            _Case(xxhash.xxh64_intdigest(f"{self.seed} {key}".encode()), given) for key, given in datasets
+        ]
+        while waiting := [case for case in cases if case.fit is None]:
+            alike: dict[object, list[_Case]] = {}
+            for case in filter(self._is_bound_anew, waiting):
+                models = case.bound.model, *case.bound.controls
+                alike.setdefault(
+                    (*(each._compiled or id(each) for each in models), *case.bound.names), []
+                ).append(case)
+            for some in alike.values():
+                self._try(some)
+        return [case.fit for case in cases if case.fit]
+
+    @np.errstate(all="ignore")
+    def can_pad(self, examples: Sequence[Any]) -> bool | None:
+        """Whether data sets like these share their code across sizes. None if all are faulty."""
+        for case in (_Case(0, each) for each in examples):
+            while self._is_bound_anew(case) and not first_gap(case.data):
+                if not case.bound.controls or are_sound([case.bound], _somewhere([case]), 0)[0]:
+                    return bool(case.bound.controls)
+        return None
+
+    def _is_bound_anew(self, case: _Case) -> bool:
+        try:
+            if case.left is None:
+                case.data = as_dataset(case.given)
+                case.left = bindings(self.family, self.family.checked(case.data), self.names)
+            case.bound = next(case.left)
+        except _WORKERS_FAULTS:
+            raise
+        except Exception as error:
+            case.fit = _failed(error, case.data)
+        return case.fit is None
+
+    def _try(self, cases: list[_Case]) -> None:
+        """Leaves those without a fit whose model is not sound."""
+        try:
+            sound = are_sound([case.bound for case in cases], _somewhere(cases), 0)
+            if tried := [case for case, is_sound in zip(cases, sound, strict=True) if is_sound]:
+                fits, ends = zip(*self._fitted(tried), strict=True)
+                sound = are_sound([case.bound for case in tried], np.array(ends), 1)
+                for case, fit, is_sound in zip(tried, fits, sound, strict=True):
+                    case.fit = fit if is_sound or not fit.brief.layout else None
+        except _WORKERS_FAULTS:
+            raise
+        except Exception as error:
+            if len(cases) == 1:
+                cases[0].fit = _failed(error, cases[0].data)
+            for case in cases if len(cases) > 1 else ():
+                self._try([case])
+
+    def _fitted(self, cases: list[_Case]) -> list[tuple[Fit, Array]]:
+        """Each with the place where its chains ended."""
+        model = cases[0].bound.model
+        method, centre = Method.of(self.kernel, model, self.acceptance), _centre(cases[0].bound)
+        if model._data is None or method.kernel != "hmc" or len(centre) > MOST_DENSE_FOR_GRADIENTS:
+            return [self._in_full(case, method, 1) for case in cases]
+        from tallgrass.mcmc.each.quick import attempted
+
+        rngs, goal = [stream(case.seed, "quick") for case in cases], Goal(self.ess, _FIRST_THIN * self.draws)
+        quick = attempted([case.bound for case in cases], centre, rngs, method, goal, self.draws)
+        return [
+            each or self._in_full(case, method, _FIRST_THIN) for case, each in zip(cases, quick, strict=True)
+        ]
+
+    def _in_full(self, case: _Case, method: Method, thin: int) -> tuple[Fit, Array]:
+        """As `sample` would."""
+        bound, goal = case.bound, Goal(self.ess, self.max_draws)
+        try:
+            start = checked_start(bound.model, None, CHAINS, case.seed)[1]
+        except NoDensity as error:
+            return _failed(error, case.data), _somewhere([case])[0]
+        walker = Walker(bound.model, Layout(CHAINS, CHAINS, self.draws, self.draws), {}, {}, 1, case.seed)
+        warm = warm_up(InTask(), walker, method, start.starts, CHAINS, None)
+        acceptance, peak = method.acceptance if method.dynamics else None, warm.tuning and warm.tuning.peak
+        seen = Circumstances(method.kernel, warm.modes, self.ess, acceptance, peak)
+        target, rng, chains, kept = (
+            target_of(bound.model, CHAINS),
+            stream(case.seed, "draws"),
+            warm.blocks[0],
+            None,
+        )
+        while True:
+            chains, more = target.walk(
+                warm.kernel, chains, rng, self.draws // (1 if kept is None else 2), thin, 0
+            )
+            more = Stretch(*(each[None] for each in more))
+            kept = more if kept is None else thinned(kept, more)
+            values = target.values(np.hstack(kept.position[0]), bound.names)
+            scalars = np.hstack([each.reshape(len(each), -1) for each in values], dtype=float).T
+            (found,) = assessed(bound, kept, scalars.reshape(1, -1, self.draws, CHAINS), thin, seen)
+            if not found.goes_on(goal):
+                return found.fit(bound, goal, warm.steps, warm.problems), chains.position
+            thin *= 2
+
+
+def fitter_of(
+    model: Any, ess: Any, max_draws: Any, kernel: str, acceptance: Any, names: Any, seed: int
+) -> Fitter:
+    family, goal = family_of(model), checked_goal(ess, None, max_draws)
+    if goal is None:
+        raise InputError("ess must be a number, such as 400.")
+    check_kernel(kernel, family.has_grad, acceptance)
+    names = None if names is None else [names] if isinstance(names, str) else list(names)
+    if names == []:
+        raise InputError("var_names must name at least one variable.")
+    fitter = Fitter(family, goal.ess, goal.limit(CHAINS), kernel, acceptance, names, int(seed))
+    if fitter.max_draws < fitter.draws:
+        raise InputError(f"An ess of {ess:,} takes {fitter.draws:,} draws a chain or more. Raise max_draws.")
+    return fitter
+
+
+def fitting_cost(fitter: Fitter, count: int, keep_draws: bool) -> Cost:
+    """As if a fit had five scalars, where only running the model would tell."""
+    scalars = fitter.family.scalars or 5
+    draws, summary = 8 * CHAINS * fitter.draws * (scalars + 1), 8 * len(ESTIMATES) * scalars + 80
+    return Cost(
+        (0, 0),
+        min(count * draws, 1 << 23) * 4,
+        count * (summary + keep_draws * draws),
+        blocks=-(-count // 32),
+        held=count * (1500 + 2 * summary),
+        libraries=COMPILING_BYTES * fitter.family.is_traced,
+        files=50 + keep_draws * (scalars + 3) * (2 + count * draws // (1 << 23)),
+    )
+
+
+def _centre(bound: Bound) -> Array:
+    program = bound.model._program
+    return (program.centre if program else np.zeros(Space(bound.model.params).size))[:, None]
+
+
+def _somewhere(cases: list[_Case]) -> Array:
+    centre = _centre(cases[0].bound)
+    return np.array([centre + stream(0, "check").uniform(-1, 1, (len(centre), CHAINS))] * len(cases))
+
+
+def _failed(error: Exception, data: Dataset) -> Fit:
+    if isinstance(error, NoDensity):
+        gap = first_gap(data)
+        problem = (
+            f'{gap}, so the density is not finite. Leave that row out: for a table, pass missing="drop".'
+            if gap
+            else "The density is not finite at any start. Check that the model can give such data."
+        )
+    elif isinstance(error, TallgrassError):
+        problem = str(error)
+    else:
+        users_own = [
+            f" in {frame.f_code.co_name}, line {line}"
+            for frame, line in traceback.walk_tb(error.__traceback__)
+            if str(frame.f_globals.get("__name__")).partition(".")[0] not in _LIBRARIES
+        ]
+        problem = f"The model raised {type(error).__name__}{''.join(users_own[-1:])}: {error!s:.500}"
+    return Fit(Brief.of_failure(problem))

@@ -1,0 +1,264 @@
+"""The groups of a table, in two passes: one counts their rows, and one sorts those into parts on a shelf."""
+
+import uuid
+from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tallgrass.data.as_frames import FrameBlock, frame_block
+from tallgrass.data.table import Table
+from tallgrass.engine.run import Run
+from tallgrass.engine.shelves import stock
+from tallgrass.engine.steps.step import Items, blocks_of, items_of
+from tallgrass.errors import InputError, MissingValue, StorageFault
+from tallgrass.mcmc.constraints import Array
+from tallgrass.mcmc.each.datasets import Datasets, require_few
+from tallgrass.mcmc.each.family import MASK, Family
+from tallgrass.store.checkpoints import Checkpoints
+from tallgrass.store.checksum import DamagedError
+from tallgrass.store.records import record
+
+PART_BYTES = 1 << 25
+_BLOCK_NUMBERS = 1 << 22
+_EXAMPLE_ROWS = 24
+
+
+class Grouping(NamedTuple):
+    """A frame has the key first. `entries` gives each entry's column, or for a matrix its columns."""
+
+    label: str
+    by: str
+    entries: dict[str, int | list[int]]
+
+    def rows(self, block: FrameBlock) -> tuple[Array, list[Array]]:
+        frame = block.read()
+        block.check()
+        columns = [self._numbers(frame.iloc[:, at]) for at in range(1, frame.shape[1])]
+        return self._keys(frame.iloc[:, 0]), columns
+
+    def dataset(self, columns: list[Array]) -> dict[str, Array]:
+        return {
+            name: columns[at] if isinstance(at, int) else np.column_stack([columns[each] for each in at])
+            for name, at in self.entries.items()
+        }
+
+    def _keys(self, column: Any) -> Array:
+        for row in column.index[column.isna()][:1]:
+            raise MissingValue(
+                f'{self.label}, data row {row + 1:,}, column "{self.by}": the value is missing, so the row '
+                'is in no group. To leave such rows out, pass missing="drop" (--missing drop).'
+            )
+        keys = np.asarray(
+            column.astype(object).infer_objects() if column.dtype.name == "category" else column
+        )
+        if keys.dtype.kind == "f" and np.abs(keys).max(initial=0) >= 2**53:
+            raise InputError(
+                f'{self.label}, column "{self.by}": its numbers are too long to tell apart. Store them as '
+                "text."
+            )
+        if keys.dtype.kind == "M":
+            return np.datetime_as_string(keys, "auto")
+        if keys.dtype.kind == "O" and all(type(each) is int for each in keys):
+            return keys.astype(np.int64)
+        return (
+            keys.astype(np.int64)
+            if keys.dtype.kind == "f" and not (keys % 1).any()
+            else keys.astype(str)
+            if keys.dtype.kind == "O"
+            else keys
+        )
+
+    def _numbers(self, column: Any) -> Array:
+        if column.dtype.kind in "biu" and not column.hasnans:
+            return column.to_numpy(bool if column.dtype.kind == "b" else np.int64)
+        try:
+            if column.dtype.kind not in "mM":
+                return column.to_numpy(float, na_value=np.nan)
+        except (TypeError, ValueError):
+            pass
+        raise InputError(
+            f'{self.label}, column "{column.name}": a model takes numbers, and it holds text or dates. Make '
+            "numbers of it with assign."
+        )
+
+
+@record
+class Census(NamedTuple):
+    """For each column: the narrowest kind, of "bif", that a block has had, and whether all its values are
+    whole. `example` is some rows."""
+
+    keys: Array
+    sizes: Array
+    kinds: str
+    whole: Array
+    example: list[Array]
+
+
+def grouped(table: Table, by: str, family: Family) -> tuple[Table, Grouping]:
+    """Only the key, and the columns that the model takes."""
+    if not isinstance(by, str):
+        raise InputError(f"by is the name of one column, not {by!r:.60}.")
+    known, key = table.named, table.one_each([by]).columns[0]
+    if family.takes is None:
+        names = [name for name in table.columns if name != key]
+    else:
+        names = [
+            name
+            for name in (*family.takes, *[MASK] * family.has_mask)
+            if name in family.needs or known.spelled(name) in known
+        ]
+    if lacking := family.left_unset(names) or ([] if names else family.takes):
+        known.places(lacking[0])  # Raises, with the names that are near.
+    if not names:
+        raise InputError(f"The model takes no column of {table.label}. Name its parameters after them.")
+    entries, width = dict[str, int | list[int]](), 0
+    for name in names:
+        count = len(known.elements(name))
+        entries[name], width = list(range(width, width + count)) if count else width, width + (count or 1)
+    return replace(table[[by, *names]], guards=table.guards, text=True), Grouping(table.label, key, entries)
+
+
+def census_of(run: Run, table: Table, grouping: Grouping) -> Census:
+    census: Census = run.fold("groups", _frames(table), partial(_census, grouping), _merged)
+    if not len(census.keys):
+        raise InputError(f"{table.label} has no rows left once those with missing values are dropped.")
+    # Text doesn't say what is meant to be whole, and a stored column of integers has floats where it has
+    # gaps.
+    is_text = any(source.typed for source in table.sources)
+    kinds = [
+        "f" if not whole or (kind == "f" and not is_text) else kind.replace("f", "i")
+        for kind, whole in zip(census.kinds, census.whole, strict=True)
+    ]
+    return census._replace(kinds="".join(kinds), example=_typed(census.example, kinds))
+
+
+def shelved(
+    run: Run, table: Table, grouping: Grouping, census: Census, order: Array, shelf: Checkpoints
+) -> Datasets:
+    """The groups lie in the parts in this order."""
+    sizes, ranks = census.sizes[order], np.argsort(order)
+    starts = np.cumsum(sizes) - sizes
+    firsts, homes = np.unique(
+        starts * 8 * len(census.kinds) // PART_BYTES, return_index=True, return_inverse=True
+    )[1:]
+    parts, frames = _Parts(shelf, uuid.uuid4().hex, grouping, census.kinds), _frames(table)
+    numbers = items_of(range(len(firsts)))
+    if not all(stock(run, "check", parts.is_whole, numbers)):
+        stock(run, "sort", partial(parts.sort, census.keys, ranks, firsts), frames)
+        assert frames.table is not None
+        stock(run, "gather", partial(parts.gather, frames.table.bounds[:-1]), numbers)
+        shelf.remove("sorted")
+    places = np.column_stack([homes, starts - starts[firsts][homes], sizes])[ranks]
+    return Datasets(
+        census.keys,
+        census.sizes,
+        np.ones(len(order), np.uint64),
+        lambda at: places[at].tolist(),
+        parts.dataset,
+    )
+
+
+class _Parts(NamedTuple):
+    """`token` tells these from what a worker has kept of an earlier job in the same folder."""
+
+    shelf: Checkpoints
+    token: str
+    grouping: Grouping
+    kinds: str
+
+    def is_whole(self, part: int) -> bool:
+        return self.shelf.get(f"rows/{part}") is not None
+
+    def sort(self, keys: Array, ranks: Array, firsts: Array, block: FrameBlock) -> None:
+        """A piece for each part. They are written in order, so the last vouches for all."""
+        names = [f"sorted/{part}/{block.start}" for part in range(len(firsts))]
+        if self.shelf.get(names[-1]) is not None:
+            return
+        own, columns = self.grouping.rows(block)
+        places = ranks[np.searchsorted(keys, own)] if len(own) else ranks[:0]
+        order = np.argsort(places, kind="stable")
+        for name, rows in zip(
+            names, np.split(order, np.searchsorted(places[order], firsts[1:])), strict=True
+        ):
+            self.shelf.save(name, [each[rows] for each in (places, *columns)])
+
+    def gather(self, starts: list[int], part: int) -> None:
+        if not self.is_whole(part):
+            pieces = [self._load(f"sorted/{part}/{start}", "sorted") for start in starts]
+            places, *columns = map(
+                np.concatenate, zip(*(each for each in pieces if len(each[0])), strict=True)
+            )
+            order = np.argsort(places, kind="stable")
+            self.shelf.save(f"rows/{part}", [each[order] for each in columns])
+
+    def dataset(self, place: list[int]) -> dict[str, Array]:
+        part, start, size = place
+        columns = _latest(_Reading(self.token, part, self))
+        return self.grouping.dataset(_typed([each[start : start + size] for each in columns], self.kinds))
+
+    def _load(self, name: str, spoilt: str) -> Any:
+        try:
+            return self.shelf.load(name, copy=False)
+        except DamagedError as error:
+            self.shelf.remove(spoilt)
+            raise StorageFault(f"{error.location} {error.fault}. Run the same command again.") from None
+
+
+@dataclass(frozen=True)
+class _Reading:
+    token: str
+    part: int
+    parts: _Parts = field(compare=False)
+
+
+@lru_cache(3)
+def _latest(reading: _Reading) -> Any:
+    return reading.parts._load(name := f"rows/{reading.part}", name)
+
+
+def _frames(table: Table) -> Items:
+    table = table.replanned(max(table.longest_block, _BLOCK_NUMBERS // table.width))
+    return replace(blocks_of(table), item=partial(frame_block, table))
+
+
+def _census(grouping: Grouping, block: FrameBlock) -> Census:
+    keys, columns = grouping.rows(block)
+    whole = np.array(
+        [
+            each.dtype.kind != "f"
+            or bool(((each == np.round(each)) & (np.abs(each) < 2**53) | np.isnan(each)).all())
+            for each in columns
+        ]
+    )
+    complete = np.flatnonzero(np.all([np.isfinite(each) for each in columns], axis=0))[:_EXAMPLE_ROWS]
+    kinds = "".join(each.dtype.kind for each in columns)
+    keys, sizes = np.unique(keys, return_counts=True)
+    require_few(len(keys))
+    return Census(keys, sizes, kinds, whole, [each[complete] for each in columns])
+
+
+def _merged(one: Census, other: Census) -> Census:
+    if not (len(one.keys) and len(other.keys)):
+        return one if len(one.keys) else other
+    keys, places = np.unique(np.concatenate([one.keys, other.keys]), return_inverse=True)
+    require_few(len(keys))
+    sizes = np.bincount(places, np.concatenate([one.sizes, other.sizes])).astype(np.int64)
+    kinds = "".join(min(pair, key="bif".index) for pair in zip(one.kinds, other.kinds, strict=True))
+    return Census(
+        keys,
+        sizes,
+        kinds,
+        one.whole & other.whole,
+        max(one.example, other.example, key=lambda each: len(each[0])),
+    )
+
+
+def _typed(columns: list[Array], kinds: Any) -> list[Array]:
+    """A group with a gap has floats."""
+    types = {"b": bool, "i": np.int64, "f": float}
+    return [
+        each.astype(types[kind] if np.isfinite(each).all() else float)
+        for each, kind in zip(columns, kinds, strict=True)
+    ]

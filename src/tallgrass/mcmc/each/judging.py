@@ -1,0 +1,190 @@
+"""What is kept of a fit, and the verdict on its draws. Many fits of one layout are summarised at once."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from tallgrass.engine.chunked import ChunkedArray
+from tallgrass.engine.run import InTask
+from tallgrass.errors import InputError
+from tallgrass.mcmc.conclusion import Judged
+from tallgrass.mcmc.constraints import Array
+from tallgrass.mcmc.diagnostics import verdict
+from tallgrass.mcmc.diagnostics.summary import COLUMNS, FURTHER_COLUMNS, DrawSummary, summarise
+from tallgrass.mcmc.each.binding import Bound
+from tallgrass.mcmc.goal import Goal
+from tallgrass.mcmc.layout import DRAW_DIMS, Variable
+from tallgrass.mcmc.space import scalar_names
+from tallgrass.mcmc.walk import EVENTS, FIGURES, SUMMED, Stretch
+from tallgrass.store.arrays import ArraySpec
+from tallgrass.store.records import record
+
+ESTIMATES = (*COLUMNS, *FURTHER_COLUMNS)
+COUNTS = ("thin", "warmup", "divergences", "nan_rejections", "padded")
+KEPT_STATS = {"lp": "float64", "diverging": "bool"}
+
+
+@record
+class Brief(NamedTuple):
+    """`estimates` has a row for each of `ESTIMATES`. The `layout` is JSON, or for a fit that failed empty."""
+
+    layout: str
+    estimates: Array
+    counts: Array
+    problems: str
+
+    @classmethod
+    def of_failure(cls, problem: str) -> "Brief":
+        return cls(
+            "", np.zeros((len(ESTIMATES), 0)), np.zeros(len(COUNTS), np.int64), " ".join(problem.split())
+        )
+
+
+@record
+class Fit(NamedTuple):
+    """`draws` is (chains, draws, all the scalars and then the `KEPT_STATS`)."""
+
+    brief: Brief
+    draws: Array = None
+
+
+def layout_of(bound: Bound) -> str:
+    """The stored variables, and the labels along their dimensions."""
+    variables, program = {name: bound.model._variables[name] for name in bound.names}, bound.model._program
+    used = {dim for each in variables.values() for dim in each.dims}
+    coords = {dim: each.tolist() for dim, each in (program.coords if program else {}).items() if dim in used}
+    return json.dumps([variables, coords])
+
+
+@lru_cache(1024)
+def variables_in(layout: str) -> dict[str, Variable]:
+    found = json.loads(layout)[0] if layout else {}
+    return {name: Variable(tuple(shape), dtype, tuple(dims)) for name, (shape, dtype, dims) in found.items()}
+
+
+def coords_in(layout: str) -> dict[str, Array]:
+    return {dim: np.array(labels) for dim, labels in json.loads(layout)[1].items()} if layout else {}
+
+
+def layout_around(layouts: Sequence[str]) -> str:
+    """The least that holds them all."""
+    variables: dict[str, Variable] = {}
+    for name, each in (pair for layout in layouts for pair in variables_in(layout).items()):
+        known = variables.get(name, each).shape
+        if len(known) != len(each.shape):
+            raise InputError(
+                f'"{name}" has shape {known} for one data set and {each.shape} for another. Leave it out, '
+                "with var_names."
+            )
+        variables[name] = variables.get(name, each)._replace(shape=tuple(map(max, known, each.shape)))
+    labels = sorted(
+        (pair for layout in layouts if layout for pair in json.loads(layout)[1].items()),
+        key=lambda pair: len(pair[1]),
+    )
+    return json.dumps([variables, dict(labels)])
+
+
+@lru_cache(1024)
+def places_within(whole: str, layout: str) -> Array:
+    """Where the scalars of a layout lie among those of one that holds it."""
+    places, first = {}, 0
+    for name, each in variables_in(whole).items():
+        places[name] = np.arange(first, first := first + math.prod(each.shape)).reshape(each.shape)
+    own = (places[name][tuple(map(slice, each.shape))].ravel() for name, each in variables_in(layout).items())
+    return np.concatenate([np.zeros(0, int), *own])
+
+
+def scalars_of(variables: Mapping[str, Variable]) -> list[str]:
+    return [label for name, each in variables.items() for label in scalar_names(name, each.shape)]
+
+
+def held(path: str, values: Array, dims: Sequence[str]) -> ChunkedArray:
+    spec = ArraySpec(
+        path, values.shape, tuple(max(1, size) for size in values.shape), values.dtype.name, tuple(dims)
+    )
+    return ChunkedArray(spec, {(0,) * values.ndim: values})
+
+
+def thinned(earlier: Stretch, later: Stretch) -> Stretch:
+    """Of many fits: every other one of the earlier draws, with the events of both, and then the later
+    ones."""
+    is_summed = np.isin(FIGURES, SUMMED)[:, None]
+    figures = earlier.figures[:, 1::2] + np.where(is_summed, earlier.figures[:, ::2], 0)
+    kept = earlier.position[:, 1::2], earlier.logp[:, 1::2], figures
+    return Stretch(*(np.concatenate(each, axis=1) for each in zip(kept, later, strict=True)))
+
+
+class Assessed(NamedTuple):
+    """`draws` are as a `Fit` has them. The summary that is `judged` counts all the steps, kept or not."""
+
+    draws: Array
+    judged: Judged
+    thin: int
+
+    def goes_on(self, goal: Goal) -> bool:
+        return (
+            2 * self.judged.summary.draws <= goal.limit(len(self.draws))
+            and goal.after(self.judged) is not None
+        )
+
+    def fit(self, bound: Bound, goal: Goal, warmup: int, earlier: Sequence[str] = ()) -> Fit:
+        """The `earlier` problems are those of the warm-up."""
+        summary, events, lasting, passing = self.judged
+        problems = [*earlier, *lasting, *passing, *goal.missed(self.judged)]
+        counts = self.thin, warmup, events["diverging"], events["nan_density"], bound.is_padded
+        estimates = np.array([summary.columns[name] for name in ESTIMATES])
+        return Fit(
+            Brief(layout_of(bound), estimates, np.array(counts, np.int64), "\n".join(problems)), self.draws
+        )
+
+
+def assessed(
+    bound: Bound, kept: Stretch, scalars: Array, thin: int, seen: verdict.Circumstances
+) -> list[Assessed]:
+    """`kept` has a leading axis for the fits, and `scalars` is (fits, scalars, draws, chains)."""
+    names = scalars_of({name: bound.model._variables[name] for name in bound.names})
+    figures = dict(zip(FIGURES, np.moveaxis(kept.figures, 2, 0), strict=True))
+    draws = np.hstack([scalars, kept.logp[:, None], figures["diverging"][:, None] > 0]).transpose(0, 3, 2, 1)
+    moves = (np.diff(kept.position, axis=1) != 0).any(axis=2).sum(axis=1)
+    # The log density speaks for the unknowns that are not stored.
+    program = bound.model._program
+    with_lp = seen.peak or set(program.latent if program else bound.model.params) - set(bound.names)
+    found = []
+    for at, summary in enumerate(_summaries(scalars, names, moves)):
+        events = Counter({name: int(figures[name][at].sum()) for name in EVENTS})
+        above = None if seen.peak is None else float(np.mean(kept.logp[at] >= seen.peak[0]))
+        of_lp = partial(_summary_of_lp, kept.logp[at], moves[at])
+        passing = verdict.passing_problems(
+            summary, events["round_trips"], seen, above, of_lp if with_lp else None
+        )
+        judged = Judged(summary._replace(draws=thin * summary.draws), events, [], passing)
+        found.append(Assessed(np.ascontiguousarray(draws[at]), judged.with_sighting(None, seen), thin))
+    return found
+
+
+def _summary_of_lp(logp: Array, moves: Array) -> DrawSummary:
+    return _summaries(logp[None, None], ["lp"], moves[None])[0]
+
+
+def _summaries(scalars: Array, names: list[str], moves: Array) -> list[DrawSummary]:
+    count, size, draws, chains = scalars.shape
+    everything = held("all", scalars.reshape(-1, draws, chains).T, DRAW_DIMS)
+    whole = summarise(InTask(), {"all": everything}, False, of_fits=True)
+    return [
+        DrawSummary(
+            names,
+            {name: each[own] for name, each in whole.columns.items()},
+            whole.drift[own],
+            whole.ranks_ess[own],
+            moves[at],
+            draws,
+            False,
+        )
+        for at in range(count)
+        for own in [slice(at * size, (at + 1) * size)]
+    ]
