@@ -13,10 +13,6 @@ def model(dep_delay, arr_delay):
     numpyro.sample("seen", dist.StudentT(4, carried * dep_delay - gain, noise), obs=arr_delay)
 
 
-def fit(flights="flights.csv", **options):
-    return tg.sample_each(model, flights, by="tailnum", missing="drop", **options)
-
-
-if __name__ == "__main__":
-    fits = fit(out="runs/aircraft")
-    print(fits, fits.summary().xs("gain", level="parameter").nlargest(5, "q05"), sep="\n")
+flights = tg.read("flights.csv")
+fits = tg.sample_each(model, flights, by="tailnum", missing="drop", out="runs/aircraft")
+print(fits, fits.summary().xs("gain", level="parameter").nlargest(5, "q05"), sep="\n")

@@ -64,10 +64,7 @@ def write_small(
             each.spec.path: ChunkedArray.stored(each)
             for each in write_whole(step.job, held, step.checkpoints.prefix)
         }
-    return {
-        spec.path: ChunkedArray(spec, {index: values[spec.slices(index)] for index in spec.indices()})
-        for spec, values in held.items()
-    }
+    return {path: ChunkedArray.held(path, values, dims) for path, (dims, values) in arrays.items()}
 
 
 def write_segments(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from tallgrass.data.dask_array import da
 from tallgrass.store.arrays import ArraySpec, Index
+from tallgrass.store.saving import whole_spec
 from tallgrass.store.stored_array import StoredArray
 
 Chunks = StoredArray | Mapping[Index, NDArray[Any]]
@@ -49,6 +50,11 @@ class ChunkedArray:
     @classmethod
     def stored(cls, array: StoredArray) -> ChunkedArray:
         return cls(array.spec, array)
+
+    @classmethod
+    def held(cls, path: str, values: NDArray[Any], dims: Sequence[str]) -> ChunkedArray:
+        spec = whole_spec(path, values, tuple(dims))
+        return cls(spec, {index: values[spec.slices(index)] for index in spec.indices()})
 
     def region(self, slices: tuple[slice, ...]) -> Region:
         """Axes after the given slices are taken whole."""

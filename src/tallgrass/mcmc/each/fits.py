@@ -20,7 +20,6 @@ from tallgrass.mcmc.each.judging import (
     ESTIMATES,
     Brief,
     coords_in,
-    held,
     places_within,
     scalars_of,
     variables_in,
@@ -183,11 +182,12 @@ class Fits(Counted, Mapping[Any, Samples]):
                 if self._arrays
                 else np.zeros((self.chains, 0, *each.shape))
             )
-            arrays[path] = held(
+            arrays[path] = ChunkedArray.held(
                 path, values.astype(each.dtype), (*DRAW_DIMS, *each.named_dims(path.partition("/")[2]))
             )
         return arrays | {
-            f"{POSTERIOR}/{dim}": held(dim, each, [dim]) for dim, each in coords_in(layout).items()
+            f"{POSTERIOR}/{dim}": ChunkedArray.held(dim, each, [dim])
+            for dim, each in coords_in(layout).items()
         }
 
     def _columns(self) -> dict[str, Any]:

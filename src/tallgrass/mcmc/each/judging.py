@@ -103,13 +103,6 @@ def scalars_of(variables: Mapping[str, Variable]) -> list[str]:
     return [label for name, each in variables.items() for label in scalar_names(name, each.shape)]
 
 
-def held(path: str, values: Array, dims: Sequence[str]) -> ChunkedArray:
-    spec = ArraySpec(
-        path, values.shape, tuple(max(1, size) for size in values.shape), values.dtype.name, tuple(dims)
-    )
-    return ChunkedArray(spec, {(0,) * values.ndim: values})
-
-
 def thinned(earlier: Stretch, later: Stretch) -> Stretch:
     """Of many fits: every other one of the earlier draws, with the events of both, and then the later
     ones."""
@@ -173,7 +166,10 @@ def _summary_of_lp(logp: Array, moves: Array) -> DrawSummary:
 
 def _summaries(scalars: Array, names: list[str], moves: Array) -> list[DrawSummary]:
     count, size, draws, chains = scalars.shape
-    everything = held("all", scalars.reshape(-1, draws, chains).T, DRAW_DIMS)
+    values = scalars.reshape(-1, draws, chains).T
+    everything = ChunkedArray(
+        ArraySpec("all", values.shape, values.shape, "float64", DRAW_DIMS), {(0, 0, 0): values}
+    )
     whole = summarise(InTask(), {"all": everything}, False, of_fits=True)
     return [
         DrawSummary(
