@@ -157,12 +157,11 @@ def large_rows():
         )
         frame.sample(frac=1, random_state=0).to_parquet(path, row_group_size=500_000)
 
-    source, out, began = made("many-groups.parquet", write), fresh("groups"), time.perf_counter()
+    source, out = made("many-groups.parquet", write), fresh("groups")
     with warm_cluster() as client, peak_memory(client) as peak, warnings.catch_warnings(action="ignore"):
         fits = tg.sample_each(robust, source, by="unit", out=out)
     files = sum(each.is_file() for each in out.rglob("*"))
-    note = f"{time.perf_counter() - began:.0f} s, and {peak.client / 1e6:.0f} MB in the client"
-    note += f". {fits.converged.mean():.2%} converge"
+    note = f"{peak.client / 1e6:.0f} MB in the client. {fits.converged.mean():.2%} converge"
     yield Row(
         f"{count:,} such regressions, the groups of an unsorted table, with their draws",
         "",

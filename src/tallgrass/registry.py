@@ -24,7 +24,10 @@ OPERATIONS = {
     "pca": Entry("linalg.pca", "pca", "The principal components of the rows."),
     "project": Entry("linalg.project", "project", "Random projection to fewer dimensions."),
     "power_iteration": Entry("linalg.power", "power", "The largest eigenvalues, and their vectors."),
-    "regress": Entry("stats.regression.regress", "regress", "Linear regression, with standard errors."),
+    "regress": Entry(
+        "stats.regression.regress", "regress", "Linear regression, with effects or instruments."
+    ),
+    "glm": Entry("stats.regression.regress", "glm", "Logistic, probit, Poisson or gamma regression."),
     "bayes_regress": Entry("stats.regression.bayes", "bayes-regress", "Bayesian linear regression."),
     "fit_gaussian": Entry("stats.gaussian.fit_gaussian", "fit-gaussian", "A mean and a covariance."),
     "ppca": Entry("stats.gaussian.latent", "ppca", "Probabilistic PCA."),

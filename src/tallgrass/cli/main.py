@@ -33,7 +33,7 @@ COMMANDS = {entry.command: (name, entry) for name, entry in OPERATIONS.items() i
     ]
 }
 _GROUPS = {
-    "fit a table, and use the fit": "describe regress pca apply export report",
+    "fit a table, and use the fit": "describe regress glm pca apply export report",
     "follow jobs": "jobs status wait show cancel resume verify",
     "linear algebra": "lstsq svd qr pinv project power",
     "more models": "fit-gaussian mixture ppca factor-analysis bayes-regress",

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import pairwise
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -15,9 +14,9 @@ from tallgrass.data.table import Table
 from tallgrass.engine.plan import Cost, JobOptions, Plan
 from tallgrass.engine.run import Run
 from tallgrass.engine.shelves import shelf as open_shelf
-from tallgrass.engine.shelves import stock
+from tallgrass.engine.shuffling import Columns, load_part, shuffle
 from tallgrass.engine.steps.step import blocks_of, items_of
-from tallgrass.errors import InputError, StorageFault
+from tallgrass.errors import InputError
 from tallgrass.graphs.edges import (
     EdgeReading,
     Edges,
@@ -32,7 +31,6 @@ from tallgrass.graphs.edges import (
 from tallgrass.graphs.graph import Graph
 from tallgrass.linalg.core.small import Floats
 from tallgrass.store.checkpoints import Checkpoints
-from tallgrass.store.checksum import DamagedError
 from tallgrass.store.results import Result
 
 # A graph of up to so many edges is quicker in one process than on any cluster.
@@ -93,12 +91,12 @@ class _Blocks(NamedTuple):
     cuts: list[int]
 
     def load(self, block: int) -> Any:
-        weights, indices, ends = self.shelf.load(f"rows/{block}", copy=False)
+        weights, indices, ends = load_part(self.shelf, block)
         data = np.ones(len(indices)) if weights is None else weights
         return sparse.csr_array((data, indices, ends), shape=(len(ends) - 1, self.cuts[-1]))
 
     def counts(self, block: int) -> Any:
-        return np.diff(self.shelf.load(f"rows/{block}", copy=False)[2])
+        return np.diff(load_part(self.shelf, block)[2])
 
     def components(self, block: int) -> Any:
         rows = self.load(block)
@@ -129,10 +127,14 @@ class Stored:
         load = np.cumsum(arriving + span)
         cuts = np.unique([*span * np.searchsorted(load, np.arange(0, load[-1], BLOCK_EDGES)), size]).tolist()
         self._blocks, self._numbers = _Blocks(shelf, cuts), range(len(cuts) - 1)
-        if not all(stock(run, "check", partial(_is_whole, self._blocks), items_of(self._numbers))):
-            stock(run, "sort", partial(_sort, placed, self._blocks), blocks_of(table))
-            stock(run, "gather", partial(_gather, self._blocks, table.bounds[:-1]), items_of(self._numbers))
-            shelf.remove("sorted")
+        shuffle(
+            run,
+            shelf,
+            blocks_of(table),
+            len(cuts) - 1,
+            partial(_by_target, placed, cuts),
+            partial(_part, cuts),
+        )
 
     def inward(self, values: Floats) -> Floats:
         self._blocks.shelf.save("operand", values)
@@ -270,41 +272,14 @@ def _added(one: tuple[Any, ...], other: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(map(np.add, one, other))
 
 
-def _is_whole(blocks: _Blocks, block: int) -> bool:
-    try:
-        blocks.shelf.load(f"rows/{block}", copy=False)
-    except DamagedError:
-        return False
-    return True
-
-
-def _sort(placed: Any, blocks: _Blocks, block: Block) -> None:
-    """A part for each block of rows. They are written in order, so the last vouches for all."""
-    names = [f"sorted/{number}/{block.start}" for number in range(len(blocks.cuts) - 1)]
-    if blocks.shelf.get(names[-1]) is not None:
-        return
+def _by_target(placed: Any, cuts: list[int], block: Block) -> tuple[Any, Edges]:
     edges = placed(block)
-    block.check()
-    numbers = np.arange(len(names), dtype=np.min_scalar_type(len(names)))
-    homes = np.repeat(numbers, np.diff(blocks.cuts))[edges.targets]
-    order = np.argsort(homes, kind="stable")
-    for name, (low, high) in zip(
-        names, pairwise([*np.searchsorted(homes[order], numbers), len(order)]), strict=True
-    ):
-        blocks.shelf.save(name, tuple(_taken(edges, order[low:high])))
+    return np.repeat(np.arange(len(cuts) - 1, dtype=np.min_scalar_type(len(cuts))), np.diff(cuts))[
+        edges.targets
+    ], edges
 
 
-def _gather(blocks: _Blocks, starts: list[int], block: int) -> None:
-    if _is_whole(blocks, block):
-        return
-    try:
-        edges = _joined(
-            [Edges(*blocks.shelf.load(f"sorted/{block}/{start}", copy=False)) for start in starts]
-        )
-    except DamagedError as error:
-        blocks.shelf.remove("sorted")
-        raise StorageFault(f"{error.location} {error.fault}. Run the same command again.") from None
-    rows = _rows(edges, blocks.cuts[block], blocks.cuts[block + 1], blocks.cuts[-1])
-    blocks.shelf.save(
-        f"rows/{block}", (None if edges.weights is None else rows.data, rows.indices, rows.indptr)
-    )
+def _part(cuts: list[int], block: int, pieces: list[Columns]) -> tuple[Any, Any, Any]:
+    edges = _joined([Edges(*each) for each in pieces])
+    rows = _rows(edges, cuts[block], cuts[block + 1], cuts[-1])
+    return None if edges.weights is None else rows.data, rows.indices, rows.indptr

@@ -1,10 +1,6 @@
-"""Compiled loops over the entries of sparse rows. Each sums in a fixed order, and releases the GIL.
+"""Compiled loops over the entries of sparse rows. Each sums in a fixed order."""
 
-Importing this loads Numba, so only sparse data does. The first use on a machine compiles, and is cached.
-"""
-
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import numba
 import numpy as np
@@ -12,20 +8,14 @@ from llvmlite import ir
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from tallgrass.linalg.core.compiling import compiled
+
 Floats = NDArray[np.floating]
-F = TypeVar("F", bound=Callable[..., Any])
 LANES = 8
 _TILE_ROWS = 2048
 
 
-def _compiled(function: F) -> F:
-    try:
-        return cast(F, numba.njit(nogil=True, cache=True)(function))
-    except RuntimeError:  # No folder for the cache can be written.
-        return cast(F, numba.njit(nogil=True)(function))
-
-
-@_compiled
+@compiled
 def column_totals(data: Any, indices: Any, width: int) -> Floats:
     """By column: the finite entries, the others, those not 0, and their sum, least and greatest."""
     totals = np.zeros((width, 6))
@@ -43,7 +33,7 @@ def column_totals(data: Any, indices: Any, width: int) -> Floats:
     return totals
 
 
-@_compiled
+@compiled
 def column_deviations(data: Any, indices: Any, origin: Floats, inverse_unit: Floats) -> Floats:
     """For each column, the sum and the sum of squares of its finite entries, from an origin and in a unit."""
     sums = np.zeros((len(origin), 2))
@@ -78,7 +68,7 @@ def _add_lanes(context: Any, target: Any, to: Any, factor: Any, source: Any, sta
     return numba.void(target, numba.intp, numba.float64, source, numba.intp), generate
 
 
-@_compiled
+@compiled
 def add_product(
     data: Any, indices: Any, indptr: Any, transposed: bool, source: Floats, target: Floats, strip: int
 ) -> None:
@@ -101,7 +91,7 @@ def add_product(
                 cursors[row] = at
 
 
-@_compiled
+@compiled
 def add_gram(data: Any, indices: Any, indptr: Any, total: Floats) -> None:
     """Add the upper triangle of XᵀX, for rows in canonical order. A row at a time, for the cache."""
     height, width = len(indptr) - 1, len(total)

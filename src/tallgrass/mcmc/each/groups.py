@@ -10,14 +10,13 @@ import numpy as np
 from tallgrass.data.as_frames import FrameBlock, frame_block
 from tallgrass.data.table import Table
 from tallgrass.engine.run import Run
-from tallgrass.engine.shelves import stock
-from tallgrass.engine.steps.step import Items, blocks_of, items_of
-from tallgrass.errors import InputError, MissingValue, StorageFault
+from tallgrass.engine.shuffling import Columns, load_part, shuffle
+from tallgrass.engine.steps.step import Items, blocks_of
+from tallgrass.errors import InputError, MissingValue
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.each.datasets import Datasets, require_few
 from tallgrass.mcmc.each.family import MASK, Family
 from tallgrass.store.checkpoints import Checkpoints
-from tallgrass.store.checksum import DamagedError
 from tallgrass.store.records import record
 
 PART_BYTES = 1 << 25
@@ -34,7 +33,6 @@ class Grouping(NamedTuple):
 
     def rows(self, block: FrameBlock) -> tuple[Array, list[Array]]:
         frame = block.read()
-        block.check()
         columns = [self._numbers(frame.iloc[:, at]) for at in range(1, frame.shape[1])]
         return self._keys(frame.iloc[:, 0]), columns
 
@@ -143,13 +141,15 @@ def shelved(
     firsts, homes = np.unique(
         starts * 8 * len(census.kinds) // PART_BYTES, return_index=True, return_inverse=True
     )[1:]
-    parts, frames = _Parts(shelf, uuid.uuid4().hex, grouping, census.kinds), _frames(table)
-    numbers = items_of(range(len(firsts)))
-    if not all(stock(run, "check", parts.is_whole, numbers)):
-        stock(run, "sort", partial(parts.sort, census.keys, ranks, firsts), frames)
-        assert frames.table is not None
-        stock(run, "gather", partial(parts.gather, frames.table.bounds[:-1]), numbers)
-        shelf.remove("sorted")
+    shuffle(
+        run,
+        shelf,
+        _frames(table),
+        len(firsts),
+        partial(_rows_of, grouping, census.keys, ranks, homes),
+        _in_order,
+    )
+    parts = _Parts(shelf, uuid.uuid4().hex, grouping, census.kinds)
     places = np.column_stack([homes, starts - starts[firsts][homes], sizes])[ranks]
     return Datasets(
         census.keys,
@@ -160,62 +160,39 @@ def shelved(
     )
 
 
-class _Parts(NamedTuple):
+@dataclass(frozen=True)
+class _Parts:
     """`token` tells these from what a worker has kept of an earlier job in the same folder."""
 
-    shelf: Checkpoints
+    shelf: Checkpoints = field(compare=False)
     token: str
-    grouping: Grouping
+    grouping: Grouping = field(compare=False)
     kinds: str
-
-    def is_whole(self, part: int) -> bool:
-        return self.shelf.get(f"rows/{part}") is not None
-
-    def sort(self, keys: Array, ranks: Array, firsts: Array, block: FrameBlock) -> None:
-        """A piece for each part. They are written in order, so the last vouches for all."""
-        names = [f"sorted/{part}/{block.start}" for part in range(len(firsts))]
-        if self.shelf.get(names[-1]) is not None:
-            return
-        own, columns = self.grouping.rows(block)
-        places = ranks[np.searchsorted(keys, own)] if len(own) else ranks[:0]
-        order = np.argsort(places, kind="stable")
-        for name, rows in zip(
-            names, np.split(order, np.searchsorted(places[order], firsts[1:])), strict=True
-        ):
-            self.shelf.save(name, [each[rows] for each in (places, *columns)])
-
-    def gather(self, starts: list[int], part: int) -> None:
-        if not self.is_whole(part):
-            pieces = [self._load(f"sorted/{part}/{start}", "sorted") for start in starts]
-            places, *columns = map(
-                np.concatenate, zip(*(each for each in pieces if len(each[0])), strict=True)
-            )
-            order = np.argsort(places, kind="stable")
-            self.shelf.save(f"rows/{part}", [each[order] for each in columns])
 
     def dataset(self, place: list[int]) -> dict[str, Array]:
         part, start, size = place
-        columns = _latest(_Reading(self.token, part, self))
-        return self.grouping.dataset(_typed([each[start : start + size] for each in columns], self.kinds))
-
-    def _load(self, name: str, spoilt: str) -> Any:
-        try:
-            return self.shelf.load(name, copy=False)
-        except DamagedError as error:
-            self.shelf.remove(spoilt)
-            raise StorageFault(f"{error.location} {error.fault}. Run the same command again.") from None
-
-
-@dataclass(frozen=True)
-class _Reading:
-    token: str
-    part: int
-    parts: _Parts = field(compare=False)
+        return self.grouping.dataset(
+            _typed([each[start : start + size] for each in _latest(self, part)], self.kinds)
+        )
 
 
 @lru_cache(3)
-def _latest(reading: _Reading) -> Any:
-    return reading.parts._load(name := f"rows/{reading.part}", name)
+def _latest(parts: _Parts, part: int) -> Any:
+    return load_part(parts.shelf, part)
+
+
+def _rows_of(
+    grouping: Grouping, keys: Array, ranks: Array, homes: Array, block: FrameBlock
+) -> tuple[Array, Columns]:
+    own, columns = grouping.rows(block)
+    places = ranks[np.searchsorted(keys, own)] if len(own) else ranks[:0]
+    return homes[places], (places, *columns)
+
+
+def _in_order(part: int, pieces: list[Columns]) -> list[Array]:
+    places, *columns = map(np.concatenate, zip(*pieces, strict=True))
+    order = np.argsort(places, kind="stable")
+    return [each[order] for each in columns]
 
 
 def _frames(table: Table) -> Items:

@@ -8,7 +8,6 @@ from functools import partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from scipy.special import expit
 
 from tallgrass.data.block import Block
 from tallgrass.data.table import Table
@@ -16,6 +15,7 @@ from tallgrass.engine.run import Run
 from tallgrass.engine.steps.step import blocks_of
 from tallgrass.errors import InputError
 from tallgrass.mcmc.constraints import Array
+from tallgrass.stats.regression.families import FAMILIES
 from tallgrass.stats.regression.observations import Observations
 
 # A tile of rows by points stays in the cache, and a product of so many numbers up to 2 is finite.
@@ -115,13 +115,8 @@ def _heights(rows: Rows, points: Array, block: Block) -> Array:
 def _curvature(rows: Rows, point: Array, block: Block) -> Array:
     sums = np.zeros((len(point) + 1, len(point) + 1))
     for x, y in rows.of(block):
-        eta = x @ point
-        if rows.family == "logistic":
-            mean = expit(eta)
-            variance, cumulant = mean * (1 - mean), np.logaddexp(0, eta)
-        else:
-            mean = variance = cumulant = np.exp(eta)
-        sums[-1] += np.append((y - mean) @ x, y @ eta - cumulant.sum())
-        x *= np.sqrt(variance)[:, None]
+        height, slope, bend = FAMILIES[rows.family].at(y, x @ point)
+        sums[-1] += np.append(slope @ x, height.sum())
+        x *= np.sqrt(bend)[:, None]
         sums[:-1, :-1] += x.T @ x
     return sums

@@ -1,7 +1,7 @@
 """A generalised linear model's posterior, on coefficients of columns that are centred and scaled."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from tallgrass.mcmc.glm.likelihoods import GaussianErrors, Likelihood, Rows, Tal
 from tallgrass.stats.formula.design import INTERCEPT
 from tallgrass.stats.priors import normal_prior
 from tallgrass.stats.regression.linear_fit import factor_of
+from tallgrass.stats.regression.newton import Climb
 from tallgrass.stats.regression.observations import observe, total_up
 from tallgrass.stats.regression.roles import Roles
 
@@ -44,18 +45,19 @@ class Posterior(NamedTuple):
 
     def laplace(self) -> tuple[Array, Array]:
         """The mode, by Newton's method with halved steps, and a root of the covariance there."""
-        point, step, best = self.start, np.zeros_like(self.start), -np.inf
-        for _ in range(_MOST_NEWTON_STEPS):
-            height, gradient, information = self._curvature(point + step)
-            if not height >= best - 1e-6:
-                step = step / 2
-                continue
-            point, best = point + step, height
-            root = np.linalg.inv(np.linalg.cholesky(information)).T
-            step = root @ (root.T @ gradient)
-            if step @ gradient < 1e-3:
-                break
-        return point + step, root
+        climb = Climb(self.start, np.zeros_like(self.start))
+        while climb.rounds < _MOST_NEWTON_STEPS and not (climb.found and climb.found[1] < 1e-3):
+            climb = climb.further(self._evaluated)
+        return climb.point + climb.step, climb.found[0]
+
+    def _evaluated(self, point: Array, last_step: Array, least: float) -> tuple[float, Array, Any] | None:
+        """It finds the root, and twice the height that the step promises."""
+        height, gradient, information = self._curvature(point)
+        if not height >= least:
+            return None
+        root = np.linalg.inv(np.linalg.cholesky(information)).T
+        step = root @ (root.T @ gradient)
+        return height, step, (root, step @ gradient)
 
     def _log_prior(self, points: Array) -> Array:
         misfit = self.root @ points[: len(self.names)] - self.centre[:, None]

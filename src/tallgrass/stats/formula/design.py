@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -53,7 +54,7 @@ class Design(NamedTuple):
 
     @property
     def width(self) -> int:
-        return self.inputs if self.formula is None else sum(map(self._block_width, self.blocks))
+        return self.inputs if self.formula is None else sum(map(self.block_width, self.blocks))
 
     @property
     def table_width(self) -> int:
@@ -114,6 +115,20 @@ class Design(NamedTuple):
             matrix[-1] = self.factor(self.formula.response, panel)
         return matrix.T
 
+    def only(self, kept: Sequence[bool]) -> "Design":
+        """For new rows: these of its columns, in whole blocks, from the inputs that they need."""
+        if all(kept):
+            return self
+        if self.formula is None:
+            columns = list(itertools.compress(self.names(), kept))
+            return self._replace(columns=self.columns and columns, inputs=len(columns))
+        starts = itertools.accumulate(map(self.block_width, self.blocks), initial=0)
+        blocks = [block for block, start in zip(self.blocks, starts, strict=False) if kept[start]]
+        columns = list(
+            {name: None for block in blocks for label, _ in block for name in self.node(label).columns()}
+        )
+        return self._replace(columns=columns, inputs=len(columns), blocks=blocks)
+
     def usable(self, panel: Floats) -> Any:
         """The rows whose predictors are finite, and whose levels were fitted."""
         usable = np.ones(len(panel), bool)
@@ -151,7 +166,7 @@ class Design(NamedTuple):
     def _column(self, panel: Floats, name: str) -> Floats:
         return panel[:, self.position(name)]
 
-    def _block_width(self, block: list[tuple[str, bool]]) -> int:
+    def block_width(self, block: list[tuple[str, bool]]) -> int:
         return math.prod(len(self.levels[label].labels) - cut for label, cut in block if label in self.levels)
 
 

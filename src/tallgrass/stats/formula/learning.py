@@ -166,7 +166,7 @@ def _require_few(columns: int, culprit: str) -> None:
         raise InputError(
             f"{culprit} would make at least {columns:,} columns, whose triangular factor takes "
             f"{8 * columns**2 / 2**30:,.1f} GiB; the limit is {MOST_COLUMNS:,} columns. "
-            "Take a category of many levels out of the formula, and pass it as absorb (--absorb)."
+            'Absorb a category of many levels: put it after a bar, as in "y ~ x | firm".'
         )
 
 

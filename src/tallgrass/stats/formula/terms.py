@@ -12,6 +12,7 @@ from tallgrass.store.records import record
 
 _EXAMPLE = 'Write it as in "y ~ a + b", with backticks around a name that has spaces or signs.'
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+OFFSET = "offset"
 _MOST_CHARACTERS = 100_000
 _MOST_PRODUCTS = 20_000
 
@@ -62,8 +63,12 @@ class Formula(NamedTuple):
         return list(dict.fromkeys(name for names in found for name in names))
 
 
-def parse_formula(text: str, available: Sequence[str] = ()) -> Formula:
-    """A dot stands for the `available` columns, but for the response's."""
+def is_offset(label: str) -> bool:
+    return label.startswith(f"{OFFSET}(")
+
+
+def parse_sides(text: str, available: Sequence[str] = ()) -> tuple[list[str], Formula]:
+    """The labels of all the responses, of which the formula has the last."""
     from formulaic.errors import FormulaicError
     from formulaic.parser import DefaultFormulaParser
 
@@ -83,7 +88,7 @@ def parse_formula(text: str, available: Sequence[str] = ()) -> Formula:
         reason = _COLOURS.sub("", str(error)).partition("\n")[0].rstrip(".")
         raise InputError(f"The formula {text!r:.200} can't be read: {reason}. {_EXAMPLE}") from None
     responses = [factor for term in getattr(sides, "lhs", ()) for factor in term.factors]
-    if len(responses) != 1:
+    if not responses or any(len(term.factors) > 1 for term in sides.lhs):
         raise InputError(f"The formula {text!r} needs exactly one response before its ~. {_EXAMPLE}")
     terms = sorted((term.factors for term in sides.rhs if term != "1"), key=len)
     expressions = {
@@ -91,10 +96,14 @@ def parse_formula(text: str, available: Sequence[str] = ()) -> Formula:
         for factors in (responses, *terms)
         for factor in factors
     }
+    expressions |= {
+        label: f"I{label.removeprefix(OFFSET)}" for label in expressions if is_offset(expressions[label])
+    }
     for expression in expressions.values():
         parse_factor(expression)
     labels = [[factor.expr for factor in factors] for factors in terms]
-    return Formula(responses[0].expr, labels, expressions, len(terms) < len(sides.rhs))
+    formula = Formula(responses[-1].expr, labels, expressions, len(terms) < len(sides.rhs))
+    return [each.expr for each in responses], formula
 
 
 def _products(tree: Any, dot: int) -> float:

@@ -4,12 +4,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tallgrass.data.read import Data
+from tallgrass.data.row_map import RowMap
 from tallgrass.data.source import Panel
+from tallgrass.data.table import Table
+from tallgrass.engine.executors.clients import open_executor
+from tallgrass.engine.labelled import Application, Labelled
+from tallgrass.engine.run import unstored_run
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.small import Floats, dense
-from tallgrass.stats.regression.groups import keys_of
+from tallgrass.stats.regression.groups import GroupSums, keys_of
 from tallgrass.stats.regression.linear_fit import LinearFit
 from tallgrass.stats.regression.observations import Observations, RowTotals
+from tallgrass.stats.regression.predictor import Effect
 from tallgrass.stats.regression.sandwich import leverages
 from tallgrass.store.records import record
 
@@ -42,6 +49,36 @@ class FittedModel(NamedTuple):
 
     def predicted(self, panel: Panel) -> Floats:
         return self._predicted(np.asarray(dense(panel), np.float64), -1)[0]
+
+    def application(self, fit: Labelled, data: Data) -> Application:
+        absorb = self.named[0]
+        if self.observations.effects and not (absorb and self.observations.design.columns is not None):
+            raise InputError("To predict with an absorbed category, fit with absorb as a column's name.")
+        return self.observations.application(fit, data, RowMap(self.predicted), [absorb] if absorb else [])
+
+    def effects_in(self, table: Table) -> list[Effect]:
+        """The levels' labels are read from the input."""
+        if (means := self.observations.effects) is None:
+            return []
+        from tallgrass.stats.effects.levels import find_levels
+
+        with open_executor(None) as executor:
+            columns = [[self.observations.design.table_width]]
+            (tally,) = find_levels(
+                unstored_run(executor), table.parsed(), self.observations, columns, False, 0
+            ).tallies
+        if len(tally.keys) < len(means.keys):
+            raise InputError(
+                "After update, the levels of the earlier rows have no labels. Fit all the rows at once."
+            )
+        values = means.sums[:, -1] + self.fit.predicted(-means.sums[:, 1:-1])
+        return [
+            Effect(
+                [self.named[0] or ""],
+                GroupSums(means.keys, np.column_stack([values, 0 * values])),
+                tally.labels,
+            )
+        ]
 
     def intervals(self, variance: float, noise: float, reach: float, panel: Panel) -> Floats:
         mean, x, share = self._predicted(np.asarray(dense(panel), np.float64), -1)

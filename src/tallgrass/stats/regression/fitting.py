@@ -5,7 +5,6 @@ from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
 
 from tallgrass.data.matching import matched, opened, replayed
 from tallgrass.data.prepared.steps import Inputs
@@ -17,12 +16,22 @@ from tallgrass.engine.plan import Cost
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.core import refine as refinement
-from tallgrass.linalg.core.small import Floats, column_norms, dense, nonzero, norm, upper_factor
+from tallgrass.linalg.core.small import Floats, column_norms, dense, norm, upper_factor
 from tallgrass.linalg.core.summary import Summary, stack_factors
 from tallgrass.stats.formula.design import INTERCEPT
 from tallgrass.stats.regression.fitted_model import FittedModel
 from tallgrass.stats.regression.groups import GroupSums, add_sums
-from tallgrass.stats.regression.linear_fit import LinearFit, cross_validate, factor_of, solve
+from tallgrass.stats.regression.inference import (
+    AREG,
+    coefficients,
+    criteria,
+    f_pvalue,
+    f_statistic,
+    gaussian_fields,
+    shrinkage_of,
+    term_fields,
+)
+from tallgrass.stats.regression.linear_fit import cross_validate, factor_of, solve
 from tallgrass.stats.regression.observations import Observations, RowTotals, merge_totals, observe, total_up
 from tallgrass.stats.regression.roles import Roles, assign_roles
 from tallgrass.stats.regression.sandwich import is_moderate, sandwich
@@ -70,7 +79,7 @@ def fit_fields(
     summary, effects = totals.summary, observations.effects
     norms, total = _sizes(summary, effects, design.spans_constant)
     fit, unexplained = solve(summary, intercept, penalty, norms)
-    coef = np.append(fit.predicted(np.zeros((int(intercept), design.width))), fit.slopes)
+    coef = coefficients(fit)
     r = factor_of(summary, intercept)[:, :-1]
     refined = not (penalty or roles.absorbed or earlier) and refinement.should_refine(
         refine, table, r[:, fit.kept]
@@ -83,59 +92,45 @@ def fit_fields(
         # A sum of squares can overflow or underflow where its root does not.
         unexplained = better.rss**0.5 if np.isfinite(better.rss) and 1e-140 < total < 1e140 else unexplained
 
-    # In whitened coordinates, the classical covariance is the identity unless a penalty shrinks it.
-    shrinkage: Floats = np.eye(intercept + len(fit.kept))
-    if penalty:
-        shrinkage[intercept:, intercept:] -= penalty * fit.whitening.T @ fit.whitening
-    levels = 0 if effects is None else len(effects.keys)
-    used, rows = np.trace(shrinkage) + levels, totals.nobs
-    freedom = rows - levels - np.trace(2 * shrinkage - shrinkage @ shrinkage)
+    shrinkage, used, taken = shrinkage_of(fit, penalty)
+    levels, rows = 0 if effects is None else len(effects.keys), totals.nobs
+    freedom = np.float64(rows - levels - taken)
     with np.errstate(all="ignore"):
-        residual_sd = unexplained / np.sqrt(freedom) if freedom > 0 else np.nan
-        unit, covariance, clusters = residual_sd, shrinkage, list[int]()
+        figures = gaussian_fields(
+            unexplained, total, rows, totals.log_weights, freedom, design.spans_constant
+        )
+        unit, covariance, clusters = figures["residual_sd"], shrinkage, list[int]()
         # Squares of residuals that are far from 1 would overflow or vanish.
         scale = 1.0 if is_moderate(unexplained) else unexplained
         if cov != "classical":
             covariance, clusters = sandwich(run, table, observations, fit, cov, rows, freedom, scale)
             unit = scale if freedom > 0 else np.nan
-        coef = np.where(np.isin(np.arange(-intercept, design.width), [-1, *fit.kept]), coef, np.nan)
-        stderr = unit * _deviations(fit.loadings(), covariance) + 0 * coef
         tested = min(clusters) - 1 if clusters else freedom
-        share = np.float64(unexplained) / total
-        fvalue, constraints = _wald(fit, r, covariance, unit)
+        effect = (r @ fit.whitening).T @ (r @ fit.slopes) / unit
+        fvalue, constraints = f_statistic(effect, covariance[intercept:, intercept:])
         if design.spans_constant and not roles.intercept:
             constraints -= 1
-            fvalue = (share**-2 - 1) * freedom / constraints if cov == "classical" else np.nan
-        log_likelihood = totals.log_weights / 2 - rows * (
-            (np.log(2 * np.pi / rows) + 1) / 2 + np.log(unexplained)
-        )
-        names = [INTERCEPT] * intercept + design.names()
-        return dict(  # noqa: C408
-            names=names,
-            coef=coef,
-            stderr=stderr,
-            tvalues=coef / stderr,
-            pvalues=2 * special.stdtr(tested, -np.abs(coef / stderr)),
+            explained = (total / np.float64(unexplained)) ** 2 - 1
+            fvalue = explained * freedom / constraints if cov == "classical" else np.nan
+        return dict(
+            **term_fields([INTERCEPT] * intercept + design.names(), coef, fit, covariance, unit, tested),
+            **figures,
+            **criteria(figures["log_likelihood"], used + levels, rows),
             nobs=rows,
             dropped=dropped,
             rank=len(shrinkage) + levels,
             df_resid=float(freedom),
-            r2=float(1 - share**2) if total else np.nan,
-            adjusted_r2=float(1 - share**2 * (rows - design.spans_constant) / freedom),
-            residual_sd=float(residual_sd),
             fvalue=np.nan if penalty else float(fvalue),
-            f_pvalue=np.nan if penalty else float(special.fdtrc(constraints, tested, fvalue)),
-            log_likelihood=float(log_likelihood),
-            aic=float(2 * used - 2 * log_likelihood),
-            bic=float(np.log(rows) * used - 2 * log_likelihood),
+            f_pvalue=np.nan if penalty else f_pvalue(fvalue, constraints, tested),
             cov=cov,
             clusters=clusters,
             absorbed=levels or None,
+            r2_within=float(1 - (unexplained / np.float64(summary.norms()[-1])) ** 2) if levels else None,
+            convention=AREG if levels else None,
             ridge=penalty,
             penalties=None if errors is None else np.array(ridge),
             cv_errors=errors,
             refined=refined,
-            aliased=[name for name, value in zip(names, coef, strict=True) if np.isnan(value)],
             model=FittedModel(
                 observations, fit, np.float64(unit / scale) ** 2 * covariance, totals, named, scale
             ),
@@ -230,22 +225,3 @@ def _whole_rows(observations: Observations, intercept: bool, panel: Panel) -> tu
         panel = panel[weights > 0]
     rows, row_weights = observations.read(panel)
     return np.hstack([np.ones((len(rows), int(intercept))), rows]), row_weights
-
-
-def _deviations(loadings: Floats, covariance: Floats) -> Floats:
-    sizes = nonzero(column_norms(loadings.T))
-    units = loadings / sizes[:, None]
-    return np.asarray(sizes * np.sqrt(((units @ covariance) * units).sum(axis=1)))
-
-
-def _wald(fit: LinearFit, r: Floats, covariance: Floats, unit: float) -> tuple[float, int]:
-    """The F statistic for all slopes being 0, and how many of them the covariance can test."""
-    first, white = len(fit.level), r @ fit.whitening
-    covariance, effect = covariance[first:, first:], white.T @ (r @ fit.slopes) / unit
-    if not (len(effect) and np.isfinite(covariance).all()) or np.isnan(unit):
-        return np.nan, len(effect)
-    variances, axes = np.linalg.eigh(covariance)
-    tested = variances > 1e-10 * variances[-1]
-    return float(np.sum((effect @ axes[:, tested]) ** 2 / variances[tested]) / tested.sum()), int(
-        tested.sum()
-    )

@@ -1,5 +1,6 @@
 """The rows of a regression: predictors, response and weights, from a table to their summary."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any, NamedTuple
@@ -16,10 +17,9 @@ from tallgrass.engine.labelled import Application, Labelled
 from tallgrass.engine.run import Run, require_memory, rows_passing
 from tallgrass.engine.steps.step import blocks_of
 from tallgrass.errors import InputError
-from tallgrass.linalg.core.shift import central_point
-from tallgrass.linalg.core.small import Floats, dense, pad_rows
+from tallgrass.linalg.core.small import Floats, dense
 from tallgrass.linalg.core.summarize import checked, fastest_leaf, in_tall_blocks, summary_need
-from tallgrass.linalg.core.summary import Summary, empty_summary, merge_summaries
+from tallgrass.linalg.core.summary import Summary, merge_summaries
 from tallgrass.stats.formula.design import Design, plain_design
 from tallgrass.stats.formula.learning import learn_design, require_numbers, sort_factors
 from tallgrass.stats.regression.groups import (
@@ -32,6 +32,7 @@ from tallgrass.stats.regression.groups import (
     sum_by,
 )
 from tallgrass.stats.regression.roles import Roles
+from tallgrass.stats.regression.weighing import weighted_summary
 from tallgrass.store.records import record
 
 GROUPED_PANEL_ENTRIES = 1 << 19
@@ -65,12 +66,12 @@ class Observations(NamedTuple):
     def absorbed(self, panel: Floats) -> Keys:
         return keys_of(panel[:, self.design.table_width, None])
 
-    def application(self, fit: Labelled, data: Data, rows: RowMap, absorb: str | None = None) -> Application:
-        """To data that has the design's inputs, and then any absorbed category."""
+    def application(self, fit: Labelled, data: Data, rows: RowMap, absorb: Sequence[str] = ()) -> Application:
+        """To data that has the design's inputs, and then any absorbed ids."""
         design = self.design
         if design.columns is None or (design.formula is None and design.inputs and not absorb):
             return Application("prediction", fit._matching(data, design.columns, design.inputs), rows)
-        names = [*design.columns, *filter(None, [absorb])]
+        names = [*design.columns, *absorb]
         table = fit._prepared(data, names)
         table = replace(table.one_each(names or table.columns[:1]), text=True)
         return Application("prediction", table, rows, self.usable, partial(require_numbers, design))
@@ -93,15 +94,19 @@ def check_columns(table: Table, roles: Roles) -> None:
         sort_factors(table, roles.formula)
 
 
+def design_of(run: Run, table: Table, roles: Roles, earlier: Design | None = None) -> Design:
+    check_columns(table, roles)
+    if roles.formula is not None and (earlier is None or earlier.formula is not None):
+        return learn_design(run, table, roles.formula, partial(counted, roles), earlier)
+    end = roles.model_width(table)
+    design = earlier or plain_design(roles.predictors, end - 1, roles.intercept)
+    require_numbers(design._replace(inputs=end), table)
+    return design
+
+
 def observe(run: Run, table: Table, roles: Roles, earlier: Design | None = None) -> Observations:
     """Learn the design, and the means of any absorbed levels."""
-    check_columns(table, roles)
-    faults, end = table.faults(), roles.model_width(table)
-    if roles.formula is not None and (earlier is None or earlier.formula is not None):
-        design = learn_design(run, table, roles.formula, partial(_counted, roles), earlier)
-    else:
-        design = earlier or plain_design(roles.predictors, end - 1, roles.intercept)
-        require_numbers(design._replace(inputs=end), table)
+    design, faults, end = design_of(run, table, roles, earlier), table.faults(), roles.model_width(table)
     observations = Observations(roles, design, None)
     if not roles.absorbed:
         return observations
@@ -164,22 +169,20 @@ def weights_of(roles: Roles, panel: Floats) -> Floats | None:
     return weights
 
 
-def _counted(roles: Roles, panel: Floats) -> Floats:
-    weights = weights_of(roles, panel)
-    return panel if weights is None or weights.all() else panel[weights > 0]
+def counted(roles: Roles, panel: Panel) -> Floats:
+    """As dense float64, without the rows of weight 0."""
+    weights = weights_of(roles, rows := np.asarray(dense(panel), float))
+    return rows if weights is None or weights.all() else rows[weights > 0]
 
 
 def counted_rows(observations: Observations, block: Block) -> Block:
-    """The block as dense float64, without the rows of weight 0."""
-    return MappedBlock(
-        block, lambda panel: _counted(observations.roles, np.asarray(dense(panel), float)), block.width
-    )
+    return MappedBlock(block, partial(counted, observations.roles), block.width)
 
 
 def _totals_of(observations: Observations, edges: Any, block: Block) -> dict[str, RowTotals]:
     fold, width = str(np.searchsorted(edges, block.start, "right") - 1), observations.design.width + 1
     if observations.roles.weighted:
-        return {fold: _weighted_totals(observations, counted_rows(observations, block), width)}
+        return {fold: _weighted_totals(observations, block, width)}
     if observations.design.formula is not None or block.width != width:
         block = MappedBlock(block, lambda panel: observations.read(panel)[0], width)
     summary = fastest_leaf(block)
@@ -187,29 +190,14 @@ def _totals_of(observations: Observations, edges: Any, block: Block) -> dict[str
 
 
 def _weighted_totals(observations: Observations, block: Block, width: int) -> RowTotals:
-    """From the R of √w [1 | rows - origin], whose first row is the weighted mean."""
-    first = next(block.panels(), None)
-    if first is None:
-        return RowTotals(empty_summary(width), 0, 0.0)
-    origin = central_point(observations.read(first)[0])
-
-    def scaled(panel: Floats) -> Floats:
+    def read(panel: Floats, found: list[tuple[int, float]]) -> tuple[Floats, Floats | None]:
         rows, weights = observations.read(panel)
         assert weights is not None
-        # The logarithms ride along, so that their sum needs no second reading.
-        logs.append(float(np.log(weights).sum()))
-        counts.append(len(rows))
-        return np.asarray(np.sqrt(weights)[:, None] * np.column_stack([np.ones(len(rows)), rows - origin]))
+        found.append((len(rows), float(np.log(weights).sum())))
+        return rows, weights
 
-    logs: list[float] = []
-    counts: list[int] = []
-    summary = fastest_leaf(MappedBlock(block, scaled, width + 1))
-    # The leaf may have read the block twice: the last reading is the whole one.
-    last = int(np.searchsorted(np.cumsum(counts[::-1]), summary.rows)) + 1
-    r = pad_rows(summary.uncentred(), 1)
-    return RowTotals(
-        Summary(r[0, 0] ** 2, origin, r[0, 1:] / r[0, 0], r[1:, 1:]), summary.rows, sum(logs[-last:])
-    )
+    summary, found = weighted_summary(counted_rows(observations, block), width, True, list, read)
+    return RowTotals(summary, sum(count for count, _ in found), sum(logs for _, logs in found))
 
 
 def _merge_folds(a: dict[str, RowTotals], b: dict[str, RowTotals]) -> dict[str, RowTotals]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from functools import partial
-from typing import Any, Literal, Unpack
+from collections.abc import Sequence
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 import numpy as np
 from scipy import special
@@ -17,12 +18,21 @@ from tallgrass.display.tables import TextTable
 from tallgrass.engine.labelled import Application, Labelled
 from tallgrass.engine.operation import Operation
 from tallgrass.engine.plan import JobOptions, Plan
-from tallgrass.engine.rows import per_row, some_rows
+from tallgrass.engine.rows import input_of, per_row, some_rows
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.small import Floats
 from tallgrass.stats.regression.fitted_model import FittedModel
 from tallgrass.stats.regression.fitting import Settings, fit_fields, more_rows
-from tallgrass.store.results import array, hidden, result
+from tallgrass.stats.regression.predictor import Predictor
+from tallgrass.stats.regression.wald import WaldTest, wald_test
+from tallgrass.store.records import Json
+from tallgrass.store.results import array, hidden, if_any, plain, result
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# Staiger and Stock's rule of thumb.
+_WEAK = 10
 
 
 @result
@@ -32,6 +42,10 @@ class Regression(Labelled):
     A column that depends on earlier ones is named in `aliased`, and has NaN for its coefficient and tests.
     `rank` counts the `absorbed` levels too. `dropped` counts rows left out for a missing value or a weight
     of 0. `cv_errors` has the cross-validated mean squared error of each of the `penalties`.
+
+    `singletons` and `separated` count the rows that were left out for being alone in a level, or in one that
+    fits them perfectly. Several effects are solved to a `residual`, and are `disconnected` if some of their
+    levels can't be compared.
     """
 
     names: list[str]
@@ -59,10 +73,59 @@ class Regression(Labelled):
     cv_errors: Floats | None = array("penalty")
     refined: bool
     aliased: list[str]
-    model: FittedModel = hidden()
+    model: FittedModel | Predictor = hidden()
+    r2_within: float | None = None
+    convention: str | None = None
+    converged: bool | None = None
+    residual: float | None = None
+    iterations: int | None = None
+    singletons: int = if_any(default=0)
+    separated: int = if_any(default=0)
+    disconnected: bool = if_any(default=False)
+    problems: Sequence[str] = if_any(default=())
+    _first_stages: dict[str, float] | None = hidden(default=None)
+
+    @cached_property
+    def effects(self) -> dict[str, pd.Series]:
+        """Each absorbed effect's values by level. In each but the first, the lowest level has 0."""
+        model = self.model
+        found = (
+            model.effects
+            if isinstance(model, Predictor)
+            else model.effects_in(input_of(self))
+            if self.absorbed
+            else []
+        )
+        return {"^".join(each.columns) or "absorb": each.series() for each in found}
+
+    @property
+    def first_stage_f(self) -> float | pd.Series | None:
+        """The F of the instruments in the first stage, with errors of the fit's kind. Several have a
+        series."""
+        import pandas as pd
+
+        found = self._first_stages or {}
+        return pd.Series(found) if len(found) > 1 else next(iter(found.values()), None)
+
+    def summary(self, alpha: float = 0.05) -> pd.DataFrame:
+        """A row for each term: coef, stderr, t, p, and the low and high bounds at confidence 1 - alpha."""
+        import pandas as pd
+
+        columns = self.coef, self.stderr, self.tvalues, self.pvalues, *self.conf_int(alpha).T
+        names = "coef", "stderr", "t", "p", "low", "high"
+        return pd.DataFrame(dict(zip(names, columns, strict=True)), pd.Index(self.names, name="term"))
+
+    def wald(self, constraints: str) -> WaldTest:
+        """Test linear constraints together, such as "a = b, c = 0": by F, or for a glm by chi-squared."""
+        return wald_test(constraints, self.names, self.coef, self.cov_params(), self._tested)
+
+    def to_dict(self) -> dict[str, Json]:
+        return super().to_dict() | (
+            {"first_stage_f": plain(self._first_stages)} if self._first_stages else {}
+        )
 
     def conf_int(self, alpha: float = 0.05) -> Floats:
-        """Each term's lower and upper bound, at confidence 1 - alpha, from Student's t."""
+        """Each term's lower and upper bound, at confidence 1 - alpha."""
         reach = self._reach(alpha) * self.stderr
         return np.column_stack([self.coef - reach, self.coef + reach])
 
@@ -89,6 +152,10 @@ class Regression(Labelled):
         application = self._applied(data)
         if interval is None:
             return application.lazily(missing)
+        if isinstance(model, Predictor) and (model.effects or (model.family and interval == "prediction")):
+            raise InputError(
+                "There are no intervals with effects after a bar, and for a glm only those of confidence."
+            )
         bounds = partial(
             model.intervals,
             (self.residual_sd / model.unit) ** 2,
@@ -129,22 +196,27 @@ class Regression(Labelled):
         return RowMap(self.model.leverage)
 
     def _applied(self, data: Data) -> Application:
-        observations, absorb = self.model.observations, self.model.named[0]
-        if self.absorbed and not (absorb and observations.design.columns is not None):
-            raise InputError("To predict with an absorbed category, fit with absorb as a column's name.")
-        return observations.application(self, data, RowMap(self.model.predicted), absorb)
+        return self.model.application(self, data)
+
+    @property
+    def _tested(self) -> float:
+        """The degrees of freedom of Student's t."""
+        return min(self.clusters) - 1 if self.clusters else self.df_resid
+
+    def _warning(self) -> str | None:
+        return "\n".join(self.problems) or None
 
     def _reach(self, alpha: float) -> float:
         if not 0 < alpha < 1:
             raise InputError(f"alpha must lie strictly between 0 and 1, not {alpha!r}.")
-        return float(-special.stdtrit(min(self.clusters) - 1 if self.clusters else self.df_resid, alpha / 2))
+        return float(-special.stdtrit(self._tested, alpha / 2))
 
     def _description(self) -> object:
         return [self.names, self.coef, self.nobs]
 
     def _charts(self) -> list[Chart]:
         first, rows = (
-            int(self.names[0] == "Intercept" and len(self.names) > 1),
+            int(self.names[:1] == ["Intercept"] and len(self.names) > 1),
             some_rows(self, "fitted", "residuals"),
         )
         charts: list[Chart] = [
@@ -171,6 +243,8 @@ class Regression(Labelled):
     def _tables(self) -> list[TextTable]:
         scalars = [row for row in super()._tables()[0].rows if row[0] != "ridge" or self.ridge]
         scalars += [["clusters", " and ".join(f"{count:,}" for count in self.clusters)]] * bool(self.clusters)
+        for name, value in (self._first_stages or {}).items():
+            scalars.append([f"first stage F of {name}{', which is weak' * (value < _WEAK)}", value])
         columns = self.coef, self.stderr, self.tvalues, self.pvalues, *self.conf_int().T
         rows = [
             [name, "aliased", *[""] * 5] if np.isnan(figures[0]) else [name, *figures]
@@ -182,9 +256,30 @@ class Regression(Labelled):
         ]
 
 
+@result
+class GeneralizedRegression(Regression):
+    """A generalised linear model. Its tests are normal, and `iterations` are Newton's.
+
+    `r2` is the share of the deviance about the mean that it explains, and `residual_sd` that of Pearson's
+    residuals. `fitted`, `residuals` and `predict` are on the scale of the response.
+    """
+
+    family: str = ""
+    deviance: float = 0.0
+    dispersion: float = 1.0
+
+    @property
+    def _tested(self) -> float:
+        return np.inf
+
+
 def _plan_update(
     earlier: Regression, data: Data, y: Data, weights: Data, missing: Missing, **job: Unpack[JobOptions]
 ) -> Plan[Regression]:
+    if isinstance(earlier.model, Predictor):
+        raise InputError(
+            "A fit with a bar, an offset or a family needs the old rows. Fit again on all the files together."
+        )
     if earlier.cov != "classical":
         raise InputError(
             f'Errors of the kind "{earlier.cov}" need the old rows. Fit again on all the files together.'

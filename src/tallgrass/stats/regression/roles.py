@@ -11,18 +11,19 @@ import numpy as np
 from tallgrass.data.read import Data, Missing, chosen, read
 from tallgrass.data.table import Table
 from tallgrass.errors import InputError
-from tallgrass.stats.formula.terms import Formula, parse_formula
+from tallgrass.stats.formula.parts import CONTROL, RESPONSE, Parts, parse_parts
+from tallgrass.stats.formula.terms import Formula
 from tallgrass.store.records import record
 
 
 @record
 class Roles(NamedTuple):
-    """After the model's columns, a table has the absorbed category, the weights, and the clusters' ids."""
+    """After the model's columns, a table has the `absorbed` ids, the weights, and the clusters' ids."""
 
     formula: Formula | None
     predictors: list[str] | None
     intercept: bool
-    absorbed: bool
+    absorbed: int
     weighted: bool
     clusterings: int
 
@@ -32,6 +33,18 @@ class Roles(NamedTuple):
 
 
 def assign_roles(
+    data: Data, formula: Data, intercept: bool, missing: Missing, absorb: Any = None, weights: Any = None
+) -> tuple[Table, Roles]:
+    """For a model that has one response, and only predictors beside it."""
+    table, roles, parts = assign_parts(data, formula, intercept, missing, absorb, weights)
+    if not parts.is_plain:
+        raise InputError(
+            "Only regress and glm take a bar or an offset in the formula, and only ridge several responses."
+        )
+    return table, roles
+
+
+def assign_parts(
     data: Data,
     formula: Data,
     intercept: bool,
@@ -39,7 +52,7 @@ def assign_roles(
     absorb: Any = None,
     weights: Any = None,
     groups: Any = None,
-) -> tuple[Table, Roles]:
+) -> tuple[Table, Roles, Parts]:
     """`formula` may be the response as data. Each of the last three is data, or names columns of `data`."""
     source = read(data)
     given = [_named(each, source) or each for each in (absorb, weights, groups)]
@@ -48,9 +61,16 @@ def assign_roles(
     ]
     others = [name for name in source.columns if name not in named] if named or _is_formula(formula) else None
     if isinstance(formula, Formula) or _is_formula(formula):
-        parsed = formula if isinstance(formula, Formula) else parse_formula(formula, others or ())
-        parsed = parsed._replace(intercept=(parsed.intercept and intercept) or absorb is not None)
-        parsed = parsed.spread(source.named.elements)
+        parts = (
+            Parts(formula, [CONTROL] * len(formula.terms), [], False)
+            if isinstance(formula, Formula)
+            else parse_parts(formula, others or ())
+        )
+        parts = parts.spread(source.named.elements)
+        if parts.effects and absorb is not None:
+            raise InputError("Give the effects either after the bar or as absorb, not both.")
+        has_level = (parts.formula.intercept and intercept) or absorb is not None or bool(parts.effects)
+        parsed = parts.formula._replace(intercept=has_level)
         table = source.one_each([*parsed.predictor_columns, *parsed.response_columns])
         if len(set(table.columns)) < len({*parsed.predictor_columns, *parsed.response_columns}):
             raise InputError(
@@ -59,16 +79,16 @@ def assign_roles(
         predictors, intercept = None, parsed.intercept
     else:
         table, response = source if others is None else source[others], read(formula)
-        if response.width != 1:
-            raise InputError(
-                f"The response, {response.label}, has {response.width:,} columns, but a regression has one. "
-                "For several targets, use lstsq."
-            )
-        parsed, predictors, table = (
+        kinds = [CONTROL] * table.width + [RESPONSE] * (response.width - 1)
+        parsed, predictors, parts = (
             None,
             table.given_names,
-            replace(table.beside(response), response_steps=response.steps),
+            Parts(Formula("", [], {}, intercept), kinds, [], False),
         )
+        predictors = predictors and [*predictors, *response.columns[:-1]]
+        table = replace(table.beside(response), response_steps=response.steps)
+    if ids := [name for effect in parts.effects for name in effect]:
+        table = table.beside(source.one_each(ids))
     widths = []
     for role, each, most in zip(("absorb", "weights", "groups"), given, (1, 1, 2), strict=True):
         extra = [] if each is None else [source.one_each(each)] if _named(each, source) else _as_tables(each)
@@ -76,8 +96,10 @@ def assign_roles(
         if widths[-1] > most:
             raise InputError(f"{role} has {widths[-1]} columns, but may have at most {most}.")
         table = reduce(Table.beside, extra, table)
-    roles = Roles(parsed, predictors, bool(intercept), bool(widths[0]), bool(widths[1]), widths[2])
-    return replace(chosen(table, missing=missing), text=True), roles
+    roles = Roles(
+        parsed, predictors, bool(intercept), len(ids) or bool(widths[0]), bool(widths[1]), widths[2]
+    )
+    return replace(chosen(table, missing=missing), text=True), roles, parts
 
 
 def _named(given: Any, source: Table) -> list[str]:

@@ -3,8 +3,9 @@
 All are in the fit's whitened coordinates, where the bread of the sandwich is the identity.
 """
 
+from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -20,8 +21,17 @@ from tallgrass.stats.regression.observations import GROUPED_PANEL_ENTRIES, Obser
 from tallgrass.store.records import record
 
 # Sums over more clusters than this holds are taken in several passes, each for a range of keys.
-MOST_SUMS = 1 << 23
+MOST_SUMS = 1 << 24
+LEVERAGE_POWERS = {"hc2": 0.5, "hc3": 1.0}
 _LAST_KEY = 2**64 - 1
+
+
+class Scores(Protocol):
+    @property
+    def width(self) -> int: ...
+
+    def of_block(self, block: Block, rows: int | None) -> Iterator[tuple[Floats, Floats]]:
+        """The rows that count, a panel at a time: as the table has them, and their scores."""
 
 
 class _Scores(NamedTuple):
@@ -33,7 +43,10 @@ class _Scores(NamedTuple):
     whiten_rows: bool
     unit: float
 
-    def of(self, panel: Floats) -> Floats:
+    def of_block(self, block: Block, rows: int | None) -> Iterator[tuple[Floats, Floats]]:
+        return ((panel, self._of(panel)) for panel in counted_rows(self.observations, block).panels(rows))
+
+    def _of(self, panel: Floats) -> Floats:
         rows, weights = self.observations.read(panel)
         centred = self.fit.centred(rows)
         pull = self.fit.residuals(centred) / self.unit * (1 if weights is None else weights)
@@ -42,8 +55,7 @@ class _Scores(NamedTuple):
         else:
             centred[:, -1] = 1
         if self.leverage_power:
-            slack = 1 - leverages(self.observations, panel, centred)
-            pull *= np.where(slack > 1e-12, slack, np.inf) ** -self.leverage_power
+            pull *= inflation(leverages(self.observations, panel, centred), self.leverage_power)
         centred *= pull[:, None]
         return centred
 
@@ -76,6 +88,10 @@ def leverages(observations: Observations, panel: Floats, white: Floats) -> Float
     )
 
 
+def inflation(leverage: Floats, power: float) -> Floats:
+    return np.where(1 - leverage > 1e-12, 1 - leverage, np.inf) ** -power
+
+
 def is_moderate(size: float) -> bool:
     """Whether products of a few such numbers are safe."""
     return bool(not size or 1e-30 < size < 1e30)
@@ -92,30 +108,41 @@ def sandwich(
     unit: float,
 ) -> tuple[Floats, list[int]]:
     """The covariance in squares of `unit`, and how many clusters there are in each way of clustering."""
-    power = {"hc2": 0.5, "hc3": 1.0}.get(kind, 0.0)
+    power = LEVERAGE_POWERS.get(kind, 0.0)
     norms = column_norms(fit.whitening[fit.kept].T)
     spread = fit.whitening[fit.kept] / nonzero(norms)[:, None]
     is_tame = all(map(is_moderate, norms)) and all(map(is_moderate, fit.level))
     whiten_rows = power or not is_tame or (spread.size and np.linalg.cond(spread) > 30)
     scores = _Scores(observations, fit, power, bool(whiten_rows), unit)
-    if kind != "cluster":
-        meat: Floats = run.fold("errors", blocks_of(table), partial(_meat, scores), np.add)
-        return scores.whitened(meat) * (rows / freedom if kind == "hc1" else 1), []
-    ways = observations.roles.clusterings
+    meat, counts = meat_of(run, table, scores, observations.roles.clusterings, by_fewest=False)
+    return scores.whitened(meat) * small_sample_factor(kind, rows, freedom), counts
+
+
+def small_sample_factor(kind: str, rows: int, freedom: float) -> float:
+    return {"hc1": rows, "cluster": rows - 1}.get(kind, freedom) / np.float64(freedom)
+
+
+def meat_of(run: Run, table: Table, scores: Scores, ways: int, by_fewest: bool) -> tuple[Floats, list[int]]:
+    """The ids of the clusters are the table's last columns, for so many `ways`. Each of their sums has the
+    factor G / (G - 1) of its own count or, as in fixest, all have that of the fewest."""
+    if not ways:
+        return run.fold("errors", blocks_of(table), partial(_meat, scores), np.add), []
     numeric = [at for at in range(-ways, 0) if not table.faults()[at]]
-    covariance, counts = np.zeros((scores.width, scores.width)), []
+    meats, counts = [], []
     for columns, sign in [([-1], 1)] if ways == 1 else [([-2], 1), ([-1], 1), ([-2, -1], -1)]:
         meat, count = _clustered(run, table, partial(_cluster_sums, scores, columns, numeric))
         if count < 2:
             raise InputError("All rows are in one cluster, and clustered errors need several. Check groups.")
-        covariance += sign * count / (count - 1) * meat
+        meats.append(sign * meat)
         counts.append(count)
-    return scores.whitened(covariance) * (rows - 1) / freedom, counts[:ways]
+    used = np.full(len(counts), min(counts)) if by_fewest else np.array(counts)
+    return np.tensordot(used / (used - 1), meats, 1), counts[:ways]
 
 
-def _meat(scores: _Scores, block: Block) -> Floats:
-    parts = map(scores.of, counted_rows(scores.observations, block).panels())
-    return sum((part.T @ part for part in parts), np.zeros((scores.width, scores.width)))
+def _meat(scores: Scores, block: Block) -> Floats:
+    return sum(
+        (part.T @ part for _, part in scores.of_block(block, None)), np.zeros((scores.width, scores.width))
+    )
 
 
 def _clustered(run: Run, table: Table, leaf: partial[ClusterSums]) -> tuple[Floats, int]:
@@ -129,19 +156,17 @@ def _clustered(run: Run, table: Table, leaf: partial[ClusterSums]) -> tuple[Floa
 
 
 def _cluster_sums(
-    scores: _Scores, columns: list[int], numeric: list[int], first: int, last: int, block: Block
+    scores: Scores, columns: list[int], numeric: list[int], first: int, last: int, block: Block
 ) -> ClusterSums:
     parts = []
-    for panel in counted_rows(scores.observations, block).panels(
-        max(256, GROUPED_PANEL_ENTRIES // scores.width)
-    ):
+    for panel, pulls in scores.of_block(block, max(256, GROUPED_PANEL_ENTRIES // max(1, scores.width))):
         require_exact(panel[:, numeric])
         keys = keys_of(panel[:, columns])
         if last - first < _LAST_KEY:
             wanted = (keys >= np.uint64(first)) & (keys <= np.uint64(last))
-            keys, panel = keys[wanted], panel[wanted]
+            keys, pulls = keys[wanted], pulls[wanted]
         if len(keys):
-            parts.append(sum_by(keys, scores.of(panel)))
+            parts.append(sum_by(keys, pulls))
     return _trimmed(all_sums(parts, scores.width), last)
 
 

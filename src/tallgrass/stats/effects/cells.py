@@ -1,0 +1,112 @@
+"""The rows' codes and weights, sorted by their main level: in this process, or in parts on a shelf."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tallgrass.data.block import Block
+from tallgrass.data.table import Table
+from tallgrass.engine.run import Run
+from tallgrass.engine.shelves import shelf as open_shelf
+from tallgrass.engine.shuffling import Columns, load_part, shuffle
+from tallgrass.engine.steps.step import blocks_of, items_of
+from tallgrass.linalg.core.small import Floats
+from tallgrass.stats.effects import loops
+from tallgrass.store.checkpoints import Checkpoints
+
+# Up to so many codes, one process is quicker than any cluster.
+MOST_HELD_CODES = 1 << 25
+PART_CODES = 1 << 23
+
+# The codes of some rows, a row for each effect, and their weights or none.
+Piece = tuple[Any, Floats]
+# Takes a part's `ends`, `cells` and `weights`, and an operand.
+OfPart = Callable[[Any, Any, Floats, Floats], Floats]
+
+
+class Cells(NamedTuple):
+    """Part i has the main levels from `cuts[i]` to `cuts[i + 1]`. There is one that is `held`, or a
+    `shelf`."""
+
+    run: Run
+    cuts: list[int]
+    held: tuple[Any, Any, Floats] | None = None
+    shelf: Checkpoints | None = None
+
+    def over_parts(
+        self, name: str, function: OfPart, operand: Floats, merge: Any = np.add, by_level: bool = False
+    ) -> Floats:
+        """An operand that is `by_level` has a row for each main level, and each part gets its own."""
+        if self.held is not None:
+            return function(*self.held, operand)
+        assert self.shelf is not None
+        items = [
+            (part, operand[slice(*span)] if by_level else None)
+            for part, span in enumerate(pairwise(self.cuts))
+        ]
+        found: Floats = self.run.fold(
+            name,
+            items_of(items),
+            partial(_of_part, self.shelf, function, None if by_level else operand),
+            merge,
+        )
+        return found
+
+
+@contextmanager
+def cells_of(
+    run: Run,
+    table: Table,
+    counts: Any,
+    effects: int,
+    pieces: list[Piece] | Callable[[Block], Iterator[Piece]],
+) -> Iterator[Cells]:
+    """`counts` are the rows of each main level. Pieces that are not at hand take a pass."""
+    if isinstance(pieces, list):
+        yield Cells(run, [0, len(counts)], _sorted(counts, 0, len(counts), pieces))
+        return
+    load = np.cumsum(counts) * effects
+    cuts = np.unique([*np.searchsorted(load, np.arange(0, load[-1], PART_CODES)), len(counts)]).tolist()
+    table = table.joined(-(-PART_CODES // (effects * table.longest_block)) if not table.graph() else 1)
+    with open_shelf(run, "cells") as shelf:
+        shuffle(
+            run,
+            shelf,
+            blocks_of(table),
+            len(cuts) - 1,
+            partial(_rows_of, cuts, pieces),
+            partial(_part, cuts, counts),
+        )
+        yield Cells(run, cuts, shelf=shelf)
+
+
+def _sorted(counts: Any, first: int, main_levels: int, pieces: Sequence[Piece]) -> tuple[Any, Any, Floats]:
+    ends = np.append(0, np.cumsum(counts, dtype=np.int64))
+    free, cells = ends[:-1].copy(), np.empty((ends[-1], len(pieces[0][0]) - 1), np.int32)
+    filed = np.empty(ends[-1] * any(len(weights) for _, weights in pieces))
+    for codes, weights in pieces:
+        loops.file_cells(codes, weights, first, main_levels, free, cells, filed)
+    return ends, cells, filed
+
+
+def _of_part(shelf: Checkpoints, function: OfPart, shared: Floats | None, item: tuple[int, Any]) -> Floats:
+    ends, cells, weights = load_part(shelf, item[0])
+    return function(ends, cells, weights, item[1] if shared is None else shared)
+
+
+def _rows_of(
+    cuts: list[int], pieces: Callable[[Block], Iterator[Piece]], block: Block
+) -> tuple[Any, Columns]:
+    own = list(pieces(block)) or [(np.zeros((1, 0), np.int32), np.zeros(0))]
+    codes, weights = (np.concatenate(each, axis=-1) for each in zip(*own, strict=True))
+    homes = np.repeat(np.arange(len(cuts) - 1, dtype=np.int32), np.diff(cuts))[codes[0]]
+    return homes, (codes.T, weights if len(weights) else None)
+
+
+def _part(cuts: list[int], counts: Any, part: int, pieces: list[Columns]) -> tuple[Any, Any, Floats]:
+    own = [(codes.T.copy(), np.zeros(0) if weights is None else weights.copy()) for codes, weights in pieces]
+    return _sorted(counts[cuts[part] : cuts[part + 1]], cuts[part], cuts[-1], own)

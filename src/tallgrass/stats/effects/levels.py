@@ -1,0 +1,254 @@
+"""The levels of the effects, and those that are left out: singletons, and any that fit perfectly."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tallgrass.data.block import Block
+from tallgrass.data.table import Table
+from tallgrass.engine.run import Run
+from tallgrass.engine.steps.step import blocks_of
+from tallgrass.errors import InputError
+from tallgrass.linalg.core.small import Floats
+from tallgrass.linalg.core.summarize import require_rows
+from tallgrass.stats.effects import loops
+from tallgrass.stats.regression.groups import Keys, keys_of, require_exact
+from tallgrass.stats.regression.observations import Observations, counted
+from tallgrass.store.records import record
+
+_PANEL_ROWS = 1 << 16
+
+
+class Index(NamedTuple):
+    """Finds keys at once, since they are spread evenly."""
+
+    keys: Keys
+    starts: Any
+
+    @classmethod
+    def of(cls, keys: Keys) -> "Index":
+        ranges = np.uint64(max(1, len(keys)))
+        homes = ((keys >> np.uint64(32)) * ranges) >> np.uint64(32)
+        return cls(
+            keys,
+            np.append(0, np.bincount(homes.view(np.int64), minlength=int(ranges)).cumsum()).astype(np.int32),
+        )
+
+    def places(self, wanted: Keys, first: int = 0, out: Any = None) -> Any:
+        out = np.empty(len(wanted), np.int32) if out is None else out
+        loops.look_up(self.keys, self.starts, wanted, first, out)
+        return out
+
+
+class Coding(NamedTuple):
+    """For each effect, the main one first: its columns of the table, and the keys of the levels that count.
+
+    Their codes run on from one effect to the next. `main_counts` are the rows of each main level.
+    """
+
+    columns: list[list[int]]
+    indexes: list[Index]
+    main_counts: Any = None
+
+    @property
+    def ends(self) -> list[int]:
+        return [0, *np.cumsum([len(each.keys) for each in self.indexes]).tolist()]
+
+    def coded(self, panel: Floats) -> tuple[Floats, Any]:
+        """The rows that count, and a row of their codes for each effect."""
+        codes, first = np.empty((len(self.indexes), len(panel)), np.int32), 0
+        for columns, index, own in zip(self.columns, self.indexes, codes, strict=True):
+            index.places(keys_of(panel[:, columns]), first, own)
+            first += len(index.keys)
+        if codes.min(initial=0) >= 0:
+            return panel, codes
+        counts = (codes >= 0).all(axis=0)
+        return panel[counts], np.ascontiguousarray(codes[:, counts])
+
+
+@record
+class Tally(NamedTuple):
+    """Of an effect's levels, by their rising keys. `labels` has the ids in each of its columns.
+
+    `sums` wrap around. They are of 1; of the other effects' keys; of each cluster's key and its square; and
+    of whether the response is not 0, and is not 1. So where one row is left, they are that row.
+    """
+
+    keys: Keys
+    sums: Any
+    labels: list[Any]
+
+
+class Found(NamedTuple):
+    """In the order of the formula: each effect's levels, the rows that count in each, and whether it lies
+    inside a cluster. The rest count the rows."""
+
+    tallies: list[Tally]
+    counts: list[Any]
+    nested: list[bool]
+    singletons: int
+    separated: int
+
+    @property
+    def kept(self) -> list[Any]:
+        return [each > 0 for each in self.counts]
+
+    @property
+    def order(self) -> list[int]:
+        """The main effect is the one with the most levels."""
+        return sorted(range(len(self.counts)), key=lambda at: -np.count_nonzero(self.counts[at]))
+
+    def parameters(self, by_fixest: bool) -> tuple[int, int]:
+        """How many the effects count for, and how many under clustering. Each but the first has a reference
+        level."""
+        free = [int(np.count_nonzero(each)) - 1 for each in self.counts]
+        outside = [
+            each for each, is_nested in zip(free, self.nested, strict=True) if not (is_nested and by_fixest)
+        ]
+        return 1 + sum(free), 1 + sum(outside)
+
+    def coding(self, columns: Sequence[list[int]]) -> Coding:
+        indexes = [Index.of(each.keys[kept]) for each, kept in zip(self.tallies, self.kept, strict=True)]
+        main = self.counts[self.order[0]]
+        return Coding([columns[at] for at in self.order], [indexes[at] for at in self.order], main[main > 0])
+
+
+def id_columns(observations: Observations, effects: Sequence[Sequence[str]]) -> list[list[int]]:
+    places = iter(
+        range(observations.design.table_width, observations.design.table_width + observations.roles.absorbed)
+    )
+    return [[next(places) for _ in effect] for effect in effects]
+
+
+def find_levels(
+    run: Run,
+    table: Table,
+    observations: Observations,
+    columns: list[list[int]],
+    drops_singletons: bool,
+    ends: int,
+) -> Found:
+    """A response with so many `ends`, 0 and then 1, is fitted perfectly by a level that is always at one."""
+    roles, first = observations.roles, 0 if ends or table.drop else observations.design.table_width
+    narrow, faults = table.only(range(first, table.width)), table.faults()[first:]
+    shifted = [[at - first for at in each] for each in columns]
+    counting = _Counting(observations, shifted, list(map(bool, faults)), bool(ends), None)
+    tallies: list[Tally] = run.fold("levels", blocks_of(narrow), counting.leaf, _merged)
+    sums, rows = [each.sums.copy() for each in tallies], int(tallies[0].sums[:, 0].sum())
+    if drops_singletons:
+        _peel(tallies, sums)
+    with_company = int(sums[0][:, 0].sum())
+    while ends and (perfect := _perfect(sums, ends)):
+        kept = [
+            tally.keys[(own[:, 0] > 0) & ~each]
+            for tally, own, each in zip(tallies, sums, perfect, strict=True)
+        ]
+        again = counting._replace(coding=Coding(shifted, list(map(Index.of, kept))))
+        for own, tally, left in zip(
+            sums, tallies, run.fold("levels", blocks_of(narrow), again.leaf, _merged), strict=True
+        ):
+            own[:] = 0
+            own[np.searchsorted(tally.keys, left.keys)] = left.sums
+    require_rows(table, rows)
+    if not (left_over := int(sums[0][:, 0].sum())):
+        cause = "is alone in a level of an effect" + ", or in one whose response never varies" * bool(ends)
+        raise InputError(
+            f"Every row of {table.label} {cause}, so nothing is left to fit. Absorb coarser effects."
+        )
+    # The variance of the clusters' keys is 0 in every level.
+    clusters = [len(columns) + 2 * way for way in range(roles.clusterings)]
+    nested = [
+        any((each[:, 0] * each[:, at + 1] == each[:, at] ** 2).all() for at in clusters) for each in sums
+    ]
+    return Found(
+        tallies,
+        [each[:, 0].astype(np.int64) for each in sums],
+        nested,
+        rows - with_company,
+        with_company - left_over,
+    )
+
+
+def _perfect(sums: list[Any], ends: int) -> list[Any] | None:
+    found = [(each[:, 0] > 0) & (each[:, -2:][:, :ends] == 0).any(axis=1) for each in sums]
+    return found if any(each.any() for each in found) else None
+
+
+def _peel(tallies: list[Tally], sums: list[Any]) -> None:
+    """Take out each row that is alone in a level, until none is."""
+    count, indexes = len(sums), list[Index]()
+    waiting = [np.flatnonzero(each[:, 0] == 1) for each in sums]
+    while any(map(len, waiting)):
+        indexes = indexes or [Index.of(each.keys) for each in tallies]
+        for effect in range(count):
+            alone, waiting[effect] = np.unique(waiting[effect]), waiting[effect][:0]
+            alone = alone[sums[effect][alone, 0] == 1]
+            rows = np.insert(sums[effect][alone], 1 + effect, tallies[effect].keys[alone], axis=1)
+            for other in range(count) if len(alone) else ():
+                places = indexes[other].places(rows[:, 1 + other].copy())
+                loops.add_rows(places, -np.delete(rows, 1 + other, axis=1), sums[other])
+                waiting[other] = np.append(waiting[other], places[sums[other][places, 0] == 1])
+
+
+class _Counting(NamedTuple):
+    observations: Observations
+    columns: list[list[int]]
+    is_text: list[bool]
+    with_response: bool
+    coding: Coding | None
+
+    def leaf(self, block: Block) -> list[Tally]:
+        panels = [self._of_panel(panel) for panel in block.panels(_PANEL_ROWS)] or [
+            self._of_panel(np.zeros((0, block.width)))
+        ]
+        everything, ids = (np.concatenate(each, axis=1) for each in zip(*panels, strict=True))
+        found, first, spellings = [], 0, block.spellings()
+        for effect, columns in enumerate(self.columns):
+            own = np.ascontiguousarray(np.delete(everything, 1 + effect, axis=0).T)
+            tally = _summed(everything[1 + effect], own, list(ids[first : (first := first + len(columns))]))
+            labels = [
+                np.array([spellings[code] for code in each.tolist()], str) if self.is_text[at] else each
+                for at, each in zip(columns, tally.labels, strict=True)
+            ]
+            found.append(tally._replace(labels=labels))
+        return found
+
+    def _of_panel(self, panel: Floats) -> tuple[Any, Floats]:
+        """A row for each sum, with the keys of all the effects; and a row for each column of ids."""
+        roles, design = self.observations.roles, self.observations.design
+        panel = counted(roles, panel) if panel.shape[0] else panel
+        panel = self.coding.coded(panel)[0] if self.coding else panel
+        flat = [at for each in self.columns for at in each]
+        require_exact(panel[:, [at for at in flat if not self.is_text[at]]])
+        rows = [np.ones(len(panel), np.uint64), *(keys_of(panel[:, each]) for each in self.columns)]
+        for way in range(-roles.clusterings, 0):
+            rows += [key := keys_of(panel[:, [way]]), key**2]
+        if self.with_response:
+            response = (
+                panel[:, design.inputs]
+                if design.formula is None
+                else design.factor(design.formula.response, panel)
+            )
+            rows += [response != 0, response != 1]
+        return np.array(rows, np.uint64), panel[:, flat].T
+
+
+def _summed(keys: Keys, sums: Any, labels: list[Any]) -> Tally:
+    rising = np.sort(keys)
+    distinct = rising[np.append(True, rising[1:] != rising[:-1])[: len(keys)]]
+    places, total = Index.of(distinct).places(keys), np.zeros((len(distinct), sums.shape[1]), np.uint64)
+    loops.add_rows(places, sums, total)
+    (some_row := np.empty(len(distinct), np.intp))[places] = np.arange(len(keys))
+    return Tally(distinct, total, [each[some_row] for each in labels])
+
+
+def _merged(first: list[Tally], second: list[Tally]) -> list[Tally]:
+    return [
+        _summed(
+            np.concatenate([a.keys, b.keys]),
+            np.concatenate([a.sums, b.sums]),
+            list(map(np.append, a.labels, b.labels)),
+        )
+        for a, b in zip(first, second, strict=True)
+    ]

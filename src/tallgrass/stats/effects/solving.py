@@ -1,0 +1,121 @@
+"""The normal equations of the effects. The main one is eliminated exactly, and the others are found by
+conjugate gradients, preconditioned by the diagonal."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tallgrass.engine.run import Run
+from tallgrass.engine.streams import stream
+from tallgrass.linalg.core.small import Floats, nonzero
+from tallgrass.stats.effects import loops
+from tallgrass.stats.effects.cells import Cells
+from tallgrass.store.records import record
+
+_AT_ONCE = 1 << 14
+
+
+class Solved(NamedTuple):
+    """`values` has a row for each level, and `explained` is the Gram matrix of the columns' parts that they
+    fit, in units of the norms.
+
+    `slack` has, for each level, a random change that alters no fitted row. `residual` is the worst column's.
+    """
+
+    values: Floats
+    explained: Floats
+    slack: Floats | None
+    residual: float
+    iterations: int
+
+
+@record
+class Descent(NamedTuple):
+    """`sizes` are the squared norms of the residuals, in the preconditioner's metric."""
+
+    values: Floats
+    residuals: Floats
+    directions: Floats
+    sizes: Floats
+    iterations: int
+
+
+@np.errstate(all="ignore")
+def solved(
+    run: Run, cells: Cells | None, sums: Floats, norms: Floats, tol: float, max_iter: int, with_slack: bool
+) -> Solved:
+    """`sums` has each level's weight, and then its sums of the columns, whose residuals count beside their
+    `norms`.
+
+    There are no `cells` where there is one effect.
+    """
+    norms, main = nonzero(norms), cells.cuts[-1] if cells else len(sums)
+    values = np.empty((len(sums), len(norms)))
+    means = np.divide(sums[:main, 1:], sums[:main, :1], out=values[:main])
+    # In units of the norms, so that no square overflows.
+    means /= norms
+    spans = [slice(first, min(first + _AT_ONCE, main)) for first in range(0, main, _AT_ONCE)]
+    explained = np.sum([means[span].T @ (means[span] * sums[span, :1]) for span in spans], axis=0)
+    if cells is None:
+        values *= norms
+        return Solved(values, explained, np.zeros(main), 0.0, 0)
+    others = len(sums) - main
+    spread = cells.over_parts("eliminate", partial(_spread, others), means, by_level=True)
+    # A level that shares its rows with no other adds nothing to the main effect.
+    inverse = np.where(spread[:, :1] > 1e-13 * sums[main:, :1], 1 / spread[:, :1], 0.0)
+    wanted, scale = sums[main:, 1:] / norms - spread[:, 1:], np.sqrt(sums[:main, 0].sum())
+    if with_slack:
+        random = stream(0, "slack").standard_normal((others, 1))
+        wanted = np.hstack([wanted, cells.over_parts("multiply", _multiplied, random) / scale])
+
+    def advance(state: Descent) -> Descent:
+        products, active = cells.over_parts("multiply", _multiplied, state.directions), state.sizes > tol**2
+        bends = np.einsum("ij,ij->j", state.directions, products)
+        steps = np.where(active & (bends > 0), state.sizes / bends, 0.0)
+        residuals = state.residuals - steps * products
+        sizes = np.einsum("ij,ij->j", residuals, scaled := inverse * residuals)
+        run.report(residual=np.sqrt(sizes.max()))
+        directions = scaled + np.where(steps > 0, sizes / state.sizes, 0.0) * state.directions
+        return Descent(
+            state.values + steps * state.directions, residuals, directions, sizes, state.iterations + 1
+        )
+
+    start = Descent(
+        np.zeros_like(wanted), wanted, inverse * wanted, np.einsum("ij,ij->j", wanted, inverse * wanted), 0
+    )
+    end = run.loop(
+        "effects", start, advance, until=lambda state: not (state.sizes > tol**2).any(), limit=max_iter
+    )
+    found, width = end.values, len(norms)
+    # With the residuals, its error is of the second order in theirs.
+    explained = (
+        explained + wanted[:, :width].T @ found[:, :width] + found[:, :width].T @ end.residuals[:, :width]
+    )
+    if with_slack:
+        found = np.hstack([found[:, :width], random - scale * found[:, width:]])
+    taken = cells.over_parts("substitute", _means_of_others, found, _stacked)
+    means -= taken[:, :width]
+    values[main:] = found[:, :width]
+    values *= norms
+    slack = np.append(-taken[:, -1], found[:, -1]) if with_slack else None
+    return Solved(values, explained, slack, float(np.sqrt(end.sizes.max())), end.iterations)
+
+
+def _multiplied(ends: Any, cells: Any, weights: Floats, values: Floats) -> Floats:
+    loops.multiply(ends, cells, weights, values, products := np.zeros_like(values))
+    return products
+
+
+def _spread(others: int, ends: Any, cells: Any, weights: Floats, means: Floats) -> Floats:
+    loops.spread_means(ends, cells, weights, means, sums := np.zeros((others, 1 + means.shape[1])))
+    return sums
+
+
+def _means_of_others(ends: Any, cells: Any, weights: Floats, values: Floats) -> Floats:
+    loops.means_of_others(ends, cells, weights, values, means := np.empty((len(ends) - 1, values.shape[1])))
+    return means
+
+
+def _stacked(first: Floats, second: Floats) -> Floats:
+    return np.concatenate([first, second])

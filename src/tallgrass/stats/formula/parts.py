@@ -1,0 +1,130 @@
+"""fixest's formulas: "y ~ controls + offset(t) | effects | endogenous ~ instruments"."""
+
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from tallgrass.data.expressions.parsing import parse_factor
+from tallgrass.errors import InputError
+from tallgrass.stats.formula.design import Design
+from tallgrass.stats.formula.terms import OFFSET, Formula, is_offset, parse_sides
+from tallgrass.store.records import record
+
+CONTROL, ENDOGENOUS, INSTRUMENT, RESPONSE = "control", "endogenous", "instrument", "response"
+_PIECES = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|.""", re.DOTALL)
+_EXAMPLE = 'Write it as in "y ~ a | firm + year", or with instruments "y ~ a | firm | x ~ z".'
+_MOST_EFFECTS = 32
+
+
+@record
+class Parts(NamedTuple):
+    """The `formula` has the terms of all the parts, and `kinds` says of which each is.
+
+    Each of the `effects` is the columns whose combinations are its levels.
+    """
+
+    formula: Formula
+    kinds: list[str]
+    effects: list[list[str]]
+    has_bar: bool
+
+    @property
+    def is_plain(self) -> bool:
+        return not self.has_bar and set(self.kinds) <= {CONTROL}
+
+    def spread(self, elements_of: Callable[[str], list[str]]) -> "Parts":
+        whole = self.formula.spread(elements_of)
+        if whole is self.formula or self.is_plain:
+            return self._replace(
+                formula=whole, kinds=self.kinds if whole is self.formula else [CONTROL] * len(whole.terms)
+            )
+        kinds = {
+            tuple(each): kind
+            for term, kind in zip(self.formula.terms, self.kinds, strict=True)
+            for each in self.formula._replace(terms=[term]).spread(elements_of).terms
+        }
+        return self._replace(formula=whole, kinds=[kinds[tuple(term)] for term in whole.terms])
+
+    def kinds_in(self, design: Design) -> list[str]:
+        """Of each of its columns. A block comes from the first term that has its factors and no more
+        numbers."""
+        if design.formula is None:
+            return self.kinds
+        terms = [(set(term), kind) for term, kind in zip(self.formula.terms, self.kinds, strict=True)]
+        found = []
+        for block in design.blocks:
+            own = {label for label, _ in block}
+            kind = next(kind for term, kind in terms if own <= term and term - own <= design.levels.keys())
+            found += [kind] * design.block_width(block)
+        return found
+
+
+def parse_parts(text: str, available: Sequence[str] = ()) -> Parts:
+    """A dot stands for the `available` columns that have no other part."""
+    first, *others = _split(text, "|")
+    stages = [each for each in others[-1:] if len(_split(each, "~")) > 1]
+    if len(others) - len(stages) > 1 or not all(each.strip() for each in others):
+        raise InputError(f"The formula {text!r:.200} can't be read. {_EXAMPLE}")
+    effects = _effects(others[0]) if len(others) > len(stages) else []
+    more, expressions = list[tuple[list[str], str]](), dict[str, str]()
+    for stage in stages:
+        for side, kind in zip(_split(stage, "~")[:2], (ENDOGENOUS, INSTRUMENT), strict=True):
+            own = parse_sides(f"`{kind}` ~ {side}")[1]
+            if not own.terms or len(_split(stage, "~")) > 2 or any(map(is_offset, own.expressions)):
+                raise InputError(f"The formula {text!r:.200} can't be read. {_EXAMPLE}")
+            more += [(term, kind) for term in own.terms]
+            expressions |= {label: own.expressions[label] for term in own.terms for label in term}
+    taken = {
+        *(name for each in effects for name in each),
+        *(name for each in expressions.values() for name in parse_factor(each).columns()),
+    }
+    responses, formula = parse_sides(first, [name for name in available if name not in taken])
+    if any(len(term) > 1 and any(map(is_offset, term)) for term in formula.terms):
+        raise InputError("An offset is added as it is, and can't be crossed with another term.")
+    terms = [(term, OFFSET if is_offset(term[0]) else CONTROL) for term in formula.terms]
+    terms = sorted(
+        [*terms, *more, *(([each], RESPONSE) for each in responses[:-1])], key=lambda pair: len(pair[0])
+    )
+    seen = {frozenset([formula.response]): RESPONSE} if more or responses[1:] else {}
+    for term, kind in terms:
+        if seen.setdefault(frozenset(term), kind) != kind:
+            raise InputError(f"{':'.join(term)} stands in two parts of the formula. Keep it in one.")
+    whole = formula._replace(terms=[term for term, _ in terms], expressions=formula.expressions | expressions)
+    return Parts(whole, [kind for _, kind in terms], effects, bool(others))
+
+
+def _effects(text: str) -> list[list[str]]:
+    if text.strip() == "0":
+        return []
+    found = {
+        frozenset(columns): columns
+        for term in _split(text, "+")
+        for columns in [list(map(_column, _split(term, "^")))]
+    }
+    if len(found) > _MOST_EFFECTS:
+        raise InputError(f"The formula absorbs {len(found):,} effects; the limit is {_MOST_EFFECTS}.")
+    return list(found.values())
+
+
+def _column(text: str) -> str:
+    node = None
+    with suppress(InputError):
+        node = parse_factor(text.strip())
+        node = node.arguments[0] if node.kind == "category" else node
+    if node is None or node.kind != "column":
+        raise InputError(
+            f"{text.strip()!r:.80} can't be absorbed. After the bar stand columns, joined by + or combined "
+            "by ^. Make any other first, with assign."
+        )
+    return str(node.value)
+
+
+def _split(text: str, sign: str) -> list[str]:
+    """At the signs that are outside brackets and quotes."""
+    cuts, depth = [-1], 0
+    for piece in _PIECES.finditer(text) if sign in text else ():
+        depth += (piece[0] in ("(", "[", "{")) - (piece[0] in (")", "]", "}"))
+        if piece[0] == sign and not depth:
+            cuts.append(piece.start())
+    return [text[start + 1 : stop] for start, stop in zip(cuts, [*cuts[1:], len(text)], strict=True)]

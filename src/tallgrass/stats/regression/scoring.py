@@ -1,0 +1,286 @@
+"""A generalised linear model's maximum, by Newton's method: each round is a weighted least-squares
+problem."""
+
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tallgrass.data.block import Block
+from tallgrass.data.read import read
+from tallgrass.data.table import Table
+from tallgrass.engine.executors.executor import Threads
+from tallgrass.engine.rows import spread
+from tallgrass.engine.run import Run, unstored_run
+from tallgrass.engine.steps.step import Items
+from tallgrass.errors import InputError
+from tallgrass.linalg.core.small import Floats, dense
+from tallgrass.linalg.core.summarize import require_rows
+from tallgrass.stats.formula.design import INTERCEPT
+from tallgrass.stats.regression.families import FAMILIES
+from tallgrass.stats.regression.linear_fit import LinearFit, solve
+from tallgrass.stats.regression.newton import Climb
+from tallgrass.stats.regression.projection import Problem, Projected, Rows, added_up, projected
+from tallgrass.store.records import record
+
+# It has arrived when a step would move no row's η by more than this. That step is still taken.
+_ARRIVED = 1e-6
+_MOST_ROUNDS = 100
+# A step separates if no row goes against it by more than this share of the most that one goes with it.
+_SEPARATING = 1e-7
+_SAMPLE_NUMBERS, _SAMPLE_BLOCKS = 1 << 21, 4
+
+
+class Totals(NamedTuple):
+    """Weighted sums over the rows. `moved` counts those that the last step took far."""
+
+    weight: float
+    response: float
+    height: float
+    greatest: float
+    rest: float
+    pearson: float
+    moved: float
+
+
+class Working(NamedTuple):
+    """A `point` is the intercept, the slopes and then the levels' effects. Without one, η follows the
+    response.
+
+    With `expected`, the weights are the information and not the curvature.
+    """
+
+    family: str
+    point: Floats | None
+    step: Floats | None
+    dispersion: float = 1.0
+    expected: bool = False
+    with_reach: bool = False
+    least_weight: float = 0.0
+
+    @np.errstate(all="ignore")
+    def worked(self, rows: Rows, offset: Any) -> tuple[Floats, Floats, Floats, Floats]:
+        family, x, y = FAMILIES[self.family], rows.values[:, :-1], rows.values[:, -1].copy()
+        family.check(y, self.family)
+        given = np.ones(len(y)) if rows.weights is None else rows.weights
+        if self.point is None:
+            eta = family.link((y + 0.5) / 2 if family.ends == 2 else (y + (y.mean() or 1.0)) / 2)
+        else:
+            eta = linear(self.point, rows) + offset
+        height, slope, bend = family.at(y, eta)
+        expected = bend if family.is_canonical else family.information(eta)
+        # A floor changes only the size of the steps, and keeps the response finite.
+        bend = np.maximum(
+            expected if self.expected or self.point is None else bend, self.least_weight or 1e-300
+        )
+        greatest, rest = family.constants(y, 1.0 if rows.weights is None else given, self.dispersion)
+        moves = np.zeros(1) if self.step is None or not family.ends else linear(self.step, rows)
+        against = np.where(y == 0, moves, np.where((y == 1) & (family.ends == 2), -moves, np.abs(moves)))
+        pearson = given @ (slope**2 / np.maximum(expected, 1e-300))
+        totals = [
+            given.sum(),
+            given @ y,
+            given @ height,
+            np.sum(given * greatest),
+            np.sum(rest),
+            pearson,
+            np.sum(np.abs(moves) > 1e-2),
+        ]
+        peaks = np.append(
+            [np.abs(moves).max(), against.max()], np.abs(x).max(axis=0) if self.with_reach else []
+        )
+        return (
+            slope / bend + (eta - offset if self.point is None else 0),
+            given * bend,
+            np.array(totals),
+            peaks,
+        )
+
+
+@record
+class Round(NamedTuple):
+    """What is known at a point. `reach` is each column's largest size, and `separates` the last step, if it
+    does."""
+
+    projection: Projected
+    fit: LinearFit
+    ignored: list[int]
+    reach: Floats
+    slack: Floats | None
+    separates: Floats | None = None
+
+    @property
+    def totals(self) -> Totals:
+        return Totals(*self.projection.sums.totals)
+
+    def moves(self, step: Floats) -> Floats:
+        """The most by which the intercept, each slope, and the effects change a row's η."""
+        size = 1 + len(self.reach)
+        return np.append(np.abs(step[:size]) * np.append(1, self.reach), np.abs(step[size:]).max(initial=0))
+
+
+class Scoring(NamedTuple):
+    run: Run
+    table: Table
+    problem: Problem
+    family: str
+    intercept: bool
+    ridge: float
+
+    def climbed(self) -> Climb:
+        """Until it has arrived, or is seen never to."""
+        size = self.problem.width + (self.problem.coding.ends[-1] if self.problem.coding else 0)
+        start = self._start()
+        first = Climb(np.zeros(size), np.zeros(size) if start is None else start)
+
+        def advance(climb: Climb) -> Climb:
+            climb = climb.further(partial(self._evaluated, climb.found, start is None and not climb.rounds))
+            if climb.found is not None:
+                self.run.report(
+                    step=climb.found.moves(climb.step).sum(), log_likelihood=climb.found.totals.height
+                )
+            return climb
+
+        return self.run.loop("newton", first, advance, until=_is_over, limit=_MOST_ROUNDS)
+
+    def problems(self, climb: Climb, names: list[str]) -> list[str]:
+        """Raises if a coefficient has no finite maximum."""
+        last: Round = climb.found
+        if last.separates is None:
+            missed = f"The likelihood still rose after {_MOST_ROUNDS} rounds. Check the model, or pass ridge."
+            return [] if _has_arrived(climb) else [missed]
+        moves, rows = last.moves(last.separates), f"{int(last.totals.moved):,} rows"
+        if moves[:-1].sum() <= 1e-3 * moves[-1]:
+            return [
+                f"Together, the effects predict {rows} perfectly. The slopes are right, but those rows' "
+                "effects have no finite value."
+            ]
+        culprits = [name for name, move in zip(names, moves[1:-1], strict=True) if move > 1e-3 * moves.max()]
+        raise InputError(
+            f"There is separation: {', '.join(culprits[:20]) or INTERCEPT} can predict {rows} perfectly, "
+            "so the likelihood has no maximum. Leave out those terms or rows, or pass ridge."
+        )
+
+    def with_information(self, climb: Climb, freedom: float) -> tuple[Problem, Round]:
+        """The problem from which the errors follow, and its solution. With a canonical link it is the last
+        round's."""
+        last: Round = climb.found
+        if FAMILIES[self.family].is_canonical:
+            problem = self._after(last, Working(self.family, climb.point, None))
+        else:
+            working = Working(
+                self.family, climb.point + climb.step, None, last.totals.pearson / max(freedom, 1), True
+            )
+            problem = self._after(last, working)
+            last = self.run.loop(
+                "information",
+                last,
+                lambda last: self._solved(problem, last, added_up(self.run, self.table, problem))[1],
+                limit=1,
+            )
+        return problem._replace(means=last.projection.means), last
+
+    def _after(self, last: Round | None, working: Working) -> Problem:
+        if last is None:
+            return self.problem._replace(response=working._replace(with_reach=True))
+        means, totals = last.projection.means, last.totals
+        if means is not None:
+            means = np.hstack([means[:, :-1], np.zeros((len(means), 1))])
+        least = 1e-14 * (totals.response / totals.weight if self.family == "poisson" else 1)
+        return self.problem._replace(
+            response=working._replace(least_weight=least), means=means, ignored=last.ignored
+        )
+
+    def _evaluated(
+        self, last: Round | None, is_guess: bool, point: Floats, step: Floats, least: float
+    ) -> tuple[float, Floats, Round] | None:
+        problem = self._after(
+            last,
+            Working(
+                self.family,
+                None if is_guess else point,
+                step if last else None,
+                least_weight=1e-14 * (not is_guess),
+            ),
+        )
+        sums = added_up(self.run, self.table, problem)
+        require_rows(self.table, sums.rows)
+        slopes = point[1 : problem.width]
+        height = -np.inf if is_guess else Totals(*sums.totals).height - self.ridge * (slopes @ slopes) / 2
+        if not height >= least:
+            return None
+        most, against = sums.peaks[:2]
+        further, found = self._solved(problem, last, sums)
+        if last is not None:
+            is_penalised = self.ridge and last.moves(step)[1:-1].sum() > 1e-3 * most
+            has_vanished = len(found.fit.kept) < len(last.fit.kept)
+            if has_vanished or (most > 1e-2 and against <= _SEPARATING * most and not is_penalised):
+                found = found._replace(separates=step)
+        return float(height), further, found
+
+    def _solved(self, problem: Problem, last: Round | None, sums: Any) -> tuple[Floats, Round]:
+        """The step, and the round."""
+        assert isinstance(problem.response, Working)
+        point, reach = problem.response.point, sums.peaks[2:] if last is None else last.reach
+        found = projected(self.run, self.table, problem, sums, last is None)
+        within, slopes = (
+            found.within,
+            np.zeros(problem.width - 1) if point is None else point[1 : problem.width],
+        )
+        fit = solve(within, self.intercept, self.ridge, found.norms)[0]
+        # The penalty pulls on the slopes so far, too.
+        pull = self.ridge * fit.whitening @ (fit.whitening.T @ slopes)
+        fit = fit._replace(slopes=fit.slopes - pull)
+        ignored = [at for at in range(len(slopes)) if at not in fit.kept]
+        level = fit.predicted(np.zeros((1, len(slopes))))
+        effects = [] if found.means is None else found.means @ np.append(-fit.slopes, 1)
+        slack = found.slack if last is None else last.slack
+        return np.concatenate([level, fit.slopes, effects]), Round(
+            found._replace(slack=None), fit, ignored, reach, slack
+        )
+
+    def _start(self) -> Floats | None:
+        """The fit to some rows, where that saves passes over many."""
+        table, most = self.table, _SAMPLE_NUMBERS // max(self.table.width, self.problem.width)
+        if self.problem.coding is not None or table.rows < 4 * most:
+            return None
+        chosen = spread(table.blocks, _SAMPLE_BLOCKS).tolist()
+        blocks = Items(len(chosen), lambda at: table.block(chosen[at]), chosen, table.graph)
+        rows = self.run.fold(
+            "sample", blocks, partial(_first_rows, most // len(chosen)), lambda a, b: np.vstack([a, b])
+        )
+        if len(rows) < 20 * self.problem.width:
+            return None
+        with suppress(InputError):  # The whole table will say what is wrong.
+            climb = self._replace(
+                run=unstored_run(Threads()), table=read(rows), ridge=self.ridge * len(rows) / table.rows
+            ).climbed()
+            if _has_arrived(climb) and not climb.found.ignored:
+                return np.asarray(climb.point + climb.step)
+        return None
+
+
+def linear(point: Floats, rows: Rows) -> Floats:
+    width = rows.values.shape[1]
+    eta: Floats = rows.values @ np.append(point[1:width], 0) + point[0]
+    return eta if rows.codes is None else eta + point[width:][rows.codes].sum(axis=0)
+
+
+def _has_arrived(climb: Climb) -> bool:
+    return climb.height > -np.inf and bool(climb.found.moves(climb.step).sum() <= _ARRIVED)
+
+
+def _is_over(climb: Climb) -> bool:
+    """Where the effects alone separate some rows, the slopes still have a limit."""
+    if climb.found is None or climb.found.separates is None:
+        return _has_arrived(climb)
+    moves = climb.found.moves(climb.found.separates)
+    return bool(
+        moves[:-1].sum() > 1e-3 * moves[-1] or climb.found.moves(climb.step)[:-1].sum() <= _ARRIVED / 100
+    )
+
+
+def _first_rows(count: int, block: Block) -> Floats:
+    panels = (np.array(dense(panel), float) for panel in block.panels(count))
+    return next(panels, np.zeros((0, block.width)))
