@@ -89,6 +89,18 @@ class Inputs:
     def parquet(self):
         return self.file("table.parquet", lambda path: self.frame.to_parquet(path, row_group_size=100_000))
 
+    @property
+    def panel(self):
+        def write(path):
+            rows = len(self.frame)
+            ids = {
+                "worker": self.rng.integers(rows // 10, size=rows),
+                "firm": self.rng.integers(rows // 200, size=rows),
+            }
+            self.frame.assign(**ids).to_parquet(path, row_group_size=100_000)
+
+        return self.file("panel.parquet", write)
+
     def edges(self, name, nodes):
         """Ten for each node, most of them within one of four groups."""
 
@@ -167,6 +179,12 @@ def calls(size):
         "project": lambda: (tg.project, [d.wide, 200], {}),
         "power_iteration": lambda: (tg.power_iteration, [d.square], {}),
         "regress": lambda: (tg.regress, [d.csv, "y ~ a + b + c + d + kind"], {"cov": "hc1"}),
+        "regress with effects": lambda: (
+            tg.regress,
+            [d.panel, "y ~ a + b + c + d | worker + firm"],
+            {"cov": "cluster", "groups": "worker"},
+        ),
+        "glm": lambda: (tg.glm, [d.parquet, "won ~ a + b + c + d + kind"], {}),
         "bayes_regress": lambda: (tg.bayes_regress, [d.parquet, "y ~ a + b + kind"], {}),
         "fit_gaussian": lambda: (tg.fit_gaussian, [d.wide], {}),
         "ppca": lambda: (tg.ppca, [d.tall, 5], {"keep": ["scores"]}),

@@ -13,7 +13,7 @@ import psutil
 DOCS = Path(__file__).parents[1] / "docs"
 LIBRARIES = (
     "numpy scipy dask zarr pyarrow dask-ml "
-    "numba polars scanpy scikit-learn statsmodels jax numpyro blackjax nutpie emcee igraph"
+    "numba polars scanpy scikit-learn statsmodels pyfixest jax numpyro blackjax nutpie emcee igraph"
 )
 
 

@@ -42,6 +42,10 @@ SECTIONS = {
     "Regression and mixtures": {
         "regress": "models:regress_rows",
         "formula": "models:formula_rows",
+        "effects": "panels:effect_rows",
+        "long-panel": "panels:large_rows",
+        "poisson": "panels:poisson_rows",
+        "logit": "panels:logit_rows",
         "mixture": "models:mixture_rows",
     },
     "Sampling": {

@@ -31,6 +31,10 @@ CALLS = {
     "project": lambda d: Call(tg.project, d.rows, 2),
     "power_iteration": lambda d: Call(tg.power_iteration, d.square, max_iter=3),
     "regress": lambda d: Call(tg.regress, d.csv, "y ~ a + kind", cov="hc1", keep=["residuals"]),
+    "regress with effects": lambda d: Call(
+        tg.regress, d.parquet, "y ~ 1 | kind + shop | a ~ I(a ** 3)", cov="hc1", keep=["fitted"]
+    ),
+    "glm": lambda d: Call(tg.glm, d.parquet, "I(y > 0) ~ a | kind", keep=["fitted"]),
     "bayes_regress": lambda d: Call(tg.bayes_regress, d.parquet, "y ~ a + kind"),
     "fit_gaussian": lambda d: Call(tg.fit_gaussian, d.rows),
     "ppca": lambda d: Call(tg.ppca, d.rows, 1, keep=["scores"]),
@@ -154,7 +158,9 @@ class Inputs:
         return values
 
     def _frame(self):
-        return pd.DataFrame(self._numbers((300, 2)), columns=["a", "y"]).assign(kind=["p", "q", "r"] * 100)
+        return pd.DataFrame(self._numbers((300, 2)), columns=["a", "y"]).assign(
+            kind=["p", "q", "r"] * 100, shop=np.arange(300) % 2
+        )
 
     def _file(self, name, write):
         """Each edition has a time of its own, so that writing it again is no change."""

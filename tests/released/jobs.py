@@ -28,6 +28,7 @@ PREPARED = (
     tg.read(NUMBERS).where("a > -1").assign(z="exp(b)")[["z", "y"]].assign(y="y * y").normalize().log1p()
 )
 MODEL = tg.Model(lambda x: -(x**2).sum(axis=1) / 2, 2, lambda x: -x)
+FAMILY = tg.Model(lambda x, y: -((x - y) ** 2).sum(axis=1) / 2, 1, lambda x, y: y - x)
 FITS = {"keep": ["fitted", "residuals", "leverage"]}
 
 JOBS = {
@@ -72,6 +73,15 @@ JOBS = {
         [lambda at: {"root": np.full(2, at**0.5), "inverse": 1 / at}, range(4)],
         {"errors": "keep"},
     ),
+    "effects": (
+        tg.regress,
+        [FRAME.assign(shop=np.arange(60) % 4), "y ~ 1 | kind + shop | a ~ b"],
+        FITS | {"keep": ["fitted"]},
+    ),
+    "logit": (tg.glm, [FRAME, "I(y > 3) ~ a + offset(b / 9) | kind"], {"keep": ["fitted", "residuals"]}),
+    "responses": (tg.regress, [FRAME, "y + b ~ a + kind"], {"ridge": [1, 9], "keep": ["fitted"]}),
+    "fits": (tg.sample_each, [FAMILY, {ODD_NAME: {"y": [1.0]}, "bad": {"y": [np.nan]}}, 100], {}),
+    "calibration": (tg.calibrate, [FAMILY, lambda rng: ({"x": [rng.normal()]}, {"y": [0.0]}), 20], {}),
     "glm": (tg.sample_glm, [FRAME, "y ~ a", "gaussian"], {"chains": 4, "draws": 20}),
 }
 
@@ -92,6 +102,7 @@ def contents(name, out):
     ]
     arrays = {field: getattr(result, field) for field in kept}
     arrays |= result._columns() if name in ("ingest", "sample", "gibbs", "glm") else {}
+    arrays |= {"draws": result[ODD_NAME]["x"]} if name == "fits" else {}
     for method in ("predict", "transform", "logpdf"):
         if hasattr(result, method):
             made = getattr(result, method)((NUMBERS if name == "prepared" else JOBS[name][1][0])[:3])

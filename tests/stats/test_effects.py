@@ -162,9 +162,8 @@ def test_the_flights():
     assert fit.effects["origin^month"].index[0] == ("EWR", 1)
 
 
-def test_petersens_data(shared_data):
-    frame = pd.read_csv(shared_data / "petersen/petersen.csv")
-    frame = frame.set_axis(["firm", "year", "x", "y"], axis=1)
+def test_petersens_data(reference_data):
+    frame = pd.read_csv(reference_data / "petersen/petersen.csv")
     same_as_fixest("y ~ x | firm + year", frame, "two ways")
     fit, peer = (
         tg.regress(frame, "y ~ x | firm", cov="cluster", groups="firm"),

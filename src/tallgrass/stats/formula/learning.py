@@ -166,7 +166,7 @@ def _require_few(columns: int, culprit: str) -> None:
         raise InputError(
             f"{culprit} would make at least {columns:,} columns, whose triangular factor takes "
             f"{8 * columns**2 / 2**30:,.1f} GiB; the limit is {MOST_COLUMNS:,} columns. "
-            'Absorb a category of many levels: put it after a bar, as in "y ~ x | firm".'
+            'If a category has many levels, absorb it after a bar, as in "y ~ x | firm".'
         )
 
 

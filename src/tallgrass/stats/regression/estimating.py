@@ -181,7 +181,7 @@ class Estimator(NamedTuple):
         self, run: Run, table: Table, problem: Problem, names: list[str], absorbed: int
     ) -> _Solution:
         assert self.family is not None
-        scoring = Scoring(run, table, problem, self.family, self._intercept, self.ridge)
+        scoring = Scoring(run, table, problem, self.family, self._intercept, self.ridge).begun()
         problems = scoring.problems(climb := scoring.climbed(), names)
         freedom = climb.found.projection.sums.rows - absorbed - self._intercept - len(climb.found.fit.kept)
         problem, last = scoring.with_information(climb, freedom)

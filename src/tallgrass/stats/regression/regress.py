@@ -80,9 +80,8 @@ def regress(
     ):
         if not any(penalties) or cov != "classical" or absorb is not None:
             raise InputError(
-                f"There are {parts.kinds.count(RESPONSE) + 1:,} responses, but a regression needs exactly "
-                "one response, unless it has ridge, and neither cov nor absorb. For several targets, use "
-                "lstsq."
+                f"There are {parts.kinds.count(RESPONSE) + 1:,} responses, but a regression has one, as in "
+                '"y ~ a + b", unless it has ridge and neither cov nor absorb. For several targets, use lstsq.'
             )
         work, chosen = (
             partial(ridge_fits, roles, parts, penalties, folds),

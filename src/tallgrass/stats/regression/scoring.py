@@ -29,7 +29,7 @@ _ARRIVED = 1e-6
 _MOST_ROUNDS = 100
 # A step separates if no row goes against it by more than this share of the most that one goes with it.
 _SEPARATING = 1e-7
-_SAMPLE_NUMBERS, _SAMPLE_BLOCKS = 1 << 21, 4
+_SAMPLE_NUMBERS, _SAMPLE_BLOCKS, _SCALE_ROWS = 1 << 21, 4, 1 << 13
 
 
 class Totals(NamedTuple):
@@ -45,8 +45,8 @@ class Totals(NamedTuple):
 
 
 class Working(NamedTuple):
-    """A `point` is the intercept, the slopes and then the levels' effects. Without one, η follows the
-    response.
+    """A `point` is the intercept, the slopes and then the levels' effects. Without one, η lies between the
+    response and its `typical` value.
 
     With `expected`, the weights are the information and not the curvature.
     """
@@ -57,22 +57,20 @@ class Working(NamedTuple):
     dispersion: float = 1.0
     expected: bool = False
     with_reach: bool = False
-    least_weight: float = 0.0
+    typical: float = 0.5
 
     @np.errstate(all="ignore")
     def worked(self, rows: Rows, offset: Any) -> tuple[Floats, Floats, Floats, Floats]:
         family, x, y = FAMILIES[self.family], rows.values[:, :-1], rows.values[:, -1].copy()
         family.check(y, self.family)
         given = np.ones(len(y)) if rows.weights is None else rows.weights
-        if self.point is None:
-            eta = family.link((y + 0.5) / 2 if family.ends == 2 else (y + (y.mean() or 1.0)) / 2)
-        else:
-            eta = linear(self.point, rows) + offset
+        eta = family.link((y + self.typical) / 2) if self.point is None else linear(self.point, rows) + offset
         height, slope, bend = family.at(y, eta)
         expected = bend if family.is_canonical else family.information(eta)
         # A floor changes only the size of the steps, and keeps the response finite.
         bend = np.maximum(
-            expected if self.expected or self.point is None else bend, self.least_weight or 1e-300
+            expected if self.expected or self.point is None else bend,
+            1e-14 * (self.typical if self.family == "poisson" else 1),
         )
         greatest, rest = family.constants(y, 1.0 if rows.weights is None else given, self.dispersion)
         moves = np.zeros(1) if self.step is None or not family.ends else linear(self.step, rows)
@@ -127,11 +125,39 @@ class Scoring(NamedTuple):
     family: str
     intercept: bool
     ridge: float
+    typical: float = 0.5
+    start: Floats | None = None
+
+    def begun(self) -> "Scoring":
+        """With what some rows say: of the response's scale, and where that saves passes, of the
+        coefficients."""
+        table, most = self.table, _SAMPLE_NUMBERS // max(self.table.width, self.problem.width)
+        is_tall, has_scale = (
+            self.problem.coding is None and table.rows >= 4 * most,
+            FAMILIES[self.family].ends < 2,
+        )
+        if not (is_tall or has_scale):
+            return self
+        chosen = spread(table.blocks, _SAMPLE_BLOCKS if is_tall else 1).tolist()
+        blocks = Items(len(chosen), lambda at: table.block(chosen[at]), chosen, table.graph)
+        leaf = partial(_first_rows, most // len(chosen) if is_tall else _SCALE_ROWS)
+        rows = self.run.fold("sample", blocks, leaf, lambda a, b: np.vstack([a, b]))
+        found = self.problem.rows(rows) if len(rows) else None
+        mean = 0.0 if found is None else float(np.mean(self.problem.observations.read(found.panel)[0][:, -1]))
+        scoring = self._replace(typical=mean) if has_scale and mean > 0 else self
+        if is_tall and len(rows) > 20 * self.problem.width:
+            with suppress(InputError):  # The whole table will say what is wrong.
+                climb = scoring._replace(
+                    run=unstored_run(Threads()), table=read(rows), ridge=self.ridge * len(rows) / table.rows
+                ).climbed()
+                if _has_arrived(climb) and not climb.found.ignored:
+                    return scoring._replace(start=climb.point + climb.step)
+        return scoring
 
     def climbed(self) -> Climb:
         """Until it has arrived, or is seen never to."""
         size = self.problem.width + (self.problem.coding.ends[-1] if self.problem.coding else 0)
-        start = self._start()
+        start = self.start
         first = Climb(np.zeros(size), np.zeros(size) if start is None else start)
 
         def advance(climb: Climb) -> Climb:
@@ -182,27 +208,20 @@ class Scoring(NamedTuple):
         return problem._replace(means=last.projection.means), last
 
     def _after(self, last: Round | None, working: Working) -> Problem:
+        working = working._replace(typical=self.typical)
         if last is None:
             return self.problem._replace(response=working._replace(with_reach=True))
-        means, totals = last.projection.means, last.totals
+        means = last.projection.means
         if means is not None:
             means = np.hstack([means[:, :-1], np.zeros((len(means), 1))])
-        least = 1e-14 * (totals.response / totals.weight if self.family == "poisson" else 1)
-        return self.problem._replace(
-            response=working._replace(least_weight=least), means=means, ignored=last.ignored
-        )
+        return self.problem._replace(response=working, means=means, ignored=last.ignored)
 
     def _evaluated(
         self, last: Round | None, is_guess: bool, point: Floats, step: Floats, least: float
     ) -> tuple[float, Floats, Round] | None:
         problem = self._after(
             last,
-            Working(
-                self.family,
-                None if is_guess else point,
-                step if last else None,
-                least_weight=1e-14 * (not is_guess),
-            ),
+            Working(self.family, None if is_guess else point, step if last else None),
         )
         sums = added_up(self.run, self.table, problem)
         require_rows(self.table, sums.rows)
@@ -239,26 +258,6 @@ class Scoring(NamedTuple):
         return np.concatenate([level, fit.slopes, effects]), Round(
             found._replace(slack=None), fit, ignored, reach, slack
         )
-
-    def _start(self) -> Floats | None:
-        """The fit to some rows, where that saves passes over many."""
-        table, most = self.table, _SAMPLE_NUMBERS // max(self.table.width, self.problem.width)
-        if self.problem.coding is not None or table.rows < 4 * most:
-            return None
-        chosen = spread(table.blocks, _SAMPLE_BLOCKS).tolist()
-        blocks = Items(len(chosen), lambda at: table.block(chosen[at]), chosen, table.graph)
-        rows = self.run.fold(
-            "sample", blocks, partial(_first_rows, most // len(chosen)), lambda a, b: np.vstack([a, b])
-        )
-        if len(rows) < 20 * self.problem.width:
-            return None
-        with suppress(InputError):  # The whole table will say what is wrong.
-            climb = self._replace(
-                run=unstored_run(Threads()), table=read(rows), ridge=self.ridge * len(rows) / table.rows
-            ).climbed()
-            if _has_arrived(climb) and not climb.found.ignored:
-                return np.asarray(climb.point + climb.step)
-        return None
 
 
 def linear(point: Floats, rows: Rows) -> Floats:

@@ -1,10 +1,14 @@
 """Wald's test of linear constraints on the coefficients."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
+from tallgrass.data.expressions.parsing import parse_expression
+from tallgrass.engine.streams import stream
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.small import Floats, nonzero
 from tallgrass.stats.regression.inference import f_pvalue, f_statistic
@@ -46,21 +50,37 @@ def wald_test(text: str, names: list[str], coef: Floats, covariance: Floats, tes
 
 
 def _constraints(text: str, names: list[str]) -> tuple[Floats, Floats]:
-    """formulaic sees stand-ins, since names such as C(a)[T.b] are no words to it."""
-    from formulaic.utils.constraints import LinearConstraints
-
+    """Each side is an expression of stand-ins, since names such as C(a)[T.b] are no words in one."""
     if not isinstance(text, str) or len(text) > _MOST_CHARACTERS:
         raise InputError(
             f'Give the constraints as text of up to {_MOST_CHARACTERS:,} characters: "a = b, c = 0".'
         )
-    stand_ins = {name: f"term_{at}_" for at, name in enumerate(names)}
     spelled = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
-    plain = re.sub(rf"(?<![\w.])`?({spelled})`?(?![\w.(\[:])", lambda found: stand_ins[found[1]], text)
-    try:
-        found = LinearConstraints.from_spec(plain.replace("==", "="), list(stand_ins.values()))
-    except Exception:  # Each kind of mistake has its own.
-        raise InputError(
-            f'The constraints {text!r:.200} can\'t be read. Write them as in "a = b, 2 * c = 1", of these '
-            f"terms: {', '.join(names[:30])}{', ...' * (len(names) > 30)}."
-        ) from None
-    return np.asarray(found.constraint_matrix, float), np.asarray(found.constraint_values, float)
+    plain = re.sub(
+        rf"(?<![\w.])`?({spelled})`?(?![\w.(\[:])", lambda found: f"term_{names.index(found[1])}_", text
+    )
+    # At 0, at each unit vector, and at a point that shows whether it is linear.
+    some = stream(0, "linear").standard_normal(len(names))
+    points = {
+        f"term_{at}_": np.r_[0, np.arange(len(names)) == at, some[at]]
+        for at in range(len(names))
+        if f"term_{at}_" in plain
+    }
+    rows = []
+    with suppress(InputError, KeyError), np.errstate(all="ignore"):
+        for sides in (re.split("==?", each) for each in plain.split(",")):
+            values = [
+                parse_expression(side).evaluate(points.__getitem__, {})
+                for side in (*sides, "0")[: max(2, len(sides))]
+            ]
+            rows += [np.zeros(len(names) + 2) + left - right for left, right in pairwise(values)]
+        constants, (matrix, elsewhere) = (
+            np.array(rows)[:, 0],
+            np.hsplit(np.array(rows)[:, 1:] - np.array(rows)[:, :1], [-1]),
+        )
+        if np.allclose(matrix @ some, elsewhere[:, 0]):
+            return matrix, -constants
+    raise InputError(
+        f'The constraints {text!r:.200} can\'t be read. Write linear ones, as in "a = b, 2 * c = 1", '
+        f"of these terms: {', '.join(names[:30])}{', ...' * (len(names) > 30)}."
+    )
