@@ -29,7 +29,8 @@ release: | $(BIN)/uv
 	set -e; for source in $(CURDIR)/dist/*.whl $(CURDIR)/dist/*.tar.gz git+file://localhost$(CURDIR); do \
 		clean=$$(mktemp -d); $(PYTHON) -m venv $$clean; \
 		$$clean/bin/pip install --quiet "tallgrass[demo] @ $$(echo $$source | sed 's|^/|file:///|')"; \
-		(cd $$clean; test -f lib/*/site-packages/tallgrass/py.typed; bin/tallgrass demo | tail -1); rm -r $$clean; \
+		test -f $$clean/lib/*/site-packages/tallgrass/py.typed; \
+		(cd $$clean && bin/tallgrass demo > demo.txt); tail -1 $$clean/demo.txt; rm -r $$clean; \
 	done
 
 $(BIN)/uv:

@@ -145,3 +145,26 @@ def test_flight_delays_match_statsmodels(run):
     assert (fit.filtered, fit.dropped) == (len(frame) - len(spring), len(spring) - peer.nobs)
     wanted = peer.predict(frame[frame.origin != "EWR"]).reindex(frame.index)
     assert_allclose(found["joined"].prediction, wanted, atol=1e-8)
+
+
+def test_each_aircraft_gets_the_fit_of_its_own_flights(tmp_path, monkeypatch):
+    frame = pd.read_csv(flights_file())
+    rows = frame.groupby("tailnum").tailnum.transform("size")
+    frame = frame[frame.tailnum.isna() | (rows.between(10, 16) & (frame.tailnum < "N3"))]
+    monkeypatch.chdir(tmp_path)
+    frame.to_csv("flights.csv", index=False, na_rep="NA")
+    fits = runpy.run_path(EXAMPLES / "aircraft.py")["fits"]
+
+    whole = frame.dropna(subset=["tailnum", "arr_delay"])
+    assert list(fits) == sorted(set(whole.tailnum)) and fits.dropped == len(frame) - len(whole)
+    assert fits.converged.all()
+    # The posterior of one of them, on a grid.
+    own = whole[whole.tailnum == (key := fits.datasets[3])]
+    gain, carried, log_noise = np.meshgrid(*np.linspace([-60, -0.5, 0], [60, 2.5, 5], 70).T, indexing="ij")
+    height = -((gain / 20) ** 2 + ((carried - 1) / 0.3) ** 2 + ((log_noise - 2.5) / 0.5) ** 2) / 2
+    for x, y in zip(own.dep_delay, own.arr_delay, strict=True):
+        height -= log_noise + 2.5 * np.log1p(((y - carried * x + gain) / np.exp(log_noise)) ** 2 / 4)
+    exact = [
+        np.average(each, weights=np.exp(height - height.max())) for each in (gain, carried, np.exp(log_noise))
+    ]
+    assert (np.abs(fits[key].mean - exact) < 4 * fits[key].mcse_mean).all()

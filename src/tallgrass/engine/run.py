@@ -128,6 +128,13 @@ def unstored_run(executor: Executor) -> Run:
     return Run(Steps(executor))
 
 
+def once(run: Run, name: str, work: Callable[[], Value]) -> Value:
+    """Only the value is kept of the steps that the work takes, which may store much."""
+    nothing: Any = None
+    value: Value = run.loop(name, nothing, lambda _: work(), limit=1)
+    return value
+
+
 def report_at(run: Run, axis: str, place: int, **figures: float) -> None:
     """As `run.report`, on curves with an axis of their own."""
     run._report(figures, (axis, place))

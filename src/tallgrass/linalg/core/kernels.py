@@ -2,16 +2,14 @@
 
 from typing import Any
 
-import numba
 import numpy as np
-from llvmlite import ir
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from tallgrass.linalg.core.compiling import compiled
+from tallgrass.linalg.core.compiling import compiled, lane_adder
 
 Floats = NDArray[np.floating]
 LANES = 8
+_add_lanes = lane_adder(LANES)
 _TILE_ROWS = 2048
 
 
@@ -44,28 +42,6 @@ def column_deviations(data: Any, indices: Any, origin: Floats, inverse_unit: Flo
             sums[column, 0] += deviation
             sums[column, 1] += deviation * deviation
     return sums
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _add_lanes(context: Any, target: Any, to: Any, factor: Any, source: Any, start: Any) -> Any:
-    """target.flat[to:][:8] += factor * source.flat[start:][:8].
-
-    As one vector operation. From a plain loop, LLVM makes code that first tests whether the two overlap.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        lanes, index = ir.VectorType(ir.DoubleType(), LANES), ir.IntType(32)
-        arrays = (context.make_array(signature.args[at])(context, builder, values[at]) for at in (0, 3))
-        sums, terms = (
-            builder.bitcast(builder.gep(array.data, [place]), lanes.as_pointer())
-            for array, place in zip(arrays, (values[1], values[4]), strict=True)
-        )
-        first = builder.insert_element(lanes(None), values[2], index(0))
-        factors = builder.shuffle_vector(first, lanes(None), ir.VectorType(index, LANES)(None))
-        product = builder.fmul(factors, builder.load(terms, align=8))
-        builder.store(builder.fadd(builder.load(sums, align=8), product), sums, align=8)
-
-    return numba.void(target, numba.intp, numba.float64, source, numba.intp), generate
 
 
 @compiled

@@ -1,12 +1,14 @@
 """The rows' codes and weights, sorted by their main level: in this process, or in parts on a shelf."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, reduce
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+from dask.system import CPU_COUNT
 
 from tallgrass.data.block import Block
 from tallgrass.data.table import Table
@@ -21,6 +23,7 @@ from tallgrass.store.checkpoints import Checkpoints
 # Up to so many codes, one process is quicker than any cluster.
 MOST_HELD_CODES = 1 << 25
 PART_CODES = 1 << 23
+_HELD_PARTS, _LEAST_HELD_CODES = 4, 1 << 20
 
 # The codes of some rows, a row for each effect, and their weights or none.
 Piece = tuple[Any, Floats]
@@ -29,8 +32,7 @@ OfPart = Callable[[Any, Any, Floats, Floats], Floats]
 
 
 class Cells(NamedTuple):
-    """Part i has the main levels from `cuts[i]` to `cuts[i + 1]`. There is one that is `held`, or a
-    `shelf`."""
+    """Part i has the main levels from `cuts[i]` to `cuts[i + 1]`. All are `held`, or on a `shelf`."""
 
     run: Run
     cuts: list[int]
@@ -42,7 +44,17 @@ class Cells(NamedTuple):
     ) -> Floats:
         """An operand that is `by_level` has a row for each main level, and each part gets its own."""
         if self.held is not None:
-            return function(*self.held, operand)
+            ends, cells, weights = self.held
+
+            def of_span(first: int, stop: int) -> Floats:
+                return function(
+                    ends[first : stop + 1], cells, weights, operand[first:stop] if by_level else operand
+                )
+
+            with ThreadPoolExecutor(CPU_COUNT) as pool:
+                return reduce(
+                    merge, (pool.map if self.cuts[2:] else map)(of_span, self.cuts[:-1], self.cuts[1:])
+                )
         assert self.shelf is not None
         items = [
             (part, operand[slice(*span)] if by_level else None)
@@ -65,12 +77,16 @@ def cells_of(
     effects: int,
     pieces: list[Piece] | Callable[[Block], Iterator[Piece]],
 ) -> Iterator[Cells]:
-    """`counts` are the rows of each main level. Pieces that are not at hand take a pass."""
+    """`counts` are the rows of each main level. Pieces that are at hand are used up, and others take a
+    pass."""
+    load, is_held = np.cumsum(counts) * effects, isinstance(pieces, list)
+    most = max(load[-1] // _HELD_PARTS + 1, _LEAST_HELD_CODES) if is_held else PART_CODES
+    cuts = np.unique([*np.searchsorted(load, np.arange(0, load[-1], most)), len(counts)]).tolist()
     if isinstance(pieces, list):
-        yield Cells(run, [0, len(counts)], _sorted(counts, 0, len(counts), pieces))
+        held = _sorted(counts, 0, len(counts), pieces)
+        pieces.clear()
+        yield Cells(run, cuts, held)
         return
-    load = np.cumsum(counts) * effects
-    cuts = np.unique([*np.searchsorted(load, np.arange(0, load[-1], PART_CODES)), len(counts)]).tolist()
     table = table.joined(-(-PART_CODES // (effects * table.longest_block)) if not table.graph() else 1)
     with open_shelf(run, "cells") as shelf:
         shuffle(

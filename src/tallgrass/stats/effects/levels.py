@@ -15,16 +15,28 @@ from tallgrass.linalg.core.summarize import require_rows
 from tallgrass.stats.effects import loops
 from tallgrass.stats.regression.groups import Keys, keys_of, require_exact
 from tallgrass.stats.regression.observations import Observations, counted
+from tallgrass.stats.regression.weighing import column_panels
 from tallgrass.store.records import record
 
 _PANEL_ROWS = 1 << 16
 
 
 class Index(NamedTuple):
-    """Finds keys at once, since they are spread evenly."""
+    """Finds keys at once, since they are spread evenly. Ids that are a run of whole numbers from the `lowest`
+    on need no keys, and are found `by_id`."""
 
     keys: Keys
     starts: Any
+    by_id: Any = None
+    lowest: float = 0.0
+
+    def with_ids(self, labels: list[Any]) -> "Index":
+        ids = labels[0]
+        if labels[1:] or ids.dtype.kind != "f" or np.ptp(ids) > 4 * len(ids) + 10_000 or (ids % 1).any():
+            return self
+        by_id = np.full(int(np.ptp(ids)) + 1, -1, np.int32)
+        by_id[(ids - ids.min()).astype(int)] = np.arange(len(ids))
+        return self._replace(starts=None, by_id=by_id, lowest=float(ids.min()))
 
     @classmethod
     def of(cls, keys: Keys) -> "Index":
@@ -59,12 +71,17 @@ class Coding(NamedTuple):
         """The rows that count, and a row of their codes for each effect."""
         codes, first = np.empty((len(self.indexes), len(panel)), np.int32), 0
         for columns, index, own in zip(self.columns, self.indexes, codes, strict=True):
-            index.places(keys_of(panel[:, columns]), first, own)
+            if index.by_id is None:
+                index.places(keys_of(panel[:, columns]), first, own)
+            else:
+                loops.look_up_whole(
+                    index.by_id, index.lowest, np.ascontiguousarray(panel[:, columns[0]]), first, own
+                )
             first += len(index.keys)
         if codes.min(initial=0) >= 0:
             return panel, codes
         counts = (codes >= 0).all(axis=0)
-        return panel[counts], np.ascontiguousarray(codes[:, counts])
+        return np.compress(counts, panel.T, axis=1).T, np.compress(counts, codes, axis=1)
 
 
 @record
@@ -82,11 +99,13 @@ class Tally(NamedTuple):
 
 class Found(NamedTuple):
     """In the order of the formula: each effect's levels, the rows that count in each, and whether it lies
-    inside a cluster. The rest count the rows."""
+    inside a cluster. `clusters` is the effect whose ids are those of the only clustering, if any. The rest
+    count the rows."""
 
     tallies: list[Tally]
     counts: list[Any]
     nested: list[bool]
+    clusters: int | None
     singletons: int
     separated: int
 
@@ -109,7 +128,10 @@ class Found(NamedTuple):
         return 1 + sum(free), 1 + sum(outside)
 
     def coding(self, columns: Sequence[list[int]]) -> Coding:
-        indexes = [Index.of(each.keys[kept]) for each, kept in zip(self.tallies, self.kept, strict=True)]
+        indexes = [
+            Index.of(each.keys[kept]).with_ids([ids[kept] for ids in each.labels])
+            for each, kept in zip(self.tallies, self.kept, strict=True)
+        ]
         main = self.counts[self.order[0]]
         return Coding([columns[at] for at in self.order], [indexes[at] for at in self.order], main[main > 0])
 
@@ -161,12 +183,14 @@ def find_levels(
     nested = [
         any((each[:, 0] * each[:, at + 1] == each[:, at] ** 2).all() for at in clusters) for each in sums
     ]
+    same = [
+        at
+        for at, (tally, own) in enumerate(zip(tallies, sums, strict=True))
+        if len(clusters) == 1 and nested[at] and (own[:, 0] * tally.keys == own[:, clusters[0]]).all()
+    ]
+    counts = [each[:, 0].astype(np.int64) for each in sums]
     return Found(
-        tallies,
-        [each[:, 0].astype(np.int64) for each in sums],
-        nested,
-        rows - with_company,
-        with_company - left_over,
+        tallies, counts, nested, next(iter(same), None), rows - with_company, with_company - left_over
     )
 
 
@@ -199,7 +223,7 @@ class _Counting(NamedTuple):
     coding: Coding | None
 
     def leaf(self, block: Block) -> list[Tally]:
-        panels = [self._of_panel(panel) for panel in block.panels(_PANEL_ROWS)] or [
+        panels = [self._of_panel(panel) for panel in column_panels(block, _PANEL_ROWS)] or [
             self._of_panel(np.zeros((0, block.width)))
         ]
         everything, ids = (np.concatenate(each, axis=1) for each in zip(*panels, strict=True))

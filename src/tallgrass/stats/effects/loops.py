@@ -8,7 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from tallgrass.linalg.core.compiling import compiled
+from tallgrass.linalg.core.compiling import compiled, lane_adder
+
+LANES = 4
+_add_lanes = lane_adder(LANES)
 
 
 @compiled
@@ -25,23 +28,31 @@ def look_up(keys: Any, starts: Any, wanted: Any, first: int, codes: Any) -> None
 
 
 @compiled
-def add_to_levels(codes: Any, rows: Any, weights: Any, sums: Any) -> None:
-    """A level's sums begin with its weight."""
-    for effect in range(len(codes)):
-        for row in range(len(rows)):
-            weight, own = weights[row] if len(weights) else 1.0, sums[codes[effect, row]]
-            own[0] += weight
-            for column in range(rows.shape[1]):
-                own[column + 1] += weight * rows[row, column]
+def look_up_whole(by_id: Any, lowest: float, ids: Any, first: int, codes: Any) -> None:
+    for row in range(len(ids)):
+        at = ids[row] - lowest
+        place = by_id[int(at)] if 0 <= at < len(by_id) and at == int(at) else -1
+        codes[row] = first + place if place >= 0 else -1
 
 
 @compiled
-def subtract_levels(codes: Any, values: Any, rows: Any) -> None:
+def add_to_levels(codes: Any, columns: Any, weights: Any, sums: Any) -> None:
+    """A level's sums begin with its weight."""
     for effect in range(len(codes)):
-        for row in range(len(rows)):
-            own = values[codes[effect, row]]
-            for column in range(rows.shape[1]):
-                rows[row, column] -= own[column]
+        for row in range(columns.shape[1]):
+            weight, code = weights[row] if len(weights) else 1.0, np.uint32(codes[effect, row])
+            sums[code, 0] += weight
+            for column in range(len(columns)):
+                sums[code, column + 1] += weight * columns[column, row]
+
+
+@compiled
+def subtract_levels(codes: Any, values: Any, columns: Any) -> None:
+    for effect in range(len(codes)):
+        for row in range(columns.shape[1]):
+            code = np.uint32(codes[effect, row])
+            for column in range(len(columns)):
+                columns[column, row] -= values[code, column]
 
 
 @compiled
@@ -67,29 +78,34 @@ def file_cells(codes: Any, weights: Any, first: int, rest: int, free: Any, cells
 
 @compiled
 def multiply(ends: Any, cells: Any, weights: Any, values: Any, products: Any) -> None:
-    """By the normal equations of the other effects, once the main one is taken out by its means."""
+    """By the normal equations of the other effects, once the main one is taken out by its means.
+
+    Here and in `means_of_others`, the columns are a multiple of `LANES`.
+    """
     width = values.shape[1]
-    mean, own = np.empty(width), np.empty(width)
+    sums, own = np.zeros(width), np.zeros(width)
     for level in range(len(ends) - 1):
-        _mean(ends[level], ends[level + 1], cells, weights, values, mean)
+        sums[:] = 0
+        share = 1 / _add_group(ends[level], ends[level + 1], cells, weights, values, sums, 0)
         for cell in range(ends[level], ends[level + 1]):
             weight = weights[cell] if len(weights) else 1.0
-            for column in range(width):
-                own[column] = -mean[column]
-            for effect in range(cells.shape[1]):
-                code = np.uint32(cells[cell, effect])
-                for column in range(width):
-                    own[column] += values[code, column]
-            for effect in range(cells.shape[1]):
-                code = np.uint32(cells[cell, effect])
-                for column in range(width):
-                    products[code, column] += weight * own[column]
+            for lane in range(0, width, LANES):
+                _add_lanes(own, lane, -1.0, own, lane)
+                _add_lanes(own, lane, -share, sums, lane)
+                for effect in range(cells.shape[1]):
+                    _add_lanes(own, lane, 1.0, values, cells[cell, effect] * width + lane)
+                for effect in range(cells.shape[1]):
+                    _add_lanes(products, cells[cell, effect] * width + lane, weight, own, lane)
 
 
 @compiled
 def means_of_others(ends: Any, cells: Any, weights: Any, values: Any, means: Any) -> None:
     for level in range(len(ends) - 1):
-        _mean(ends[level], ends[level + 1], cells, weights, values, means[level])
+        total = _add_group(
+            ends[level], ends[level + 1], cells, weights, values, means, level * means.shape[1]
+        )
+        for column in range(means.shape[1]):
+            means[level, column] /= total
 
 
 @compiled
@@ -114,16 +130,13 @@ def spread_means(ends: Any, cells: Any, weights: Any, means: Any, sums: Any) -> 
 
 
 @compiled
-def _mean(start: int, stop: int, cells: Any, weights: Any, values: Any, mean: Any) -> None:
-    total = 0.0
-    for column in range(len(mean)):
-        mean[column] = 0
+def _add_group(start: int, stop: int, cells: Any, weights: Any, values: Any, sums: Any, at: int) -> float:
+    """Gives their total weight."""
+    total, width = 0.0, values.shape[1]
     for cell in range(start, stop):
         weight = weights[cell] if len(weights) else 1.0
         total += weight
         for effect in range(cells.shape[1]):
-            code = np.uint32(cells[cell, effect])
-            for column in range(len(mean)):
-                mean[column] += weight * values[code, column]
-    for column in range(len(mean)):
-        mean[column] /= total
+            for lane in range(0, width, LANES):
+                _add_lanes(sums, at + lane, weight, values, cells[cell, effect] * width + lane)
+    return total

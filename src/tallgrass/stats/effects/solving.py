@@ -103,8 +103,8 @@ def solved(
 
 
 def _multiplied(ends: Any, cells: Any, weights: Floats, values: Floats) -> Floats:
-    loops.multiply(ends, cells, weights, values, products := np.zeros_like(values))
-    return products
+    loops.multiply(ends, cells, weights, padded := _in_lanes(values), products := np.zeros_like(padded))
+    return products[:, : values.shape[1]]
 
 
 def _spread(others: int, ends: Any, cells: Any, weights: Floats, means: Floats) -> Floats:
@@ -113,8 +113,15 @@ def _spread(others: int, ends: Any, cells: Any, weights: Floats, means: Floats) 
 
 
 def _means_of_others(ends: Any, cells: Any, weights: Floats, values: Floats) -> Floats:
-    loops.means_of_others(ends, cells, weights, values, means := np.empty((len(ends) - 1, values.shape[1])))
-    return means
+    padded = _in_lanes(values)
+    loops.means_of_others(ends, cells, weights, padded, means := np.zeros((len(ends) - 1, padded.shape[1])))
+    return means[:, : values.shape[1]]
+
+
+def _in_lanes(values: Floats) -> Floats:
+    padded = np.zeros((len(values), values.shape[1] + -values.shape[1] % loops.LANES))
+    padded[:, : values.shape[1]] = values
+    return padded
 
 
 def _stacked(first: Floats, second: Floats) -> Floats:

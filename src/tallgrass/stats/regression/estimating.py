@@ -7,7 +7,7 @@ from scipy.linalg import solve_triangular
 
 from tallgrass.data.table import Table
 from tallgrass.engine.plan import Cost
-from tallgrass.engine.run import Run
+from tallgrass.engine.run import Run, once
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.small import Floats, column_norms, nonzero, norm
 from tallgrass.linalg.core.summarize import summary_cost
@@ -107,7 +107,8 @@ class Estimator(NamedTuple):
             found = self._least_squares(run, table, problem, [kinds[at] for at in columns], names)
         else:
             found = self._most_likely(run, table, problem, names, absorbed[0])
-        fields, covariance = self._statistics(run, table, found, absorbed, names)
+        by_levels = None if not levels or levels.clusters is None else levels.order.index(levels.clusters)
+        fields, covariance = self._statistics(run, table, found, absorbed, names, by_levels)
         effects = effects_of(self.effects, levels, found.values, found.slack) if levels else []
         regressors, residual = [columns[at] for at in found.stages.regressors], found.projection.residual
         left_out = {"singletons": levels.singletons, "separated": levels.separated} if levels else {}
@@ -166,11 +167,9 @@ class Estimator(NamedTuple):
     def _least_squares(
         self, run: Run, table: Table, problem: Problem, kinds: list[str], names: list[str]
     ) -> _Solution:
-        def project(_: object) -> Projected:
-            return projected(run, table, problem, added_up(run, table, problem), True)
-
-        # As a loop, since what its steps store is large and then of no use.
-        found: Any = run.loop("project", None, project, limit=1)
+        found = once(
+            run, "project", lambda: projected(run, table, problem, added_up(run, table, problem), True)
+        )
         stages = staged(found.within, self._intercept, found.norms, kinds, names, self.ridge)
         units = nonzero(column_norms(factor_of(found.within, self._intercept) @ stages.misfits))
         values = None if found.means is None else found.means @ stages.misfits[:, 0]
@@ -205,9 +204,16 @@ class Estimator(NamedTuple):
         )
 
     def _statistics(
-        self, run: Run, table: Table, found: _Solution, absorbed: tuple[int, int], names: list[str]
+        self,
+        run: Run,
+        table: Table,
+        found: _Solution,
+        absorbed: tuple[int, int],
+        names: list[str],
+        by_levels: int | None,
     ) -> tuple[dict[str, Any], Floats]:
-        """Also gives the covariance, in squares of the first of the units."""
+        """Also gives the covariance, in squares of the first of the units. The clusters may be an effect's
+        levels."""
         fit, stages, rows, first = found.fit, found.stages, found.projection.sums.rows, int(self._intercept)
         shrinkage, used, taken = inference.shrinkage_of(fit, self.ridge)
         freedom = np.float64(rows - absorbed[0] - taken)
@@ -228,7 +234,11 @@ class Estimator(NamedTuple):
                 found.units,
                 LEVERAGE_POWERS.get(self.cov, 0.0),
             )
-            meat, clusters = meat_of(run, table, scores, self.roles.clusterings, self.parts.has_bar)
+            meat, clusters = (
+                meat_of(run, table, scores, self.roles.clusterings, self.parts.has_bar)
+                if by_levels is None
+                else scores.meat_by_levels(run, table, by_levels)
+            )
             spans = map(slice, np.cumsum([0, *sizes]), np.cumsum(sizes))
             covariances = [
                 meat[span, span]

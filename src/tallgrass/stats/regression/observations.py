@@ -191,12 +191,14 @@ def _totals_of(observations: Observations, edges: Any, block: Block) -> dict[str
 
 def _weighted_totals(observations: Observations, block: Block, width: int) -> RowTotals:
     def read(panel: Floats, found: list[tuple[int, float]]) -> tuple[Floats, Floats | None]:
+        if not len(panel := counted(observations.roles, panel)):
+            return np.zeros((0, width)), None
         rows, weights = observations.read(panel)
         assert weights is not None
         found.append((len(rows), float(np.log(weights).sum())))
         return rows, weights
 
-    summary, found = weighted_summary(counted_rows(observations, block), width, True, list, read)
+    summary, found = weighted_summary(block, width, True, list, read)
     return RowTotals(summary, sum(count for count, _ in found), sum(logs for _, logs in found))
 
 

@@ -19,13 +19,14 @@ from tallgrass.linalg.core.small import Floats, column_norms, nonzero, pad_rows,
 from tallgrass.linalg.core.summarize import checked, in_tall_blocks, summary_need
 from tallgrass.linalg.core.summary import Summary, merge_summaries
 from tallgrass.stats.regression.observations import Observations, counted
-from tallgrass.stats.regression.weighing import weighted_summary
+from tallgrass.stats.regression.weighing import column_panels, weighted_summary
 from tallgrass.store.records import record
 
 if TYPE_CHECKING:
     from tallgrass.stats.effects.levels import Coding
 
 _NO_WEIGHTS = np.zeros(0)
+_PANEL_NUMBERS = 1 << 17
 # The most that subtracting Gram matrices may magnify rounding. Beyond it, the rows are read again.
 _MOST_LOSS = 1e6
 
@@ -69,6 +70,7 @@ class Problem(NamedTuple):
         return self.observations.design.width - len(self.offsets) + 1
 
     def rows(self, panel: Panel) -> Rows | None:
+        """It may overwrite the panel's model columns."""
         panel, codes = counted(self.observations.roles, panel), None
         if self.coding is not None:
             panel, codes = self.coding.coded(panel)
@@ -76,11 +78,7 @@ class Problem(NamedTuple):
             return None
         whole, weights = self.observations.read(panel)
         offset = whole[:, self.offsets].sum(axis=1) if self.offsets else 0.0
-        values = (
-            np.ascontiguousarray(np.delete(whole, self.offsets, axis=1))
-            if self.offsets
-            else np.array(whole, order="C")
-        )
+        values = np.asfortranarray(np.delete(whole, self.offsets, axis=1) if self.offsets else whole)
         rows = Rows(panel, values, weights, codes)
         if self.response is None:
             values[:, -1] -= offset
@@ -90,12 +88,16 @@ class Problem(NamedTuple):
         if self.means is not None:
             from tallgrass.stats.effects.loops import subtract_levels
 
-            subtract_levels(codes, self.means, values)
+            subtract_levels(codes, self.means, values.T)
         values[:, list(self.ignored)] = 0
         return rows
 
     def of_block(self, block: Block, size: int | None = None) -> Iterator[Rows]:
-        return (rows for rows in map(self.rows, block.panels(size)) if rows is not None)
+        return (
+            rows
+            for rows in map(self.rows, column_panels(block, size or max(256, _PANEL_NUMBERS // self.width)))
+            if rows is not None
+        )
 
     def pieces(self, block: Block) -> Iterator[tuple[Any, Floats]]:
         return (
@@ -159,11 +161,15 @@ def added_up(run: Run, table: Table, problem: Problem, by_level: bool = True) ->
         require_memory(
             run, Need(4 * size, f"The sums of {levels:,} absorbed levels", "use fewer columns", 12 * size)
         )
-        # A block's sums are as large as all, and are worth it only for many rows.
-        taller = table.joined(min(4 * levels // table.longest_block, table.blocks // 4))
-        table = taller if not table.graph() and taller.held_bytes <= max(table.held_bytes, size) else table
+        table = in_blocks_for(table, levels, size)
     sums: Sums = run.fold("summarize", blocks_of(table), partial(_leaf, problem, levels, holds), _merge)
     return sums
+
+
+def in_blocks_for(table: Table, levels: int, size: int) -> Table:
+    """A block's sums, of that size, are as large as those of all, and are worth it only for many rows."""
+    taller = table.joined(min(4 * levels // table.longest_block, table.blocks // 4))
+    return taller if not table.graph() and taller.held_bytes <= max(table.held_bytes, size) else table
 
 
 def projected(run: Run, table: Table, problem: Problem, sums: Sums, with_slack: bool) -> Projected:
@@ -191,7 +197,6 @@ def projected(run: Run, table: Table, problem: Problem, sums: Sums, with_slack: 
         with cells_of(
             run, table, coding.main_counts, len(coding.indexes), sums.pieces or problem.pieces
         ) as cells:
-            sums.pieces = []
             found = solve(run, cells)
     sums.by_level, means = None, found.values
     if problem.means is not None:
@@ -246,7 +251,7 @@ def _leaf(problem: Problem, levels: int, holds: bool, block: Block) -> Sums:
         if levels:
             from tallgrass.stats.effects.loops import add_to_levels
 
-            add_to_levels(rows.codes, rows.values, weights, sums.by_level)
+            add_to_levels(rows.codes, rows.values.T, weights, sums.by_level)
         sums.pieces += [(rows.codes, weights.copy())] * holds
         return rows.values, rows.weights
 

@@ -131,12 +131,16 @@ def meat_of(run: Run, table: Table, scores: Scores, ways: int, by_fewest: bool) 
     meats, counts = [], []
     for columns, sign in [([-1], 1)] if ways == 1 else [([-2], 1), ([-1], 1), ([-2, -1], -1)]:
         meat, count = _clustered(run, table, partial(_cluster_sums, scores, columns, numeric))
-        if count < 2:
-            raise InputError("All rows are in one cluster, and clustered errors need several. Check groups.")
+        require_clusters(count)
         meats.append(sign * meat)
         counts.append(count)
     used = np.full(len(counts), min(counts)) if by_fewest else np.array(counts)
     return np.tensordot(used / (used - 1), meats, 1), counts[:ways]
+
+
+def require_clusters(count: int) -> None:
+    if count < 2:
+        raise InputError("All rows are in one cluster, and clustered errors need several. Check groups.")
 
 
 def _meat(scores: Scores, block: Block) -> Floats:

@@ -12,7 +12,7 @@ from tallgrass.data.read import read
 from tallgrass.data.table import Table
 from tallgrass.engine.executors.executor import Threads
 from tallgrass.engine.rows import spread
-from tallgrass.engine.run import Run, unstored_run
+from tallgrass.engine.run import Run, once, unstored_run
 from tallgrass.engine.steps.step import Items
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.small import Floats, dense
@@ -48,7 +48,8 @@ class Working(NamedTuple):
     """A `point` is the intercept, the slopes and then the levels' effects. Without one, η lies between the
     response and its `typical` value.
 
-    With `expected`, the weights are the information and not the curvature.
+    With `expected`, the weights are the information and not the curvature. What no round changes is
+    found only then, or if it `is_first`.
     """
 
     family: str
@@ -56,7 +57,7 @@ class Working(NamedTuple):
     step: Floats | None
     dispersion: float = 1.0
     expected: bool = False
-    with_reach: bool = False
+    is_first: bool = False
     typical: float = 0.5
 
     @np.errstate(all="ignore")
@@ -72,7 +73,10 @@ class Working(NamedTuple):
             expected if self.expected or self.point is None else bend,
             1e-14 * (self.typical if self.family == "poisson" else 1),
         )
-        greatest, rest = family.constants(y, 1.0 if rows.weights is None else given, self.dispersion)
+        counts = 1.0 if rows.weights is None else given
+        greatest, rest = (
+            family.constants(y, counts, self.dispersion) if self.is_first or self.expected else (0, 0)
+        )
         moves = np.zeros(1) if self.step is None or not family.ends else linear(self.step, rows)
         against = np.where(y == 0, moves, np.where((y == 1) & (family.ends == 2), -moves, np.abs(moves)))
         pearson = given @ (slope**2 / np.maximum(expected, 1e-300))
@@ -86,7 +90,8 @@ class Working(NamedTuple):
             np.sum(np.abs(moves) > 1e-2),
         ]
         peaks = np.append(
-            [np.abs(moves).max(), against.max()], np.abs(x).max(axis=0) if self.with_reach else []
+            [np.abs(moves).max(), against.max()],
+            np.maximum(x.max(axis=0), -x.min(axis=0)) if self.is_first else [],
         )
         return (
             slope / bend + (eta - offset if self.point is None else 0),
@@ -142,8 +147,8 @@ class Scoring(NamedTuple):
         blocks = Items(len(chosen), lambda at: table.block(chosen[at]), chosen, table.graph)
         leaf = partial(_first_rows, most // len(chosen) if is_tall else _SCALE_ROWS)
         rows = self.run.fold("sample", blocks, leaf, lambda a, b: np.vstack([a, b]))
-        found = self.problem.rows(rows) if len(rows) else None
-        mean = 0.0 if found is None else float(np.mean(self.problem.observations.read(found.panel)[0][:, -1]))
+        found = self.problem._replace(offsets=[]).rows(rows.copy()) if len(rows) else None
+        mean = 0.0 if found is None else float(found.values[:, -1].mean())
         scoring = self._replace(typical=mean) if has_scale and mean > 0 else self
         if is_tall and len(rows) > 20 * self.problem.width:
             with suppress(InputError):  # The whole table will say what is wrong.
@@ -199,18 +204,17 @@ class Scoring(NamedTuple):
                 self.family, climb.point + climb.step, None, last.totals.pearson / max(freedom, 1), True
             )
             problem = self._after(last, working)
-            last = self.run.loop(
+            last = once(
+                self.run,
                 "information",
-                last,
-                lambda last: self._solved(problem, last, added_up(self.run, self.table, problem))[1],
-                limit=1,
+                lambda: self._solved(problem, climb.found, added_up(self.run, self.table, problem))[1],
             )
         return problem._replace(means=last.projection.means), last
 
     def _after(self, last: Round | None, working: Working) -> Problem:
         working = working._replace(typical=self.typical)
         if last is None:
-            return self.problem._replace(response=working._replace(with_reach=True))
+            return self.problem._replace(response=working._replace(is_first=True))
         means = last.projection.means
         if means is not None:
             means = np.hstack([means[:, :-1], np.zeros((len(means), 1))])
@@ -242,6 +246,10 @@ class Scoring(NamedTuple):
         """The step, and the round."""
         assert isinstance(problem.response, Working)
         point, reach = problem.response.point, sums.peaks[2:] if last is None else last.reach
+        if last is not None and not problem.response.expected:
+            sums.totals = np.array(
+                Totals(*sums.totals)._replace(greatest=last.totals.greatest, rest=last.totals.rest)
+            )
         found = projected(self.run, self.table, problem, sums, last is None)
         within, slopes = (
             found.within,

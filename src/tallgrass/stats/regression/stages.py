@@ -1,20 +1,24 @@
 """Least squares in one stage or two, from the summary of all the columns, and the scores of its errors."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
 from tallgrass.data.block import Block
+from tallgrass.data.table import Table
+from tallgrass.engine.run import Run, once
+from tallgrass.engine.steps.step import blocks_of
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.rank import independent_columns
-from tallgrass.linalg.core.small import Floats, nonzero, upper_factor
+from tallgrass.linalg.core.small import Floats, upper_factor
 from tallgrass.linalg.core.summary import Summary
 from tallgrass.stats.formula.parts import CONTROL, ENDOGENOUS, INSTRUMENT
 from tallgrass.stats.regression.linear_fit import LinearFit, factor_of, solve
-from tallgrass.stats.regression.projection import Problem
-from tallgrass.stats.regression.sandwich import inflation
+from tallgrass.stats.regression.projection import Problem, Rows, in_blocks_for
+from tallgrass.stats.regression.sandwich import inflation, require_clusters
 
 
 class Stages(NamedTuple):
@@ -101,16 +105,41 @@ class StageScores(NamedTuple):
         return len(self.stages.fit.level) + len(self.stages.fit.kept) + self.stages.strengths.size
 
     def of_block(self, block: Block, size: int | None) -> Iterator[tuple[Floats, Floats]]:
+        return ((rows.panel, self._of(rows)) for rows in self.problem.of_block(block, size))
+
+    def meat_by_levels(self, run: Run, table: Table, effect: int) -> tuple[Floats, list[int]]:
+        """As `meat_of`, where the clusters are the levels of an effect, whose codes spare all sorting."""
+        assert self.problem.coding is not None
+        first, stop = self.problem.coding.ends[effect : effect + 2]
+        table = in_blocks_for(table, count := stop - first, 8 * count * self.width)
+        require_clusters(count)
+
+        def meat() -> Floats:
+            sums: Floats = run.fold(
+                "errors", blocks_of(table), partial(self._by_level, effect, first, count), np.add
+            )
+            return np.asarray(sums.T @ sums * count / (count - 1))
+
+        return once(run, "clusters", meat), [count]
+
+    def _by_level(self, effect: int, first: int, count: int, block: Block) -> Floats:
+        from tallgrass.stats.effects.loops import add_rows
+
+        sums = np.zeros((count, self.width))
+        for rows in self.problem.of_block(block):
+            add_rows(rows.codes[effect] - np.int32(first), self._of(rows), sums)
+        return sums
+
+    def _of(self, rows: Rows) -> Floats:
         stages, first = self.stages, len(self.stages.fit.level)
-        white = np.hstack([np.zeros((len(stages.white), first)), stages.white])
-        for rows in self.problem.of_block(block, size):
-            centred, weights = rows.values, 1.0 if rows.weights is None else rows.weights[:, None]
-            for part in self.centre if first else ():
-                centred -= part
-            pulls, scores = centred @ (stages.misfits / nonzero(self.units)) * weights, centred @ white
-            scores[:, :first] = stages.fit.level
-            if self.leverage_power:
-                pulls *= inflation((scores**2 * weights).sum(axis=1, keepdims=True), self.leverage_power)
-            scores *= pulls[:, :1]
-            others = [centred @ stages.excluded * pull[:, None] for pull in pulls.T[1:]]
-            yield rows.panel, np.hstack([scores, *others]) if others else scores
+        centred, weights = rows.values, 1.0 if rows.weights is None else rows.weights[:, None]
+        for part in self.centre if first else ():
+            centred -= part
+        pulls = centred @ (stages.misfits / self.units) * weights
+        scores = centred @ np.hstack([np.zeros((len(stages.white), first)), stages.white])
+        scores[:, :first] = stages.fit.level
+        if self.leverage_power:
+            pulls *= inflation((scores**2 * weights).sum(axis=1, keepdims=True), self.leverage_power)
+        scores *= pulls[:, :1]
+        others = [centred @ stages.excluded * pull[:, None] for pull in pulls.T[1:]]
+        return np.hstack([scores, *others]) if others else scores
