@@ -76,7 +76,7 @@ def test_more_simulations_add_to_the_stored_ones(tmp_path, fitted):  # noqa: F81
     ("simulate", "said"),
     [
         (lambda rng: {"y": [1.0]}, "must return two dicts"),
-        (lambda rng: ({"mu": 1.0}, {"y": [1.0]}), 'a true "mu"'),
+        (lambda rng: ({"mu": 1.0}, {"y": [1.0]}), 'no variable "mu"'),
         (lambda rng: ({"mean": [1.0, 2.0]}, {"y": [1.0]}), r"of shape \(\)"),
         (lambda rng: ({"mean": 1.0}, {"z": [1.0]}), 'takes no "z"'),
     ],

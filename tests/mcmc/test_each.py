@@ -214,6 +214,7 @@ def test_a_tables_gaps_and_filters_are_accounted_for():
     [
         (as_frame(datasets(2)), {}, "name their column"),
         ([], {}, "at least one"),
+        ({(1, 2): {"y": [1.0]}}, {}, "all text, or all whole"),
         (as_frame(datasets(2)), {"by": "units"}, 'Did you mean "unit"'),
         (as_frame(datasets(2)).rename(columns={"y": "z"}), {"by": "unit"}, 'no column "y"'),
         (as_frame(datasets(2)).assign(y="a"), {"by": "unit"}, "holds text"),
@@ -279,3 +280,28 @@ def test_the_command(tmp_path, capsys):
     ):
         assert main(["sample-each", *map(str, [code, *words]), "--json", "--workers", "1"]) == 0
         np.testing.assert_allclose(np.ravel(json.loads(capsys.readouterr().out)["mean"]), means, atol=0.2)
+
+
+@pytest.mark.parametrize(
+    ("written", "keys"),
+    [
+        (["10", "9"], [9, 10]),
+        (["2.0", "1.5"], [1.5, 2.0]),
+        (["007", "7"], ["007", "7"]),
+        (["1.10", "1.1"], ["1.1", "1.10"]),
+    ],
+)
+def test_a_text_files_keys_are_numbers_only_where_nothing_is_lost(tmp_path, written, keys):
+    (tmp_path / "rows.csv").write_text(
+        "unit,y\n" + "".join(f"{key},{50.5 * at}\n" for at, key in enumerate(written))
+    )
+    fits = tg.sample_each(MODEL, tmp_path / "rows.csv", by="unit", where="unit > 0")
+    assert list(fits) == keys and fits[keys[0] if keys[0] != "007" else "7"].mean[0] > 20
+
+
+def test_frames_give_the_columns_that_the_model_takes():
+    frame = as_frame(given := datasets(2))
+    same(
+        tg.sample_each(MODEL, dict(list(frame.astype({"y": object}).groupby("unit")))),
+        tg.sample_each(MODEL, given),
+    )

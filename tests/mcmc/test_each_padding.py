@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 import pymc as pm
 import pytest
 from mcmc.families import counts, errors, exact_counts
@@ -29,7 +30,7 @@ def test_a_numpyro_model_without_a_mask_shares_its_code():
     assert fits.padded.tolist() == [True, True, False, True] and fits.converged.all()
     assert fits.names.tolist() == ["rate", "wait"]
     np.testing.assert_allclose(fits[1]["wait"], 1 / fits[1]["rate"])
-    assert len(set(binding._forms) - before) == 2  # One length, and that of its controls.
+    assert len(set(binding._forms) - before) == 4  # One length, and those of its controls: 2, 8 and 32.
 
 
 # The first and the last rows are alike, and the median is neither the least nor the greatest.
@@ -43,6 +44,7 @@ def test_a_numpyro_model_without_a_mask_shares_its_code():
         (lambda y, mask: jnp.mean(y), False),
         (lambda y, mask: jnp.median(y), False),
         (lambda y, mask: y[-1], False),
+        (lambda y, mask: jnp.sum(y * mask) + (len(y) < 10), False),
         (lambda y, mask: jnp.sum(mask * y[::-1]), False),
     ],
 )
@@ -140,3 +142,21 @@ def test_a_pymc_model_with_an_operation_that_jax_lacks():
         pm.Normal("seen", same(pm.Normal("mean")), observed=pm.Data("y", np.zeros(2)))
     fits = tg.sample_each(model, [{"y": [3.0, 4.0, 5.0]}], ess=100)
     assert abs(fits.mean[0, 0] - 3) < 4 * fits.mcse_mean[0, 0]
+
+
+def test_an_index_out_of_range_fails_its_own_fit_and_a_gap_leaves_the_others_whole():
+    model = tg.Model.from_jax(lambda x, at, y: -((x[at] - y) ** 2).sum() - (x**2).sum(), 2)
+    frame = pd.DataFrame({"unit": list("aabbcc"), "at": pd.array([0, 1, 1, 2, 0, None], "Int64"), "y": 4.0})
+    with pytest.warns(tg.ConvergenceWarning, match="2 of 3"):
+        fits = tg.sample_each(model, frame, by="unit")
+    assert "index 2 is out of bounds" in fits.problems["b"][0]
+    np.testing.assert_allclose(fits["a"].mean, 2, atol=0.1)
+
+
+def test_a_pymc_predictor_without_a_column_is_warned_of():
+    with pm.Model() as model:
+        pm.Normal("seen", pm.Normal("b") * pm.Data("x", np.ones(2)), observed=pm.Data("y", np.zeros(2)))
+    with pytest.warns(tg.InputWarning, match='no column for the pm.Data "x"'):
+        tg.sample_each._operation.call(
+            model, pd.DataFrame({"unit": 1, "dose": [1.0, 2.0], "y": 1.0}), by="unit"
+        )

@@ -238,3 +238,28 @@ def test_the_command(tmp_path, capsys):
     assert main(["regress", str(tmp_path / "rows.parquet"), "y ~ a | firm + year | x ~ z1", "--json"]) == 0
     found = json.loads(capsys.readouterr().out)
     assert found["converged"] and found["first_stage_f"]["x"] > 100 and abs(found["coef"][1] - 1) < 0.15
+
+
+@pytest.mark.parametrize(
+    ("formula", "controls", "instruments"),
+    [
+        ("y ~ 0 + kind:side | x ~ C(region)", "0 + kind:side", "C(region)"),
+        ("y ~ a:kind | x ~ a + z1", "a:kind", "z1"),
+        ("y ~ kind:side | x ~ kind + z1", "kind:side", "z1"),
+        ("y ~ 0 + a | x ~ kind", "0 + a", "kind"),
+    ],
+)
+def test_an_instrument_takes_no_column_from_a_control(formula, controls, instruments):
+    frame = FRAME.assign(side=np.where(FRAME.b > 0, "left", "right"))
+    predicted = smf.ols(f"x ~ {controls} + {instruments}", frame).fit().fittedvalues
+    wanted = smf.ols(f"y ~ {controls} + x", frame.assign(x=predicted)).fit().params["x"]
+    assert tg.regress(frame, formula).summary().coef["x"] == pytest.approx(wanted, rel=1e-8)
+
+
+def test_dates_and_categories_of_numbers_label_their_effects():
+    frame = FRAME.assign(day=pd.to_datetime(FRAME.year, format="%Y"), firm=pd.Categorical(FRAME.firm + 5))
+    effects = tg.regress(frame, "y ~ a | day + firm").effects
+    assert effects["firm"].index[0] == 5 and effects["firm"][5] == 0
+    assert effects["day"]["2003-01-01"] == pytest.approx(
+        tg.regress(FRAME, "y ~ a | year + firm").effects["year"][2003]
+    )

@@ -107,7 +107,7 @@ def test_effects_are_as_indicator_columns(family):
         ("logistic", "won ~ a + C(rare)", r"separation: C\(rare\)\[T.1\]"),
         ("poisson", "visits ~ a + rare", "separation: rare can"),
         ("poisson", "visits ~ a + I(b + rare) + b | firm + year", r"separation: I\(b \+ rare\), b can"),
-        ("poisson", "I(0 * visits) ~ a", "separation: Intercept"),
+        ("poisson", "I(0 * visits) ~ a", "never varies, so Intercept"),
     ],
 )
 def test_separation_is_named(family, formula, said):
@@ -124,9 +124,29 @@ def test_ridge_gives_a_separated_fit_a_maximum():
     assert_allclose(tg.glm(x, y, ridge=2).coef, [*peer.intercept_, *peer.coef_[0]], rtol=1e-7)
 
 
-def test_a_far_row_that_is_predicted_well_is_no_separation():
-    frame = pd.concat([FRAME, FRAME[:1].assign(a=1e5, won=1)])
-    assert_allclose(tg.glm(frame, "won ~ a + b").coef, tg.glm(FRAME, "won ~ a + b").coef, rtol=1e-7)
+@pytest.mark.parametrize("formula", ["won ~ a + b", "won ~ a + b | firm + year"])
+def test_a_far_row_that_is_predicted_well_is_no_separation(formula):
+    frame = pd.concat([FRAME, FRAME[:1].assign(a=-999_999_999, won=0)])
+    assert_allclose(tg.glm(frame, formula).coef, tg.glm(FRAME, formula).coef, rtol=1e-7)
+
+
+@pytest.mark.parametrize("formula", ["won ~ a + b", "won ~ a + b | firm + year"])
+def test_a_column_far_from_zero_costs_neither_rounds_nor_digits(formula):
+    near = FRAME.assign(b=(1000 * FRAME.b).round())
+    fit, peer = (
+        tg.glm(far := near.assign(b=near.b + 1.7e12), formula, "probit"),
+        tg.glm(near, formula, "probit"),
+    )
+    assert_allclose(fit.summary().loc[["a", "b"]], peer.summary().loc[["a", "b"]], rtol=1e-6)
+    assert_allclose(fit.predict(far), peer.fitted, atol=1e-6)
+    assert fit.iterations <= peer.iterations + 1
+
+
+def test_a_skewed_gamma_with_effects_converges():
+    frame = FRAME.assign(spent=np.random.default_rng(0).gamma(0.25, np.exp(0.3 * FRAME.a)))
+    fit = tg.glm(frame, "spent ~ a | worker", "gamma")
+    score = (frame.spent / fit.fitted.compute() - 1).dropna()
+    assert abs(score @ frame.a[score.index]) < 1e-6 and score.groupby(frame.worker).sum().abs().max() < 1e-6
 
 
 def test_effects_that_separate_together_are_said():

@@ -69,3 +69,10 @@ def test_ridge_with_effects_leaves_those_alone():
         tg.regress(FRAME, "y ~ a + b | firm", ridge=300).coef,
         Ridge(300).fit(within[["a", "b"]], within.y).coef_,
     )
+
+
+def test_more_constraints_than_the_clusters_can_test_are_refused():
+    fit = tg.regress(FRAME, "y ~ a + b + x", cov="cluster", groups="kind")
+    assert fit.wald("a = 0, b = 1e17").df == 2
+    with pytest.raises(tg.InputError, match="only 2 of these 3"):
+        fit.wald("a = 0, b = 0, x = 0")

@@ -60,8 +60,8 @@ class FrameBlock:
         return frame.iloc[:, : len(self.names)].set_axis(self.names, axis=1)
 
 
-def frame_block(table: Table, index: int) -> Task:
-    """As `Table.block`."""
+def frame_block(table: Table, index: int, nullable: bool = False) -> Task:
+    """As `Table.block`. Stored integers with gaps are floats, unless they may be `nullable`."""
     if table.sparse:
         raise InputError(f"{table.label} is sparse, and a frame would make it dense. Leave out frames.")
     start, stop = table.bounds[index : index + 2]
@@ -72,6 +72,7 @@ def frame_block(table: Table, index: int) -> Task:
             kind,
             part.source.absent,
             part.source.options,
+            nullable,
             part.source.piece(start, stop, tuple(run)),
         )
         for part in (
@@ -115,6 +116,7 @@ class _Columns:
     kind: _Kind
     absent: tuple[str, ...]
     options: Options
+    nullable: bool
     piece: Any
 
     def read(self, rows: int, chosen: Mask) -> Iterator[Any]:
@@ -130,7 +132,9 @@ class _Columns:
 
     def _others(self, rows: int) -> Iterator[Any]:
         if self.kind == "stored":
-            yield from (column.to_pandas() for column in stored_columns(self.piece, rows))
+            for column in stored_columns(self.piece, rows):
+                is_whole = self.nullable and pa.types.is_integer(column.type) and column.null_count
+                yield column.to_pandas(types_mapper=pd.ArrowDtype if is_whole else None)
         else:
             for column in map(pc.utf8_trim_whitespace, self.piece.texts()):
                 text = pc.if_else(pc.is_in(column, pa.array(self.absent, column.type)), None, column)

@@ -195,3 +195,9 @@ def _is_like_array(data: Data) -> bool:
 
 def _is_path(data: Data) -> bool:
     return isinstance(data, str | os.PathLike)
+
+
+def as_written(source: Source, column: int) -> Source:
+    """With a column of ids as its file spells them, where 007 would be read as 7."""
+    is_text = source.pending and not source.sparse
+    return open_source(source.locator, source.options._replace(as_text=(column,))) if is_text else source

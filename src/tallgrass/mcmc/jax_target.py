@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental import checkify
 
 from tallgrass.errors import InputError
 from tallgrass.mcmc.constraints import Array
@@ -71,6 +72,20 @@ class Compiled:
     def _takes_turns(self) -> bool:
         """A density that has a stack of matrices of its own runs for one thread at a time."""
         return stacks_matrices(self.jaxpr)
+
+    def index_fault(self, data: Mapping[str, Array]) -> str | None:
+        """Of plain indexing with these data. A model that asks for clipping or filling is left alone."""
+        if not self._indexes_plainly:
+            return None
+        fault = self.call("indices", _index_errors, self.density.zeros(), data).get()
+        return None if fault is None else fault.rpartition(": ")[2].strip(". ")
+
+    @cached_property
+    def _indexes_plainly(self) -> bool:
+        modes = {
+            each.params["mode"] for each, _ in equations_in(self.jaxpr) if each.primitive.name == "gather"
+        }
+        return modes == {jax.lax.GatherScatterMode.PROMISE_IN_BOUNDS}
 
     def call(self, key: object, function: Callable[..., Any], *arguments: Any, platform: str = "cpu") -> Any:
         """`function(density, *arguments)`, compiled for each `key`: once, however many threads ask."""
@@ -140,6 +155,10 @@ def _padded(position: Array, width: int) -> list[Array]:
     count = position.shape[1]
     padded = position[:, np.arange(count + -count % width) % count] if count % width else position
     return [padded[:, at : at + width] for at in range(0, count, width)]
+
+
+def _index_errors(density: "TracedDensity", point: list[Array], data: Any) -> Any:
+    return checkify.checkify(density.of_point, checkify.index_checks)(point, data)[0]
 
 
 def _stacked(density: "TracedDensity", position: Array) -> Array:

@@ -17,7 +17,7 @@ from tallgrass.data.dask_array import da
 from tallgrass.data.kept import count_rows
 from tallgrass.data.lazy_rows import lazily, of_blocks
 from tallgrass.data.naming import Names, Part
-from tallgrass.data.opening import open_source
+from tallgrass.data.opening import as_written
 from tallgrass.data.table import Table
 from tallgrass.engine.chunked import ChunkedArray
 
@@ -46,9 +46,7 @@ def id_table(table: Table, name: str) -> Table:
     scopes = [Names([part], table.label, table.owners) for part in parts]
     names = next((each for each in scopes if each.spelled(name) in each), scopes[0])
     source, place = names.places(name)[0]
-    if source.pending and not source.sparse:
-        source = open_source(source.locator, source.options._replace(as_text=(place,)))
-    return Table((Part(source, (place,)),), text=True)
+    return Table((Part(as_written(source, place), (place,)),), text=True)
 
 
 def id_task(ids: Table, start: int, stop: int) -> Task:

@@ -10,7 +10,7 @@ import numpy as np
 from tallgrass.errors import InputError
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.each.family import MASK, Dataset, Family
-from tallgrass.mcmc.each.padding import first_gap, is_numbers, padded, padded_length, row_counts
+from tallgrass.mcmc.each.padding import first_gap, first_rows, is_numbers, padded, padded_length, row_counts
 from tallgrass.mcmc.model import Model
 from tallgrass.mcmc.programs.program import REAL_ROWS
 
@@ -27,7 +27,9 @@ class Bound(NamedTuple):
     """`names` are of the variables to store. A model that may have padding has two `controls`.
 
     Their padding is longer than the data, and is the least or the greatest of their values. So it moves any
-    count, mean or quantile that it is let into. A model that `needs_slopes` is only good if it has some.
+    count, mean or quantile that it is let into. The `shorter` pair is some first rows, padded as the
+    data are and not at all, which shows a model that asks how many there are. A model that `needs_slopes` is
+    only good if it has some.
     """
 
     model: Model
@@ -35,6 +37,7 @@ class Bound(NamedTuple):
     controls: Sequence[Model] = ()
     is_padded: bool = False
     needs_slopes: bool = False
+    shorter: Sequence[Model] = ()
 
 
 def bindings(family: Family, data: Dataset, wanted: Sequence[str] | None) -> Iterator[Bound]:
@@ -63,23 +66,38 @@ def are_sound(alike: Sequence[Bound], position: Array, control: int) -> Array:
         return np.ones(len(alike), bool)
     from tallgrass.mcmc.fused_target import Together
 
-    def rows_of(models: list[Model]) -> Array:
+    def rows_of(models: list[Model], among: Any = slice(None)) -> Array:
         target = Together(models, CHAINS)
-        logp, grad = target.both(position)
-        return np.hstack([logp[:, None], grad, target.scalars(position, first.names)])
+        logp, grad = target.both(position[among])
+        return np.hstack([logp[:, None], grad, target.scalars(position[among], first.names)])
 
     own = rows_of([each.model for each in alike])
-    finite = np.isfinite(own)
-    has_slopes = finite[:, 0].any(axis=1) & (finite[:, 1 : 1 + position.shape[1]] | ~finite[:, :1]).all(
-        axis=(1, 2)
+    has_density, has_slope = (
+        np.isfinite(own[:, 0]),
+        np.isfinite(own[:, 1 : 1 + position.shape[1]]).all(axis=1),
     )
-    sound = has_slopes | ~np.array([each.needs_slopes for each in alike])
-    if first.controls:
-        other = rows_of([each.controls[control] for each in alike])
-        allowed = _ROUNDING * np.abs(own).max(axis=2, where=finite, initial=0, keepdims=True)
-        agrees = ((np.abs(other - own) <= allowed) | ~(finite | np.isfinite(other))).all(axis=(1, 2))
-        sound &= agrees | ~np.array([each.is_padded for each in alike])
+    sound = has_density.any(axis=1) & (has_slope | ~has_density).all(axis=1)
+    sound |= [not each.needs_slopes for each in alike]
+    if any(each.is_padded for each in alike):
+        sound &= _agree(own, rows_of([each.controls[control] for each in alike])) | [
+            not each.is_padded for each in alike
+        ]
+    for code in {each.shorter[1]._compiled for each in alike if each.shorter and not control}:
+        some = [at for at, each in enumerate(alike) if each.shorter and each.shorter[1]._compiled is code]
+        sound[some] &= _agree(*(rows_of([alike[at].shorter[side] for at in some], some) for side in (0, 1)))
     return sound
+
+
+def require_indices_in_range(model: Model) -> None:
+    """JAX would take the nearest element in place of one that is not there."""
+    has_indices = any(each.dtype.kind == "i" for each in (model._data or {}).values())
+    if has_indices and (fault := model._compiled.index_fault(model._data)):
+        raise InputError(f"An index in the data is out of range: {fault}. Indices count from 0.")
+
+
+def _agree(own: Array, other: Array) -> Array:
+    allowed = _ROUNDING * np.abs(own).max(axis=2, where=np.isfinite(own), initial=0, keepdims=True)
+    return ((np.abs(other - own) <= allowed) | ~(np.isfinite(own) | np.isfinite(other))).all(axis=(1, 2))
 
 
 class _Forms(NamedTuple):
@@ -97,13 +115,20 @@ class _Forms(NamedTuple):
             self._model(padded(self.data, rows, padded_length(2 * length), mask, each))
             for each in (np.min, np.max)
         )
-        if low is None or high is None or low.params != model.params:
+        few = first_rows(self.data, rows, count := 1 << (rows.bit_length() - 1))
+        pair = (
+            [self._model(padded(few, count, each, mask)) for each in (length, count)] if rows < length else []
+        )
+        shorter = [each for each in pair if each is not None and each.params == model.params]
+        if low is None or high is None or low.params != model.params or len(shorter) < len(pair):
             return None
         names = _names(model, low, self.wanted)
-        if any(low._variables[name] != model._variables[name] for name in names):
+        if any(
+            each._variables.get(name) != model._variables[name] for name in names for each in (low, *shorter)
+        ):
             return None
         # Padding may be why there is no density, unless the data have a gap.
-        return Bound(model, names, [low, high], rows < length, not first_gap(self.data))
+        return Bound(model, names, [low, high], rows < length, not first_gap(self.data), shorter)
 
     def at_own_size(self, rows: int) -> Bound | None:
         mask = MASK if self.family.has_mask else None
@@ -171,7 +196,9 @@ def _names(model: Model, longer: Model | None, wanted: Sequence[str] | None) -> 
         return [
             name
             for name in known
-            if not (longer and program) or name in program.latent or longer._variables[name] == known[name]
+            if not (longer and program)
+            or name in program.latent
+            or longer._variables.get(name) == known[name]
         ]
     if unknown := [name for name in wanted if name not in known]:
         raise InputError(f'The model has no variable "{unknown[0]}". It has: {", ".join(known)}.')

@@ -140,7 +140,9 @@ def _simulated(fitter: Fitter, simulate: Callable[..., Any], numbers: list[int])
                 f"simulate must return two dicts, the true parameters and the data set, not {pair!r:.60}."
             )
     truths, datasets = zip(*pairs, strict=True)
-    fits = fitter.fits(list(zip(numbers, datasets, strict=True)))
+    fits = fitter._replace(names=list({name: None for each in truths for name in each})).fits(
+        list(zip(numbers, datasets, strict=True))
+    )
     return [
         _ranked(fit, truth, stream(fitter.seed, "ties", number))
         for fit, truth, number in zip(fits, truths, numbers, strict=True)
@@ -151,10 +153,6 @@ def _ranked(fit: Fit, truth: Mapping[str, Any], rng: np.random.Generator) -> Ran
     if not (variables := variables_in(fit.brief.layout)):
         return Ranked([], np.zeros((3, 0)), fit.brief.problems)
     for name, value in truth.items():
-        if name not in variables:
-            raise InputError(
-                f'simulate gives a true "{name}", but the variables of the model are {", ".join(variables)}.'
-            )
         if np.shape(value) != variables[name].shape or not np.isfinite(value).all():
             raise InputError(
                 f'simulate must give "{name}" as finite numbers of shape {variables[name].shape}, not '

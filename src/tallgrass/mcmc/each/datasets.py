@@ -1,6 +1,7 @@
 """The data sets of a job: a list or a dict of them, or the groups of a tall table."""
 
 from collections.abc import Callable, Iterable, Mapping
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,8 +39,16 @@ def listed(datasets: Any, family: Family, is_stored: bool) -> Datasets:
             'their column, as in by="gene" (--by).'
         )
     require_few(len(given))
-    if keys and not (all(isinstance(each, str) for each in keys) or np.array(keys).dtype.kind in "iu"):
+    if keys and not (
+        all(isinstance(each, str) for each in keys) or all(isinstance(each, Integral) for each in keys)
+    ):
         raise InputError("The keys of datasets must be all text, or all whole numbers.")
+    given = [
+        each[[name for name in each if family.takes_entry(name)]]
+        if is_a(each, "pandas", "DataFrame")
+        else each
+        for each in given
+    ]
     if family.has_twin:
         _require_same_entries(keys or range(len(given)), given)
     digests = (

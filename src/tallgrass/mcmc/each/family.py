@@ -42,16 +42,19 @@ class Family:
     def identity(self) -> object:
         raise NotImplementedError
 
+    def takes_entry(self, name: str) -> bool:
+        return self.takes is None or name in self.takes or (self.has_mask and name == MASK)
+
     def left_unset(self, names: Collection[str]) -> list[str]:
         """Those that would keep the values that the model was built with, and must not."""
         return []
 
+    def built_in(self, names: Collection[str]) -> list[str]:
+        """Those that seem to have a value for each row, and keep their own beside these."""
+        return []
+
     def checked(self, data: Dataset) -> Dataset:
-        if unknown := [
-            name
-            for name in data
-            if name not in (*(data if self.takes is None else self.takes), *[MASK] * self.has_mask)
-        ]:
+        if unknown := [name for name in data if not self.takes_entry(name)]:
             raise InputError(
                 f'The model takes no "{unknown[0]}". It takes: {", ".join(self.takes or ()) or "nothing"}.'
             )
@@ -126,6 +129,7 @@ class _Pymc(Family):
 
         self._model = with_data(model, {})
         self._types = {name: each.dtype for name, each in data_of(model).items()}
+        self._rows = {name: len(each) for name, each in data_of(model).items() if each.ndim}
         self._observed = observed_data(model)
         if not self._types:
             raise InputError("The PyMC model has no pm.Data for the data sets to set. Declare its data so.")
@@ -158,6 +162,10 @@ class _Pymc(Family):
     def left_unset(self, names: Collection[str]) -> list[str]:
         """A design may be shared by all. What is observed may not, unless something else that is, is set."""
         return [] if set(self._observed) & set(names) else self._observed
+
+    def built_in(self, names: Collection[str]) -> list[str]:
+        rows = {self._rows[name] for name in names if name in self._rows}
+        return [name for name, count in self._rows.items() if count in rows and name not in (*names, MASK)]
 
     def checked(self, data: Dataset) -> Dataset:
         typed = {

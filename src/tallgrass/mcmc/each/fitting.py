@@ -16,7 +16,7 @@ from tallgrass.errors import InputError, TallgrassError
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.diagnostics.verdict import Circumstances
 from tallgrass.mcmc.drawing import Walker
-from tallgrass.mcmc.each.binding import CHAINS, Bound, are_sound, bindings
+from tallgrass.mcmc.each.binding import CHAINS, Bound, are_sound, bindings, require_indices_in_range
 from tallgrass.mcmc.each.family import Dataset, Family, family_of
 from tallgrass.mcmc.each.judging import ESTIMATES, Brief, Fit, assessed, thinned
 from tallgrass.mcmc.each.padding import as_dataset, first_gap
@@ -34,7 +34,17 @@ from tallgrass.mcmc.walk import Stretch
 # The most steps between kept draws in a first attempt, and the least in a second. That has to be the better
 # evidence, or a fit could pass by being tried twice.
 _FIRST_THIN = 4
-_LIBRARIES = {"tallgrass", "jax", "numpy", "numpyro", "pymc", "pytensor", "scipy", *sys.stdlib_module_names}
+_LIBRARIES = {
+    "tallgrass",
+    "jax",
+    "numpy",
+    "numpyro",
+    "pandas",
+    "pymc",
+    "pytensor",
+    "scipy",
+    *sys.stdlib_module_names,
+}
 # What a worker holds once it has compiled a few shapes.
 COMPILING_BYTES = 550_000_000
 # These say nothing of a data set.
@@ -109,6 +119,7 @@ class Fitter(NamedTuple):
                 case.data = as_dataset(case.given)
                 case.left = bindings(self.family, self.family.checked(case.data), self.names)
             case.bound = next(case.left)
+            require_indices_in_range(case.bound.model)
         except _WORKERS_FAULTS:
             raise
         except Exception as error:

@@ -8,11 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tallgrass.data.as_frames import FrameBlock, frame_block
+from tallgrass.data.naming import Part
+from tallgrass.data.opening import as_written
+from tallgrass.data.source import quoted
 from tallgrass.data.table import Table
 from tallgrass.engine.run import Run
 from tallgrass.engine.shuffling import Columns, load_part, shuffle
 from tallgrass.engine.steps.step import Items, blocks_of
-from tallgrass.errors import InputError, MissingValue
+from tallgrass.errors import InputError, MissingValue, warn_of_input
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.each.datasets import Datasets, require_few
 from tallgrass.mcmc.each.family import MASK, Family
@@ -22,6 +25,8 @@ from tallgrass.store.records import record
 PART_BYTES = 1 << 25
 _BLOCK_NUMBERS = 1 << 22
 _EXAMPLE_ROWS = 24
+# Text does not say which numbers are integers. Larger ones are no indices, and their powers would overflow.
+_MOST_WHOLE = 1 << 12
 
 
 class Grouping(NamedTuple):
@@ -31,8 +36,7 @@ class Grouping(NamedTuple):
     by: str
     entries: dict[str, int | list[int]]
 
-    def rows(self, block: FrameBlock) -> tuple[Array, list[Array]]:
-        frame = block.read()
+    def rows(self, frame: Any) -> tuple[Array, list[Array]]:
         columns = [self._numbers(frame.iloc[:, at]) for at in range(1, frame.shape[1])]
         return self._keys(frame.iloc[:, 0]), columns
 
@@ -48,9 +52,8 @@ class Grouping(NamedTuple):
                 f'{self.label}, data row {row + 1:,}, column "{self.by}": the value is missing, so the row '
                 'is in no group. To leave such rows out, pass missing="drop" (--missing drop).'
             )
-        keys = np.asarray(
-            column.astype(object).infer_objects() if column.dtype.name == "category" else column
-        )
+        is_boxed = not isinstance(column.dtype, np.dtype) and column.dtype.kind != "M"
+        keys = np.asarray(column.astype(object).infer_objects() if is_boxed else column)
         if keys.dtype.kind == "f" and np.abs(keys).max(initial=0) >= 2**53:
             raise InputError(
                 f'{self.label}, column "{self.by}": its numbers are too long to tell apart. Store them as '
@@ -60,13 +63,7 @@ class Grouping(NamedTuple):
             return np.datetime_as_string(keys, "auto")
         if keys.dtype.kind == "O" and all(type(each) is int for each in keys):
             return keys.astype(np.int64)
-        return (
-            keys.astype(np.int64)
-            if keys.dtype.kind == "f" and not (keys % 1).any()
-            else keys.astype(str)
-            if keys.dtype.kind == "O"
-            else keys
-        )
+        return keys.astype(str) if keys.dtype.kind == "O" else _whole_if_so(keys)
 
     def _numbers(self, column: Any) -> Array:
         if column.dtype.kind in "biu" and not column.hasnans:
@@ -84,8 +81,8 @@ class Grouping(NamedTuple):
 
 @record
 class Census(NamedTuple):
-    """For each column: the narrowest kind, of "bif", that a block has had, and whether all its values are
-    whole. `example` is some rows."""
+    """For each column: its kind, of "bif", and whether all its values are small whole numbers. `example` is
+    some rows."""
 
     keys: Array
     sizes: Array
@@ -115,21 +112,32 @@ def grouped(table: Table, by: str, family: Family) -> tuple[Table, Grouping]:
     for name in names:
         count = len(known.elements(name))
         entries[name], width = list(range(width, width + count)) if count else width, width + (count or 1)
-    return replace(table[[by, *names]], guards=table.guards, text=True), Grouping(table.label, key, entries)
+    if unset := family.built_in(names):
+        warn_of_input(
+            f"{table.label} has no column for the pm.Data {quoted(unset)}, so every fit has the values "
+            "that the model was built with. If that is not meant, rename the column."
+        )
+    ((source, place),) = known.places(by)
+    ids = Part(source if source.fault(place) else as_written(source, place), (place,))
+    chosen = replace(table, parts=(ids, *table[names].parts), vector=False, text=True)
+    return chosen, Grouping(table.label, key, entries)
 
 
-def census_of(run: Run, table: Table, grouping: Grouping) -> Census:
+def census_of(run: Run, table: Table, grouping: Grouping) -> tuple[Census, Array]:
+    """Also gives the keys as the user gets them, in whose order it is."""
     census: Census = run.fold("groups", _frames(table), partial(_census, grouping), _merged)
     if not len(census.keys):
         raise InputError(f"{table.label} has no rows left once those with missing values are dropped.")
-    # Text doesn't say what is meant to be whole, and a stored column of integers has floats where it has
-    # gaps.
-    is_text = any(source.typed for source in table.sources)
+    are_text = [part.source.typed for part in table.parts for _ in part.positions]
     kinds = [
-        "f" if not whole or (kind == "f" and not is_text) else kind.replace("f", "i")
-        for kind, whole in zip(census.kinds, census.whole, strict=True)
+        "i" if kind == "f" and whole and is_text else kind
+        for kind, whole, is_text in zip(census.kinds, census.whole, are_text[1:], strict=True)
     ]
-    return census._replace(kinds="".join(kinds), example=_typed(census.example, kinds))
+    keys = _numbers_if_plain(census.keys) if are_text[0] else census.keys
+    rising = np.argsort(keys, kind="stable")
+    return Census(
+        census.keys[rising], census.sizes[rising], "".join(kinds), census.whole, _typed(census.example, kinds)
+    ), keys[rising]
 
 
 def shelved(
@@ -141,12 +149,13 @@ def shelved(
     firsts, homes = np.unique(
         starts * 8 * len(census.kinds) // PART_BYTES, return_index=True, return_inverse=True
     )[1:]
+    rising = np.argsort(census.keys)
     shuffle(
         run,
         shelf,
         _frames(table),
         len(firsts),
-        partial(_rows_of, grouping, census.keys, ranks, homes),
+        partial(_rows_of, grouping, census.keys[rising], ranks[rising], homes),
         _in_order,
     )
     parts = _Parts(shelf, uuid.uuid4().hex, grouping, census.kinds)
@@ -184,7 +193,7 @@ def _latest(parts: _Parts, part: int) -> Any:
 def _rows_of(
     grouping: Grouping, keys: Array, ranks: Array, homes: Array, block: FrameBlock
 ) -> tuple[Array, Columns]:
-    own, columns = grouping.rows(block)
+    own, columns = grouping.rows(block.read())
     places = ranks[np.searchsorted(keys, own)] if len(own) else ranks[:0]
     return homes[places], (places, *columns)
 
@@ -197,20 +206,20 @@ def _in_order(part: int, pieces: list[Columns]) -> list[Array]:
 
 def _frames(table: Table) -> Items:
     table = table.replanned(max(table.longest_block, _BLOCK_NUMBERS // table.width))
-    return replace(blocks_of(table), item=partial(frame_block, table))
+    return replace(blocks_of(table), item=partial(frame_block, table, nullable=True))
 
 
 def _census(grouping: Grouping, block: FrameBlock) -> Census:
-    keys, columns = grouping.rows(block)
+    keys, columns = grouping.rows(frame := block.read())
     whole = np.array(
         [
             each.dtype.kind != "f"
-            or bool(((each == np.round(each)) & (np.abs(each) < 2**53) | np.isnan(each)).all())
+            or bool(((each == np.round(each)) & (np.abs(each) < _MOST_WHOLE) | np.isnan(each)).all())
             for each in columns
         ]
     )
     complete = np.flatnonzero(np.all([np.isfinite(each) for each in columns], axis=0))[:_EXAMPLE_ROWS]
-    kinds = "".join(each.dtype.kind for each in columns)
+    kinds = "".join({"b": "b", "i": "i", "u": "i"}.get(each.kind, "f") for each in frame.dtypes.iloc[1:])
     keys, sizes = np.unique(keys, return_counts=True)
     require_few(len(keys))
     return Census(keys, sizes, kinds, whole, [each[complete] for each in columns])
@@ -222,7 +231,7 @@ def _merged(one: Census, other: Census) -> Census:
     keys, places = np.unique(np.concatenate([one.keys, other.keys]), return_inverse=True)
     require_few(len(keys))
     sizes = np.bincount(places, np.concatenate([one.sizes, other.sizes])).astype(np.int64)
-    kinds = "".join(min(pair, key="bif".index) for pair in zip(one.kinds, other.kinds, strict=True))
+    kinds = "".join(max(pair, key="bif".index) for pair in zip(one.kinds, other.kinds, strict=True))
     return Census(
         keys,
         sizes,
@@ -230,6 +239,20 @@ def _merged(one: Census, other: Census) -> Census:
         one.whole & other.whole,
         max(one.example, other.example, key=lambda each: len(each[0])),
     )
+
+
+def _whole_if_so(keys: Array) -> Array:
+    return keys.astype(np.int64) if keys.dtype.kind == "f" and not (keys % 1).any() else keys
+
+
+def _numbers_if_plain(keys: Array) -> Array:
+    """Not where that would lose a leading zero, or make one of 1.1 and 1.10."""
+    import pandas as pd
+
+    numbers = pd.to_numeric(keys.astype(object), "coerce") if keys.dtype.kind == "U" else keys
+    if numbers is keys or pd.Series(keys).str.match(r"[-+]?0\d").any() or len(np.unique(numbers)) < len(keys):
+        return keys
+    return _whole_if_so(numbers) if numbers.dtype.kind != "f" or (np.abs(numbers) < 2**53).all() else keys
 
 
 def _typed(columns: list[Array], kinds: Any) -> list[Array]:

@@ -64,6 +64,13 @@ def padded(
     return found
 
 
+def first_rows(data: Dataset, rows: int, count: int) -> dict[str, Any]:
+    return {
+        name: each[:count] if is_numbers(each) and each.shape[:1] == (rows,) else each
+        for name, each in data.items()
+    }
+
+
 def first_gap(data: Dataset) -> str | None:
     """Such as: "y" is nan in row 3."""
     for name, each in data.items():
@@ -80,7 +87,8 @@ def _numbers(value: Any) -> Any:
         value = np.where(value.mask, np.nan, value.data) if value.mask.any() else value.data
     try:
         array = np.asarray(value)
-    except ValueError:  # It is ragged.
+        array = array.astype(float) if array.dtype.kind == "O" else array
+    except (TypeError, ValueError):  # It is ragged, or no numbers.
         return value
     kind = {"b": bool, "i": np.int64, "u": np.int64, "f": np.float64}.get(array.dtype.kind)
     return value if kind is None else array.astype(kind, copy=False)

@@ -9,6 +9,7 @@ from tallgrass.store.records import record
 
 # Past this size a dense metric costs more than most gradients do, and the pilot can't estimate one.
 MOST_DENSE = 300
+_MOST_SUMMED = 8
 
 
 @record
@@ -29,11 +30,11 @@ class Metric(NamedTuple):
 
     def colour(self, white: Array) -> Array:
         """L z: a displacement, from whitened coordinates."""
-        return self.factor @ white if self.dense else self.factor * self._stretched(white, 1)
+        return _product(self.factor, white) if self.dense else self.factor * self._stretched(white, 1)
 
     def pull(self, grad: Array) -> Array:
         """Lᵀ g: a gradient, to whitened coordinates."""
-        return self.factor.mT @ grad if self.dense else self._stretched(self.factor * grad, 1)
+        return _product(self.factor.mT, grad) if self.dense else self._stretched(self.factor * grad, 1)
 
     def whiten(self, offsets: Array) -> Array:
         """L⁻¹ x."""
@@ -59,3 +60,10 @@ class Metric(NamedTuple):
         if self.axes is None:
             return columns
         return columns + self.axes @ ((self.gains**power - 1) * (self.axes.T @ columns))
+
+
+def _product(matrix: Array, columns: Array) -> Array:
+    """JAX would hand even a tiny product to its threads, but joins a sum to what comes before and after."""
+    if isinstance(matrix, np.ndarray) or len(matrix) > _MOST_SUMMED:
+        return matrix @ columns
+    return (matrix[:, :, None] * columns).sum(axis=1)

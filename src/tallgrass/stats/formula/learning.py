@@ -89,7 +89,7 @@ def learn_design(
                 "Combine them into one column."
             )
     design = design._replace(
-        blocks=_blocks(formula, set(categories)), levels=levels, moments=design.moments | moments
+        blocks=blocks_of_terms(formula, set(categories)), levels=levels, moments=design.moments | moments
     )
     _require_few(design.width, "The formula")
     return design
@@ -216,8 +216,9 @@ def _ordered(
     return Levels(labels, np.array([keys[level] for level in labels]))
 
 
-def _blocks(formula: Formula, categories: set[str]) -> list[list[tuple[str, bool]]]:
-    """formulaic decides which factors leave out a level. It sees stand-ins, so that it evaluates nothing."""
+def blocks_of_terms(formula: Formula, categories: set[str]) -> list[list[tuple[str, bool]]]:
+    """formulaic decides which factors leave out a level, given the earlier terms. It sees stand-ins, so that
+    it evaluates nothing."""
     if not categories:
         return [[(label, False) for label in term] for term in formula.terms]
     import formulaic
@@ -234,7 +235,7 @@ def _blocks(formula: Formula, categories: set[str]) -> list[list[tuple[str, bool
         *(":".join(map(stand_ins.__getitem__, term)) for term in formula.terms),
     ]
     structure = formulaic.model_matrix(
-        " + ".join(terms), pd.DataFrame(example), context={}
+        formulaic.Formula(" + ".join(terms), _ordering="none"), pd.DataFrame(example), context={}
     ).model_spec.structure
     return [
         [(labels[each.factor.expr], bool(each.reduced)) for each in scoped.factors]

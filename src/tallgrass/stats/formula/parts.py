@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tallgrass.data.expressions.parsing import parse_factor
 from tallgrass.errors import InputError
 from tallgrass.stats.formula.design import Design
+from tallgrass.stats.formula.learning import blocks_of_terms
 from tallgrass.stats.formula.terms import OFFSET, Formula, is_offset, parse_sides
 from tallgrass.store.records import record
 
@@ -46,18 +47,33 @@ class Parts(NamedTuple):
         }
         return self._replace(formula=whole, kinds=[kinds[tuple(term)] for term in whole.terms])
 
-    def kinds_in(self, design: Design) -> list[str]:
-        """Of each of its columns. A block comes from the first term that has its factors and no more
-        numbers."""
-        if design.formula is None:
-            return self.kinds
-        terms = [(set(term), kind) for term, kind in zip(self.formula.terms, self.kinds, strict=True)]
-        found = []
-        for block in design.blocks:
-            own = {label for label, _ in block}
-            kind = next(kind for term, kind in terms if own <= term and term - own <= design.levels.keys())
-            found += [kind] * design.block_width(block)
-        return found
+    def coded(self, design: Design) -> tuple[Design, list[str]]:
+        """With the kind of each of its columns. A part's categories leave out only what the controls span."""
+        if design.formula is None or set(self.kinds) <= {CONTROL}:
+            return design, self.kinds if design.formula is None else [CONTROL] * design.width
+
+        def blocks_with(*kinds: str) -> list[list[tuple[str, bool]]]:
+            terms = [
+                term
+                for kind in kinds
+                for term, own in zip(self.formula.terms, self.kinds, strict=True)
+                if own == kind
+            ]
+            return blocks_of_terms(
+                self.formula._replace(terms=terms),
+                design.levels.keys() & {label for term in terms for label in term},
+            )
+
+        found = {CONTROL: blocks_with(CONTROL)}
+        for kind in (OFFSET, RESPONSE, ENDOGENOUS, INSTRUMENT):
+            found[kind] = blocks_with(CONTROL, kind)[len(found[CONTROL]) :] if kind in self.kinds else []
+        kinds = [
+            kind
+            for kind, blocks in found.items()
+            for block in blocks
+            for _ in range(design.block_width(block))
+        ]
+        return design._replace(blocks=[block for blocks in found.values() for block in blocks]), kinds
 
 
 def parse_parts(text: str, available: Sequence[str] = ()) -> Parts:
@@ -89,7 +105,10 @@ def parse_parts(text: str, available: Sequence[str] = ()) -> Parts:
     seen = {frozenset([formula.response]): RESPONSE} if more or responses[1:] else {}
     for term, kind in terms:
         if seen.setdefault(frozenset(term), kind) != kind:
-            raise InputError(f"{':'.join(term)} stands in two parts of the formula. Keep it in one.")
+            raise InputError(
+                f"{':'.join(term)} stands in two parts of the formula. Keep it in one: for a product "
+                "alone, write a:b and not a*b."
+            )
     whole = formula._replace(terms=[term for term, _ in terms], expressions=formula.expressions | expressions)
     return Parts(whole, [kind for _, kind in terms], effects, bool(others))
 

@@ -91,8 +91,8 @@ class Estimator(NamedTuple):
     @np.errstate(all="ignore")
     def fields(self, run: Run, table: Table) -> dict[str, Any]:
         """Those of the result."""
-        design = design_of(run, table, self.roles)
-        observations, kinds = Observations(self.roles, design, None), self.parts.kinds_in(design)
+        design, kinds = self.parts.coded(design_of(run, table, self.roles))
+        observations = Observations(self.roles, design, None)
         offsets, columns = (
             [at for at, kind in enumerate(kinds) if (kind == OFFSET) == want] for want in (True, False)
         )
@@ -184,13 +184,7 @@ class Estimator(NamedTuple):
         problems = scoring.problems(climb := scoring.climbed(), names)
         freedom = climb.found.projection.sums.rows - absorbed - self._intercept - len(climb.found.fit.kept)
         problem, last = scoring.with_information(climb, freedom)
-        (level,), slopes, values = np.split(climb.point + climb.step, [1, problem.width])
-        origin, offset = last.fit.origin[:-1], last.fit.offset[:-1]
-        fit = last.fit._replace(
-            origin=np.append(origin, level + origin @ slopes),
-            offset=np.append(offset, offset @ slopes),
-            slopes=slopes,
-        )
+        fit, values = scoring.coefficients(climb, last.fit)
         return _Solution(
             problem,
             last.projection,
@@ -240,15 +234,9 @@ class Estimator(NamedTuple):
                 else scores.meat_by_levels(run, table, by_levels)
             )
             spans = map(slice, np.cumsum([0, *sizes]), np.cumsum(sizes))
-            covariances = [
-                meat[span, span]
-                * (
-                    small_sample_factor(self.cov, rows, own + absorbed[0] - absorbed[1])
-                    if own > 0
-                    else np.nan
-                )
-                for span, own in zip(spans, freedoms, strict=True)
-            ]
+            freedoms = freedoms + absorbed[0] - absorbed[1]
+            factors = [small_sample_factor(self.cov, rows, own) if own > 0 else np.nan for own in freedoms]
+            covariances = [meat[span, span] * factor for span, factor in zip(spans, factors, strict=True)]
         unit, covariance = found.units[0], covariances[0]
         tested = np.inf if self.family else min(clusters) - 1 if clusters else freedom
         effect = solve_triangular(fit.whitening[fit.kept], fit.slopes[fit.kept] / unit)
@@ -268,7 +256,7 @@ class Estimator(NamedTuple):
             "f_pvalue": inference.f_pvalue(fvalue, constraints, tested),
             "clusters": clusters,
             "_first_stages": {
-                name: each[0]
+                name: each[0] if each[1] == len(stages.strengths) else np.nan
                 for name, each in zip(shown[len(shown) + 1 - len(sizes) :], strengths, strict=True)
             },
         }, covariance
@@ -296,6 +284,7 @@ class Estimator(NamedTuple):
         mean = np.array([totals.response / totals.weight])
         deviance = float(2 * (totals.greatest - totals.height))
         null = 2 * (totals.greatest - totals.weight * family.at(mean, family.link(mean))[0][0])
+        null = np.nan if found.problem.offsets else null
         figures = {
             "r2": float(1 - deviance / null),
             "adjusted_r2": float(1 - deviance / null * (sums.rows - 1) / freedom),

@@ -20,10 +20,11 @@ class Climb(NamedTuple):
     height: float = float("-inf")
     found: Any = None
     rounds: int = 0
+    is_halved: bool = False
 
     def further(self, evaluate: Evaluation) -> "Climb":
         trial = self.point + self.step
         there = evaluate(trial, self.step, self.height - 1e-11 * abs(self.height) - 1e-300)
         if there is None:
-            return self._replace(step=self.step / 2, rounds=self.rounds + 1)
+            return self._replace(step=self.step / 2, rounds=self.rounds + 1, is_halved=True)
         return Climb(trial, there[1], there[0], there[2], self.rounds + 1)

@@ -1,5 +1,7 @@
 """What a fit with effects, instruments or a link keeps, to compute each row's values."""
 
+import re
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -46,10 +48,7 @@ class Effect(NamedTuple):
         import pandas as pd
 
         kept = ~np.isnan(self.levels.sums[:, 0])
-        labels = [
-            each[kept].astype(np.int64) if each.dtype.kind == "f" and not (each % 1).any() else each[kept]
-            for each in self.labels
-        ]
+        labels = [_typed(each[kept]) for each in self.labels]
         index = (
             pd.MultiIndex.from_arrays(labels, names=self.columns)
             if labels[1:]
@@ -140,7 +139,10 @@ class Predictor(NamedTuple):
         values, unknown, is_apart = self._of_levels(panel, design.inputs if is_new else design.table_width)
         if is_new and unknown.any():
             name = "^".join(self.effects[unknown.any(axis=1).argmax()].columns)
-            raise InputError(f'"{name}" has a level that was not fitted. Leave out those rows.')
+            raise InputError(
+                f'"{name}" has a level that was not fitted. Leave out those rows, or give its ids the type '
+                "that they had."
+            )
         if is_new and is_apart.any():
             raise InputError(
                 "A row has levels that no chain of fitted rows joins, such as a worker and a firm from "
@@ -164,6 +166,18 @@ class Predictor(NamedTuple):
         return self._design.usable(panel) & ~np.isnan(values) & ~is_apart
 
 
+def _typed(ids: Any) -> Any:
+    """Whole numbers and times as such. Categories and dates are read as text, and all else as floats."""
+    if ids.dtype.kind == "f":
+        return ids if (ids % 1).any() else ids.astype(np.int64)
+    with suppress(ValueError, OverflowError):
+        if re.fullmatch(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\.\d+", ids[0]):
+            return ids.astype("datetime64[ns]")
+        if ((whole := ids.astype(np.int64)).astype(str) == ids).all():
+            return whole
+    return ids
+
+
 def effects_of(names: list[list[str]], levels: "Found", values: Any, slack: Any) -> list[Effect]:
     """`values` and `slack` are by code. In each effect but the first, the lowest level is the reference, at
     0."""
@@ -173,7 +187,7 @@ def effects_of(names: list[list[str]], levels: "Found", values: Any, slack: Any)
         sums[at] = np.full((len(kept[at]), 2), np.nan)
         sums[at][kept[at]] = np.column_stack([values[own], slack[own]])
     for at in range(1, len(names)):
-        lowest = np.lexsort([each[kept[at]] for each in reversed(levels.tallies[at].labels)])[0]
+        lowest = np.lexsort([_typed(each[kept[at]]) for each in reversed(levels.tallies[at].labels)])[0]
         reference = sums[at][kept[at], 0][lowest]
         sums[at][:, 0] -= reference
         sums[0][:, 0] += reference

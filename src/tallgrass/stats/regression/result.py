@@ -260,8 +260,9 @@ class Regression(Labelled):
 class GeneralizedRegression(Regression):
     """A generalised linear model. Its tests are normal, and `iterations` are Newton's.
 
-    `r2` is the share of the deviance about the mean that it explains, and `residual_sd` that of Pearson's
-    residuals. `fitted`, `residuals` and `predict` are on the scale of the response.
+    `r2` is the share of the deviance about the mean that it explains, or with an offset NaN, and
+    `residual_sd` that of Pearson's residuals. `fitted`, `residuals` and `predict` are on the scale of the
+    response.
     """
 
     family: str = ""

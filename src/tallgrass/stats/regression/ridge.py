@@ -22,7 +22,7 @@ from tallgrass.stats.formula.design import INTERCEPT, Design
 from tallgrass.stats.formula.parts import RESPONSE, Parts
 from tallgrass.stats.regression.inference import coefficients
 from tallgrass.stats.regression.linear_fit import cross_validate, factor_of, solve
-from tallgrass.stats.regression.observations import Observations, merge_totals, observe, total_up
+from tallgrass.stats.regression.observations import Observations, design_of, merge_totals, total_up
 from tallgrass.stats.regression.roles import Roles
 from tallgrass.store.results import array, hidden, result
 
@@ -78,9 +78,11 @@ class RidgeFits(Labelled):
 def ridge_fits(
     roles: Roles, parts: Parts, penalties: Sequence[float], folds: int, run: Run, table: Table
 ) -> RidgeFits:
-    observations = observe(run, table, roles)
-    design, totals = observations.design, total_up(run, table, observations, folds if penalties[1:] else 1)
-    whole, is_predictor = reduce(merge_totals, totals), [kind != RESPONSE for kind in parts.kinds_in(design)]
+    design, kinds = parts.coded(design_of(run, table, roles))
+    totals = total_up(
+        run, table, observations := Observations(roles, design, None), folds if penalties[1:] else 1
+    )
+    whole, is_predictor = reduce(merge_totals, totals), [kind != RESPONSE for kind in kinds]
     predictors, responses = (
         np.flatnonzero(is_predictor).tolist(),
         np.flatnonzero(~np.append(is_predictor, False)),

@@ -70,7 +70,7 @@ def assign_parts(
         if parts.effects and absorb is not None:
             raise InputError("Give the effects either after the bar or as absorb, not both.")
         has_level = (parts.formula.intercept and intercept) or absorb is not None or bool(parts.effects)
-        parsed = parts.formula._replace(intercept=has_level)
+        parts = parts._replace(formula=(parsed := parts.formula._replace(intercept=has_level)))
         table = source.one_each([*parsed.predictor_columns, *parsed.response_columns])
         if len(set(table.columns)) < len({*parsed.predictor_columns, *parsed.response_columns}):
             raise InputError(

@@ -15,6 +15,7 @@ from tallgrass.engine.rows import spread
 from tallgrass.engine.run import Run, once, unstored_run
 from tallgrass.engine.steps.step import Items
 from tallgrass.errors import InputError
+from tallgrass.linalg.core.shift import central_point
 from tallgrass.linalg.core.small import Floats, dense
 from tallgrass.linalg.core.summarize import require_rows
 from tallgrass.stats.formula.design import INTERCEPT
@@ -27,8 +28,11 @@ from tallgrass.store.records import record
 # It has arrived when a step would move no row's η by more than this. That step is still taken.
 _ARRIVED = 1e-6
 _MOST_ROUNDS = 100
-# A step separates if no row goes against it by more than this share of the most that one goes with it.
-_SEPARATING = 1e-7
+# A step seems to separate if no row goes against it by more than the first share of the most that one goes
+# with it. So does one that only leaves an outlier behind, for some rounds. The second share leaves no doubt.
+_SEEMING, _CERTAIN, _SEEMING_ROUNDS = 1e-7, 1e-12, 25
+# A column is centred if its mean is so many times its spread.
+_FAR = 100
 _SAMPLE_NUMBERS, _SAMPLE_BLOCKS, _SCALE_ROWS = 1 << 21, 4, 1 << 13
 
 
@@ -48,8 +52,9 @@ class Working(NamedTuple):
     """A `point` is the intercept, the slopes and then the levels' effects. Without one, η lies between the
     response and its `typical` value.
 
-    With `expected`, the weights are the information and not the curvature. What no round changes is
-    found only then, or if it `is_first`.
+    The predictors are measured from the `origin`. A round that `is_careful` takes the greater of
+    the curvature and the information. With `expected`, the weights are the information. What
+    no round changes is found only then, or if it `is_first`.
     """
 
     family: str
@@ -58,21 +63,26 @@ class Working(NamedTuple):
     dispersion: float = 1.0
     expected: bool = False
     is_first: bool = False
+    is_careful: bool = False
     typical: float = 0.5
+    origin: Floats | None = None
 
     @np.errstate(all="ignore")
     def worked(self, rows: Rows, offset: Any) -> tuple[Floats, Floats, Floats, Floats]:
         family, x, y = FAMILIES[self.family], rows.values[:, :-1], rows.values[:, -1].copy()
         family.check(y, self.family)
+        if self.origin is not None:
+            x -= self.origin
         given = np.ones(len(y)) if rows.weights is None else rows.weights
         eta = family.link((y + self.typical) / 2) if self.point is None else linear(self.point, rows) + offset
         height, slope, bend = family.at(y, eta)
         expected = bend if family.is_canonical else family.information(eta)
+        if self.expected or self.point is None:
+            bend = expected
+        elif self.is_careful:
+            bend = np.maximum(bend, expected)
         # A floor changes only the size of the steps, and keeps the response finite.
-        bend = np.maximum(
-            expected if self.expected or self.point is None else bend,
-            1e-14 * (self.typical if self.family == "poisson" else 1),
-        )
+        bend = np.maximum(bend, 1e-14 * np.abs(slope) + 1e-300)
         counts = 1.0 if rows.weights is None else given
         greatest, rest = (
             family.constants(y, counts, self.dispersion) if self.is_first or self.expected else (0, 0)
@@ -104,7 +114,7 @@ class Working(NamedTuple):
 @record
 class Round(NamedTuple):
     """What is known at a point. `reach` is each column's largest size, and `separates` the last step, if it
-    does."""
+    does. Steps have seemed to for the last `seeming` rounds."""
 
     projection: Projected
     fit: LinearFit
@@ -112,6 +122,7 @@ class Round(NamedTuple):
     reach: Floats
     slack: Floats | None
     separates: Floats | None = None
+    seeming: int = 0
 
     @property
     def totals(self) -> Totals:
@@ -131,25 +142,31 @@ class Scoring(NamedTuple):
     intercept: bool
     ridge: float
     typical: float = 0.5
+    origin: Floats | None = None
     start: Floats | None = None
 
     def begun(self) -> "Scoring":
-        """With what some rows say: of the response's scale, and where that saves passes, of the
+        """With what some rows say: of the columns' sizes and, where that saves passes, of the
         coefficients."""
         table, most = self.table, _SAMPLE_NUMBERS // max(self.table.width, self.problem.width)
-        is_tall, has_scale = (
-            self.problem.coding is None and table.rows >= 4 * most,
-            FAMILIES[self.family].ends < 2,
-        )
-        if not (is_tall or has_scale):
-            return self
+        is_tall = self.problem.coding is None and table.rows >= 4 * most
         chosen = spread(table.blocks, _SAMPLE_BLOCKS if is_tall else 1).tolist()
         blocks = Items(len(chosen), lambda at: table.block(chosen[at]), chosen, table.graph)
         leaf = partial(_first_rows, most // len(chosen) if is_tall else _SCALE_ROWS)
         rows = self.run.fold("sample", blocks, leaf, lambda a, b: np.vstack([a, b]))
-        found = self.problem._replace(offsets=[]).rows(rows.copy()) if len(rows) else None
-        mean = 0.0 if found is None else float(found.values[:, -1].mean())
-        scoring = self._replace(typical=mean) if has_scale and mean > 0 else self
+        if (found := self.problem.rows(rows.copy()) if len(rows) else None) is None:
+            return self
+        centre, mean = (
+            central_point(x := found.values[:, :-1]),
+            self.problem.observations.read(found.panel)[0][:, -1].mean(),
+        )
+        is_far = (np.abs(centre) > _FAR * np.abs(x - centre).max(axis=0)) & (
+            self.intercept or self.problem.coding is not None
+        )
+        scoring = self._replace(
+            typical=float(mean) if FAMILIES[self.family].ends < 2 and mean > 0 else 0.5,
+            origin=centre * is_far if is_far.any() else None,
+        )
         if is_tall and len(rows) > 20 * self.problem.width:
             with suppress(InputError):  # The whole table will say what is wrong.
                 climb = scoring._replace(
@@ -167,11 +184,14 @@ class Scoring(NamedTuple):
 
         def advance(climb: Climb) -> Climb:
             climb = climb.further(partial(self._evaluated, climb.found, start is None and not climb.rounds))
-            if climb.found is not None:
-                self.run.report(
-                    step=climb.found.moves(climb.step).sum(), log_likelihood=climb.found.totals.height
-                )
-            return climb
+            size = climb.found.moves(climb.step).sum()
+            self.run.report(step=size, log_likelihood=climb.found.totals.height)
+            # Halving a wild step would take a pass for each halving.
+            return (
+                climb._replace(step=climb.step * min(1, 4 / size))
+                if climb.is_halved and climb.height > -np.inf
+                else climb
+            )
 
         return self.run.loop("newton", first, advance, until=_is_over, limit=_MOST_ROUNDS)
 
@@ -188,10 +208,29 @@ class Scoring(NamedTuple):
                 "effects have no finite value."
             ]
         culprits = [name for name, move in zip(names, moves[1:-1], strict=True) if move > 1e-3 * moves.max()]
+        if not culprits:
+            raise InputError(
+                f"There is separation: the response never varies, so {INTERCEPT} has no finite value."
+            )
         raise InputError(
-            f"There is separation: {', '.join(culprits[:20]) or INTERCEPT} can predict {rows} perfectly, "
-            "so the likelihood has no maximum. Leave out those terms or rows, or pass ridge."
+            f"There is separation: {', '.join(culprits[:20])} can predict {rows} perfectly, so the "
+            "likelihood has no maximum. Leave out those terms or rows, or pass ridge."
         )
+
+    def coefficients(self, climb: Climb, last: LinearFit) -> tuple[LinearFit, Floats]:
+        """The fit with the whitening of the last round, and the levels' effects, for the columns as they
+        came."""
+        (level,), slopes, values = np.split(climb.point + climb.step, [1, self.problem.width])
+        moved, origin, offset = (
+            0 * slopes if self.origin is None else self.origin,
+            last.origin[:-1],
+            last.offset[:-1],
+        )
+        if not self.intercept:
+            values[: self.problem.coding.ends[1] if self.problem.coding else 0] -= moved @ slopes
+            return last._replace(slopes=slopes), values
+        at_means = np.append(moved, level), np.append(origin + offset, (origin + offset) @ slopes)
+        return last._replace(origin=at_means[0], offset=at_means[1], slopes=slopes), values
 
     def with_information(self, climb: Climb, freedom: float) -> tuple[Problem, Round]:
         """The problem from which the errors follow, and its solution. With a canonical link it is the last
@@ -212,7 +251,7 @@ class Scoring(NamedTuple):
         return problem._replace(means=last.projection.means), last
 
     def _after(self, last: Round | None, working: Working) -> Problem:
-        working = working._replace(typical=self.typical)
+        working = working._replace(typical=self.typical, origin=self.origin)
         if last is None:
             return self.problem._replace(response=working._replace(is_first=True))
         means = last.projection.means
@@ -223,9 +262,10 @@ class Scoring(NamedTuple):
     def _evaluated(
         self, last: Round | None, is_guess: bool, point: Floats, step: Floats, least: float
     ) -> tuple[float, Floats, Round] | None:
+        is_careful = last is not None and last.moves(step).sum() > 1
         problem = self._after(
             last,
-            Working(self.family, None if is_guess else point, step if last else None),
+            Working(self.family, None if is_guess else point, step if last else None, is_careful=is_careful),
         )
         sums = added_up(self.run, self.table, problem)
         require_rows(self.table, sums.rows)
@@ -236,9 +276,12 @@ class Scoring(NamedTuple):
         most, against = sums.peaks[:2]
         further, found = self._solved(problem, last, sums)
         if last is not None:
-            is_penalised = self.ridge and last.moves(step)[1:-1].sum() > 1e-3 * most
-            has_vanished = len(found.fit.kept) < len(last.fit.kept)
-            if has_vanished or (most > 1e-2 and against <= _SEPARATING * most and not is_penalised):
+            by_slopes = last.moves(step)[1:-1].sum() > 1e-3 * most
+            seems = most > 1e-2 and against <= _SEEMING * most and not (self.ridge and by_slopes)
+            found = found._replace(seeming=seems * (last.seeming + 1))
+            is_sure = not by_slopes or against <= _CERTAIN * most or found.seeming >= _SEEMING_ROUNDS
+            # So does a column that vanishes with the weights of the only rows that tell it from the others.
+            if (seems and is_sure) or len(found.fit.kept) < len(last.fit.kept):
                 found = found._replace(separates=step)
         return float(height), further, found
 
@@ -255,7 +298,10 @@ class Scoring(NamedTuple):
             found.within,
             np.zeros(problem.width - 1) if point is None else point[1 : problem.width],
         )
-        fit = solve(within, self.intercept, self.ridge, found.norms)[0]
+        rounded = (
+            0 if self.origin is None or last else np.append(np.abs(self.origin), 0) * np.sqrt(within.rows)
+        )
+        fit = solve(within, self.intercept, self.ridge, found.norms + rounded)[0]
         # The penalty pulls on the slopes so far, too.
         pull = self.ridge * fit.whitening @ (fit.whitening.T @ slopes)
         fit = fit._replace(slopes=fit.slopes - pull)
@@ -275,7 +321,11 @@ def linear(point: Floats, rows: Rows) -> Floats:
 
 
 def _has_arrived(climb: Climb) -> bool:
-    return climb.height > -np.inf and bool(climb.found.moves(climb.step).sum() <= _ARRIVED)
+    return (
+        climb.height > -np.inf
+        and not climb.is_halved
+        and bool(climb.found.moves(climb.step).sum() <= _ARRIVED)
+    )
 
 
 def _is_over(climb: Climb) -> bool:

@@ -44,7 +44,7 @@ def staged(
     controls, endogenous, instruments = (
         [at for at, each in enumerate(kinds) if each == kind] for kind in (CONTROL, ENDOGENOUS, INSTRUMENT)
     )
-    if not endogenous:
+    if not (endogenous or instruments):
         return in_one_stage(solve(summary, intercept, ridge, norms)[0])
     r, identity, regressors = factor_of(summary, intercept), np.eye(len(norms)), controls + endogenous
 

@@ -33,14 +33,20 @@ def wald_test(text: str, names: list[str], coef: Floats, covariance: Floats, tes
     for at in np.flatnonzero(used & np.isnan(coef))[:1]:
         raise InputError(f"{names[at]} is aliased, so it has no coefficient to test.")
     matrix = matrix[:, used]
+    rank = np.linalg.matrix_rank(matrix) if used.any() else 0
     if (
-        np.linalg.matrix_rank(np.column_stack([matrix, values])) > np.linalg.matrix_rank(matrix)
-        or not used.any()
+        not rank
+        or np.linalg.matrix_rank(np.column_stack([matrix, values / (np.abs(values).max() or 1)])) > rank
     ):
         raise InputError(f"The constraints {text!r:.200} contradict one another, or name no coefficient.")
     spread = matrix @ covariance[np.ix_(used, used)] @ matrix.T
     sizes = nonzero(np.sqrt(np.abs(np.diag(spread))))
     statistic, df = f_statistic((matrix @ coef[used] - values) / sizes, spread / np.outer(sizes, sizes))
+    if df < rank:
+        raise InputError(
+            f"The covariance can test only {df} of these {rank} constraints together, most often for want of "
+            "clusters. Test fewer."
+        )
     pvalue = f_pvalue(statistic, df, tested)
     return (
         WaldTest(statistic * df, df, None, pvalue)
@@ -73,11 +79,14 @@ def _constraints(text: str, names: list[str]) -> tuple[Floats, Floats]:
                 parse_expression(side).evaluate(points.__getitem__, {})
                 for side in (*sides, "0")[: max(2, len(sides))]
             ]
-            rows += [np.zeros(len(names) + 2) + left - right for left, right in pairwise(values)]
-        constants, (matrix, elsewhere) = (
-            np.array(rows)[:, 0],
-            np.hsplit(np.array(rows)[:, 1:] - np.array(rows)[:, :1], [-1]),
+            rows += [[np.zeros(len(names) + 2) + side for side in pair] for pair in pairwise(values)]
+        # Each side by itself, or a large constant would swallow the other's factors.
+        left, right = np.array(rows).swapaxes(0, 1)
+        constants, changes = (
+            left[:, 0] - right[:, 0],
+            (left[:, 1:] - left[:, :1]) - (right[:, 1:] - right[:, :1]),
         )
+        matrix, elsewhere = np.hsplit(changes, [-1])
         if np.allclose(matrix @ some, elsewhere[:, 0]):
             return matrix, -constants
     raise InputError(
