@@ -259,7 +259,8 @@ def recut(panels: Iterable[Panel], rows: int) -> Iterator[Panel]:
                 yield stacked([*held, part])
                 held, count = [], 0
             else:
-                held.append(part.copy())  # Its source may reuse the buffer.
+                # Its source may reuse the buffer. Columns that lie in one piece stay so.
+                held.append(part.copy("K") if isinstance(part, np.ndarray) else part.copy())
     if held:
         yield stacked(held)
 

@@ -61,9 +61,9 @@ class _Logistic(Family):
 
     def at(self, y: Floats, eta: Floats) -> tuple[Floats, Floats, Floats]:
         # From the nearer end, so that no digits are lost beside either.
-        odds, gap = np.exp(-np.abs(eta)), y - (eta > 0)
+        odds, gap = np.exp(-np.abs(eta)), y - ~np.signbit(eta)
         rare = odds / (1 + odds)
-        return gap * eta - np.log1p(odds), gap + np.where(eta > 0, rare, -rare), rare * (1 - rare)
+        return gap * eta - np.log1p(odds), gap + np.copysign(rare, eta), rare * (1 - rare)
 
     def constants(self, y: Floats, weights: Any, dispersion: float) -> tuple[Any, Any]:
         if not (y * (1 - y)).any():

@@ -101,7 +101,7 @@ class Problem(NamedTuple):
 
     def pieces(self, block: Block) -> Iterator[tuple[Any, Floats]]:
         return (
-            (rows.codes, _NO_WEIGHTS if rows.weights is None else rows.weights)
+            (rows.codes, _NO_WEIGHTS if rows.weights is None else rows.weights.copy())
             for rows in self.of_block(block)
         )
 

@@ -31,6 +31,8 @@ _MOST_ROUNDS = 100
 # A step seems to separate if no row goes against it by more than the first share of the most that one goes
 # with it. So does one that only leaves an outlier behind, for some rounds. The second share leaves no doubt.
 _SEEMING, _CERTAIN, _SEEMING_ROUNDS = 1e-7, 1e-12, 25
+# A step that moves no row by so much is not looked into.
+_FELT = 1e-2
 # A column is centred if its mean is so many times its spread.
 _FAR = 100
 _SAMPLE_NUMBERS, _SAMPLE_BLOCKS, _SCALE_ROWS = 1 << 21, 4, 1 << 13
@@ -82,13 +84,16 @@ class Working(NamedTuple):
         elif self.is_careful:
             bend = np.maximum(bend, expected)
         # A floor changes only the size of the steps, and keeps the response finite.
-        bend = np.maximum(bend, 1e-14 * np.abs(slope) + 1e-300)
+        bend = np.maximum(bend, 1e-7 * np.abs(slope) + 1e-300)
         counts = 1.0 if rows.weights is None else given
         greatest, rest = (
             family.constants(y, counts, self.dispersion) if self.is_first or self.expected else (0, 0)
         )
-        moves = np.zeros(1) if self.step is None or not family.ends else linear(self.step, rows)
-        against = np.where(y == 0, moves, np.where((y == 1) & (family.ends == 2), -moves, np.abs(moves)))
+        moves: Floats = np.zeros(1)
+        against = moves
+        if self.step is not None and family.ends:
+            moves = linear(self.step, rows)
+            against = np.where(y == 0, moves, np.where((y == 1) & (family.ends == 2), -moves, np.abs(moves)))
         pearson = given @ (slope**2 / np.maximum(expected, 1e-300))
         totals = [
             given.sum(),
@@ -97,7 +102,7 @@ class Working(NamedTuple):
             np.sum(given * greatest),
             np.sum(rest),
             pearson,
-            np.sum(np.abs(moves) > 1e-2),
+            np.sum(np.abs(moves) > _FELT),
         ]
         peaks = np.append(
             [np.abs(moves).max(), against.max()],
@@ -262,10 +267,12 @@ class Scoring(NamedTuple):
     def _evaluated(
         self, last: Round | None, is_guess: bool, point: Floats, step: Floats, least: float
     ) -> tuple[float, Floats, Round] | None:
-        is_careful = last is not None and last.moves(step).sum() > 1
+        size = 0 if last is None else last.moves(step).sum()
         problem = self._after(
             last,
-            Working(self.family, None if is_guess else point, step if last else None, is_careful=is_careful),
+            Working(
+                self.family, None if is_guess else point, step if size > _FELT else None, is_careful=size > 1
+            ),
         )
         sums = added_up(self.run, self.table, problem)
         require_rows(self.table, sums.rows)
@@ -277,7 +284,7 @@ class Scoring(NamedTuple):
         further, found = self._solved(problem, last, sums)
         if last is not None:
             by_slopes = last.moves(step)[1:-1].sum() > 1e-3 * most
-            seems = most > 1e-2 and against <= _SEEMING * most and not (self.ridge and by_slopes)
+            seems = most > _FELT and against <= _SEEMING * most and not (self.ridge and by_slopes)
             found = found._replace(seeming=seems * (last.seeming + 1))
             is_sure = not by_slopes or against <= _CERTAIN * most or found.seeming >= _SEEMING_ROUNDS
             # So does a column that vanishes with the weights of the only rows that tell it from the others.

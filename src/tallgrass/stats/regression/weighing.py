@@ -8,7 +8,6 @@ import numpy as np
 
 from tallgrass.data.block import Block, MappedBlock
 from tallgrass.data.source import Panel
-from tallgrass.linalg.core.shift import central_point
 from tallgrass.linalg.core.small import Floats, dense, pad_rows
 from tallgrass.linalg.core.summarize import fastest_leaf
 from tallgrass.linalg.core.summary import Summary, empty_summary
@@ -20,14 +19,25 @@ _PANEL_NUMBERS = 1 << 17
 Reader = Callable[[Panel, T], tuple[Floats, Floats | None]]
 
 
+class _Room:
+    """Memory that is used again, since fresh pages cost more than the arithmetic on them."""
+
+    _numbers = np.zeros(0)
+
+    def matrix(self, rows: int, columns: int) -> Floats:
+        if len(self._numbers) < rows * columns:
+            self._numbers = np.empty(rows * columns)
+        return self._numbers[: rows * columns].reshape(columns, rows).T
+
+
 def column_panels(block: Block, rows: int) -> Iterator[Floats]:
-    """Dense float64 panels that are the caller's to change, with each column in one piece, as files have
-    them."""
+    """Dense float64 panels with each column in one piece, as files have them. Each is the caller's to change,
+    until the next."""
+    room = _Room()
     for parts in block.unchecked(rows):
-        panel = np.concatenate(
-            [dense(part).T for part in parts], out=np.empty((block.width, parts[0].shape[0]))
-        ).T
-        if not np.isfinite(panel.sum()) and not np.isfinite(panel).all():
+        panel = room.matrix(parts[0].shape[0], block.width)
+        flat = np.concatenate([dense(part).T for part in parts], out=panel.T).ravel()
+        if not np.isfinite(np.vdot(flat, flat)) and not np.isfinite(flat).all():
             deque(block.panels(), maxlen=0)  # It raises, and names the cell.
         yield panel
 
@@ -51,7 +61,7 @@ def weighted_summary(
 class _Reading(MappedBlock, Generic[T]):
     def __init__(self, block: Block, width: int, has_weights: bool, begin: Callable[[], T], read: Reader[T]):
         super().__init__(block, self._scaled, width + has_weights)
-        self._begin, self._read = begin, read
+        self._begin, self._read, self._room = begin, read, _Room()
         self.origin: Floats | None = None
 
     def panels(self, rows: int | None = None) -> Iterator[Panel]:
@@ -66,8 +76,10 @@ class _Reading(MappedBlock, Generic[T]):
         if weights is None or not len(rows):
             return rows
         if self.origin is None:
-            self.origin = central_point(rows)
-        scaled = np.empty((len(rows), self.width), order="F")
+            # A row of little weight may lie anywhere. A constant column has its value exactly.
+            heaviest = rows[weights.argmax()]
+            self.origin = heaviest + weights / weights.sum() @ (rows - heaviest)
+        scaled = self._room.matrix(len(rows), self.width)
         scaled[:, 0] = 1
         np.subtract(rows, self.origin, out=scaled[:, 1:])
         # Signs change no product, and with means near 0 the leaf need not shift the rows.
