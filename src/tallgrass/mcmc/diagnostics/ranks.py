@@ -1,5 +1,6 @@
 """Quantiles and rank-normalised scores of more draws than memory holds."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -98,9 +99,15 @@ def _bins(offsets: Array) -> Array:
 
 
 def _scores(counts: Array) -> Array:
-    """Each bin's score, by Blom's formula. An empty bin takes that of a neighbour."""
-    filled = counts > 0
-    sizes = counts[filled]
-    ends = np.cumsum(sizes)
-    scores = ndtri((ends - (sizes - 1) / 2 - 3 / 8) / (ends[-1] + 1 / 4)).astype(np.float32)
-    return scores[np.maximum(np.cumsum(filled) - 1, 0)]
+    """Each bin's score, that of its middle rank. An empty bin takes that of a neighbour."""
+    ends = np.cumsum(counts)
+    twice_middle = np.maximum.accumulate(
+        np.where(counts > 0, 2 * ends - counts, counts[(counts > 0).argmax()])
+    )
+    return _blom_scores(int(ends[-1]))[twice_middle]
+
+
+@lru_cache(8)
+def _blom_scores(total: int) -> Array:
+    """At each half rank."""
+    return ndtri(((np.arange(2 * total) + 1) / 2 - 3 / 8) / (total + 1 / 4)).astype(np.float32)
