@@ -10,6 +10,7 @@ import subprocess
 import tempfile
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
@@ -90,7 +91,7 @@ def warm_cluster(memory=None):
 
 @contextmanager
 def peak_memory(client=None):
-    """The highest resident sizes meanwhile, of this process and of any worker."""
+    """The highest resident sizes meanwhile, of this process and of any worker. None of them may die."""
     workers = [psutil.Process(pid) for pid in client.run(os.getpid).values()] if client else []
     peak, done = SimpleNamespace(client=0, workers=0), threading.Event()
 
@@ -99,13 +100,14 @@ def peak_memory(client=None):
             peak.client = max(peak.client, psutil.Process().memory_info().rss)
             peak.workers = max([peak.workers, *(worker.memory_info().rss for worker in workers)])
 
-    watcher = threading.Thread(target=watch)
-    watcher.start()
-    try:
-        yield peak
-    finally:
-        done.set()
-        watcher.join()
+    with ThreadPoolExecutor(1) as pool:
+        watching = pool.submit(watch)
+        try:
+            yield peak
+        finally:
+            done.set()
+    # A worker that is killed at its limit stays under it, and its job still ends.
+    watching.result()
 
 
 def whole_command(*words):

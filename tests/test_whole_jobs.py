@@ -153,7 +153,7 @@ def test_each_aircraft_gets_the_fit_of_its_own_flights(tmp_path, monkeypatch):
     frame = frame[frame.tailnum.isna() | (rows.between(10, 16) & (frame.tailnum < "N3"))]
     monkeypatch.chdir(tmp_path)
     frame.to_csv("flights.csv", index=False, na_rep="NA")
-    fits = runpy.run_path(EXAMPLES / "aircraft.py")["fits"]
+    fits = runpy.run_path(str(EXAMPLES / "aircraft.py"))["fits"]
 
     whole = frame.dropna(subset=["tailnum", "arr_delay"])
     assert list(fits) == sorted(set(whole.tailnum)) and fits.dropped == len(frame) - len(whole)

@@ -1,5 +1,6 @@
 """What every operation promises of its folder, under the same faults."""
 
+import gc
 import itertools
 from contextlib import suppress
 
@@ -8,6 +9,7 @@ from contract.operations import CALLS, Inputs
 from parts.interrupts import at_step, at_write
 
 import tallgrass as tg
+from tallgrass.data.block import Block
 from tallgrass.registry import OPERATIONS
 
 pytestmark = [pytest.mark.parametrize("name", CALLS), pytest.mark.usefixtures("one_thread")]
@@ -52,6 +54,19 @@ def test_planned_on_a_worker_after_another_job_it_is_the_same_job(call, expected
     manifest = (out / "zarr.json").read_bytes()
     assert call(out=out) == expected
     assert (out / "zarr.json").read_bytes() == manifest
+
+
+def test_no_block_waits_for_the_garbage_collector(call, tmp_path):
+    """What its task has read or added up would stay with it, beyond any forecast."""
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        call(out=tmp_path / "job")
+        gc.collect()
+        assert not [type(each) for each in gc.garbage if issubclass(type(each), Block)]
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
 
 
 def test_interrupted_at_any_step_it_resumes(call, expected, tmp_path):

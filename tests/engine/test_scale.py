@@ -3,6 +3,8 @@
 import json
 import pickle
 import tracemalloc
+import weakref
+from dataclasses import replace
 from functools import partial
 
 import dask
@@ -16,7 +18,7 @@ from tallgrass.cli.main import main
 from tallgrass.engine.executors import executor
 from tallgrass.engine.jobs.forecast import forecast
 from tallgrass.engine.run import unstored_run
-from tallgrass.engine.steps.step import Steps, blocks_of
+from tallgrass.engine.steps.step import Steps, blocks_of, items_of
 
 
 @pytest.fixture(scope="module")
@@ -125,3 +127,27 @@ def test_a_graph_holds_its_operand_once_and_a_task_for_many_blocks(tmp_path):
         sizes.append(planned.value.args)
     assert sizes[0][0] == sizes[1][0] < table.blocks / 10
     assert sizes[1][1] - sizes[0][1] < 1.01 * operand.nbytes
+
+
+def test_a_fold_of_large_values_holds_few_and_has_the_same_bits(one_thread):
+    alive, most = weakref.WeakValueDictionary(), []
+
+    def counted(value):
+        alive[id(value)] = value
+        most.append(len(alive))
+        return value
+
+    def folded(items):
+        most.clear()
+        value = unstored_run(executor.Threads()).fold(
+            "add",
+            items,
+            lambda at: counted(np.random.default_rng(at).random(50)),
+            lambda a, b: counted(a + b),
+        )
+        return value.tolist(), max(most)
+
+    plain, lean = folded(items := items_of(range(64))), folded(replace(items, of_large_values=True))
+    assert lean[0] == plain[0]
+    # One for each of the tree's three levels, the newest, and their sum.
+    assert lean[1] <= 5 < 10 <= plain[1]

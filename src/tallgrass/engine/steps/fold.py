@@ -83,7 +83,7 @@ def fold(step: Step, items: Items, leaf: Callable[[Any], Any], merge: Callable[[
             )
             # The chunks of a user's Dask array would all be computed before the task that has them began.
             threads = step.executor.threads()
-            batch = 1 if graph.foreign else _batch(count, threads)
+            batch = 1 if graph.foreign or items.of_large_values else _batch(count, threads)
             # The last tasks are smaller, so that all threads finish together.
             tail = (count // batch - threads // 2) * batch
             root = _Tree(graph, spec, graph.operand(spec), items, stored, batch, tail).add(0, count)
@@ -131,6 +131,8 @@ class _Tree(NamedTuple):
             return self.graph.add("restore", _restore, self.shared, _name(start, stop))
         if stop - start > (self.batch if start < self.tail else max(1, self.batch // FAN_IN)):
             children = [self.add(*child) for child in _children(start, stop)]
+            while self.items.of_large_values and len(children) > 2:
+                children[:2] = [self.graph.add("merge", _joined, self.shared, start, stop, *children[:2])]
             return self.graph.add("merge", _merge, self.shared, start, stop, *children)
         if (clock := self.spec.clock) is not None:
             spares = spares_of(start)
@@ -192,6 +194,10 @@ def _digest_of_leaf(leaf: Callable[[Any], Any], item: object) -> str:
 
 
 def _merge(spec: _Fold, start: int, stop: int, *children: _Subtree) -> _Subtree:
+    return _saved_if_due(spec, start, stop, _joined(spec, start, stop, *children))
+
+
+def _joined(spec: _Fold, start: int, stop: int, *children: _Subtree) -> _Subtree:
     began, sizes = time.perf_counter(), [settings.bytes_in(child.value) for child in children]
     if any(child.grows for child in children) and _COPIES_AT_LEAST * sum(sizes) > spec.room:
         raise _TooLarge(
@@ -202,7 +208,7 @@ def _merge(spec: _Fold, start: int, stop: int, *children: _Subtree) -> _Subtree:
     seconds = time.perf_counter() - began + sum(child.unsaved_seconds for child in children)
     saved = tuple(name for child in children for name in child.saved)
     witness = next(filter(None, (child.witness for child in children)), None)
-    return _saved_if_due(spec, start, stop, _Subtree(value, seconds, saved, witness, grows))
+    return _Subtree(value, seconds, saved, witness, grows)
 
 
 def _restore(spec: _Fold, name: str) -> _Subtree:

@@ -38,7 +38,8 @@ def bytes_in(value: object) -> int:
 class Items:
     """What a step works through. `item(i)` is an argument for a task, which may refer to the `graph`.
 
-    `plan` tells this step from one on other items.
+    `plan` tells this step from one on other items. A fold `of_large_values` merges each as it comes, in a
+    task of its own. That holds fewer at once, and changes no bit.
     """
 
     count: int
@@ -46,6 +47,7 @@ class Items:
     plan: object
     graph: Callable[[], Graph] = dict
     table: Table | None = None
+    of_large_values: bool = False
 
     def several(self, start: int, stop: int) -> Task:
         """An argument that gives a list of them."""

@@ -1,7 +1,7 @@
 """One weighted least-squares problem, with any effects projected out of its columns."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -13,7 +13,7 @@ from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
 from tallgrass.engine.executors.executor import Need
 from tallgrass.engine.run import Run, require_memory
-from tallgrass.engine.steps.step import blocks_of
+from tallgrass.engine.steps.step import Items, blocks_of
 from tallgrass.linalg.core.rank import RANK_CUTOFF
 from tallgrass.linalg.core.small import Floats, column_norms, nonzero, pad_rows, upper_factor
 from tallgrass.linalg.core.summarize import checked, in_tall_blocks, summary_need
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 _NO_WEIGHTS = np.zeros(0)
 _PANEL_NUMBERS = 1 << 17
+_LARGE_BYTES = 1 << 23
 # The most that subtracting Gram matrices may magnify rounding. Beyond it, the rows are read again.
 _MOST_LOSS = 1e6
 
@@ -149,7 +150,7 @@ def added_up(run: Run, table: Table, problem: Problem, by_level: bool = True) ->
     """One pass."""
     require_memory(run, summary_need(table, problem.width))
     table, coding = in_tall_blocks(table, problem.width), problem.coding if by_level else None
-    levels, holds = 0, False
+    levels, holds, blocks = 0, False, blocks_of(table)
     if coding is not None:
         from tallgrass.stats.effects.cells import MOST_HELD_CODES
 
@@ -161,15 +162,16 @@ def added_up(run: Run, table: Table, problem: Problem, by_level: bool = True) ->
         require_memory(
             run, Need(4 * size, f"The sums of {levels:,} absorbed levels", "use fewer columns", 12 * size)
         )
-        table = in_blocks_for(table, levels, size)
-    sums: Sums = run.fold("summarize", blocks_of(table), partial(_leaf, problem, levels, holds), _merge)
+        blocks = blocks_for(table, levels, size)
+    sums: Sums = run.fold("summarize", blocks, partial(_leaf, problem, levels, holds), _merge)
     return sums
 
 
-def in_blocks_for(table: Table, levels: int, size: int) -> Table:
+def blocks_for(table: Table, levels: int, size: int) -> Items:
     """A block's sums, of that size, are as large as those of all, and are worth it only for many rows."""
     taller = table.joined(min(4 * levels // table.longest_block, table.blocks // 4))
-    return taller if not table.graph() and taller.held_bytes <= max(table.held_bytes, size) else table
+    fits = not table.graph() and taller.held_bytes <= max(table.held_bytes, size)
+    return replace(blocks_of(taller if fits else table), of_large_values=size > _LARGE_BYTES)
 
 
 def projected(run: Run, table: Table, problem: Problem, sums: Sums, with_slack: bool) -> Projected:

@@ -10,14 +10,13 @@ from scipy.linalg import solve_triangular
 from tallgrass.data.block import Block
 from tallgrass.data.table import Table
 from tallgrass.engine.run import Run, once
-from tallgrass.engine.steps.step import blocks_of
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.rank import independent_columns
 from tallgrass.linalg.core.small import Floats, upper_factor
 from tallgrass.linalg.core.summary import Summary
 from tallgrass.stats.formula.parts import CONTROL, ENDOGENOUS, INSTRUMENT
 from tallgrass.stats.regression.linear_fit import LinearFit, factor_of, solve
-from tallgrass.stats.regression.projection import Problem, Rows, in_blocks_for
+from tallgrass.stats.regression.projection import Problem, Rows, blocks_for
 from tallgrass.stats.regression.sandwich import inflation, require_clusters
 
 
@@ -111,13 +110,11 @@ class StageScores(NamedTuple):
         """As `meat_of`, where the clusters are the levels of an effect, whose codes spare all sorting."""
         assert self.problem.coding is not None
         first, stop = self.problem.coding.ends[effect : effect + 2]
-        table = in_blocks_for(table, count := stop - first, 8 * count * self.width)
+        blocks = blocks_for(table, count := stop - first, 8 * count * self.width)
         require_clusters(count)
 
         def meat() -> Floats:
-            sums: Floats = run.fold(
-                "errors", blocks_of(table), partial(self._by_level, effect, first, count), np.add
-            )
+            sums: Floats = run.fold("errors", blocks, partial(self._by_level, effect, first, count), np.add)
             return np.asarray(sums.T @ sums * count / (count - 1))
 
         return once(run, "clusters", meat), [count]

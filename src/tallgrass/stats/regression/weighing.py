@@ -60,7 +60,8 @@ def weighted_summary(
 
 class _Reading(MappedBlock, Generic[T]):
     def __init__(self, block: Block, width: int, has_weights: bool, begin: Callable[[], T], read: Reader[T]):
-        super().__init__(block, self._scaled, width + has_weights)
+        # Its own method would make a cycle, in which large totals would outlive the task.
+        super().__init__(block, dense, width + has_weights)
         self._begin, self._read, self._room = begin, read, _Room()
         self.origin: Floats | None = None
 
