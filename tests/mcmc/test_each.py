@@ -217,7 +217,11 @@ def test_a_tables_gaps_and_filters_are_accounted_for():
         ({(1, 2): {"y": [1.0]}}, {}, "all text, or all whole"),
         (as_frame(datasets(2)), {"by": "units"}, 'Did you mean "unit"'),
         (as_frame(datasets(2)).rename(columns={"y": "z"}), {"by": "unit"}, 'no column "y"'),
-        (as_frame(datasets(2)).assign(y="a"), {"by": "unit"}, "holds text"),
+        (
+            as_frame(datasets(2)).assign(y="a"),
+            {"by": "unit"},
+            "row 0, column \"y\": 'a' is not a real number",
+        ),
         (as_frame(datasets(2)).assign(unit=2.0**60), {"by": "unit"}, "too long to tell apart"),
         (datasets(1), {"ess": 0}, "ess must be"),
         (datasets(1), {"max_draws": 10}, "Raise max_draws"),
@@ -227,6 +231,12 @@ def test_a_tables_gaps_and_filters_are_accounted_for():
 def test_mistakes_are_named(data, options, said):
     with pytest.raises(tg.InputError, match=said):
         tg.sample_each(MODEL, data, **options)
+
+
+def test_a_bad_cell_far_down_a_text_file_is_named(tmp_path):
+    (path := tmp_path / "units.csv").write_text("unit,y\n" + "1,0.5\n" * 300_000 + "2,about 3\n")
+    with pytest.raises(tg.InputError, match=r'line 300,?002, column "y": "about 3" is not a number'):
+        tg.sample_each(normal_model(), path, by="unit")
 
 
 def test_results_are_stored_exported_and_reported(tmp_path):

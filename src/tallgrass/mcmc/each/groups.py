@@ -68,15 +68,7 @@ class Grouping(NamedTuple):
     def _numbers(self, column: Any) -> Array:
         if column.dtype.kind in "biu" and not column.hasnans:
             return column.to_numpy(bool if column.dtype.kind == "b" else np.int64)
-        try:
-            if column.dtype.kind not in "mM":
-                return column.to_numpy(float, na_value=np.nan)
-        except (TypeError, ValueError):
-            pass
-        raise InputError(
-            f'{self.label}, column "{column.name}": a model takes numbers, and it holds text or dates. Make '
-            "numbers of it with assign."
-        )
+        return column.to_numpy(float, na_value=np.nan)
 
 
 @record
@@ -125,6 +117,10 @@ def grouped(table: Table, by: str, family: Family) -> tuple[Table, Grouping]:
 
 def census_of(run: Run, table: Table, grouping: Grouping) -> tuple[Census, Array]:
     """Also gives the keys as the user gets them, in whose order it is."""
+    for fault in filter(None, table.faults()[1:]):
+        raise InputError(
+            f"{fault} A model takes numbers: correct the data, or make numbers of it with assign."
+        )
     census: Census = run.fold("groups", _frames(table), partial(_census, grouping), _merged)
     if not len(census.keys):
         raise InputError(f"{table.label} has no rows left once those with missing values are dropped.")
