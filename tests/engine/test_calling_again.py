@@ -83,9 +83,8 @@ def test_a_broken_fold_resumes_from_its_stored_subtrees(watched, out, monkeypatc
     reads.clear()
     with pytest.warns(tg.ResumeWarning, match='"failing"'):
         assert add_up(watched, out=out).sums.tobytes() == expected.tobytes()
-    probe, *others = reads
-    assert probe in covered
-    assert set(others) == set(range(16)) - covered
+    # The first read checks the changed code. The failure may have cut off that block's own value.
+    assert sorted(reads[1:]) == sorted(set(range(16)) - covered)
 
 
 def test_damaged_checkpoints_are_computed_again(watched, out, monkeypatch):

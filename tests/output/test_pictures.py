@@ -23,7 +23,8 @@ def test_every_result_draws_exports_and_shows_as_a_table(name, tmp_path):
     pyplot.close(figure)
     assert "<table>" in result._repr_html_()
     assert "<b>" not in result._repr_html_()
-    tg.export(result, tmp_path / "a.csv")
+    # These keep only some fields of an input that is gone.
+    tg.export(result, tmp_path / "a.csv", fields=["fitted"] if name in ("effects", "logit") else None)
     assert len((tmp_path / "a.csv").read_text().splitlines()) > 1
 
 

@@ -24,6 +24,7 @@ from tallgrass.linalg.core.small import Floats
 from tallgrass.stats.regression.fitted_model import FittedModel
 from tallgrass.stats.regression.fitting import Settings, fit_fields, more_rows
 from tallgrass.stats.regression.predictor import Predictor
+from tallgrass.stats.regression.ridge import penalty_charts
 from tallgrass.stats.regression.wald import WaldTest, wald_test
 from tallgrass.store.records import Json
 from tallgrass.store.results import array, hidden, if_any, plain, result
@@ -232,10 +233,7 @@ class Regression(Labelled):
         if rows is not None:
             charts.append(Points("A sample of residuals", "fitted", "residual", rows))
             charts.append(Histogram("Their distribution", "residual", "rows", rows[:, 1]))
-        if self.penalties is not None and self.cv_errors is not None:
-            names = [f"{penalty:.3g}" for penalty in self.penalties]
-            charts.append(Bars("Cross-validation", "mean squared error", "penalty", names, self.cv_errors))
-        return charts
+        return charts + penalty_charts(self)
 
     def _labels(self) -> dict[str, Any]:
         return {"term": self.names}

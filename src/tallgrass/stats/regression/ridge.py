@@ -13,6 +13,7 @@ from tallgrass.data.read import Data, Missing
 from tallgrass.data.row_map import RowMap
 from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
+from tallgrass.display.charts import Bars, Chart
 from tallgrass.engine.labelled import Application, Labelled
 from tallgrass.engine.rows import per_row
 from tallgrass.engine.run import Run
@@ -71,8 +72,19 @@ class RidgeFits(Labelled):
     def _means(self, design: Design, columns: Any) -> RowMap:
         return RowMap(partial(_predicted, design, columns, self.coef), (len(self.responses),))
 
+    def _charts(self) -> list[Chart]:
+        return [Bars("Explained", "R²", "response", self.responses, self.r2), *penalty_charts(self)]
+
     def _labels(self) -> Mapping[str, Any]:
         return {"term": self.names, "response": self.responses}
+
+
+def penalty_charts(fit: Any) -> list[Chart]:
+    """One, if the penalty was chosen among several."""
+    if fit.cv_errors is None:
+        return []
+    names = [f"{penalty:.3g}" for penalty in fit.penalties]
+    return [Bars("Cross-validation", "mean squared error", "penalty", names, fit.cv_errors)]
 
 
 def ridge_fits(
