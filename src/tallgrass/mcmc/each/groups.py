@@ -37,7 +37,7 @@ class Grouping(NamedTuple):
     entries: dict[str, int | list[int]]
 
     def rows(self, frame: Any) -> tuple[Array, list[Array]]:
-        columns = [self._numbers(frame.iloc[:, at]) for at in range(1, frame.shape[1])]
+        columns = [_numbers(frame.iloc[:, at]) for at in range(1, frame.shape[1])]
         return self._keys(frame.iloc[:, 0]), columns
 
     def dataset(self, columns: list[Array]) -> dict[str, Array]:
@@ -64,11 +64,6 @@ class Grouping(NamedTuple):
         if keys.dtype.kind == "O" and all(type(each) is int for each in keys):
             return keys.astype(np.int64)
         return keys.astype(str) if keys.dtype.kind == "O" else _whole_if_so(keys)
-
-    def _numbers(self, column: Any) -> Array:
-        if column.dtype.kind in "biu" and not column.hasnans:
-            return column.to_numpy(bool if column.dtype.kind == "b" else np.int64)
-        return column.to_numpy(float, na_value=np.nan)
 
 
 @record
@@ -235,6 +230,12 @@ def _merged(one: Census, other: Census) -> Census:
         one.whole & other.whole,
         max(one.example, other.example, key=lambda each: len(each[0])),
     )
+
+
+def _numbers(column: Any) -> Array:
+    if column.dtype.kind in "biu" and not column.hasnans:
+        return column.to_numpy(bool if column.dtype.kind == "b" else np.int64)
+    return column.to_numpy(float, na_value=np.nan)
 
 
 def _whole_if_so(keys: Array) -> Array:

@@ -19,14 +19,13 @@ from tallgrass.linalg.core.small import Floats, column_norms, nonzero, pad_rows,
 from tallgrass.linalg.core.summarize import checked, in_tall_blocks, summary_need
 from tallgrass.linalg.core.summary import Summary, merge_summaries
 from tallgrass.stats.regression.observations import Observations, counted
-from tallgrass.stats.regression.weighing import column_panels, weighted_summary
+from tallgrass.stats.regression.weighing import PANEL_NUMBERS, column_panels, weighted_summary
 from tallgrass.store.records import record
 
 if TYPE_CHECKING:
     from tallgrass.stats.effects.levels import Coding
 
 _NO_WEIGHTS = np.zeros(0)
-_PANEL_NUMBERS = 1 << 17
 _LARGE_BYTES = 1 << 23
 # The most that subtracting Gram matrices may magnify rounding. Beyond it, the rows are read again.
 _MOST_LOSS = 1e6
@@ -96,7 +95,7 @@ class Problem(NamedTuple):
     def of_block(self, block: Block, size: int | None = None) -> Iterator[Rows]:
         return (
             rows
-            for rows in map(self.rows, column_panels(block, size or max(256, _PANEL_NUMBERS // self.width)))
+            for rows in map(self.rows, column_panels(block, size or max(256, PANEL_NUMBERS // self.width)))
             if rows is not None
         )
 

@@ -14,7 +14,7 @@ from tallgrass.linalg.core.summary import Summary, empty_summary
 
 T = TypeVar("T")
 
-_PANEL_NUMBERS = 1 << 17
+PANEL_NUMBERS = 1 << 17
 
 Reader = Callable[[Panel, T], tuple[Floats, Floats | None]]
 
@@ -69,7 +69,7 @@ class _Reading(MappedBlock, Generic[T]):
         # The leaf may read the block twice.
         self.totals = self._begin()
         return filter(
-            len, map(self._scaled, column_panels(self._block, max(rows or 0, _PANEL_NUMBERS // self.width)))
+            len, map(self._scaled, column_panels(self._block, max(rows or 0, PANEL_NUMBERS // self.width)))
         )
 
     def _scaled(self, panel: Panel) -> Floats:
