@@ -1,4 +1,5 @@
 import json
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -137,3 +138,43 @@ def test_letter_case_is_forgiven_in_a_name_and_questioned_in_a_level(tmp_path):
     with pytest.raises(tg.InputError, match=r"Spell them alike.*C\(town\)"):
         tg.regress(path, "y ~ town")
     assert tg.regress(path, "y ~ C(town)").rank == 3
+
+
+@pytest.mark.parametrize(
+    ("formula", "read_as", "slip"),
+    [
+        ("y - b ~ a", "y ~ a", "The - in the response"),
+        ("y**2 ~ a", "y ~ a", r"The \*\* in the response"),
+        ("y ~ a + a^2 | c", "y ~ a | c", "A power of a "),
+        ("y ~ log(b)**2", "y ~ log(b)", r"A power of log\(b\) "),
+        ("y ~ a + b*b", "y ~ a + b", "A power of b "),
+        ("y ~ (a - 1)^2", "y ~ a", "A power of a "),
+        ("y ~ a - b", "y ~ a", "no term b "),
+        ("y ~ a - offset(b)", "y ~ a", r"no term offset\(b\) "),
+        ("y ~ . - A", "y ~ .", "no term A "),
+        ("y ~ 1 | c | a - n ~ b", "y ~ 1 | c | a ~ b", "no term n "),
+    ],
+)
+def test_arithmetic_among_the_terms_is_pointed_out(frame, formula, read_as, slip):
+    with pytest.warns(tg.InputWarning, match=rf"{slip}.*I\(a - b\)") as caught:
+        fit = tg.regress(frame, formula)
+    assert [each.filename for each in caught] == [__file__]
+    assert_allclose(fit.coef, tg.regress(frame, read_as).coef)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    ["I(y - b) ~ I(a**2)", "y ~ (a + n)^2 - a:n - 1", "y ~ 0 + a/c", "y ~ . - n - b - y", "y ~ (. - c)^2"],
+)
+def test_signs_that_choose_terms_are_not_questioned(frame, formula):
+    with warnings.catch_warnings(action="error", category=tg.InputWarning):
+        assert tg.regress(frame, formula, weights="b").nobs == len(frame)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [("y ~ a | c + n", {}), ("y ~ a", {"absorb": "n"}), ("y ~ a", {"cov": "cluster", "groups": ["c", "n"]})],
+)
+def test_a_column_of_ids_that_floats_would_merge_is_named(frame, formula, options):
+    with pytest.raises(tg.InputError, match=r'Column "n" has an id of 2\^53.*as text'):
+        tg.regress(frame.assign(n=frame.n + 2**60), formula, **options)

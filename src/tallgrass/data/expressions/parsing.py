@@ -168,7 +168,7 @@ def _node(tree: ast.expr, depth: int = 0, may_be_text: bool = False) -> Node:
             return Node("call", _FUNCTIONS[name], tuple(map(inner, given)))
     raise InputError(
         f"A formula or an expression may not hold {ast.unparse(tree)!r:.80}. It takes arithmetic, "
-        "comparisons, and, or, not, x in [...], and the functions "
+        "with ** for a power, comparisons, and, or, not, x in [...], and the functions "
         f"{', '.join([*_FUNCTIONS, 'date', 'datetime', *CALENDAR, *DURATIONS])}. A formula also takes "
         "C(x), and for a mean or a deviation, center(x) or scale(x)."
     )

@@ -13,7 +13,7 @@ from tallgrass.errors import InputError
 from tallgrass.linalg.core.small import Floats
 from tallgrass.linalg.core.summarize import require_rows
 from tallgrass.stats.effects import loops
-from tallgrass.stats.regression.groups import Keys, keys_of, require_exact
+from tallgrass.stats.regression.groups import Keys, keys_of, numeric_ids, require_exact
 from tallgrass.stats.regression.observations import Observations, counted
 from tallgrass.stats.regression.weighing import column_panels
 from tallgrass.store.records import record
@@ -153,9 +153,10 @@ def find_levels(
 ) -> Found:
     """A response with so many `ends`, 0 and then 1, is fitted perfectly by a level that is always at one."""
     roles, first = observations.roles, 0 if ends or table.drop else observations.design.table_width
-    narrow, faults = table.only(range(first, table.width)), table.faults()[first:]
+    narrow = table.only(range(first, table.width))
     shifted = [[at - first for at in each] for each in columns]
-    counting = _Counting(observations, shifted, list(map(bool, faults)), bool(ends), None)
+    numeric = numeric_ids(narrow, (at for each in shifted for at in each))
+    counting = _Counting(observations, shifted, numeric, bool(ends), None)
     tallies: list[Tally] = run.fold("levels", blocks_of(narrow), counting.leaf, _merged)
     sums, rows = [each.sums.copy() for each in tallies], int(tallies[0].sums[:, 0].sum())
     if drops_singletons:
@@ -218,7 +219,7 @@ def _peel(tallies: list[Tally], sums: list[Any]) -> None:
 class _Counting(NamedTuple):
     observations: Observations
     columns: list[list[int]]
-    is_text: list[bool]
+    numeric: dict[int, str]
     with_response: bool
     coding: Coding | None
 
@@ -232,7 +233,7 @@ class _Counting(NamedTuple):
             own = np.ascontiguousarray(np.delete(everything, 1 + effect, axis=0).T)
             tally = _summed(everything[1 + effect], own, list(ids[first : (first := first + len(columns))]))
             labels = [
-                np.array([spellings[code] for code in each.tolist()], str) if self.is_text[at] else each
+                each if at in self.numeric else np.array([spellings[code] for code in each.tolist()], str)
                 for at, each in zip(columns, tally.labels, strict=True)
             ]
             found.append(tally._replace(labels=labels))
@@ -244,7 +245,7 @@ class _Counting(NamedTuple):
         panel = counted(roles, panel) if panel.shape[0] else panel
         panel = self.coding.coded(panel)[0] if self.coding else panel
         flat = [at for each in self.columns for at in each]
-        require_exact(panel[:, [at for at in flat if not self.is_text[at]]])
+        require_exact(panel, self.numeric)
         rows = [np.ones(len(panel), np.uint64), *(keys_of(panel[:, each]) for each in self.columns)]
         for way in range(-roles.clusterings, 0):
             rows += [key := keys_of(panel[:, [way]]), key**2]

@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tallgrass.data.expressions.parsing import parse_factor, quoted_column
-from tallgrass.errors import InputError
+from tallgrass.errors import InputError, warn_of_input
+from tallgrass.stats.formula.slips import slips_in
 from tallgrass.store.records import record
 
 _EXAMPLE = 'Write it as in "y ~ a + b", with backticks around a name that has spaces or signs.'
@@ -79,7 +80,8 @@ def parse_sides(text: str, available: Sequence[str] = ()) -> tuple[list[str], Fo
     parser = DefaultFormulaParser(feature_flags=DefaultFormulaParser.FeatureFlags.TWOSIDED)
     context = {"__formulaic_variables_available__": list(available)}
     try:
-        if _products(parser.get_ast(text, context=context), len(available)) > _MOST_PRODUCTS:
+        tree = parser.get_ast(text, context=context)
+        if _products(tree, len(available)) > _MOST_PRODUCTS:
             raise InputError(
                 f"The formula multiplies out to over {_MOST_PRODUCTS:,} terms. Write fewer interactions."
             )
@@ -101,6 +103,7 @@ def parse_sides(text: str, available: Sequence[str] = ()) -> tuple[list[str], Fo
     }
     for expression in expressions.values():
         parse_factor(expression)
+    warn_of_input(*slips_in(tree, available))
     labels = [[factor.expr for factor in factors] for factors in terms]
     formula = Formula(responses[-1].expr, labels, expressions, len(terms) < len(sides.rhs))
     return [each.expr for each in responses], formula

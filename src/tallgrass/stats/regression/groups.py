@@ -1,6 +1,6 @@
 """Sums over groups of rows, known by ids of any size. No array is sized by an id."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from tallgrass.data.source import EXACT_BELOW
+from tallgrass.data.table import Table
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.small import Floats
 from tallgrass.store.records import record
@@ -37,12 +38,19 @@ def keys_of(ids: Floats) -> Keys:
     return keys
 
 
-def require_exact(ids: Floats) -> None:
-    """Of ids that are numbers."""
-    if np.abs(ids).max(initial=0) >= EXACT_BELOW:
-        raise InputError(
-            "A group's id is 2^53 or more, so floats can't tell the ids apart. Give them as text."
-        )
+def numeric_ids(table: Table, places: Iterable[int]) -> dict[int, str]:
+    """Those of these columns that hold numbers, each with its name."""
+    faults, names = table.faults(), table.columns
+    return {at: names[at] for at in places if not faults[at]}
+
+
+def require_exact(panel: Floats, ids: Mapping[int, str]) -> None:
+    for at, name in ids.items():
+        if np.abs(panel[:, at]).max(initial=0) >= EXACT_BELOW:
+            raise InputError(
+                f'Column "{name}" has an id of 2^53 or more, so floats can\'t tell its ids apart. '
+                "Give them as text."
+            )
 
 
 def sum_by(keys: Keys, values: Floats) -> GroupSums:

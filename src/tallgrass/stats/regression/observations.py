@@ -28,6 +28,7 @@ from tallgrass.stats.regression.groups import (
     add_sums,
     all_sums,
     keys_of,
+    numeric_ids,
     require_exact,
     sum_by,
 )
@@ -106,13 +107,11 @@ def design_of(run: Run, table: Table, roles: Roles, earlier: Design | None = Non
 
 def observe(run: Run, table: Table, roles: Roles, earlier: Design | None = None) -> Observations:
     """Learn the design, and the means of any absorbed levels."""
-    design, faults, end = design_of(run, table, roles, earlier), table.faults(), roles.model_width(table)
-    observations = Observations(roles, design, None)
+    observations = Observations(roles, design_of(run, table, roles, earlier), None)
     if not roles.absorbed:
         return observations
-    keys, sums = run.fold(
-        "absorb", blocks_of(table), partial(_level_sums, observations, not faults[end]), add_sums
-    )
+    numeric = numeric_ids(table, [roles.model_width(table)])
+    keys, sums = run.fold("absorb", blocks_of(table), partial(_level_sums, observations, numeric), add_sums)
     require_memory(
         run,
         Need(
@@ -206,11 +205,10 @@ def _merge_folds(a: dict[str, RowTotals], b: dict[str, RowTotals]) -> dict[str, 
     return a | {fold: merge_totals(a[fold], totals) if fold in a else totals for fold, totals in b.items()}
 
 
-def _level_sums(observations: Observations, numeric_ids: bool, block: Block) -> GroupSums:
+def _level_sums(observations: Observations, numeric: dict[int, str], block: Block) -> GroupSums:
     parts, width = [], observations.design.width + 2
     for panel in counted_rows(observations, block).panels(max(256, GROUPED_PANEL_ENTRIES // width)):
-        if numeric_ids:
-            require_exact(panel[:, observations.design.table_width])
+        require_exact(panel, numeric)
         rows, weights = observations.read(panel)
         rows = np.column_stack([np.ones(len(rows)), rows])
         parts.append(

@@ -15,7 +15,15 @@ from tallgrass.engine.run import Run
 from tallgrass.engine.steps.step import blocks_of
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.small import Floats, column_norms, nonzero
-from tallgrass.stats.regression.groups import GroupSums, add_sums, all_sums, keys_of, require_exact, sum_by
+from tallgrass.stats.regression.groups import (
+    GroupSums,
+    add_sums,
+    all_sums,
+    keys_of,
+    numeric_ids,
+    require_exact,
+    sum_by,
+)
 from tallgrass.stats.regression.linear_fit import LinearFit
 from tallgrass.stats.regression.observations import GROUPED_PANEL_ENTRIES, Observations, counted_rows
 from tallgrass.store.records import record
@@ -127,7 +135,7 @@ def meat_of(run: Run, table: Table, scores: Scores, ways: int, by_fewest: bool) 
     factor G / (G - 1) of its own count or, as in fixest, all have that of the fewest."""
     if not ways:
         return run.fold("errors", blocks_of(table), partial(_meat, scores), np.add), []
-    numeric = [at for at in range(-ways, 0) if not table.faults()[at]]
+    numeric = numeric_ids(table, range(-ways, 0))
     meats, counts = [], []
     for columns, sign in [([-1], 1)] if ways == 1 else [([-2], 1), ([-1], 1), ([-2, -1], -1)]:
         meat, count = _clustered(run, table, partial(_cluster_sums, scores, columns, numeric))
@@ -160,11 +168,11 @@ def _clustered(run: Run, table: Table, leaf: partial[ClusterSums]) -> tuple[Floa
 
 
 def _cluster_sums(
-    scores: Scores, columns: list[int], numeric: list[int], first: int, last: int, block: Block
+    scores: Scores, columns: list[int], numeric: dict[int, str], first: int, last: int, block: Block
 ) -> ClusterSums:
     parts = []
     for panel, pulls in scores.of_block(block, max(256, GROUPED_PANEL_ENTRIES // max(1, scores.width))):
-        require_exact(panel[:, numeric])
+        require_exact(panel, numeric)
         keys = keys_of(panel[:, columns])
         if last - first < _LAST_KEY:
             wanted = (keys >= np.uint64(first)) & (keys <= np.uint64(last))
