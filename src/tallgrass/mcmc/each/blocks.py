@@ -14,7 +14,7 @@ from tallgrass.errors import JobError
 from tallgrass.mcmc.constraints import Array
 from tallgrass.store.checkpoints import Checkpoints
 
-_MOST_FITS, _MOST_ROWS, _WANTED_BLOCKS = 32, 1 << 13, 16
+MOST_FITS, _MOST_ROWS, _WANTED_BLOCKS = 64, 1 << 13, 16
 
 
 class Done(NamedTuple):
@@ -74,7 +74,7 @@ class Fitting(NamedTuple):
 
 def blocks_of(positions: Array, sizes: Array, are_batched: bool) -> list[Array]:
     """Small enough to share out, and to lose."""
-    most = max(1, min(_MOST_FITS, len(positions) // _WANTED_BLOCKS)) if are_batched else 1
+    most = max(1, min(MOST_FITS, len(positions) // _WANTED_BLOCKS)) if are_batched else 1
     starts, rows = [0], 0
     for at, size in enumerate(sizes[positions].tolist()):
         if at - starts[-1] == most or (rows and rows + size > _MOST_ROWS):

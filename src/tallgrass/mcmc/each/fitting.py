@@ -17,6 +17,7 @@ from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.diagnostics.verdict import Circumstances
 from tallgrass.mcmc.drawing import Walker
 from tallgrass.mcmc.each.binding import CHAINS, Bound, are_sound, bindings, require_indices_in_range
+from tallgrass.mcmc.each.blocks import MOST_FITS
 from tallgrass.mcmc.each.family import Dataset, Family, family_of
 from tallgrass.mcmc.each.judging import ESTIMATES, Brief, Fit, assessed, thinned
 from tallgrass.mcmc.each.padding import as_dataset, first_gap
@@ -212,7 +213,7 @@ def fitting_cost(fitter: Fitter, count: int, keep_draws: bool) -> Cost:
         (0, 0),
         min(count * draws, 1 << 23) * 4,
         count * (summary + keep_draws * draws),
-        blocks=-(-count // 32),
+        blocks=-(-count // MOST_FITS),
         held=count * (1500 + 2 * summary),
         libraries=COMPILING_BYTES * fitter.family.is_traced,
         files=50 + keep_draws * (scalars + 3) * (2 + count * draws // (1 << 23)),

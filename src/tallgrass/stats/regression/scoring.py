@@ -72,7 +72,8 @@ class Working(NamedTuple):
     @np.errstate(all="ignore")
     def worked(self, rows: Rows, offset: Any) -> tuple[Floats, Floats, Floats, Floats]:
         family, x, y = FAMILIES[self.family], rows.values[:, :-1], rows.values[:, -1].copy()
-        family.check(y, self.family)
+        if self.is_first:
+            family.check(y, self.family)
         if self.origin is not None:
             x -= self.origin
         given = np.ones(len(y)) if rows.weights is None else rows.weights

@@ -14,7 +14,8 @@ from tallgrass.linalg.core.summary import Summary, empty_summary
 
 T = TypeVar("T")
 
-PANEL_NUMBERS = 1 << 17
+# A panel takes many calls on single columns. With fewer rows, threads mostly wait for Python's lock.
+PANEL_NUMBERS = 1 << 18
 
 Reader = Callable[[Panel, T], tuple[Floats, Floats | None]]
 
