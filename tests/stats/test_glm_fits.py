@@ -77,7 +77,7 @@ def test_binary_with_effects_agrees_with_pyfixest(family):
         family=family.replace("logistic", "logit"),
         vcov={"CRV1": "firm"},
     )
-    assert_allclose([fit.coef, fit.stderr], [peer.coef(), peer.se()], rtol=1e-5)
+    assert_agrees(fit, peer.coef(), peer.se())
 
 
 @pytest.mark.parametrize("family", FAMILIES)
