@@ -14,7 +14,7 @@ from tallgrass.errors import JobError
 from tallgrass.mcmc.constraints import Array
 from tallgrass.store.checkpoints import Checkpoints
 
-MOST_FITS, _MOST_ROWS, _WANTED_BLOCKS = 64, 1 << 13, 16
+MOST_FITS, _MOST_ROWS, _WANTED_BLOCKS = 32, 1 << 13, 16
 
 
 class Done(NamedTuple):
