@@ -10,13 +10,12 @@ from harness import DATA, Row, fresh, overhead, peak_memory, speedup, timed, war
 from tall import ROWS, new_array, relative_error, tall_store
 
 import tallgrass as tg
+from tallgrass.cluster.local import local_cluster
 
 FORMULA = "y ~ a + b + carrier + origin"
 
 
 def regress_rows():
-    import statsmodels.api as sm
-
     a, b = tall_store("plain", ROWS, 1)
     groups = np.random.default_rng(0).integers(1000, size=ROWS)
     np.save(DATA / "groups.npy", groups)
@@ -29,9 +28,10 @@ def regress_rows():
             8,
         ),
     }
-    with warm_cluster() as client:
-        with peak_memory(client) as ours:
-            tg.regress(a, b)
+    # A warm worker also holds the libraries of all the other operations.
+    with local_cluster(workers=2) as client, client.as_current(), peak_memory(client) as ours:
+        tg.regress(a, b)
+    with warm_cluster():
         calls = [
             lambda options=options: tg.regress(a, b, out=fresh("fit"), **options)
             for options, _, _ in kinds.values()
@@ -40,6 +40,8 @@ def regress_rows():
             *calls, lambda: tg.regress(a, b, ridge=np.geomspace(1e-3, 1e6, 50), out=fresh("fit"))
         )
     yield overhead("50 ridge penalties, 10 folds, 2,000,000 x 100", "the plain fit", ridge, fits[0][0], 1.5)
+    import statsmodels.api as sm
+
     x, y = sm.add_constant(zarr.open_array(a)[:]), zarr.open_array(b)[:]
     for (kind, (_, options, target)), (seconds, fit) in zip(kinds.items(), fits, strict=True):
         with peak_memory() as theirs:
