@@ -4,6 +4,7 @@ import gc
 import itertools
 from contextlib import suppress
 
+import numpy as np
 import pytest
 from contract.operations import CALLS, Inputs
 from parts.interrupts import at_step, at_write
@@ -54,6 +55,19 @@ def test_planned_on_a_worker_after_another_job_it_is_the_same_job(call, expected
     manifest = (out / "zarr.json").read_bytes()
     assert call(out=out) == expected
     assert (out / "zarr.json").read_bytes() == manifest
+
+
+def test_no_step_gives_an_array_that_storing_would_lay_out_anew(call, tmp_path, monkeypatch):
+    """BLAS rounds by the layout, although only some kinds of CPU show it."""
+    header_of, strided = np.lib.format.header_data_from_array_1_0, []
+
+    def watched(array):
+        strided.extend([] if array.flags.forc else [array.shape])
+        return header_of(array)
+
+    monkeypatch.setattr(np.lib.format, "header_data_from_array_1_0", watched)
+    call(out=tmp_path / "job")
+    assert strided == []
 
 
 def test_no_block_waits_for_the_garbage_collector(call, tmp_path):

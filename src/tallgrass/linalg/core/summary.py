@@ -78,4 +78,10 @@ def householder_summary(panels: Iterable[Panel], origin: Floats) -> Summary:
         else:
             r = stack_factors(r, work)
         rows += len(panel)
-    return Summary(rows, origin, r[0, 1:] / r[0, 0], r[1:, 1:])
+    return centred_summary(rows, origin, r)
+
+
+def centred_summary(rows: int, origin: Floats, r: Floats) -> Summary:
+    """From the R of [1 | X - origin]."""
+    # A view would come back from a checkpoint or a worker in another layout, and then round differently.
+    return Summary(rows, origin, r[0, 1:] / r[0, 0], np.ascontiguousarray(r[1:, 1:]))

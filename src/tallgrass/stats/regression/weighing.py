@@ -10,7 +10,7 @@ from tallgrass.data.block import Block, MappedBlock
 from tallgrass.data.source import Panel
 from tallgrass.linalg.core.small import Floats, dense, pad_rows
 from tallgrass.linalg.core.summarize import fastest_leaf
-from tallgrass.linalg.core.summary import Summary, empty_summary
+from tallgrass.linalg.core.summary import Summary, centred_summary, empty_summary
 
 T = TypeVar("T")
 
@@ -56,7 +56,7 @@ def weighted_summary(
         return summary if summary.rows else empty_summary(width), reading.totals
     assert reading.origin is not None
     r = pad_rows(summary.uncentred(), 1)
-    return Summary(r[0, 0] ** 2, reading.origin, r[0, 1:] / r[0, 0], r[1:, 1:]), reading.totals
+    return centred_summary(r[0, 0] ** 2, reading.origin, r), reading.totals
 
 
 class _Reading(MappedBlock, Generic[T]):
