@@ -84,9 +84,10 @@ def test_earlier_samples_spare_most_of_the_warm_up(tmp_path):
 
     model = targets.correlated_normal(30, 1e4)[0]
     first = tg.sample(model, ess=400, out=tmp_path / "job")
+    afresh = tg.sample(model, ess=400, target_accept=0.97, seed=1)
     again = tg.sample(model, ess=400, init=tg.load(tmp_path / "job"), target_accept=0.97, seed=1)
     assert again.converged
-    assert warm_up(again) < warm_up(first) / 2
+    assert warm_up(again) < warm_up(afresh) / 2
     assert again.to_datatree()["sample_stats"]["acceptance_rate"].mean() > 0.93
     with pytest.raises(tg.InputError, match="30 unknowns"):
         tg.sample(schools.model, ess=400, init=first)

@@ -78,13 +78,15 @@ def test_an_interrupted_job_completes_and_a_finished_one_extends(name, with_work
     if name == "sample" and with_work.name.startswith("format-1"):
         pytest.skip("its draws are its own kernel's, which the next test holds them against")
     fresh = [numbers(resumable.run(name, tmp_path / str(further), further)) for further in (False, True)]
+    # The stored work may come from another kind of CPU, and chains magnify its rounding.
+    slack = 1e-3 if name == "sample" else 1e-9
     for folder in (with_work / name).iterdir():
         for further, expected in enumerate(fresh):
             found = numbers(resumable.run(name, folder, further))
             assert found.keys() == expected.keys()
             for field, values in expected.items():
                 np.testing.assert_allclose(
-                    found[field], values, rtol=1e-6, atol=1e-9, err_msg=f"{folder} {field}"
+                    found[field], values, rtol=1e-6, atol=slack, err_msg=f"{folder} {field}"
                 )
             assert tg.Job(folder).verify() == []
 
