@@ -1,4 +1,5 @@
 import json
+import os
 
 import numpy as np
 import pytest
@@ -8,12 +9,12 @@ import tallgrass as tg
 from tallgrass.cli.main import main
 
 MODEL = """
-import distributed
+import os
 import tallgrass as tg
 from neighbour_of_the_model import SCALE
 
 def logp(x):
-    if BROKEN and distributed.Worker._instances:
+    if BROKEN and os.getpid() != {client}:
         raise ZeroDivisionError("the user's own mistake")
     return -((x / SCALE) ** 2).sum(axis=1) / 2
 
@@ -33,7 +34,7 @@ def run(capsys):
 
 def detach(run, client, folder, broken):
     (folder / "neighbour_of_the_model.py").write_text("SCALE = 3.0")
-    (folder / "model.py").write_text(MODEL.format(broken=broken))
+    (folder / "model.py").write_text(MODEL.format(broken=broken, client=os.getpid()))
     where = ["--cluster", client.scheduler.address, "--out", folder / "job", "--detach"]
     assert run("sample", f"{folder}/model.py:model", "--chains", 128, "--draws", 100, *where)[0] == 0
     return folder / "job"
