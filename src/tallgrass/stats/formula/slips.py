@@ -17,7 +17,7 @@ def slips_in(tree: Any, available: Sequence[str]) -> list[str]:
 
 
 def _idle_removals(terms: Any, available: Sequence[str]) -> Iterator[str]:
-    tokens = [(node, is_removed) for node, is_removed in _nodes(terms) if not _sign(node)]
+    tokens = [(node, is_removed) for node, is_removed in _nodes(terms) if not sign_of(node)]
     present = {"1", *(str(token) for token, is_removed in tokens if not is_removed)}
     if "." in _signs(terms):
         # A dot has already left out the weights and the like. So only another letter case is a slip.
@@ -31,9 +31,11 @@ def _idle_removals(terms: Any, available: Sequence[str]) -> Iterator[str]:
 
 def _idle_powers(terms: Any) -> Iterator[str]:
     for node, _ in _nodes(terms):
-        if _sign(node) in _POWERS + _PRODUCTS and "." not in _signs(node):
-            names = [str(each) for each, _ in _nodes(node) if not _sign(each) and each.kind.value != "value"]
-            if len(set(names)) == 1 and (names[1:] or _sign(node) in _POWERS):
+        if sign_of(node) in _POWERS + _PRODUCTS and "." not in _signs(node):
+            names = [
+                str(each) for each, _ in _nodes(node) if not sign_of(each) and each.kind.value != "value"
+            ]
+            if len(set(names)) == 1 and (names[1:] or sign_of(node) in _POWERS):
                 yield f"A power of {names[0]:.80} is just that term"
 
 
@@ -44,12 +46,12 @@ def _nodes(tree: Any) -> Iterator[tuple[Any, bool]]:
         node, is_removed = pending.pop()
         yield node, is_removed
         for each in getattr(node, "args", ()):
-            pending.append((each, is_removed or (_sign(node) == "-" and each is node.args[-1])))
+            pending.append((each, is_removed or (sign_of(node) == "-" and each is node.args[-1])))
 
 
-def _sign(node: Any) -> str:
+def sign_of(node: Any) -> str:
     return node.operator.symbol if hasattr(node, "operator") else ""
 
 
 def _signs(tree: Any) -> list[str]:
-    return [sign for node, _ in _nodes(tree) if (sign := _sign(node))]
+    return [sign for node, _ in _nodes(tree) if (sign := sign_of(node))]

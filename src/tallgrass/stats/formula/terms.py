@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tallgrass.data.expressions.parsing import parse_factor, quoted_column
 from tallgrass.errors import InputError, warn_of_input
-from tallgrass.stats.formula.slips import slips_in
+from tallgrass.stats.formula.slips import sign_of, slips_in
 from tallgrass.store.records import record
 
 _EXAMPLE = 'Write it as in "y ~ a + b", with backticks around a name that has spaces or signs.'
@@ -114,7 +114,7 @@ def _products(tree: Any, dot: int) -> float:
     pending, count = [tree], 0.0
     while pending:
         node = pending.pop()
-        symbol = node.operator.symbol if hasattr(node, "operator") else ""
+        symbol = sign_of(node)
         if symbol in ("**", "^"):
             power = str(getattr(node.args[1], "token", ""))
             count += min(_products(node.args[0], dot) + 1, 1e9) ** min(
