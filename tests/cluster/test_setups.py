@@ -150,6 +150,56 @@ def test_on_slurm_a_call_works_from_a_thread_and_ctrl_c_ends_it_all(slurm, stand
     eventually(lambda: not slurm_says("squeue", "--noheader"))
 
 
+@pytest.mark.parametrize(
+    ("kind", "mishap"),
+    [
+        ("local", KeyboardInterrupt),
+        ("ssh", tg.JobError),
+        ("slurm", KeyboardInterrupt),
+        ("slurm", tg.JobError),
+        pytest.param("gateway", KeyboardInterrupt, marks=pytest.mark.slow),
+    ],
+)
+def test_a_start_that_never_connects_leaves_nothing_running(
+    kind, mishap, standing, request, tmp_path, monkeypatch
+):
+    keys, ports = {}, []
+
+    def connect(setup):
+        if kind == "slurm":
+            eventually(lambda: "workers" in slurm_says("squeue", "--noheader", "--states=R", "-o", "%j"))
+        if kind != "gateway":
+            ports.append(int(launch.facts_of(setup)["address"].rpartition(":")[2]))
+            assert listens("127.0.0.1", ports[0])
+        raise mishap("on the way")
+
+    monkeypatch.setattr(launch, "_connect", connect)
+    with ExitStack() as stack:
+        if kind == "ssh":
+            options = make_keys(tmp_path)
+            port = stack.enter_context(sshd(tmp_path))
+            keys = {"hosts": ["127.0.0.1"], "ssh_options": [*options, "-p", str(port)]}
+        elif kind == "slurm":
+            request.getfixturevalue("slurm")
+            keys = {"memory": "1GB", "interface": "lo"}
+        elif kind == "gateway":
+            keys = {"address": request.getfixturevalue("gateway")}
+        setup = standing(kind=kind, workers=1, **keys).setup
+        with pytest.raises(mishap, match="on the way"):
+            launch.start(setup)
+
+    if kind == "gateway":
+        from dask_gateway import Gateway
+
+        with Gateway(setup.address) as server:
+            assert server.list_clusters() == []
+    else:
+        eventually(lambda: not listens("127.0.0.1", ports[0]))
+    if kind == "slurm":
+        eventually(lambda: not slurm_says("squeue", "--noheader"))
+    assert not setup.scheduler_file.exists()
+
+
 def test_slurm_jobs_that_die_at_once_are_replaced_ever_more_slowly(slurm, standing, monkeypatch, caplog):
     monkeypatch.setattr(of_slurm, "_CHECK_SECONDS", 0.1)
     setup = standing(kind="slurm", workers=1, memory="1GB", prologue=["exit 1"]).setup

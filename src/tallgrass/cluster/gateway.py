@@ -2,21 +2,25 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import distributed
 
-from tallgrass.cluster.setup import Setup
+from tallgrass.cluster.setup import Begun, Setup
 from tallgrass.errors import InputError, JobError, missing_extra
 
 # In a scheduler file of ours, the cluster's name at the gateway.
 NAME_KEY = "gateway_cluster"
 
 
-def start(setup: Setup) -> dict[str, Any]:
-    with _gateway(setup) as gateway, gateway.new_cluster(shutdown_on_close=False, **setup.options) as cluster:
-        cluster.scale(setup.workers or 1)
-        return {"address": cluster.scheduler_address, "link": cluster.dashboard_link, NAME_KEY: cluster.name}
+def start(setup: Setup, begun: Begun) -> dict[str, Any]:
+    with _gateway(setup) as gateway:
+        name = gateway.submit(**setup.options)
+        begun(partial(stop, setup, name))
+        with gateway.connect(name) as cluster:
+            cluster.scale(setup.workers or 1)
+            return {"address": cluster.scheduler_address, "link": cluster.dashboard_link, NAME_KEY: name}
 
 
 def connect(setup: Setup, name: str) -> distributed.Client:

@@ -1,10 +1,12 @@
 """Starting and stopping the cluster of a set-up. It runs on after the process that started it."""
 
 import json
+import logging
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import distributed
@@ -14,7 +16,7 @@ from tallgrass.cluster.certificates import AUTHORITY, make_certificates, pem_fil
 from tallgrass.cluster.connection import CERTIFICATES_KEY, connect
 from tallgrass.cluster.idling import close_when_idle
 from tallgrass.cluster.node import READY, Machine
-from tallgrass.cluster.setup import Setup
+from tallgrass.cluster.setup import Begun, Setup
 from tallgrass.cluster.slurm import start_scheduler_job
 from tallgrass.errors import JobError
 
@@ -22,6 +24,8 @@ from tallgrass.errors import JobError
 IDLE_SECONDS = 600
 _START_SECONDS = 60
 _PARALLEL_HOSTS = 16
+
+_log = logging.getLogger("tallgrass")
 
 
 def running(setup: Setup) -> distributed.Client | None:
@@ -45,39 +49,23 @@ def client_of(setup: Setup, detached: bool) -> Iterator[distributed.Client]:
 
 
 def start(setup: Setup, idle_seconds: int | None = None) -> distributed.Client:
+    """If this fails or is interrupted, what it has started is ended, since nobody has a client to stop it."""
     setup.state_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if setup.kind == "gateway":
-        setup.scheduler_file.write_text(json.dumps(gateway.start(setup), indent=1))
+    with ExitStack() as undo:
+        facts = _start_scheduler(setup, idle_seconds, lambda end: undo.callback(_end_unused, end))
+        undo.callback(setup.scheduler_file.unlink, missing_ok=True)
+        setup.scheduler_file.write_text(json.dumps(facts, indent=1))
         client = _connect(setup)
-        if idle_seconds:
+        undo.callback(client.close)
+        if setup.kind == "gateway" and idle_seconds:
             client.run_on_scheduler(close_when_idle, idle_seconds)
-        return client
-    if (
-        setup.encrypted
-        and not setup.certificates
-        and not pem_file(setup.certificate_folder, AUTHORITY).exists()
-    ):
-        make_certificates(setup.certificate_folder)
-    facts = _start_scheduler(setup, idle_seconds)
-    if setup.encrypted:
-        facts[CERTIFICATES_KEY] = str(setup.certificate_folder)
-    setup.scheduler_file.write_text(json.dumps(facts, indent=1))
-    client = _connect(setup)
-    if setup.kind == "ssh":
-        node = Machine(
-            setup,
-            _remote_log(setup, "workers"),
-            facts["address"],
-            pems=_pems(setup, "worker"),
-            scheduler_id=facts["id"],
-        )
-        try:
+        if setup.kind == "ssh":
+            log, pems = _remote_log(setup, "workers"), _pems(setup, "worker")
+            node = Machine(setup, log, facts["address"], pems=pems, scheduler_id=facts["id"])
             with ThreadPoolExecutor(_PARALLEL_HOSTS) as pool:
                 list(pool.map(lambda host: _start_node(node, host), setup.hosts))
-        except BaseException:
-            stop(setup, client)
-            raise
-    return client
+        undo.pop_all()
+        return client
 
 
 def stop(setup: Setup, client: distributed.Client) -> None:
@@ -101,24 +89,54 @@ def _connect(setup: Setup) -> distributed.Client:
     return connect(str(setup.scheduler_file))
 
 
-def _start_scheduler(setup: Setup, idle_seconds: int | None) -> dict[str, Any]:
+def _start_scheduler(setup: Setup, idle_seconds: int | None, begun: Begun) -> dict[str, Any]:
+    if setup.kind == "gateway":
+        return gateway.start(setup, begun)
+    if (
+        setup.encrypted
+        and not setup.certificates
+        and not pem_file(setup.certificate_folder, AUTHORITY).exists()
+    ):
+        make_certificates(setup.certificate_folder)
     log, pems = setup.state_folder / "scheduler.log", _pems(setup, "scheduler")
-    if setup.kind == "local":
-        node = Machine(setup, str(log), None, "127.0.0.1", idle_seconds, pems | _pems(setup, "worker"))
-        return _start_node(node, None)
     if setup.kind == "slurm":
         node = Machine(setup, str(log), None, None, idle_seconds, pems | _pems(setup, "worker"))
-        return _facts(start_scheduler_job(setup, node.to_json(), log, READY))
-    host = setup.scheduler or setup.hosts[0]
-    node = Machine(setup, _remote_log(setup, "scheduler"), None, host.rpartition("@")[2], idle_seconds, pems)
-    return _start_node(node, host)
+        facts = _facts(start_scheduler_job(setup, node.to_json(), log, READY, begun))
+    else:
+        if setup.kind == "local":
+            host = None
+            node = Machine(setup, str(log), None, "127.0.0.1", idle_seconds, pems | _pems(setup, "worker"))
+        else:
+            host = setup.scheduler or setup.hosts[0]
+            address = host.rpartition("@")[2]
+            node = Machine(setup, _remote_log(setup, "scheduler"), None, address, idle_seconds, pems)
+        facts = _start_node(node, host)
+        begun(partial(_end_node, setup, host, facts["pid"]))
+    return facts | ({CERTIFICATES_KEY: str(setup.certificate_folder)} if setup.encrypted else {})
+
+
+def _end_unused(end: Callable[[], object]) -> None:
+    """Its own failure must not hide the one that ended the start."""
+    try:
+        end()
+    except (JobError, subprocess.SubprocessError) as error:
+        _log.warning("The scheduler that was being started may still be running: %s", error)
+
+
+def _shell(setup: Setup, host: str | None) -> list[str]:
+    # In batch mode, since a prompt for a password would only hang.
+    ssh = ["ssh", *setup.ssh_options, "-o", "BatchMode=yes", "-o", "ConnectTimeout=10", "--"]
+    return [*ssh, host] if host else ["bash", "-c"]
+
+
+def _end_node(setup: Setup, host: str | None, pid: int) -> None:
+    command = [*_shell(setup, host), f"kill {pid:d}"]
+    subprocess.run(command, input=b"", capture_output=True, check=True, timeout=_START_SECONDS)
 
 
 def _start_node(node: Machine, host: str | None) -> dict[str, Any]:
     setup, where = node.setup, host or "this machine"
-    # In batch mode, since a prompt for a password would only hang.
-    ssh = ["ssh", *setup.ssh_options, "-o", "BatchMode=yes", "-o", "ConnectTimeout=10", "--", where]
-    command = [*(ssh if host else ["bash", "-c"]), setup.node_command]
+    command = [*_shell(setup, host), setup.node_command]
     try:
         done = subprocess.run(
             command, input=node.to_json(), capture_output=True, text=True, timeout=_START_SECONDS

@@ -72,6 +72,14 @@ async def _serve(node: Machine) -> None:
             facts |= {"address": scheduler.address, "id": scheduler.id, "dashboard": dashboard}
             if node.idle_seconds:
                 await close_when_idle(node.idle_seconds, scheduler)
+        count = (setup.workers or CPU_COUNT) if node.join or setup.kind == "local" else 0
+        make = partial(_nanny, node, facts["address"], count)
+        workers = asyncio.gather(
+            *(keep_joined(make, facts["id"]) for _ in range(count)), return_exceptions=True
+        )
+        ended = asyncio.ensure_future(scheduler.finished()) if scheduler else workers
+        # Before anything is started that would outlive this process.
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, ended.cancel)
         print(READY + json.dumps(facts), flush=True)
         if setup.kind != "slurm":
             _let_go(log)
@@ -79,13 +87,6 @@ async def _serve(node: Machine) -> None:
             pems = {name: text for name, text in node.pems.items() if name in (AUTHORITY, "worker")}
             joining = Machine(setup, node.log, scheduler.address, pems=pems, scheduler_id=scheduler.id)
             stack.enter_context(workers_kept(setup, joining.to_json(), partial(_slurm_jobs, scheduler)))
-        count = (setup.workers or CPU_COUNT) if node.join or setup.kind == "local" else 0
-        make = partial(_nanny, node, facts["address"], count)
-        workers = asyncio.gather(
-            *(keep_joined(make, facts["id"]) for _ in range(count)), return_exceptions=True
-        )
-        ended = asyncio.ensure_future(scheduler.finished()) if scheduler else workers
-        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, ended.cancel)
         await asyncio.wait([ended])
         workers.cancel()
         await asyncio.wait([workers])

@@ -5,6 +5,7 @@ import shlex
 import sys
 import tomllib
 import typing
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,8 @@ from tallgrass.errors import InputError
 from tallgrass.store.remote import host_with_secret
 
 KINDS = ("local", "ssh", "slurm", "gateway")
+# Is told how to end a scheduler as soon as one exists, in case the rest of the start fails.
+Begun = Callable[[Callable[[], object]], object]
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,13 @@ import threading
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from dask.utils import parse_bytes
 
 from tallgrass.cluster.certificates import write_private
-from tallgrass.cluster.setup import Setup
+from tallgrass.cluster.setup import Begun, Setup
 from tallgrass.errors import JobError
 
 _CHECK_SECONDS, _LONGEST_PAUSE = 10, 600
@@ -29,12 +30,11 @@ _SIZING = re.compile(
 _log = logging.getLogger("tallgrass")
 
 
-def start_scheduler_job(setup: Setup, node: str, log: Path, ready: str) -> str:
+def start_scheduler_job(setup: Setup, node: str, log: Path, ready: str, begun: Begun) -> str:
     """Submit the scheduler, with `node` as its input. Gives its log, once that says `ready`."""
     given = setup.state_folder / "node.json"
     write_private(given, node.encode())
     log.write_text("")
-    job = None
     try:
         job = _submit(
             setup,
@@ -45,6 +45,7 @@ def start_scheduler_job(setup: Setup, node: str, log: Path, ready: str) -> str:
             f"--output={log}",
             *scheduler_options(setup),
         )
+        begun(partial(_slurm, "scancel", job))
         for check in itertools.count(1):
             if ready in log.read_text():
                 break
@@ -53,10 +54,6 @@ def start_scheduler_job(setup: Setup, node: str, log: Path, ready: str) -> str:
             if check == 20:
                 _log.warning("Waiting for Slurm to start the scheduler's job %s.", job)
             time.sleep(0.25)
-    except BaseException:
-        if job is not None:
-            _slurm("scancel", job)
-        raise
     finally:
         given.unlink()
     return log.read_text()
