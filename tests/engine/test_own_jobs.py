@@ -75,6 +75,19 @@ def test_a_leaf_and_a_merge_may_change_their_arguments():
     assert not zero.any()
 
 
+def test_a_merge_is_given_the_layout_that_a_resumed_job_would_give_it():
+    """BLAS rounds by the layout, and a view comes back from a checkpoint or a worker in another."""
+    are_contiguous = []
+
+    def merge(one, other):
+        are_contiguous.extend([one.flags.forc, other.flags.forc])
+        return np.asfortranarray(np.linalg.qr(np.vstack([one, other]), "complete").R)[:4]
+
+    r = tg.fold(X, lambda block: np.linalg.qr(block, "r"), merge)
+    assert_allclose(r.T @ r, X.T @ X, atol=1e-6)
+    assert set(are_contiguous) == {True}
+
+
 def test_sparse_data_comes_as_csr():
     matrix = sparse.random_array((500, 40), density=0.1, rng=0)
     gram = tg.fold(matrix, lambda block: block.T @ block if block.format == "csr" else None)

@@ -202,3 +202,4 @@ def test_any_tree_comes_back(value):
     codec = Values({"Pair": Pair})
     assert_same(unpack(packed(value, codec), codec), value)
     assert_same(codec.as_stored(value), value)
+    assert_same(codec.settled(value), value)

@@ -4,7 +4,8 @@ import collections
 import dataclasses
 import datetime
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from decimal import Decimal
 from fractions import Fraction
 from types import SimpleNamespace
@@ -20,6 +21,7 @@ Put = Callable[[str, Any], Json]
 Get = Callable[[Json], Any]
 
 _PLAIN = (type(None), bool, str, float)
+_SCALARS = {*_PLAIN, int}
 _COLLECTIONS: dict[str, Any] = {each.__name__: each for each in (list, tuple, set, frozenset)}
 _MAPPINGS: dict[str, Any] = {
     each.__name__: each for each in (dict, collections.OrderedDict, collections.Counter)
@@ -52,9 +54,18 @@ class Values:
 
     def as_stored(self, value: Any) -> Any:
         """A copy that is what storing and loading would give."""
-        if type(value) in _PLAIN or type(value) is int:
+        if type(value) in _SCALARS:
             return value
+        if (members := _members(value)) is not None and _are_scalars(value) and _are_scalars(members):
+            return type(value)(value)
         return self.decode(self.encode(value, lambda path, leaf: leaf), _copied)
+
+    def settled(self, value: Any) -> Any:
+        """As stored, but copied only if storing may change it, as it does the layout of a strided view."""
+        with suppress(RecursionError):
+            if _is_settled(value):
+                return value
+        return self.as_stored(value)
 
     def encode(self, value: Any, put: Put, path: str = "") -> Json:
         """`put(path, leaf)` stands in for each array and each run of bytes."""
@@ -127,6 +138,24 @@ class Values:
 
 def is_value_class(kind: type) -> bool:
     return dataclasses.is_dataclass(kind) or (issubclass(kind, tuple) and hasattr(kind, "_fields"))
+
+
+def _members(value: Any) -> Iterable[Any] | None:
+    """Of a plain list, tuple or mapping."""
+    kind = type(value)
+    return value.values() if kind in _MAPPINGS.values() else value if kind in (list, tuple) else None
+
+
+def _are_scalars(values: Iterable[Any]) -> bool:
+    return _SCALARS.issuperset(map(type, values))
+
+
+def _is_settled(value: Any) -> bool:
+    if type(value) is np.ndarray:
+        return bool(value.flags.forc) and not value.dtype.hasobject
+    if (members := _members(value)) is None:
+        return type(value) in _SCALARS or isinstance(value, np.generic)
+    return _are_scalars(members) or all(map(_is_settled, members))
 
 
 def _encode(value: Any, put: Put, path: str) -> Json:

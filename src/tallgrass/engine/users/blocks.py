@@ -27,7 +27,7 @@ class Folding:
         def add(total: tuple[Any, ...], rows: Any) -> tuple[Any, ...]:
             # A copy, since a merge may change its arguments.
             value = self.values.as_stored(self.function(rows))
-            return (self.combine(total[0], value) if total else value,)
+            return (self.values.settled(self.combine(total[0], value)) if total else value,)
 
         total: tuple[Any, ...] = in_legs((), add, _pieces(block), block.check)
         return total
