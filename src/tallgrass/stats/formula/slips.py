@@ -1,18 +1,18 @@
 """Arithmetic that was written among a formula's terms, where it has no effect."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 _REMEDY = "Signs in a formula choose its terms. Put arithmetic in I(), as in I(a - b) or I(a ** 2)."
 _POWERS, _PRODUCTS = ("**", "^"), ("*", ":", "/")
 
 
-def slips_in(tree: Any, available: Sequence[str]) -> list[str]:
+def slips_in(tree: Any, available: Sequence[str], intercept: bool) -> list[str]:
     """The first of each kind in formulaic's syntax tree. A dot stands for the `available` columns."""
     response, terms = tree.args
     signs = (f"The {sign} in the response has no effect" for sign in _signs(response) if sign != "+")
-    kinds = signs, _idle_removals(terms, available), _idle_powers(terms)
+    kinds = signs, _idle_removals(terms, available), chain(_idle_powers(terms), _idle_ones(terms, intercept))
     return [f"{slip}. {_REMEDY}" for kind in kinds for slip in islice(kind, 1)]
 
 
@@ -37,6 +37,14 @@ def _idle_powers(terms: Any) -> Iterator[str]:
             ]
             if len(set(names)) == 1 and (names[1:] or sign_of(node) in _POWERS):
                 yield f"A power of {names[0]:.80} is just that term"
+
+
+def _idle_ones(terms: Any, intercept: bool) -> Iterator[str]:
+    """The parser has written each 0 as - 1."""
+    products = (node for node, _ in _nodes(terms) if sign_of(node) in _POWERS + _PRODUCTS)
+    for part in [terms] if intercept else products:
+        if any(is_removed and not sign_of(each) and str(each) == "1" for each, is_removed in _nodes(part)):
+            yield "A - 1 or 0 takes the intercept away only outside brackets, with no + 1 after it"
 
 
 def _nodes(tree: Any) -> Iterator[tuple[Any, bool]]:

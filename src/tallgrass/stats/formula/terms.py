@@ -103,9 +103,10 @@ def parse_sides(text: str, available: Sequence[str] = ()) -> tuple[list[str], Fo
     }
     for expression in expressions.values():
         parse_factor(expression)
-    warn_of_input(*slips_in(tree, available))
+    intercept = len(terms) < len(sides.rhs)
+    warn_of_input(*slips_in(tree, available, intercept))
     labels = [[factor.expr for factor in factors] for factors in terms]
-    formula = Formula(responses[-1].expr, labels, expressions, len(terms) < len(sides.rhs))
+    formula = Formula(responses[-1].expr, labels, expressions, intercept)
     return [each.expr for each in responses], formula
 
 
