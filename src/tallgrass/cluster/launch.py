@@ -98,18 +98,17 @@ def _start_scheduler(setup: Setup, idle_seconds: int | None, begun: Begun) -> di
         and not pem_file(setup.certificate_folder, AUTHORITY).exists()
     ):
         make_certificates(setup.certificate_folder)
-    log, pems = setup.state_folder / "scheduler.log", _pems(setup, "scheduler")
+    log, pems, host = setup.state_folder / "scheduler.log", _pems(setup, "scheduler"), None
+    if setup.kind == "ssh":
+        host = setup.scheduler or setup.hosts[0]
+        address = host.rpartition("@")[2]
+        node = Machine(setup, _remote_log(setup, "scheduler"), None, address, idle_seconds, pems)
+    else:
+        loopback = "127.0.0.1" if setup.kind == "local" else None
+        node = Machine(setup, str(log), None, loopback, idle_seconds, pems | _pems(setup, "worker"))
     if setup.kind == "slurm":
-        node = Machine(setup, str(log), None, None, idle_seconds, pems | _pems(setup, "worker"))
         facts = _facts(start_scheduler_job(setup, node.to_json(), log, READY, begun))
     else:
-        if setup.kind == "local":
-            host = None
-            node = Machine(setup, str(log), None, "127.0.0.1", idle_seconds, pems | _pems(setup, "worker"))
-        else:
-            host = setup.scheduler or setup.hosts[0]
-            address = host.rpartition("@")[2]
-            node = Machine(setup, _remote_log(setup, "scheduler"), None, address, idle_seconds, pems)
         facts = _start_node(node, host)
         begun(partial(_end_node, setup, host, facts["pid"]))
     return facts | ({CERTIFICATES_KEY: str(setup.certificate_folder)} if setup.encrypted else {})
