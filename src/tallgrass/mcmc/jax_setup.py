@@ -2,18 +2,25 @@
 
 import math
 import os
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import Any
 
 import jax
+import numpy as np
 from jax.extend import core
+from jaxlib import xla_client
 
+from tallgrass.blas import has_limit_per_thread, limit_this_thread, one_blas_thread
 from tallgrass.errors import InputError
 
 # Else the first process on a GPU takes three quarters of its memory. JAX reads this when it first computes.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+_THREADS = "PJRT_NPROC"
+_devices: dict[str, Any] = {}
+_lock = threading.Lock()
 
 _FACTORISATIONS = {
     "cholesky",
@@ -36,8 +43,50 @@ def in_float64(platform: str = "cpu") -> Iterator[None]:
         yield
 
 
-@cache
 def device_of(platform: str) -> Any:
+    with _lock:
+        if platform not in _devices:
+            _devices[platform] = _single_threaded_cpu() if platform == "cpu" else _accelerator(platform)
+        return _devices[platform]
+
+
+def _single_threaded_cpu() -> Any:
+    """A device of our own, which gives each operation to one thread.
+
+    JAX's usual one splits sums and products by the number of cores, which changes their bits, and no option
+    of the compiler stops that. A client reads the size of its thread pool from the environment, once.
+    """
+    jax.devices("cpu")  # So that the user's own device is not made meanwhile.
+    before, os.environ[_THREADS] = os.environ.get(_THREADS), "1"
+    try:
+        device = xla_client.make_cpu_client(asynchronous=False, num_devices=1).devices()[0]
+    finally:
+        if before is None:
+            del os.environ[_THREADS]
+        else:
+            os.environ[_THREADS] = before
+    if has_limit_per_thread():
+        _limit_blas_of_pool(device)
+    return device
+
+
+def _limit_blas_of_pool(device: Any) -> None:
+    """The device hands some of a program's independent parts, LAPACK's too, to the one thread of its pool.
+
+    Sixteen independent callbacks are enough for some to run there.
+    """
+
+    def limit(part: Any) -> Any:
+        limit_this_thread()
+        return part
+
+    parts = [np.zeros(1024, np.float32)] * 16
+    with one_blas_thread(), jax.default_device(device):
+        program = jax.jit(lambda parts: [jax.pure_callback(limit, each, each) for each in parts])
+        jax.block_until_ready(program(parts))
+
+
+def _accelerator(platform: str) -> Any:
     try:
         return jax.devices(platform)[0]
     except RuntimeError:
