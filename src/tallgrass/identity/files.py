@@ -5,9 +5,10 @@ import re
 from pathlib import Path
 from typing import Any
 
+from tallgrass.credentials import host_with_secret
 from tallgrass.errors import Unavailable
 from tallgrass.identity.contents import is_a
-from tallgrass.store.remote import AnyPath, RemotePath, host_with_secret
+from tallgrass.store.remote import AnyPath, RemotePath
 
 _DATA_FILE = re.compile(
     r"(?i)\.(npy|npz|zarr|parquet|parq|pq|arrow|feather|orc|csv|tsv|h5|hdf5?|h5ad|nc4?|mtx|tiff?|fits|grib2?)"

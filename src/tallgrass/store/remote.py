@@ -15,8 +15,9 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, TypeVar, cast
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import urlsplit
 
+from tallgrass.credentials import host_with_secret
 from tallgrass.errors import InputError, StorageFault, Unavailable, missing_extra
 
 T = TypeVar("T")
@@ -29,7 +30,6 @@ _REQUEST_BYTES = 1 << 23
 REQUESTS_AHEAD = 4
 _AT_ONCE = 16
 _SKIPPED_BYTES = 1 << 18
-_SECRET_KEY = re.compile(r"sig|token|secret|password|credential|key", re.IGNORECASE)
 _ANSWERS = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError)
 _NETWORK_LIBRARIES = ("aiobotocore", "aiohttp", "botocore", "fsspec", "urllib3")
 _ADDRESS_KEYS = ("host", "port", "account_name", "connection_string", "profile", "fo", "path")
@@ -212,13 +212,6 @@ def is_usual_server(filesystem: Any) -> bool:
 
     filesystem = getattr(filesystem, "sync_fs", filesystem)
     return address(filesystem.storage_options) == address(fsspec.config.apply_config(type(filesystem), {}))
-
-
-def host_with_secret(url: str) -> str | None:
-    for link in map(urlsplit, re.split(r"::(?=\w+://)", url)):
-        if link.password is not None or any(map(_SECRET_KEY.search, parse_qs(link.query))):
-            return str(link.hostname)
-    return None
 
 
 def read_ahead(file: Any, stop: int) -> None:

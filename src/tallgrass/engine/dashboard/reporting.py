@@ -21,8 +21,8 @@ _MOST_LETTERS = 500
 def shown(arguments: Mapping[str, Any], tables: Sequence[Table] = ()) -> dict[str, str]:
     """The arguments of a job as its page has them: short, and without credentials."""
     inputs = {f"input{f' {at + 1}' * bool(at)}": table.label for at, table in enumerate(tables)}
-    labels = (label_of({name: each}) for name, each in arguments.items() if each is not None)
-    return inputs | {name: str(each)[:_MOST_LETTERS] for label in labels for name, each in label.items()}
+    given = {name: each for name, each in arguments.items() if each is not None}
+    return inputs | {name: str(label_of(each, name))[:_MOST_LETTERS] for name, each in given.items()}
 
 
 @contextmanager

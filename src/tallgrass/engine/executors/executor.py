@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent import futures
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import dask.threaded
@@ -17,6 +18,7 @@ from dask.typing import Key
 from dask.utils import format_bytes
 
 from tallgrass.blas import one_blas_thread
+from tallgrass.credentials import redact_error
 from tallgrass.data.source import Graph
 from tallgrass.data.table import Table
 from tallgrass.errors import InputError
@@ -48,11 +50,30 @@ class Need(NamedTuple):
     tasks: int = sys.maxsize
 
 
+class _OwnTask(Task):
+    """The tasks that are nested in it, such as a chunk of a user's Dask array, run as ours do too."""
+
+    __slots__ = ()
+
+    def __call__(self, values: Any = ()) -> Any:
+        with one_blas_thread():
+            return super().__call__(values)
+
+
+def _as_own_task(node: Any) -> Any:
+    """Of a node in a user's graph, which may be written in Dask's older way, as a tuple."""
+    if type(node) is Task:
+        return _OwnTask(node.key, node.func, *node.args, _data_producer=node.data_producer, **node.kwargs)
+    if type(node) is tuple and node and callable(node[0]):
+        return (partial(in_task, None, node[0]), *node[1:])
+    return node
+
+
 class StepGraph:
     """One step's tasks. Keys are plain words, for the dashboard, and particular to this attempt."""
 
     def __init__(self, name: str, base: Graph | None = None) -> None:
-        self.tasks: Graph = base or {}
+        self.tasks: Graph = {key: _as_own_task(node) for key, node in (base or {}).items()}
         self.foreign = bool(base)
         self.name = name
         self._token = uuid.uuid4().hex
@@ -79,7 +100,7 @@ class StepGraph:
 
     def add(self, word: str, function: Callable[..., Any], *args: object) -> TaskRef:
         key = self._key(word)
-        self.tasks[key] = Task(key, in_task, self._guard, function, *args)
+        self.tasks[key] = _OwnTask(key, in_task, self._guard, function, *args)
         return TaskRef(key)
 
     def _key(self, word: str) -> Key:
@@ -195,5 +216,8 @@ def in_task(guard: Callable[[], None] | None, function: Callable[..., Any], *arg
     try:
         with one_blas_thread():
             return function(*args)
+    except Exception as error:
+        redact_error(error)
+        raise
     finally:
         _thread.depth -= 1

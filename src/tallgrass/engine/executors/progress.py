@@ -1,10 +1,10 @@
 """Telling how a job goes: a bar on standard error or in a notebook, and the state that it ends in."""
 
 import sys
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from tallgrass.credentials import format_error
 from tallgrass.engine.executors.executor import is_in_task
 from tallgrass.errors import ClusterLost, JobCancelled
 from tallgrass.store.claims import Activity, Ending
@@ -19,7 +19,7 @@ def ending_after(error: BaseException | None) -> Ending:
         return Ending("cancelled")
     if isinstance(error, ClusterLost | SupersededError) or not isinstance(error, Exception):
         return Ending("done" if error is None else "interrupted")
-    return Ending("failed", "".join(traceback.format_exception(error)))
+    return Ending("failed", format_error(error))
 
 
 @contextmanager

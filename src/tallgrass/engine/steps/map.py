@@ -5,7 +5,6 @@ The batches depend on timing, but no value does.
 
 import pickle
 import time
-import traceback
 import zlib
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -15,6 +14,7 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
+from tallgrass.credentials import format_error, redact_error
 from tallgrass.engine.executors.executor import DIED, Pool
 from tallgrass.engine.steps.step import Step, items_of
 from tallgrass.engine.steps.stopovers import stopovers
@@ -249,6 +249,7 @@ def _tried(function: Callable[[], Any], retries: int, keeps_error: bool) -> Any:
             return function()
         except (Exception, SystemExit) as error:
             if not retries:
+                redact_error(error)
                 return Failure(_traceback_of(error), error if keeps_error else None)
             retries -= 1
 
@@ -260,4 +261,4 @@ def _traceback_of(error: BaseException) -> str:
         frames and frames.tb_next and frames.tb_frame.f_globals.get("__name__", "").startswith("tallgrass.")
     ):
         frames = frames.tb_next
-    return "".join(traceback.format_exception(type(error), error, frames))
+    return format_error(error, frames)

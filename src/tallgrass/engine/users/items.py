@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,18 +12,16 @@ from typing import Any
 
 import numpy as np
 
+from tallgrass.credentials import HIDDEN, is_credential, names_in_list
 from tallgrass.engine.streams import stream
 from tallgrass.errors import InputError
 from tallgrass.identity.contents import is_a
 from tallgrass.store.packing import packed
 from tallgrass.store.records import fields_of
-from tallgrass.store.remote import host_with_secret
 from tallgrass.store.values import Values, is_value_class
 
 MOST_ITEMS = 10_000_000
 _MOST_SHOWN_BYTES, _MOST_SHOWN_MEMBERS = 1 << 12, 64
-_HIDDEN = "(hidden)"
-_SECRET_NAME = re.compile(r"(?i)token$|secret|passw|credential|(api|access|private)_?key")
 
 
 @dataclass(frozen=True)
@@ -64,29 +61,27 @@ def require_function(name: str, function: object) -> None:
         raise InputError(f"{name} must be a function, not {function!r:.60}.")
 
 
-def is_secret(name: object, value: object) -> bool:
-    if not isinstance(value, str):
-        return False
-    with suppress(ValueError):
-        if "://" in value and host_with_secret(value) is not None:
-            return True
-    return isinstance(name, str) and _SECRET_NAME.search(name) is not None
+def label_of(item: Any, name: object = None) -> Any:
+    """The item, without credentials. In place of anything large, or that is no value, it has its kind.
 
-
-def label_of(item: Any) -> Any:
-    """The item, without credentials. In place of anything large, or that is no value, it has its kind."""
+    `name` is what it is given under.
+    """
     if isinstance(item, str | os.PathLike):
-        return _HIDDEN if is_secret(None, item) else os.fspath(item)[:_MOST_SHOWN_BYTES]
-    if item is None or type(item) in (bool, int, float):
+        item = os.fspath(item)[:_MOST_SHOWN_BYTES]
+    if is_credential(item, name):
+        return HIDDEN
+    if item is None or isinstance(item, str) or type(item) in (bool, int, float):
         return item
     members = fields_of(item) if is_value_class(type(item)) else item
     if isinstance(members, Mapping) and len(members) <= _MOST_SHOWN_MEMBERS:
-        return {
-            str(name): _HIDDEN if is_secret(name, each) else label_of(each) for name, each in members.items()
-        }
+        return {label_of(str(key)): label_of(each, key) for key, each in members.items()}
     if type(item) in (list, tuple) and len(item) <= _MOST_SHOWN_MEMBERS:
-        return type(item)(map(label_of, item))
+        return type(item)(map(label_of, item, names_in_list(item)))
     is_small = isinstance(item, np.ndarray | np.generic) and item.nbytes <= _MOST_SHOWN_BYTES
+    if is_small and item.dtype.kind in "OSTUV":
+        fields = item.dtype.names or ()
+        if is_credential(str(item.tolist())) or any(is_credential("", field) for field in fields):
+            return HIDDEN
     if is_small or isinstance(item, Number | date):
         with suppress(InputError):
             return Values().as_stored(item)

@@ -14,7 +14,7 @@ from tallgrass.data.read import read
 from tallgrass.data.table import Table
 from tallgrass.engine.plan import Cost, JobOptions, Plan
 from tallgrass.engine.run import Run
-from tallgrass.engine.users.items import is_secret, label_of
+from tallgrass.engine.users.items import label_of
 from tallgrass.engine.users.run import UsersRun
 from tallgrass.engine.users.value import Value, value_result
 from tallgrass.identity.identify import digest_of_data, survey
@@ -74,6 +74,6 @@ def _described(name: str, value: Any, grows: bool) -> Json:
         return [digest_of_data(each)[:8] for each in value]
     with suppress(TypeError, ValueError):
         text = json.dumps(value, allow_nan=False)
-        if len(text) <= _MOST_SPELLED and not is_secret(name, value) and label_of(value) == value:
+        if len(text) <= _MOST_SPELLED and label_of(value, name) == value:
             return json.loads(text)
     return f"{type(value).__name__} {digest_of_data(value)}"

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
+from tallgrass.credentials import redact_error
 from tallgrass.engine.plan import Cost
 from tallgrass.engine.run import InTask
 from tallgrass.engine.streams import stream
@@ -231,6 +232,7 @@ def _somewhere(cases: list[_Case]) -> Array:
 
 
 def _failed(error: Exception, data: Dataset) -> Fit:
+    redact_error(error)
     if isinstance(error, NoDensity):
         gap = first_gap(data)
         problem = (
