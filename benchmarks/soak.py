@@ -50,7 +50,9 @@ class Soak:
         self.kills = Counter()
 
     def begin(self, name, out, submits):
-        process = context.Process(target=carry_out, args=(name, out, self.cluster.facts["address"], submits))
+        process = context.Process(
+            target=carry_out, args=(name, out, str(self.cluster.setup.scheduler_file), submits)
+        )
         process.start()
         while process.is_alive() and state_of(out) != "running":
             time.sleep(0.01)

@@ -5,10 +5,9 @@ import sys
 
 SCRIPT = """
 import sys
-absent = "jax numpyro pymc arviz s3fs h5py matplotlib dask_gateway cryptography anndata h5netcdf"
+absent = "jax numpyro pymc arviz s3fs h5py matplotlib dask_gateway anndata h5netcdf"
 sys.modules.update(dict.fromkeys(absent.split()))
 import numpy as np, tallgrass as tg
-from tallgrass.cli.clusters import certificates
 
 pca = tg.pca(np.eye(3))
 open("a.h5", "w").close()
@@ -20,7 +19,6 @@ for call in [
     lambda: tg.Model.from_jax(sum, 1),
     lambda: tg.Model.from_numpyro(sum),
     lambda: tg.Model.from_pymc(None),
-    lambda: certificates("keys"),
 ]:
     try:
         call()
@@ -31,5 +29,5 @@ for call in [
 
 def test_a_missing_extra_is_named(tmp_path):
     done = subprocess.run([sys.executable, "-c", SCRIPT], cwd=tmp_path, capture_output=True, text=True)
-    extras = ["plots", "plots", "hdf5", "s3", "jax", "numpyro", "pymc", "cluster"]
+    extras = ["plots", "plots", "hdf5", "s3", "jax", "numpyro", "pymc"]
     assert done.stdout.splitlines() == [f'pip install ".[{extra}]"' for extra in extras], done.stderr

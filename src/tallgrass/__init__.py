@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from tallgrass.batch.fold import fold as fold
     from tallgrass.batch.ingest import ingest as ingest
     from tallgrass.batch.map import map as map
+    from tallgrass.cluster.local import local_cluster as local_cluster
     from tallgrass.data.read import read as read
     from tallgrass.data.table import Table as Table
     from tallgrass.engine.operation import operation as operation

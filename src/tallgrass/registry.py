@@ -48,6 +48,7 @@ OPERATIONS = {
 
 _HOMES = {
     "errors": "ConvergenceWarning InputError InputWarning JobError ResumeWarning StoreError TallgrassError",
+    "cluster.local": "local_cluster",
     "data.read": "read",
     "data.table": "Table",
     "engine.operation": "operation",

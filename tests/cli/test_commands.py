@@ -181,3 +181,20 @@ def test_a_large_job_has_a_dashboard_and_starts_no_process(tmp_path, monkeypatch
     printed = capsys.readouterr()
     assert "Dashboard: http://127.0.0.1" in printed.err
     assert json.loads(printed.out)["mean"] == tg.fit_gaussian(values).mean.tolist()
+
+
+def test_a_performance_report_replaces_a_file_only_if_asked_and_never_the_input(
+    two_workers, tmp_path, capsys
+):
+    np.save("rows.npy", A)
+    (notes := tmp_path / "notes.html").write_text("mine")
+    words = ["pca", "rows.npy", "--cluster", two_workers.scheduler.address, "--performance-report"]
+    assert main([*words, "notes.html", "--out", "job"]) == 2
+    assert "notes.html exists" in capsys.readouterr().err
+    assert (notes.read_text(), (tmp_path / "job").exists()) == ("mine", False)
+    assert main([*words, "rows.npy", "--overwrite"]) == 2
+    assert main([*words, "notes.html", "--overwrite"]) == 0
+    assert "Dask Performance Report" in notes.read_text()
+    np.save("gap.npy", A * np.nan)
+    assert main([words[0], "gap.npy", *words[2:], "other.html"]) == 2
+    assert not (tmp_path / "other.html").exists()

@@ -42,9 +42,9 @@ def data(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["local", "ssh", "slurm", "gateway"])
-def test_the_shipped_setups_are_valid_and_remote_ones_use_tls(name):
+def test_the_shipped_setups_are_valid_and_use_tls(name):
     setup = read_setup(Path(__file__).parents[2] / "cluster" / f"{name}.toml")
-    assert (setup.kind, setup.encrypted) == (name, name != "local")
+    assert (setup.kind, setup.tls) == (name, True)
     assert setup.dashboard.startswith("127.0.0.1:")
 
 
@@ -68,7 +68,6 @@ def test_a_faulty_setup_is_explained(text, message, tmp_path):
 
 
 def test_certificates_are_private_and_never_overwritten(tmp_path):
-    pytest.importorskip("cryptography")
     tallgrass("certificates", tmp_path / "keys")
     before = {path: path.read_bytes() for path in (tmp_path / "keys").iterdir()}
     assert {path.stat().st_mode & 0o777 for path in before} == {0o600}
@@ -122,6 +121,8 @@ def test_slurm_replaces_workers_at_their_time_limit(slurm, standing, data, tmp_p
     assert_array_equal(tg.Job(tmp_path / "job").result(90).components, tg.pca(data).components)
 
     [first] = worker_jobs()
+    secret = launch.facts_of(cluster.setup)["secret"]
+    assert not any(secret in log.read_text() for log in cluster.setup.state_folder.rglob("*.log"))
     held = slurm_says("squeue", "--noheader", "-o", "%j %W").splitlines()
     assert sorted(held) == ["tallgrass-scheduler (null)", "tallgrass-workers seat"]
     slurm_says("scontrol", "update", f"JobId={first}", "EndTime=now+1")

@@ -40,6 +40,8 @@ class Standing:
             return
         command = [sys.executable, "-m", "distributed.cli.dask_worker", self.facts["address"], "--name", name]
         command += ["--nthreads=1", "--no-nanny", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
+        keys = self.setup.certificate_folder
+        command += [f"--tls-ca-file={keys / 'authority.pem'}", f"--tls-cert={keys / 'worker.pem'}"]
         self._stack.enter_context(running(command, self.file.with_name(name), env=os.environ | environment))
         eventually(
             lambda: name in [each["name"] for each in self.client.scheduler_info(-1)["workers"].values()]

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from typing import Literal
+from urllib.parse import urlsplit
 
 from tallgrass.cli import exits
 from tallgrass.cluster import launch
@@ -26,6 +27,7 @@ def cluster(action: Literal["start", "status", "stop"], setup: str) -> int:
             launch.stop(chosen, client)
             print(f"The cluster of {setup} has stopped.")
         else:
+            launch.require_tls(chosen)
             print(_description(chosen, len(client.nthreads())))
             print(f"Use it with: --cluster {setup}")
     return exits.DONE
@@ -43,11 +45,8 @@ def certificates(folder: str) -> int:
 
 
 def _description(setup: Setup, workers: int) -> str:
-    facts = launch.facts_of(setup)
-    if setup.kind == "gateway":
-        return f"Scheduler: {facts['address']}\nDashboard: {facts['link']}\nWorkers so far: {workers}"
-    address, (host, _, port) = facts["address"], facts["dashboard"].rpartition(":")
-    machine = address.rpartition(":")[0].rpartition("/")[2]
-    tunnel = f" (after ssh -L {port}:127.0.0.1:{port} {machine})" if host == "127.0.0.1" != machine else ""
-    link = f"http://{host if host == '127.0.0.1' else machine}:{port}/status"
-    return f"Scheduler: {address}\nDashboard: {link}{tunnel}\nWorkers so far: {workers}"
+    address, link = launch.facts_of(setup)["address"], launch.dashboard_link(setup)
+    page, machine = urlsplit(link), urlsplit(address).hostname
+    if setup.kind != "gateway" and page.hostname == "127.0.0.1" != machine:
+        link += f" (after ssh -L {page.port}:127.0.0.1:{page.port} {machine})"
+    return f"Scheduler: {address}\nDashboard: {link}\nWorkers so far: {workers}"

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from tallgrass.engine.jobs.execution import execute
 from tallgrass.engine.jobs.forecast import forecast
 from tallgrass.engine.jobs.order import Order, folders_of
 from tallgrass.errors import InputError
+from tallgrass.output.new_file import new_file, require_apart, require_free
 from tallgrass.store.results import Result
 from tallgrass.store.status import Status
 
@@ -42,7 +43,8 @@ class Where:
         after: The folder of a job that must have ended first. It may be given several times.
         priority: On a cluster, the tasks of a job with a higher one go first.
         dry_run: Print the passes, bytes, files and memory that the job would take, and do nothing.
-        performance_report: Save Dask's performance report, an HTML page, to this file.
+        performance_report: Save Dask's performance report, an HTML page, to this file. One that
+            exists is replaced only with --overwrite.
     """
 
     cluster: str | None = None
@@ -64,8 +66,12 @@ class Where:
             return forecast(order.call())
         if self.detach:
             return submit_order(order, self.client_for).status()
+        overwrite = order.arguments["overwrite"]
+        if self.performance_report:
+            require_free(self.performance_report, overwrite)
         order.wait()
-        with self.client_for(call := order.call()) as client:
+        call = order.call()
+        with self.client_for(call) as client, self._recording(call, client, overwrite):
             return execute(call.with_job({**call.job, "client": client}))
 
     @contextmanager
@@ -73,16 +79,13 @@ class Where:
         """The `client` to run the call with. Without a call, the work is taken to be large."""
         if replace(self, after=None, priority=0) == Where() and call is not None and _is_small(call):
             yield None
-            return
-        from distributed import performance_report
-
-        with self._client(call) as client, ExitStack() as stack:
-            if client.dashboard_link and self.cluster is None:
-                print(f"Dashboard: {client.dashboard_link}", file=sys.stderr, flush=True)
-            if self.performance_report:
-                stack.enter_context(client.as_current())
-                stack.enter_context(performance_report(self.performance_report))
-            yield client
+        elif self.cluster is not None:
+            with open_client(self.cluster, self.detach) as client:
+                yield client
+        else:
+            with self._local_client(call) as (client, link):
+                print(f"Dashboard: {link}", file=sys.stderr, flush=True)
+                yield client
 
     def __post_init__(self) -> None:
         if self.cluster is not None and (self.workers is not None or self.memory is not None):
@@ -91,30 +94,51 @@ class Where:
             memory_limit(self.workers, self.memory)
         if self.detach and self.performance_report:
             raise InputError("--performance-report records while the command waits. Leave out --detach.")
-        if self.performance_report and not Path(self.performance_report).absolute().parent.is_dir():
-            raise InputError(f"The folder of {self.performance_report} does not exist. Create it first.")
 
-    def _client(self, call: Call | None) -> Any:
-        from tallgrass.cluster.launch import client_of
+    @contextmanager
+    def _local_client(self, call: Call | None) -> Iterator[tuple[Any, str]]:
+        """And the address of its dashboard."""
+        from tallgrass.cluster.launch import client_of, dashboard_link
         from tallgrass.cluster.local import local_cluster
         from tallgrass.cluster.setup import Setup
 
-        if self.cluster is not None:
-            return open_client(self.cluster, self.detach)
-        if not self.detach:
-            is_unsized = self.workers is None and self.memory is None
-            return local_cluster(
-                self.workers, self.memory, is_unsized and call is not None and _suits_threads(call)
-            )
-        state = Path.home() / ".tallgrass" / f"detached-{self.workers or 'all'}-{self.memory or 'all'}"
-        return client_of(Setup(state=str(state), workers=self.workers, memory=self.memory), detached=True)
+        if self.detach:
+            state = Path.home() / ".tallgrass" / f"detached-{self.workers or 'all'}-{self.memory or 'all'}"
+            setup = Setup(state=str(state), workers=self.workers, memory=self.memory)
+            with client_of(setup, detached=True) as client:
+                yield client, dashboard_link(setup)
+            return
+        is_unsized = self.workers is None and self.memory is None
+        on_threads = is_unsized and call is not None and _suits_threads(call)
+        with local_cluster(self.workers, self.memory, processes=not on_threads) as client:
+            yield client, client.dashboard_link
+
+    @contextmanager
+    def _recording(self, call: Call, client: Any, overwrite: bool) -> Iterator[None]:
+        """A job that does not end leaves no report, which would stand in the way of the same command."""
+        if not self.performance_report:
+            yield
+            return
+        from distributed import performance_report
+
+        require_apart(
+            self.performance_report, [path for table in call.plan.tables for path in table.locations]
+        )
+        with (
+            new_file(self.performance_report, overwrite) as draft,
+            client.as_current(),
+            performance_report(str(draft)),
+        ):
+            yield
 
 
 def _is_small(call: Call) -> bool:
     if call.operation in ("sample_each", "calibrate"):
         return False  # Each fit costs far more than its rows.
     if call.table is None:
-        return bool(call.arguments.get("chains", 0) * call.arguments.get("draws", 0) < _LEAST_DRAWS)
+        chains, draws = call.arguments.get("chains", 0), call.arguments.get("draws", 0)
+        # A run to a goal has no length yet, and its density may be costly.
+        return chains is not None and draws is not None and chains * draws < _LEAST_DRAWS
     # Work that holds Python's lock gains more from processes.
     least = _LEAST_READ_BYTES if _suits_threads(call) else _LEAST_READ_BYTES // 8
     return sum(listing.size for listing in call.listings) < least

@@ -2,41 +2,65 @@
 
 import datetime
 import os
+import shutil
+import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 from distributed.security import Security
 
-from tallgrass.errors import InputError, missing_extra
+from tallgrass.errors import InputError
 
 AUTHORITY = "authority"
 ROLES = ("scheduler", "worker", "client")
-_VALID = datetime.timedelta(days=825)
+_VALID, _RENEWED_WITHIN = datetime.timedelta(days=825), datetime.timedelta(days=90)
 
 
-def make_certificates(folder: Path) -> None:
-    """Write `authority.pem` and, for each role, its key and certificate in one file.
+def new_certificates() -> dict[str, str]:
+    """The authority's certificate and, for each role, its certificate and key in one text.
 
     The authority's key is not kept, so nobody can sign another certificate.
     """
-    try:
-        from cryptography.hazmat.primitives import serialization
-        from cryptography.hazmat.primitives.asymmetric import ec
-    except ImportError:
-        raise missing_extra("Making certificates", "cluster") from None
+    signer = ec.generate_private_key(ec.SECP256R1())
+    pems = {AUTHORITY: _certificate(AUTHORITY, signer, signer)}
+    for role in ROLES:
+        key = ec.generate_private_key(ec.SECP256R1())
+        pems[role] = _certificate(role, key, signer) + key.private_bytes(
+            serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+        )
+    return {name: pem.decode() for name, pem in pems.items()}
+
+
+def make_certificates(folder: Path) -> None:
     if any(pem_file(folder, name).exists() for name in (AUTHORITY, *ROLES)):
         raise InputError(f"{folder} already holds certificates, which are left alone. Choose another folder.")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    signer = ec.generate_private_key(ec.SECP256R1())
-    for name in (*ROLES, AUTHORITY):
-        key = signer if name == AUTHORITY else ec.generate_private_key(ec.SECP256R1())
-        pem = _certificate(name, key, signer).public_bytes(serialization.Encoding.PEM)
-        if name != AUTHORITY:
-            pem += key.private_bytes(
-                serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-            )
-        write_private(pem_file(folder, name), pem)
+    for name, pem in new_certificates().items():
+        write_private(pem_file(folder, name), pem.encode())
+
+
+def ensure_certificates(folder: Path) -> None:
+    """Make a set if the folder has none, or one that will soon expire. Of two callers at once, one wins."""
+    authority = pem_file(folder, AUTHORITY)
+    if authority.exists():
+        expiry = x509.load_pem_x509_certificate(authority.read_bytes()).not_valid_after_utc
+        if expiry > datetime.datetime.now(datetime.UTC) + _RENEWED_WITHIN:
+            return
+        for name in (*ROLES, AUTHORITY):
+            pem_file(folder, name).unlink(missing_ok=True)
+    draft = Path(tempfile.mkdtemp(dir=folder.parent))
+    try:
+        make_certificates(draft)
+        # It fails if a rival has filled the folder. A file that is still missing is named when it is read.
+        with suppress(OSError):
+            draft.rename(folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
 
 
 def pem_file(folder: Path, name: str) -> Path:
@@ -44,8 +68,11 @@ def pem_file(folder: Path, name: str) -> Path:
 
 
 def write_private(path: Path, data: bytes) -> None:
-    with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+    """The file is a new one, since others may hold an older one open."""
+    handle, draft = tempfile.mkstemp(dir=path.parent)
+    with os.fdopen(handle, "wb") as file:
         file.write(data)
+    Path(draft).replace(path)
 
 
 def security(pems: Mapping[str, Any], role: str) -> Security:
@@ -62,10 +89,7 @@ def pem_files(folder: Path, role: str) -> dict[str, Path]:
     return files
 
 
-def _certificate(name: str, key: Any, signer: Any) -> Any:
-    from cryptography import x509
-    from cryptography.hazmat.primitives import hashes
-
+def _certificate(name: str, key: Any, signer: Any) -> bytes:
     def named(text: str) -> Any:
         return x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, f"tallgrass {text}")])
 
@@ -87,4 +111,5 @@ def _certificate(name: str, key: Any, signer: Any) -> Any:
             x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), critical=False
         )
         .sign(signer, hashes.SHA256())
+        .public_bytes(serialization.Encoding.PEM)
     )

@@ -33,7 +33,7 @@ def connect(target: str) -> distributed.Client:
     try:
         return distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False, security=secured)
     except ValueError as error:
-        raise InputError(f'"{address}" is not a scheduler address such as tcp://127.0.0.1:8786.') from error
+        raise InputError(f'"{address}" is not a scheduler address such as tls://127.0.0.1:8786.') from error
     except OSError as error:
         if any(
             isinstance(each, ssl.SSLError) for each in (error.__cause__, error.__context__)

@@ -2,6 +2,8 @@
 
 import json
 import logging
+import os
+import shlex
 import subprocess
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -10,15 +12,17 @@ from functools import partial
 from typing import Any
 
 import distributed
+from distributed.comm import get_address_host
 
 from tallgrass.cluster import gateway
-from tallgrass.cluster.certificates import AUTHORITY, make_certificates, pem_file, pem_files
+from tallgrass.cluster.certificates import ensure_certificates, pem_files, write_private
 from tallgrass.cluster.connection import CERTIFICATES_KEY, connect
 from tallgrass.cluster.idling import close_when_idle
 from tallgrass.cluster.node import READY, Machine
+from tallgrass.cluster.private import new_secret
 from tallgrass.cluster.setup import Begun, Setup
 from tallgrass.cluster.slurm import start_scheduler_job
-from tallgrass.errors import JobError
+from tallgrass.errors import InputError, JobError
 
 # How long a cluster that was started for one detached job outlasts its work.
 IDLE_SECONDS = 600
@@ -31,6 +35,7 @@ _log = logging.getLogger("tallgrass")
 def running(setup: Setup) -> distributed.Client | None:
     """A client of the set-up's cluster, if it is up."""
     if setup.scheduler_file.exists():
+        _require_private(setup)
         with suppress(JobError):
             return _connect(setup)
     return None
@@ -41,6 +46,7 @@ def client_of(setup: Setup, detached: bool) -> Iterator[distributed.Client]:
     """A cluster that has to be started ends with the job: at once, or if that is detached, once idle."""
     found = running(setup)
     with found or start(setup, IDLE_SECONDS) as client:
+        require_tls(setup)
         try:
             yield client
         finally:
@@ -51,10 +57,11 @@ def client_of(setup: Setup, detached: bool) -> Iterator[distributed.Client]:
 def start(setup: Setup, idle_seconds: int | None = None) -> distributed.Client:
     """If this fails or is interrupted, what it has started is ended, since nobody has a client to stop it."""
     setup.state_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    _require_private(setup)
     with ExitStack() as undo:
         facts = _start_scheduler(setup, idle_seconds, lambda end: undo.callback(_end_unused, end))
         undo.callback(setup.scheduler_file.unlink, missing_ok=True)
-        setup.scheduler_file.write_text(json.dumps(facts, indent=1))
+        write_private(setup.scheduler_file, json.dumps(facts, indent=1).encode())
         client = _connect(setup)
         undo.callback(client.close)
         if setup.kind == "gateway" and idle_seconds:
@@ -83,6 +90,36 @@ def facts_of(setup: Setup) -> dict[str, Any]:
     return dict(json.loads(setup.scheduler_file.read_bytes()))
 
 
+def dashboard_link(setup: Setup) -> str:
+    """With its secret. A loopback address is that of the scheduler's machine."""
+    facts = facts_of(setup)
+    if setup.kind == "gateway":
+        return str(facts["link"])
+    host, _, port = facts["dashboard"].rpartition(":")
+    host = host if host == "127.0.0.1" else get_address_host(facts["address"])
+    return f"http://{host}:{port}/{facts['secret']}/status"
+
+
+def require_tls(setup: Setup) -> None:
+    """Of the running cluster, unless its set-up does without."""
+    facts = facts_of(setup)
+    if setup.tls and facts["address"].startswith("tcp://"):
+        raise InputError(
+            f"The cluster at {facts['address']} was started without TLS, so any user of its machine can run "
+            f"code on it. End it, with `tallgrass cluster stop` or `kill {facts['pid']}`, and start it again."
+        )
+
+
+def _require_private(setup: Setup) -> None:
+    """Whoever can write to the folder can put a scheduler and keys of their own in it."""
+    found = setup.state_folder.stat()
+    if found.st_uid != os.geteuid() or found.st_mode & 0o022:
+        raise InputError(
+            f"Another user can write to {setup.state}, which holds the cluster's keys. Give the set-up a "
+            f"`state` folder of your own, or run: chmod 700 {shlex.quote(setup.state)}"
+        )
+
+
 def _connect(setup: Setup) -> distributed.Client:
     if setup.kind == "gateway":
         return gateway.connect(setup, facts_of(setup).get(gateway.NAME_KEY, ""))
@@ -92,26 +129,28 @@ def _connect(setup: Setup) -> distributed.Client:
 def _start_scheduler(setup: Setup, idle_seconds: int | None, begun: Begun) -> dict[str, Any]:
     if setup.kind == "gateway":
         return gateway.start(setup, begun)
-    if (
-        setup.encrypted
-        and not setup.certificates
-        and not pem_file(setup.certificate_folder, AUTHORITY).exists()
-    ):
-        make_certificates(setup.certificate_folder)
+    if setup.tls and not setup.certificates:
+        ensure_certificates(setup.certificate_folder)
+    secret = new_secret()
     log, pems, host = setup.state_folder / "scheduler.log", _pems(setup, "scheduler"), None
     if setup.kind == "ssh":
         host = setup.scheduler or setup.hosts[0]
         address = host.rpartition("@")[2]
-        node = Machine(setup, _remote_log(setup, "scheduler"), None, address, idle_seconds, pems)
+        node = Machine(
+            setup, _remote_log(setup, "scheduler"), None, address, idle_seconds, pems, secret=secret
+        )
     else:
         loopback = "127.0.0.1" if setup.kind == "local" else None
-        node = Machine(setup, str(log), None, loopback, idle_seconds, pems | _pems(setup, "worker"))
+        node = Machine(
+            setup, str(log), None, loopback, idle_seconds, pems | _pems(setup, "worker"), secret=secret
+        )
     if setup.kind == "slurm":
         facts = _facts(start_scheduler_job(setup, node.to_json(), log, READY, begun))
     else:
         facts = _start_node(node, host)
         begun(partial(_end_node, setup, host, facts["pid"]))
-    return facts | ({CERTIFICATES_KEY: str(setup.certificate_folder)} if setup.encrypted else {})
+    facts["secret"] = secret
+    return facts | ({CERTIFICATES_KEY: str(setup.certificate_folder)} if setup.tls else {})
 
 
 def _end_unused(end: Callable[[], object]) -> None:
@@ -158,7 +197,7 @@ def _facts(output: str) -> dict[str, Any]:
 
 
 def _pems(setup: Setup, role: str) -> dict[str, str]:
-    files = pem_files(setup.certificate_folder, role) if setup.encrypted else {}
+    files = pem_files(setup.certificate_folder, role) if setup.tls else {}
     return {name: path.read_text() for name, path in files.items()}
 
 

@@ -18,13 +18,13 @@ from typing import Any
 
 import dask
 from dask.system import CPU_COUNT
-from distributed import Scheduler
 from distributed.system import MEMORY_LIMIT
 
 from tallgrass.cluster.certificates import AUTHORITY, security
 from tallgrass.cluster.idling import close_when_idle
 from tallgrass.cluster.local import SETTINGS
 from tallgrass.cluster.nannies import Nanny, keep_joined
+from tallgrass.cluster.private import PrivateScheduler, PrivateWorker
 from tallgrass.cluster.setup import Setup
 from tallgrass.cluster.slurm import workers_kept
 
@@ -34,7 +34,10 @@ _DEATH_SECONDS = 60
 
 @dataclass(frozen=True)
 class Machine:
-    """With no scheduler to `join`, it is one, on `host`. `pems` holds the text of its certificates."""
+    """With no scheduler to `join`, it is one, on `host`. `pems` holds the text of its certificates.
+
+    A scheduler's `secret` is the start of its dashboard's paths.
+    """
 
     setup: Setup
     log: str
@@ -43,6 +46,7 @@ class Machine:
     idle_seconds: int | None = None
     pems: dict[str, str] = field(default_factory=dict)
     scheduler_id: str = ""
+    secret: str = ""
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))
@@ -62,7 +66,7 @@ def main() -> None:
 
 async def _serve(node: Machine) -> None:
     setup, log = node.setup, Path(node.log).expanduser()
-    log.parent.mkdir(parents=True, exist_ok=True)
+    log.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     async with AsyncExitStack() as stack:
         facts: dict[str, Any] = {"address": node.join, "id": node.scheduler_id, "pid": os.getpid()}
         scheduler = None
@@ -98,13 +102,13 @@ def _slurm_jobs(scheduler: Any) -> set[str]:
 
 def _scheduler(node: Machine) -> Any:
     setup = node.setup
-    return Scheduler(
+    return PrivateScheduler(
+        node.secret,
         host=None if setup.interface else node.host,
         interface=setup.interface,
         port=setup.port,
         protocol="tls" if node.pems else "tcp",
         security=security(node.pems, "scheduler") if node.pems else None,
-        dashboard=True,
         dashboard_address=setup.dashboard,
     )
 
@@ -114,17 +118,20 @@ def _nanny(node: Machine, address: str, count: int) -> Nanny:
     return Nanny(
         address,
         name=f"{job}-{uuid.uuid4().hex[:8]}" if setup.kind == "slurm" else None,
+        # Without a host it listens on every interface.
+        host="127.0.0.1" if setup.kind == "local" and not setup.interface else None,
         nthreads=1,
         memory_limit=setup.memory or MEMORY_LIMIT // count,
         interface=setup.interface,
         security=security(node.pems, "worker") if node.pems else None,
-        dashboard_address="127.0.0.1:0",
+        worker_class=PrivateWorker,
         death_timeout=_DEATH_SECONDS,
     )
 
 
 def _let_go(log: Path) -> None:
     """Close the starter's pipes, which ends its wait and its SSH session."""
+    log.touch(mode=0o600)
     with log.open("ab") as output, Path(os.devnull).open("rb") as nothing:
         os.dup2(nothing.fileno(), 0)
         os.dup2(output.fileno(), 1)

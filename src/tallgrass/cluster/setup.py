@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from tallgrass.cluster.memory import memory_limit
+from tallgrass.credentials import host_with_secret
 from tallgrass.errors import InputError
-from tallgrass.store.remote import host_with_secret
 
 KINDS = ("local", "ssh", "slurm", "gateway")
 # Is told how to end a scheduler as soon as one exists, in case the rest of the start fails.
@@ -27,7 +27,7 @@ class Setup:
     state: str = ""
     workers: int | None = None
     memory: str | None = None
-    tls: bool | None = None
+    tls: bool = True
     certificates: str | None = None
     port: int = 0
     interface: str | None = None
@@ -50,10 +50,6 @@ class Setup:
     def node_command(self) -> str:
         """Shell lines that start `tallgrass.cluster.node`."""
         return "\n".join([*self.prologue, f"exec {shlex.quote(self.python)} -m tallgrass.cluster.node"])
-
-    @property
-    def encrypted(self) -> bool:
-        return self.kind != "local" if self.tls is None else self.tls
 
     @property
     def state_folder(self) -> Path:

@@ -34,7 +34,7 @@ def start_scheduler_job(setup: Setup, node: str, log: Path, ready: str, begun: B
     """Submit the scheduler, with `node` as its input. Gives its log, once that says `ready`."""
     given = setup.state_folder / "node.json"
     write_private(given, node.encode())
-    log.write_text("")
+    write_private(log, b"")
     try:
         job = _submit(
             setup,
@@ -75,7 +75,7 @@ def workers_kept(setup: Setup, node: str, have_joined: Callable[[], Collection[s
     """Meanwhile each job that ends is replaced. `have_joined` gives the jobs whose workers are there."""
     given, stopping = setup.state_folder / "workers.json", threading.Event()
     write_private(given, node.encode())
-    (setup.state_folder / "logs").mkdir(exist_ok=True)
+    (setup.state_folder / "logs").mkdir(mode=0o700, exist_ok=True)
     keeper = threading.Thread(target=_keep_workers, args=(setup, given, have_joined, stopping))
     keeper.start()
     try:
