@@ -15,7 +15,7 @@ from tallgrass.errors import InputError
 from tallgrass.store.results import Result, array, result
 
 
-@result
+@result("toy.Totals")
 class Totals(Result):
     sums: np.ndarray = array("column")
     passes: int

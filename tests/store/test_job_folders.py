@@ -23,7 +23,7 @@ from tallgrass.store.records import decode, record
 from tallgrass.store.request import Request
 
 
-@record
+@record("tests.Pair")
 class Pair(NamedTuple):
     left: object
     right: object

@@ -40,7 +40,7 @@ from tallgrass.store.stored_array import StoredArray
 _TEXT_BYTES = 64
 
 
-@result
+@result("batch.Ingested")
 class Ingested(Counted):
     """`numeric_columns` are those of `values`. Whole numbers that float64 rounds are kept as text too."""
 
@@ -83,7 +83,7 @@ class Ingested(Counted):
         return [TextTable(None, counts), TextTable(["column", "kept as"], kinds)]
 
 
-@record
+@record("batch.IngestSurvey")
 class IngestSurvey(NamedTuple):
     """The rows that each block keeps, and the largest magnitude in each column."""
 

@@ -27,7 +27,7 @@ _PICTURED = 2000
 _SHOWN = 10
 
 
-@result
+@result("batch.Mapped")
 class Mapped(Result, Sequence[Any]):
     """The values in the items' order, each read when it is asked for. A failed item's value is None."""
 

@@ -64,7 +64,7 @@ def local_cluster(
         stack.enter_context(dask.config.set(SETTINGS))
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Port 8787 is already in use")
-            cluster = _Cluster(
+            cluster = _Cluster(  # type: ignore[no-untyped-call]
                 scheduler={"cls": PrivateScheduler, "options": scheduler},
                 workers=dict.fromkeys(range(count), worker),
                 worker=worker,

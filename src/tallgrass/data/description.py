@@ -9,11 +9,13 @@ from tallgrass.data.selection import Selection
 from tallgrass.data.source import Source
 from tallgrass.data.table import Table
 from tallgrass.errors import InputError, StoreError
+from tallgrass.store.arrays import FORMAT_VERSION
 from tallgrass.store.hashes import hash_json
+from tallgrass.store.migrations import is_read_otherwise, is_same_input
 from tallgrass.store.records import Json
 
 
-def describe_table(table: Table, format_1: bool = False) -> Json:
+def describe_table(table: Table) -> Json:
     sources = table.sources
     layout = {
         **table.layout(sources.index),
@@ -22,12 +24,11 @@ def describe_table(table: Table, format_1: bool = False) -> Json:
         "text": table.text,
         "options": [source.options.described() for source in sources],
     }
-    prints = [source.format_1_fingerprint() if format_1 else source.fingerprint() for source in sources]
-    if not format_1:
-        prints += [source.grid.digest() for source in sources if source.grid and source.grid.dims]
+    prints = [source.fingerprint() for source in sources]
+    prints += [source.grid.digest() for source in sources if source.grid and source.grid.dims]
     return {
         **layout,
-        **({} if format_1 else {"format": 2}),
+        "format": FORMAT_VERSION,
         "label": table.label,
         "sources": [source.locator for source in sources],
         "fingerprint": hash_json([layout, prints]),
@@ -79,6 +80,5 @@ def reopen_table(description: Json) -> Table:
 
 def unchanged(table: Table, description: Json) -> bool:
     """Whether the table, as it was listed, is the one that was described."""
-    return bool(
-        describe_table(table, "format" not in description)["fingerprint"] == description["fingerprint"]
-    )
+    is_same = is_same_input(description, describe_table(table), table.sources)
+    return is_same and not is_read_otherwise(description, table.sources)

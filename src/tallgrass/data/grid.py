@@ -10,7 +10,7 @@ from tallgrass.store.hashes import hash_json
 from tallgrass.store.records import record
 
 
-@record
+@record("data.Coordinate")
 class Coordinate(NamedTuple):
     """Its values are numbers or text, along these axes of a grid."""
 
@@ -19,7 +19,7 @@ class Coordinate(NamedTuple):
     values: NDArray[Any]
 
 
-@record
+@record("data.Grid")
 class Grid(NamedTuple):
     """The shape of a row. A labelled array names its `dims`, and may have coordinates, with attributes."""
 

@@ -10,8 +10,6 @@ from tallgrass.errors import InputError
 _SPELLED = {"\\t": "\t", "tab": "\t", "space": " ", "\\s+": " "}
 # The `dim` of an array that is all one row.
 ONE_ROW = ""
-# Format 1 had none of these, so they are described only where they are given.
-_LATER = ("na", "comment", "dim", "attributes", "label")
 
 
 class Options(NamedTuple):
@@ -45,7 +43,7 @@ class Options(NamedTuple):
         return {
             name: list(each) if isinstance(each, tuple) else each
             for name, each in self._asdict().items()
-            if each is not None or name not in _LATER
+            if each is not None
         }
 
     def of_array(self) -> "Options":

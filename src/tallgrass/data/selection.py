@@ -159,7 +159,7 @@ class Selection:
         return self._moved(dict(sources))
 
     def layout(self, name: Callable[[Source], Json]) -> dict[str, Json]:
-        """As JSON, given the `name` of each source that is read. Format 1 had no filters."""
+        """As JSON, given the `name` of each source that is read."""
 
         def listed(parts: tuple[Part, ...]) -> Json:
             return [

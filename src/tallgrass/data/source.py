@@ -12,7 +12,6 @@ from dask.typing import Key
 from tallgrass.data.grid import Grid
 from tallgrass.data.options import Options
 from tallgrass.errors import Changed, InputError
-from tallgrass.store.hashes import hash_json
 from tallgrass.store.listing import Listing
 from tallgrass.store.records import Json
 
@@ -170,10 +169,6 @@ class Source:
     def fingerprint(self) -> Json:
         """Of the files as they were listed. Of data in memory, it is taken afresh at each call."""
         return [listing.fingerprint for listing in self.listings]
-
-    def format_1_fingerprint(self) -> Json:
-        """What a job of format 1 recorded."""
-        return hash_json(self.fingerprint())
 
     def snapshot(self, start: int, stop: int) -> "Callable[[Any], None] | None":
         """For rows that the user can change in place: a check that their piece is still as it is now."""

@@ -19,7 +19,6 @@ from tallgrass.engine.chunked import ChunkedArray
 from tallgrass.engine.run import Run
 from tallgrass.engine.steps import segments as lanes
 from tallgrass.engine.steps import writing
-from tallgrass.engine.steps.loop import LATEST
 from tallgrass.engine.steps.step import Items, blocks_of
 from tallgrass.store.arrays import ArraySpec
 from tallgrass.store.saving import whole_spec, write_whole
@@ -85,16 +84,13 @@ def growing_segments(
     advance: lanes.Advance,
     starts: Sequence[Any],
     onlooker: lanes.Onlooker | None,
-    writer: str | None = None,
 ) -> Callable[[Sequence[ArraySpec], bool], dict[str, ChunkedArray]]:
     """Gives a function of the arrays, and of whether longer ones may follow, which have whole segments.
 
-    The steps after each call are known by its length alone. `writer` is an earlier step to carry on.
+    The steps after each call are known by its length alone.
     """
     steps = run._steps
     step = steps.begin(name)
-    if writer is not None:
-        step = replace(step, checkpoints=replace(step.checkpoints, prefix=writer))
     segments, history = lanes.Segments(step, advance, starts, onlooker), steps.history
 
     def grown(specs: Sequence[ArraySpec], goes_on: bool) -> dict[str, ChunkedArray]:
@@ -103,19 +99,6 @@ def growing_segments(
         return written
 
     return grown
-
-
-def earlier_segments(run: Run, name: str, loop: str) -> tuple[str, list[ArraySpec], Any] | None:
-    """The step of that name and its arrays, if the job has them, and the last state of a loop before it."""
-    job = run._steps.job
-    if job is None:
-        return None
-    known, work = job.manifest, job.checkpoints
-    paths = [path for path, writer in known.writers.items() if writer.startswith(f"{work.prefix}/{name}-")]
-    loops = [work.within(each) for each in work.names() if each.startswith(f"{loop}-")]
-    if not (paths and loops and (latest := loops[0].get(LATEST))):
-        return None
-    return known.writers[paths[0]], [known.arrays[path] for path in paths], latest[1]
 
 
 def _count_as_tuple(block: Block) -> tuple[int, ...]:

@@ -93,7 +93,7 @@ class Plan(Generic[T]):
         probe: Raises `ProbeFailed` if the code no longer accounts for a finished result.
         is_complete: Whether a finished result leaves a call nothing to add.
         kind: The class of the result, where that is not T.
-        revision: Raised when the checkpoints of earlier releases no longer mean the same.
+        revision: Raised when the checkpoints come to mean something else, within one format.
         values: How the user's own values in the result are rebuilt.
         job: Keywords in place of the caller's, for work that writes a file of its own.
     """

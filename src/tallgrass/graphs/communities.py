@@ -27,7 +27,7 @@ _MOST_ITERATIONS = 500
 _MOST_DENSE = 400
 
 
-@result
+@result("graphs.Communities")
 class Communities(Result):
     """`labels` count from 0, for the largest community. A community's conductance is the weight that leaves
     it, over the lesser of its volume and the rest's; `conductance` is the worst.
@@ -65,7 +65,7 @@ class Communities(Result):
         )
 
 
-@record
+@record("graphs.EigenSearch")
 class EigenSearch(NamedTuple):
     """The best vectors, then the directions that led to them, and the matrix times both."""
 

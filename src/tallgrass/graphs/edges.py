@@ -44,7 +44,7 @@ class Edges(NamedTuple):
     weights: NDArray[np.float64] | None
 
 
-@record
+@record("graphs.Ids")
 class Ids(NamedTuple):
     """Distinct and sorted: whole `numbers`, or else UTF-8 `text` that is cut at those offsets."""
 

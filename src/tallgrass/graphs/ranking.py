@@ -73,7 +73,7 @@ class Ranking(Result):
         )
 
 
-@result
+@result("graphs.PageRank")
 class PageRank(Ranking):
     """`scores` sum to 1, and are within `error_bound` of the true ones in the L1 norm."""
 
@@ -88,7 +88,7 @@ class PageRank(Ranking):
         return {"score": self.scores}
 
 
-@result
+@result("graphs.Hits")
 class Hits(Ranking):
     """`hubs` and `authorities` each sum to 1. Unless they are `unique`, another start would give others."""
 
@@ -105,7 +105,7 @@ class Hits(Ranking):
         return {"authority": self.authorities, "hub": self.hubs}
 
 
-@record
+@record("graphs.Iterate")
 class Iterate(NamedTuple):
     """`changes` has the L1 norm of each iteration's step."""
 
@@ -247,7 +247,4 @@ def _iterate(
         run.report(change=changes[-1])
         return Iterate(values, changes)
 
-    first = Iterate(start, np.zeros(0))
-    last = run.loop("power", first, advance, until=ended, limit=limit)
-    # Format 1 counted 25 iterations as one, so its state may lie past a limit that has been lowered.
-    return last if len(last.changes) <= limit else run.loop("again", first, advance, until=ended, limit=limit)
+    return run.loop("power", Iterate(start, np.zeros(0)), advance, until=ended, limit=limit)

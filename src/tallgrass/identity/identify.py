@@ -11,6 +11,9 @@ from tallgrass.identity.findings import Findings
 from tallgrass.store.records import Json
 
 KEY_BYTES = 8
+# Raise it whenever the same code or value comes to have another digest, as when a class of ours that a model
+# holds is moved. A job with older digests is then computed again, and not taken for an edited one.
+DIGEST_VERSION = 1
 
 
 class Identity(NamedTuple):

@@ -24,7 +24,7 @@ from tallgrass.linalg.core.summarize import fastest_leaf, householder_leaf, summ
 from tallgrass.store.results import array, hidden, result
 
 
-@result
+@result("linalg.LeastSquares")
 class LeastSquares(Labelled):
     """The shortest `coef` that minimises ‖A coef - b‖.
 

@@ -35,7 +35,7 @@ from tallgrass.linalg.core.standardized import Standardized
 from tallgrass.store.results import array, hidden, if_any, result
 
 
-@result
+@result("linalg.PCA")
 class PCA(Labelled):
     """The orthonormal `components` along which (A - mean) / scale varies most.
 

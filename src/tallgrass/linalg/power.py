@@ -31,7 +31,7 @@ _MOST_SUMMARIZED_COLUMNS = 1000
 Multiply = Callable[[Floats], Floats]
 
 
-@result
+@result("linalg.Eigenpairs")
 class Eigenpairs(Counted):
     """`values` in falling magnitude, unit `vectors` as columns, and each ‖A v - value v‖.
 
@@ -63,7 +63,7 @@ class Eigenpairs(Counted):
         return [scalars._replace(rows=[row for row in scalars.rows if row[0] != "cause"]), *others]
 
 
-@record
+@record("linalg.PowerState")
 class PowerState(NamedTuple):
     basis: Floats
     pairs: Eigenpairs | None

@@ -38,7 +38,7 @@ _SAMPLED_ROWS = 64
 _PARTNERS = 4
 
 
-@result
+@result("linalg.Projection")
 class Projection(Labelled):
     """The rows of A times a random matrix, which keeps squared lengths in expectation.
 

@@ -24,7 +24,7 @@ from tallgrass.linalg.core.summarize import summarize, summary_cost
 from tallgrass.store.results import Result, array, hidden, result
 
 
-@result
+@result("linalg.QR")
 class QR(Counted):
     """A = q r, with min(rows, columns) orthonormal columns in `q` and no negative diagonal entry in `r`."""
 
@@ -44,7 +44,7 @@ class QR(Counted):
         return basis_rows(self.basis)
 
 
-@result
+@result("linalg.Pseudoinverse")
 class Pseudoinverse(Result):
     rank: int
     basis: Basis = hidden()

@@ -26,7 +26,7 @@ from tallgrass.linalg.core.standardized import unchanged_columns
 from tallgrass.store.results import array, hidden, if_any, result
 
 
-@result
+@result("linalg.SVD")
 class SVD(Labelled):
     """A ≈ u diag(s) vt, the best approximation of rank k (Eckart and Young, 1936).
 

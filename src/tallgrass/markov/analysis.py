@@ -15,7 +15,7 @@ _MOST_STATES = 2500
 _MOST_CLASSES = 8
 
 
-@result
+@result("markov.ChainAnalysis")
 class ChainAnalysis(Result):
     """`stationary` has each state's mass within its own closed class. Each interval is its two ends.
 

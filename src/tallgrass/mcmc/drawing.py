@@ -1,6 +1,6 @@
 """The tasks of tuned chains: a round of burn-in, and a segment of draws."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,7 +40,6 @@ class Walker(NamedTuple):
     stats: Mapping[str, Variable]
     thin: int
     seed: int
-    streams: Callable[[Layout, int, int, int], Key] = stream_of_leg
 
     def specs(self, draws: int) -> list[ArraySpec]:
         return [
@@ -64,7 +63,7 @@ class Walker(NamedTuple):
         layout, width = self.layout, self.layout.width(lane)
         target = target_of(self.model, len(chains.logp))
         keys = [
-            (self.seed, *self.streams(layout, lane, segment, leg)) for leg in range(-(-length // layout.leg))
+            (self.seed, *stream_of_leg(layout, lane, segment, leg)) for leg in range(-(-length // layout.leg))
         ]
         chains, kept = long_walk(target, kernel, chains, keys, length, self.thin, layout.leg)
         points = kept.position[..., :width].transpose(1, 2, 0).reshape(-1, width * length)

@@ -59,12 +59,13 @@ def _single_threaded_cpu() -> Any:
     jax.devices("cpu")  # So that the user's own device is not made meanwhile.
     before, os.environ[_THREADS] = os.environ.get(_THREADS), "1"
     try:
-        device = xla_client.make_cpu_client(asynchronous=False, num_devices=1).devices()[0]
+        client: Any = xla_client.make_cpu_client(asynchronous=False, num_devices=1)
     finally:
         if before is None:
             del os.environ[_THREADS]
         else:
             os.environ[_THREADS] = before
+    device = client.devices()[0]
     if has_limit_per_thread():
         _limit_blas_of_pool(device)
     return device

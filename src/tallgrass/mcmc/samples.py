@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 _PICTURED = 4
 
 
-@result
+@result("mcmc.Samples")
 class Samples(Counted):
     """Draws, their summary and the verdict. `samples["mu"]` is a lazy (chains, draws, ...) array.
 

@@ -6,7 +6,6 @@ from typing import NamedTuple
 from tallgrass.engine.arrays import growing_segments
 from tallgrass.engine.plan import Cost
 from tallgrass.engine.run import Run
-from tallgrass.mcmc import format_1
 from tallgrass.mcmc.conclusion import conclude, judge
 from tallgrass.mcmc.diagnostics.running import RunningFigures
 from tallgrass.mcmc.diagnostics.verdict import Circumstances
@@ -56,24 +55,18 @@ def _layout(model: Model, chains: int, block: int, goal: Goal | None) -> Layout:
 def sampled(model: Model, settings: Settings, start: Start, tuning: Tuning | None, run: Run) -> Samples:
     method, goal, program = settings.method, settings.goal, model._program
     variables = {name: model._variables[name] for name in settings.names}
-    if carried := format_1.carried_on(run, model, settings.thin, settings.seed):
-        warm, walker, writer = carried
-    else:
-        # A later call, with a larger goal or another JAX, finds here what the first one chose.
-        wanted = settings.chains, block_of(model, settings.chains), start.width, start.evaluations, start.logp
-        ((chains, block, width, checks, logp),) = run.map("layout", tuple, [wanted])
-        require_same_densities(start.logp, logp)
-        walker = Walker(
-            model, _layout(model, chains, block, goal), variables, {}, settings.thin, settings.seed
-        )
-        warm, writer = warm_up(run, walker, method, start.starts, width, tuning), None
-        walker = walker._replace(stats=stats_of(warm.kernel))
-        warm = warm._replace(evaluations=checks + warm.evaluations)
+    # A later call, with a larger goal or another JAX, finds here what the first one chose.
+    wanted = settings.chains, block_of(model, settings.chains), start.width, start.evaluations, start.logp
+    ((chains, block, width, checks, logp),) = run.map("layout", tuple, [wanted])
+    require_same_densities(start.logp, logp)
+    walker = Walker(model, _layout(model, chains, block, goal), variables, {}, settings.thin, settings.seed)
+    warm = warm_up(run, walker, method, start.starts, width, tuning)
+    walker = walker._replace(stats=stats_of(warm.kernel))
     check_unchanged(model, start.width, warm.witness)
 
     # A run with a goal is judged as it goes.
     figures = None if goal else RunningFigures(run, walker.layout)
-    grown = growing_segments(run, "draws", partial(walker.segment, warm.kernel), warm.blocks, figures, writer)
+    grown = growing_segments(run, "draws", partial(walker.segment, warm.kernel), warm.blocks, figures)
     acceptance, peak = method.acceptance if method.dynamics else None, warm.tuning and warm.tuning.peak
     seen = Circumstances(method.kernel, warm.modes, goal.ess if goal else None, acceptance, peak)
     coords, draws = (
@@ -102,6 +95,6 @@ def sampled(model: Model, settings: Settings, start: Start, tuning: Tuning | Non
         witness=warm.witness,
         coords=coords,
         further=further,
-        gradients=None if carried else warm.evaluations + judged.events["n_steps"],
+        gradients=checks + warm.evaluations + judged.events["n_steps"],
         tuning=warm.tuning,
     )

@@ -10,7 +10,7 @@ from tallgrass.engine.chunked import ChunkedArray
 from tallgrass.engine.run import Run
 from tallgrass.engine.streams import stream
 from tallgrass.mcmc.constraints import Array
-from tallgrass.mcmc.drawing import Walker
+from tallgrass.mcmc.drawing import Walker, stream_of_leg
 from tallgrass.mcmc.layout import STATS
 from tallgrass.mcmc.target import Target, target_of
 from tallgrass.mcmc.walk import EagerDensity
@@ -43,7 +43,7 @@ def _walk_again(walker: Walker, kernel: Any, lane: int, draws: int, chains: Any)
     for draw in range(draws):
         segment, within = divmod(draw, layout.segment)
         if not within % layout.leg:
-            rng = stream(walker.seed, *walker.streams(layout, lane, segment, within // layout.leg))
+            rng = stream(walker.seed, *stream_of_leg(layout, lane, segment, within // layout.leg))
         chains, _ = watched.walk(kernel, chains, rng, 1, walker.thin, 1)
         if watched.found is not None:
             column, point = watched.found

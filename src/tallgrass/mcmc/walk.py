@@ -11,7 +11,7 @@ from tallgrass.store.records import record
 T = TypeVar("T")
 
 
-@record
+@record("mcmc.Chains")
 class Chains(NamedTuple):
     """The state of a block of chains, one column each. A gradient-free kernel keeps no rows of `grad`.
 
@@ -50,7 +50,7 @@ SUMMED = (*EVENTS, "n_steps", "acceptance")
 FIGURES = (*SUMMED, "energy", "step_size")
 
 
-@record
+@record("mcmc.Stretch")
 class Stretch(NamedTuple):
     """Kept draws along the first axis, each with its `FIGURES`."""
 

@@ -35,7 +35,7 @@ from tallgrass.store.saving import digest_of
 _BEGUN = "publishing"
 
 
-@result
+@result("output.Applied")
 class Applied(Counted):
     """So many `rows` were written to `output`. For `missing` of them nothing could be computed."""
 

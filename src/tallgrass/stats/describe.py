@@ -21,7 +21,7 @@ from tallgrass.store.results import array, result
 _STATISTICS = ("count", "missing", "mean", "sd", "min", "max", "nonzero")
 
 
-@result
+@result("stats.Description")
 class Description(Labelled):
     """Of each column's values. An infinite one counts as `missing`, and `sd` has the divisor count - 1.
 

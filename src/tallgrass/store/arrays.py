@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 FORMAT_KEY = "tallgrass_format"
-FORMAT_VERSION = 2
-# Arrays are laid out as they were in this format, and say so.
+FORMAT_VERSION = 3
+# The layout of an array has a version of its own.
 _ARRAY_FORMAT = 1
 TEXT = "string"
 

@@ -17,6 +17,7 @@ import psutil
 from tallgrass.display.curves import brief
 from tallgrass.store.folder import WORK, Folder
 from tallgrass.store.history import History
+from tallgrass.store.migrations import upgrade_activity
 
 OWNERS = f"{WORK}/owners"
 SUBMISSIONS = f"{WORK}/submissions"
@@ -173,8 +174,8 @@ def end_attempt(folder: Folder, attempt: str, ending: Ending) -> None:
 def _read_claim(folder: Folder, key: str, number: int) -> Claim:
     try:
         stored = json.loads(folder.read(key) or b"")
-        history = History(**stored["activity"].get("history", {}))
-        activity = Activity(**stored["activity"] | {"history": history})
+        fields = upgrade_activity(stored["activity"], time_of(stored["attempt"]), stored["beat"])
+        activity = Activity(**fields | {"history": History(**fields.get("history", {}))})
         command = Command(*stored["command"]) if stored.get("command") else None
         return Claim(**stored | {"number": number, "activity": activity, "command": command})
     except (ValueError, KeyError, TypeError, AttributeError):

@@ -14,11 +14,11 @@ from tallgrass.store.history import History
 from tallgrass.store.lease import Lease
 from tallgrass.store.local import LocalFolder
 from tallgrass.store.manifest import (
-    FORMAT_1,
     RECEIPTS,
     ROOT,
     STAGED,
     STEPS,
+    DamagedManifest,
     Manifest,
     checksums_as_text,
     manifest_or_spare,
@@ -92,9 +92,10 @@ class OwnedJob:
         self.folder = self.lease.folder
         self._sums: dict[str, Mapping[Index, int]] = {}
         try:
-            found = require_manifest(folder, manifest_or_spare)
-            if folder.read(ROOT) != found.to_bytes() and found.id != FORMAT_1:
-                write_root(self.folder, found)
+            try:
+                found = require_manifest(folder)
+            except DamagedManifest:
+                write_root(self.folder, found := require_manifest(folder, manifest_or_spare))
             self.published = self.manifest = found if found.is_settled else settle(self.folder, found)
         except BaseException:
             self.lease.release("interrupted")

@@ -14,6 +14,7 @@ from tallgrass.errors import StoreError
 from tallgrass.store.arrays import FORMAT_KEY, FORMAT_VERSION, ArraySpec, Index
 from tallgrass.store.folder import WORK, Folder
 from tallgrass.store.hashes import hash_json
+from tallgrass.store.migrations import upgrade_job
 from tallgrass.store.records import Json
 from tallgrass.store.request import Request
 
@@ -22,8 +23,6 @@ SPARE = f"{WORK}/manifest"
 STAGED = f"{WORK}/staged"
 STEPS = f"{WORK}/steps"
 RECEIPTS = f"{WORK}/receipts"
-# The id of a job that was begun in format 1. Its checkpoints lie directly under `STEPS`.
-FORMAT_1 = "format-1"
 
 
 class DamagedManifest(StoreError):
@@ -54,7 +53,7 @@ class Manifest:
 
     @property
     def steps(self) -> str:
-        return STEPS if self.id == FORMAT_1 else f"{STEPS}/{self.id}"
+        return f"{STEPS}/{self.id}"
 
     @property
     def is_staged(self) -> bool:
@@ -69,7 +68,7 @@ class Manifest:
         return self.id, self.writers[path]
 
     def sums(self, path: str) -> dict[Index, int] | None:
-        """The checksum of each chunk of a finished array. None where format 1 recorded none."""
+        """The checksum of each chunk of a finished array. None where none is recorded."""
         text = self.checksums.get(path)
         if not text:
             return None if text == "" else {}
@@ -152,13 +151,9 @@ def _parsed(folder: Folder, data: bytes | None) -> Manifest | None:
         )
     if hash_json(job) != attributes.get("tallgrass_checksum"):
         return None
+    job = upgrade_job(job, version)
     arrays = {
         path: ArraySpec(path, tuple(spec["shape"]), tuple(spec["chunks"]), spec["dtype"], tuple(spec["dims"]))
         for path, spec in job["arrays"].items()
     }
-    if "id" not in job:
-        # A job that format 1 was clearing has lost some of its work, so nothing may carry it on.
-        cleared = job.pop("clearing")
-        job |= {"id": FORMAT_1, "vacant": cleared, "checksums": dict.fromkeys(arrays, "")}
-        job["request"]["operation"] += " (cleared)" * cleared
     return Manifest(**{**job, "request": Request(**job["request"]), "arrays": arrays})

@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 from tallgrass.errors import StoreError
 from tallgrass.store.arrays import ArraySpec
 from tallgrass.store.folder import WORK, Folder
-from tallgrass.store.manifest import FORMAT_1, RECEIPTS, ROOT, SPARE, STAGED, STEPS, Manifest, group_metadata
+from tallgrass.store.manifest import RECEIPTS, ROOT, SPARE, STAGED, STEPS, Manifest, group_metadata
 from tallgrass.store.remote import each_at_once
 
 _OWN_NAME = re.compile(r"zarr\.json|c(/\d+)*")
@@ -36,7 +36,7 @@ def settle(folder: Folder, manifest: Manifest) -> Manifest:
         keys = [key for path in manifest.arrays for key in folder.keys(f"{home}/{path}/c")]
         each_at_once(is_remote(folder), lambda key: folder.copy(key, key.removeprefix(f"{home}/")), keys)
         write_metadata(folder, manifest.arrays.values())
-    if manifest.base not in (None, manifest.id) and manifest.id != FORMAT_1:
+    if manifest.base not in (None, manifest.id):
         for place in (STEPS, RECEIPTS, STAGED):
             for name in set(folder.names(place)) - {manifest.id}:
                 folder.remove(f"{place}/{name}")

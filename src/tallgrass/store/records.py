@@ -17,35 +17,25 @@ T = TypeVar("T")
 _classes: dict[str, type] = {}
 _names: dict[type, str] = {}
 
-# Format 1 stored a class by its bare name.
-_FORMAT_1_CLASSES = {
-    "batch": "Ingested IngestSurvey",
-    "graphs": "Communities EigenSearch Hits Ids Iterate PageRank",
-    "linalg": "Basis Eigenpairs Factored KrylovState LeastSquares PCA PowerState Projection Pseudoinverse QR "
-    "Refined SVD Standardized Summary Survey Triplets",
-    "markov": "ChainAnalysis",
-    "mcmc": "BurnIn Chains HalfSums Hmc Ladders Metric Metropolis Pilot "
-    "Samples Sketch Slice Tempering Trace _ScalarSums",
-    "stats": "BayesianRegression ClusterSums Components Design EmState FittedModel Formula Gaussian "
-    "GroupSums LatentModel Levels LinearFit Mixture NormalInverseWishart Observations Regression "
-    "Roles RowTotals Seen",
-}
-_ALIASES = {
-    name: f"{package}.{name}" for package, names in _FORMAT_1_CLASSES.items() for name in names.split()
-}
-
 
 class UnknownRecordError(StoreError):
     """A stored value of a class that this release lacks."""
 
 
-def record(cls: type[T]) -> type[T]:
-    """Let a named tuple or dataclass be stored. Its package, name and fields' names become stored format."""
-    name = f"{cls.__module__.removeprefix('tallgrass.').partition('.')[0]}.{cls.__name__}"
-    if _classes.setdefault(name, cls).__module__ != cls.__module__:
-        raise TypeError(f"two records are named {name}")
-    _names[cls] = name
-    return cls
+def record(name: str) -> Callable[[type[T]], type[T]]:
+    """Let a named tuple or dataclass be stored.
+
+    The name and the fields' names are stored format. The class may be moved or renamed, and keeps this name.
+    """
+
+    def register(cls: type[T]) -> type[T]:
+        known = _classes.setdefault(name, cls)
+        if (known.__module__, known.__qualname__) != (cls.__module__, cls.__qualname__):
+            raise TypeError(f"two records are named {name}")
+        _names[cls] = name
+        return cls
+
+    return register
 
 
 def record_name(cls: type) -> str | None:
@@ -53,11 +43,12 @@ def record_name(cls: type) -> str | None:
 
 
 def record_class(name: str) -> type:
-    name = _ALIASES.get(name, name)
-    # Only our own modules are loaded, whatever a stored name says.
-    for module in (*(entry.module for entry in OPERATIONS.values()), *OTHER_NAMES.values()):
-        if name not in _classes and module.partition(".")[0] == name.partition(".")[0]:
-            import_module(f"tallgrass.{module}")
+    # Only our own modules are loaded, whatever a stored name says. Its first word tells which to try first.
+    modules = [*(entry.module for entry in OPERATIONS.values()), *OTHER_NAMES.values()]
+    for module in sorted(modules, key=lambda module: module.partition(".")[0] != name.partition(".")[0]):
+        if name in _classes:
+            break
+        import_module(f"tallgrass.{module}")
     if name not in _classes:
         raise UnknownRecordError(f'This Tallgrass has no stored type "{name}". Upgrade it to open this job.')
     return _classes[name]

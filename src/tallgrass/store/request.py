@@ -22,16 +22,18 @@ class Described(Protocol):
 class Request:
     """`input` describes the table, with its `fingerprint`, and `other_inputs` any further ones.
 
-    `code` is the identity of the user's functions and lazy inputs, or None where format 1 recorded none.
-    The user's `version` stands in for it.
+    `code` is the identity of the user's functions and lazy inputs. The user's `version` stands in for it.
+    `digest_version` is the scheme of its digests, and of those among the arguments and in the result. It is 0
+    where no code is recorded.
     """
 
     operation: str
     arguments: dict[str, Json]
     input: Json = None
     other_inputs: list[Json] = field(default_factory=list)
-    code: Json = None
+    code: dict[str, Json] = field(default_factory=dict)
     version: str | None = None
+    digest_version: int = 0
 
     @property
     def inputs(self) -> list[Json]:

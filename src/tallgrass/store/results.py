@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import numpy as np
@@ -37,9 +37,9 @@ def if_any(*, default: Any, kw_only: bool = True) -> Any:
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(array, hidden, if_any))
-def result(cls: type[R]) -> type[R]:
-    """Make a subclass of `Result` a frozen dataclass that can be stored."""
-    return record(dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls))
+def result(name: str) -> Callable[[type[R]], type[R]]:
+    """Make a subclass of `Result` a frozen dataclass that is stored under this name."""
+    return lambda cls: record(name)(dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls))
 
 
 class Result:

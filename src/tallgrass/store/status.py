@@ -16,7 +16,6 @@ from tallgrass.store.claims import (
     latest_wait,
     read_ending,
     submissions,
-    time_of,
 )
 from tallgrass.store.folder import Folder
 from tallgrass.store.history import History
@@ -102,9 +101,6 @@ def read_status(folder: Folder) -> Status:
             elif ending.state == "done":
                 ending = Ending("interrupted")
     running, history = ending.state == "running", activity.history
-    started, seconds = history.started, history.seconds
-    if claim and not history.job and not submitted and (started := time_of(claim.attempt)):
-        seconds = max(0.0, claim.beat - started)  # Format 1 kept no history.
     return Status(
         ending.state,
         (staged[0] if staged and ending.state != "done" else manifest).request.operation,
@@ -116,8 +112,8 @@ def read_status(folder: Folder) -> Status:
         activity.figures,
         ending.error,
         after,
-        started,
-        seconds,
+        history.started,
+        history.seconds,
         history.verdict if ending.state == "done" else "",
         history.steps,
         history.curves,

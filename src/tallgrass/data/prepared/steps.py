@@ -7,7 +7,7 @@ from tallgrass.data.grid import Grid
 from tallgrass.store.records import record
 
 
-@record
+@record("data.Inputs")
 class Inputs(NamedTuple):
     """The columns that a step or a fit takes: by their `names`, else on a `grid`, else by position."""
 
@@ -16,7 +16,7 @@ class Inputs(NamedTuple):
     grid: Grid | None = None
 
 
-@record
+@record("data.Step")
 class Step(NamedTuple):
     """Of "assign", `name` is the column and `argument` its expression. Any other verb `takes` all columns.
 
@@ -44,7 +44,7 @@ class Step(NamedTuple):
         return self._replace(argument=None) if self.verb == "map" else self
 
 
-@record
+@record("data.Recipe")
 class Recipe(NamedTuple):
     """`columns` are those that a fit chose after the steps, of data that has no names of its own.
 

@@ -86,14 +86,9 @@ class ChunkedSource(Source):
         )
 
     def fingerprint(self) -> Json:
-        return [self.variable.name, *super().fingerprint(), *self._beyond_format_1()]
-
-    def format_1_fingerprint(self) -> Json:
-        return [*self.fingerprint()[:2], *self._beyond_format_1()]
-
-    def _beyond_format_1(self) -> list[Json]:
-        """So that an answer from another reading of the same files is not given for this one."""
-        return [self._axis] if self._axis != 0 or self._coding.is_new else []
+        # So that an answer from another reading of the same files is not given for this one.
+        reading = [self._axis] if self._axis != 0 or self._coding.has_range_or_sign else []
+        return [self.variable.name, *super().fingerprint(), *reading]
 
     def held_bytes(self, rows: int) -> int:
         slab = min(rows, self._whole_chunks(_LEAST_SLAB_BYTES // self.row_bytes())) * self.row_bytes()

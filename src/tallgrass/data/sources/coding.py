@@ -67,11 +67,10 @@ class Coding(NamedTuple):
 
     @property
     def is_plain(self) -> bool:
-        return not (self.attrs or self.is_new) and self.never_written is None
+        return not (self.attrs or self.has_range_or_sign) and self.never_written is None
 
     @property
-    def is_new(self) -> bool:
-        """Whether format 1 read the array otherwise."""
+    def has_range_or_sign(self) -> bool:
         return "_Unsigned" in self.attrs or self.low is not None or self.high is not None
 
     def decoded(self, stored: Panel) -> Panel:

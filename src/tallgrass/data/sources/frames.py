@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from dask.base import tokenize
 from dask.task_spec import GraphNode, Task
 
 from tallgrass.data.source import Columns
@@ -84,15 +83,11 @@ class FrameSource(_FrameColumns):
         columns = (column for _, column in _as_frame(self._frame).items())
         return [self.names, *(_hashed_text(column) or _hashed(column) for column in columns)]
 
-    def format_1_fingerprint(self) -> Json:
-        return [self.names, *(_hashed(column) for _, column in _as_frame(self._frame).items())]
-
 
 class DaskFrameSource(LazySource, _FrameColumns):
     """Its partitions are counted on opening, which computes them once."""
 
     def __init__(self, frame: Any) -> None:
-        self._token = tokenize(frame)
         optimized = frame.optimize()
         self.adopt_graph(frame, ForeignGraph(optimized.__dask_graph__(), optimized.__dask_keys__()))
         with blamed_on(self.listings):

@@ -10,11 +10,12 @@ from dask.task_spec import GraphNode, Task
 from tallgrass.data.coded import stored_columns
 from tallgrass.data.source import Columns, NamedSource, Panel
 from tallgrass.data.sources.chunk_files import ChunkFileRows, ChunkFiles
-from tallgrass.errors import InputError, StoreError, warn_of_input
+from tallgrass.errors import InputError, StoreError
 from tallgrass.store.folder import Folder
 from tallgrass.store.listing import Listing
-from tallgrass.store.manifest import FORMAT_1, ROOT, Manifest
-from tallgrass.store.records import Json, decode
+from tallgrass.store.manifest import ROOT, Manifest
+from tallgrass.store.migrations import has_mixed_up_rows
+from tallgrass.store.records import decode
 from tallgrass.store.remote import as_path, buffered_bytes
 from tallgrass.store.stored_array import StoredArray
 
@@ -55,10 +56,11 @@ class IngestedSource(NamedSource):
         self.source_rows = (
             StoredArray.of(folder, manifest, SOURCE_ROW) if SOURCE_ROW in manifest.arrays else None
         )
-        if manifest.id == FORMAT_1 and self.source_rows is not None and not _rises(self.source_rows):
-            warn_of_input(
+        numbers = self.source_rows
+        if numbers and has_mixed_up_rows(manifest, map(numbers.read_chunk, numbers.spec.indices())):
+            raise StoreError(
                 f"{self.label} holds some rows twice and lacks others, by a fault of the release that "
-                "wrote it. Ingest its source again, into a new folder, and repeat what was computed from it."
+                "wrote it. Ingest its source again, and repeat what was computed from it."
             )
         dtype = spec.numpy_dtype.newbyteorder("<")
         self._files = ChunkFiles(
@@ -92,9 +94,6 @@ class IngestedSource(NamedSource):
         chunks = self._chunks(start, stop)
         return [listing.rows(chunks.start, chunks.stop) for listing in self.listings[1:]]
 
-    def format_1_fingerprint(self) -> Json:
-        return self.fingerprint()
-
     def _chunks(self, start: int, stop: int) -> range:
         return range(start // self._files.chunk_rows, -(-stop // self._files.chunk_rows))
 
@@ -113,15 +112,6 @@ class IngestedSource(NamedSource):
     def cuts(self, block_rows: int) -> Sequence[int]:
         size = self._files.chunk_rows
         return range(0, self.rows, size * max(1, block_rows // size))
-
-
-def _rises(numbers: StoredArray) -> bool:
-    last = -1
-    for chunk in map(numbers.read_chunk, numbers.spec.indices()):
-        if (np.diff(chunk, prepend=last) <= 0).any():
-            return False
-        last = chunk[-1]
-    return True
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,6 @@ class LazySource(Source):
     """A chunk of the user's is a block, since computing one may cost far more than its size suggests."""
 
     edges: list[int]
-    _token: str
 
     def adopt_graph(self, collection: Any, foreign: ForeignGraph) -> None:
         self.lazy, self.foreign, self.listings = collection, foreign, foreign.listings
@@ -76,16 +75,12 @@ class LazySource(Source):
         """Of its shape and its files. What its tasks do is part of the job's code."""
         return [self.rows, self.width, self.cells, self.names, self.foreign.fingerprint]
 
-    def format_1_fingerprint(self) -> Json:
-        return self._token
-
     def _chunks(self, start: int, stop: int) -> range:
         return range(bisect_right(self.edges, start) - 1, bisect_left(self.edges, stop))
 
 
 class DaskSource(LazySource):
     def __init__(self, given: da.Array) -> None:
-        self._token = given.name
         array = given.copy().compute_chunk_sizes() if np.isnan(given.shape).any() else given
         self.sparse = scipy.sparse.issparse(array._meta)
         self.adopt("the Dask array", array.shape, array.dtype)

@@ -46,9 +46,6 @@ class ArraySource(Source):
     def fingerprint(self) -> Json:
         return [self.cells, hash_in_parallel(self._values), *(self.names or ())]
 
-    def format_1_fingerprint(self) -> Json:
-        return hash_array(self._values)
-
     def snapshot(self, start: int, stop: int) -> Callable[[HeldRows], None]:
         return partial(_require_same, hash_in_parallel(self._values[start:stop]))
 
@@ -64,11 +61,8 @@ class SparseSource(Source):
         return Task(None, HeldRows, self.label, start, columns, (self._matrix[start:stop],))
 
     def fingerprint(self) -> Json:
-        return [*self.format_1_fingerprint(), *(self.names or ())]
-
-    def format_1_fingerprint(self) -> Json:
-        matrix = self._matrix
-        return [self.width, *map(hash_array, (matrix.data, matrix.indices, matrix.indptr))]
+        arrays = self._matrix.data, self._matrix.indices, self._matrix.indptr
+        return [self.width, *map(hash_array, arrays), *(self.names or ())]
 
     def row_bytes(self) -> int:
         return 8 + 12 * int(self._matrix.nnz) // max(1, self.rows)

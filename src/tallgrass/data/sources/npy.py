@@ -14,7 +14,6 @@ from tallgrass.data.source import Columns, Panel, Source, cell_of_array, taken
 from tallgrass.errors import InputError
 from tallgrass.store.checksum import bytes_of
 from tallgrass.store.listing import Listing, reaching
-from tallgrass.store.records import Json
 from tallgrass.store.remote import AnyPath, buffered_bytes, read_ahead
 
 _FORTRAN_SLAB_BYTES = 1 << 25
@@ -60,9 +59,6 @@ class NpySource(Source):
 
     def held_bytes(self, rows: int) -> int:
         return _FORTRAN_SLAB_BYTES * self._layout.fortran + buffered_bytes(self._layout.path)
-
-    def format_1_fingerprint(self) -> Json:
-        return self.listings[0].fingerprint
 
 
 @dataclass(frozen=True)

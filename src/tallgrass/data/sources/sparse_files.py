@@ -61,9 +61,6 @@ class AnnDataSource(CsrSource):
     def fingerprint(self) -> Json:
         return [self._variable.name, *super().fingerprint()]
 
-    def format_1_fingerprint(self) -> Json:
-        return [self._variable.name, Listing.of(self._variable.path).fingerprint]
-
 
 def open_sparse_group(variable: Member, listings: tuple[Listing, ...], group: Any) -> Source:
     if text_attribute(group, "encoding-type") == "csr_matrix":

@@ -18,7 +18,7 @@ from dask.task_spec import GraphNode, Task
 from scipy import sparse
 
 from tallgrass.data.source import Columns, Source
-from tallgrass.data.sources.memory import HeldRows, SparseSource
+from tallgrass.data.sources.memory import HeldRows
 from tallgrass.data.staging import Mapper, Shelf, StagedSource
 from tallgrass.errors import InputError
 from tallgrass.store.checkpoints import Checkpoints
@@ -101,12 +101,6 @@ class StagedMatrix(CsrSource, StagedSource):
 
     def fingerprint(self) -> Json:
         return [self.label, *super().fingerprint()]
-
-    def format_1_fingerprint(self) -> Json:
-        """Of all but a lone CSR file, it was that of the matrix in memory."""
-        if self._stored.layout == "csr":
-            return self.listings[0].fingerprint
-        return SparseSource(self._stored.whole()).format_1_fingerprint()
 
 
 def checked_csr(label: str, arrays: Sequence[Any], width: int) -> Any:

@@ -78,15 +78,10 @@ class StackedSource(StagedSource):
         return Task(None, _StackedRows, tuple(high - low for _, low, high in spans), *pieces)
 
     def fingerprint(self) -> Json:
-        return [*(source.fingerprint() for source in self._sources), *self._beyond_format_1()]
-
-    def format_1_fingerprint(self) -> Json:
-        return [*(source.format_1_fingerprint() for source in self._sources), *self._beyond_format_1()]
-
-    def _beyond_format_1(self) -> list[Json]:
-        """It stacked arrays by position."""
+        # Arrays whose columns are matched by their labels.
         is_moved = any(self._orders) and not isinstance(self._sources[0], NamedSource)
-        return [hash_json(self._orders)] if is_moved else []
+        orders = [hash_json(self._orders)] if is_moved else []
+        return [*(source.fingerprint() for source in self._sources), *orders]
 
     def watched(self, start: int, stop: int) -> Sequence[Listing]:
         spans = overlaps(self._edges, start, stop)

@@ -27,7 +27,7 @@ _HINTS = {
 }
 
 
-@record
+@record("data.Finding")
 class Finding(NamedTuple):
     """What a part holds in a column and, unless that is numbers, the error for using it as numbers."""
 
@@ -37,7 +37,7 @@ class Finding(NamedTuple):
     line: int = 0
 
 
-@record
+@record("data.Facts")
 class Facts(NamedTuple):
     """`numeric` are the columns with numbers, whose `sums` these are. See `Lines` for the last two.
 
@@ -65,7 +65,7 @@ class Facts(NamedTuple):
         )
 
 
-@record
+@record("data.Parsed")
 class Parsed(NamedTuple):
     """`numbers` has a row for each numeric column, and `text` has offsets and UTF-8 by column."""
 

@@ -57,7 +57,7 @@ class _OwnTask(Task):
 
     def __call__(self, values: Any = ()) -> Any:
         with one_blas_thread():
-            return super().__call__(values)
+            return super().__call__(values)  # type: ignore[no-untyped-call]
 
 
 def _as_own_task(node: Any) -> Any:

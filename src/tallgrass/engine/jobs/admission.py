@@ -17,7 +17,7 @@ class Admitted(NamedTuple):
     """`manifest` is that of the job to work on, which `is_new` or carries stored work on.
 
     `finished` is the published job if the call matches it. `doubt` is what a probe has to settle, and `note`
-    what the user should know in any case.
+    what the user should know in any case. A finished job that `is_outdated` is never returned.
     """
 
     manifest: Manifest
@@ -25,6 +25,7 @@ class Admitted(NamedTuple):
     finished: Manifest | None = None
     doubt: str | None = None
     note: str | None = None
+    is_outdated: bool = False
 
 
 def folder_of(call: Call) -> Folder:
@@ -58,20 +59,18 @@ def admit(call: Call, folder: Folder, new: Manifest, afresh: bool = False) -> Ad
     # Overwriting starts afresh, except on the unfinished work of an overwrite.
     for each in () if afresh else staged:
         is_open = each.id != published.id and (overwrite or not each.vacant)
-        if is_open and (found := match(call, each)).conflict is None and each.meaning == new.meaning:
-            return _carried_on(call, folder, each, new, found)
+        if is_open and each.meaning == new.meaning:
+            found = match(call, each)
+            if not (found.conflict or found.outdated):
+                return _carried_on(call, folder, each, new, found)
     found, is_empty = Match("is to be replaced"), not has_work(folder, published)
     if not overwrite or (published.overwriting and published.result is None and not afresh):
         found = match(call, published)
     if found.conflict is None:
         finished = published if published.result is not None else None
-        if (published.meaning or new.meaning | {"revision": 1}) != new.meaning:
-            others = other_versions(call, published) or "another release"
-            note = (
-                f"The work in {folder.location} was stored under {others}, where it meant something else. "
-                "It is computed again, and the bits may differ."
-            )
-            return Admitted(_staged_over(published, new), True, finished, found.doubt, note)
+        if found.outdated or published.meaning != new.meaning:
+            is_free = published.vacant and finished is None
+            return Admitted(new, True) if is_free else _compute_again(call, folder, published, new, found)
         if finished is None:
             return _carried_on(call, folder, published, new, found)
         further = _staged_over(published, replace(published, result=None, leftovers=[]))
@@ -94,6 +93,19 @@ def occupied(folder: Folder, conflict: str) -> StoreError:
 
 def _staged_over(published: Manifest, job: Manifest) -> Manifest:
     return replace(job, home=f"{STAGED}/{job.id}", base=published.id)
+
+
+def _compute_again(call: Call, folder: Folder, published: Manifest, new: Manifest, found: Match) -> Admitted:
+    """The job is the call's, but its checkpoints are of no use. Its result may still be all that is asked."""
+    reason = found.outdated or found.doubt or "its checkpoints meant something else"
+    release = other_versions(call, published) or "another release"
+    note = (
+        f"The job in {folder.location} was stored under {release}, and {reason}. It is computed again, and "
+        "the bits may differ. What is there stays until that has ended."
+    )
+    finished = published if published.result is not None else None
+    is_outdated = bool(found.outdated or found.doubt)
+    return Admitted(_staged_over(published, new), True, finished, note=note, is_outdated=is_outdated)
 
 
 def _carried_on(call: Call, folder: Folder, earlier: Manifest, new: Manifest, found: Match) -> Admitted:

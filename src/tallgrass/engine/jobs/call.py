@@ -13,7 +13,8 @@ from tallgrass.engine.rows import RowField, row_fields
 from tallgrass.engine.streams import stream
 from tallgrass.engine.versions import versions
 from tallgrass.errors import InputError
-from tallgrass.identity.identify import identify, survey
+from tallgrass.identity.identify import DIGEST_VERSION, identify, survey
+from tallgrass.store.arrays import FORMAT_VERSION
 from tallgrass.store.claims import Command
 from tallgrass.store.hashes import hash_array
 from tallgrass.store.listing import Listing
@@ -92,12 +93,9 @@ class Call:
     @property
     def meaning(self) -> Json:
         """What has to be the same for stored work to mean the same. NumPy may change its random numbers."""
-        # Format 1 parsed text into other parts, and took some of its rows for comments.
-        reads_text = any(
-            source.pending and not source.sparse for table in self.plan.tables for source in table.sources
-        )
         return {
-            "revision": self.plan.revision + reads_text,
+            "format": FORMAT_VERSION,
+            "revision": self.plan.revision,
             "random": hash_array(stream(0).standard_normal(4))[:8],
         }
 
@@ -143,6 +141,7 @@ class Call:
             others,
             identity.variables,
             None if version is None else str(version),
+            DIGEST_VERSION,
         )
         # Code compiles differently from one Python to the next.
         python = {"Python": "{}.{}".format(*sys.version_info)} if code else {}

@@ -41,7 +41,7 @@ from tallgrass.store.folder import Folder, SupersededError
 from tallgrass.store.job import OwnedJob
 from tallgrass.store.lease import Lease
 from tallgrass.store.listing import blamed_on
-from tallgrass.store.manifest import FORMAT_1, Manifest, staged_manifests
+from tallgrass.store.manifest import Manifest, staged_manifests
 from tallgrass.store.results import Result
 from tallgrass.store.saving import save_result
 from tallgrass.store.status import read_status
@@ -106,8 +106,12 @@ def enough(call: Call, folder: Folder, admitted: Admitted, steps: Steps) -> Resu
     if earlier is None or not earlier.is_settled or damage(steps.begin("verify"), folder, earlier):
         return None
     result = finished_result(folder, earlier, call.table, plan.values)
-    if plan.probe is not None and call.request.version is None:
+    # Another library's model may have been translated otherwise for an outdated job, with no edit.
+    is_comparable = not (admitted.is_outdated and plan.identified)
+    if plan.probe is not None and call.request.version is None and is_comparable:
         plan.probe(result)
+    if admitted.is_outdated:
+        return None
     is_all = (
         plan.is_complete(result) and is_same_size(call, earlier) and call.kept.keys() <= earlier.arrays.keys()
     )
@@ -134,8 +138,8 @@ def warn_of_doubt(folder: Folder, admitted: Admitted) -> None:
 
 
 def _needs_probes(call: Call, admitted: Admitted) -> bool:
-    """An operation with a probe of its own needs none in its steps, and format 1 stored no witnesses."""
-    return bool(admitted.doubt) and call.plan.probe is None and admitted.manifest.id != FORMAT_1
+    """An operation with a probe of its own needs none in its steps."""
+    return bool(admitted.doubt) and call.plan.probe is None
 
 
 def _run_unstored(call: Call, executor: Executor, listener: Listener) -> Result:
@@ -234,8 +238,9 @@ class _StoredRun:
         call = self.call
         with _working(call, steps) as (run, tables, result):
             # What was kept before is kept again, so that a repair or an extension loses nothing.
+            before = job.manifest.arrays | ({} if job.manifest.overwriting else job.published.arrays)
             for name, field in row_fields(call.kind).items():
-                if tables and (name in call.kept or name in job.manifest.arrays):
+                if tables and (name in call.kept or name in before):
                     write_rows(run, name, field.dims, tables[0], field.row_map(result))
             for listing in call.listings:
                 listing.require_current()

@@ -3,12 +3,14 @@
 import json
 from typing import NamedTuple
 
-from tallgrass.data.description import unchanged
 from tallgrass.data.source import quoted
 from tallgrass.engine.jobs.call import Call
+from tallgrass.engine.users.planning import is_digest
+from tallgrass.engine.users.value import Value
 from tallgrass.identity.digest import differences
 from tallgrass.store.listing import Listing
 from tallgrass.store.manifest import Manifest
+from tallgrass.store.migrations import UNKNOWN, is_same_input, why_outdated
 from tallgrass.store.records import Json
 from tallgrass.store.remote import as_path
 
@@ -21,37 +23,42 @@ _VERSION_ADVICE = (
 class Match(NamedTuple):
     """`conflict` says why the call can't carry the job on, and `in_code` that only the code is why.
 
-    `doubt` says what can't be told to be the same.
+    `doubt` says what can't be told to be the same, and `outdated` why nothing that is stored may be used.
     """
 
     conflict: str | None = None
     in_code: bool = False
     doubt: str | None = None
+    outdated: str | None = None
 
 
 def match(call: Call, earlier: Manifest) -> Match:
     now, then = call.request, earlier.request
     if now.operation != then.operation:
         return Match(f"holds a {then.operation} job, not {now.operation}")
-    # An argument that an earlier release lacked had its default then.
+    has_other_digests, outdated = now.digest_version != then.digest_version, None
+    # An argument that the stored job lacks had its default.
     for name, before in (call.optional | then.arguments).items():
         given = now.arguments.get(name)
         # An unfinished job may also be concluded at a smaller size.
         resized = _is_larger(given, before) or (earlier.result is None and _is_larger(before, given))
-        if given != before and not (name in call.grows and resized):
+        if given == before or (name in call.grows and resized):
+            continue
+        if before == UNKNOWN or (has_other_digests and call.kind is Value and is_digest(before)):
+            outdated = f"its {name} can't be compared"
+        else:
             return Match(f"holds a job with {name}={json.dumps(before):.200}, not {json.dumps(given):.200}")
     if not _same_inputs(call, then.inputs):
         return Match("holds a job on other input, or its input has changed since")
     for root, fingerprint in earlier.also_read.items():
         if Listing.of(as_path(root)).fingerprint != fingerprint:
             return Match(f"holds a job that read {root}, which has changed since")
-    if then.code is None:
-        has_code = now.code or (now.version and call.plan.code)
-        return Match(doubt="The release that stored it recorded none of your code" if has_code else None)
-    if now.version != then.version:
+    if then.digest_version and now.version != then.version:
         return Match(
             f"holds a job with version={json.dumps(then.version)}, not {json.dumps(now.version)}", True
         )
+    if has_other_digests and (call.plan.code or now.code or then.code):
+        return Match(outdated="its record of your code can't be compared")
     edited, doubt = differences(now.code, then.code)
     if edited:
         others = other_versions(call, earlier)
@@ -60,7 +67,11 @@ def match(call: Call, earlier: Manifest) -> Match:
         return Match(
             f"holds a job {whose} has changed since, in {quoted(edited)}.{upgrade} {_VERSION_ADVICE}", True
         )
-    return Match(doubt=f"{quoted(doubt)} in your code may not be as before" if doubt else None)
+    sources = [source for table in call.plan.tables for source in table.sources]
+    return Match(
+        doubt=f"{quoted(doubt)} in your code may not be as before" if doubt else None,
+        outdated=outdated or why_outdated(earlier, sources),
+    )
 
 
 def is_same_size(call: Call, earlier: Manifest) -> bool:
@@ -78,7 +89,7 @@ def other_versions(call: Call, earlier: Manifest) -> str:
 def _same_inputs(call: Call, described: list[Json]) -> bool:
     now = call.request.inputs
     return len(now) == len(described) and all(
-        new["fingerprint"] == old["fingerprint"] if "format" in old else unchanged(table, old)
+        is_same_input(old, new, table.sources)
         for table, new, old in zip(call.plan.tables, now, described, strict=True)
     )
 

@@ -195,10 +195,7 @@ KILLED = "Every worker that ran this item died, most often of a crash or for lac
 
 def stored_batch(checkpoints: Checkpoints, name: str) -> list[tuple[int, bytes, Any]]:
     """The position, the key and the value of each item. Raises `DamagedError`."""
-    stored = checkpoints.load(name)
-    if name.isdecimal():  # Format 1 stored each value alone.
-        return [(int(name), b"", stored)]
-    positions, keys, values = stored
+    positions, keys, values = checkpoints.load(name)
     cut = (keys[at : at + KEY_BYTES] for at in range(0, len(keys), KEY_BYTES))
     return list(zip(positions, cut, values, strict=True))
 

@@ -3,14 +3,13 @@
 import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import TypeVar
 
 from tallgrass.store.checkpoints import Checkpoints
 from tallgrass.store.checksum import DamagedError
-from tallgrass.store.records import UnknownRecordError
 
 State = TypeVar("State")
 Leg = TypeVar("Leg")
@@ -48,10 +47,7 @@ def in_legs(
     """
     checkpoints, unit = _place.get((Checkpoints(None), ""))
     beside = stopovers_of(checkpoints)
-    first = 0
-    # An earlier release may have kept its place in other terms.
-    with suppress(UnknownRecordError):
-        first, state = beside.get(unit) or (0, state)
+    first, state = beside.get(unit) or (0, state)
     due, saved = time.monotonic() + STOPOVER_SECONDS, bool(first)
     try:
         for number, leg in itertools.islice(enumerate(legs), first, None):

@@ -87,7 +87,6 @@ class Writing:
         for indices in zip(*(array.spec.indices() for array in arrays), strict=False):
             pairs = list(zip(arrays, indices, strict=True))
             sums = [self._found[array.spec.path, index] for array, index in pairs]
-            # Format 1 recorded no checksums, and its sound chunks are trusted.
             if all(
                 each == array.sums.get(index, each) for each, (array, index) in zip(sums, pairs, strict=True)
             ):

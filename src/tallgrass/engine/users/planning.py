@@ -65,6 +65,13 @@ def is_table_hint(hint: Any) -> bool:
     return hint is Table or (is_union and Table in typing.get_args(hint))
 
 
+def is_digest(described: Json) -> bool:
+    """Whether an argument is described by its digest, or by those of its items."""
+    if isinstance(described, list):
+        return bool(described) and all(re.fullmatch("[0-9a-f]{8}", str(each)) for each in described)
+    return re.fullmatch(r"\w+ [0-9a-f]{32}", str(described)) is not None
+
+
 def _described(name: str, value: Any, grows: bool) -> Json:
     """As it is, if it is short and plain, and else by its digest. Functions in it are the job's code."""
     if callable(value):

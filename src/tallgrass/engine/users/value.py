@@ -26,7 +26,7 @@ _MOST_SHOWN_ROWS, _MOST_SHOWN_COLUMNS = 1000, 8
 _MOST_CHARTS = 6
 
 
-@result
+@result("engine.Value")
 class Value(Result):
     """The arrays of numbers are in `value`, where Zarr's own readers find them, and the rest is `encoded`."""
 

@@ -31,7 +31,7 @@ _JUDGED_PASSES = 3
 _BASIS_BYTES = 1 << 27
 
 
-@record
+@record("linalg.Triplets")
 class Triplets(NamedTuple):
     """Values s in falling order, right vectors v as columns, and each ‖Bᵀu - s v‖ for u = B v / s."""
 
@@ -53,7 +53,7 @@ class Triplets(NamedTuple):
         return 0.75 * float(np.log(max(self.excess(k, tol).max(), 1)) / (2 * np.arccosh(gap)))
 
 
-@record
+@record("linalg.KrylovState")
 class KrylovState(NamedTuple):
     """`image` is BᵀB @ basis. The next pass takes the directions `pending`; with none, the search is over.
 

@@ -17,7 +17,7 @@ from tallgrass.linalg.core.small import Floats
 from tallgrass.store.records import record
 
 
-@record
+@record("linalg.Moments")
 class Moments(NamedTuple):
     """Of the finite values. The mean is origin + offset, and `spread` is the norm of the column about it."""
 

@@ -27,7 +27,7 @@ _ACCEPTED_LOSS = 1e-12
 _TILE_ROWS = 96
 
 
-@record
+@record("linalg.Basis")
 class Basis(NamedTuple):
     """The matrix (A @ first) @ second, plus `head` on its top rows. `second` may be absent.
 

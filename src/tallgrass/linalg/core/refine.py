@@ -27,7 +27,7 @@ _ILL_CONDITIONED = 1e11
 Rows = Callable[[Panel], tuple[Floats, Floats | None]]
 
 
-@record
+@record("linalg.Refined")
 class Refined(NamedTuple):
     """`coef` holds pairs. `change` is the size of the last correction to the fitted values."""
 

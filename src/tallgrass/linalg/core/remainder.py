@@ -25,7 +25,7 @@ _SMALL = 1e-5
 _SETTLED = 0.15
 
 
-@record
+@record("linalg.Remainder")
 class Remainder(NamedTuple):
     """`image` is the remainder's Gram matrix times `basis`."""
 

@@ -18,7 +18,7 @@ from tallgrass.store.records import record
 _ROWS_A_COLUMN = 16
 
 
-@record
+@record("linalg.Scatter")
 class Scatter(NamedTuple):
     """`upper` is the upper triangle of XᵀX, row by row."""
 

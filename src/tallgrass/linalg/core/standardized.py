@@ -22,7 +22,7 @@ from tallgrass.store.records import record
 _CACHED_ENTRIES, _LEAST_CACHED_ROWS = 1 << 16, 128
 
 
-@record
+@record("linalg.Standardized")
 class Standardized(NamedTuple):
     """B = (X - origin - offset) / scale.
 
@@ -111,7 +111,7 @@ def unchanged_columns(width: int) -> Standardized:
     return Standardized(np.zeros(width), np.zeros(width), np.ones(width))
 
 
-@record
+@record("linalg.Factored")
 class Factored(NamedTuple):
     r: Floats
     projected: Floats

@@ -11,7 +11,7 @@ from tallgrass.linalg.core.small import Floats, column_norms, pad_rows, upper_fa
 from tallgrass.store.records import record
 
 
-@record
+@record("linalg.Summary")
 class Summary(NamedTuple):
     """RᵀR = (X - mean)ᵀ(X - mean). R is upper triangular, with at most min(rows - 1, columns) rows.
 

@@ -22,7 +22,7 @@ from tallgrass.linalg.core.summarize import require_rows
 from tallgrass.store.records import record
 
 
-@record
+@record("linalg.Survey")
 class Survey(NamedTuple):
     """The mean is origin + offset, and `squares` are about it. For a random Ω, ΩᵀX and Ωᵀ1 follow."""
 

@@ -16,7 +16,7 @@ from tallgrass.store.records import record
 _LONGEST_BY_PRODUCT, _LEAST_ROWS_BY_PRODUCT = 512, 64
 
 
-@record
+@record("mcmc.HalfSums")
 class HalfSums(NamedTuple):
     """Sums over the half-chains of several series, along the first axis.
 

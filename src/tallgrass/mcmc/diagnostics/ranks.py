@@ -14,7 +14,7 @@ _DROPPED_BITS = 17
 _HALF = 1 << 14
 
 
-@record
+@record("mcmc.Sketch")
 class Sketch(NamedTuple):
     """For each scalar, a row of evenly spaced order statistics of `total` draws; of few draws, all."""
 

@@ -48,7 +48,7 @@ class DrawSummary(NamedTuple):
     nested: bool
 
 
-@record
+@record("mcmc.ScalarSums")
 class _ScalarSums(NamedTuple):
     """`powers` sums the offsets from the median, and their squares. `series` is empty with too few draws."""
 

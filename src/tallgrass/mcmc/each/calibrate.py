@@ -31,7 +31,7 @@ _LEAST_SIMULATIONS = 20
 _MOST_NOT_CONVERGED = 0.1
 
 
-@record
+@record("mcmc.Ranked")
 class Ranked(NamedTuple):
     """`figures` has rows for the ranks, the true values and the posterior's variances."""
 

@@ -20,7 +20,7 @@ FALSE_ALARMS = 0.01
 _PICTURED = 9
 
 
-@result
+@result("mcmc.Calibration")
 class Calibration(Result):
     """Whether the true values fall evenly among the posterior's draws.
 

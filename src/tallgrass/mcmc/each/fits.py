@@ -37,7 +37,7 @@ DATASET = "dataset"
 _LISTED, _QUOTED, _PICTURED, _SCALARS_PICTURED = 20, 3, 2, 6
 
 
-@result
+@result("mcmc.Fits")
 class Fits(Counted, Mapping[Any, Samples]):
     """A mapping from each data set's key to its samples.
 

@@ -66,7 +66,7 @@ class Grouping(NamedTuple):
         return keys.astype(str) if keys.dtype.kind == "O" else _whole_if_so(keys)
 
 
-@record
+@record("mcmc.Census")
 class Census(NamedTuple):
     """For each column: its kind, of "bif", and whether all its values are small whole numbers. `example` is
     some rows."""

@@ -29,7 +29,7 @@ COUNTS = ("thin", "warmup", "divergences", "nan_rejections", "padded")
 KEPT_STATS = {"lp": "float64", "diverging": "bool"}
 
 
-@record
+@record("mcmc.Brief")
 class Brief(NamedTuple):
     """`estimates` has a row for each of `ESTIMATES`. The `layout` is JSON, or for a fit that failed empty."""
 
@@ -45,7 +45,7 @@ class Brief(NamedTuple):
         )
 
 
-@record
+@record("mcmc.Fit")
 class Fit(NamedTuple):
     """`draws` is (chains, draws, all the scalars and then the `KEPT_STATS`)."""
 

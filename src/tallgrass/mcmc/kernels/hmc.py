@@ -11,7 +11,7 @@ from tallgrass.store.records import record
 _DIVERGENT = 1000.0
 
 
-@record
+@record("mcmc.Hmc")
 class Hmc(NamedTuple):
     """A fixed number of leapfrog steps, whose size each chain draws afresh for each trajectory.
 

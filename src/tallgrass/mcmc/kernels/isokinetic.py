@@ -36,7 +36,7 @@ class _StepLaw(NamedTuple):
         return xp.log((1 - _CAUTIOUS) / math.sqrt(2 * math.pi) * usual + _CAUTIOUS / _DEPTH * cautious)
 
 
-@record
+@record("mcmc.Isokinetic")
 class Isokinetic(NamedTuple):
     """The gradient turns a chain, and never speeds it up. It needs two dimensions or more.
 

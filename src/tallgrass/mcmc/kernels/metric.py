@@ -12,7 +12,7 @@ MOST_DENSE = 300
 _MOST_SUMMED = 8
 
 
-@record
+@record("mcmc.Metric")
 class Metric(NamedTuple):
     """L = F (I + U diag(gains - 1) Uᵀ), for orthonormal `axes` U, if there are any.
 

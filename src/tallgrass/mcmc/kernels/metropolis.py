@@ -11,7 +11,7 @@ from tallgrass.store.records import record
 FREEDOM = 8
 
 
-@record
+@record("mcmc.Metropolis")
 class Metropolis(NamedTuple):
     """With chance `leap_share`, a leap: an independent draw from a Student t fitted to the posterior.
     Otherwise a Gaussian random walk in the same metric.

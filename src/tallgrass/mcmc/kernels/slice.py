@@ -13,7 +13,7 @@ from tallgrass.store.records import record
 _MOST_TRIES = 32
 
 
-@record
+@record("mcmc.Slice")
 class Slice(NamedTuple):
     """It has no step size: the bracket on the ellipse shrinks until a point is on the slice."""
 

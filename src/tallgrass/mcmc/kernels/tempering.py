@@ -13,7 +13,7 @@ from tallgrass.mcmc.walk import Chains, Density, Noise, Outcome, accept, chance_
 from tallgrass.store.records import record
 
 
-@record
+@record("mcmc.Ladders")
 class Ladders(NamedTuple):
     """The last two axes are rungs and chains. A state is `rising` from when it was at the reference."""
 
@@ -31,7 +31,7 @@ class Ladders(NamedTuple):
         return self.logps[-1]
 
 
-@record
+@record("mcmc.Tempering")
 class Tempering(NamedTuple):
     """In the coordinates of `metric` a mode is about standard normal, and the reference has `variances`.
 

@@ -18,7 +18,7 @@ _ARRIVED = 1e-3
 _PROBE = 0.003
 
 
-@record
+@record("mcmc.Places")
 class Places(NamedTuple):
     """`widths` has, for each coordinate, the distance over which the log density bends by about 1."""
 
@@ -28,7 +28,7 @@ class Places(NamedTuple):
     arrived: Array
 
 
-@record
+@record("mcmc.Scouts")
 class _Scouts(NamedTuple):
     """`reach` is the most that a coordinate may move in a step. The latest steps and the changes in the slope
     over them are in `steps` and `changes`. `fitted` says that the widths can be believed."""

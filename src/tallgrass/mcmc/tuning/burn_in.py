@@ -30,7 +30,7 @@ _MEMORY_ALLOWED = 0.005
 Walk = Callable[[Any, int, int, tuple[int, Any]], tuple[Any, ...]]
 
 
-@record
+@record("mcmc.BurnIn")
 class BurnIn(NamedTuple):
     """`softened` holds the rate of divergences at each time that the kernel was made more careful."""
 

@@ -23,7 +23,7 @@ _WIDER = 9.0
 _LONGEST_STRIDE = 64
 
 
-@record
+@record("mcmc.Scanned")
 class _Scanned(NamedTuple):
     """The fields of `Ladders`, and then each rung's step size and its share of refused swaps."""
 

@@ -107,7 +107,7 @@ def nearest(summits: Places, points: Array) -> Array:
     return np.argmin(distances, axis=0) if distances else np.zeros(points.shape[1], int)
 
 
-@record
+@record("mcmc.Peak")
 class Peak(NamedTuple):
     """About this share of the posterior has a log density above the level."""
 

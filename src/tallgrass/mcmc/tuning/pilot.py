@@ -29,7 +29,7 @@ LAST_WINDOW = 16
 Tuner = GradientTuner | LeapTuner
 
 
-@record
+@record("mcmc.Tuning")
 class Tuning(NamedTuple):
     """What a later run may begin from: positions in the posterior, the mode of each, and its shape."""
 
@@ -48,7 +48,7 @@ class Tuning(NamedTuple):
         return self._replace(position=self.position[:, chosen], origin=self.origin[chosen])
 
 
-@record
+@record("mcmc.Piloted")
 class Piloted(NamedTuple):
     """The pilot between two windows. `evaluations` and `steps` are those of the windows so far."""
 

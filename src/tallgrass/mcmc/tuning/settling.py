@@ -18,7 +18,7 @@ _ROUNDS, _LEAPFROGS = 40, 5
 _HEATS = np.where(np.arange(_ROUNDS) < 18, 2.0, 1.0)
 
 
-@record
+@record("mcmc.Settlers")
 class Settlers(NamedTuple):
     """Chains with a width for each coordinate, which is NaN while it is not known.
 

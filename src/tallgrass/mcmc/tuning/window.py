@@ -18,7 +18,7 @@ from tallgrass.store.records import record
 _STATES = (-2, -1)
 
 
-@record
+@record("mcmc.Walked")
 class Walked(NamedTuple):
     """Successive states of chains along the last axis but one, with what led to each."""
 

@@ -84,7 +84,7 @@ class Coding(NamedTuple):
         return np.compress(counts, panel.T, axis=1).T, np.compress(counts, codes, axis=1)
 
 
-@record
+@record("stats.Tally")
 class Tally(NamedTuple):
     """Of an effect's levels, by their rising keys. `labels` has the ids in each of its columns.
 

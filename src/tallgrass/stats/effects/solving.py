@@ -30,7 +30,7 @@ class Solved(NamedTuple):
     iterations: int
 
 
-@record
+@record("stats.Descent")
 class Descent(NamedTuple):
     """`sizes` are the squared norms of the residuals, in the preconditioner's metric."""
 

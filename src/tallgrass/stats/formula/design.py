@@ -18,7 +18,7 @@ from tallgrass.store.records import record
 INTERCEPT = "Intercept"
 
 
-@record
+@record("stats.Levels")
 class Levels(NamedTuple):
     """The first is the reference. A level's key is its value, or the code of its text."""
 
@@ -36,7 +36,7 @@ class Levels(NamedTuple):
         return places
 
 
-@record
+@record("stats.Design")
 class Design(NamedTuple):
     """A table begins with the `inputs` columns that the predictors need, and then those of the response.
 

@@ -30,7 +30,7 @@ _NUMBER_OR_DATE = re.compile(r"[-+−$€£¥₹(]?\s?[.,]?\d[-+\d.,:/\s'’eETZ
 _QUANTITY = re.compile(r"[^\w\s]?\s?[-+−]?\d[\d.,\s]*\D{0,6}")
 
 
-@record
+@record("stats.Seen")
 class Seen(NamedTuple):
     """For each category, the key of each level by its label; and the summary of what is centred."""
 

@@ -18,7 +18,7 @@ _EXAMPLE = 'Write it as in "y ~ a | firm + year", or with instruments "y ~ a | f
 _MOST_EFFECTS = 32
 
 
-@record
+@record("stats.Parts")
 class Parts(NamedTuple):
     """The `formula` has the terms of all the parts, and `kinds` says of which each is.
 

@@ -18,7 +18,7 @@ _MOST_CHARACTERS = 100_000
 _MOST_PRODUCTS = 20_000
 
 
-@record
+@record("stats.Formula")
 class Formula(NamedTuple):
     """Each term lists the labels of its factors, and `expressions` has the expression of each label."""
 

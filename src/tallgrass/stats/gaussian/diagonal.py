@@ -23,7 +23,7 @@ _MOST_MATRIX_ENTRIES = 1 << 30
 _MOST_JSON_ENTRIES = 1 << 27
 
 
-@result
+@result("stats.DiagonalGaussian")
 class DiagonalGaussian(Density):
     """It has all that a `Gaussian` has, but makes the matrix `cov` only for what needs it."""
 

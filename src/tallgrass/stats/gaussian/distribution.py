@@ -40,7 +40,7 @@ Covariance = Literal["full", "diagonal", "isotropic"]
 G = TypeVar("G", bound="Density")
 
 
-@record
+@record("stats.NormalInverseWishart")
 class NormalInverseWishart(NamedTuple):
     """Σ ~ inverse Wishart(dof, scale), and μ ~ N(mean, Σ / kappa)."""
 
@@ -127,7 +127,7 @@ class Density(Labelled):
         return [known[each] for each in index]
 
 
-@result
+@result("stats.Gaussian")
 class Gaussian(Density):
     """The normal distribution with this `mean` and covariance. A singular one lives on its support.
 

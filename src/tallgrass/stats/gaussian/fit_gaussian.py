@@ -54,7 +54,7 @@ def fit_gaussian(
         root_entry(given, "scale", table.columns),
     )
     if covariance != "full":
-        return Plan(partial(_independent, covariance, ddof), [table], cost=moments_cost, revision=2)
+        return Plan(partial(_independent, covariance, ddof), [table], cost=moments_cost)
     if table.width > _MOST_COLUMNS:
         raise InputError(
             f"{table.label} has {table.width:,} columns, whose covariance would take "

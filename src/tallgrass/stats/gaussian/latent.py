@@ -31,7 +31,7 @@ _LEAST_UNIQUENESS = 1e-8
 _SETTLED = 1e-4
 
 
-@result
+@result("stats.LatentModel")
 class LatentModel(Labelled):
     """`noise_variance` is one number for probabilistic PCA, and one for each column in factor analysis."""
 

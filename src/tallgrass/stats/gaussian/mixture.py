@@ -39,7 +39,7 @@ _PANEL_ENTRIES = 1 << 16
 _LEAST_VARIANCE = 1e-10
 
 
-@record
+@record("stats.Components")
 class Components(NamedTuple):
     """Each covariance is root rootᵀ. Those `at_floor` have been widened to the least that is allowed."""
 
@@ -74,7 +74,7 @@ class Components(NamedTuple):
         return self.shares(panel).argmax(axis=1)
 
 
-@record
+@record("stats.EmState")
 class EmState(NamedTuple):
     """`log_likelihoods` has that of each iteration's components; the last are `fitted`."""
 
@@ -91,7 +91,7 @@ class EmState(NamedTuple):
         )
 
 
-@result
+@result("stats.Mixture")
 class Mixture(Labelled):
     """Components in falling weight. `covariances` are whole matrices, whatever their kind.
 

@@ -46,7 +46,7 @@ class Predictive(NamedTuple):
         return bounds
 
 
-@result
+@result("stats.BayesianRegression")
 class BayesianRegression(Labelled):
     """The coefficients' posterior is a Student t with `dof` degrees of freedom, whose mode `map` is its mean.
 

@@ -21,7 +21,7 @@ from tallgrass.stats.regression.sandwich import leverages
 from tallgrass.store.records import record
 
 
-@record
+@record("stats.FittedModel")
 class FittedModel(NamedTuple):
     """`covariance` is in the fit's whitened coordinates, and in squares of `unit`.
 

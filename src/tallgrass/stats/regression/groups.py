@@ -16,7 +16,7 @@ from tallgrass.store.records import record
 Keys = NDArray[np.uint64]
 
 
-@record
+@record("stats.GroupSums")
 class GroupSums(NamedTuple):
     """A row of `sums` for each of the rising `keys`."""
 

@@ -14,7 +14,7 @@ from tallgrass.linalg.core.summary import Summary, merge_summaries
 from tallgrass.store.records import record
 
 
-@record
+@record("stats.LinearFit")
 class LinearFit(NamedTuple):
     """A fit about the means, so that large predictors cost its per-row values no digits.
 

@@ -11,7 +11,7 @@ from tallgrass.store.records import record
 Evaluation = Callable[[Floats, Floats, float], tuple[float, Floats, Any] | None]
 
 
-@record
+@record("stats.Climb")
 class Climb(NamedTuple):
     """The highest `point` so far, what was `found` there, and the `step` to try from it."""
 

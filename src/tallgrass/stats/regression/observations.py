@@ -39,7 +39,7 @@ from tallgrass.store.records import record
 GROUPED_PANEL_ENTRIES = 1 << 19
 
 
-@record
+@record("stats.RowTotals")
 class RowTotals(NamedTuple):
     """The summary of [X | y], whose `rows` is the total weight; the rows that count; and Σ log weight."""
 
@@ -48,7 +48,7 @@ class RowTotals(NamedTuple):
     log_weights: float
 
 
-@record
+@record("stats.Observations")
 class Observations(NamedTuple):
     """`effects` has, for each absorbed level, its weight and then its means of [X | y]."""
 

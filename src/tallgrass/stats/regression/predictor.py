@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 _JOINED = 1e-4
 
 
-@record
+@record("stats.Effect")
 class Effect(NamedTuple):
     """`levels` has each one's value, NaN if it was left out, and a change of that which alters no fitted row.
 
@@ -57,7 +57,7 @@ class Effect(NamedTuple):
         return pd.Series(self.levels.sums[kept, 0], index, name="^".join(self.columns)).sort_index()
 
 
-@record
+@record("stats.Predictor")
 class Predictor(NamedTuple):
     """The `fit` is of the `regressors` among the design's columns, whose `kinds` are those of a formula's
     parts.

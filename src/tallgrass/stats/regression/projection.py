@@ -106,7 +106,7 @@ class Problem(NamedTuple):
         )
 
 
-@record
+@record("stats.Sums")
 @dataclass
 class Sums:
     """Of a pass. `by_level` has each level's weight and its sums of the columns, and `pieces` the rows'
@@ -128,7 +128,7 @@ class Sums:
         )
 
 
-@record
+@record("stats.Projected")
 class Projected(NamedTuple):
     """`within` is the summary once the `means` are out. A column is aliased if it is within rounding of its
     `norms`.

@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 _WEAK = 10
 
 
-@result
+@result("stats.Regression")
 class Regression(Labelled):
     """A linear model, with standard errors of the kind `cov`.
 
@@ -254,7 +254,7 @@ class Regression(Labelled):
         ]
 
 
-@result
+@result("stats.GeneralizedRegression")
 class GeneralizedRegression(Regression):
     """A generalised linear model. Its tests are normal, and `iterations` are Newton's.
 

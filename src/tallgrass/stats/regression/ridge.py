@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-@result
+@result("stats.RidgeFits")
 class RidgeFits(Labelled):
     """`coef` has a column for each response. `cv_errors` has each of the `penalties`' error, averaged over
     them."""

@@ -16,7 +16,7 @@ from tallgrass.stats.formula.terms import Formula
 from tallgrass.store.records import record
 
 
-@record
+@record("stats.Roles")
 class Roles(NamedTuple):
     """After the model's columns, a table has the `absorbed` ids, the weights, and the clusters' ids."""
 

@@ -79,7 +79,7 @@ class _Scores(NamedTuple):
         return turn.T @ meat @ turn
 
 
-@record
+@record("stats.ClusterSums")
 class ClusterSums(NamedTuple):
     """Whole for the keys up to `last`."""
 

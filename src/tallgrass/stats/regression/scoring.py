@@ -117,7 +117,7 @@ class Working(NamedTuple):
         )
 
 
-@record
+@record("stats.Round")
 class Round(NamedTuple):
     """What is known at a point. `reach` is each column's largest size, and `separates` the last step, if it
     does. Steps have seemed to for the last `seeming` rounds."""

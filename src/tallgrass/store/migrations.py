@@ -1,0 +1,233 @@
+"""All that knows of the older formats. `docs/format.md` says how each differs, and `tests/released` has
+a folder of every kind from each.
+
+A manifest is brought to the present format as it is read. Its `meaning` then names the format that the job
+was begun in, so no call uses its checkpoints.
+
+The functions on inputs take the sources of a table, whose older fingerprints only this module can form.
+"""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tallgrass.credentials import is_credential
+from tallgrass.store.arrays import FORMAT_VERSION
+from tallgrass.store.hashes import hash_array, hash_json
+from tallgrass.store.records import Json
+
+# In place of an argument that no call can be compared with.
+UNKNOWN = "(not recorded)"
+# The id that format 2 gave to a job of format 1.
+_FIRST_ID = "format-1"
+# Format 1 stored a class by its bare name.
+_FIRST_CLASSES = {
+    name: f"{package}.{name}"
+    for package, names in {
+        "batch": "Ingested",
+        "graphs": "Communities Hits Ids PageRank",
+        "linalg": "Basis Eigenpairs Factored LeastSquares PCA Projection Pseudoinverse QR Refined SVD "
+        "Standardized Summary Survey Triplets",
+        "markov": "ChainAnalysis",
+        "mcmc": "Samples",
+        "stats": "BayesianRegression ClusterSums Components Design FittedModel Formula Gaussian GroupSums "
+        "LatentModel Levels LinearFit Mixture NormalInverseWishart Observations Regression Roles RowTotals",
+    }.items()
+    for name in names.split()
+}
+# Format 1 misread some input of every other kind, and what it stored does not show whether it did.
+_FIRST_READ_RIGHTLY = ("ArraySource", "NpySource", "SparseSource")
+_NOT_LAYOUT = ("format", "label", "sources", "fingerprint")
+
+
+def upgrade_job(job: Json, version: int) -> Json:
+    """The fields of a manifest that was written in this format."""
+    if version == 1:
+        job = _from_format_1(job)
+    return _from_format_2(job) if version <= 2 else job
+
+
+def upgrade_activity(activity: Json, started: float | None, beat: float) -> Json:
+    """Of a claim on a folder. Format 1 kept no history, so all its time counts as one step."""
+    if "history" in activity or started is None:
+        return activity
+    return activity | {"history": {"started": started, "steps": {"work": [1, max(0.0, beat - started)]}}}
+
+
+def why_outdated(job: Any, sources: Iterable[Any]) -> str | None:
+    """Why this release would not vouch for the result in a manifest, whose call has these sources."""
+    if _begun_in(job) > 1:
+        return None
+    if any(type(each).__name__ not in _FIRST_READ_RIGHTLY or each.cells for each in sources):
+        return "that release misread some input of this kind"
+    fields = job.result["fields"] if job.result else {}
+    is_robust = fields.get("cov", "classical") != "classical" and job.request.operation == "regress"
+    if is_robust or fields.get("method") == "randomized" or job.request.operation in ("ingest", "mixture"):
+        return "that release could get such a result, or its stated errors, wrong"
+    return None
+
+
+def has_mixed_up_rows(job: Any, source_rows: Iterable[NDArray[Any]]) -> bool:
+    """Of an ingested store, given the chunks of its rows' numbers in their source.
+
+    Where it dropped rows, format 1 could store some twice and lose others.
+    """
+    last = -1
+    for chunk in source_rows if _begun_in(job) == 1 else ():
+        if (np.diff(chunk, prepend=last) <= 0).any():
+            return True
+        last = chunk[-1]
+    return False
+
+
+def is_same_input(stored: Json, now: Json, sources: Sequence[Any]) -> bool:
+    """Whether two descriptions, of which `stored` may be older, are of the same columns of the same data."""
+    version = stored.get("format", 1)
+    if version == FORMAT_VERSION:
+        return bool(stored["fingerprint"] == now["fingerprint"])
+    layout = {name: each for name, each in stored.items() if name not in _NOT_LAYOUT}
+    if version == 1:
+        prints = list(map(_first_fingerprint, sources))
+    else:
+        prints = [source.fingerprint() for source in sources]
+        prints += [source.grid.digest() for source in sources if source.grid and source.grid.dims]
+    if hash_json([layout, prints]) != stored["fingerprint"]:
+        return False
+    layout["options"] = [
+        {name: each for name, each in options.items() if each is not None} for options in layout["options"]
+    ]
+    if version == 1:
+        # It took a pandas index for one more column.
+        now = now | {"parts": [[at, _unless_all_shown(columns, sources, at)] for at, columns in now["parts"]]}
+    return all(now.get(name) == each for name, each in layout.items()) and now.keys() <= {*stored, "format"}
+
+
+def is_read_otherwise(stored: Json, sources: Sequence[Any]) -> bool:
+    """Whether the same files now give other rows than they gave the job with this description."""
+    return "format" not in stored and any(map(_first_read_otherwise, sources))
+
+
+def _begun_in(job: Any) -> int:
+    return int((job.meaning or {}).get("format", FORMAT_VERSION))
+
+
+def _from_format_1(job: Json) -> Json:
+    # A job that it was clearing has lost some of its work, and matches no call.
+    is_cleared, request = job.pop("clearing"), job["request"]
+    if request["operation"] == "analyse_chain":
+        request["arguments"] |= dict.fromkeys(["graph", "states"], UNKNOWN)
+    return job | {
+        "id": _FIRST_ID,
+        "request": request | {"operation": request["operation"] + " (cleared)" * is_cleared},
+        "vacant": is_cleared,
+        "checksums": dict.fromkeys(job["arrays"], ""),
+    }
+
+
+def _with_full_names(tree: Json) -> Json:
+    match tree:
+        case {"record": str(name), "fields": dict(fields)}:
+            return {"record": _FIRST_CLASSES.get(name, name), "fields": _with_full_names(fields)}
+        case dict():
+            return {key: _with_full_names(each) for key, each in tree.items()}
+        case list():
+            return list(map(_with_full_names, tree))
+    return tree
+
+
+def _from_format_2(job: Json) -> Json:
+    request, is_first = job["request"], job["id"] == _FIRST_ID
+    # Format 1 recorded no code, and format 2 took it on trust when it carried such a job on.
+    code = {"code": {}, "digest_version": 0} if is_first else {"digest_version": 1}
+    arguments = request["arguments"]
+    if job["kind"] == "engine.Value":
+        arguments = {name: UNKNOWN if _is_in_clear(name, each) else each for name, each in arguments.items()}
+    return job | {
+        "request": request | {"code": request.get("code") or {}, "arguments": arguments} | code,
+        "meaning": {"format": 1 if is_first else 2},
+        # A result of format 1 stayed as it was while format 2 worked on its job.
+        "kind": _FIRST_CLASSES.get(job["kind"], job["kind"]),
+        "result": _with_full_names(job["result"]) if is_first else job["result"],
+    }
+
+
+def _is_in_clear(name: str, value: Json) -> bool:
+    """Whether an argument of a user's operation is a credential that format 2 did not know for one."""
+    if isinstance(value, str) and re.fullmatch(r"\w+ [0-9a-f]{32}", value):
+        return False
+    return is_credential(value, name) or is_credential(json.dumps(value))
+
+
+def _unless_all_shown(columns: Json, sources: Sequence[Any], at: Json) -> Json:
+    return None if isinstance(at, int) and tuple(columns or ()) == sources[at].shown else columns
+
+
+def _first_fingerprint(source: Any) -> Json:
+    match type(source).__name__:
+        case "StackedSource":
+            return list(map(_first_fingerprint, source._sources))
+        case "NpySource":
+            return source.listings[0].fingerprint
+        case "ChunkedSource":
+            return source.fingerprint()[:2]
+        case "AnnDataSource":
+            return [source._variable.name, type(source.listings[0]).of(source._variable.path).fingerprint]
+        case "IngestedSource":
+            return source.fingerprint()
+        case "StagedMatrix" if source._stored.layout == "csr":
+            return source.listings[0].fingerprint
+        case "StagedMatrix":
+            return _of_sparse(source._stored.whole())
+        case "SparseSource":
+            return _of_sparse(source._matrix)
+        case "ArraySource":
+            return hash_array(source._values)
+        case "FrameSource" | "LabelSource":
+            return _of_frame(source)
+        case "DaskSource":
+            return source.lazy.name
+        case "DaskFrameSource":
+            return _dask_token(source.lazy)
+    return hash_json(source.fingerprint())
+
+
+def _first_read_otherwise(source: Any) -> bool:
+    """Today's fingerprint says more than the files' where an axis is moved or values are decoded anew."""
+    match type(source).__name__:
+        case "StackedSource":
+            parts = source._sources
+            return len(source.fingerprint()) > len(parts) or any(map(_first_read_otherwise, parts))
+        case "ChunkedSource":
+            return len(source.fingerprint()) > 1 + len(source.listings)
+    return False
+
+
+def _dask_token(frame: Any) -> str:
+    # By name, since the store imports nothing of Dask. A Dask frame has loaded it.
+    return str(sys.modules["dask.base"].tokenize(frame))
+
+
+def _of_sparse(matrix: Any) -> Json:
+    from scipy.sparse import csr_array
+
+    rows = csr_array(matrix)
+    return [rows.shape[1], *map(hash_array, (rows.data, rows.indices, rows.indptr))]
+
+
+def _of_frame(source: Any) -> Json:
+    """Text had pandas' own hash, where today it has a list of two."""
+    import pandas as pd
+
+    def of_text(column: Any) -> str:
+        hashable = column.astype("string") if column.dtype == object else column
+        return hash_array(pd.util.hash_pandas_object(hashable, index=False).to_numpy())
+
+    names, *hashes = source.fingerprint()
+    columns = (column for _, column in pd.DataFrame(source._frame).items())
+    pairs = zip(hashes, columns, strict=True)
+    return [names, *(of_text(column) if isinstance(each, list) else each for each, column in pairs)]
