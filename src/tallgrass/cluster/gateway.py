@@ -1,5 +1,6 @@
 """A cluster that a Dask Gateway runs. Dask's configuration says who the user is, so no token passes here."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -18,9 +19,12 @@ def start(setup: Setup, begun: Begun) -> dict[str, Any]:
     with _gateway(setup) as gateway:
         name = gateway.submit(**setup.options)
         begun(partial(stop, setup, name))
-        with gateway.connect(name) as cluster:
-            cluster.scale(setup.workers or 1)
-            return {"address": cluster.scheduler_address, "link": cluster.dashboard_link, NAME_KEY: name}
+        while (report := gateway.get_cluster(name)).status.name == "PENDING":
+            time.sleep(0.5)
+        if report.status.name != "RUNNING":
+            raise JobError(f"The cluster {name} did not start. The gateway's log says why.")
+        gateway.scale_cluster(name, setup.workers or 1)
+        return {"address": report.scheduler_address, "link": report.dashboard_link, NAME_KEY: name}
 
 
 def connect(setup: Setup, name: str) -> distributed.Client:
@@ -46,9 +50,14 @@ def _gateway(setup: Setup) -> Iterator[Any]:
         import dask_gateway
     except ImportError:
         raise missing_extra("Dask Gateway", "gateway") from None
+
+    class Gateway(dask_gateway.Gateway):  # type: ignore[misc]
+        def __del__(self) -> None:
+            """The library's would close it a second time, which prints a traceback."""
+
     where = setup.address or "that Dask's configuration names"
     try:
-        with dask_gateway.Gateway(setup.address) as gateway:
+        with Gateway(setup.address) as gateway:
             yield gateway
     except (
         OSError,
