@@ -13,7 +13,9 @@ demo: .venv/.demo
 
 # Three at once, since many tests mostly wait.
 test: .venv/.test
-	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder -m "$(TESTS)"
+	@# ArviZ writes a file at its first import of the day, which fails in several processes at once.
+	@$(BIN)/python -W ignore -c "import arviz"
+	$(BIN)/pytest -n 3 --dist loadgroup --no-loadscope-reorder -m "$(TESTS)"
 
 lint: .venv/.test
 	$(BIN)/ruff check .

@@ -4,9 +4,24 @@ from pathlib import Path
 import dask
 import pytest
 
-pytest_plugins = ["parts.browser", "parts.clusters", "parts.gateway", "parts.s3", "parts.slurm"]
+pytest_plugins = [
+    "parts.browser",
+    "parts.clusters",
+    "parts.gateway",
+    "parts.program",
+    "parts.s3",
+    "parts.slurm",
+]
 
 REFERENCE_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Unless it says otherwise, a file's tests go to one worker, where they share what is compiled."""
+    for item in items:
+        if item.get_closest_marker("xdist_group") is None:
+            item.add_marker(pytest.mark.xdist_group(item.nodeid.partition("::")[0]))
 
 
 def pytest_collection_finish():

@@ -13,9 +13,24 @@ import tallgrass as tg
 from tallgrass.data.block import Block
 from tallgrass.registry import OPERATIONS
 
-pytestmark = [pytest.mark.parametrize("name", CALLS), pytest.mark.usefixtures("one_thread")]
+pytestmark = pytest.mark.usefixtures("one_thread")
+# Between them they take every kind of step and writer. The others' sweeps are left to the slow tests.
+SWEPT = {"ingest", "map", "own operation", "pca", "regress with effects", "sample to a goal"}
 # The code of these is their input.
 READ_NO_FILE = {"map", "sample", "sample to a goal", "sample_each", "calibrate", "run_chains", "gibbs"}
+
+
+def pytest_generate_tests(metafunc):
+    """Every test takes every operation. Those of one operation share a worker, and so what it compiles."""
+    is_sweep = metafunc.definition.get_closest_marker("sweep") is not None
+    cases = [
+        pytest.param(
+            name,
+            marks=[pytest.mark.xdist_group(name), *[pytest.mark.slow] * (is_sweep and name not in SWEPT)],
+        )
+        for name in CALLS
+    ]
+    metafunc.parametrize("name", cases)
 
 
 @pytest.fixture
@@ -83,6 +98,7 @@ def test_no_block_waits_for_the_garbage_collector(call, tmp_path):
         gc.garbage.clear()
 
 
+@pytest.mark.sweep
 def test_interrupted_at_any_step_it_resumes(call, expected, tmp_path):
     for number in itertools.count():
         out = tmp_path / f"step {number}"
@@ -94,6 +110,7 @@ def test_interrupted_at_any_step_it_resumes(call, expected, tmp_path):
             break
 
 
+@pytest.mark.sweep
 def test_killed_again_and_again_it_ends(call, expected, tmp_path):
     out = tmp_path / "job"
     for number in itertools.count():
@@ -105,6 +122,7 @@ def test_killed_again_and_again_it_ends(call, expected, tmp_path):
     assert call(out=out) == call.contents(tg.load(out)) == expected
 
 
+@pytest.mark.sweep
 def test_input_that_goes_away_costs_no_work(name, call, inputs, expected, tmp_path):
     assert bool(inputs.files) == (name not in READ_NO_FILE)
     for number in itertools.count() if inputs.files else ():
@@ -134,6 +152,7 @@ def test_other_input_is_refused_and_the_result_stays(name, call, expected, tmp_p
     assert other(out=out, overwrite=True) == other(out=tmp_path / "fresh") != expected
 
 
+@pytest.mark.sweep
 def test_input_that_changes_at_any_step_is_never_mixed_in(name, inputs, call, expected, tmp_path):
     for number in itertools.count() if inputs.files else ():
         out = tmp_path / f"step {number}"
@@ -156,6 +175,7 @@ def test_a_refused_overwrite_keeps_the_old_result(name, call, expected, tmp_path
     assert tg.Job(out).status().state == "done"
 
 
+@pytest.mark.sweep
 def test_an_interrupted_overwrite_keeps_the_old_result_until_it_ends(name, call, expected, tmp_path):
     out, other = tmp_path / "undisturbed", CALLS[name](Inputs(tmp_path, 2))
     new, seen = other(out=tmp_path / "fresh"), []
