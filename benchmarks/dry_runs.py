@@ -11,7 +11,8 @@ from harness import Row, fresh
 
 import tallgrass as tg
 from tallgrass.cluster.local import local_cluster
-from tallgrass.engine.jobs.forecast import forecast
+from tallgrass.engine.jobs.call import Call
+from tallgrass.engine.jobs.estimate import estimate
 
 
 def highest_memory():
@@ -21,7 +22,7 @@ def highest_memory():
 def measured(call):
     """Submitted to one fresh worker, which then holds the job's driver too."""
     function, arguments, options = with_out(call, out := fresh("dry"))
-    said = forecast(function._operation.call(*arguments, **options))
+    said = estimate(Call(function, function._operation.bind(*arguments, **options)))
     with local_cluster(1) as client, warnings.catch_warnings(action="ignore"):
         tg.submit(function, *arguments, **options, client=client).result()
         (peak,) = client.run(highest_memory).values()

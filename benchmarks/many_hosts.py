@@ -99,7 +99,7 @@ class Trial:
     """Each fault falls while a job is at work. Where all have ended, the script runs again in a new place."""
 
     def __init__(self, size, hosts):
-        self.size, self.hosts, self.cluster, self.homes, self.faults = size, hosts, hosts.cluster, [], []
+        self.size, self.hosts, self.cluster, self.prefixes, self.faults = size, hosts, hosts.cluster, [], []
         self.start_cluster()
 
     def start_cluster(self):
@@ -113,14 +113,14 @@ class Trial:
     def submit(self):
         script(
             self.size,
-            self.homes[-1],
+            self.prefixes[-1],
             lambda *call, **options: tg.submit(*call, **options, client=self.cluster.client),
         )
 
     def at_work(self, wanted):
         """The address and the process of a worker that drives a job."""
         while True:
-            statuses = [tg.Job(f"{home}/{step}").status() for home in self.homes[-1:] for step in STEPS]
+            statuses = [tg.Job(f"{home}/{step}").status() for home in self.prefixes[-1:] for step in STEPS]
             assert not [each.error for each in statuses if each.error], statuses
             working = [
                 f"{each.operation}: {each.step}"
@@ -128,7 +128,7 @@ class Trial:
                 if each.state == "running" and each.done < each.total
             ]
             if all(each.state == "done" for each in statuses):
-                self.homes.append(f"s3://bucket/run-{len(self.homes)}")
+                self.prefixes.append(f"s3://bucket/run-{len(self.prefixes)}")
                 self.submit()
             elif any(each.startswith(wanted) for each in working) and (drivers := self.cluster.drivers()):
                 return working, *drivers[len(self.faults) % len(drivers)]
@@ -156,7 +156,7 @@ class Trial:
         time.sleep(self.size.outage)
         self.hosts.server.start()
         # Heartbeats come back a little later than the storage.
-        eventually(lambda: "interrupted" not in set(tg.jobs(self.homes[-1]).state))
+        eventually(lambda: "interrupted" not in set(tg.jobs(self.prefixes[-1]).state))
 
     def scheduler_kill(self, address, pid):
         os.kill(self.cluster.facts["pid"], signal.SIGKILL)
@@ -186,7 +186,7 @@ def compared(size, folder):
             ):
                 trial.suffer(fault, wanted)
         same = {}
-        for out in (f"{home}/{step}" for home in trial.homes for step in STEPS):
+        for out in (f"{home}/{step}" for home in trial.prefixes for step in STEPS):
             with warnings.catch_warnings(action="ignore", category=tg.ConvergenceWarning):
                 tg.Job(out).result(900)
             same[out] = bits(out) == bits(folder / "threads" / out.rpartition("/")[2])

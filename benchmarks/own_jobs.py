@@ -4,7 +4,8 @@ import time
 
 import joblib
 import numpy as np
-from harness import fresh, overhead, timed, warm_cluster
+import psutil
+from harness import Row, fresh, overhead, peak_memory, timed, warm_cluster
 from tall import ROWS, relative_error, tall_store
 
 import tallgrass as tg
@@ -15,6 +16,7 @@ ITEMS = 100_000
 def rows():
     yield gram()
     yield quick_items()
+    yield memory_of_items()
 
 
 def gram():
@@ -28,6 +30,23 @@ def gram():
     expected = ROWS * (fit.cov + np.outer(fit.mean, fit.mean))
     note = f"they differ by {relative_error(found, expected):.0e}"
     return overhead("`fold`, a Gram matrix of 2,000,000 x 100", "`fit_gaussian`", ours, theirs, 1, note)
+
+
+def memory_of_items(count=2_000_000):
+    tg.map(abs, range(ITEMS), out=fresh("map"))
+    before = psutil.Process().memory_info().rss
+    with peak_memory() as peak:
+        tg.map(abs, range(count), out=fresh("map"))
+    each = (peak.client - before) / count
+    return Row(
+        f"`map`, memory for each of {count:,} items",
+        "",
+        f"{each:.0f} bytes",
+        "",
+        "",
+        "100 bytes",
+        each <= 100,
+    )
 
 
 def quick_items():

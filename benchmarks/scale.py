@@ -11,9 +11,8 @@ from harness import Row, fresh, made, peak_memory, timed, warm_cluster
 
 import tallgrass as tg
 from tallgrass.cluster.local import SETTINGS
-from tallgrass.engine.executors.on_cluster import Cluster
-from tallgrass.engine.run import Run, unstored_run
-from tallgrass.engine.steps.step import Steps, blocks_of, items_of
+from tallgrass.engine.executors.cluster import Cluster
+from tallgrass.engine.run import Run
 
 WORKERS = 32
 BLOCKS = 100_000
@@ -77,7 +76,7 @@ def plan_rows():
         executor.threads = lambda: 1000
         began = time.perf_counter()
         try:
-            Run(Steps(executor, None, stop_once_scheduled)).fold("wait", blocks_of(table), wait, max)
+            Run(executor, None, stop_once_scheduled).fold("wait", table, wait, max)
         except Submitted:
             seconds = time.perf_counter() - began
     note = (
@@ -126,31 +125,29 @@ def waiting_workers(count):
         Client(cluster) as client,
     ):
         client.run(load_libraries)
-        unstored_run(Cluster(client)).fold("wait", items_of(range(8 * count)), wait, max)
+        Run(Cluster(client)).fold("wait", range(8 * count), wait, max)
         yield client
 
 
 @tg.operation
 def slow_fold(run, blocks: int) -> int:
-    return Run.fold(run, "wait", items_of(range(blocks)), wait_a_second)
+    return run._steps.fold("wait", range(blocks), wait_a_second)
 
 
 @tg.operation
 def empty_loop(run, steps: int, tasks: int) -> int:
-    return run.loop(
-        "loop", 0, lambda state: Run.fold(run, "wait", items_of(range(tasks)), wait, max), limit=steps
-    )
+    return run.loop("loop", 0, lambda state: run._steps.fold("wait", range(tasks), wait, max), limit=steps)
 
 
 def scheduler_rows():
     """The times of steps include their tasks' 2 ms, and the job folder's checkpoints."""
     with waiting_workers(WORKERS) as client:
-        run, count, began = unstored_run(Cluster(client)), 15 * WORKERS, time.process_time()
+        run, count, began = Run(Cluster(client)), 15 * WORKERS, time.process_time()
         for _ in range(10):
-            run.fold("wait", items_of(range(count)), wait, max)
+            run.fold("wait", range(count), wait, max)
         task = (time.process_time() - began) / (10 * count * 4 / 3)
         yield at_most(f"scheduler and client, a task, {WORKERS} workers", task, None, "processor time", "ms")
-        for tasks, steps, target in ((1, 100, 30), (WORKERS, 20, None)):
+        for tasks, steps, target in ((1, 100, 30), (WORKERS, 20, 100)):
             [(seconds, _)] = timed(
                 lambda size=(steps, tasks): empty_loop(*size, out=fresh("loop"), version="1")
             )

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from tallgrass import bounds as bounds
     from tallgrass.api.jobs import Job as Job
     from tallgrass.api.jobs import submit as submit
-    from tallgrass.api.listing import jobs as jobs
     from tallgrass.api.loading import export as export
+    from tallgrass.api.loading import jobs as jobs
     from tallgrass.api.loading import load as load
     from tallgrass.api.loading import report as report
     from tallgrass.batch.fold import fold as fold
@@ -25,8 +25,8 @@ if TYPE_CHECKING:
     from tallgrass.cluster.local import local_cluster as local_cluster
     from tallgrass.data.read import read as read
     from tallgrass.data.table import Table as Table
-    from tallgrass.engine.operation import operation as operation
-    from tallgrass.engine.run import Run as Run
+    from tallgrass.engine.users.operation import operation as operation
+    from tallgrass.engine.users.run import Run as Run
     from tallgrass.errors import ConvergenceWarning as ConvergenceWarning
     from tallgrass.errors import InputError as InputError
     from tallgrass.errors import InputWarning as InputWarning

@@ -28,8 +28,8 @@ class Changed(StoreError):
     """The data or the code is no longer what some work was computed from."""
 
 
-class ProbeFailed(Changed):
-    """The user's code no longer gives a value that is stored."""
+class OtherItems(Changed):
+    """An item or a data set is not the one whose value is stored."""
 
 
 class Unavailable(InputError, StoreError):
@@ -46,6 +46,10 @@ class JobCancelled(JobError):
 
 class ClusterLost(JobError):
     """The cluster went away under a job that was sound."""
+
+
+class SchedulerSilent(JobError):
+    """A set-up's scheduler is running, but does not answer."""
 
 
 class JobTimeout(JobError, TimeoutError):

@@ -16,6 +16,8 @@ from parts.processes import eventually
 
 import tallgrass as tg
 from tallgrass.cli.main import main
+from tallgrass.store.attempts import submissions
+from tallgrass.store.job import open_folder
 
 X = np.random.default_rng(0).normal(size=(2000, 30)) * np.arange(1, 31)
 
@@ -86,9 +88,7 @@ def test_a_waiting_job_is_cancelled_and_never_runs(two_workers, tmp_path):
     job.cancel()
     open_gate(tmp_path)
     gate.result(60)
-    eventually(
-        lambda: not two_workers.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.unrunnable))
-    )
+    eventually(lambda: not any(each.alive for each in submissions(open_folder("runs/pca"))))
     assert job.status().state == "cancelled"
     assert tg.svd("x.npy", 1, out="runs/pca").s.shape == (1,)
 

@@ -38,14 +38,14 @@ def test_a_cluster_with_no_workers_says_that_it_is_waiting(tmp_path, caplog):
 def test_a_small_worker_and_one_with_another_version_are_named(standing, tmp_path):
     cluster = standing(workers=1, memory="500MB").start()
     zarr.create_array(tmp_path / "a.zarr", shape=(1_000_000, 100), chunks=(1_000_000, 100), dtype="f8")
-    with pytest.raises(tg.InputError, match=r"worker tcp://\S+ has 476.*smaller chunks"):
+    with pytest.raises(tg.InputError, match=r"worker tls://\S+ has 476.*smaller chunks"):
         tg.pca(tmp_path / "a.zarr", client=cluster.client, out=tmp_path / "job")
 
     other = tmp_path / "site" / "scipy-0.1.dist-info"
     other.mkdir(parents=True)
     (other / "METADATA").write_text("Name: scipy\nVersion: 0.1\n")
     cluster.add_worker("odd", PYTHONPATH=str(other.parent))
-    with pytest.raises(tg.JobError, match=r"worker tcp://\S+ has scipy 0.1.*Install scipy"):
+    with pytest.raises(tg.JobError, match=r"worker tls://\S+ has scipy 0.1.*Install scipy"):
         tg.pca(DATA, client=cluster.client, out=tmp_path / "job")
     assert not (tmp_path / "job").exists()
 

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 import tallgrass as tg
-from tallgrass.engine.rows import row_fields
-from tallgrass.engine.users.value import as_json
-from tallgrass.store.results import Result
+from tallgrass.engine.results.fields import Result
+from tallgrass.engine.results.rows import row_fields
+from tallgrass.engine.results.values import as_json
 
 CALLS = {
     "ingest": lambda d: Call(tg.ingest, d.csv),

@@ -86,7 +86,7 @@ def test_no_step_gives_an_array_that_storing_would_lay_out_anew(call, tmp_path, 
 
 
 def test_no_block_waits_for_the_garbage_collector(call, tmp_path):
-    """What its task has read or added up would stay with it, beyond any forecast."""
+    """What its task has read or added up would stay with it, beyond any estimate."""
     gc.collect()
     gc.set_debug(gc.DEBUG_SAVEALL)
     try:

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import dask
 import dask.array as da
@@ -13,29 +14,27 @@ import xarray
 from engine.toy import Totals, add_up
 
 import tallgrass as tg
-from tallgrass.engine.executors.executor import Threads
-from tallgrass.engine.run import unstored_run
+from tallgrass.engine.executors.threads import Threads
+from tallgrass.engine.run import Run
 from tallgrass.engine.steps import step
-from tallgrass.engine.steps.step import items_of
 from tallgrass.store.lease import Lease
 
 X = np.random.default_rng(0).random((160, 3))
 reads = []
-failing = set()
 
 
 def noted(block, block_id=None):
-    if block_id[0] in failing:
+    if block_id[0] == 9 and Path("away").exists():
         raise OSError("the source went away")
     reads.append(block_id[0])
     return block
 
 
 @pytest.fixture
-def watched():
+def watched(tmp_path, monkeypatch):
     """X in 16 blocks, each of which adds its number to `reads` when it is computed."""
     reads.clear()
-    failing.clear()
+    monkeypatch.chdir(tmp_path)
     return da.from_array(X, (10, 3)).map_blocks(noted, meta=X[:0], name="noted")
 
 
@@ -55,10 +54,11 @@ def snapshot(folder):
 
 
 def break_at_block_9(watched, out):
-    """On a pool of its own, so that the task beside the failing one has ended too."""
-    failing.add(9)
-    with ThreadPoolExecutor(2) as pool, dask.config.set(pool=pool), pytest.raises(OSError, match="went away"):
+    """On one thread, so that no task is still running beside the failing one."""
+    Path("away").touch()
+    with dask.config.set(num_workers=1), pytest.raises(OSError, match="went away"):
         add_up(watched, out=out)
+    Path("away").unlink()
 
 
 def test_a_finished_job_is_returned_without_reading_or_writing(watched, out):
@@ -79,12 +79,9 @@ def test_a_broken_fold_resumes_from_its_stored_subtrees(watched, out, monkeypatc
     with pytest.raises(tg.StoreError, match="has not finished"):
         tg.load(out)
     expected = add_up(da.from_array(X, (10, 3))).sums
-    failing.clear()
     reads.clear()
-    with pytest.warns(tg.ResumeWarning, match='"failing"'):
-        assert add_up(watched, out=out).sums.tobytes() == expected.tobytes()
-    # The first read checks the changed code. The failure may have cut off that block's own value.
-    assert sorted(reads[1:]) == sorted(set(range(16)) - covered)
+    assert add_up(watched, out=out).sums.tobytes() == expected.tobytes()
+    assert sorted(reads) == sorted(set(range(16)) - covered)
 
 
 def test_damaged_checkpoints_are_computed_again(watched, out, monkeypatch):
@@ -92,7 +89,6 @@ def test_damaged_checkpoints_are_computed_again(watched, out, monkeypatch):
     break_at_block_9(watched, out)
     for path in out.glob("_work/steps/*/*/0/*/*-*"):
         path.write_bytes(path.read_bytes()[:-9])
-    failing.clear()
     np.testing.assert_allclose(add_up(watched, out=out).sums, X.sum(axis=0))
 
 
@@ -271,5 +267,5 @@ def test_the_tree_of_a_fold_is_the_same_however_its_tasks_are_cut(count):
 
     trees = set()
     for threads in (1, 3, 1000):  # noqa: B007
-        trees.add(unstored_run(Sized()).fold("pair", items_of(range(count)), int, lambda *pair: pair))
+        trees.add(Run(Sized()).fold("pair", range(count), int, lambda *pair: pair))
     assert len(trees) == 1

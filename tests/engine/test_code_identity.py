@@ -4,9 +4,11 @@
 import json
 import os
 import re
+import sqlite3
 import subprocess
 import sys
 import warnings
+from contextlib import closing
 
 import dask.array as da
 import numpy as np
@@ -16,7 +18,7 @@ from parts.interrupts import at_step
 
 import tallgrass as tg
 from tallgrass.engine.jobs import call as calls
-from tallgrass.identity.digest import home_of
+from tallgrass.engine.jobs import resolve
 
 pytestmark = [
     pytest.mark.usefixtures("one_thread"),
@@ -28,7 +30,7 @@ import collections, dataclasses, enum, functools, logging, re, threading
 import numpy as np, pandas as pd, scipy.sparse, scipy.stats
 import tallgrass as tg
 """
-# Each defines f. With "A|B" between angle brackets, A is the original and B the edit. No probe at item 0 sees it.
+# Each defines f. With "A|B" between angle brackets, A is the original and B the edit.
 EDITS = {
     "a literal": "def f(x): return x * <2|3>",
     "an operator": "def f(x): return x <*|/> 2",
@@ -65,6 +67,10 @@ EDITS = {
     "an enum": "class K(enum.Enum): A = 2; B = 3\nk = K.<A|B>\ndef f(x): return x * k.value",
     "a constant beside a counter": "class F:\n def __init__(s): s.n, s.k = 0, <2|3>\n def __call__(s, x): s.n += 1; return x * s.k\nf = F()",
     "a fitted result": "G = tg.Gaussian([<2|3>], 1)\ndef f(x): return x * G.mean[0]",
+    "a name in a query": "cut = <0|7>\ndef f(x): return len(pd.DataFrame({'a': [x]}).query('a > @cut'))",
+    "a name in a stored query": "cut, Q = <0|7>, 'a > @cut'\ndef f(x): return len(pd.DataFrame({'a': [x]}).query(Q))",
+    "an evaluated name": "k = <2|3>\ndef f(x): return eval('x * k')",
+    "a global by its text": "k = <2|3>\ndef f(x): return x * globals()['k']",
     "a seeded generator": "R = np.random.default_rng(<1|2>)\ndef f(x): return x * R.bit_generator.seed_seq.entropy",
 }
 NO_EDITS = {
@@ -101,25 +107,11 @@ def out(tmp_path):
 
 @pytest.mark.parametrize("name", EDITS)
 def test_an_edit_is_refused(name, out):
-    # All at once: a list at the address of one that has gone looks changed in place, which is only a doubt.
     original, same, edited = (edition(EDITS[name], number) for number in (1, 1, 2))
     first = list(tg.map(original, [0, 1], out=out))
     assert list(tg.map(same, [0, 1], out=out)) == first
     with pytest.raises(tg.StoreError, match=r"code has changed.*version="):
         tg.map(edited, [0, 1], out=out)
-
-
-def test_an_object_at_the_address_of_one_that_has_gone_is_another():
-    class Settings:
-        pass
-
-    def address_and_home():
-        settings = Settings()
-        assert home_of(settings) == home_of(settings)
-        return id(settings), home_of(settings)
-
-    addresses, homes = zip(*(address_and_home() for _ in range(100)), strict=True)
-    assert len(set(addresses)) < len(set(homes)) == 100
 
 
 @pytest.mark.parametrize("name", NO_EDITS)
@@ -186,35 +178,40 @@ def jobs(settings):
 
 
 @pytest.mark.parametrize("name", jobs({}))
-def test_a_probe_decides_on_what_was_changed_in_place(name, out):
-    settings = {"scale": 2, "verbose": False}
+def test_a_value_that_is_changed_in_place_is_an_edit(name, out):
+    settings = {"scale": 2}
     job = jobs(settings)[name]
     first = job(out)
-    settings["verbose"] = True
-    with pytest.warns(tg.ResumeWarning, match='"settings"'):
-        assert job(out) == first
     settings["scale"] = 3
     stored = (out / "zarr.json").read_bytes()
-    with pytest.raises(tg.StoreError, match="has changed"):
-        job(out)
+    for _ in range(2):
+        with pytest.raises(tg.StoreError, match='has changed since, in "settings"'):
+            job(out)
     assert (out / "zarr.json").read_bytes() == stored
-    assert tg.Job(out).status().state == "done"
+    settings["scale"] = 2
+    assert (job(out), tg.Job(out).status().state) == (first, "done")
 
 
-def test_a_handle_is_probed_each_time_unless_a_version_is_given(out, tmp_path):
-    with (tmp_path / "log").open("w+") as log:
+def test_what_cannot_be_compared_is_refused_until_a_version_answers_for_it(out):
+    with closing(sqlite3.connect(":memory:", check_same_thread=False)) as database:
 
         def f(x):
-            return x + log.tell()
+            return database.execute("select 2 * ?", [x]).fetchone()[0]
 
         tg.map(f, [1], out=out)
-        with pytest.warns(tg.ResumeWarning, match='"log".*version='):
+        with pytest.raises(tg.StoreError, match=r'be compared, in "database".*version="1"'):
             tg.map(f, [1], out=out)
-        log.write("moved")
-        with pytest.raises(tg.StoreError, match="version="):
-            tg.map(f, [1], out=out)
-        for _ in range(2):
-            assert list(tg.map(f, [1], out=tmp_path / "named", version="1")) == [6]
+        with pytest.raises(tg.StoreError, match="code has changed"):
+            tg.map(lambda x: -f(x), [1], out=out, version="1")
+        for items in ([1], [1, 2], [1, 2]):
+            assert list(tg.map(f, items, out=out, version="1")) == [2 * each for each in items]
+
+
+def test_a_log_that_is_only_written_to_is_no_edit(out, tmp_path):
+    with (tmp_path / "log").open("w") as log:
+        for items in ([1], [1, 2]):
+            assert list(tg.map(lambda x: print(x, file=log, flush=True) or x, items, out=out)) == items
+    assert (tmp_path / "log").read_text().split() == ["1", "2"]
 
 
 def test_a_step_is_not_resumed_with_other_random_numbers(out):
@@ -374,14 +371,14 @@ def test_other_versions_resume_with_a_warning_or_compute_again(out, monkeypatch)
 
     first = job(2)
     stored = json.loads((out / "zarr.json").read_text())["attributes"]["tallgrass_job"]["id"]
-    monkeypatch.setattr(calls, "versions", lambda: {"numpy": "9.0"})
+    monkeypatch.setattr(calls, "core_versions", lambda: {"numpy": "9.0"})
     assert job(2) == first
     with pytest.warns(
         tg.ResumeWarning, match=f"numpy {np.__version__}. It is carried on, and the bits may differ"
     ):
         assert job(3)[:2] == first
     assert stored in (out / "zarr.json").read_text()
-    monkeypatch.setattr(calls, "stream", lambda seed: np.random.default_rng(1))
+    monkeypatch.setattr(resolve, "stream", lambda seed: np.random.default_rng(1))
     with pytest.warns(tg.ResumeWarning, match="It is computed again, and the bits may differ"):
         assert job(4)[:2] == first
     assert stored not in (out / "zarr.json").read_text()

@@ -16,7 +16,7 @@ from parts.interrupts import at_step, at_write
 from parts.processes import eventually
 
 import tallgrass as tg
-from tallgrass.engine.steps import stopovers
+from tallgrass.engine.steps import in_task
 
 X = np.random.default_rng(0).normal(size=(60, 3))
 
@@ -146,11 +146,12 @@ def test_a_kill_costs_few_of_the_users_own_chunks(arguments, tmp_path):
 
 
 def test_a_slow_leaf_resumes_inside_its_block(out, tmp_path, monkeypatch, one_thread):
-    monkeypatch.setattr(stopovers, "STOPOVER_SECONDS", 0)
+    monkeypatch.setattr(in_task, "SAVE_AFTER_SECONDS", 0)
     rows, seen = np.arange(2.0**19), []
 
     def leaf(block):
-        seen.append(block[0, 0])
+        if len(block) == 2**17:  # Else it is a part, in the check of the merge.
+            seen.append(block[0, 0])
         if block[0, 0] == 3 * 2**17 and not (tmp_path / "mended").exists():
             raise KeyboardInterrupt
         return block.sum()
@@ -180,7 +181,7 @@ def test_an_interrupted_extension_is_concluded_from_the_stored_draws(draws, out,
     assert reached >= 1000
     steps.clear()
     concluded = run(draws, out=out)
-    assert len(steps) == 4  # The probe.
+    assert len(steps) == 4  # The trial.
     assert concluded.to_dict() == tg.load(out).to_dict() == run(draws).to_dict()
     assert_array_equal(concluded["x"], run(draws)["x"])
     assert (tg.Job(out).status().state, tg.Job(out).verify()) == ("done", [])

@@ -4,7 +4,7 @@ import json
 import pickle
 import tracemalloc
 import weakref
-from dataclasses import replace
+from contextlib import contextmanager
 from functools import partial
 
 import dask
@@ -15,10 +15,10 @@ from scipy import sparse
 
 import tallgrass as tg
 from tallgrass.cli.main import main
-from tallgrass.engine.executors import executor
-from tallgrass.engine.jobs.forecast import forecast
-from tallgrass.engine.run import unstored_run
-from tallgrass.engine.steps.step import Steps, blocks_of, items_of
+from tallgrass.engine.executors import threads
+from tallgrass.engine.jobs.call import Call
+from tallgrass.engine.jobs.estimate import estimate
+from tallgrass.engine.run import Run
 
 
 @pytest.fixture(scope="module")
@@ -55,12 +55,12 @@ NORMAL = tg.Model(lambda x: -(x**2).sum(axis=1) / 2, 10, lambda x: -x)
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )
-def test_a_job_stays_within_its_forecast(function, arguments, options, inputs, tmp_path, monkeypatch):
+def test_a_job_stays_within_its_estimate(function, arguments, options, inputs, tmp_path, monkeypatch):
     monkeypatch.chdir(inputs)
-    expected = forecast(function._operation.call(*arguments, out=tmp_path / "job", **options))
+    expected = estimate(Call(function, function._operation.bind(*arguments, out=tmp_path / "job", **options)))
     assert not any(tmp_path.iterdir())
     function(*arguments, out=tmp_path / "warm", **options)  # Imports are no task's memory.
-    peaks, passes, call, over = [], [], executor.in_task, Steps.begin
+    peaks, passes, call, over = [], [], threads.run_node, Run.begin_step
 
     def measured(*task):
         tracemalloc.start()
@@ -70,13 +70,13 @@ def test_a_job_stays_within_its_forecast(function, arguments, options, inputs, t
             peaks.append(tracemalloc.get_traced_memory()[1])
             tracemalloc.stop()
 
-    monkeypatch.setattr(executor, "in_task", measured)
+    monkeypatch.setattr(threads, "run_node", measured)
 
     def begin(steps, name, plan=None, table=None):
         passes.extend([name] * (table is not None))
         return over(steps, name, plan, table)
 
-    monkeypatch.setattr(Steps, "begin", begin)
+    monkeypatch.setattr(Run, "begin_step", begin)
     with dask.config.set(num_workers=1):
         function(*arguments, out=tmp_path / "job", **options)
     assert expected.task_memory / 6 < max(peaks) < expected.task_memory
@@ -107,29 +107,38 @@ def test_a_dry_run_of_text_estimates_its_rows_and_touches_nothing(tmp_path, caps
     assert [path.name for path in tmp_path.iterdir()] == ["a.csv"]
 
 
-def test_a_graph_holds_its_operand_once_and_a_task_for_many_blocks(tmp_path):
+def test_a_step_plans_only_the_tasks_in_flight_and_shares_its_operand(tmp_path):
     class Planned(Exception):
         pass
 
-    class Planner(executor.Threads):
-        def compute(self, graph, wanted, watch):
-            raise Planned(len(graph.tasks), len(pickle.dumps(graph.tasks)))
+    class Planner(threads.Threads):
+        @contextmanager
+        def open(self, group):
+            self.shared, self.tasks = group.shared, []
+            yield self
 
+        def window(self):
+            return 8
+
+        def submit(self, tag, *call):
+            self.tasks.append((tag, call))
+
+        def wait(self):
+            raise Planned
+
+    shape, chunks = (10**9, 40), (200_000, 40)
     table = tg.read(
-        zarr.create_array(
-            tmp_path / "a", shape=(10**9, 40), chunks=(200_000, 40), dtype="f8", compressors=None
-        )
+        zarr.create_array(tmp_path / "a", shape=shape, chunks=chunks, dtype="f8", compressors=None)
     )
-    sizes = []
-    for operand in (np.zeros(1), np.zeros(10**5)):
-        with pytest.raises(Planned) as planned:
-            unstored_run(Planner()).fold("multiply", blocks_of(table), partial(np.dot, operand), np.add)
-        sizes.append(planned.value.args)
-    assert sizes[0][0] == sizes[1][0] < table.blocks / 10
-    assert sizes[1][1] - sizes[0][1] < 1.01 * operand.nbytes
+    planner, operand = Planner(), np.zeros(10**5)
+    with pytest.raises(Planned):
+        Run(planner).fold("multiply", table, partial(np.dot, operand), np.add)
+    assert [span for span, _ in planner.tasks] == [(start, start + 16) for start in range(0, 128, 16)]
+    assert len(pickle.dumps(planner.tasks)) < operand.nbytes / 10 < len(pickle.dumps(planner.shared))
 
 
-def test_a_fold_of_large_values_holds_few_and_has_the_same_bits(one_thread):
+@pytest.mark.parametrize("size", [50, 50_000], ids=["merged by the driver", "merged by tasks"])
+def test_a_fold_holds_few_values(size, one_thread):
     alive, most = weakref.WeakValueDictionary(), []
 
     def counted(value):
@@ -137,17 +146,15 @@ def test_a_fold_of_large_values_holds_few_and_has_the_same_bits(one_thread):
         most.append(len(alive))
         return value
 
-    def folded(items):
-        most.clear()
-        value = unstored_run(executor.Threads()).fold(
-            "add",
-            items,
-            lambda at: counted(np.random.default_rng(at).random(50)),
-            lambda a, b: counted(a + b),
-        )
-        return value.tolist(), max(most)
+    def leaf(at):
+        return np.random.default_rng(at).random(size)
 
-    plain, lean = folded(items := items_of(range(64))), folded(replace(items, of_large_values=True))
-    assert lean[0] == plain[0]
-    # One for each of the tree's three levels, the newest, and their sum.
-    assert lean[1] <= 5 < 10 <= plain[1]
+    total = Run(threads.Threads()).fold(
+        "add", range(64), lambda at: counted(leaf(at)), lambda a, b: counted(a + b)
+    )
+    expected = list(map(leaf, range(64)))
+    while len(expected) > 1:
+        expected = [sum(expected[at : at + 4]) for at in range(0, len(expected), 4)]
+    assert total.tolist() == expected[0].tolist()
+    # One for each of the tree's three levels, the newest and their sum; in a task and in the driver.
+    assert max(most) <= 8

@@ -352,7 +352,7 @@ def test_a_chunk_from_another_job_is_not_taken_for_finished_work(out, tmp_path):
         tg.project(X, 2, out=out)
     shutil.rmtree(out / "array")
     with pytest.MonkeyPatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("tallgrass.engine.jobs.execution.save_result", lambda *_: 1 / 0)
+        patch.setattr("tallgrass.engine.jobs.execute.save_result", lambda *_: 1 / 0)
         tg.project(X, 2, out=out)
     shutil.copy(tmp_path / "other/array/c/0/0", out / "array/c/0/0")
     assert np.array_equal(tg.project(X, 2, out=out).array, tg.project(X, 2).array)

@@ -9,10 +9,9 @@ from tallgrass.data.read import Data, read
 from tallgrass.data.row_map import RowMap
 from tallgrass.engine.operation import operation
 from tallgrass.engine.plan import Cost, JobOptions, Plan
-from tallgrass.engine.rows import per_row
-from tallgrass.engine.steps.step import blocks_of
+from tallgrass.engine.results.fields import Result, array, result
+from tallgrass.engine.results.rows import per_row
 from tallgrass.errors import InputError
-from tallgrass.store.results import Result, array, result
 
 
 @result("toy.Totals")
@@ -39,7 +38,7 @@ def add_up(data: Data, max_iter: int = 1, factor: float = 1.0, **job: Unpack[Job
     def work(run, table):
         def add_again(state):
             passes, sums = state
-            return passes + 1, sums + factor * run.fold("sum", blocks_of(table), column_sums, np.add)
+            return passes + 1, sums + factor * run.fold("sum", table, column_sums, np.add)
 
         passes, sums = run.loop("add", (0, 0.0), add_again, until=lambda state: state[0] == 9, limit=max_iter)
         return Totals(sums, passes, passes == 9)

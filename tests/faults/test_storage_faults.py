@@ -49,7 +49,7 @@ def small_disk(tmp_path):
 
 @each_kind("pca")
 def test_the_disk_fills_up(kind, wire, undisturbed, small_disk, monkeypatch):
-    monkeypatch.setattr("tallgrass.store.claims.LAPSE_SECONDS", 1)
+    monkeypatch.setattr("tallgrass.store.attempts.LAPSE_SECONDS", 1)
     wire.arm(int(0.6 * undisturbed(kind).work))
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(victims.run, kind, wire, out=small_disk / "job")

@@ -11,7 +11,6 @@ from kinds import each_kind
 from parts.processes import eventually, kill_group
 
 import tallgrass as tg
-from tallgrass.engine.executors.turns import deaths_under
 
 
 @each_kind("pca")
@@ -96,8 +95,8 @@ def test_two_submissions_are_cancelled_and_two_more_finish(kind, wire, place, un
 
 @each_kind("pca")
 def test_the_workers_under_one_task_die_more_often_than_dask_allows(kind, wire, place, undisturbed):
-    def most_deaths(dask_scheduler):
-        return max((deaths_under(each, dask_scheduler) for each in dask_scheduler.tasks.values()), default=0)
+    def count_given_up(dask_scheduler):
+        return sum(each.finish == "erred" for each in dask_scheduler.transition_log)
 
     whole, (cluster, out) = undisturbed(kind), place
     client = cluster.start().client
@@ -106,7 +105,7 @@ def test_the_workers_under_one_task_die_more_often_than_dask_allows(kind, wire, 
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(victims.run, kind, wire, client=cluster.file, out=out)
         try:
-            while client.run_on_scheduler(most_deaths) < 5:
+            while client.run_on_scheduler(count_given_up) < 2:
                 with suppress(ProcessLookupError):
                     os.kill(wire.caught(), signal.SIGKILL)
         finally:

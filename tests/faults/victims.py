@@ -39,7 +39,8 @@ class Tripwire:
         return path.stat().st_size if path.exists() else 0
 
     def arm(self, count):
-        (self.folder / "next").write_text(str(count))
+        # The target of a link, since a file that the job read would be a part of it.
+        (self.folder / "next").symlink_to(str(count))
         (self.folder / "next").replace(self.folder / "limit")
 
     def let_go(self):
@@ -54,7 +55,7 @@ class Tripwire:
 
     def _limit(self):
         path = self.folder / "limit"
-        return int(path.read_text()) if path.exists() else 10**12
+        return int(str(path.readlink())) if path.is_symlink() else 10**12
 
 
 def _block(wire, block_id=None):

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from linalg.matrices import normal, with_singular_values
 
 import tallgrass as tg
-from tallgrass.engine.executors.executor import Threads
-from tallgrass.engine.run import unstored_run
+from tallgrass.engine.executors.threads import Threads
+from tallgrass.engine.run import Run
 from tallgrass.linalg.core import summarize as summarizing
 from tallgrass.linalg.core.shift import central_point
 from tallgrass.linalg.core.summary import empty_summary, householder_summary, merge_summaries
@@ -57,7 +57,7 @@ SLOW = {
 
 
 def summary_of(x):
-    return summarizing.summarize(unstored_run(Threads()), tg.read(x).replanned(len(x)))
+    return summarizing.summarize(Run(Threads()), tg.read(x).replanned(len(x)))
 
 
 @pytest.mark.parametrize("name", [*FAST, *SLOW])

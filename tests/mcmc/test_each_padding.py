@@ -157,6 +157,5 @@ def test_a_pymc_predictor_without_a_column_is_warned_of():
     with pm.Model() as model:
         pm.Normal("seen", pm.Normal("b") * pm.Data("x", np.ones(2)), observed=pm.Data("y", np.zeros(2)))
     with pytest.warns(tg.InputWarning, match='no column for the pm.Data "x"'):
-        tg.sample_each._operation.call(
-            model, pd.DataFrame({"unit": 1, "dose": [1.0, 2.0], "y": 1.0}), by="unit"
-        )
+        each = tg.sample_each._operation
+        each.plan(each.bind(model, pd.DataFrame({"unit": 1, "dose": [1.0, 2.0], "y": 1.0}), by="unit"))

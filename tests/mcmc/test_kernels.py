@@ -4,7 +4,7 @@ from mcmc import targets
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tallgrass as tg
-from tallgrass.engine.steps import stopovers
+from tallgrass.engine.steps import in_task
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 
@@ -69,8 +69,8 @@ def test_intervals_of_two_standard_errors_cover_the_truth():
         assert 0.75 < scores.std() < 1.25
 
 
-def test_a_slow_segment_resumes_from_its_stopover_after_the_density_raises(tmp_path, monkeypatch):
-    monkeypatch.setattr(stopovers, "STOPOVER_SECONDS", 0)
+def test_a_slow_segment_resumes_from_its_in_task_checkpoint_after_the_density_raises(tmp_path, monkeypatch):
+    monkeypatch.setattr(in_task, "SAVE_AFTER_SECONDS", 0)
     calls, limit = [], [np.inf]
 
     def logp(x):
@@ -83,14 +83,16 @@ def test_a_slow_segment_resumes_from_its_stopover_after_the_density_raises(tmp_p
     whole = tg.sample(model, chains=64, draws=250)
     limit[0] = 2 * len(calls) - 20
     with pytest.raises(ZeroDivisionError):
-        tg.sample(model, chains=64, draws=250, out=tmp_path / "job")
+        tg.sample(model, chains=64, draws=250, out=tmp_path / "job", version="1")
     so_far = tg.load(tmp_path / "job")
     assert (so_far.draws, so_far.converged) == (125, False)
     assert_array_equal(so_far["x"], whole["x"][:, :125])
 
     calls.clear()
     limit[0] = 60
-    assert_array_equal(tg.sample(model, chains=64, draws=250, out=tmp_path / "job")["x"], whole["x"])
+    assert_array_equal(
+        tg.sample(model, chains=64, draws=250, out=tmp_path / "job", version="1")["x"], whole["x"]
+    )
 
 
 def test_asking_for_a_gpu_without_one_is_explained():

@@ -7,12 +7,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tallgrass as tg
 from tallgrass.cli.main import main
-from tallgrass.engine import batches
+from tallgrass.engine.results import arrays
 
 
 @pytest.fixture
 def frame(monkeypatch):
-    monkeypatch.setattr(batches, "_BATCH_VALUES", 100)
+    monkeypatch.setattr(arrays, "_BATCH_VALUES", 100)
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 3)), columns=["a", "b", "y"])
     frame.loc[[0, 77, 199], "a"] = np.nan
     return frame.assign(

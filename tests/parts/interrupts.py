@@ -4,7 +4,7 @@ import itertools
 from contextlib import contextmanager
 from unittest import mock
 
-from tallgrass.engine.steps.step import Steps
+from tallgrass.engine.run import Run
 from tallgrass.store.local import LocalFolder
 
 
@@ -31,7 +31,7 @@ def _at(owner, names, number, action, again):
 
 def at_step(number, action=interrupt):
     """Before that step begins. Gives a list that is empty if there were fewer."""
-    return _at(Steps, ["begin"], number, action, again=False)
+    return _at(Run, ["begin_step"], number, action, again=False)
 
 
 def at_write(number):

@@ -270,7 +270,7 @@ def anonymous(entry):
 
 
 if __name__ == "__main__":
-    from tallgrass.store import claims
+    from tallgrass.store import attempts
     from tallgrass.store.arrays import FORMAT_VERSION
 
     HOME.mkdir()
@@ -278,7 +278,7 @@ if __name__ == "__main__":
         write_inputs()
         write_jobs(FORMAT_VERSION)
         for claim in HOME.glob("**/_work/owners/*"):
-            claim.write_text(claim.read_text().replace(claims.this_machine(), "elsewhere"))
+            claim.write_text(claim.read_text().replace(attempts.this_machine(), "elsewhere"))
         with tarfile.open(FORMATS / f"{FORMAT_VERSION}.tar.gz", "w:gz") as archive:
             for path in sorted(HOME.iterdir()):
                 archive.add(path, path.name, filter=anonymous)

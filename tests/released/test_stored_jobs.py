@@ -15,11 +15,11 @@ from released.jobs import FORMATS, HOME, INTERRUPTED, JOBS, MODEL, SAVED, SINCE_
 
 import tallgrass as tg
 from tallgrass.engine.jobs import call as calls
+from tallgrass.engine.results.fields import Result
 from tallgrass.identity.identify import DIGEST_VERSION, digest_of_code, digest_of_data, keys_of_items
 from tallgrass.registry import OPERATIONS
 from tallgrass.store.arrays import FORMAT_VERSION
 from tallgrass.store.records import _classes, record_name
-from tallgrass.store.results import Result
 
 # Together, since the inputs have one place.
 pytestmark = pytest.mark.xdist_group("released")
@@ -30,8 +30,9 @@ STILL_RIGHT = {
     *("pca of rows.npy", "lstsq", "qr", "kept qr", "pinv", "svd", "sparse svd", "project"),
     *("sparse projection", "power", "ppca", "factors", "hits", "pca of csc.npz", "pca of sparse.mtx"),
 }
-# Of format 2's, one has an item left to do, one has lost its file, and one holds a password.
-NOT_ENOUGH = {"failed map", "apply", "own operation"}
+# Of format 2's, one has lost its file. The others ran code whose files it did not follow, or read a
+# frame whose categories' order it did not record.
+NOT_ENOUGH = {"apply", "fold", "map", "failed map", "own operation"}
 
 
 @pytest.fixture(scope="module")
@@ -199,7 +200,8 @@ def test_another_call_is_refused_and_replaces_nothing(version, stored):
             "other input",
         ),
         ("kept qr", lambda: Call(tg.qr, X + 1), "other input"),
-        ("sample", lambda: Call(tg.sample, edited, 4, 300), "model has changed"),
+        # Format 1 recorded no code.
+        *[("sample", lambda: Call(tg.sample, edited, 4, 300), "model has changed")][: version - 1],
     ]:
         folder = stored(version, f"finished/{name}")
         before = manifest_of(folder)
@@ -245,23 +247,23 @@ def test_digests_change_only_with_their_version():
     model = tg.Model(square, {"a": tg.real(2), "b": tg.interval(0, 1)})
     values = [1, "a", 2.5, {"k": [np.arange(3)]}, range(3)]
     found = [*map(digest_of_code, (square, weigh, model)), digest_of_data(values)]
-    found += [each.hex() for each in keys_of_items([*values, square], True)]
+    found += [each.tobytes().hex() for each in keys_of_items([*values, square], True)]
     pinned = "6ee396 ff3251 fac544 87d272 39c713 517c69 1b0e5d 632a4d fe5c90 9f8cd3"
-    assert (DIGEST_VERSION, [each[:6] for each in found]) == (1, pinned.split())
+    assert (DIGEST_VERSION, [each[:6] for each in found]) == (2, pinned.split())
 
 
 def test_a_job_with_digests_of_another_version_is_computed_again_and_not_refused(tmp_path, monkeypatch):
     def run(code):
         monkeypatch.setattr(calls, "DIGEST_VERSION", code)
-        monkeypatch.setattr("tallgrass.engine.users.planning.digest_of_data", lambda value: f"{code:032x}")
+        monkeypatch.setattr("tallgrass.engine.users.operation.digest_of_data", lambda value: f"{code:032x}")
         return tg.operation(weigh)(X, np.arange(4), None, out=tmp_path / "own")["total"]
 
-    first, pca = run(1), tg.pca(X, out=tmp_path / "pca")
+    first, pca = run(2), tg.pca(X, out=tmp_path / "pca")
     with pytest.warns(tg.ResumeWarning, match="can't be compared"):
-        np.testing.assert_array_equal(run(2), first)
+        np.testing.assert_array_equal(run(3), first)
     with warnings.catch_warnings(action="error", category=tg.ResumeWarning):
-        run(2)
+        run(3)
         np.testing.assert_array_equal(tg.pca(X, out=tmp_path / "pca").components, pca.components)
     with pytest.raises(tg.StoreError, match="pwd=null"):
-        monkeypatch.setattr(calls, "DIGEST_VERSION", 3)
+        monkeypatch.setattr(calls, "DIGEST_VERSION", 4)
         tg.operation(weigh)(X, np.arange(4), False, out=tmp_path / "own")

@@ -8,7 +8,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import tallgrass as tg
-from tallgrass.store.hashes import hash_json
+from tallgrass.hashes import hash_json
 
 
 @pytest.fixture(scope="module")

@@ -14,13 +14,12 @@ from hypothesis.extra import numpy as hnp
 
 from tallgrass.errors import StoreError
 from tallgrass.store.arrays import TEXT, ArraySpec
+from tallgrass.store.attempts import LAPSE_SECONDS, latest_claim, new_attempt
 from tallgrass.store.checksum import DamagedError
-from tallgrass.store.claims import LAPSE_SECONDS, latest_claim, new_attempt
 from tallgrass.store.folder import SupersededError
 from tallgrass.store.job import OwnedJob, open_folder, require_manifest
-from tallgrass.store.manifest import Manifest
+from tallgrass.store.manifest import Manifest, Request
 from tallgrass.store.records import decode, record
-from tallgrass.store.request import Request
 
 
 @record("tests.Pair")
@@ -109,7 +108,7 @@ def test_zarr_reads_the_arrays_that_we_write(job, values):
     )
     [stored] = job.declare([spec], "test")
     sums = {index: stored.write_chunk(index, values[spec.slices(index)]) for index in spec.indices()}
-    stored = job.vouch(spec.path, sums)
+    stored = job.mark_whole(spec.path, sums)
     opened = zarr.open_group(job.folder.root, mode="r")[spec.path]
     assert opened[...].tolist() == stored.read().tolist() == values.tolist()
     assert opened.metadata.dimension_names == spec.dims
@@ -161,13 +160,13 @@ def test_a_straggler_of_an_earlier_owner_cannot_write_or_remove(tmp_path):
     [
         (lambda text: text.replace('"k": 1', '"k": 2'), "is damaged"),
         (lambda text: text[:-20], "is damaged"),
-        (lambda text: text.replace('"tallgrass_format": 2', '"tallgrass_format": 99'), "Upgrade Tallgrass"),
+        (lambda text: text.replace('"tallgrass_format": 3', '"tallgrass_format": 99'), "Upgrade Tallgrass"),
     ],
 )
 def test_an_altered_manifest_is_refused(tmp_path, edit, message):
     own(tmp_path).lease.release("done")
     root = tmp_path / "zarr.json"
-    assert json.loads(root.read_text())["attributes"]["tallgrass_format"] == 2
+    assert json.loads(root.read_text())["attributes"]["tallgrass_format"] == 3
     root.write_text(edit(root.read_text()))
     with pytest.raises(StoreError, match=message):
         require_manifest(open_folder(tmp_path))

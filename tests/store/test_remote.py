@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from parts.s3 import KEY, SECRET, S3Server
 
 import tallgrass as tg
+from tallgrass.engine.jobs.call import Call
 from tallgrass.store import remote
 from tallgrass.store.job import open_folder
 
@@ -46,7 +47,9 @@ def test_every_format_is_read_from_s3_and_no_secret_is_kept(files, s3, s3_server
         found = tg.svd(source, out=out, keep=("u",))
         assert_allclose(found.s, VALUES)
         assert_array_equal(tg.load(out).u, found.u)
-        assert SECRET.encode() not in cloudpickle.dumps([tg.svd._operation.call(source, out=out), found.u])
+        assert SECRET.encode() not in cloudpickle.dumps(
+            [Call(tg.svd, tg.svd._operation.bind(source, out=out)).for_driver(), found.u]
+        )
     stored = s3_server.files.cat(s3_server.files.find(s3))
     assert not any(SECRET.encode() in data for data in stored.values())
     assert SECRET not in caplog.text

@@ -20,7 +20,7 @@ from scipy import sparse
 
 import tallgrass as tg
 from tallgrass.cli.main import main
-from tallgrass.store.packing import packed, unpack
+from tallgrass.store.records import packed, unpack
 from tallgrass.store.values import Values
 
 

@@ -1,12 +1,19 @@
-"""`load`, `export` and `report`."""
+"""`load`, `export`, `report` and `jobs`: what reads job folders."""
 
+import math
+import warnings
 from collections.abc import Sequence
 from pathlib import PurePath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tallgrass.engine.jobs.loading import stored_result
-from tallgrass.store.job import Location
-from tallgrass.store.results import Result
+from tallgrass.engine.results.fields import Result
+from tallgrass.errors import ConvergenceWarning, InputError, StorageFault, StoreError
+from tallgrass.store.job import Location, open_folder
+from tallgrass.store.listing import Listing
+from tallgrass.store.manifest import manifest_or_backup
+from tallgrass.store.remote import RemotePath, as_path, each_at_once
+from tallgrass.store.status import folders_under, read_status
 
 
 def load(out: Location) -> Any:
@@ -15,7 +22,7 @@ def load(out: Location) -> Any:
     Args:
         out: The job folder.
     """
-    return stored_result(out)._delivered()
+    return stored_result(out)._value()
 
 
 def export(
@@ -39,7 +46,12 @@ def export(
     """
     from tallgrass.output.export import export
 
-    export(_result(out), path, fields, id, overwrite)
+    result = _result(out)
+    export(result, path, fields, id, overwrite)
+    if warning := result._full_warning():
+        warnings.warn(
+            f"{path} holds a result that did not converge. {warning}", ConvergenceWarning, stacklevel=2
+        )
 
 
 def report(out: Location | Result, *, output: Location = "report.html", overwrite: bool = False) -> None:
@@ -58,3 +70,44 @@ def report(out: Location | Result, *, output: Location = "report.html", overwrit
 
 def _result(out: Location | Result) -> Result:
     return out if isinstance(out, Result) else stored_result(out)
+
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+COLUMNS = ("out", "operation", "state", "started", "seconds", "bytes")
+
+
+def jobs(folder: Location = ".") -> "pd.DataFrame":
+    """A frame of the jobs under a folder, with out, operation, state, started, seconds and bytes.
+
+    Args:
+        folder: A path or an S3 URL. Its subfolders are searched too.
+    """
+    import pandas as pd
+
+    frame = pd.DataFrame(listed(folder), columns=list(COLUMNS))
+    frame["started"] = pd.to_datetime(frame["started"].astype(float), unit="s", utc=True)
+    return frame.astype({"seconds": float, "bytes": "int64"})
+
+
+def listed(folder: Location) -> list[dict[str, Any]]:
+    root = as_path(folder)
+    if not root.is_dir():
+        raise InputError(f"{root} is no folder. Give the one that holds the jobs' folders.")
+    rows = each_at_once(isinstance(root, RemotePath), _row, list(folders_under(root)))
+    return sorted(filter(None, rows), key=lambda row: (row["started"] or math.inf, row["out"]))
+
+
+def _row(out: str) -> dict[str, Any] | None:
+    folder = open_folder(out)
+    try:
+        if manifest_or_backup(folder) is None:
+            return None
+        status = read_status(folder)
+        facts = status.operation, status.state, status.started, status.seconds
+    except StorageFault:
+        raise
+    except StoreError:
+        facts = "", "unreadable", None, 0.0  # type: ignore[assignment]
+    return dict(zip(COLUMNS, (out, *facts, Listing.of(as_path(out)).size), strict=True))

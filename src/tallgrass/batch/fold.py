@@ -5,16 +5,15 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Unpack
 
+from tallgrass.arguments import require_function
 from tallgrass.data.read import Data, read
 from tallgrass.data.table import Table
 from tallgrass.engine.operation import operation
-from tallgrass.engine.plan import Plan, TallOptions
+from tallgrass.engine.plan import Code, Plan, TallOptions
+from tallgrass.engine.results.values import Value, value_result
 from tallgrass.engine.run import Run
-from tallgrass.engine.users.items import require_function
-from tallgrass.engine.users.run import UsersRun
-from tallgrass.engine.users.value import Value, value_result
+from tallgrass.engine.users import run as users
 from tallgrass.identity.identify import survey
-from tallgrass.store.values import Values
 
 
 @operation
@@ -37,11 +36,9 @@ def fold(
     code = {"leaf": leaf, "merge": merge}
     for name, function in code.items():
         require_function(name, function)
-    versioned = job.get("version") is not None
 
     def work(run: Run, table: Table) -> Value:
-        own = UsersRun(run, survey(code), [table], versioned, grows=False)
+        own = users.Run(run, survey(code), [table], grows=False)
         return value_result(own.fold("fold", table, leaf, merge, frames=frames))
 
-    table, values = replace(read(data), text=bool(frames)), Values(survey(code).classes, loaded=True)
-    return Plan(work, [table], code=code, kind=Value, values=values)
+    return Plan(work, [replace(read(data), text=bool(frames))], code=Code(code), kind=Value)

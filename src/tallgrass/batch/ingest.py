@@ -21,19 +21,18 @@ from tallgrass.data.sources.ingested import SOURCE_ROW, TEXT_GROUP, VALUES
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart, Histogram, label
 from tallgrass.display.tables import TextTable
-from tallgrass.engine.arrays import write_chunks
-from tallgrass.engine.chunked import ChunkedArray
-from tallgrass.engine.labelled import Counted
 from tallgrass.engine.operation import operation
 from tallgrass.engine.plan import Cost, IngestOptions, Plan
-from tallgrass.engine.rows import sample_of
+from tallgrass.engine.results.arrays import ChunkedArray
+from tallgrass.engine.results.fields import hidden, result
+from tallgrass.engine.results.labels import Counted
+from tallgrass.engine.results.rows import sample_of
 from tallgrass.engine.run import Run
-from tallgrass.engine.steps.step import Items, blocks_of
+from tallgrass.engine.steps.step import Items
 from tallgrass.errors import InputError
 from tallgrass.store.arrays import TEXT, ArraySpec
 from tallgrass.store.job import Location
 from tallgrass.store.records import record
-from tallgrass.store.results import hidden, result
 from tallgrass.store.stored_array import StoredArray
 
 # What a short string costs in memory.
@@ -58,7 +57,7 @@ class Ingested(Counted):
     _absent: list[str] | None = hidden(None)
     _index_names: list[str] | None = hidden(None)
 
-    def _delivered(self) -> Table:
+    def _value(self) -> Table:
         assert isinstance(self.values.chunks, StoredArray)
         return read(self.values.chunks.folder.location)
 
@@ -92,7 +91,7 @@ class IngestSurvey(NamedTuple):
 
 
 def _cost(table: Table) -> Cost:
-    # A chunk of numbers and its receipt for each block, and one for each column of text.
+    # A chunk of numbers and its commit marker for each block, and one for each column of text.
     files = table.blocks * (2 + sum(map(bool, table.faults())))
     return Cost((1, 2), 4 * table.longest_block * table.row_bytes, table.rows * table.row_bytes, files=files)
 
@@ -138,7 +137,7 @@ def _ingested(run: Run, table: Table) -> Ingested:
     long = []
     counts = [stop - start for start, stop in itertools.pairwise(numbers.bounds)]
     if table.thins or not table.rows or any(source.exact(at) for source, at in map(cells.__getitem__, names)):
-        survey = run.fold("survey", blocks_of(numbers), _survey, _merged)
+        survey = run.fold("survey", numbers, _survey, _merged)
         counts, large = list(survey.counts), itertools.compress(names, survey.largest >= EXACT_BELOW)
         long = [name for name in large if cells[name][0].exact(cells[name][1])]
     if not (rows := sum(counts)):
@@ -155,8 +154,8 @@ def _ingested(run: Run, table: Table) -> Ingested:
     ]
     if rows < table.rows:
         specs.append(ArraySpec(SOURCE_ROW, (rows,), (size,), "int64", ("row",)))
-    values, *others = write_chunks(
-        run, "write", specs, Items(specs[0].grid[0], chunks.item, None, table.graph), _arrays
+    values, *others = run.write_chunks(
+        "write", specs, Items(specs[0].grid[0], chunks.item, None, table.graph), _arrays
     ).values()
     text = dict(zip(text_names, others, strict=False))
     first, positions = table.parts[0]

@@ -9,15 +9,13 @@ from numpy.typing import NDArray
 
 from tallgrass.display.charts import Chart
 from tallgrass.display.tables import TextTable
-from tallgrass.engine.chunked import ChunkedArray
-from tallgrass.engine.jobs.loading import finished_result
-from tallgrass.engine.rows import origin_of
-from tallgrass.engine.users.value import as_json, column_of, histograms, members, outline
+from tallgrass.engine.results.arrays import ChunkedArray
+from tallgrass.engine.results.fields import Result, hidden, result
+from tallgrass.engine.results.rows import open_result, origin_of
+from tallgrass.engine.results.values import as_json, column_of, histograms, members, outline
 from tallgrass.errors import Changed
 from tallgrass.store.manifest import read_manifest
-from tallgrass.store.packing import unpack
-from tallgrass.store.records import Json
-from tallgrass.store.results import Result, hidden, result
+from tallgrass.store.records import Json, unpack
 from tallgrass.store.stored_array import StoredArray
 
 if TYPE_CHECKING:
@@ -38,6 +36,8 @@ class Mapped(Result, Sequence[Any]):
     _ends: NDArray[np.int64] = hidden()
     _keys: NDArray[np.uint64] = hidden()
     _failed: NDArray[np.bool_] = hidden()
+    # A digest of the files that each item names, if any does.
+    _files: NDArray[np.uint64] | None = hidden(None)
 
     def __len__(self) -> int:
         return len(self._ends)
@@ -85,13 +85,16 @@ class Mapped(Result, Sequence[Any]):
         try:
             entry: tuple[Any, Any] = unpack(self._bytes(at), origin_of(self).values)
         except Changed:
-            if (later := self._carried_on()) is None:
+            later = self._extended()
+            if later is None or not (self._failed[at] or later._files_of(at) == self._files_of(at)):
                 raise
             item, value = later._entry(at)
-            return item, "It has been run again since." if self._failed[at] and not later._failed[
-                at
-            ] else value
+            was_mended = self._failed[at] and not later._failed[at]
+            return item, "It has been run again since." if was_mended else value
         return entry
+
+    def _files_of(self, at: int) -> int:
+        return 0 if self._files is None else int(self._files[at])
 
     def _bytes(self, at: int) -> bytes:
         start, stop = int(self._ends[at - 1]) if at else 0, int(self._ends[at])
@@ -108,7 +111,7 @@ class Mapped(Result, Sequence[Any]):
             latest = vars(self)["_latest"] = number, region.read().tobytes()
         return latest[1]
 
-    def _carried_on(self) -> "Mapped | None":
+    def _extended(self) -> "Mapped | None":
         """The same job, after a later call has added to it."""
         stored = self._entries.chunks
         assert isinstance(stored, StoredArray)
@@ -116,7 +119,7 @@ class Mapped(Result, Sequence[Any]):
             manifest = read_manifest(stored.folder)
             if manifest is None or manifest.id != stored.origin[0] or manifest.result is None:
                 return None
-            vars(self)["_later"] = finished_result(stored.folder, manifest, None, origin_of(self).values)
+            vars(self)["_later"] = open_result(stored.folder, manifest, None, origin_of(self).values)
         later: Mapped = vars(self)["_later"]
         return later
 

@@ -3,13 +3,16 @@
 import argparse
 import inspect
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from tallgrass.cli import exits
 from tallgrass.cli.options import add_options, describe
+from tallgrass.errors import ConvergenceWarning
 
 Revision = Callable[[dict[str, Any]], dict[str, Any]]
 
@@ -22,7 +25,14 @@ def run_command(command: str, function: Any, words: Sequence[str], revise: Revis
     if hasattr(function, "_operation"):
         return _run_operation(parser, function, [command, *words], revise)
     add_options(parser, function)
-    return int(function(**vars(parser.parse_args(words))) or 0)
+    try:
+        with warnings.catch_warnings():
+            if command == "export":  # Its warning comes last, once the file is written.
+                warnings.simplefilter("error", ConvergenceWarning)
+            return int(function(**vars(parser.parse_args(words))) or 0)
+    except ConvergenceWarning as warning:
+        print(f"tallgrass: {warning}", file=sys.stderr)
+        return exits.NOT_CONVERGED
 
 
 def _run_operation(parser: argparse.ArgumentParser, function: Any, words: list[str], revise: Revision) -> int:
@@ -31,16 +41,16 @@ def _run_operation(parser: argparse.ArgumentParser, function: Any, words: list[s
     from tallgrass.cli.preparing import prepare
     from tallgrass.cli.where import Where
     from tallgrass.data.read import read
-    from tallgrass.engine.jobs.order import Order
-    from tallgrass.store.claims import Command
+    from tallgrass.engine.jobs.call import Call
+    from tallgrass.store.attempts import Command
 
     operation = function._operation
     own = add_options(parser, function, skip={"client", *operation.reading_keywords})
     code = [name for name in own if is_code(inspect.signature(function).parameters[name].annotation)]
-    data, reader = (operation.tables or own)[0], read
+    data, reader = (operation.parameters.tables or own)[0], read
     if data == "graph":
         from tallgrass.graphs.graph import read_graph as reader  # type: ignore[assignment]
-    takes_data = bool(operation.tables) or not code
+    takes_data = bool(operation.parameters.tables) or not code
     reading = (
         [] if not takes_data else add_options(parser.add_argument_group("input"), reader, {"source", *own})
     )
@@ -48,7 +58,7 @@ def _run_operation(parser: argparse.ArgumentParser, function: Any, words: list[s
         add_options(
             parser.add_argument_group("preparation", describe(prepare)), prepare, {"source", "reading"}
         )
-        if operation.tables
+        if operation.parameters.tables
         else []
     )
     placing = add_options(parser.add_argument_group("cluster"), Where)
@@ -78,15 +88,15 @@ def _run_operation(parser: argparse.ArgumentParser, function: Any, words: list[s
                 opening[data] = partial(prepare, reading=options, **steps)
             elif picked(reading):
                 opening[data] = partial(reader, **picked(reading))
-        order = Order(
+        call = Call(
             function, operation.bind(**picked(own)), command=Command(words, str(Path.cwd())), opening=opening
         )
         where = Where(**picked(placing))
-        result = where.carry_out(order)
+        result = where.run(call)
     print_result(result, **picked(printing))
     if where.detach and not where.dry_run:
         print(
-            f"Follow it with: tallgrass status|wait|cancel {order.arguments['out'] or 'FOLDER'}",
+            f"Follow it with: tallgrass status|wait|cancel {call.arguments['out'] or 'FOLDER'}",
             file=sys.stderr,
         )
     return exit_status(result)

@@ -8,14 +8,14 @@ from typing import Any
 from dask.utils import format_bytes
 
 from tallgrass.api.jobs import Job
-from tallgrass.api.listing import listed
+from tallgrass.api.loading import listed
 from tallgrass.cli import exits
 from tallgrass.cli.output import exit_status, print_result, renewed
 from tallgrass.display.tables import TextTable, cell_text, render
 from tallgrass.display.times import clock, moment
-from tallgrass.engine.jobs.following import Follower
+from tallgrass.engine.jobs.dependencies import StatusReader
 from tallgrass.engine.jobs.loading import stored_result
-from tallgrass.store.claims import LIVE
+from tallgrass.store.attempts import LIVE
 from tallgrass.store.job import open_folder
 
 _WATCH_SECONDS = 1.0
@@ -43,11 +43,11 @@ def status(out: str, *, json: bool = False, watch: bool = False) -> int:
     if not watch:
         print_result(Job(out).status(), json=json)
         return exits.DONE
-    job = Follower(open_folder(out))
+    job = StatusReader(open_folder(out))
     with renewed(not json) as show:
         while True:
             show(dumps(job.status.to_dict()) if json else repr(job.status))
-            if not job.goes_on:
+            if not job.is_live:
                 return exits.DONE
             time.sleep(_WATCH_SECONDS)
             job.read()

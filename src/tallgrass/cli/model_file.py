@@ -9,7 +9,7 @@ from typing import Any
 
 import cloudpickle
 
-from tallgrass.engine.executors.shipping import keep_file_names
+from tallgrass.engine.executors.workers import keep_file_names
 from tallgrass.errors import InputError
 
 

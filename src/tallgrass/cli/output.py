@@ -8,7 +8,7 @@ from typing import Any
 
 from tallgrass.cli import exits
 from tallgrass.display.tables import render
-from tallgrass.store.results import Result
+from tallgrass.engine.results.fields import Result
 from tallgrass.store.status import Status
 
 
@@ -22,7 +22,9 @@ def print_result(result: Result | Status, *, json: bool = False, top: int | None
     ranking: Any = result if top is not None and hasattr(result, "top") else None
     if not json:
         print(
-            render(type(result).__name__, ranking._tables(top), ranking._warning()) if ranking else result,
+            render(type(result).__name__, ranking._tables(top), ranking._full_warning())
+            if ranking
+            else result,
             flush=True,
         )
         return
@@ -30,12 +32,12 @@ def print_result(result: Result | Status, *, json: bool = False, top: int | None
         json_module.dumps(result.to_dict() | ({"top": ranking.top(top)} if ranking else {}), allow_nan=False),
         flush=True,
     )
-    if isinstance(result, Result) and (doubt := result._warning()):
-        print(f"tallgrass: {doubt}", file=sys.stderr)
+    if isinstance(result, Result) and (warning := result._full_warning()):
+        print(f"tallgrass: {warning}", file=sys.stderr)
 
 
 def exit_status(result: Result | Status) -> int:
-    return exits.NOT_CONVERGED if isinstance(result, Result) and result._warning() else exits.DONE
+    return exits.NOT_CONVERGED if isinstance(result, Result) and result._full_warning() else exits.DONE
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from tallgrass.cli.commands import run_command
 from tallgrass.display.tables import cell_text
 from tallgrass.errors import InputError
 from tallgrass.registry import OPERATIONS
-from tallgrass.store.claims import latest_command
+from tallgrass.store.attempts import latest_command
 from tallgrass.store.job import open_folder
 
 

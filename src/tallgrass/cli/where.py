@@ -9,18 +9,19 @@ from typing import Any
 
 from dask.system import CPU_COUNT
 
-from tallgrass.api.jobs import submit_order
+from tallgrass.api.jobs import submit_call
 from tallgrass.cli.options import Repeated
 from tallgrass.cluster.memory import memory_limit
-from tallgrass.engine.executors.clients import open_client
+from tallgrass.engine.executors import open_client
 from tallgrass.engine.executors.executor import ClientLike
 from tallgrass.engine.jobs.call import Call
-from tallgrass.engine.jobs.execution import execute
-from tallgrass.engine.jobs.forecast import forecast
-from tallgrass.engine.jobs.order import Order, folders_of
+from tallgrass.engine.jobs.dependencies import folders_of, wait_for
+from tallgrass.engine.jobs.estimate import estimate
+from tallgrass.engine.jobs.execute import execute
+from tallgrass.engine.results.fields import Result
 from tallgrass.errors import InputError
 from tallgrass.output.new_file import new_file, require_apart, require_free
-from tallgrass.store.results import Result
+from tallgrass.store.job import open_folder
 from tallgrass.store.status import Status
 
 # Below these, the work takes little longer than starting a cluster and its dashboard.
@@ -56,23 +57,27 @@ class Where:
     after: Repeated | None = None
     priority: int = 0
 
-    def carry_out(self, order: Order) -> Result | Status:
-        order = replace(order, after=folders_of(self.after), priority=self.priority)
+    def run(self, call: Call) -> Result | Status:
+        call = replace(call, after=folders_of(self.after), priority=self.priority)
         if self.dry_run:
-            for out in order.implied_live():
+            for out in call.live_implied_jobs():
                 raise InputError(
                     f"A dry run needs its input, and the job in {out} has not ended. Wait for it."
                 )
-            return forecast(order.call())
+            return estimate(call)
         if self.detach:
-            return submit_order(order, self.client_for).status()
-        overwrite = order.arguments["overwrite"]
+            return submit_call(
+                call, lambda is_planned: self.client_for(call if is_planned else None)
+            ).status()
+        overwrite = call.arguments["overwrite"]
         if self.performance_report:
             require_free(self.performance_report, overwrite)
-        order.wait()
-        call = order.call()
+        # A path into a job that nobody is working on is read as it is, or refused.
+        for out in dict.fromkeys([*call.referenced_jobs(), *call.live_implied_jobs()]):
+            wait_for(open_folder(out), progress=call.arguments["progress"])
+        _ = call.plan  # So that bad arguments start no cluster.
         with self.client_for(call) as client, self._recording(call, client, overwrite):
-            return execute(call.with_job({**call.job, "client": client}))
+            return execute(call, client)
 
     @contextmanager
     def client_for(self, call: Call | None) -> Iterator[ClientLike]:
@@ -133,10 +138,10 @@ class Where:
 
 
 def _is_small(call: Call) -> bool:
-    if call.operation in ("sample_each", "calibrate"):
+    if call.name in ("sample_each", "calibrate"):
         return False  # Each fit costs far more than its rows.
     if call.table is None:
-        chains, draws = call.arguments.get("chains", 0), call.arguments.get("draws", 0)
+        chains, draws = call.plan.arguments.get("chains", 0), call.plan.arguments.get("draws", 0)
         # A run to a goal has no length yet, and its density may be costly.
         return chains is not None and draws is not None and chains * draws < _LEAST_DRAWS
     # Work that holds Python's lock gains more from processes.
@@ -147,7 +152,7 @@ def _is_small(call: Call) -> bool:
 def _suits_threads(call: Call) -> bool:
     """Whether its time goes to decoders and to BLAS, which release Python's lock."""
     tables = call.plan.tables
-    is_ours = tables and not call.plan.code and not any(table.functions for table in tables)
+    is_ours = tables and not call.plan.code.objects and not any(table.functions for table in tables)
     return (
         bool(is_ours)
         and CPU_COUNT <= _MOST_THREADS

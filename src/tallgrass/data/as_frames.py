@@ -18,7 +18,7 @@ from tallgrass.data.options import Options
 from tallgrass.data.source import NamedSource, Source
 from tallgrass.data.table import Table
 from tallgrass.errors import InputError
-from tallgrass.store.listing import Watch
+from tallgrass.store.listing import ChangeCheck
 
 # Floats; as the source stores them; text as it was typed; whole numbers that float64 would round.
 _Kind = Literal["numbers", "stored", "text", "long"]
@@ -32,7 +32,7 @@ class FrameBlock:
     drop: bool
     start: int
     stop: int
-    watch: Watch
+    watch: ChangeCheck
     pieces: tuple["_Columns", ...]
     # The same rows as numbers, for their filters.
     filtered: Block | None
@@ -89,7 +89,7 @@ def frame_block(table: Table, index: int, nullable: bool = False) -> Task:
         table.drop,
         start,
         stop,
-        Task(None, Watch, files),
+        Task(None, ChangeCheck, files),
         table.block(index) if table.filters else None,
         *pieces,
     )
@@ -106,7 +106,13 @@ def _kind(source: Source, column: int) -> _Kind:
 
 
 def _block(
-    names: list[str], drop: bool, start: int, stop: int, watch: Watch, filtered: Block | None, *pieces: Any
+    names: list[str],
+    drop: bool,
+    start: int,
+    stop: int,
+    watch: ChangeCheck,
+    filtered: Block | None,
+    *pieces: Any,
 ) -> FrameBlock:
     return FrameBlock(names, drop, start, stop, watch, pieces, filtered)
 

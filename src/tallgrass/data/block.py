@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from tallgrass.data.coded import CodedRows
 from tallgrass.data.source import Panel, Piece
 from tallgrass.errors import InputError, MissingValue
-from tallgrass.store.listing import Listing, Watch
+from tallgrass.store.listing import ChangeCheck, Listing
 
 _PANEL_BYTES = 1 << 19
 _LEAST_PANEL_ROWS = 256
@@ -46,7 +46,9 @@ class BlockShape:
 class Block:
     """Rows `start` to `stop` of a table's sources, less those filtered out or dropped."""
 
-    def __init__(self, reading: BlockShape, start: int, stop: int, watch: Watch, *pieces: Piece) -> None:
+    def __init__(
+        self, reading: BlockShape, start: int, stop: int, watch: ChangeCheck, *pieces: Piece
+    ) -> None:
         self.start = start
         self.stop = stop
         self.width = reading.width
@@ -62,7 +64,7 @@ class Block:
     def watching(
         reading: BlockShape, start: int, stop: int, files: Iterable[Listing], *pieces: Piece
     ) -> "Block":
-        return Block(reading, start, stop, Watch(files), *pieces)
+        return Block(reading, start, stop, ChangeCheck(files), *pieces)
 
     def check(self) -> None:
         """Raise `StoreError` unless the files are still as listed. Nothing from the block is kept before."""

@@ -9,8 +9,9 @@ from tallgrass.data.selection import Selection
 from tallgrass.data.source import Source
 from tallgrass.data.table import Table
 from tallgrass.errors import InputError, StoreError
+from tallgrass.hashes import hash_json
 from tallgrass.store.arrays import FORMAT_VERSION
-from tallgrass.store.hashes import hash_json
+from tallgrass.store.listing import sample_files
 from tallgrass.store.migrations import is_read_otherwise, is_same_input
 from tallgrass.store.records import Json
 
@@ -26,6 +27,7 @@ def describe_table(table: Table) -> Json:
     }
     prints = [source.fingerprint() for source in sources]
     prints += [source.grid.digest() for source in sources if source.grid and source.grid.dims]
+    prints += [[source.types(), sample_files(source.listings)] for source in sources]
     return {
         **layout,
         "format": FORMAT_VERSION,

@@ -17,11 +17,11 @@ from tallgrass.data.sources.npy import NpySource
 from tallgrass.data.sources.sparse_files import open_matrix_market, open_npz, open_sparse_group
 from tallgrass.errors import InputError, StoreError, warn_of_input
 from tallgrass.store.arrays import FORMAT_KEY
-from tallgrass.store.finding import job_around
 from tallgrass.store.job import open_folder
 from tallgrass.store.listing import Listing
 from tallgrass.store.manifest import Manifest, read_manifest
 from tallgrass.store.remote import AnyPath, RemotePath, each_at_once
+from tallgrass.store.status import job_around
 
 _TABULAR = {"Parquet", "Arrow", "text"}
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tallgrass.errors import InputError
-from tallgrass.store.hashes import hash_json
+from tallgrass.hashes import hash_json
 from tallgrass.store.records import record
 
 

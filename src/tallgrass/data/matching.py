@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tallgrass.arguments import is_a
 from tallgrass.data.coded import folded
 from tallgrass.data.opening import Data, open_source
 from tallgrass.data.options import ONE_ROW, Options
@@ -18,7 +19,6 @@ from tallgrass.data.source import Source
 from tallgrass.data.sources.memory import ArraySource
 from tallgrass.data.table import AT_ONCE_ROWS, Table
 from tallgrass.errors import InputError, warn_of_input
-from tallgrass.identity.contents import is_a
 
 
 def opened(data: Data, recipe: Recipe | None = None) -> Table:

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import numpy as np
 import scipy.sparse
 
+from tallgrass.arguments import is_a
 from tallgrass.data.dask_array import da
 from tallgrass.data.folders import matches_of
 from tallgrass.data.from_files import open_paths
@@ -22,7 +23,6 @@ from tallgrass.data.sources.coding import Coding
 from tallgrass.data.sources.containers import choose, variables
 from tallgrass.data.sources.memory import ArraySource, SparseSource
 from tallgrass.errors import InputError
-from tallgrass.identity.contents import is_a
 from tallgrass.store.remote import AnyPath, as_path, is_usual_server
 
 # A path or URL, a list or glob of paths, a Table, an array, a data frame or a sparse matrix.

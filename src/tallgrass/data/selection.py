@@ -15,7 +15,7 @@ from tallgrass.data.grid import Grid
 from tallgrass.data.marked import MarkedRows
 from tallgrass.data.naming import Names, Part
 from tallgrass.data.source import Columns, Excerpt, Source
-from tallgrass.store.listing import Watch
+from tallgrass.store.listing import ChangeCheck
 from tallgrass.store.records import Json
 
 
@@ -182,7 +182,7 @@ class Selection:
         )
         if all(source.reads_late for source in self.sources):  # A task less, of which there may be millions.
             return Task(None, Block.watching, self._reading, start, stop, files, *pieces)
-        return Task(None, Block, self._reading, start, stop, Task(None, Watch, files), *pieces)
+        return Task(None, Block, self._reading, start, stop, Task(None, ChangeCheck, files), *pieces)
 
     def tasks_at_once(self, bounds: Sequence[int]) -> Task | None:
         """One that gives the `Block` between each two bounds, if the sources allow it."""

@@ -170,6 +170,10 @@ class Source:
         """Of the files as they were listed. Of data in memory, it is taken afresh at each call."""
         return [listing.fingerprint for listing in self.listings]
 
+    def types(self) -> str:
+        """What decides the meaning of values in memory, where their fingerprint does not show it."""
+        return ""
+
     def snapshot(self, start: int, stop: int) -> "Callable[[Any], None] | None":
         """For rows that the user can change in place: a check that their piece is still as it is now."""
         return None

@@ -15,7 +15,7 @@ from tallgrass.store.scratch import Scratch
 Mapper = Callable[[str, Callable[[Any], Any], Sequence[Any]], list[Any]]
 
 
-class Shelf(NamedTuple):
+class PartStore(NamedTuple):
     """Where parts are put. `options` are those of reading, and `keeper` must live for them to exist."""
 
     parts: Checkpoints
@@ -40,11 +40,11 @@ class StagedSource(Source):
     # The columns that were parsed, and the source that has them.
     _own: tuple[tuple[frozenset[int], Source], ...] = ()
 
-    def parse(self, columns: Sequence[int], keep_text: bool, shelf: Shelf, mapper: Mapper) -> Source:
+    def parse(self, columns: Sequence[int], keep_text: bool, shelf: PartStore, mapper: Mapper) -> Source:
         """Convert these columns. Those that are not plain numbers are kept as written, if `keep_text`."""
         raise NotImplementedError
 
-    def guess(self, columns: Sequence[int], shelf: Shelf, mapper: Mapper) -> "Guess | None":
+    def guess(self, columns: Sequence[int], shelf: PartStore, mapper: Mapper) -> "Guess | None":
         """For one pass: a source that converts its parts as they are read, if it can tell what they hold."""
         return None
 
@@ -52,7 +52,7 @@ class StagedSource(Source):
         found = next((source for ready, source in self._own if ready.issuperset(columns)), None)
         if found is None:
             scratch = Scratch()
-            shelf = Shelf(Checkpoints(scratch.folder, "parts"), self.options, scratch)
+            shelf = PartStore(Checkpoints(scratch.folder, "parts"), self.options, scratch)
             found = self.parse(columns, True, shelf, _on_threads)
             warn_of_input(*(() if self._own else found.doubts))
             self._own += ((frozenset(columns), found),)

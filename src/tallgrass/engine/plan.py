@@ -6,10 +6,24 @@ from typing import Any, Generic, NamedTuple, TypedDict, TypeVar
 
 from tallgrass.data.read import Condition, Missing
 from tallgrass.data.table import Table
-from tallgrass.engine.executors.executor import ClientLike, Need
+from tallgrass.engine.executors.executor import ClientLike, MemoryRequired
+from tallgrass.engine.results.fields import Result
+from tallgrass.identity.identify import digest_of_data, keys_of_items
 from tallgrass.store.job import Location
-from tallgrass.store.results import Result
-from tallgrass.store.values import Values
+
+__all__ = [
+    "Code",
+    "Cost",
+    "IngestOptions",
+    "JobOptions",
+    "MemoryRequired",
+    "Plan",
+    "TallOptions",
+    "TallOptionsBesideMissing",
+    "VariableOptions",
+    "digest_of_data",
+    "keys_of_items",
+]
 
 T = TypeVar("T")
 
@@ -69,13 +83,24 @@ class Cost(NamedTuple):
     stored: int = 0
     row: int = 8
     blocks: int | None = None
-    needs: tuple[Need, ...] = ()
+    needs: tuple[MemoryRequired, ...] = ()
     held: int = 0
     libraries: int = 0
     files: int = 0
 
     def more(self, fewest: int, most: int) -> "Cost":
         return self._replace(passes=(self.passes[0] + fewest, self.passes[1] + most))
+
+
+class Code(NamedTuple):
+    """The user's functions and what they are given, by their names. A message calls them by the `noun`.
+
+    `identify` gives what the job is known by, where that is not these themselves.
+    """
+
+    objects: Mapping[str, object] = {}
+    noun: str = "code"
+    identify: Callable[[], Mapping[str, object]] | None = None
 
 
 @dataclass(frozen=True)
@@ -87,15 +112,10 @@ class Plan(Generic[T]):
         tables: The input.
         cost: Takes the first table's outline, if there is one.
         arguments: What identifies the job, where that is not an argument as it was given.
-        code: The user's functions, by the names of their arguments.
-        code_name: What a message calls them.
-        identified: Gives what identifies that code, where it is not the functions themselves.
-        probe: Raises `ProbeFailed` if the code no longer accounts for a finished result.
+        code: The user's.
         is_complete: Whether a finished result leaves a call nothing to add.
         kind: The class of the result, where that is not T.
-        revision: Raised when the checkpoints come to mean something else, within one format.
-        values: How the user's own values in the result are rebuilt.
-        job: Keywords in place of the caller's, for work that writes a file of its own.
+        options: Keywords in place of the caller's, for work that writes a file of its own.
     """
 
     work: Callable[..., Result]
@@ -103,12 +123,7 @@ class Plan(Generic[T]):
     _: KW_ONLY
     cost: Callable[..., Cost] = lambda *tables: Cost()
     arguments: Mapping[str, Any] = field(default_factory=dict)
-    code: Mapping[str, object] = field(default_factory=dict)
-    code_name: str = "code"
-    identified: Callable[[], Mapping[str, object]] | None = None
-    probe: Callable[[Any], None] | None = None
+    code: Code = field(default_factory=Code)
     is_complete: Callable[[Any], bool] = lambda result: True
     kind: type[Result] | None = None
-    revision: int = 1
-    values: Values = field(default_factory=Values)
-    job: JobOptions | None = None
+    options: JobOptions | None = None

@@ -12,10 +12,8 @@ from tallgrass.data.block import Block
 from tallgrass.data.lazy_rows import of_blocks
 from tallgrass.data.table import Table
 from tallgrass.engine.plan import Cost, JobOptions, Plan
-from tallgrass.engine.run import Run
-from tallgrass.engine.shelves import shelf as open_shelf
-from tallgrass.engine.shuffling import Columns, load_part, shuffle
-from tallgrass.engine.steps.step import blocks_of, items_of
+from tallgrass.engine.results import Result
+from tallgrass.engine.run import Checkpoints, Columns, Run, load_part
 from tallgrass.errors import InputError
 from tallgrass.graphs.edges import (
     EdgeReading,
@@ -30,8 +28,6 @@ from tallgrass.graphs.edges import (
 )
 from tallgrass.graphs.graph import Graph
 from tallgrass.linalg.core.small import Floats
-from tallgrass.store.checkpoints import Checkpoints
-from tallgrass.store.results import Result
 
 # A graph of up to so many edges is quicker in one process than on any cluster.
 MOST_HELD_EDGES = 1 << 25
@@ -115,22 +111,21 @@ class Stored:
     def __init__(self, run: Run, table: Table, reading: EdgeReading, shelf: Checkpoints) -> None:
         typed = is_typed(table)
         table = table.replanned(max(table.longest_block, BLOCK_EDGES))
-        ids = _declared(reading) or run.fold("nodes", blocks_of(table), partial(block_ids, typed), merge_ids)
+        ids = _declared(reading) or run.fold("nodes", table, partial(block_ids, typed), merge_ids)
         self.nodes, self._run = _labels(table, ids, reading), run
         shelf.save("ids", ids)
         placed = partial(_shelved_edges, shelf, typed, reading.mirror)
         size, counter = len(self.nodes), np.min_scalar_type(2 * table.rows)
         span = -(-size // _MOST_SPANS)
         leaf = partial(_degrees, placed, size, span, counter)
-        self._counts, self._weights, arriving = run.fold("degrees", blocks_of(table), leaf, _added)
+        self._counts, self._weights, arriving = run.fold("degrees", table, leaf, _added)
         # Each block gets about as many edges, and nodes, as fit a task.
         load = np.cumsum(arriving + span)
         cuts = np.unique([*span * np.searchsorted(load, np.arange(0, load[-1], BLOCK_EDGES)), size]).tolist()
         self._blocks, self._numbers = _Blocks(shelf, cuts), range(len(cuts) - 1)
-        shuffle(
-            run,
+        run.shuffle(
             shelf,
-            blocks_of(table),
+            table,
             len(cuts) - 1,
             partial(_by_target, placed, cuts),
             partial(_part, cuts),
@@ -142,13 +137,11 @@ class Stored:
 
     def outward(self, values: Floats) -> Floats:
         self._blocks.shelf.save("operand", values)
-        product: Floats = self._run.fold("multiply", items_of(self._numbers), self._blocks.outward, np.add)
+        product: Floats = self._run.fold("multiply", self._numbers, self._blocks.outward, np.add)
         return product
 
     def components(self) -> Any:
-        return self._run.fold(
-            "components", items_of(self._numbers), self._blocks.components, _joined_components
-        )
+        return self._run.fold("components", self._numbers, self._blocks.components, _joined_components)
 
     def degrees(self) -> tuple[Floats, Any]:
         inward = np.concatenate(self._run.map("count", self._blocks.counts, self._numbers))
@@ -160,7 +153,7 @@ def adjacency(run: Run, table: Table, reading: EdgeReading) -> Iterator[Adjacenc
     if _is_held(table, reading):
         yield Held(table, reading)
     else:
-        with open_shelf(run, "graph") as shelf:
+        with run.scratch("graph") as shelf:
             yield Stored(run, table, reading, shelf)
 
 

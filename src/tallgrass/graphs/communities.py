@@ -13,14 +13,13 @@ from tallgrass.data.read import Data
 from tallgrass.display.charts import Bars, Chart
 from tallgrass.engine.operation import operation
 from tallgrass.engine.plan import JobOptions, Plan
+from tallgrass.engine.results import Result, array, record, result
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.graphs.adjacency import Adjacency, graph_plan
 from tallgrass.graphs.graph import read_graph
 from tallgrass.linalg.core.krylov import new_directions
 from tallgrass.linalg.core.small import Floats, nonzero, orthonormalize
-from tallgrass.store.records import record
-from tallgrass.store.results import Result, array, result
 
 _TOLERANCE = 1e-5
 _MOST_ITERATIONS = 500

@@ -11,10 +11,10 @@ from tallgrass.data.coded import stored_columns
 from tallgrass.data.lazy_rows import of_blocks
 from tallgrass.data.source import EXACT_BELOW
 from tallgrass.data.table import Table
+from tallgrass.engine.results import record
 from tallgrass.errors import InputError
 from tallgrass.graphs.slips import warn_of_slips
-from tallgrass.store.hashes import hash_json
-from tallgrass.store.records import record
+from tallgrass.hashes import hash_json
 
 # Whole numbers are marked in a table, and not sorted, if they span at most so many times their count.
 _DENSE = 8

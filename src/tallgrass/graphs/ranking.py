@@ -12,15 +12,14 @@ from tallgrass.display.charts import MOST_NAMES, Bars, Chart, Curve
 from tallgrass.display.tables import TextTable
 from tallgrass.engine.operation import operation
 from tallgrass.engine.plan import JobOptions, Plan
+from tallgrass.engine.results import Result, array, record, result
 from tallgrass.engine.run import Run
-from tallgrass.engine.streams import stream
 from tallgrass.errors import InputError
 from tallgrass.graphs.adjacency import Adjacency, graph_plan
 from tallgrass.graphs.graph import read_graph
 from tallgrass.graphs.node_values import NodeValues
 from tallgrass.linalg.core.small import EPS, Floats, nonzero
-from tallgrass.store.records import record
-from tallgrass.store.results import Result, array, result
+from tallgrass.streams import stream
 
 _SHOWN = 10
 

@@ -20,13 +20,17 @@ READ, SET, ADDED_TO, FILLED = "is read", "is set", "is added to", "is filled"
 
 
 class Code(NamedTuple):
-    """`uses` holds (scope, name, use), and `words` all that may name an attribute of a module."""
+    """`uses` holds (scope, name, use), and `words` all that may name an attribute of a module.
+
+    `texts` are the strings that it loads.
+    """
 
     digest: bytes
     globals: tuple[str, ...]
     words: frozenset[str]
     imports: tuple[tuple[str, int], ...]
     uses: frozenset[tuple[str, str, str]]
+    texts: tuple[str, ...]
 
 
 def read_code(code: CodeType) -> Code:
@@ -35,12 +39,13 @@ def read_code(code: CodeType) -> Code:
 
 @lru_cache(maxsize=4096)
 def _read(code: CodeType, sets_up: bool) -> Code:
-    names: dict[str, None] = {}
+    names, texts = dict[str, None](), dict[str, None]()
     words, imports, uses = set[str](), [], set[tuple[str, str, str]]()
     for part in _nested(code):
         steps = _steps(part)
         words.update(part.co_names, (each for each in part.co_consts if isinstance(each, str)))
         names |= {step.argval: None for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+        texts |= dict.fromkeys(_texts_in([step.argval for step in steps if step.opcode in dis.hasconst]))
         imports += [
             (step.argval, steps[at - 2].argval)
             for at, step in enumerate(steps)
@@ -51,7 +56,15 @@ def _read(code: CodeType, sets_up: bool) -> Code:
             for scope, name, use in _uses(part, steps, code.co_freevars)
             if not (sets_up and scope == "attribute" and use in (SET, ADDED_TO, FILLED))
         )
-    return Code(_digest(code), tuple(names), frozenset(words), tuple(imports), frozenset(uses))
+    return Code(_digest(code), tuple(names), frozenset(words), tuple(imports), frozenset(uses), tuple(texts))
+
+
+def _texts_in(constant: object) -> Iterator[str]:
+    if isinstance(constant, str):
+        yield constant
+    elif isinstance(constant, list | tuple | frozenset):
+        for each in sorted(constant, key=ascii) if isinstance(constant, frozenset) else constant:
+            yield from _texts_in(each)
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:

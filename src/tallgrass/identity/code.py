@@ -1,17 +1,20 @@
 """The walk through functions, classes and modules: their code, and every value that the code names."""
 
+import os
+import re
 import sys
 from collections.abc import Hashable
 from contextlib import AbstractContextManager, suppress
 from functools import cached_property, partial
+from pathlib import Path
 from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from tallgrass.identity import contents, graphs, ownership
+from tallgrass.identity import contents, graphs, packages
 from tallgrass.identity.bytecode import read_code
-from tallgrass.identity.digest import NOTHING, Digest, joined, solid
+from tallgrass.identity.digest import NOTHING, Digest, combine
 from tallgrass.identity.walker import ValueWalker
 from tallgrass.store.values import is_value_class
 
@@ -28,28 +31,32 @@ class Walker(ValueWalker):
     def in_graph(self) -> AbstractContextManager[None]:
         return self._inside(_in_graph=True)
 
+    def _see_text(self, text: str | os.PathLike[str]) -> None:
+        if self.reads_code and not self._in_graph:
+            self.findings.texts[text if isinstance(text, str) else Path(text)] = None
+
     def _code(self, value: Any) -> Digest | None:
         if isinstance(value, FunctionType):
             return (
-                self._function(value) if ownership.is_users_function(value) else self._library_function(value)
+                self._function(value) if packages.is_users_function(value) else self._library_function(value)
             )
         if isinstance(value, type):
-            return self._class(value) if ownership.is_users_class(value) else self._by_name(value)
+            return self._class(value) if packages.is_users_class(value) else self._by_name(value)
         if isinstance(value, ModuleType):
             return self._module(value, frozenset())
         if isinstance(value, partial):
             return self._partial(value)
         if isinstance(value, MethodType):
-            return joined("method", map(self.walk, (value.__func__, value.__self__)))
+            return combine("method", map(self.walk, (value.__func__, value.__self__)))
         if isinstance(value, _ACCESSORS):
             return self.walk(
                 tuple(getattr(value, name, None) for name in ("fget", "fset", "func", "__func__"))
             )
-        if isinstance(value, SimpleNamespace) or ownership.is_users_class(type(value)):
+        if isinstance(value, SimpleNamespace) or packages.is_users_class(type(value)):
             return self._instance(value)
         if graphs.is_lazy(value):
             with self.in_graph():
-                return solid(graphs.walk_lazy(self, value))._replace(homes=())
+                return graphs.walk_lazy(self, value)
         return self._by_name(value) if isinstance(value, np.ufunc) or _is_from_library(value) else None
 
     def _function(self, function: FunctionType) -> Digest:
@@ -73,9 +80,20 @@ class Walker(ValueWalker):
         if self.reads_code:
             package = names.get("__package__")
             found += [(name, names[name], key("global", name)) for name in code.globals if name in names]
+            texts = [*code.texts, *(each for _, each, _ in found if type(each) is str)]
             found += [
-                (name, ownership.imported_by_user(name, up, package), None) for name, up in code.imports
+                (name, names[name], key("global", name))
+                for name in _evaluated_names(texts, code.words)
+                if name in names and name not in code.globals
             ]
+            for name, up in code.imports:
+                found.append((name, module := packages.import_users_module(name, up, package), None))
+                if module is None and not up:
+                    self.findings.libraries.add(name)
+            if "argv" in code.words:
+                found.append(("sys.argv", sys.argv[1:], None))
+            self.findings.texts |= dict.fromkeys(code.texts)
+            self.findings.reads_environment |= not code.words.isdisjoint(("environ", "getenv"))
             found += [(name, each, name) for name, each in vars(function).items()]
         parts = []
         with self._in_users_code():
@@ -86,13 +104,13 @@ class Walker(ValueWalker):
                         self._record(parts[-1])
                 elif name not in ("__name__", "__file__"):
                     parts.append(self.variable(name, value, uses))
-        return own._replace(files=joined("", parts).files)
+        return own._replace(files=combine("", parts).files)
 
     def _module(self, module: ModuleType, words: frozenset[str], depth: int = 4) -> Digest:
         """Of the user's, the members that `words` may name; or all, if it is handed on whole."""
-        if not ownership.is_users_module(module):
+        if not packages.is_users_module(module):
             self.findings.libraries.add(module.__name__)
-            return solid(Digest(module.__name__.encode()))
+            return Digest(module.__name__.encode())
         members = {name: each for name, each in vars(module).items() if not name.startswith("__")}
         parts = []
         for name in sorted(members.keys() & words or members) if self.reads_code and depth else ():
@@ -104,17 +122,17 @@ class Walker(ValueWalker):
             key, uses = (id(vars(module)), name), self._survey.uses if self._survey else self.findings.uses
             uses[key] |= uses[name]
             parts.append(self.variable(name, members[name], key))
-        return Digest(b"module", files=joined("", parts).files)
+        return Digest(b"module", files=combine("", parts).files)
 
     def _partial(self, call: partial[Any]) -> Digest:
         function, parts = call.func, [self.walk(call.func)]
-        if not (isinstance(function, FunctionType) and ownership.is_users_function(function)):
-            return joined("partial", [*parts, self.walk((*call.args, *call.keywords.items()))])
+        if not (isinstance(function, FunctionType) and packages.is_users_function(function)):
+            return combine("partial", [*parts, self.walk((*call.args, *call.keywords.items()))])
         names = function.__code__.co_varnames[: function.__code__.co_argcount]
         given = [(names[at] if at < len(names) else "arguments", each) for at, each in enumerate(call.args)]
         given += call.keywords.items()
         parts += [self.variable(name, each, (id(function), name)) for name, each in given]
-        return self._in_order(joined(f"partial {[name for name, _ in given]}", parts))
+        return self._in_order(combine(f"partial {[name for name, _ in given]}", parts))
 
     def _class(self, kind: type) -> Digest:
         self._note_name(kind)
@@ -129,8 +147,8 @@ class Walker(ValueWalker):
         with self._in_users_code():
             parts = list(map(self.walk, kind.__bases__))
             for name, each in members.items() if self.reads_code else ():
-                parts.append(self.variable(name, each, None if isinstance(each, _ACCESSORS) else name, kind))
-        return self._in_order(joined("class", [each for each in parts if each != NOTHING]))
+                parts.append(self.variable(name, each, None if isinstance(each, _ACCESSORS) else name))
+        return self._in_order(combine("class", [each for each in parts if each != NOTHING]))
 
     def _instance(self, value: Any) -> Digest:
         with self._in_users_code():
@@ -138,8 +156,8 @@ class Walker(ValueWalker):
             if isinstance(value, int | float | str | bytes):
                 parts.append(self.walk(value.__getnewargs__()))
             for name, each in contents.attributes_of(value).items():
-                parts.append(self.variable(name, each, name, value))
-        return self._in_order(joined("instance", [each for each in parts if each != NOTHING]))
+                parts.append(self.variable(name, each, name))
+        return self._in_order(combine("instance", [each for each in parts if each != NOTHING]))
 
     def _library_function(self, function: FunctionType) -> Digest:
         """One that a library made for the occasion, as a decorator does, is known by what it closes over."""
@@ -151,17 +169,17 @@ class Walker(ValueWalker):
             with suppress(ValueError):
                 each = cell.cell_contents
                 (shown if callable(each) or isinstance(each, _SETTINGS) else inner).append(each)
-        return solid(joined("closure", [self.walk(tuple(shown)), self._private(inner)]))
+        return combine("closure", [self.walk(tuple(shown)), self._private(inner)])
 
     def _by_name(self, thing: Any) -> Digest:
         module = getattr(thing, "__module__", None) or ""
         self.findings.libraries.add(module)
         # Without its private modules, between which a library moves things.
-        public = module.partition("._")[0]
-        return solid(Digest(f"{public}:{getattr(thing, '__qualname__', thing.__name__)}".encode()))
+        public = "tallgrass" if module.startswith("tallgrass.") else module.partition("._")[0]
+        return Digest(f"{public}:{getattr(thing, '__qualname__', thing.__name__)}".encode())
 
     def _note_name(self, thing: Any) -> None:
-        if thing.__module__ != "__main__" and ownership.is_importable(thing):
+        if thing.__module__ != "__main__" and packages.is_importable(thing):
             self.findings.names[thing.__module__, thing.__qualname__] = None
 
     def _in_users_code(self) -> AbstractContextManager[None]:
@@ -173,9 +191,20 @@ def _is_from_library(thing: Any) -> bool:
     """Whether it is something callable that a library holds under its name."""
     return (
         callable(thing)
-        and ownership.is_importable(thing)
-        and not ownership.is_users_module(sys.modules[thing.__module__])
+        and packages.is_importable(thing)
+        and not packages.is_users_module(sys.modules[thing.__module__])
     )
+
+
+def _evaluated_names(texts: list[str], words: frozenset[str]) -> list[str]:
+    """Those that a library may look up among the globals, as in `frame.query("x > @cut")` or a formula."""
+    evaluates = not words.isdisjoint(("eval", "exec", "globals", "evaluate"))
+    names = [
+        name
+        for text in texts
+        for name in re.findall(r"\w+" if evaluates or "~" in text else r"(?<=@)\w+", text)
+    ]
+    return list(dict.fromkeys(names))
 
 
 def _defaults(function: FunctionType) -> dict[str, Any]:

@@ -1,24 +1,28 @@
-"""Digests of values, and the variables of a job's code, each with what a change of it means."""
+"""Digests of values, and what a walk through a user's code and data collects."""
 
-import itertools
-import uuid
-import weakref
+import os
+import re
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
 from io import IOBase
 from queue import Queue
 from types import FunctionType
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import xxhash
 
+from tallgrass.credentials import is_credential
+from tallgrass.hashes import hash_json
 from tallgrass.identity.bytecode import ADDED_TO, FILLED, SET
 from tallgrass.store.listing import Listing
 from tallgrass.store.records import Json
+from tallgrass.store.remote import AnyPath
 
-_PROCESS = uuid.uuid4().hex
-_STATE = "state"
+STATE_SUFFIX = " (state)"
+# They say where a process runs, and differ from one machine or login to the next.
+_PLACE_VARIABLES = re.compile(r"HOME|USER|LOGNAME|HOSTNAME|PATH|PWD|TMPDIR|(SLURM|CUDA|DASK)_\w+")
 _CONTAINERS = (list, dict, set, deque, Queue, IOBase, bytearray, np.ndarray)
 _ADDING = {ADDED_TO, FILLED, "append", "appendleft", "add", "extend", "update", "put", "write", "flush"}
 _CHANGING = {SET, "pop", "popleft", "popitem", "clear", "remove", "discard", "insert", "setdefault"}
@@ -28,56 +32,32 @@ Role = Literal["constant", "state", "tally"]
 
 
 class Digest(NamedTuple):
-    """`full` covers all of a value, and `solid` its arrays and functions alone.
+    """The hash of a value, and the stored data that it reads."""
 
-    `homes` stand for the objects in it that can be changed in place, and `files` those that it reads.
-    """
-
-    full: bytes
-    solid: bytes = b""
-    homes: tuple[int, ...] = ()
+    hash: bytes
     files: frozenset[Listing] = frozenset()
-
-
-_serials: dict[int, int] = {}
-_counter = itertools.count(-1, -1)
-
-
-def home_of(thing: object) -> int:
-    """Unlike its id, this is not that of an object that has gone, unless it is a plain list or dict."""
-    if id(thing) not in _serials:
-        try:
-            weakref.finalize(thing, _serials.pop, id(thing), None)
-        except TypeError:
-            return id(thing)
-        _serials[id(thing)] = next(_counter)
-    return _serials[id(thing)]
-
-
-def joined(tag: str, parts: Iterable[Digest], home: object = None) -> Digest:
-    """`home` is the whole, if it can be changed in place."""
-    fulls, solids, homes, files = zip(Digest(tag.encode()), *parts, strict=True)
-    firm, read = b"".join(solids), list(filter(None, files))
-    return Digest(
-        xxhash.xxh3_128_digest(b"\0".join(fulls)),
-        firm and xxhash.xxh3_128_digest(firm),
-        tuple(itertools.chain(*homes)) if home is None else (home_of(home),),
-        read[0] if len(read) == 1 else frozenset().union(*read),
-    )
 
 
 NOTHING = Digest(b"")
 
 
-def solid(digest: Digest) -> Digest:
-    return digest._replace(solid=digest.full)
+def combine(tag: str, parts: Iterable[Digest]) -> Digest:
+    hashes, files = zip(Digest(tag.encode()), *parts, strict=True)
+    read = list(filter(None, files))
+    return Digest(
+        xxhash.xxh3_128_digest(b"\0".join(hashes)), read[0] if len(read) == 1 else frozenset().union(*read)
+    )
 
 
-class Uses(defaultdict[Hashable, set[str]]):
+def digest_of_variable(name: str) -> str:
+    return hash_json(os.environ.get(name))
+
+
+class Uses(dict[Hashable, set[str]]):
     """What all of a job's code does with each variable."""
 
-    def __init__(self) -> None:
-        super().__init__(set)
+    def __missing__(self, variable: Hashable) -> set[str]:
+        return self.setdefault(variable, set())
 
     def role(self, variable: Hashable, value: object) -> Role:
         uses = self.get(variable, set())
@@ -98,39 +78,51 @@ class Variables:
     def add(self, name: str, digest: Digest, is_state: bool) -> None:
         (self._state if is_state else self._constants)[name].append(digest)
 
-    def constants(self) -> Digest:
-        return joined("", [joined(name, digests) for name, digests in self._constants.items()])
+    def hash_constants(self) -> bytes:
+        return combine("", [combine(name, digests) for name, digests in self._constants.items()]).hash
 
-    def as_json(self) -> Json:
-        """For each name, the solid and the full digest, and where it can change without an edit."""
-        entries = {}
-        for name, digests in self._constants.items():
-            full, firm, homes, _ = joined("", digests)
-            home = xxhash.xxh3_64_hexdigest(f"{_PROCESS}{homes}".encode()) if homes else None
-            entries[name] = [firm.hex(), full.hex(), home]
-        for name, digests in self._state.items():
-            entries[f"{name} ({_STATE})"] = ["", joined("", digests).full.hex(), _STATE]
-        return entries
+    def by_name(self) -> dict[str, str]:
+        state = {name + STATE_SUFFIX: digests for name, digests in self._state.items()}
+        return {name: combine("", digests).hash.hex() for name, digests in (self._constants | state).items()}
 
 
-class Differences(NamedTuple):
-    """The names that were `edited`, and those in `doubt`: state, or changed in place since the last call."""
+@dataclass
+class Findings:
+    """What a walk meets, beside digests."""
 
-    edited: list[str]
-    doubt: list[str]
+    uses: Uses = field(default_factory=Uses)
+    # The user's dataclasses and named tuples, by their qualified names.
+    classes: dict[str, type] = field(default_factory=dict)
+    # The installed modules that the code names.
+    libraries: set[str] = field(default_factory=set)
+    # What a worker would import from the user's modules, as (module, name).
+    names: dict[tuple[str, str], None] = field(default_factory=dict)
+    # Text in the code and its values, any of which may name a file or a variable of the environment.
+    texts: dict[str | os.PathLike[str], None] = field(default_factory=dict)
+    reads_environment: bool = False
+    # A fingerprint of each file, store and stored array that a Dask graph or an open handle reads.
+    inputs: list[Json] = field(default_factory=list)
+    listings: dict[object, Listing] = field(default_factory=dict)
+    # Each Zarr store that a graph holds outside the user's code, by id, with its arrays' listings by path.
+    stores: dict[int, tuple[Any, dict[str, Listing]]] = field(default_factory=dict)
+    # Every object, by id. Holding them keeps the ids from being used again.
+    met: dict[int, object] = field(default_factory=dict)
 
+    def environment(self) -> dict[str, str]:
+        """A digest of each variable that is set, and that the code may read."""
+        return {
+            name: digest_of_variable(name)
+            for name, value in sorted(os.environ.items() if self.reads_environment else ())
+            if name in self.texts and not (_PLACE_VARIABLES.fullmatch(name) or is_credential(value, name))
+        }
 
-def differences(now: Json, earlier: Json) -> Differences:
-    found = Differences([], [])
-    for name in dict.fromkeys([*now, *earlier]):
-        absent = ["", None, _STATE if name.endswith(f" ({_STATE})") else None]
-        (firm, full, home), (old_firm, old_full, old_home) = now.get(name, absent), earlier.get(name, absent)
-        if full != old_full:
-            is_soft = firm == old_firm and home is not None and home == old_home
-            (found.doubt if is_soft else found.edited).append(name.removesuffix(f" ({_STATE})"))
-    return found
-
-
-def can_drift(variables: Json) -> bool:
-    """Whether a later call could find anything in doubt."""
-    return any(home is not None for _, _, home in variables.values())
+    def list_files(self, paths: Iterable[AnyPath | None]) -> frozenset[Listing]:
+        """Of those that exist. Each is listed once."""
+        found = []
+        for path in filter(None, paths):
+            if path not in self.listings and (listing := Listing.of(path)).states:
+                self.listings[path] = listing
+                self.inputs.append(listing.fingerprint)
+            if path in self.listings:
+                found.append(self.listings[path])
+        return frozenset(found)

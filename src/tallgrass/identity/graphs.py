@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from dask.task_spec import Alias, DataNode, GraphNode, Task, TaskRef
 from dask.typing import Key
 
-from tallgrass.identity.contents import is_a
-from tallgrass.identity.digest import Digest, joined
+from tallgrass.arguments import is_a
+from tallgrass.identity.digest import Digest, combine
 from tallgrass.identity.walker import ValueWalker
 
 _EXPRESSIONS = "dask.dataframe.dask_expr._expr"
@@ -48,7 +48,7 @@ def walk_lazy(walker: ValueWalker, value: Any) -> Digest:
         return _whole(walker, value.operand("layer"), value.operand("keys"))
     names = [*value._parameters, *[""] * len(value.operands)]
     operands = [each for name, each in zip(names, value.operands, strict=False) if name not in _UNSAID]
-    return joined(type(value).__name__, map(walker.walk, operands))
+    return combine(type(value).__name__, map(walker.walk, operands))
 
 
 def walk_graph(walker: ValueWalker, graph: Mapping[Key, Any], keys: Iterable[Key]) -> Walked:
@@ -112,7 +112,7 @@ class _Scope:
         for node in nodes:
             is_plain = not (top or isinstance(node, GraphNode | TaskRef))
             parts.append(self._walker.walk(node) if is_plain else (yield from self.visit(node, top)))
-        return joined(tag, parts)._replace(homes=())
+        return combine(tag, parts)
 
     def _reference(self, key: Key) -> _Visit:
         if self._outer is None:
@@ -125,7 +125,7 @@ class _Scope:
 
 def _whole(walker: ValueWalker, graph: Mapping[Key, Any], keys: list[Key]) -> Digest:
     digests = walk_graph(walker, dict(graph), keys).digests
-    return joined("graph", [digests[key] for key in keys])
+    return combine("graph", [digests[key] for key in keys])
 
 
 def _flat(keys: list[Any]) -> list[Key]:

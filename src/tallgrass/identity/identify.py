@@ -1,32 +1,26 @@
 """The identity of a job's code, and digests of the values that its steps are given."""
 
-import sys
 from collections.abc import Mapping, Sequence
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from tallgrass.identity.code import Walker
-from tallgrass.identity.digest import Digest, joined, solid
-from tallgrass.identity.findings import Findings
-from tallgrass.store.records import Json
+import numpy as np
+from numpy.typing import NDArray
 
-KEY_BYTES = 8
-# Raise it whenever the same code or value comes to have another digest, as when a class of ours that a model
-# holds is moved. A job with older digests is then computed again, and not taken for an edited one.
-DIGEST_VERSION = 1
+from tallgrass.identity.code import Walker
+from tallgrass.identity.digest import STATE_SUFFIX, Digest, Findings, combine
+
+# Raise it whenever the same code or value comes to have another digest. A job with older digests is then
+# computed again, and not taken for an edited one.
+DIGEST_VERSION = 2
 
 
 class Identity(NamedTuple):
-    variables: Json
-    findings: Findings
+    """A digest for each name in the code, and one for each variable of the environment that it reads."""
 
-    def versions(self) -> dict[str, str]:
-        """Of the libraries that the code names."""
-        packages = {name.partition(".")[0] for name in self.findings.libraries} - sys.stdlib_module_names
-        found: dict[str, Any] = {
-            name: getattr(sys.modules.get(name), "__dict__", {}).get("__version__") for name in packages
-        }
-        return {name: found[name] for name in sorted(found) if isinstance(found[name], str)}
+    digests: dict[str, str]
+    environment: dict[str, str]
+    findings: Findings
 
 
 class _DataWalker(Walker):
@@ -35,8 +29,11 @@ class _DataWalker(Walker):
 
 def identify(code: Mapping[str, object]) -> Identity:
     """Of functions and lazy inputs, by the names that the user knows them under."""
-    walker = _walked(Walker, code)
-    return Identity(walker.variables.as_json(), walker.findings)
+    walker = _walk_twice(Walker, code)
+    environment = walker.findings.environment()
+    digests = walker.variables.by_name()
+    digests |= {f"${name}{STATE_SUFFIX}": digest for name, digest in environment.items()}
+    return Identity(digests, environment, walker.findings)
 
 
 def survey(code: object, known: Findings | None = None) -> Findings:
@@ -48,15 +45,15 @@ def survey(code: object, known: Findings | None = None) -> Findings:
 
 def digest_of_code(code: object) -> str:
     """Of its code and its constants, without its state."""
-    return _walked(Walker, {"": code}).variables.constants().full.hex()
+    return _walk_twice(Walker, {"": code}).variables.hash_constants().hex()
 
 
 def digest_of_data(value: object, known: Findings | None = None) -> str:
     """Of a value, and of what any function in it captures. Code, state and what is `known` don't count."""
-    return _walked(_DataWalker, {"": value}, known).variables.constants().full.hex()
+    return _walk_twice(_DataWalker, {"": value}, known).variables.hash_constants().hex()
 
 
-def keys_of_items(items: Sequence[Any], with_code: bool) -> list[bytes]:
+def keys_of_items(items: Sequence[Any], with_code: bool) -> NDArray[np.uint64]:
     """A short digest of each."""
     code: dict[int, Digest] = {}
 
@@ -66,23 +63,26 @@ def keys_of_items(items: Sequence[Any], with_code: bool) -> list[bytes]:
                 return super()._code(value)
             # Many items share a class, which is read once.
             if id(value) not in code:
-                code[id(value)] = solid(Digest(digest_of_code(value).encode()))
+                code[id(value)] = Digest(digest_of_code(value).encode())
             return code[id(value)]
 
     unused = Findings()
     plain = ItemWalker(unused)
 
-    def key(item: object) -> bytes:
+    def key(item: object) -> int:
         if type(item) in (int, float, str):
-            return joined("", [plain.walk(item)]).full[:KEY_BYTES]
-        walker = ItemWalker(unused)
-        walker.variable("", item)
-        return walker.variables.constants().full[:KEY_BYTES]
+            digest = combine("", [plain.walk(item)]).hash
+        else:
+            walker = ItemWalker(unused)
+            walker.variable("", item)
+            digest = walker.variables.hash_constants()
+        return int.from_bytes(digest[:8], "little")
 
-    return list(map(key, items))
+    return np.fromiter(map(key, items), np.uint64, len(items))
 
 
-def _walked(kind: type[Walker], values: Mapping[str, object], known: Findings | None = None) -> Walker:
+def _walk_twice(kind: type[Walker], values: Mapping[str, object], known: Findings | None = None) -> Walker:
+    """The first walk learns how each variable is used, which decides whether it counts."""
     found = None
     for _ in range(2):
         walker = kind(found, known)

@@ -1,5 +1,6 @@
 """Following a value into all that it is made of: through the user's own code, but not the libraries'."""
 
+import os
 import uuid
 from collections import Counter, deque
 from collections.abc import Hashable, Iterator
@@ -10,11 +11,11 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from tallgrass.arguments import is_a
 from tallgrass.errors import TallgrassError
-from tallgrass.identity import contents, files
-from tallgrass.identity.digest import NOTHING, Digest, Variables, home_of, joined, solid
-from tallgrass.identity.findings import Findings
-from tallgrass.store.hashes import hash_in_parallel
+from tallgrass.hashes import hash_in_parallel
+from tallgrass.identity import contents
+from tallgrass.identity.digest import NOTHING, Digest, Findings, Variables, combine
 from tallgrass.store.listing import Listing
 
 _ATOMS = {type(None), bool, float, complex, range, type(...)}
@@ -46,8 +47,8 @@ class ValueWalker:
         self._in_graph, self._filesystem = False, None
         self.stores_met = 0
 
-    def variable(self, name: str, value: object, key: Hashable = None, holder: object = None) -> Digest:
-        """Record a value under a name. The `key` is that of its uses, and a `holder` can rebind it."""
+    def variable(self, name: str, value: object, key: Hashable = None) -> Digest:
+        """Record a value under a name. The `key` is that of its uses."""
         role = self._survey.uses.role(key, value) if self._survey else "constant"
         if role == "tally":
             return NOTHING
@@ -58,7 +59,7 @@ class ValueWalker:
                 raise
             except Exception:  # Other people's objects may resent being looked into in any way.
                 digest = self._opaque()
-            self._record(digest if holder is None else digest._replace(homes=(home_of(holder),)))
+            self._record(digest)
         return Digest(b"", files=digest.files)
 
     def walk(self, value: Any) -> Digest:
@@ -71,8 +72,12 @@ class ValueWalker:
             return Digest(repr(value).encode())
         if kind is str or kind is bytes:
             digest = Digest(xxhash.xxh3_128_digest(ascii(value).encode() if kind is str else value))
-            if kind is str and self._in_graph and files.names_data(value):
-                return digest._replace(files=self.findings.listed([files.path_on(self._filesystem, value)]))
+            if kind is str and self._in_graph and contents.names_data(value):
+                return digest._replace(
+                    files=self.findings.list_files([contents.path_on(self._filesystem, value)])
+                )
+            if kind is str:
+                self._see_text(value)
             return digest
         if id(value) in self._known and kind is not tuple:
             return NOTHING
@@ -89,11 +94,17 @@ class ValueWalker:
         """Of a function, a class, an instance of the user's or a Dask collection. None for other values."""
         raise NotImplementedError
 
+    def _see_text(self, text: str | os.PathLike[str]) -> None:
+        """Text in a user's code may name a file, a variable of the environment or a global."""
+
     def _first_sight(self, value: Any) -> Digest:
+        if isinstance(value, os.PathLike):
+            self._see_text(value)
+        self.findings.reads_environment |= value is os.environ or value is os.getenv
         if isinstance(value, np.ndarray) and not isinstance(value, np.ma.MaskedArray):
             if value.dtype.hasobject:
-                return solid(self.walk((value.shape, tuple(value.ravel().tolist()))))
-            return solid(Digest(hash_in_parallel(np.asarray(value)).encode() if self._survey else b"array"))
+                return self.walk((value.shape, tuple(value.ravel().tolist())))
+            return Digest(hash_in_parallel(np.asarray(value)).encode() if self._survey else b"array")
         if type(value) in (tuple, list, dict):
             return self._container(value) or NOTHING
         if hasattr(type(value), "_identity"):
@@ -103,31 +114,30 @@ class ValueWalker:
         )
 
     def _container(self, value: Any) -> Digest | None:
-        home = None if isinstance(value, tuple | frozenset | MappingProxyType) else value
         if isinstance(value, list | tuple | deque):
-            return joined(type(value).__name__, map(self.walk, tuple(value)), home)
+            return combine(type(value).__name__, map(self.walk, tuple(value)))
         if isinstance(value, dict | MappingProxyType):
-            return joined("dict", [self.walk(each) for pair in list(value.items()) for each in pair], home)
+            return combine("dict", [self.walk(each) for pair in list(value.items()) for each in pair])
         if isinstance(value, set | frozenset):
-            return joined("set", sorted(map(self.walk, list(value)), key=lambda each: each.full), home)
+            return combine("set", sorted(map(self.walk, list(value)), key=lambda each: each.hash))
         return None
 
     def _library_object(self, value: Any) -> Digest:
         tag = type(value).__qualname__
-        self.findings.libraries.add(type(value).__module__)
         if contents.is_inert(value):
-            if contents.is_a(value, "fsspec", "AbstractFileSystem"):
+            if is_a(value, "fsspec", "AbstractFileSystem"):
                 self._filesystem = value
             return NOTHING
+        self.findings.libraries.add(type(value).__module__)
         if (content := contents.content_of(value)) is not None:
-            return joined(tag, [self.walk(content)])._replace(homes=())
+            return combine(tag, [self.walk(content)])
         is_outermost, self._parts = not self._parts, self._parts + 1
         try:
             if self._parts > _MOST_PARTS:
                 raise _TooLarge
             if (parts := contents.pickled_parts(value)) is None:
                 return self._opaque()
-            return joined(tag, [self.walk(parts[0]), self._private(parts[1])], value)
+            return combine(tag, [self.walk(parts[0]), self._private(parts[1])])
         except _TooLarge:
             if is_outermost:
                 return self._opaque()
@@ -142,20 +152,20 @@ class ValueWalker:
             if isinstance(value, Listing):
                 self.findings.listings[id(value)] = value
             return Digest(ascii(value._as_input()).encode())
-        if contents.is_a(value, "zarr", "Array", "Group"):
+        if is_a(value, "zarr", "Array", "Group"):
             return self._zarr(value)
-        if (found := files.files_of(value)) is None:
+        if (found := contents.files_of(value)) is None:
             return None
         name = value.name if type(value).__module__.startswith("h5py") else ""
-        return self._of_files(name, self.findings.listed(found))
+        return self._of_files(name, self.findings.list_files(found))
 
     def _zarr(self, node: Any) -> Digest:
         name, store = f"{node.path} {getattr(node, 'shape', None)}", node.store
-        if (root := files.zarr_root(store)) is None:
+        if (root := contents.zarr_root(store)) is None:
             held = getattr(store, "_store_dict", None)
             content = store if held is None else [(key, held[key].to_bytes()) for key in sorted(held)]
-            return solid(joined(name, [self.walk(content)]))
-        digest = self._of_files(name, self.findings.listed([root / node.path]))
+            return combine(name, [self.walk(content)])
+        digest = self._of_files(name, self.findings.list_files([root / node.path]))
         if not self._in_graph:
             return digest
         self.stores_met += 1
@@ -164,9 +174,7 @@ class ValueWalker:
         return digest._replace(files=frozenset())
 
     def _of_files(self, name: str, listings: frozenset[Listing]) -> Digest:
-        return solid(joined(f"{name} {sorted(each.fingerprint for each in listings)}", []))._replace(
-            files=listings
-        )
+        return combine(f"{name} {sorted(each.fingerprint for each in listings)}", [])._replace(files=listings)
 
     def _private(self, inner: Any) -> Digest:
         """What a library keeps to itself may be a cache as well as a setting, so it counts as state."""
@@ -176,7 +184,7 @@ class ValueWalker:
             return self.variable(self._name, inner)
 
     def _opaque(self) -> Digest:
-        """What can't be compared is always in doubt."""
+        """What can't be compared is never the same."""
         with self._inside(_state=self._state or (self._name, True)):
             self._record(Digest(uuid.uuid4().bytes))
         return NOTHING
@@ -186,8 +194,8 @@ class ValueWalker:
 
     def _in_order(self, digest: Digest) -> Digest:
         """Of a thing whose values are recorded as variables: which it is, among those that are alike."""
-        self._alike[digest.full] += self._state is None
-        return solid(joined(str(self._alike[digest.full]), [digest]))._replace(homes=())
+        self._alike[digest.hash] += self._state is None
+        return combine(str(self._alike[digest.hash]), [digest])
 
     @contextmanager
     def _inside(self, **settings: object) -> Iterator[None]:

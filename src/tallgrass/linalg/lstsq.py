@@ -12,16 +12,15 @@ from tallgrass.data.row_map import RowMap
 from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart, Curve
-from tallgrass.engine.labelled import Application, Labelled
 from tallgrass.engine.operation import operation
 from tallgrass.engine.plan import Plan, TallOptions
+from tallgrass.engine.results import Application, Labelled, array, hidden, result
 from tallgrass.engine.run import Run
 from tallgrass.linalg.core import refine as refinement
 from tallgrass.linalg.core.pictures import of_vector
 from tallgrass.linalg.core.rank import minimum_norm, numerical_rank, truncated
 from tallgrass.linalg.core.small import Floats, column_norms, dense
 from tallgrass.linalg.core.summarize import fastest_leaf, householder_leaf, summarize
-from tallgrass.store.results import array, hidden, result
 
 
 @result("linalg.LeastSquares")

@@ -9,7 +9,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from tallgrass.arguments import whole_number
+from tallgrass.arguments import is_a, whole_number
 from tallgrass.data.among import cells_among, genes_among
 from tallgrass.data.dask_array import da
 from tallgrass.data.matching import matched, opened
@@ -19,20 +19,26 @@ from tallgrass.data.row_map import RowMap
 from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart, Curve
-from tallgrass.engine.batches import in_batches
-from tallgrass.engine.labelled import Application, Labelled
 from tallgrass.engine.operation import operation
 from tallgrass.engine.plan import Plan, TallOptions
-from tallgrass.engine.rows import input_of, per_row
+from tallgrass.engine.results import (
+    Application,
+    Labelled,
+    array,
+    hidden,
+    if_any,
+    in_batches,
+    input_of,
+    per_row,
+    result,
+)
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
-from tallgrass.identity.contents import is_a
 from tallgrass.linalg.core.cells import naming_cells, used_cells, weights_of
 from tallgrass.linalg.core.pictures import of_rows, of_vector
 from tallgrass.linalg.core.small import Floats, nonzero
 from tallgrass.linalg.core.spectrum import Method, Spectrum, choose_solver, unconverged
 from tallgrass.linalg.core.standardized import Standardized
-from tallgrass.store.results import array, hidden, if_any, result
 
 
 @result("linalg.PCA")

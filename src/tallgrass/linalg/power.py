@@ -11,18 +11,15 @@ from tallgrass.data.block import Block
 from tallgrass.data.read import Data, read
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart, Curve
-from tallgrass.engine.labelled import Counted
 from tallgrass.engine.operation import operation
 from tallgrass.engine.plan import Cost, Plan, TallOptions
-from tallgrass.engine.run import Run, rows_passing
-from tallgrass.engine.steps.step import blocks_of
+from tallgrass.engine.results import Counted, array, record, result
+from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.arguments import check_at_most
 from tallgrass.linalg.core.small import NOISE, Floats, column_norms, fix_signs, nonzero, orthonormalize
 from tallgrass.linalg.core.standardized import products_cost, unchanged_columns
 from tallgrass.linalg.core.summarize import summarize, summary_cost
-from tallgrass.store.records import record
-from tallgrass.store.results import array, result
 
 _LEAST_SPARE_VECTORS = 7
 # Up to this width, the summary costs no more than ten passes, and then none are needed.
@@ -142,11 +139,11 @@ def _by_gram_passes(run: Run, a: Table) -> Multiply:
 
 def _by_passes(run: Run, a: Table) -> Multiply:
     def multiply(basis: Floats) -> Floats:
-        image = run.fold("multiply", blocks_of(a), partial(_times, basis), _stack)
+        image = run.fold("multiply", a, partial(_times, basis), _stack)
         _require_square(a, len(image))
         return image
 
-    _require_square(a, rows_passing(run, a))
+    _require_square(a, run.count_rows(a))
     return multiply
 
 

@@ -18,18 +18,15 @@ from tallgrass.data.row_map import RowMap
 from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart, Histogram
-from tallgrass.engine.labelled import Application, Labelled
 from tallgrass.engine.operation import operation
 from tallgrass.engine.plan import Cost, Plan, TallOptions
-from tallgrass.engine.rows import per_row
-from tallgrass.engine.run import Run, rows_passing
-from tallgrass.engine.steps.step import blocks_of
-from tallgrass.engine.streams import stream
+from tallgrass.engine.results import Application, Labelled, hidden, per_row, result
+from tallgrass.engine.run import Run
 from tallgrass.errors import InputError, StoreError
 from tallgrass.linalg.core.pictures import of_rows
 from tallgrass.linalg.core.random_matrix import KINDS, MOST_HELD_ENTRIES, RandomMatrix
 from tallgrass.linalg.core.small import Floats, column_norms, dense
-from tallgrass.store.results import hidden, result
+from tallgrass.streams import stream
 
 _MOST_DIMENSIONS = 100_000
 # The distortion of a pair has the same law whichever pair it is, so a few places in the data are enough.
@@ -114,7 +111,7 @@ def project(
     if eps is None or k is not None or not (table.pending or table.filters):
         dimension(table, table.outline().rows)
     return Plan(
-        lambda run, a: _projection(run, a, dimension(a, rows_passing(run, a)), eps, kind, seed),
+        lambda run, a: _projection(run, a, dimension(a, run.count_rows(a)), eps, kind, seed),
         [table],
         cost=lambda a: _cost(a, dimension(a, a.rows)),
     )
@@ -133,12 +130,12 @@ def _projection(run: Run, a: Table, k: int, eps: float | None, kind: str, seed: 
         a.bounds[index] for index in random.permutation(a.blocks)[: None if a.filters else _SAMPLED_BLOCKS]
     }
     measure = partial(_changes, KINDS[kind](seed, a.width, k, a.dtype), starts)
-    changes = run.fold("measure", blocks_of(a), measure, np.append)
+    changes = run.fold("measure", a, measure, np.append)
     return Projection(
         k=k,
         eps=eps,
         distortion=float(np.abs(changes).max()) if len(changes) else np.nan,
-        guarantee=_guarantee(rows_passing(run, a), k),
+        guarantee=_guarantee(run.count_rows(a), k),
         pairs=len(changes),
         kind=kind,
         seed=seed,

@@ -11,17 +11,15 @@ from tallgrass.data.read import Data, read
 from tallgrass.data.row_map import RowMap
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart, Curve, Heat
-from tallgrass.engine.labelled import Counted
 from tallgrass.engine.operation import operation
 from tallgrass.engine.plan import Cost, Plan, TallOptions
-from tallgrass.engine.rows import per_row
+from tallgrass.engine.results import Counted, Result, array, hidden, per_row, result
 from tallgrass.engine.run import Run
 from tallgrass.linalg.core.orthonormal import Basis, basis_field, basis_rows, orthonormal_basis
 from tallgrass.linalg.core.pictures import of_rows
 from tallgrass.linalg.core.rank import minimum_norm, scaled_svd
 from tallgrass.linalg.core.small import EPS, Floats
 from tallgrass.linalg.core.summarize import summarize, summary_cost
-from tallgrass.store.results import Result, array, hidden, result
 
 
 @result("linalg.QR")
@@ -57,7 +55,7 @@ class Pseudoinverse(Result):
     def _charts(self) -> list[Chart]:
         return of_rows(self, "transposed", "column")
 
-    def _delivered(self) -> da.Array:
+    def _value(self) -> da.Array:
         transpose: da.Array = self.transposed.T
         return transpose
 

@@ -13,9 +13,9 @@ from tallgrass.data.read import Data, Missing, read
 from tallgrass.data.row_map import RowMap
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart, Curve
-from tallgrass.engine.labelled import Application, Labelled
 from tallgrass.engine.operation import operation
 from tallgrass.engine.plan import Plan, TallOptions
+from tallgrass.engine.results import Application, Labelled, array, hidden, if_any, result
 from tallgrass.engine.run import Run
 from tallgrass.linalg.core.orthonormal import Basis, basis_field, basis_rows, orthonormal_basis
 from tallgrass.linalg.core.pictures import of_rows
@@ -23,7 +23,6 @@ from tallgrass.linalg.core.remainder import with_remainder
 from tallgrass.linalg.core.small import EPS, Floats
 from tallgrass.linalg.core.spectrum import Method, Solver, choose_solver, unconverged
 from tallgrass.linalg.core.standardized import unchanged_columns
-from tallgrass.store.results import array, hidden, if_any, result
 
 
 @result("linalg.SVD")

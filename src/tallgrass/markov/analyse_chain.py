@@ -5,9 +5,9 @@ from typing import Unpack
 from tallgrass.data.read import Data
 from tallgrass.engine.operation import operation
 from tallgrass.engine.plan import Cost, JobOptions, Plan
+from tallgrass.hashes import hash_json
 from tallgrass.markov.analysis import ChainAnalysis, analysis_of
 from tallgrass.markov.chain import MarkovChain, check_distance
-from tallgrass.store.hashes import hash_json
 
 
 @operation

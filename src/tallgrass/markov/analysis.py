@@ -7,9 +7,9 @@ import numpy as np
 
 from tallgrass.display.charts import Bars, Chart, Curve
 from tallgrass.display.tables import TextTable
+from tallgrass.engine.results import Result, array, result
 from tallgrass.linalg.core.small import Floats
 from tallgrass.markov.mixing import distances_from
-from tallgrass.store.results import Result, array, result
 
 _MOST_STATES = 2500
 _MOST_CLASSES = 8

@@ -8,8 +8,8 @@ from scipy import sparse
 from scipy.sparse import csgraph
 from scipy.sparse import linalg as iterative
 
-from tallgrass.engine.streams import stream
 from tallgrass.linalg.core.small import Floats
+from tallgrass.streams import stream
 
 MOST_EXACT = 20
 MOST_DENSE = 2000

@@ -12,10 +12,10 @@ from scipy import linalg, sparse
 from scipy.sparse import csgraph
 from scipy.sparse import linalg as iterative
 
-from tallgrass.engine.streams import stream
 from tallgrass.errors import ConvergenceWarning
 from tallgrass.linalg.core.small import Floats
 from tallgrass.markov.structure import off_diagonal
+from tallgrass.streams import stream
 
 _MOST_DENSE = 2500
 _FEW = 200

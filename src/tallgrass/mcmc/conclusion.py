@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tallgrass.engine.arrays import write_small
-from tallgrass.engine.chunked import ChunkedArray
-from tallgrass.engine.run import Run, report_at
+from tallgrass.engine.results import ChunkedArray
+from tallgrass.engine.run import Run
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.diagnostics import verdict
 from tallgrass.mcmc.diagnostics.expectation import expectation
@@ -51,7 +50,7 @@ def judge(
     events = count_events(run, stats)
     summary = summarise(run, posterior, superchains)._replace(names=names or labels_of(posterior, coords))
     rhat, ess = (np.nan_to_num(summary.columns[name]) for name in ("rhat", "ess_bulk"))
-    report_at(run, "draw", summary.draws, rhat=rhat.max(), ess=ess.min(), divergences=events["diverging"])
+    run.report(("draw", summary.draws), rhat=rhat.max(), ess=ess.min(), divergences=events["diverging"])
     above = seen.peak and expectation(run, {"lp": stats["lp"]}, partial(_is_above, seen.peak[0])).mean
     of_lp = partial(summarise, run, {"lp": stats["lp"]}, superchains) if with_lp or seen.peak else None
     passing = verdict.passing_problems(summary, events["round_trips"], seen, above, of_lp)
@@ -66,7 +65,6 @@ def conclude(
     problems: Sequence[str],
     *,
     superchains: bool = True,
-    witness: tuple[Array, Array] | None = None,
     coords: Mapping[str, Array] = {},
     names: list[str] | None = None,
     prior: str | None = None,
@@ -98,7 +96,6 @@ def conclude(
         names=np.array(names or labels_of(posterior, {})),
         **summary.columns,
         _arrays=arrays | _coordinates(run, arrays, coords),
-        _witness=witness,
         gradients=gradients,
         _tuning=tuning,
     )
@@ -118,4 +115,4 @@ def _coordinates(
         for dim, size in zip(each.spec.dims, each.spec.shape, strict=True)
         if dim in coords or dim in DRAW_DIMS
     }
-    return write_small(run, {path: each for path, each in labels.items() if path not in arrays})
+    return run.write_arrays({path: each for path, each in labels.items() if path not in arrays})

@@ -8,7 +8,7 @@ import xarray
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
-from tallgrass.engine.chunked import ChunkedArray
+from tallgrass.engine.results import ChunkedArray
 from tallgrass.mcmc.layout import DRAW_DIMS
 
 

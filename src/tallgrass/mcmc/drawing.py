@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tallgrass.engine.results import ArraySpec
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.kernels.hmc import Hmc
 from tallgrass.mcmc.kernels.isokinetic import Isokinetic
@@ -13,7 +14,6 @@ from tallgrass.mcmc.layout import POSTERIOR, STATS, Layout, Variable
 from tallgrass.mcmc.model import Model
 from tallgrass.mcmc.target import Key, long_walk, target_of
 from tallgrass.mcmc.walk import FIGURES, Kernel
-from tallgrass.store.arrays import ArraySpec
 
 # Few states of a burn-in are kept, since only their events are wanted.
 _LOOKS = 64

@@ -10,9 +10,8 @@ import numpy as np
 
 from tallgrass.arguments import whole_number
 from tallgrass.engine.operation import operation
-from tallgrass.engine.plan import JobOptions, Plan
+from tallgrass.engine.plan import Code, JobOptions, Plan
 from tallgrass.engine.run import Run
-from tallgrass.engine.streams import stream
 from tallgrass.errors import InputError
 from tallgrass.mcmc import own_kernel
 from tallgrass.mcmc.conclusion import conclude
@@ -22,6 +21,7 @@ from tallgrass.mcmc.layout import SUPERCHAINS, Variable, draws_cost, lay_out
 from tallgrass.mcmc.own_kernel import State, Step, UsersFunction
 from tallgrass.mcmc.samples import Samples
 from tallgrass.mcmc.tuning.burn_in import burn_in
+from tallgrass.streams import stream
 
 Energy = Callable[[Array], Any]
 
@@ -62,15 +62,13 @@ def gibbs(
     function, start = UsersFunction(energy, "energy"), None if init is None else np.asarray(init)
     for name, count in {"sites": sites, "chains": chains, "draws": draws, "thin": thin}.items():
         whole_number(name, count)
-    starts, witness = starts_and_witness(energy, sites, whole_number("levels", levels, 2), start, seed)
+    starts = choose_starts(energy, sites, whole_number("levels", levels, 2), start, seed)
     step = partial(_sweep, energy, levels, float(beta))
     return Plan(
-        lambda run: _sampled(run, energy, step, starts, witness, chains, draws, thin, seed),
+        lambda run: _sampled(run, energy, step, starts, chains, draws, thin, seed),
         cost=lambda: draws_cost({"x": Variable((sites + 1,))}, chains, draws),
         arguments={"energy": function, "init": start},
-        code={"energy": energy},
-        code_name="kernel",
-        probe=lambda samples: own_kernel.require_same(witness, samples._witness),
+        code=Code({"energy": energy}, "kernel"),
     )
 
 
@@ -79,14 +77,11 @@ def _sampled(
     energy: Energy,
     step: Step,
     starts: Array,
-    witness: tuple[Array, Array],
     chains: int,
     draws: int,
     thin: int,
     seed: int,
 ) -> Samples:
-    (stored,) = run.map("probe", tuple, [witness])
-    own_kernel.require_same(witness, stored)
     variables = {"x": Variable(starts.shape[1:], "int64", ("site",)), "energy": Variable()}
     blocks = [
         {"x": starts[block % SUPERCHAINS], "energy": _energies(energy, starts)[block % SUPERCHAINS]}
@@ -100,13 +95,11 @@ def _sampled(
     problems = [] if warm.mixed else [verdict.unmixed_burn_in(warm.steps, 1, "gibbs")]
     # Superchains that all began at one state can't disagree, so then the chains are compared one by one.
     apart = len(np.unique(starts, axis=0)) > 1
-    return conclude(run, arrays, "gibbs", warm.steps, problems, superchains=apart, witness=witness)
+    return conclude(run, arrays, "gibbs", warm.steps, problems, superchains=apart)
 
 
-def starts_and_witness(
-    energy: Energy, sites: int, levels: int, init: Array | None, seed: int
-) -> tuple[Array, tuple[Array, Array]]:
-    """A start for each superchain, and some energies by which the function is known."""
+def choose_starts(energy: Energy, sites: int, levels: int, init: Array | None, seed: int) -> Array:
+    """A start for each superchain."""
     rng = stream(seed, "starts")
     # Constant states are the likeliest to be allowed, and to lie in separate modes.
     constant = np.repeat(
@@ -128,8 +121,7 @@ def starts_and_witness(
         starts = np.atleast_2d(init).astype(np.int64)
         if not np.isfinite(_energies(energy, starts)).all():
             raise InputError("The energy is infinite at init. Start from an allowed state.")
-    starts = starts[np.arange(SUPERCHAINS) % len(starts)]
-    return starts, (energies, _energies(energy, starts))
+    return starts[np.arange(SUPERCHAINS) % len(starts)]
 
 
 def _sweep(energy: Energy, levels: int, beta: float, state: State, rng: np.random.Generator) -> State:

@@ -47,9 +47,12 @@ class Compiled:
         assert model._jax_key is not None
         if isinstance(model._compiled, Compiled):
             return model._compiled
+        return (_latest.get(model._jax_key) or cls(model)).register(model._jax_key)
+
+    def register(self, key: str) -> "Compiled":
+        """Gives the one that the process keeps under the key, which is this unless it has one."""
         with _lock:
-            key = model._jax_key
-            found = _latest[key] = _latest.pop(key) if key in _latest else cls(model)
+            found = _latest[key] = _latest.pop(key, self)
             if len(_latest) > _MOST_MODELS:
                 del _latest[next(iter(_latest))]
             return found

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tallgrass.engine.plan import Cost
+from tallgrass.engine.results import ArraySpec
 from tallgrass.errors import InputError
 from tallgrass.mcmc.constraints import Array
-from tallgrass.store.arrays import ArraySpec
 
 POSTERIOR = "posterior"
 STATS = "sample_stats"

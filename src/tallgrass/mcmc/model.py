@@ -4,6 +4,7 @@ import copy
 import importlib.util
 import uuid
 from collections.abc import Callable, Mapping
+from functools import partial
 from numbers import Integral
 from typing import Any, Self
 
@@ -47,6 +48,8 @@ class Model:
         # Of one among many data sets: what `logp` takes as keywords, and the code that its like share.
         self._data: Mapping[str, Any] | None = None
         self._compiled: Any = None
+        # Gives the program of another library's model as that is now, since its data may be changed.
+        self._rebuild: Callable[[], Program] | None = None
 
     @classmethod
     def from_jax(cls, logp: Callable[..., Any], params: int | Mapping[str, Constraint]) -> Self:
@@ -62,15 +65,20 @@ class Model:
         require_package("numpyro", "Model.from_numpyro")
         from tallgrass.mcmc.programs.numpyro import NumpyroProgram
 
-        return cls._of_program(NumpyroProgram(fn, args, kwargs))
+        model = cls._of_program(NumpyroProgram(fn, args, kwargs))
+        model._rebuild = partial(NumpyroProgram, fn, args, kwargs)
+        return model
 
     @classmethod
     def from_pymc(cls, pymc_model: Any) -> Self:
         """The model of a `pymc.Model`, with its dimensions and coordinates. It runs in JAX where it can."""
         require_package("pymc", "Model.from_pymc")
-        from tallgrass.mcmc.programs.pymc_in_jax import program_of
+        from tallgrass.mcmc.programs.pymc_in_jax import CurrentProgram
 
-        return cls._of_program(program_of(pymc_model))
+        rebuild = CurrentProgram(pymc_model)
+        model = cls._of_program(rebuild())
+        model._rebuild = rebuild
+        return model
 
     @classmethod
     def _of_program(cls, program: Program) -> Self:
@@ -81,6 +89,14 @@ class Model:
         else:
             model = cls(program.logp, program.size, program.grad, vectorized=False)
         model._program = program
+        return model
+
+    def _current(self) -> Self:
+        """As it is now, for a job."""
+        if self._rebuild is None:
+            return self
+        model = self._of_program(self._rebuild())
+        model._jax_key = model._jax_key and self._jax_key
         return model
 
     def _on(self, platform: str) -> Self:

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tallgrass.engine.streams import stream
 from tallgrass.errors import InputError
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.layout import pilots_of
@@ -13,6 +12,7 @@ from tallgrass.mcmc.target import Target, block_of, target_of
 from tallgrass.mcmc.tuning.lanes import Forgiving
 from tallgrass.mcmc.tuning.starts import Starts, found_start, given_starts
 from tallgrass.mcmc.walk import Density
+from tallgrass.streams import stream
 
 _MOST_CHECKED_COORDINATES = 256
 

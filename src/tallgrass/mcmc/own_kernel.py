@@ -7,19 +7,17 @@ from typing import Any, Unpack
 import numpy as np
 
 from tallgrass.arguments import whole_number
-from tallgrass.engine.arrays import write_segments
-from tallgrass.engine.chunked import ChunkedArray
 from tallgrass.engine.operation import operation
-from tallgrass.engine.plan import JobOptions, Plan
-from tallgrass.engine.run import Run
-from tallgrass.engine.steps.stopovers import in_legs
-from tallgrass.engine.streams import stream
-from tallgrass.errors import InputError, ProbeFailed
+from tallgrass.engine.plan import Code, JobOptions, Plan
+from tallgrass.engine.results import ChunkedArray
+from tallgrass.engine.run import Run, reduce_resumably
+from tallgrass.errors import InputError
 from tallgrass.mcmc.conclusion import conclude
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.diagnostics.running import RunningFigures
 from tallgrass.mcmc.layout import POSTERIOR, Layout, Variable, check_name, draws_cost, lay_out
 from tallgrass.mcmc.samples import Samples
+from tallgrass.streams import stream
 
 State = dict[str, Array]
 Step = Callable[[State, np.random.Generator], State]
@@ -75,29 +73,25 @@ def run_chains(
     for name, count in {"chains": chains, "draws": draws, "thin": thin}.items():
         whole_number(name, count)
     whole_number("warmup", warmup, 0)
-    variables, witness = probe(step, init, seed)
+    variables = find_variables(step, init, seed)
     layout = lay_out(variables, chains)
 
     def work(run: Run) -> Samples:
-        (stored,) = run.map("probe", tuple, [witness])
-        require_same(witness, stored)
         starts = run.map("burn", partial(_warmed_up, step, init, layout, warmup, seed), range(layout.lanes))
         arrays = draw(run, step, starts, variables, layout, draws, thin, seed)
-        return conclude(run, arrays, "own", warmup, [], superchains=False, witness=witness)
+        return conclude(run, arrays, "own", warmup, [], superchains=False)
 
     return Plan(
         work,
         cost=lambda: draws_cost(variables, chains, draws),
         arguments=functions,
-        code={name: each.call for name, each in functions.items()},
-        code_name="kernel",
-        probe=lambda samples: require_same(witness, samples._witness),
+        code=Code({name: each.call for name, each in functions.items()}, "kernel"),
     )
 
 
-def probe(step: Step, init: Init, seed: int) -> tuple[dict[str, Variable], tuple[Array, Array]]:
-    """What the kernel stores, and a start with the state that it leads to, by which the kernel is known."""
-    rng, count = stream(seed, "probe"), 7
+def find_variables(step: Step, init: Init, seed: int) -> dict[str, Variable]:
+    """What the kernel stores, from a few trial steps."""
+    rng, count = stream(seed, "trial"), 7
     first = _checked("init", init(rng, count), count)
     later = _checked("step", walk(step, first, rng, 4), count)
     for name in later:
@@ -108,18 +102,7 @@ def probe(step: Step, init: Init, seed: int) -> tuple[dict[str, Variable], tuple
         raise InputError(
             f"init returned {_shapes(first)}, but step returned {_shapes(later)}. Return the same from both."
         )
-    variables = {name: Variable(each.shape[1:], each.dtype.name) for name, each in later.items()}
-    before, after = (np.concatenate([np.ravel(each) for each in state.values()]) for state in (first, later))
-    return variables, (before.astype(float), after.astype(float))
-
-
-def require_same(witness: Sequence[Array], stored: Sequence[Array] | None) -> None:
-    for now, before in zip(witness, stored or (), strict=False):
-        if now.shape != before.shape or not np.allclose(now, before, 1e-9, 1e-12, equal_nan=True):
-            raise ProbeFailed(
-                "The kernel has changed, or takes random numbers from elsewhere than its rng. "
-                "Use another out, or pass overwrite=True to start again."
-            )
+    return {name: Variable(each.shape[1:], each.dtype.name) for name, each in later.items()}
 
 
 def walk(step: Step, state: State, rng: np.random.Generator, steps: int) -> State:
@@ -136,7 +119,7 @@ def long_walk(step: Step, state: State, key: tuple[Any, ...], steps: int) -> Sta
     def advance(state: State, leg: int) -> State:
         return walk(step, state, stream(*key, leg), min(_LEG, steps - leg * _LEG))
 
-    return in_legs(state, advance, range(-(-steps // _LEG)))
+    return reduce_resumably(state, advance, range(-(-steps // _LEG)))
 
 
 def draw(
@@ -150,9 +133,8 @@ def draw(
     seed: int,
 ) -> dict[str, ChunkedArray]:
     segment = partial(_segment, step, variables, layout, thin, seed)
-    return write_segments(
-        run, "chains", segment, starts, layout.specs(POSTERIOR, variables, draws), RunningFigures(run, layout)
-    )
+    segments = run.write_segments("chains", segment, starts, RunningFigures(run, layout))
+    return segments.fill(layout.specs(POSTERIOR, variables, draws))
 
 
 def _warmed_up(step: Step, init: Init, layout: Layout, warmup: int, seed: int, lane: int) -> State:
@@ -175,7 +157,7 @@ def _segment(
     def advance(states: list[State], draw: int) -> list[State]:
         return [*states, walk(step, states[-1], stream(seed, "draws", lane, segment, draw), thin)]
 
-    _, *states = in_legs([state], advance, range(length))
+    _, *states = reduce_resumably([state], advance, range(length))
     chunks = {}
     for name, variable in variables.items():
         values = np.stack([each[name] for each in states], axis=1)[: layout.width(lane)]

@@ -3,10 +3,9 @@
 import numpy as np
 
 from tallgrass.display.charts import Bands, Chart, Heat, Histogram, label
-from tallgrass.engine.chunked import ChunkedArray
-from tallgrass.engine.rows import spread
-from tallgrass.engine.streams import stream
+from tallgrass.engine.results import ChunkedArray, spread
 from tallgrass.mcmc.layout import SUPERCHAINS
+from tallgrass.streams import stream
 
 _LANES, _SEGMENTS, _DRAWS = 4, 12, 300
 _LANE_CHAINS, _BINS = 512, 20

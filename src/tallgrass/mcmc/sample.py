@@ -9,7 +9,7 @@ from typing import Any, Literal, Unpack
 
 from tallgrass.arguments import whole_number
 from tallgrass.engine.operation import operation
-from tallgrass.engine.plan import JobOptions, Plan
+from tallgrass.engine.plan import Code, JobOptions, Plan
 from tallgrass.errors import InputError
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.goal import LEAST_LIMIT, Goal, chains_for
@@ -18,7 +18,6 @@ from tallgrass.mcmc.model_checks import checked_start
 from tallgrass.mcmc.samples import Samples
 from tallgrass.mcmc.sampling import Settings, sampled, sampling_cost
 from tallgrass.mcmc.space import Space
-from tallgrass.mcmc.target import check_unchanged
 from tallgrass.mcmc.tuning.pilot import Tuning
 from tallgrass.mcmc.tuning.warm_up import Method
 
@@ -109,10 +108,9 @@ def sample(
             "max_draws": goal and (goal.most or LEAST_LIMIT),
             "var_names": None if var_names is None else names,
         },
-        code={"model": model},
-        code_name="model",
-        identified=partial(_traced, model) if model._jax_key or model._program else None,
-        probe=lambda samples: check_unchanged(model, start.width, samples._witness),
+        code=Code(
+            {"model": model}, "model", partial(_traced, model) if model._jax_key or model._program else None
+        ),
     )
 
 
@@ -123,7 +121,12 @@ def _as_model(model: Any) -> Model:
         raise InputError(
             f"model must be a tg.Model(logp, params) or a PyMC model, not a {type(model).__name__}."
         )
-    return model
+    current: Model = model._current()
+    if current._jax_key is None:
+        return current
+    from tallgrass.mcmc.traced import with_current_key
+
+    return with_current_key(current)
 
 
 def check_kernel(kernel: str, has_grad: bool, target_accept: Any) -> None:
@@ -163,8 +166,8 @@ def _stored_names(model: Model, var_names: Any, goes_further: bool) -> list[str]
 
 def _tuning_of(model: Model, earlier: Samples) -> Tuning:
     tuning: Tuning | None = earlier._tuning
-    if tuning is None and earlier._witness is not None and earlier._witness[0].ndim == 2:
-        tuning = Tuning.of_points(earlier._witness[0])
+    if tuning is None and earlier._positions is not None and earlier._positions.ndim == 2:
+        tuning = Tuning.of_points(earlier._positions)
     if tuning is None:
         raise InputError(
             "init takes the samples of a finished tg.sample. From others, give a dict of values."

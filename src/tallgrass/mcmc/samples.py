@@ -11,11 +11,8 @@ import numpy as np
 from tallgrass.data.dask_array import da
 from tallgrass.display.charts import Chart
 from tallgrass.display.tables import TextTable
-from tallgrass.engine.chunked import ChunkedArray
-from tallgrass.engine.executors.clients import open_executor
-from tallgrass.engine.executors.executor import Threads
-from tallgrass.engine.labelled import Counted
-from tallgrass.engine.run import unstored_run
+from tallgrass.engine.results import ChunkedArray, Counted, Json, array, hidden, result
+from tallgrass.engine.run import Run
 from tallgrass.errors import InputError, StoreError
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.diagnostics.expectation import Expectation, Function, expectation
@@ -24,8 +21,6 @@ from tallgrass.mcmc.diagnostics.summary import COLUMNS, FURTHER_COLUMNS, summari
 from tallgrass.mcmc.layout import DRAW_DIMS, POSTERIOR, STATS, Layout, Variable
 from tallgrass.mcmc.pictures import of_scalar
 from tallgrass.mcmc.space import scalar_names
-from tallgrass.store.records import Json
-from tallgrass.store.results import array, hidden, result
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -71,8 +66,8 @@ class Samples(Counted):
     mcse_q50: Array = array("scalar", shown=False)
     mcse_q95: Array = array("scalar", shown=False)
     _arrays: dict[str, ChunkedArray] = hidden()
-    # Positions and the densities that the model gave there, by which an edited model is known.
-    _witness: tuple[Array, Array] | None = hidden()
+    # Where a later run may begin, for draws that were stored without their tuning.
+    _positions: Array | None = hidden(None)
     gradients: int | None = None
     # What a later run may begin from.
     _tuning: Any = hidden(default=None)
@@ -106,8 +101,7 @@ class Samples(Counted):
             names = self._scalar_labels() if coords else self.names.tolist()
             table = pd.DataFrame({name: getattr(self, name) for name in COLUMNS}, index=names)
         else:
-            with open_executor(None) as executor:
-                summary = summarise(unstored_run(executor), posterior, superchains=False)
+            summary = summarise(Run.unstored(), posterior, superchains=False)
             table = pd.DataFrame({name: summary.columns[name] for name in COLUMNS}, index=summary.names)
         if var_names is None or not self.draws:
             return table
@@ -125,8 +119,7 @@ class Samples(Counted):
         """
         if not self.draws:
             raise StoreError("The job has no finished draws yet. Load it again later.")
-        with open_executor(None) as executor:
-            return expectation(unstored_run(executor), in_group(self._kept, POSTERIOR), f)
+        return expectation(Run.unstored(), in_group(self._kept, POSTERIOR), f)
 
     def to_datatree(self) -> Any:
         """An `xarray.DataTree` with the groups that ArviZ expects. Draws are read when they are used."""
@@ -202,7 +195,7 @@ class Samples(Counted):
         chains = max((each.spec.shape[0] for each in finished.values()), default=arguments["chains"])
         nothing: Array = np.zeros(0)
         wanted = f" of {arguments['draws']:,}" if arguments["draws"] else ""
-        events = count_events(unstored_run(Threads()), in_group(finished, STATS) if draws else {})
+        events = count_events(Run.inline(), in_group(finished, STATS) if draws else {})
         return cls(
             kernel=arguments.get("kernel", ""),
             chains=chains,
@@ -217,7 +210,6 @@ class Samples(Counted):
             names=np.array([], str),
             **dict.fromkeys((*COLUMNS, *FURTHER_COLUMNS), nothing),
             _arrays=finished,
-            _witness=None,
             filtered=0,
         )
 

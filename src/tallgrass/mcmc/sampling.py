@@ -3,7 +3,6 @@
 from functools import partial
 from typing import NamedTuple
 
-from tallgrass.engine.arrays import growing_segments
 from tallgrass.engine.plan import Cost
 from tallgrass.engine.run import Run
 from tallgrass.mcmc.conclusion import conclude, judge
@@ -17,7 +16,7 @@ from tallgrass.mcmc.model_checks import Start
 from tallgrass.mcmc.programs.further import further_groups
 from tallgrass.mcmc.samples import Samples, in_group
 from tallgrass.mcmc.sighting import nan_sighting
-from tallgrass.mcmc.target import block_of, check_unchanged, require_same_densities
+from tallgrass.mcmc.target import block_of
 from tallgrass.mcmc.tuning.pilot import Tuning
 from tallgrass.mcmc.tuning.warm_up import Method, warm_up
 
@@ -56,17 +55,15 @@ def sampled(model: Model, settings: Settings, start: Start, tuning: Tuning | Non
     method, goal, program = settings.method, settings.goal, model._program
     variables = {name: model._variables[name] for name in settings.names}
     # A later call, with a larger goal or another JAX, finds here what the first one chose.
-    wanted = settings.chains, block_of(model, settings.chains), start.width, start.evaluations, start.logp
-    ((chains, block, width, checks, logp),) = run.map("layout", tuple, [wanted])
-    require_same_densities(start.logp, logp)
+    wanted = settings.chains, block_of(model, settings.chains), start.width, start.evaluations
+    ((chains, block, width, checks),) = run.map("layout", tuple, [wanted])
     walker = Walker(model, _layout(model, chains, block, goal), variables, {}, settings.thin, settings.seed)
     warm = warm_up(run, walker, method, start.starts, width, tuning)
     walker = walker._replace(stats=stats_of(warm.kernel))
-    check_unchanged(model, start.width, warm.witness)
 
     # A run with a goal is judged as it goes.
     figures = None if goal else RunningFigures(run, walker.layout)
-    grown = growing_segments(run, "draws", partial(walker.segment, warm.kernel), warm.blocks, figures)
+    segments = run.write_segments("draws", partial(walker.segment, warm.kernel), warm.blocks, figures)
     acceptance, peak = method.acceptance if method.dynamics else None, warm.tuning and warm.tuning.peak
     seen = Circumstances(method.kernel, warm.modes, goal.ess if goal else None, acceptance, peak)
     coords, draws = (
@@ -74,7 +71,7 @@ def sampled(model: Model, settings: Settings, start: Start, tuning: Tuning | Non
         goal.first(walker.layout.chains) if goal else settings.draws,
     )
     while True:
-        arrays = grown(walker.specs(draws), goal is not None)
+        arrays = segments.fill(walker.specs(draws))
         judged = judge(run, arrays, seen, warm.in_superchains, coords, with_lp=variables != model._variables)
         if goal is None or (draws := goal.after(judged) or 0) == 0:
             break
@@ -92,7 +89,6 @@ def sampled(model: Model, settings: Settings, start: Start, tuning: Tuning | Non
         warm.steps,
         warm.problems,
         judged=judged._replace(passing=[*judged.passing, *(goal.missed(judged) if goal else ())]),
-        witness=warm.witness,
         coords=coords,
         further=further,
         gradients=checks + warm.evaluations + judged.events["n_steps"],

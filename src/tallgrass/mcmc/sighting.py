@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from tallgrass.engine.chunked import ChunkedArray
+from tallgrass.engine.results import ChunkedArray
 from tallgrass.engine.run import Run
-from tallgrass.engine.streams import stream
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.drawing import Walker, stream_of_leg
 from tallgrass.mcmc.layout import STATS
 from tallgrass.mcmc.target import Target, target_of
 from tallgrass.mcmc.walk import EagerDensity
+from tallgrass.streams import stream
 
 # In standard deviations. Farther out, a NaN is only the overflow of a trajectory that has diverged.
 _NEAR = 30.0

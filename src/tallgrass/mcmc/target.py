@@ -5,18 +5,17 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from tallgrass.engine.steps.stopovers import in_legs
-from tallgrass.engine.streams import stream
-from tallgrass.errors import InputError, ProbeFailed
+from tallgrass.engine.run import reduce_resumably
+from tallgrass.errors import InputError
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.layout import batched_block, device_block, pointwise_block
 from tallgrass.mcmc.model import Model
 from tallgrass.mcmc.space import Space
 from tallgrass.mcmc.walk import Density, EagerDensity, Kernel, Stretch, Turn
+from tallgrass.streams import stream
 
 T = TypeVar("T")
 
-_WITNESSES = 32
 
 # A seed, and the name of a stream.
 Key = tuple[Any, ...]
@@ -93,35 +92,19 @@ def long_walk(
 
 
 def counted_legs(target: Any, state: T, advance: Callable[[T, int], T], legs: int) -> T:
-    """`in_legs`, with the same count of evaluations whether or not it was resumed."""
+    """`reduce_resumably`, with the same count of evaluations whether or not it was resumed."""
 
     def counted(carry: tuple[T, int], leg: int) -> tuple[T, int]:
         target.evaluations = carry[1]
         return advance(carry[0], leg), target.evaluations
 
-    state, target.evaluations = in_legs((state, target.evaluations), counted, range(legs))
+    state, target.evaluations = reduce_resumably((state, target.evaluations), counted, range(legs))
     return state
 
 
 def legs_of(at_once: bool, turns: int) -> list[Array]:
     """The numbers of the turns, all in one leg or each in its own."""
     return list(np.arange(turns).reshape(1 if at_once else turns, -1))
-
-
-@np.errstate(all="ignore")
-def check_unchanged(model: Model, width: int, witness: tuple[Array, Array] | None) -> None:
-    """Chains may go on only under the density that brought them here."""
-    if witness is not None:
-        few = slice(_WITNESSES if model._is_batched else 1)
-        require_same_densities(target_of(model, width).logp(witness[0][:, few]), witness[1][few])
-
-
-def require_same_densities(found: Array, stored: Array) -> None:
-    if not np.allclose(found, stored, rtol=1e-9, atol=1e-7, equal_nan=True):
-        raise ProbeFailed(
-            "The model has changed: the stored states no longer give the stored densities. "
-            "Use another out, or pass overwrite=True to start again."
-        )
 
 
 class NumpyTarget(EagerDensity):

@@ -1,18 +1,32 @@
 """A JAX model by the program that it traces to: its operations and its constants."""
 
+import copy
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import jax
 import numpy as np
 from jax.extend import core
 
+from tallgrass.engine.plan import digest_of_data
 from tallgrass.mcmc.jax_setup import in_float64
 from tallgrass.mcmc.jax_target import Compiled
 from tallgrass.mcmc.model import Model
 
 # Parameters that say how an operation is run or named, and not what it computes.
 _UNSAID = ("name", "sharding", "layout", "mesh", "debug", "donated", "effect", "tree")
+
+
+def with_current_key(model: Model) -> Model:
+    """Compiled code holds the values that the density read when it was traced, so its key must cover them."""
+    model = copy.copy(model)
+    model._compiled = Compiled(model)
+    with suppress(Exception):  # The checks of the model will say what is wrong with it.
+        model._jax_key = f"{model._jax_key} {digest_of_data(traced(model))}"
+        model._compiled.register(model._jax_key)
+    model._compiled = None
+    return model
 
 
 def traced(model: Model) -> dict[str, object]:

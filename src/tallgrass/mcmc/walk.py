@@ -5,8 +5,8 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
+from tallgrass.engine.results import record
 from tallgrass.mcmc.constraints import Array
-from tallgrass.store.records import record
 
 T = TypeVar("T")
 

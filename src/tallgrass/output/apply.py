@@ -15,12 +15,12 @@ from tallgrass.data.block import Block
 from tallgrass.data.read import Condition, Data
 from tallgrass.data.table import Table
 from tallgrass.engine.jobs.loading import stored_result
-from tallgrass.engine.labelled import Application, Counted, Labelled
 from tallgrass.engine.operation import operation
 from tallgrass.engine.plan import Cost, JobOptions, Plan, VariableOptions
-from tallgrass.engine.run import Run, no_row_passes
-from tallgrass.engine.shelves import shelf, stock
-from tallgrass.engine.steps.step import blocks_of
+from tallgrass.engine.results.fields import Result, hidden, result
+from tallgrass.engine.results.labels import Application, Counted, Labelled
+from tallgrass.engine.run import Run
+from tallgrass.engine.steps.step import Items
 from tallgrass.errors import InputError
 from tallgrass.output.new_file import new_file, require_apart, require_free
 from tallgrass.output.row_keys import as_whole, id_table, id_task, is_whole
@@ -29,7 +29,6 @@ from tallgrass.store.checkpoints import Checkpoints
 from tallgrass.store.job import Location, open_folder, published_job
 from tallgrass.store.listing import Listing
 from tallgrass.store.remote import RemotePath, as_path
-from tallgrass.store.results import Result, hidden, result
 from tallgrass.store.saving import digest_of
 
 _BEGUN = "publishing"
@@ -107,7 +106,7 @@ def apply(
         ),
         arguments={"model": digest_of(fit, []), "output": str(target), "id": names},
         is_complete=lambda done: target.exists() and Listing.of(target).fingerprint == done.fingerprint,
-        job=options,
+        options=options,
     )
 
 
@@ -116,8 +115,8 @@ def _has_lists(table: Table) -> bool:
 
 
 def _job_options(output: str, given: JobOptions) -> JobOptions:
-    home, _, name = output.rpartition("/")
-    out = given.get("out") or f"{home}/.{name}.job"
+    parent, _, name = output.rpartition("/")
+    out = given.get("out") or f"{parent}/.{name}.job"
     if not as_path(output).exists() or published_job(open_folder(out)) is None:
         require_free(output, bool(given.get("overwrite")))
     # Our own folder holds nothing worth keeping once its file is gone.
@@ -136,7 +135,7 @@ class _Part(NamedTuple):
 
 @dataclass(frozen=True)
 class _Writing:
-    """Tasks leave their blocks' answers on a shelf, and the driver joins them into the file."""
+    """Tasks leave their blocks' answers in a scratch store, and the driver joins them into the file."""
 
     application: Application
     output: str
@@ -162,22 +161,18 @@ class _Writing:
             return Task(None, _together, table.block(index), *pieces)
 
         graphs = {key: task for each in (table, *ids) for key, task in each.graph().items()}
-        with shelf(run, "answers", until_published=True) as parts:
+        with run.scratch("answers", until_published=True) as parts:
             answer = partial(self._answer, parts, typed, table.dtype)
             found = [
                 _Part(*each)
-                for each in stock(
-                    run, "apply", answer, replace(blocks_of(table), item=item, graph=lambda: graphs)
+                for each in run.each(
+                    "apply", answer, replace(Items.of(table), item=item, graph=lambda: graphs)
                 )
             ]
             passed, rows, missing = (sum(each[at] for each in found) for at in range(3))  # type: ignore[misc]
+            run.note_rows_passing(table, passed)
             if not rows:
-                raise (
-                    no_row_passes(table)
-                    if not passed
-                    else InputError(f"Every row of {table.label} has a missing value.")
-                )
-            run._steps.passed[table.filters] = passed
+                raise InputError(f"Every row of {table.label} has a missing value.")
             whole = [all(each.whole[at] for each in found if each.rows) for at in range(len(ids))]
             starts = [start for start, each in zip(table.bounds, found, strict=False) if each.rows]
             # Once it has begun to publish, a file of that name is its own.

@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from tallgrass.data.source import quoted
-from tallgrass.engine.batches import in_batches
-from tallgrass.engine.rows import input_of, origin_of, row_fields
+from tallgrass.engine.results.arrays import in_batches
+from tallgrass.engine.results.fields import Result
+from tallgrass.engine.results.rows import input_of, origin_of, row_fields
 from tallgrass.errors import InputError, StoreError
 from tallgrass.output.labelled_files import require_one_h5ad, write_h5ad, write_netcdf
 from tallgrass.output.new_file import new_file, require_apart, require_free
 from tallgrass.output.row_keys import IdColumn, kept_rows, source_rows
 from tallgrass.output.writers import WRITERS
 from tallgrass.store.job import Location
-from tallgrass.store.results import Result
 
 _LABELLED = (".nc", ".h5ad")
 

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from tallgrass.data.source import quoted
-from tallgrass.engine.labelled import Labelled
-from tallgrass.engine.rows import input_of
+from tallgrass.engine.results.fields import Result
+from tallgrass.engine.results.labels import Labelled
+from tallgrass.engine.results.rows import input_of
 from tallgrass.errors import InputError, StoreError, missing_extra
 from tallgrass.linalg.pca import PCA
 from tallgrass.store.remote import as_path
-from tallgrass.store.results import Result
 
 
 def write_netcdf(result: Result, draft: Path, fields: Sequence[str] | None) -> None:

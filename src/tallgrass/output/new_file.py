@@ -50,8 +50,8 @@ def require_apart(location: Location, inputs: Iterable[str]) -> None:
 def new_file(location: Location, overwrite: bool) -> Iterator[Path]:
     """Gives the path of a local draft to write, which may become a folder."""
     path = require_free(location, overwrite)
-    home = Path(tempfile.gettempdir()) if isinstance(path, RemotePath) else path.parent
-    draft, old = (home / f".{uuid.uuid4().hex}.{end}" for end in ("draft", "old"))
+    folder = Path(tempfile.gettempdir()) if isinstance(path, RemotePath) else path.parent
+    draft, old = (folder / f".{uuid.uuid4().hex}.{end}" for end in ("draft", "old"))
     try:
         yield draft
         if isinstance(path, RemotePath):

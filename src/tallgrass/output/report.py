@@ -7,9 +7,9 @@ import jinja2
 
 from tallgrass.display.figures import svg_of
 from tallgrass.display.tables import render_html
+from tallgrass.engine.results.fields import Result
 from tallgrass.output.new_file import new_file
 from tallgrass.store.job import Location
-from tallgrass.store.results import Result
 
 
 def report(result: Result, title: str, path: Location, overwrite: bool) -> None:
@@ -18,7 +18,7 @@ def report(result: Result, title: str, path: Location, overwrite: bool) -> None:
         page = template.render(
             title=title,
             converged=getattr(result, "converged", None) is not None,
-            problems=(result._warning() or "").splitlines(),
+            problems=(result._full_warning() or "").splitlines(),
             pictures=[(chart.title, base64.b64encode(svg_of(chart)).decode()) for chart in result._charts()],
             tables=render_html(type(result).__name__, result._tables(), None),
         )

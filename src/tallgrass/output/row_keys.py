@@ -19,7 +19,7 @@ from tallgrass.data.lazy_rows import lazily, of_blocks
 from tallgrass.data.naming import Names, Part
 from tallgrass.data.opening import as_written
 from tallgrass.data.table import Table
-from tallgrass.engine.chunked import ChunkedArray
+from tallgrass.engine.results.arrays import ChunkedArray
 
 _PLAIN_NUMBER = r"^(0|-?[1-9]\d{0,17}|[1-8]\d{18}|)$"
 

@@ -9,14 +9,13 @@ import numpy as np
 from tallgrass.data.read import Data, read
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart
-from tallgrass.engine.labelled import Labelled
 from tallgrass.engine.operation import operation
 from tallgrass.engine.plan import Plan, TallOptions
+from tallgrass.engine.results import Labelled, array, result
 from tallgrass.engine.run import Run
 from tallgrass.linalg.core.moments import moments, moments_cost
 from tallgrass.linalg.core.pictures import of_vector
 from tallgrass.linalg.core.small import Floats
-from tallgrass.store.results import array, result
 
 _STATISTICS = ("count", "missing", "mean", "sd", "min", "max", "nonzero")
 

@@ -1,12 +1,30 @@
 """The values of steps, each one object with a checksum."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from tallgrass.store.checksum import Bytes, DamagedError, sealed, unsealed
 from tallgrass.store.folder import Folder
-from tallgrass.store.packing import Codec, pack, unpack
+from tallgrass.store.records import Codec, pack, unpack
+
+_before_saving: ContextVar[Callable[[], None]] = ContextVar("before saving", default=lambda: None)
+
+
+@contextmanager
+def before_saving(callback: Callable[[], None]) -> Iterator[None]:
+    """Meanwhile, this thread calls it before it stores any work."""
+    token = _before_saving.set(callback)
+    try:
+        yield
+    finally:
+        _before_saving.reset(token)
+
+
+def prepare_to_save() -> None:
+    _before_saving.get()()
 
 
 @dataclass(frozen=True)
@@ -33,6 +51,7 @@ class Checkpoints:
 
     def write(self, name: str, parts: Sequence[Bytes], synced: bool = True) -> None:
         if self.folder:
+            prepare_to_save()
             self.folder.write(f"{self.prefix}/{name}", sealed(parts), synced)
 
     def read(self, name: str) -> bytes:

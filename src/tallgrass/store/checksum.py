@@ -1,7 +1,6 @@
 """CRC-32C as Zarr's `crc32c` codec lays it out: four little-endian bytes after the payload."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import google_crc32c
 import numpy as np
@@ -26,11 +25,6 @@ class DamagedError(StorageFault):
             f"{self.location} {self.fault}. "
             "To repair it, run the command that made it again, or restore it from a copy."
         )
-
-
-def bytes_of(array: NDArray[Any]) -> NDArray[np.uint8]:
-    """The array's bytes in C order, without a copy where it is laid out so."""
-    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
 def extend(crc: int, data: Bytes) -> int:

@@ -7,21 +7,20 @@ from dataclasses import replace
 
 from tallgrass.errors import InputError, StoreError
 from tallgrass.store.arrays import ArraySpec, Index
+from tallgrass.store.attempts import Claim, Command, History, supersede, time_of
 from tallgrass.store.checkpoints import Checkpoints
-from tallgrass.store.claims import Claim, Command, supersede, time_of
 from tallgrass.store.folder import WORK, Folder
-from tallgrass.store.history import History
 from tallgrass.store.lease import Lease
 from tallgrass.store.local import LocalFolder
 from tallgrass.store.manifest import (
-    RECEIPTS,
+    MARKERS,
     ROOT,
     STAGED,
     STEPS,
     DamagedManifest,
     Manifest,
     checksums_as_text,
-    manifest_or_spare,
+    manifest_or_backup,
     read_manifest,
     staged_key,
 )
@@ -29,7 +28,7 @@ from tallgrass.store.publishing import (
     inherits,
     publish,
     remove_arrays,
-    require_room,
+    require_free,
     settle,
     write_metadata,
     write_root,
@@ -65,7 +64,7 @@ def published_job(folder: Folder) -> Manifest | None:
     """None for a folder that is free. Refuses one that holds something else."""
     # Listed first: a rival creates the manifest before anything else, so what is seen here is explained.
     occupied = bool(folder.names())
-    manifest = manifest_or_spare(folder)
+    manifest = manifest_or_backup(folder)
     if manifest is None and occupied:
         raise StoreError(
             f"{folder.location} holds files that are not a Tallgrass job, so it is left alone. "
@@ -95,7 +94,7 @@ class OwnedJob:
             try:
                 found = require_manifest(folder)
             except DamagedManifest:
-                write_root(self.folder, found := require_manifest(folder, manifest_or_spare))
+                write_root(self.folder, found := require_manifest(folder, manifest_or_backup))
             self.published = self.manifest = found if found.is_settled else settle(self.folder, found)
         except BaseException:
             self.lease.release("interrupted")
@@ -106,19 +105,19 @@ class OwnedJob:
         return Checkpoints(self.folder, self.manifest.steps)
 
     def begin(self, manifest: Manifest) -> None:
-        """Work on this job from now on: in its home if it has one, and else at the root."""
+        """Work on this job from now on: in its staging folder if it has one, and else at the root."""
         supersede(self.folder, manifest.attempt)
         self._sums, history = {}, self.lease.activity.history
         if history.job != manifest.id:
             history = History(manifest.id, time_of(manifest.attempt))
         self.lease.activity = replace(self.lease.activity, history=replace(history, verdict=""))
-        if manifest.home or manifest.id == self.published.id:
+        if manifest.staging or manifest.id == self.published.id:
             self.record(manifest)
         else:
             self.published = self.manifest = publish(self.folder, manifest, self.published)
 
     def record(self, manifest: Manifest) -> None:
-        if manifest.home:
+        if manifest.staging:
             self.folder.write(staged_key(manifest.id), [manifest.to_bytes()])
         elif manifest != self.published:
             write_root(self.folder, manifest)
@@ -128,31 +127,33 @@ class OwnedJob:
     def declare(self, specs: Iterable[ArraySpec], writer: str) -> list[StoredArray]:
         """Make room for arrays that the named step fills. What another step left in them is removed."""
         arrays, known = {spec.path: spec for spec in specs}, self.manifest
-        require_room(self.folder, arrays, self.published.arrays)
+        require_free(self.folder, arrays, self.published.arrays)
         declared = replace(
             known, arrays=known.arrays | arrays, writers=known.writers | dict.fromkeys(arrays, writer)
         )
         stale = [path for path in arrays if path in known.arrays and not inherits(declared, known, path)]
-        if known.home:
+        if known.staging:
             for path in stale:
-                self.folder.remove(f"{known.home}/{path}")
+                self.folder.remove(f"{known.staging}/{path}")
         else:
             remove_arrays(self.folder, stale, spared=declared.arrays)
         outdated = {path for path, spec in arrays.items() if path in stale or known.arrays.get(path) != spec}
         sums = {path: text for path, text in known.checksums.items() if path not in outdated}
         if (declared := replace(declared, checksums=sums)) != known:
             self.record(declared)
-        if not known.home:
+        if not known.staging:
             write_metadata(self.folder, arrays.values())
         return list(map(self.array, arrays))
 
     def array(self, path: str) -> StoredArray:
         array = StoredArray.of(self.folder, self.manifest, path)
         return (
-            array if inherits(self.manifest, self.published, path) else replace(array, homes=array.homes[:1])
+            array
+            if inherits(self.manifest, self.published, path)
+            else replace(array, prefixes=array.prefixes[:1])
         )
 
-    def vouch(self, path: str, sums: Mapping[Index, int]) -> StoredArray:
+    def mark_whole(self, path: str, sums: Mapping[Index, int]) -> StoredArray:
         """Note that an array is whole, with these checksums. Only such arrays are published."""
         self._sums[path] = sums
         return replace(self.array(path), sums=sums)
@@ -173,21 +174,22 @@ class OwnedJob:
         self.published = self.manifest = publish(self.folder, concluded, self.published)
 
     def forget_work(self) -> None:
-        """Remove the checkpoints, and whatever vouches for unfinished arrays."""
+        """Remove the checkpoints, and the commit markers of unfinished arrays."""
         self.folder.remove(self.manifest.steps)
-        self.folder.remove(receipts_of(self.manifest.steps))
+        self.folder.remove(markers_of(self.manifest.steps))
+        self.folder.remove(self.manifest.accesses)
 
     def discard(self) -> None:
         """Take back the job that was being worked on. A published job that it was staged over stays."""
         manifest = self.manifest
-        if manifest.home and manifest.id == self.published.id:
+        if manifest.staging and manifest.id == self.published.id:
             # Its checkpoints are the published job's too, and its chunks may serve a later call.
             self.folder.remove(staged_key(manifest.id))
             return
-        self.record(replace(manifest, vacant=True))
+        self.record(replace(manifest, replaceable=True))
         self.forget_work()
-        if manifest.home:
-            self.folder.remove(manifest.home)
+        if manifest.staging:
+            self.folder.remove(manifest.staging)
             return
         remove_arrays(self.folder, list(manifest.arrays))
         if self.folder.names(STAGED):
@@ -205,6 +207,6 @@ def has_work(folder: Folder, manifest: Manifest) -> bool:
     return bool(manifest.result or manifest.arrays or folder.keys(manifest.steps))
 
 
-def receipts_of(step: str) -> str:
+def markers_of(step: str) -> str:
     """Where a step notes the checksums of the chunks that it has written."""
-    return RECEIPTS + step.removeprefix(STEPS)
+    return MARKERS + step.removeprefix(STEPS)

@@ -12,19 +12,19 @@ from contextlib import suppress
 from dataclasses import replace
 
 from tallgrass.errors import JobCancelled, TallgrassError
-from tallgrass.store.claims import (
+from tallgrass.store.attempts import (
     BEAT_SECONDS,
     OWNERS,
     Activity,
     Claim,
     Command,
+    History,
     State,
     latest_claim,
     read_ending,
     this_machine,
 )
 from tallgrass.store.folder import Folder, SupersededError
-from tallgrass.store.history import History
 
 
 class Lease:

@@ -3,21 +3,28 @@
 import os
 import re
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from pathlib import Path
+from typing import Self, TypeVar
+
+import xxhash
 
 from tallgrass.errors import Changed, JobError, StorageFault, StoreError, TallgrassError
-from tallgrass.store.claims import this_machine
-from tallgrass.store.hashes import hash_json
+from tallgrass.hashes import hash_json
+from tallgrass.store.attempts import this_machine
 from tallgrass.store.records import Json
 from tallgrass.store.remote import AnyPath, RemotePath, each_at_once
+
+T = TypeVar("T")
 
 ZARR_MARKS = ("zarr.json", ".zarray", ".zgroup")
 # The first coordinate of a chunk, in each of Zarr's ways of naming one.
 _ROW_OF_CHUNKS = re.compile(r"(?:.*/)?c[/.](\d+)|(\d+)")
+
+_SAMPLED_FILES, _SAMPLED_BYTES, _PIECE_BYTES = 32, 1 << 20, 1 << 12
 
 # A file's size, and its time or ETag.
 State = tuple[int, str]
@@ -118,7 +125,7 @@ class Listing:
         return self.fingerprint
 
 
-class Watch:
+class ChangeCheck:
     """Made before some files are read, and checked before anything that was computed from them is kept."""
 
     def __init__(self, listings: Iterable[Listing]) -> None:
@@ -151,6 +158,39 @@ def file_states(path: AnyPath) -> dict[str, State]:
             continue
         states[name[len(str(path)) + 1 :]] = (stat.st_size, str(stat.st_mtime_ns))
     return states
+
+
+def sample_files(listings: Iterable[Listing]) -> str:
+    """A hash of some content of local files, since a copy may keep the size and the time of another."""
+    paths = {
+        f"{listing.root}/{name}" if name else str(listing.root)
+        for listing in listings
+        if isinstance(listing.root, Path)
+        for name in spread_over(sorted(listing.states), _SAMPLED_FILES)
+    }
+    chosen = spread_over(sorted(paths), _SAMPLED_FILES)
+    return hash_json([sample_file(path, _SAMPLED_BYTES // len(chosen)) for path in chosen])
+
+
+def sample_file(path: str, most: int) -> str | None:
+    """A hash of it all, or of `most` bytes from all over it. A link counts with its target."""
+    with suppress(OSError), Path(path).open("rb", buffering=0) as file:
+        size = os.fstat(file.fileno()).st_size
+        digest = xxhash.xxh3_64(f"{size} {Path(path).is_symlink() and Path(path).readlink()}".encode())
+        if size <= most:
+            digest.update(file.read())
+        else:
+            for start in spread_over(range(size - _PIECE_BYTES + 1), min(64, most // _PIECE_BYTES)):
+                digest.update(os.pread(file.fileno(), _PIECE_BYTES, start))
+        return digest.hexdigest()
+    return None
+
+
+def spread_over(things: Sequence[T], most: int) -> list[T]:
+    """Up to so many, evenly from the first to the last."""
+    if len(things) <= most:
+        return list(things)
+    return [things[(len(things) - 1) * at // (most - 1)] for at in range(most)]
 
 
 def unreachable(path: object, cause: object) -> StorageFault:

@@ -1,19 +1,24 @@
 """A folder on a local or shared file system."""
 
+import errno
 import os
 import shutil
+import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 from tallgrass.errors import StorageFault
 from tallgrass.store.checksum import Bytes
 from tallgrass.store.folder import FENCES, superseded
 
+T = TypeVar("T")
+
 _DRAFT_PREFIX = ".tallgrass-draft-"
+_NO_LINKS = (errno.EXDEV, errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EMLINK)
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,7 @@ class LocalFolder:
     def read(self, key: str) -> bytes | None:
         with self._explained(key):
             try:
-                return (self.root / key).read_bytes()
+                return _retry_stale((self.root / key).read_bytes)
             except (FileNotFoundError, NotADirectoryError):
                 return None
 
@@ -59,7 +64,14 @@ class LocalFolder:
     def copy(self, source: str, key: str) -> None:
         target, draft = self.root / key, self._live_fence() / uuid.uuid4().hex
         with self._explained(key):
-            draft.hardlink_to(self.root / source)
+            try:
+                draft.hardlink_to(self.root / source)
+            except OSError as error:
+                if error.errno not in _NO_LINKS:
+                    raise
+                # Some file systems, such as AFS and BeeGFS, link only within a folder.
+                self.write(key, [(self.root / source).read_bytes()])
+                return
             target.parent.mkdir(parents=True, exist_ok=True)
             draft.replace(target)
             _sync_directory(target.parent)
@@ -73,12 +85,19 @@ class LocalFolder:
                     target.hardlink_to(draft)
                 except FileExistsError:
                     return False
+                except OSError as error:
+                    if error.errno not in _NO_LINKS:
+                        raise
+                    raise StorageFault(
+                        f"The file system of {self.root} has no hard links, which give a job one owner at a "
+                        "time. Choose a folder on another."
+                    ) from None
         return True
 
     def names(self, key: str = "") -> list[str]:
         with self._explained(key):
             try:
-                found = [path.name for path in (self.root / key).iterdir()]
+                found = _retry_stale(lambda: [path.name for path in (self.root / key).iterdir()])
             except FileNotFoundError:
                 return []
         return sorted(name for name in found if not name.startswith(_DRAFT_PREFIX))
@@ -124,7 +143,7 @@ class LocalFolder:
         if self.fence is not None:
             # Renamed first, since a straggler could add a draft while the directory is being emptied.
             revoked = self.fence.with_suffix(".revoked")
-            with suppress(FileNotFoundError):
+            with self._explained(FENCES), suppress(FileNotFoundError):
                 self.fence.rename(revoked)
             shutil.rmtree(revoked, ignore_errors=True)
 
@@ -144,6 +163,18 @@ class LocalFolder:
                 f"{self.root / key}: {error.strerror}. "
                 "Finished work is kept: put that right, then run the same command again."
             ) from error
+
+
+def _retry_stale(read: Callable[[], T]) -> T:
+    """On NFS, a file that another machine has just replaced may be stale."""
+    for pause in (0.01, 0.1, 1.0):
+        try:
+            return read()
+        except OSError as error:
+            if error.errno != errno.ESTALE:
+                raise
+            time.sleep(pause)
+    return read()
 
 
 @contextmanager

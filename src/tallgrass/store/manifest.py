@@ -7,22 +7,74 @@ import json
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from tallgrass.errors import StoreError
+from tallgrass.errors import InputError, StoreError
+from tallgrass.hashes import hash_array, hash_json
 from tallgrass.store.arrays import FORMAT_KEY, FORMAT_VERSION, ArraySpec, Index
 from tallgrass.store.folder import WORK, Folder
-from tallgrass.store.hashes import hash_json
 from tallgrass.store.migrations import upgrade_job
 from tallgrass.store.records import Json
-from tallgrass.store.request import Request
+
+
+@runtime_checkable
+class Described(Protocol):
+    """An argument, such as a model, that says for itself what identifies it."""
+
+    def _description(self) -> Json: ...
+
+
+@dataclass(frozen=True)
+class Request:
+    """`input` describes the table, with its `fingerprint`, and `other_inputs` any further ones.
+
+    `code` is the identity of the user's functions and lazy inputs. The user's `version` stands in for it.
+    `digest_version` is the scheme of its digests, and of those among the arguments and in the result. It is 0
+    where no code is recorded.
+    """
+
+    operation: str
+    arguments: dict[str, Json]
+    input: Json = None
+    other_inputs: list[Json] = field(default_factory=list)
+    code: dict[str, Json] = field(default_factory=dict)
+    version: str | None = None
+    digest_version: int = 0
+
+    @property
+    def inputs(self) -> list[Json]:
+        return [] if self.input is None else [self.input, *self.other_inputs]
+
+
+def describe(value: object) -> Json:
+    """An argument as JSON that is equal for equal arguments."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float) and not np.isfinite(value):
+        return repr(value)
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, Described):
+        return describe(value._description())
+    if isinstance(value, Mapping):
+        return {str(name): describe(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [describe(item) for item in value]
+    if isinstance(value, np.ndarray):
+        return f"array {hash_array(value)}"
+    raise InputError(
+        f"A {type(value).__name__} can't be an argument here. Give numbers, text, lists or arrays."
+    )
+
 
 ROOT = "zarr.json"
-SPARE = f"{WORK}/manifest"
+BACKUP = f"{WORK}/manifest"
 STAGED = f"{WORK}/staged"
 STEPS = f"{WORK}/steps"
-RECEIPTS = f"{WORK}/receipts"
+MARKERS = f"{WORK}/commits"
+ACCESSES = f"{WORK}/accesses"
 
 
 class DamagedManifest(StoreError):
@@ -37,18 +89,20 @@ class Manifest:
     kind: str
     versions: dict[str, str]
     id: str
-    meaning: Json = None
+    checkpoint_version: Json = None
     arrays: dict[str, ArraySpec] = field(default_factory=dict)
     writers: dict[str, str] = field(default_factory=dict)
     checksums: dict[str, str] = field(default_factory=dict)
     also_read: dict[str, str] = field(default_factory=dict)
+    code_files: dict[str, str] = field(default_factory=dict)
     input_warnings: list[str] = field(default_factory=list)
+    inherited_warnings: list[str] = field(default_factory=list)
     result: Json = None
     overwriting: bool = False
-    vacant: bool = False
+    replaceable: bool = False
     attempt: str = ""
     base: str | None = None
-    home: str = ""
+    staging: str = ""
     leftovers: list[str] = field(default_factory=list)
 
     @property
@@ -56,13 +110,17 @@ class Manifest:
         return f"{STEPS}/{self.id}"
 
     @property
+    def accesses(self) -> str:
+        return f"{ACCESSES}/{self.id}"
+
+    @property
     def is_staged(self) -> bool:
-        return bool(self.home) and self.result is None
+        return bool(self.staging) and self.result is None
 
     @property
     def is_settled(self) -> bool:
         """Whether the arrays at the root are this job's, and no others."""
-        return not (self.home or self.leftovers)
+        return not (self.staging or self.leftovers)
 
     def origin(self, path: str) -> tuple[str, str]:
         return self.id, self.writers[path]
@@ -101,7 +159,7 @@ def read_manifest(folder: Folder) -> Manifest | None:
         return manifest
     if b"tallgrass_" not in (data or b"") and _is_zarr_metadata(data):
         return None
-    if _parsed(folder, folder.read(SPARE)) is not None:
+    if _parsed(folder, folder.read(BACKUP)) is not None:
         raise DamagedManifest(
             f"{folder.location}/{ROOT} is damaged. To repair it, run the command that made it again."
         )
@@ -113,11 +171,11 @@ def read_manifest(folder: Folder) -> Manifest | None:
     return None
 
 
-def manifest_or_spare(folder: Folder) -> Manifest | None:
+def manifest_or_backup(folder: Folder) -> Manifest | None:
     try:
         return read_manifest(folder)
     except DamagedManifest:
-        return _parsed(folder, folder.read(SPARE))
+        return _parsed(folder, folder.read(BACKUP))
 
 
 def staged_manifests(folder: Folder, published: Manifest) -> list[Manifest]:

@@ -1,8 +1,8 @@
 """All that knows of the older formats. `docs/format.md` says how each differs, and `tests/released` has
 a folder of every kind from each.
 
-A manifest is brought to the present format as it is read. Its `meaning` then names the format that the job
-was begun in, so no call uses its checkpoints.
+A manifest is brought to the present format as it is read. Its `checkpoint_version` then names the format
+that the job was begun in, so no call uses its checkpoints.
 
 The functions on inputs take the sources of a table, whose older fingerprints only this module can form.
 """
@@ -10,19 +10,21 @@ The functions on inputs take the sources of a table, whose older fingerprints on
 import json
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tallgrass.credentials import is_credential
+from tallgrass.hashes import hash_array, hash_json
 from tallgrass.store.arrays import FORMAT_VERSION
-from tallgrass.store.hashes import hash_array, hash_json
 from tallgrass.store.records import Json
 
 # In place of an argument that no call can be compared with.
 UNKNOWN = "(not recorded)"
+# Where earlier formats noted finished chunks, and the submissions that had waited for other jobs.
+OLD_MARKERS, OLD_WAITS = ["_work/receipts"], "_work/waits"
 # The id that format 2 gave to a job of format 1.
 _FIRST_ID = "format-1"
 # Format 1 stored a class by its bare name.
@@ -59,10 +61,39 @@ def upgrade_activity(activity: Json, started: float | None, beat: float) -> Json
     return activity | {"history": {"started": started, "steps": {"work": [1, max(0.0, beat - started)]}}}
 
 
-def why_outdated(job: Any, sources: Iterable[Any]) -> str | None:
-    """Why this release would not vouch for the result in a manifest, whose call has these sources."""
-    if _begun_in(job) > 1:
+def is_comparable(argument: Json, has_other_digests: bool) -> bool:
+    """Whether a stored argument that differs from a call's shows that the call is another."""
+    if isinstance(argument, list):
+        is_digest = bool(argument) and all(re.fullmatch("[0-9a-f]{8}", str(each)) for each in argument)
+    else:
+        is_digest = re.fullmatch(r"\w+ [0-9a-f]{32}", str(argument)) is not None
+    return argument != UNKNOWN and not (is_digest and has_other_digests)
+
+
+def find_edits(request: Any, digests: Mapping[str, str], libraries: Iterable[str]) -> list[str]:
+    """The names in the user's code that surely differ from those of a request with older digests.
+
+    Those of format 2 are today's, except of our own classes and functions, whose modules they held.
+    """
+    if request.digest_version != 1 or any(each.startswith("tallgrass.") for each in libraries):
+        return []
+    stored = {name: each for name, each in request.code.items() if not name.endswith(" (state)")}
+    return [name for name, each in stored.items() if digests.get(name) != each]
+
+
+def why_outdated(job: Any, sources: Sequence[Any], names_files: bool) -> str | None:
+    """Why this release would not stand by the result in a manifest, whose call has these sources."""
+    if _begun_in(job) > 2:
         return None
+    if job.kind in ("engine.Value", "batch.Mapped") or names_files:
+        return "that release did not notice changes in the files that your code reads"
+    if _begun_in(job) == 2:
+        is_unsure = any(each.types() for each in sources)
+        return (
+            "that release did not record a frame's zones or the order of its categories"
+            if is_unsure
+            else None
+        )
     if any(type(each).__name__ not in _FIRST_READ_RIGHTLY or each.cells for each in sources):
         return "that release misread some input of this kind"
     fields = job.result["fields"] if job.result else {}
@@ -113,7 +144,7 @@ def is_read_otherwise(stored: Json, sources: Sequence[Any]) -> bool:
 
 
 def _begun_in(job: Any) -> int:
-    return int((job.meaning or {}).get("format", FORMAT_VERSION))
+    return int((job.checkpoint_version or {}).get("format", FORMAT_VERSION))
 
 
 def _from_format_1(job: Json) -> Json:
@@ -143,17 +174,30 @@ def _with_full_names(tree: Json) -> Json:
 def _from_format_2(job: Json) -> Json:
     request, is_first = job["request"], job["id"] == _FIRST_ID
     # Format 1 recorded no code, and format 2 took it on trust when it carried such a job on.
-    code = {"code": {}, "digest_version": 0} if is_first else {"digest_version": 1}
+    digests = {name: digest for name, (_, digest, _) in (request.get("code") or {}).items()}
+    code = {"code": {}, "digest_version": 0} if is_first else {"code": digests, "digest_version": 1}
     arguments = request["arguments"]
     if job["kind"] == "engine.Value":
         arguments = {name: UNKNOWN if _is_in_clear(name, each) else each for name, each in arguments.items()}
-    return job | {
-        "request": request | {"code": request.get("code") or {}, "arguments": arguments} | code,
-        "meaning": {"format": 1 if is_first else 2},
+    result = _with_full_names(job["result"]) if is_first else job["result"]
+    renamed = {"vacant": "replaceable", "home": "staging", "meaning": "checkpoint_version"}
+    return {renamed.get(name, name): each for name, each in job.items()} | {
+        "request": request | {"arguments": arguments} | code,
+        "checkpoint_version": {"format": 1 if is_first else 2},
+        "also_read": {},
         # A result of format 1 stayed as it was while format 2 worked on its job.
         "kind": _FIRST_CLASSES.get(job["kind"], job["kind"]),
-        "result": _with_full_names(job["result"]) if is_first else job["result"],
+        "result": _without_witness(result),
     }
+
+
+def _without_witness(result: Json) -> Json:
+    """Draws had some positions and their densities. Where there is no tuning, a later run begins at those."""
+    if not result or "_witness" not in result["fields"]:
+        return result
+    fields = dict(result["fields"])
+    witness = fields.pop("_witness")
+    return result | {"fields": fields | {"_positions": witness[0] if witness else None}}
 
 
 def _is_in_clear(name: str, value: Json) -> bool:

@@ -8,7 +8,8 @@ from pathlib import PurePosixPath
 from tallgrass.errors import StoreError
 from tallgrass.store.arrays import ArraySpec
 from tallgrass.store.folder import WORK, Folder
-from tallgrass.store.manifest import RECEIPTS, ROOT, SPARE, STAGED, STEPS, Manifest, group_metadata
+from tallgrass.store.manifest import ACCESSES, BACKUP, MARKERS, ROOT, STAGED, STEPS, Manifest, group_metadata
+from tallgrass.store.migrations import OLD_MARKERS
 from tallgrass.store.remote import each_at_once
 
 _OWN_NAME = re.compile(r"zarr\.json|c(/\d+)*")
@@ -17,11 +18,11 @@ _OWN_NAME = re.compile(r"zarr\.json|c(/\d+)*")
 def write_root(folder: Folder, manifest: Manifest) -> None:
     data = manifest.to_bytes()
     folder.write(ROOT, [data])
-    folder.write(SPARE, [data], synced=False)
+    folder.write(BACKUP, [data], synced=False)
 
 
 def publish(folder: Folder, manifest: Manifest, earlier: Manifest) -> Manifest:
-    """One write replaces the earlier job. Until the arrays have followed, readers find them in their home."""
+    """One write replaces the earlier job. Until the arrays follow, readers find them in staging."""
     stale = [path for path in earlier.arrays if not inherits(manifest, earlier, path)]
     manifest = replace(manifest, leftovers=stale, base=earlier.id)
     write_root(folder, manifest)
@@ -30,21 +31,21 @@ def publish(folder: Folder, manifest: Manifest, earlier: Manifest) -> Manifest:
 
 def settle(folder: Folder, manifest: Manifest) -> Manifest:
     """Finish publishing."""
-    home = manifest.home
-    remove_arrays(folder, manifest.leftovers, spared=() if home else manifest.arrays)
-    if home:
-        keys = [key for path in manifest.arrays for key in folder.keys(f"{home}/{path}/c")]
-        each_at_once(is_remote(folder), lambda key: folder.copy(key, key.removeprefix(f"{home}/")), keys)
+    staging = manifest.staging
+    remove_arrays(folder, manifest.leftovers, spared=() if staging else manifest.arrays)
+    if staging:
+        keys = [key for path in manifest.arrays for key in folder.keys(f"{staging}/{path}/c")]
+        each_at_once(is_remote(folder), lambda key: folder.copy(key, key.removeprefix(f"{staging}/")), keys)
         write_metadata(folder, manifest.arrays.values())
     if manifest.base not in (None, manifest.id):
-        for place in (STEPS, RECEIPTS, STAGED):
+        for place in (STEPS, MARKERS, ACCESSES, STAGED, *OLD_MARKERS):
             for name in set(folder.names(place)) - {manifest.id}:
                 folder.remove(f"{place}/{name}")
     if not manifest.is_settled:
-        manifest = replace(manifest, home="", leftovers=[], base=None)
+        manifest = replace(manifest, staging="", leftovers=[], base=None)
         write_root(folder, manifest)
-    if home:
-        folder.remove(home)
+    if staging:
+        folder.remove(staging)
     return manifest
 
 
@@ -66,7 +67,7 @@ def remove_arrays(folder: Folder, paths: Sequence[str], spared: Iterable[str] = 
         folder.remove_each([*keys, *(f"{group}/{ROOT}" for group in groups)])
 
 
-def require_room(folder: Folder, paths: Iterable[str], ours: Iterable[str]) -> None:
+def require_free(folder: Folder, paths: Iterable[str], ours: Iterable[str]) -> None:
     """Refuse arrays that would replace a file that is not one of `ours`."""
     known, present = {*ours, *_groups(ours)}, set(folder.names())
     wanted = list(map(_checked, paths))

@@ -31,7 +31,10 @@ REQUESTS_AHEAD = 4
 _AT_ONCE = 16
 _SKIPPED_BYTES = 1 << 18
 _ANSWERS = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError)
-_NETWORK_LIBRARIES = ("aiobotocore", "aiohttp", "botocore", "fsspec", "urllib3")
+_NETWORK_LIBRARIES = ("aiobotocore", "aiohttp", "azure", "botocore", "fsspec", "gcsfs", "google", "urllib3")
+_PASSING_STATUSES = (408, 409, 425, 429)
+# Of S3, whose status for these is 400.
+_PASSING_CODES = ("RequestTimeout", "IncompleteBody", "BadDigest", "Throttling", "ThrottlingException")
 _ADDRESS_KEYS = ("host", "port", "account_name", "connection_string", "profile", "fo", "path")
 _STAMPS = ("ETag", "etag", "md5Hash", "LastModified", "Last-Modified", "mtime", "created", "CRC")
 
@@ -80,10 +83,17 @@ class RemotePath:
                     _NETWORK_LIBRARIES
                 ):
                     raise
-                if _is_refusal(error):
+                status = _http_status(error)
+                if _is_refusal(error, status):
                     raise Unavailable(
-                        f"{self}: access is refused ({error}). Put credentials in the environment or the "
-                        "home folder of every machine, such as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+                        f"{self}: access is refused ({error}). Put valid credentials in the environment or "
+                        "the home folder of every machine, such as AWS_ACCESS_KEY_ID and "
+                        "AWS_SECRET_ACCESS_KEY. Temporary ones may have expired."
+                    ) from None
+                if status == 501 or (400 < status < 500 and status not in _PASSING_STATUSES):
+                    raise StorageFault(
+                        f"{self}: the server does not take this request ({error}). A job folder needs one "
+                        "with conditional writes (If-None-Match)."
                     ) from None
                 patience = PATIENCE_SECONDS if server in _answering else FIRST_PATIENCE_SECONDS
                 if time.monotonic() - began > patience:
@@ -349,6 +359,19 @@ def _info(filesystem: Any, path: str) -> Any:
         raise
 
 
-def _is_refusal(error: Exception) -> bool:
-    unknown = "Credential" in type(error).__name__
-    return unknown or isinstance(error, PermissionError) or getattr(error, "status", 0) in (401, 403)
+def _http_status(error: Exception) -> int:
+    """Of the answer behind the error, which each library keeps in its own place. 0 if there is none."""
+    for each in (error, error.__cause__):
+        if isinstance(response := getattr(each, "response", None), dict):
+            is_passing = response.get("Error", {}).get("Code") in _PASSING_CODES
+            return 0 if is_passing else int(response.get("ResponseMetadata", {}).get("HTTPStatusCode") or 0)
+        for name in ("status", "status_code", "code"):
+            if isinstance(status := getattr(each, name, None), int):
+                return status
+    return 403 if str(error).startswith("Forbidden") else 0  # As gcsfs says it.
+
+
+def _is_refusal(error: Exception, status: int) -> bool:
+    """S3 answers an expired token with 400, and to a HEAD request says no more than that."""
+    is_unknown = "Credential" in type(error).__name__
+    return is_unknown or isinstance(error, PermissionError) or status in (400, 401, 403)

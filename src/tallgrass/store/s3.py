@@ -33,6 +33,7 @@ class _SpentDrafts:
 
 
 _SPENT = _SpentDrafts()
+_checked: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,7 @@ class RemoteFolder:
         except FileExistsError:
             # It may be our own, from a try whose answer was lost.
             return self.read(key) == data
+        self._require_conditional_writes(key, data)
         return True
 
     def names(self, key: str = "") -> list[str]:
@@ -120,6 +122,21 @@ class RemoteFolder:
         if self.fence is not None:
             self._delete([f"{self.fence}/{_MARK}"])
             self._delete(self.keys(self.fence))
+
+    def _require_conditional_writes(self, key: str, data: bytes) -> None:
+        """By creating again what was just created. A server that lets it pass would give a job two owners."""
+        if self.location in _checked:
+            return
+        try:
+            self._put(key, data, "create")
+        except FileExistsError:
+            _checked.add(self.location)
+            return
+        self._delete([key])
+        raise StorageFault(
+            f"The server of {self.location} ignores conditional writes (If-None-Match), without which two "
+            "processes could own one job. Upgrade it, or put the job on a shared file system."
+        )
 
     def _put(self, key: str, data: bytes, mode: str) -> None:
         if not self.location.startswith("s3://"):

@@ -9,16 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tallgrass.errors import StoreError
+from tallgrass.hashes import hash_array, hash_json
 from tallgrass.store.arrays import TEXT, ArraySpec, Index
-from tallgrass.store.claims import new_attempt
+from tallgrass.store.attempts import new_attempt
 from tallgrass.store.folder import Folder
-from tallgrass.store.hashes import hash_array, hash_json
 from tallgrass.store.job import Location, OwnedJob, open_folder, published_job
-from tallgrass.store.manifest import STAGED, Manifest
+from tallgrass.store.manifest import STAGED, Manifest, Request
 from tallgrass.store.publishing import is_remote
 from tallgrass.store.records import Json, decode, encode, record_name
 from tallgrass.store.remote import each_at_once
-from tallgrass.store.request import Request
 from tallgrass.store.stored_array import StoredArray
 
 RESULT_WRITER = "result"
@@ -26,7 +25,7 @@ _CHUNK_BYTES = 1 << 26
 
 
 def save_result(job: OwnedJob, result: Any) -> Manifest:
-    """Write the array fields, and give the manifest that would vouch for them.
+    """Write the array fields, and give the manifest that would publish them.
 
     A field may also hold arrays that steps have stored: anything with the `spec` of one.
     """
@@ -47,8 +46,8 @@ def save_result(job: OwnedJob, result: Any) -> Manifest:
     return job.concluded(tree)
 
 
-def save_alone(result: Any, location: Location, overwrite: bool) -> None:
-    """As a finished job with no input. To save the same result again does nothing."""
+def save_alone(result: Any, location: Location, overwrite: bool, inherited_warnings: list[str]) -> None:
+    """As a finished job with no input. To save the same result again writes it again."""
     folder, stored = open_folder(location), list[Any]()
     published, attempt = published_job(folder), new_attempt()
     new = Manifest(
@@ -56,22 +55,23 @@ def save_alone(result: Any, location: Location, overwrite: bool) -> None:
         record_name(type(result)) or "",
         {},
         digest_of(result, stored)[:16],
+        inherited_warnings=inherited_warnings,
         attempt=attempt,
     )
-    if published is not None and published.id == new.id and published.result and published.is_settled:
-        return
-    if published is not None and published.id != new.id and not (overwrite or published.vacant):
+    if published is not None and published.id != new.id and not (overwrite or published.replaceable):
         raise StoreError(
             f"{folder.location} holds another result. Choose another folder, or pass overwrite=True."
         )
     job = OwnedJob(folder, new, attempt, lambda claim: None)
     try:
         if job.published.id != new.id:
-            job.begin(replace(new, home=f"{STAGED}/{new.id}", base=job.published.id))
+            job.begin(replace(new, staging=f"{STAGED}/{new.id}", base=job.published.id))
         for target, source in zip(
             job.declare([each.spec for each in stored], RESULT_WRITER), stored, strict=True
         ):
-            job.vouch(target.spec.path, {at: target.write_chunk(at, chunk) for at, chunk in _chunks(source)})
+            job.mark_whole(
+                target.spec.path, {at: target.write_chunk(at, chunk) for at, chunk in _chunks(source)}
+            )
         job.finish(save_result(job, result))
     except BaseException:
         job.lease.release("interrupted")
@@ -108,7 +108,7 @@ def write_whole(job: OwnedJob, arrays: Mapping[ArraySpec, NDArray[Any]], writer:
         return replace(stored, sums=sums)
 
     written = each_at_once(is_remote(job.folder), write, job.declare(arrays, writer))
-    return [job.vouch(each.spec.path, each.sums) for each in written]
+    return [job.mark_whole(each.spec.path, each.sums) for each in written]
 
 
 def load_result(folder: Folder, manifest: Manifest, wrap: Callable[[StoredArray], object]) -> Any:

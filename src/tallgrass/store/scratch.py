@@ -11,8 +11,8 @@ from typing import Any
 
 import psutil
 
-from tallgrass.store.claims import this_machine
-from tallgrass.store.hashes import hash_json
+from tallgrass.hashes import hash_json
+from tallgrass.store.attempts import this_machine
 from tallgrass.store.local import LocalFolder
 
 _live: set[Path] = set()

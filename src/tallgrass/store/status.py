@@ -1,15 +1,22 @@
-"""How a job stands, told from its folder alone."""
+"""Finding job folders, and how each job stands, told from its folder alone."""
 
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 
 from tallgrass.display.curves import sparkline
 from tallgrass.display.tables import TextTable, render
 from tallgrass.display.times import clock, moment
-from tallgrass.store.claims import (
+from tallgrass.errors import StoreError
+from tallgrass.store.attempts import (
     ENDINGS,
     Activity,
     Claim,
     Ending,
+    History,
     State,
     end_attempt,
     latest_claim,
@@ -18,12 +25,14 @@ from tallgrass.store.claims import (
     submissions,
 )
 from tallgrass.store.folder import Folder
-from tallgrass.store.history import History
-from tallgrass.store.job import require_manifest
-from tallgrass.store.manifest import manifest_or_spare, staged_manifests
-from tallgrass.store.records import Json
-from tallgrass.store.results import plain
+from tallgrass.store.job import open_folder, require_manifest
+from tallgrass.store.listing import ZARR_MARKS
+from tallgrass.store.manifest import ROOT, Manifest, manifest_or_backup, staged_manifests
+from tallgrass.store.records import Json, plain
+from tallgrass.store.remote import AnyPath, RemotePath, as_path
 
+# An owner that has been silent for this long is not waited for.
+_SILENT_SECONDS = 600
 _ADVICE = {
     "interrupted": "Nobody is working on it. The same command resumes it.",
     "cancelled": "Finished work is kept, and the same command resumes it.",
@@ -78,12 +87,12 @@ def read_status(folder: Folder) -> Status:
     # In the order in which they end, so that a job that finishes meanwhile is not taken for dead.
     submitted = _live_submissions(folder)
     claim = latest_claim(folder)
-    manifest = require_manifest(folder, manifest_or_spare)
+    manifest = require_manifest(folder, manifest_or_backup)
     # A call that was refused has told its caller so. A submission can only tell its folder.
     staged = [
         each
         for each in staged_manifests(folder, manifest)
-        if not each.vacant or read_ending(folder, each.attempt)
+        if not each.replaceable or read_ending(folder, each.attempt)
     ]
     activity, ending, after = claim.activity if claim else Activity(), Ending("running"), []
     if claim is None or not claim.alive:
@@ -120,12 +129,19 @@ def read_status(folder: Folder) -> Status:
     )
 
 
-def cancel(folder: Folder) -> None:
-    """Ask every live attempt to stop."""
-    require_manifest(folder, manifest_or_spare)
-    for claim in (*_live_submissions(folder), latest_claim(folder)):
-        if claim is not None and claim.alive:
-            end_attempt(folder, claim.attempt, Ending("cancelled"))
+def cancel(folder: Folder) -> bool:
+    """Ask every attempt that may be at work to stop. Gives whether there was any.
+
+    A silent heartbeat is no proof of an end: its process may be frozen, or its clock behind.
+    """
+    require_manifest(folder, manifest_or_backup)
+    claims = [*_live_submissions(folder), latest_claim(folder)]
+    working = [
+        each for each in claims if each and not each.has_ended and time.time() - each.beat < _SILENT_SECONDS
+    ]
+    for claim in working:
+        end_attempt(folder, claim.attempt, Ending("cancelled"))
+    return bool(working)
 
 
 def _live_submissions(folder: Folder) -> list[Claim]:
@@ -141,3 +157,39 @@ def _last_ending(folder: Folder, claim: Claim | None) -> tuple[Ending, bool]:
         ending = Ending(claim.state, claim.error)
     ending = ending if ending and ending.state != "running" else Ending("interrupted")
     return ending, bool(waited) and attempt == waited
+
+
+# An array lies in its job's folder, or in a group there.
+_DEEPEST = 2
+
+
+def folders_under(root: AnyPath) -> Iterator[str]:
+    """Each Zarr store's, which may be a job's. What lies within a store is not looked at."""
+    if (root / ROOT).is_file():
+        yield open_folder(root).location
+    elif not any((root / mark).is_file() for mark in ZARR_MARKS):
+        for inner in sorted(_folders_in(root), key=str):
+            yield from folders_under(inner)
+
+
+def job_around(path: AnyPath) -> tuple[str, Manifest, str] | None:
+    """The job's folder, its manifest, and the path from there."""
+    location = str(path if isinstance(path, RemotePath) else path.resolve())
+    if "://" in location and not location.startswith("s3://"):
+        return None
+    parts = location.split("/")
+    for depth in range(min(_DEEPEST + 1, len(parts) - 1 - isinstance(path, RemotePath))):
+        # A folder above may well be closed to this user.
+        with suppress(StoreError, OSError):
+            folder = open_folder(as_path("/".join(parts[: len(parts) - depth])))
+            if manifest := manifest_or_backup(folder):
+                return folder.location, manifest, "/".join(parts[len(parts) - depth :])
+    return None
+
+
+def _folders_in(root: AnyPath) -> list[AnyPath]:
+    if isinstance(root, RemotePath):
+        return [*root.folders()]
+    with suppress(PermissionError, FileNotFoundError), os.scandir(root) as entries:
+        return [Path(each.path) for each in entries if each.is_dir(follow_symlinks=False)]
+    return []

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tallgrass.errors import Changed
+from tallgrass.hashes import bytes_of
 from tallgrass.store.arrays import TEXT, ArraySpec, Index
-from tallgrass.store.checksum import TRAILER_BYTES, Bytes, DamagedError, bytes_of, sealed, unsealed
+from tallgrass.store.checksum import TRAILER_BYTES, Bytes, DamagedError, sealed, unsealed
 from tallgrass.store.folder import Folder
 from tallgrass.store.manifest import Manifest, read_manifest
 from tallgrass.store.records import Json
@@ -21,19 +22,19 @@ FOREIGN = "is not the chunk that the job wrote"
 class StoredArray:
     """`sums` has the checksum that each chunk was written with, so that no other chunk passes for it.
 
-    A chunk is in the first of the `homes` that has it. `origin` names the job and the step that wrote them.
+    A chunk is under the first of the `prefixes` that has it. `origin` names the job and step that wrote it.
     """
 
     folder: Folder
     spec: ArraySpec
     sums: Mapping[Index, int] = field(default_factory=dict)
-    homes: tuple[str, ...] = ("",)
+    prefixes: tuple[str, ...] = ("",)
     origin: tuple[str, str] = ("", "")
 
     @classmethod
     def of(cls, folder: Folder, manifest: Manifest, path: str) -> Self:
-        homes = (f"{manifest.home}/", "") if manifest.home else ("",)
-        return cls(folder, manifest.arrays[path], manifest.sums(path) or {}, homes, manifest.origin(path))
+        prefixes = (f"{manifest.staging}/", "") if manifest.staging else ("",)
+        return cls(folder, manifest.arrays[path], manifest.sums(path) or {}, prefixes, manifest.origin(path))
 
     def part(self, indices: Iterable[Index]) -> Self:
         """For a task that reads only these chunks."""
@@ -52,7 +53,7 @@ class StoredArray:
             chunk[tuple(map(slice, expected))] = values
         payload: Bytes = bytes(_text_codec().encode(chunk)) if spec.dtype == TEXT else bytes_of(chunk)
         parts = sealed([payload])
-        self.folder.write(self.homes[0] + spec.key(index), parts)
+        self.folder.write(self.prefixes[0] + spec.key(index), parts)
         return int.from_bytes(bytes(parts[-1]), "little")
 
     def read_chunk(self, index: Index) -> NDArray[Any]:
@@ -108,7 +109,7 @@ class StoredArray:
 
     def _read(self, index: Index) -> tuple[NDArray[Any], int]:
         spec = self.spec
-        copies = (self.folder.read(home + spec.key(index)) for home in self.homes)
+        copies = (self.folder.read(prefix + spec.key(index)) for prefix in self.prefixes)
         data = next((each for each in copies if each is not None), None)
         payload = unsealed(data, self.location(index))
         assert data is not None

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tallgrass.arguments import is_a
 from tallgrass.data.naming import Names, Part, Place
 from tallgrass.data.opening import open_source
 from tallgrass.data.options import Options
@@ -13,7 +14,6 @@ from tallgrass.data.prepared.steps import Step
 from tallgrass.data.selection import Selection, joined
 from tallgrass.data.source import Source
 from tallgrass.errors import InputError
-from tallgrass.identity.contents import is_a
 
 
 def computed(table: Selection, steps: Sequence[Step], expression: str, name: str | None) -> Part:

@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tallgrass.data.source import Columns, Panel, cell_of_array, taken
-from tallgrass.store.checksum import TRAILER_BYTES, DamagedError, bytes_of, extend, trailer
+from tallgrass.hashes import bytes_of
+from tallgrass.store.checksum import TRAILER_BYTES, DamagedError, extend, trailer
 from tallgrass.store.listing import Listing, reaching, unreachable
 from tallgrass.store.remote import AnyPath, read_ahead
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 from tallgrass.data.files import is_zarr
 from tallgrass.data.source import quoted
 from tallgrass.errors import InputError, TallgrassError, missing_extra, warn_of_input
-from tallgrass.identity.files import hdf5_files
+from tallgrass.identity.contents import hdf5_files
 from tallgrass.store.arrays import FORMAT_KEY
 from tallgrass.store.listing import Listing, reaching
 from tallgrass.store.remote import AnyPath, RemotePath, as_path
@@ -219,7 +219,7 @@ def _store(path: AnyPath) -> Any:
     import zarr
 
     if isinstance(path, RemotePath):
-        return zarr.storage.FsspecStore.from_url(str(path), read_only=True)
+        return zarr.storage.FsspecStore.from_url(str(path), {"use_listings_cache": False}, read_only=True)
     return zarr.storage.LocalStore(path, read_only=True)
 
 

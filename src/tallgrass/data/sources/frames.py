@@ -15,7 +15,7 @@ from dask.task_spec import GraphNode, Task
 from tallgrass.data.source import Columns
 from tallgrass.data.sources.columns import ColumnRows, ColumnSource, Span, as_text, is_list, is_number
 from tallgrass.data.sources.lazy import ForeignGraph, LazySource
-from tallgrass.store.hashes import hash_array
+from tallgrass.hashes import hash_array, hash_json
 from tallgrass.store.listing import blamed_on
 from tallgrass.store.records import Json
 
@@ -79,9 +79,27 @@ class FrameSource(_FrameColumns):
     def cuts(self, block_rows: int) -> Sequence[int]:
         return range(0, self.rows, block_rows)
 
+    def types(self) -> str:
+        frame = _as_frame(self._frame)
+        levels = map(frame.index.get_level_values, range(frame.index.nlevels))
+        found = [_describe_type(each) for each in (*frame.dtypes, *(level.dtype for level in levels))]
+        return repr(found) if any(found) else ""
+
     def fingerprint(self) -> Json:
         columns = (column for _, column in _as_frame(self._frame).items())
         return [self.names, *(_hashed_text(column) or _hashed(column) for column in columns)]
+
+
+def _describe_type(kind: Any) -> str | None:
+    """A zone, or an order of categories that is not that of their values."""
+    if isinstance(kind, pd.CategoricalDtype) and (
+        kind.ordered or not kind.categories.is_monotonic_increasing
+    ):
+        return f"{kind.ordered} {hash_json(list(map(str, kind.categories)))}"
+    return (
+        str(getattr(kind, "tz", None) or getattr(getattr(kind, "pyarrow_dtype", None), "tz", None) or "")
+        or None
+    )
 
 
 class DaskFrameSource(LazySource, _FrameColumns):

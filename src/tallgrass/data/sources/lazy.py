@@ -18,9 +18,9 @@ from dask.typing import Key
 from tallgrass.data.dask_array import da
 from tallgrass.data.source import Columns, Panel, Source
 from tallgrass.data.sources.memory import HeldRows
+from tallgrass.hashes import hash_json
 from tallgrass.identity.code import Walker
 from tallgrass.identity.graphs import walk_graph
-from tallgrass.store.hashes import hash_json
 from tallgrass.store.listing import Listing
 from tallgrass.store.records import Json
 

@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 class ListedStore(WrapperStore[Any]):
-    """`listings` are by their paths in the store. A block's `Watch` sees to the files of a partial one."""
+    """`listings` are by their paths in the store. A block checks the files of a partial one itself."""
 
     def __init__(self, store: Any, listings: Mapping[str, Listing]) -> None:
         super().__init__(store)

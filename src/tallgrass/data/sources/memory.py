@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tallgrass.data.source import Columns, Panel, Source, cell_of_array, taken
 from tallgrass.errors import Changed
-from tallgrass.store.hashes import hash_array, hash_in_parallel
+from tallgrass.hashes import hash_array, hash_in_parallel
 from tallgrass.store.records import Json
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tallgrass.data.source import Columns, Panel, Source, cell_of_array, taken
 from tallgrass.errors import InputError
-from tallgrass.store.checksum import bytes_of
+from tallgrass.hashes import bytes_of
 from tallgrass.store.listing import Listing, reaching
 from tallgrass.store.remote import AnyPath, buffered_bytes, read_ahead
 

@@ -19,10 +19,10 @@ from scipy import sparse
 
 from tallgrass.data.source import Columns, Source
 from tallgrass.data.sources.memory import HeldRows
-from tallgrass.data.staging import Mapper, Shelf, StagedSource
+from tallgrass.data.staging import Mapper, PartStore, StagedSource
 from tallgrass.errors import InputError
 from tallgrass.store.checkpoints import Checkpoints
-from tallgrass.store.listing import Listing, Watch, reaching
+from tallgrass.store.listing import ChangeCheck, Listing, reaching
 from tallgrass.store.records import Json
 
 PART_ENTRIES = 1 << 22
@@ -69,9 +69,9 @@ class StagedMatrix(CsrSource, StagedSource):
     def __init__(self, stored: StoredMatrix) -> None:
         self.adopt(stored.label, stored.shape, stored.dtype)
         self._stored, self.entries, self.listings = stored, stored.entries, (stored.listing,)
-        self._parts: tuple[Shelf, list[int]] | None = None
+        self._parts: tuple[PartStore, list[int]] | None = None
 
-    def parse(self, columns: Sequence[int], keep_text: bool, shelf: Shelf, mapper: Mapper) -> Source:
+    def parse(self, columns: Sequence[int], keep_text: bool, shelf: PartStore, mapper: Mapper) -> Source:
         if self._stored.layout == "csr":
             (edges,) = mapper("parse", partial(_cut, self._stored), [shelf.parts])
         else:
@@ -134,7 +134,7 @@ def explained(path: object) -> Iterator[None]:
 
 
 def _shelved_rows(
-    shelf: Shelf, label: str, width: int, firsts: Sequence[int], start: int, stop: int, columns: Columns
+    shelf: PartStore, label: str, width: int, firsts: Sequence[int], start: int, stop: int, columns: Columns
 ) -> HeldRows:
     whole = [(first, checked_csr(label, shelf.parts.load(str(first)), width)) for first in firsts]
     slabs = (
@@ -148,7 +148,7 @@ def _shelved_rows(
 
 def _cut(stored: StoredMatrix, parts: Checkpoints) -> list[int]:
     """Compressed arrays can only be read from their start."""
-    watch = Watch([stored.listing])
+    watch = ChangeCheck([stored.listing])
     with explained(stored.label):
         ends = stored.ends()
         edges = np.unique([0, *np.searchsorted(ends, np.arange(0, ends[-1], PART_ENTRIES)), len(ends) - 1])
@@ -163,7 +163,7 @@ def _cut(stored: StoredMatrix, parts: Checkpoints) -> list[int]:
 
 def _sort(stored: StoredMatrix, parts: Checkpoints) -> tuple[list[int], int]:
     """One pass finds parts of rows with about equal entries, and a second deals each run out among them."""
-    watch, height = Watch([stored.listing]), stored.shape[0]
+    watch, height = ChangeCheck([stored.listing]), stored.shape[0]
     span, name = -(-height // _MOST_SPANS), "row" if stored.layout == "coo" else "indices"
     with explained(stored.label):
         ends = stored.ends() if stored.layout == "csc" else None

@@ -13,9 +13,9 @@ from dask.task_spec import GraphNode, Task
 from tallgrass.data.files import FileSet
 from tallgrass.data.source import Columns, NamedSource, Panel, Piece, Source, matched_columns
 from tallgrass.data.sources.columns import overlaps
-from tallgrass.data.staging import Mapper, Shelf, StagedSource
+from tallgrass.data.staging import Mapper, PartStore, StagedSource
 from tallgrass.errors import InputError
-from tallgrass.store.hashes import hash_json
+from tallgrass.hashes import hash_json
 from tallgrass.store.listing import Listing
 from tallgrass.store.records import Json
 
@@ -54,7 +54,7 @@ class StackedSource(StagedSource):
         first, *others = (source.index() for source in self._sources)
         return first.append(others)
 
-    def parse(self, columns: Sequence[int], keep_text: bool, shelf: Shelf, mapper: Mapper) -> Source:
+    def parse(self, columns: Sequence[int], keep_text: bool, shelf: PartStore, mapper: Mapper) -> Source:
         return self._over(
             [
                 source.parse((), False, shelf._replace(parts=shelf.parts.within(str(at))), mapper)

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple, cast
 
 import pyarrow as pa
 
-from tallgrass.data.staging import Mapper, Shelf
+from tallgrass.data.staging import Mapper, PartStore
 from tallgrass.data.text import records
 from tallgrass.data.text.layout import TextLayout
 from tallgrass.data.text.parsing import Facts, Parsed, Wanted, parse
 from tallgrass.data.text.records import COMPRESSED, line_feeds, lines_from, read_at, runs
 from tallgrass.errors import InputError
-from tallgrass.store.listing import Listing, Watch
+from tallgrass.store.listing import ChangeCheck, Listing
 
 # The offset, the first line and the size of a run. A guess has line 0, and may begin and end within lines.
 Span = tuple[int, int, int]
@@ -25,7 +25,7 @@ _FACTS = "-facts"
 class ParsedPart:
     """Some rows of the file of a `listing`, from line `first` on, under a name on a shelf."""
 
-    shelf: Shelf
+    shelf: PartStore
     name: str
     listing: Listing
     first: int = 0
@@ -77,7 +77,7 @@ class GuessedPart(ParsedPart):
         if (parsed := shelf.get(self.name)) is not None:
             return cast(Parsed, parsed)
         layout, (offset, _, size) = self.order.layout, cast(Span, self.order.span)
-        watch = Watch([self.listing])
+        watch = ChangeCheck([self.listing])
         fresh = parse(lines_from(layout.path, offset, size, layout.offset), layout, 0, self.order.wanted)
         watch.check()
         if fresh.facts.rows != self.rows or {each.kind for each in fresh.facts.findings} - {
@@ -172,7 +172,7 @@ def _filled(
 
 
 def _spans(file: tuple[TextLayout, Listing, bool]) -> list[Span]:
-    watch = Watch(file[1:2])
+    watch = ChangeCheck(file[1:2])
     found: list[Span] = [
         (offset, line, len(data)) for offset, line, data in (whole_file(file[0]) if file[2] else ())
     ]
@@ -182,7 +182,7 @@ def _spans(file: tuple[TextLayout, Listing, bool]) -> list[Span]:
 
 def _fill(order: Order) -> list[tuple[str, Facts]]:
     """Write the parts that are not there yet. One that a power cut has spoilt fails its checksum."""
-    found, watch, layout, shelf = [], Watch([order.part.listing]), order.layout, order.part.shelf.parts
+    found, watch, layout, shelf = [], ChangeCheck([order.part.listing]), order.layout, order.part.shelf.parts
     for offset, line, run in whole_file(layout) if order.span is None else [order.span]:
         name = f"{order.part.name}-{offset}"
         if order.facts_only and (facts := shelf.get(name + _FACTS)):

@@ -14,7 +14,7 @@ from tallgrass.data.files import FileSet
 from tallgrass.data.options import Options
 from tallgrass.data.source import Columns, NamedSource, Source, matched_columns
 from tallgrass.data.sources.columns import ColumnSource, overlaps
-from tallgrass.data.staging import Guess, Mapper, Shelf, StagedSource
+from tallgrass.data.staging import Guess, Mapper, PartStore, StagedSource
 from tallgrass.data.text.doubts import doubts_about
 from tallgrass.data.text.layout import TextLayout, find_layout
 from tallgrass.data.text.parsing import Facts, Finding, Parsed, Wanted, parse_head
@@ -102,7 +102,7 @@ class TextSource(NamedSource, StagedSource):
             self, [], sizes, {at: Finding("text", fault) for at, fault in self.faults.items()}
         )
 
-    def guess(self, columns: Sequence[int], shelf: Shelf, mapper: Mapper) -> Guess | None:
+    def guess(self, columns: Sequence[int], shelf: PartStore, mapper: Mapper) -> Guess | None:
         if any(self.head.facts.findings[at].kind != "number" for at in columns):
             return None
         parts = guessed_parts(self._orders_of(self._layouts, "rows", columns, frozenset(), shelf), mapper)
@@ -117,7 +117,12 @@ class TextSource(NamedSource, StagedSource):
         return Guess(source, confirm) if source.rows else None
 
     def parse(
-        self, columns: Sequence[int], keep_text: bool, shelf: Shelf, mapper: Mapper, facts_only: bool = False
+        self,
+        columns: Sequence[int],
+        keep_text: bool,
+        shelf: PartStore,
+        mapper: Mapper,
+        facts_only: bool = False,
     ) -> "ParsedSource":
         layouts = self._layouts
 
@@ -166,7 +171,7 @@ class TextSource(NamedSource, StagedSource):
         name: str,
         columns: Sequence[int],
         as_text: frozenset[int],
-        shelf: Shelf,
+        shelf: PartStore,
     ) -> list[Order]:
         likely = (at for at, each in enumerate(self.head.facts.findings) if each.kind in ("number", "empty"))
         expected, orders = frozenset(likely).intersection(columns), []

@@ -1,33 +1,35 @@
 """A fold: a leaf on each item, merged in a tree that depends on the number of items alone.
 
-A subtree's value is stored once it stands for enough unsaved work. Which ones are stored depends on
-timing, but no value does.
+A subtree's value is stored once it stands for enough unsaved work. Which ones are stored, and where two are
+merged, depends on timing, but no value does.
 """
 
 import time
 from collections.abc import Callable, Iterator
-from functools import reduce
 from typing import Any, NamedTuple
 
-from dask.task_spec import TaskRef
+from dask.sizeof import sizeof
 
-from tallgrass.engine.executors.executor import Need, StepGraph
+from tallgrass.blas import one_blas_thread
+from tallgrass.engine.executors.executor import Large, MemoryRequired
 from tallgrass.engine.steps import step as settings
-from tallgrass.engine.steps.clock import Clock
-from tallgrass.engine.steps.spares import spares_of, with_spares
-from tallgrass.engine.steps.step import Items, Step
-from tallgrass.engine.steps.stopovers import stopovers, stopovers_of
-from tallgrass.identity.identify import digest_of_data
+from tallgrass.engine.steps.in_task import ChunkClock, checkpoint_chunks, chunks_name, in_task_checkpoints
+from tallgrass.engine.steps.step import Items, Step, Tasks, apply_checked, saving_interval
 from tallgrass.store.checkpoints import Checkpoints
 from tallgrass.store.checksum import DamagedError
+from tallgrass.store.records import fields_of, record_name
 
+# The tree merges runs of this many values from left to right, then runs of those, and so on.
 FAN_IN = 4
 # A task costs milliseconds, as much as a fast leaf. So tasks grow while each thread still gets several.
-_TASKS_PER_THREAD = 4
-_MOST_BATCH = 16
-_WITNESS = "witness"
+_TASKS_PER_THREAD, _MOST_BATCH = 4, 16
+# Values up to this size come to the driver, which merges them sooner than a task could.
+_SMALL_BYTES = 1 << 17
 # Of a value that grows: how many times its size a merge holds, and a whole job.
 _COPIES_AT_LEAST, _COPIES_AT_MOST = 3, 8
+
+# The items from a start to a stop.
+Span = tuple[int, int]
 
 
 class _Fold(NamedTuple):
@@ -36,23 +38,21 @@ class _Fold(NamedTuple):
     checkpoints: Checkpoints
     items: int
     save_after: float
-    witnessed: bool
+    task_memory: int
     # Where the items come from a user's graph, whose tasks run before the leaf.
-    clock: Clock | None
-    room: int
+    clock: ChunkClock | None
 
 
 class _Subtree(NamedTuple):
-    """The value of a range of items, the work in it that no checkpoint covers, and those that do.
+    """The value of a span, the work in it that no checkpoint covers, and the checkpoints that cover the rest.
 
-    `witness` is the number of one of the items, and the digest of its leaf. A value that `grows` is
-    much larger than any of those that were merged into it.
+    A value that `grows` is larger than either of those that were merged into it.
     """
 
     value: Any
+    size: int
     unsaved_seconds: float
     saved: tuple[str, ...]
-    witness: tuple[int, str] | None = None
     grows: bool = False
 
 
@@ -61,172 +61,194 @@ class _TooLarge(Exception):
 
 
 def fold(step: Step, items: Items, leaf: Callable[[Any], Any], merge: Callable[[Any, Any], Any]) -> Any:
-    checkpoints, count = step.checkpoints, items.count
-    if step.probing:
-        _probe(step, items, leaf)
     while True:
-        stored = frozenset(checkpoints.names())
         try:
-            if _name(0, count) in stored:
-                return checkpoints.load(_name(0, count))
-            graph = StepGraph(step.name, items.graph())
-            clock = Clock() if graph.foreign and checkpoints.folder else None
-            spec = _Fold(
-                leaf,
-                merge,
-                checkpoints,
-                count,
-                settings.SAVE_AFTER_SECONDS,
-                step.witnessed,
-                clock,
-                step.executor.room(),
-            )
-            # The chunks of a user's Dask array would all be computed before the task that has them began.
-            threads = step.executor.threads()
-            batch = 1 if graph.foreign or items.of_large_values else _batch(count, threads)
-            # The last tasks are smaller, so that all threads finish together.
-            tail = (count // batch - threads // 2) * batch
-            root = _Tree(graph, spec, graph.operand(spec), items, stored, batch, tail).add(0, count)
-            total = tail // batch + -(-(count - tail) // max(1, batch // FAN_IN))
-            return step.compute(graph, [root], total)[0].value
+            with one_blas_thread():
+                return _Tree(step, items, leaf, merge).compute()
         except DamagedError as error:
-            checkpoints.forget(error)
+            step.checkpoints.forget(error)
         except _TooLarge as error:
             purpose = f'The value of the step "{step.name}" grows with the rows, and merging a part of it'
+            least, enough = error.args
             step.executor.require_memory(
-                Need(error.args[0], purpose, "use fewer groups or columns", error.args[1])
+                MemoryRequired(least, purpose, "use fewer groups or columns", enough)
             )
 
 
-def _probe(step: Step, items: Items, leaf: Callable[[Any], Any]) -> None:
-    """Work that no witness speaks for is done again."""
-    stopovers_of(step.checkpoints).remove()
-    if (witness := step.checkpoints.get(_WITNESS)) is None:
-        step.checkpoints.remove()
-        return
-    graph = StepGraph(step.name, items.graph())
-    wanted = graph.add(step.name, _digest_of_leaf, graph.operand(leaf), items.item(witness[0]))
-    step.require_same(step.compute(graph, [wanted], 1)[0], witness[1])
+class _Tree:
+    """The driver's side: it hands out subtrees, and merges neighbours as their values come."""
+
+    def __init__(
+        self, step: Step, items: Items, leaf: Callable[[Any], Any], merge: Callable[[Any, Any], Any]
+    ) -> None:
+        self._step, self._items, self._graph = step, items, items.graph()
+        self._root, self._stored = (0, items.count), frozenset(step.checkpoints.names())
+        clock = ChunkClock() if self._graph and step.checkpoints.folder else None
+        memory = step.executor.task_memory()
+        self._fold = _Fold(
+            leaf, merge, step.checkpoints, items.count, settings.SAVE_AFTER_SECONDS, memory, clock
+        )
+        threads = step.executor.threads()
+        # The chunks of a user's Dask array would all be computed before the task that has them began.
+        self._batch = 1 if self._graph else _batch_size(items.count, threads)
+        # From here on tasks are smaller, so that all threads finish together.
+        self._tail = (items.count // self._batch - threads // 2) * self._batch
+        self._parents: dict[Span, Span] = {}
+        self._values: dict[Span, _Subtree | Large] = {}
+
+    def compute(self) -> Any:
+        if _name(self._root) in self._stored:
+            return self._fold.checkpoints.load(_name(self._root))
+        total = sum(1 for _ in self._cut(self._root, frozenset()))
+        spans = list(self._cut(self._root, self._stored))
+        counted = {span for span in spans if _name(span) not in self._stored}
+        spans.reverse()
+        with self._step.open_tasks(self._fold, total, len(counted), self._graph) as tasks:
+            while self._root not in self._values:
+                while spans and tasks.has_room():
+                    self._submit(tasks, spans.pop())
+                ended = tasks.wait()
+                tasks.done += sum(span in counted for span, _ in ended)
+                while ended:
+                    self._place(tasks, *ended.pop())
+        return self._values[self._root].value
+
+    def _cut(self, span: Span, stored: frozenset[str]) -> Iterator[Span]:
+        """The subtrees that are a task each."""
+        start, stop = span
+        most = self._batch if start < self._tail else max(1, self._batch // FAN_IN)
+        if stop - start <= most or _name(span) in stored:
+            yield span
+            return
+        for half in _split(span):
+            self._parents[half] = span
+            yield from self._cut(half, stored)
+
+    def _submit(self, tasks: Tasks, span: Span) -> None:
+        if _name(span) in self._stored:
+            tasks.submit(span, _evaluate_task, frozenset([_name(span)]), span, [], ())
+            return
+        stored = self._stored.intersection(_names_under(span)) if self._stored else self._stored
+        items, copies = self._items.several(*span), tuple[str, ...]()
+        if (clock := self._fold.clock) is not None:
+            name = chunks_name(span[0])
+            items, has_copies = checkpoint_chunks(
+                items, self._fold.checkpoints.within(name), name in self._stored, clock
+            )
+            copies = (name,) if has_copies else ()
+        tasks.submit(span, _evaluate_task, stored, span, items, copies)
+
+    def _place(self, tasks: Tasks, span: Span, value: _Subtree | Large) -> None:
+        self._values[span] = value
+        if span == self._root:
+            return
+        parent = self._parents[span]
+        if not all(half in self._values for half in _split(parent)):
+            return
+        halves = [self._values.pop(half) for half in _split(parent)]
+        if self._is_quick(parent, halves):
+            self._place(tasks, parent, _merge(self._fold, parent, *halves))  # type: ignore[arg-type]
+        else:
+            tasks.submit(
+                parent,
+                _merge_task,
+                parent,
+                *(each.value if isinstance(each, Large) else each for each in halves),
+            )
+
+    def _is_quick(self, span: Span, halves: list[_Subtree | Large]) -> bool:
+        """Whether the driver can merge them without keeping the workers waiting."""
+        small = [each for each in halves if isinstance(each, _Subtree) and each.size <= _SMALL_BYTES]
+        if len(small) < len(halves):
+            return False
+        is_due = sum(each.unsaved_seconds for each in small) >= self._fold.save_after
+        return span == self._root or not (is_due and self._fold.checkpoints.folder)
 
 
-def _batch(count: int, threads: int) -> int:
-    """The items in a task: a whole subtree, so that the choice changes no value."""
+def _batch_size(count: int, threads: int) -> int:
     batch = 1
     while batch < _MOST_BATCH and 0 < FAN_IN * batch * _TASKS_PER_THREAD * threads <= count:
         batch *= FAN_IN
     return batch
 
 
-class _Tree(NamedTuple):
-    graph: StepGraph
-    spec: _Fold
-    shared: TaskRef
-    items: Items
-    stored: frozenset[str]
-    batch: int
-    tail: int
-
-    def add(self, start: int, stop: int) -> TaskRef:
-        if _name(start, stop) in self.stored:
-            return self.graph.add("restore", _restore, self.shared, _name(start, stop))
-        if stop - start > (self.batch if start < self.tail else max(1, self.batch // FAN_IN)):
-            children = [self.add(*child) for child in _children(start, stop)]
-            while self.items.of_large_values and len(children) > 2:
-                children[:2] = [self.graph.add("merge", _joined, self.shared, start, stop, *children[:2])]
-            return self.graph.add("merge", _merge, self.shared, start, stop, *children)
-        if (clock := self.spec.clock) is not None:
-            spares = spares_of(start)
-            item, has_spares = with_spares(
-                self.items.item(start), self.spec.checkpoints.within(spares), spares in self.stored, clock
-            )
-            return self.graph.add(self.graph.name, _leaf, self.shared, start, item, (spares,) * has_spares)
-        stored = self.stored.intersection(_names_under(start, stop)) if self.stored else self.stored
-        return self.graph.add(
-            self.graph.name, _evaluate, self.shared, stored, start, self.items.several(start, stop)
-        )
+def _split(span: Span) -> tuple[Span, Span]:
+    """Its last run of values, and all before that."""
+    (start, stop), run = span, 1
+    while run * FAN_IN < stop - start:
+        run *= FAN_IN
+    middle = start + (stop - start - 1) // run * run
+    return (start, middle), (middle, stop)
 
 
-def _children(start: int, stop: int) -> list[tuple[int, int]]:
-    span = 1
-    while span * FAN_IN < stop - start:
-        span *= FAN_IN
-    return [(low, min(low + span, stop)) for low in range(start, stop, span)]
+def _names_under(span: Span) -> Iterator[str]:
+    yield _name(span)
+    if span[1] - span[0] > 1:
+        for half in _split(span):
+            yield from _names_under(half)
 
 
-def _names_under(start: int, stop: int) -> Iterator[str]:
-    yield _name(start, stop)
-    for child in _children(start, stop) if stop - start > 1 else ():
-        yield from _names_under(*child)
+def _name(span: Span) -> str:
+    return f"{span[0]}-{span[1]}"
 
 
-def _evaluate(spec: _Fold, stored: frozenset[str], start: int, items: list[object]) -> _Subtree:
-    stop = start + len(items)
-    if _name(start, stop) in stored:
-        return _restore(spec, _name(start, stop))
-    if len(items) == 1:
-        return _leaf(spec, start, items[0])
-    children = (
-        _evaluate(spec, stored, low, items[low - start : high - start])
-        for low, high in _children(start, stop)
-    )
-    return _merge(spec, start, stop, *children)
+def _evaluate_task(
+    spec: _Fold, stored: frozenset[str], whole: Span, items: list[object], copies: tuple[str, ...]
+) -> _Subtree | Large:
+    return _keep_if_large(spec, whole, _evaluate(spec, stored, whole, items, copies))
 
 
-def _leaf(spec: _Fold, index: int, item: object, spares: tuple[str, ...] = ()) -> _Subtree:
+def _evaluate(
+    spec: _Fold, stored: frozenset[str], span: Span, items: list[object], copies: tuple[str, ...]
+) -> _Subtree:
+    """`copies` are the checkpoints of a user's chunks, which the first value to be stored replaces."""
+    if _name(span) in stored:
+        value = spec.checkpoints.load(_name(span))
+        return _Subtree(value, size_of(value), 0.0, (_name(span),))
+    if len(items) > 1:
+        first, second = _split(span)
+        left = _evaluate(spec, stored, first, items[: first[1] - first[0]], copies)
+        return _merge(spec, span, left, _evaluate(spec, stored, second, items[first[1] - first[0] :], copies))
     began = time.perf_counter()
-    with stopovers(spec.checkpoints, str(index)):
-        value = held(spec.leaf, item)
+    with in_task_checkpoints(spec.checkpoints, str(span[0])):
+        value = apply_checked(spec.leaf, items[0])
     seconds = spec.clock.lap("leaf") if spec.clock else time.perf_counter() - began
-    witness = (index, digest_of_data(value)) if spec.witnessed else None
-    return _saved_if_due(spec, index, index + 1, _Subtree(value, seconds, spares, witness))
+    return _save_if_due(spec, span, _Subtree(value, size_of(value), seconds, copies))
 
 
-def held(function: Callable[[Any], Any], item: Any) -> Any:
-    """The function of an item. A block's value is let out only if its files are still as they were listed."""
-    value = function(item)
-    if hasattr(item, "check"):
-        item.check()
-    return value
+def _merge_task(spec: _Fold, span: Span, left: _Subtree, right: _Subtree) -> _Subtree | Large:
+    return _keep_if_large(spec, span, _merge(spec, span, left, right))
 
 
-def _digest_of_leaf(leaf: Callable[[Any], Any], item: object) -> str:
-    return digest_of_data(held(leaf, item))
+def _keep_if_large(spec: _Fold, span: Span, subtree: _Subtree) -> _Subtree | Large:
+    return Large(subtree) if subtree.size > _SMALL_BYTES and span != (0, spec.items) else subtree
 
 
-def _merge(spec: _Fold, start: int, stop: int, *children: _Subtree) -> _Subtree:
-    return _saved_if_due(spec, start, stop, _joined(spec, start, stop, *children))
+def _merge(spec: _Fold, span: Span, left: _Subtree, right: _Subtree) -> _Subtree:
+    began, both = time.perf_counter(), left.size + right.size
+    if (left.grows or right.grows) and _COPIES_AT_LEAST * both > spec.task_memory:
+        raise _TooLarge(_COPIES_AT_LEAST * both, _COPIES_AT_MOST * both * spec.items // (span[1] - span[0]))
+    value = spec.merge(left.value, right.value)
+    size = size_of(value)
+    seconds = time.perf_counter() - began + left.unsaved_seconds + right.unsaved_seconds
+    grows = size > 1.2 * max(left.size, right.size)
+    return _save_if_due(spec, span, _Subtree(value, size, seconds, left.saved + right.saved, grows))
 
 
-def _joined(spec: _Fold, start: int, stop: int, *children: _Subtree) -> _Subtree:
-    began, sizes = time.perf_counter(), [settings.bytes_in(child.value) for child in children]
-    if any(child.grows for child in children) and _COPIES_AT_LEAST * sum(sizes) > spec.room:
-        raise _TooLarge(
-            _COPIES_AT_LEAST * sum(sizes), _COPIES_AT_MOST * sum(sizes) * spec.items // (stop - start)
-        )
-    value = reduce(spec.merge, (child.value for child in children))
-    grows = settings.bytes_in(value) > 1.5 * max(sizes)
-    seconds = time.perf_counter() - began + sum(child.unsaved_seconds for child in children)
-    saved = tuple(name for child in children for name in child.saved)
-    witness = next(filter(None, (child.witness for child in children)), None)
-    return _Subtree(value, seconds, saved, witness, grows)
-
-
-def _restore(spec: _Fold, name: str) -> _Subtree:
-    return _Subtree(spec.checkpoints.load(name), 0.0, (name,))
-
-
-def _saved_if_due(spec: _Fold, start: int, stop: int, subtree: _Subtree) -> _Subtree:
-    if stop - start < spec.items and subtree.unsaved_seconds < settings.saving_interval(
-        spec.save_after, subtree.value
-    ):
+def _save_if_due(spec: _Fold, span: Span, subtree: _Subtree) -> _Subtree:
+    is_due = subtree.unsaved_seconds >= saving_interval(spec.save_after, subtree.size)
+    if not (is_due or span == (0, spec.items)):
         return subtree
-    if subtree.witness:
-        spec.checkpoints.save(_WITNESS, subtree.witness)
-    spec.checkpoints.save(_name(start, stop), subtree.value)
+    spec.checkpoints.save(_name(span), subtree.value)
     for name in subtree.saved:
         spec.checkpoints.remove(name)
-    return _Subtree(subtree.value, 0.0, (_name(start, stop),), grows=subtree.grows)
+    return subtree._replace(unsaved_seconds=0.0, saved=(_name(span),))
 
 
-def _name(start: int, stop: int) -> str:
-    return f"{start}-{stop}"
+def size_of(value: object) -> int:
+    """Roughly, in bytes."""
+    if record_name(type(value)):
+        value = tuple(fields_of(value).values())
+    if isinstance(value, tuple) and len(value) <= 64:
+        return sum(map(size_of, value))
+    return int(sizeof(value))

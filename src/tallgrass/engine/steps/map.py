@@ -1,34 +1,35 @@
 """A function of each of many items. They go in batches that are sized as their cost becomes known.
 
-The batches depend on timing, but no value does.
+The batches depend on timing, but no value does. The driver holds a few bytes for each item.
 """
 
 import pickle
 import time
 import zlib
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import cloudpickle
+import numpy as np
+from numpy.typing import NDArray
 
 from tallgrass.credentials import format_error, redact_error
-from tallgrass.engine.executors.executor import DIED, Pool
-from tallgrass.engine.steps.step import Step, items_of
-from tallgrass.engine.steps.stopovers import stopovers
+from tallgrass.engine.executors.executor import DIED
+from tallgrass.engine.steps.in_task import in_task_checkpoints
+from tallgrass.engine.steps.step import Items, Step, Tasks
 from tallgrass.errors import JobError
-from tallgrass.identity.identify import KEY_BYTES, digest_of_data
 from tallgrass.store.checkpoints import Checkpoints
 from tallgrass.store.checksum import DamagedError
-from tallgrass.store.claims import Activity
 
+KILLED = "Every worker that ran this item died, most often of a crash or for lack of memory."
 BATCH_SECONDS = 0.6
-_MOST_BATCH, _MOST_BATCH_BYTES = 1 << 13, 1 << 26
-_LEAST_RUNNING = 8
-_READ_AT_ONCE = 64
-_MOST_DEATHS = 3
+_MOST_BATCH, _MOST_BATCH_BYTES = 1 << 12, 1 << 26
+_READ_AT_ONCE = 8
+# A batch under which workers die is tried again in so many parts.
+_PARTS = 64
 
 
 class Failure(NamedTuple):
@@ -44,30 +45,94 @@ class Failure(NamedTuple):
             return Failure, (self.traceback,)
 
 
-class Work(NamedTuple):
-    """`function(position, item)` gives a value, of which the driver gets `digest(value)`.
+class MapFunction(NamedTuple):
+    """`compute(position, item)` gives a value, of which the driver gets `summarize(value)`.
 
     With `retries`, 0 or more, an item's error is its own, and the other items go on.
     """
 
-    function: Callable[[int, Any], Any]
+    compute: Callable[[int, Any], Any]
     retries: int | None = None
-    digest: Callable[[Any], Any] = lambda value: value
+    summarize: Callable[[Any], Any] = lambda value: value
 
 
-@dataclass
-class MapState:
-    """By position: each item's digest, the batch that holds it, and the failures.
+class StoredValues(NamedTuple):
+    """Where the values of some items lie, for a task to read: by batch, their positions."""
 
-    `others` are the positions for which a value is stored, but of another item, or of none that is wanted.
+    checkpoints: Checkpoints
+    batches: dict[str, NDArray[np.intp]]
+
+    def read(self) -> Iterator[tuple[int, Any]]:
+        """With one batch in memory at a time. Raises `DamagedError`."""
+        for name, wanted in self.batches.items():
+            positions, _, values = self.checkpoints.load(name)
+            by_position = dict(zip(positions.tolist(), values, strict=True))
+            yield from ((position, by_position[position]) for position in wanted.tolist())
+
+
+class _Outcome(NamedTuple):
+    """Of a batch: the name of its checkpoint, and a summary of each value."""
+
+    name: str
+    summaries: dict[int, Any]
+    failures: dict[int, Failure]
+    seconds: float
+
+
+class Map:
+    """One step. `receive` gets the summaries of each batch's values by position, those of stored ones first.
+
+    Where the items may differ between calls, `keys` has a digest of each. A stored value counts only if its
+    key is the same, and if it `is_current`. `displaced` has the positions of those with another key.
     """
 
-    digests: dict[int, Any] = field(default_factory=dict)
-    batches: dict[int, str] = field(default_factory=dict)
-    failures: dict[int, Failure] = field(default_factory=dict)
-    others: set[int] = field(default_factory=set)
+    def __init__(
+        self,
+        step: Step,
+        function: MapFunction,
+        items: Sequence[Any],
+        receive: Callable[[dict[int, Any]], None],
+        keys: NDArray[np.uint64] | None = None,
+        is_current: Callable[[int, Any], bool] = lambda position, summary: True,
+    ) -> None:
+        self._step, self._function, self._items, self._receive = step, function, items, receive
+        self._keys = np.broadcast_to(np.uint64(0), len(items)) if keys is None else keys
+        self._batches, self._batch_of = list[str](), np.full(len(items), -1, np.int32)
+        self.failures, self.displaced = dict[int, Failure](), set[int]()
+        names = step.checkpoints.names()
+        groups = Items.of([names[at : at + _READ_AT_ONCE] for at in range(0, len(names), _READ_AT_ONCE)])
+        restore = partial(_restore, step.checkpoints, function.summarize)
+        for _, batches in replace(step, name="restore").as_completed(restore, groups, range(groups.count)):
+            for name, entries in batches:
+                same = {at: each for at, key, each in entries if at < len(items) and key == self._keys[at]}
+                self.displaced.update(at for at, _, _ in entries if at not in same)
+                self._add(
+                    name,
+                    {
+                        at: each
+                        for at, each in same.items()
+                        if self._batch_of[at] < 0 and is_current(at, each)
+                    },
+                )
 
-    def raise_first(self, count: int) -> None:
+    @property
+    def is_done(self) -> NDArray[np.bool_]:
+        return self._batch_of >= 0
+
+    def run(self, skipped: NDArray[np.bool_] | None = None) -> None:
+        """Run the items that are neither stored nor skipped."""
+        todo = np.flatnonzero(~self.is_done if skipped is None else ~(self.is_done | skipped))
+        shared, has_failures = (self._function, self._step.checkpoints), self._function.retries is not None
+        with self._step.open_tasks(shared, len(self._items), len(todo), reports_deaths=has_failures) as tasks:
+            self._run_batches(tasks, todo)
+
+    def locate(self, positions: NDArray[np.intp]) -> StoredValues:
+        """Of those among these items whose values this step has stored."""
+        batches = self._batch_of[positions]
+        found = {self._batches[at]: positions[batches == at] for at in np.unique(batches[batches >= 0])}
+        return StoredValues(self._step.checkpoints, found)
+
+    def raise_first_failure(self) -> None:
         if not self.failures:
             return
         position = min(self.failures)
@@ -76,186 +141,121 @@ class MapState:
         if error.__traceback__ is None and not isinstance(error, JobError):
             error.add_note(text)
         error.add_note(
-            f"This is item {position:,}. Of the {count:,} items, {len(self.failures):,} failed. "
+            f"This is item {position:,}. Of the {len(self._items):,} items, {len(self.failures):,} failed. "
             "With out, the others are stored, and the same call runs only those that failed."
         )
         raise error
 
-
-class _Batch(NamedTuple):
-    positions: list[int]
-    keys: list[bytes]
-    items: list[Any]
-
-
-class _Outcome(NamedTuple):
-    """The first `taken` items of the batch were run."""
-
-    name: str
-    digests: dict[int, Any]
-    failures: dict[int, Failure]
-    taken: int
-    seconds: float
-
-
-class MapStep:
-    """`keys` has a digest of each item, where the items may differ between calls."""
-
-    def __init__(self, step: Step, work: Work, items: Sequence[Any], keys: Sequence[bytes] | None = None):
-        self._step, self._work, self._items, self._keys = step, work, items, keys
-        self.found = MapState()
-        names = step.checkpoints.names()
-        groups = [names[first : first + _READ_AT_ONCE] for first in range(0, len(names), _READ_AT_ONCE)]
-        restored = replace(step, name="restore").each(
-            items_of(groups), _restore, step.checkpoints, work.digest
-        )
-        for name, position, key, digest in (each for group in restored for each in group):
-            if position < len(items) and (keys is None or key == keys[position]):
-                self.found.digests[position], self.found.batches[position] = digest, name
-            else:
-                self.found.others.add(position)
-        if step.probing and self.found.digests:
-            self.probe(*min(self.found.digests.items(), key=lambda pair: pair[0]))
-
-    def probe(self, position: int, stored: Any) -> None:
-        """Raise `ProbeFailed` unless the item still gives this digest."""
-        with self._step.executor.pool(
-            self._step.name, (self._work._replace(retries=None), Checkpoints(None))
-        ) as pool:
-            pool.start(0, _run, self._batch([position]))
-            while not (ended := pool.finished()):
-                self._step.watch(Activity(self._step.name, 0, 1))
-        self._step.require_same(digest_of_data(ended[0][1].digests[position]), digest_of_data(stored))
-
-    def run(
-        self,
-        known: Collection[int] = (),
-        onlooker: Callable[[MapState], None] = lambda found: None,
-    ) -> MapState:
-        """Run the items that are neither stored nor `known`."""
-        found, step, count = self.found, self._step, len(self._items)
-        waiting = deque(at for at in range(count) if at not in found.digests and at not in known)
-        first, began = count - len(waiting), time.perf_counter()
-        step.watch(Activity(step.name, first, count))
-        if waiting:
-            shared = (self._work, step.checkpoints)
-            with step.executor.pool(step.name, shared) as pool:
-                for done in self._rounds(pool, waiting):
-                    step.watch(Activity(step.name, first + done, count, done / (time.perf_counter() - began)))
-                    onlooker(found)
-        return found
-
-    def _rounds(self, pool: Pool, waiting: deque[int]) -> Iterator[int]:
-        """Keeps the pool busy, and yields now and then how many items have ended."""
-        found, running, done, size = self.found, dict[int, list[int]](), 0, 1
-        # Parts of batches under which workers kept dying, and items that are tried with nothing beside them.
-        parts, suspects, alone = deque[list[int]](), deque[int](), None
-        threads, counted = 0, 0.0
-        while waiting or running or parts or suspects:
-            if time.monotonic() > counted + 5:
-                threads, counted = max(1, self._step.executor.threads()), time.monotonic()
-            while (parts or waiting) and len(running) < max(2 * threads, _LEAST_RUNNING * (size == 1)):
-                # Towards the end batches shrink, so that all threads finish together.
-                taken = min(size, -(-len(waiting) // (2 * threads)))
-                positions = parts.popleft() if parts else [waiting.popleft() for _ in range(taken)]
-                running[positions[0]] = positions
-                self._start(pool, positions, 1 if positions[1:] else _MOST_DEATHS)
-            if not running:
-                running[alone := suspects.popleft()] = [alone]
-                self._start(pool, [alone], _MOST_DEATHS)
-            for first, outcome in pool.finished():
-                positions = running.pop(first)
-                if outcome is DIED and positions[1:]:
-                    step = -(-len(positions) // 32)
-                    parts.extend(positions[at : at + step] for at in range(0, len(positions), step))
-                elif outcome is DIED and first != alone:
-                    suspects.append(first)
-                elif outcome is DIED:
-                    found.failures[first], done = Failure(KILLED), done + 1
+    def _run_batches(self, tasks: Tasks, todo: NDArray[np.intp]) -> None:
+        # What batches have left undone, and items that are tried once more with nothing beside them.
+        returned, suspects = deque[tuple[int, ...]](), deque[tuple[int, ...]]()
+        size, alone = 1, None
+        while len(todo) or returned or suspects or tasks.in_flight:
+            while (returned or len(todo)) and alone is None and tasks.has_room():
+                if returned:
+                    positions = returned.popleft()
                 else:
-                    found.digests |= outcome.digests
-                    found.batches |= dict.fromkeys(outcome.digests, outcome.name)
-                    found.failures |= outcome.failures
-                    waiting.extendleft(reversed(positions[outcome.taken :]))
-                    fitting = 0.8 * BATCH_SECONDS * outcome.taken / max(outcome.seconds, 1e-6)
-                    size = int(max(1, min(fitting, max(size, 8 * outcome.taken), _MOST_BATCH)))
-                    done += outcome.taken
-            yield done
+                    # Towards the end batches shrink, so that all threads finish together.
+                    taken = min(size, -(-len(todo) // (2 * max(1, self._step.executor.threads()))))
+                    positions, todo = tuple(todo[:taken].tolist()), todo[taken:]
+                self._submit(tasks, positions)
+            if not tasks.in_flight:
+                self._submit(tasks, alone := suspects.popleft())
+            for positions, outcome in tasks.wait():
+                if outcome is not DIED:
+                    self._add(outcome.name, outcome.summaries)
+                    self.failures |= outcome.failures
+                    taken = len(outcome.summaries) + len(outcome.failures)
+                    fitting = 0.8 * BATCH_SECONDS * taken / max(outcome.seconds, 1e-6)
+                    size = int(max(1, min(fitting, max(size, 8 * taken), _MOST_BATCH)))
+                    returned.extendleft(reversed(_cut(positions[taken:], size)))
+                    tasks.done += taken
+                elif len(positions) > 1:
+                    returned.extend(_cut(positions, -(-len(positions) // _PARTS)))
+                elif positions != alone:
+                    suspects.append(positions)
+                else:
+                    self.failures[positions[0]] = Failure(KILLED)
+                    tasks.done += 1
+                alone = None
 
-    def _start(self, pool: Pool, positions: list[int], deaths: int) -> None:
-        pool.start(positions[0], _run, self._batch(positions), None if self._work.retries is None else deaths)
+    def _submit(self, tasks: Tasks, positions: tuple[int, ...]) -> None:
+        items = [self._items[at] for at in positions]
+        tasks.submit(positions, _run_batch, positions, self._keys[list(positions)], items)
 
-    def _batch(self, positions: list[int]) -> _Batch:
-        keys = [self._keys[at] for at in positions] if self._keys else [bytes(KEY_BYTES)] * len(positions)
-        return _Batch(positions, keys, [self._items[at] for at in positions])
-
-
-KILLED = "Every worker that ran this item died, most often of a crash or for lack of memory."
-
-
-def stored_batch(checkpoints: Checkpoints, name: str) -> list[tuple[int, bytes, Any]]:
-    """The position, the key and the value of each item. Raises `DamagedError`."""
-    positions, keys, values = checkpoints.load(name)
-    cut = (keys[at : at + KEY_BYTES] for at in range(0, len(keys), KEY_BYTES))
-    return list(zip(positions, cut, values, strict=True))
+    def _add(self, name: str, summaries: dict[int, Any]) -> None:
+        if summaries:
+            self._batch_of[list(summaries)] = len(self._batches)
+            self._batches.append(name)
+            self._receive(summaries)
 
 
-def _restore(checkpoints: Checkpoints, digest: Callable[[Any], Any], names: list[str]) -> list[Any]:
-    found = []
+def _cut(positions: tuple[int, ...], size: int) -> list[tuple[int, ...]]:
+    return [positions[at : at + size] for at in range(0, len(positions), size)]
+
+
+def _restore(checkpoints: Checkpoints, summarize: Callable[[Any], Any], names: list[str]) -> list[Any]:
+    batches = []
     for name in names:
         try:
-            found += [
-                (name, position, key, digest(value))
-                for position, key, value in stored_batch(checkpoints, name)
-            ]
+            positions, keys, values = checkpoints.load(name)
         except DamagedError:
             checkpoints.remove(name)
-    return found
+        else:
+            batches.append((name, list(zip(positions.tolist(), keys, map(summarize, values), strict=True))))
+    return batches
 
 
-def _run(shared: tuple[Work, Checkpoints], batch: _Batch) -> _Outcome:
+def _run_batch(
+    shared: tuple[MapFunction, Checkpoints],
+    positions: tuple[int, ...],
+    keys: NDArray[np.uint64],
+    items: list[Any],
+) -> _Outcome:
     """Stops early once its time is up, and stores what it has finished however it ends."""
-    (work, checkpoints), began = shared, time.perf_counter()
-    values, keys, failures, size, name = dict[int, Any](), list[bytes](), dict[int, Failure](), 0, ""
+    function, checkpoints = shared
+    values, failures = dict[int, Any](), dict[int, Failure]()
+    began, size, name = time.perf_counter(), 0, ""
     try:
-        for position, key, item in zip(*batch, strict=True):
-            if work.retries is None:
-                with stopovers(checkpoints, str(position)):
-                    value = work.function(position, item)
+        for position, item in zip(positions, items, strict=True):
+            if function.retries is None:
+                with in_task_checkpoints(checkpoints, str(position)):
+                    value = function.compute(position, item)
             else:
-                value = _tried(partial(work.function, position, item), work.retries, not failures)
+                value = _try(partial(function.compute, position, item), function.retries, not failures)
             if isinstance(value, Failure):
                 failures[position] = value
             else:
-                values[position], size = value, size + (len(value) if isinstance(value, bytes) else 0)
-                keys.append(key)
+                values[position] = value
+                size += len(value) if isinstance(value, bytes) else 0
             if size > _MOST_BATCH_BYTES or time.perf_counter() - began > BATCH_SECONDS:
                 break
     finally:
         seconds = time.perf_counter() - began
-        if values:
-            name = f"{min(values)}-{len(values)}-{zlib.crc32(joined := b''.join(keys)):08x}"
-            checkpoints.save(name, (tuple(values), joined, list(values.values())))
-    digests = {position: work.digest(value) for position, value in values.items()}
-    return _Outcome(name, digests, failures, len(values) + len(failures), seconds)
+        if values and checkpoints.folder:
+            done, done_keys = np.array(list(values)), keys[np.isin(positions, list(values))]
+            name = f"{done[0]}-{len(done)}-{zlib.crc32(done.tobytes() + done_keys.tobytes()):08x}"
+            checkpoints.save(name, (done, done_keys, list(values.values())))
+    return _Outcome(name, {at: function.summarize(value) for at, value in values.items()}, failures, seconds)
 
 
-def _tried(function: Callable[[], Any], retries: int, keeps_error: bool) -> Any:
+def _try(function: Callable[[], Any], retries: int, keeps_error: bool) -> Any:
     while True:
         try:
             return function()
         except (Exception, SystemExit) as error:
             if not retries:
                 redact_error(error)
-                return Failure(_traceback_of(error), error if keeps_error else None)
+                return Failure(_format_users_frames(error), error if keeps_error else None)
             retries -= 1
 
 
-def _traceback_of(error: BaseException) -> str:
-    """From the user's own function on."""
+def _format_users_frames(error: BaseException) -> str:
     frames = error.__traceback__
     while (
-        frames and frames.tb_next and frames.tb_frame.f_globals.get("__name__", "").startswith("tallgrass.")
+        frames
+        and frames.tb_next
+        and frames.tb_frame.f_globals.get("__name__", "").startswith(("tallgrass.", "contextlib"))
     ):
         frames = frames.tb_next
     return format_error(error, frames)

@@ -1,21 +1,21 @@
-"""Lanes of work, such as blocks of chains, that advance segment by segment into arrays.
+"""Blocks of work, such as of chains, that advance segment by segment into arrays.
 
-Axis 0 of every array is cut into lanes, axis 1 into segments, and the other axes are whole. A unit writes its
-chunks and then its end state. A shorter unit is the beginning of a longer one.
+Axis 0 of every array is cut into blocks, axis 1 into segments, and the other axes are whole. A unit writes
+its chunks and then its end state. A shorter unit is the beginning of a longer one.
 """
 
-import itertools
+import heapq
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from dask.task_spec import TaskRef
+from dask.task_spec import Task
 from numpy.typing import NDArray
 
-from tallgrass.engine.chunked import ChunkedArray
-from tallgrass.engine.executors.executor import StepGraph
+from tallgrass.engine.results.arrays import ChunkedArray
+from tallgrass.engine.steps.in_task import in_task_checkpoints
 from tallgrass.engine.steps.step import Step
-from tallgrass.engine.steps.stopovers import stopovers
-from tallgrass.engine.steps.writing import Target, Writing, Written, index_of
+from tallgrass.engine.steps.write import ArrayWriter, ChunkWriter, Written, index_of
 from tallgrass.store.arrays import ArraySpec, Index
 from tallgrass.store.checkpoints import Checkpoints
 from tallgrass.store.checksum import DamagedError
@@ -23,128 +23,140 @@ from tallgrass.store.folder import Folder
 from tallgrass.store.manifest import Manifest
 from tallgrass.store.stored_array import StoredArray
 
-# (state, lane, segment, length) -> (state, a chunk for each array's path)
-Advance = Callable[[Any, int, int, int], tuple[Any, Mapping[str, NDArray[Any]]]]
-# (lane, segment, chunks) -> something small
-Glance = Callable[[int, int, Mapping[str, NDArray[Any]]], Any]
+Chunks = Mapping[str, NDArray[Any]]
+# (state, block, segment, length) -> (state, a chunk for each array's path)
+Advance = Callable[[Any, int, int, int], tuple[Any, Chunks]]
 
 
-class Onlooker(Protocol):
-    """Follows the work while it goes on. Units that were finished before are not shown to it."""
+class SegmentCallback(Protocol):
+    """Follows the work while it goes on. It is not told of units that were finished before."""
 
     @property
-    def glance(self) -> Glance:
-        """Runs in the task."""
+    def summarize(self) -> Callable[[int, int, Chunks], Any]:
+        """Runs in the task, on the block, the segment and their chunks. It gives something small."""
 
     def begin(self, segment: int) -> None:
-        """The first of which it will see every lane."""
+        """The first of which it will be told of every block."""
 
-    def see(self, lane: int, segment: int, glance: Any) -> None:
+    def update(self, block: int, segment: int, summary: Any) -> None:
         """In any order."""
 
 
 class _Unit(NamedTuple):
-    lane: int
     segment: int
+    block: int
     length: int
 
     @property
     def name(self) -> str:
         # With the length, since a longer run has to do a short last segment again.
-        return f"{self.lane}-{self.segment}-{self.length}"
+        return f"{self.block}-{self.segment}-{self.length}"
 
     @property
     def place(self) -> Index:
-        return self.lane, self.segment
+        return self.block, self.segment
 
 
-class _Lanes(NamedTuple):
+class _Shared(NamedTuple):
     advance: Advance
     paths: list[str]
-    target: Target
+    writer: ChunkWriter
     checkpoints: Checkpoints
-    glance: Glance | None
+    summarize: Callable[[int, int, Chunks], Any] | None
 
 
 class Segments:
-    """One step, which may be carried to several lengths in turn."""
+    """One step, which may be carried to several lengths in turn. It calls `on_reached` with each shape."""
 
     def __init__(
-        self, step: Step, advance: Advance, starts: Sequence[Any], onlooker: Onlooker | None
+        self,
+        step: Step,
+        advance: Advance,
+        starts: Sequence[Any],
+        callback: SegmentCallback | None,
+        on_reached: Callable[[Index], None],
     ) -> None:
-        self._step, self._advance, self._starts, self._onlooker = step, advance, starts, onlooker
-        # Where nothing is stored: the chunks so far, and the end states that `reach` was asked to hold.
-        self._chunks, self._ends = dict[_Unit, Written](), dict[_Unit, Any]()
+        self._step, self._advance, self._starts = step, advance, starts
+        self._callback, self._on_reached = callback, on_reached
+        # The state after each block's latest unit and, where nothing is stored, the chunks so far.
+        self._states, self._chunks = dict[_Unit, Any](), dict[_Unit, Written]()
 
-    def reach(self, specs: Sequence[ArraySpec], goes_on: bool) -> dict[str, ChunkedArray]:
-        """Fill the arrays. `goes_on` says that longer ones may follow."""
+    def fill(self, specs: Sequence[ArraySpec]) -> dict[str, ChunkedArray]:
+        """If longer arrays are to follow, these must have whole segments."""
         while True:
             try:
-                return self._filled(specs, goes_on and self._step.job is None)
+                arrays = self._fill(specs)
             except DamagedError as error:
                 self._step.checkpoints.forget(error)
+            else:
+                self._on_reached(specs[0].shape)
+                return arrays
 
-    def _filled(self, specs: Sequence[ArraySpec], holds: bool) -> dict[str, ChunkedArray]:
-        step, paths = self._step, [spec.path for spec in specs]
-        writing = Writing(step, specs, lambda spec, index: _unit_at(spec, *index[:2]).name)
-        stored, graph = _stored(step.checkpoints.names()), StepGraph(step.name)
-        glance = self._onlooker.glance if self._onlooker else None
-        work = graph.operand(_Lanes(self._advance, paths, writing.target, step.checkpoints, glance))
-        written, wanted, ends = dict[_Unit, Written](), dict[_Unit, TaskRef](), dict[_Unit, TaskRef]()
-        lanes = _lanes(specs[0])
-        # For each lane: what gives its state, or else the unit that it has last finished.
-        latest: list[object] = [(start, None) for _, start in zip(lanes, self._starts, strict=True)]
-        # Segment by segment, which is the order in which a cluster takes them: all lanes advance together.
-        for unit in itertools.chain.from_iterable(zip(*lanes, strict=True)):
+    def _fill(self, specs: Sequence[ArraySpec]) -> dict[str, ChunkedArray]:
+        step, blocks = self._step, _units_by_block(specs[0])
+        writer = ArrayWriter(step, specs, lambda spec, index: _unit_at(spec, *index[:2]).name)
+        stored, written = _parse_units(step.checkpoints.names()), dict[_Unit, Written]()
+        for unit in (unit for block in blocks for unit in block):
             longer = (each for each in stored.get(unit.place, ()) if each.length >= unit.length)
-            vouched = filter(None, (writing.finished(each.name, unit.place) for each in longer))
-            if sums := self._chunks.get(unit) or next(vouched, None):
-                written[unit], latest[unit.lane] = sums, unit
-                continue
-            if isinstance(previous := latest[unit.lane], _Unit):
-                is_held = previous in self._ends
-                previous = (
-                    (self._ends.pop(previous), None)
-                    if is_held
-                    else graph.add("restore", _restore, work, previous)
-                )
-            latest[unit.lane] = end = graph.add(step.name, _advance, work, unit, previous)
-            # The state stays on the worker.
-            wanted[unit] = graph.add("finish", _part, end, 1)
-            if holds and unit is lanes[unit.lane][-1]:
-                ends[unit] = graph.add("finish", _part, end, 0)
-        if self._onlooker is not None:
-            self._onlooker.begin(max((unit.segment + 1 for unit in written), default=0))
-            see, units = self._onlooker.see, {each.key: unit for unit, each in wanted.items()}
-            graph.follow(units, lambda key, value: see(units[key].lane, units[key].segment, value[1]))
-        values = step.compute(graph, [*wanted.values(), *ends.values()], len(written) + len(wanted))
-        written |= {unit: value[0] for unit, value in zip(wanted, values, strict=False)}
-        if holds:
-            self._chunks, self._ends = (
-                written,
-                self._ends | dict(zip(ends, values[len(wanted) :], strict=True)),
-            )
-        arrays = writing.arrays({unit.place: each for unit, each in written.items()})
-        return dict(zip(paths, arrays, strict=True))
+            committed = filter(None, (writer.find_committed(each.name, unit.place) for each in longer))
+            if found := self._chunks.get(unit) or next(committed, None):
+                written[unit] = found
+        if self._callback is not None:
+            self._callback.begin(max((unit.segment + 1 for unit in written), default=0))
+        summarize = self._callback.summarize if self._callback else None
+        shared = _Shared(
+            self._advance, [spec.path for spec in specs], writer.chunks, step.checkpoints, summarize
+        )
+        self._run(shared, blocks, written)
+        if step.job is None:
+            self._chunks = written
+        return writer.finish({unit.place: each for unit, each in written.items()})
+
+    def _run(self, shared: _Shared, blocks: list[list[_Unit]], written: dict[_Unit, Written]) -> None:
+        missing = [deque(unit for unit in block if unit not in written) for block in blocks]
+        total = sum(map(len, blocks))
+        # The earliest segment first, so that all blocks advance together.
+        ready = sorted(units.popleft() for units in missing if units)
+        with self._step.open_tasks(shared, total, total - len(written)) as tasks:
+            while ready or tasks.in_flight:
+                while ready and tasks.has_room():
+                    unit = heapq.heappop(ready)
+                    tasks.submit(unit, _advance, unit, self._state_before(unit, blocks[unit.block]))
+                for unit, (state, chunks, summary) in tasks.wait():
+                    self._states[unit], written[unit] = state, chunks
+                    tasks.done += 1
+                    if self._callback is not None:
+                        self._callback.update(unit.block, unit.segment, summary)
+                    if missing[unit.block]:
+                        heapq.heappush(ready, missing[unit.block].popleft())
+
+    def _state_before(self, unit: _Unit, block: list[_Unit]) -> Any:
+        if not unit.segment:
+            return self._starts[unit.block]
+        previous = block[unit.segment - 1]
+        if previous in self._states:
+            return self._states.pop(previous)
+        return Task(None, self._step.checkpoints.load, previous.name)
 
 
 def finished_segments(folder: Folder, manifest: Manifest) -> dict[str, ChunkedArray]:
-    """The arrays of an unfinished job's segments, cut to the length that every lane has reached."""
+    """The arrays of an unfinished job's segments, cut to the length that every block has reached."""
     arrays = {}
     for prefix in set(manifest.writers.values()):
         paths = [path for path in manifest.arrays if manifest.writers[path] == prefix]
-        if stored := _stored(Checkpoints(folder, prefix).names()):
-            reached = min(_reached(lane, stored) for lane in _lanes(manifest.arrays[paths[0]]))
+        if stored := _parse_units(Checkpoints(folder, prefix).names()):
+            reached = min(
+                _length_reached(each, stored) for each in _units_by_block(manifest.arrays[paths[0]])
+            )
             for path in paths:
                 arrays[path] = ChunkedArray.stored(StoredArray.of(folder, manifest, path)).cut(1, reached)
     return arrays
 
 
-def promised_chunks(folder: Folder, manifest: Manifest) -> set[tuple[str, Index]]:
+def committed_chunks(folder: Folder, manifest: Manifest) -> set[tuple[str, Index]]:
     """The chunks that a stored end state came after."""
-    stored = {
-        prefix: _stored(Checkpoints(folder, prefix).names()) for prefix in set(manifest.writers.values())
-    }
+    writers = set(manifest.writers.values())
+    stored = {prefix: _parse_units(Checkpoints(folder, prefix).names()) for prefix in writers}
     return {
         (path, index_of(manifest.arrays[path], place))
         for path, prefix in manifest.writers.items()
@@ -152,18 +164,18 @@ def promised_chunks(folder: Folder, manifest: Manifest) -> set[tuple[str, Index]
     }
 
 
-def _stored(names: Iterable[str]) -> dict[Index, list[_Unit]]:
+def _parse_units(names: Iterable[str]) -> dict[Index, list[_Unit]]:
     units: dict[Index, list[_Unit]] = {}
     for parts in (name.split("-") for name in names):
         if len(parts) == len(_Unit._fields) and all(map(str.isdecimal, parts)):
-            unit = _Unit(*map(int, parts))
-            units.setdefault(unit.place, []).append(unit)
+            block, segment, length = map(int, parts)
+            units.setdefault((block, segment), []).append(_Unit(segment, block, length))
     return units
 
 
-def _reached(lane: list[_Unit], stored: Mapping[Index, list[_Unit]]) -> int:
+def _length_reached(block: list[_Unit], stored: Mapping[Index, list[_Unit]]) -> int:
     reached = 0
-    for unit in lane:
+    for unit in block:
         length = min(unit.length, max((each.length for each in stored.get(unit.place, ())), default=0))
         reached += length
         if length < unit.length:
@@ -171,27 +183,17 @@ def _reached(lane: list[_Unit], stored: Mapping[Index, list[_Unit]]) -> int:
     return reached
 
 
-def _unit_at(spec: ArraySpec, lane: int, segment: int) -> _Unit:
-    return _Unit(lane, segment, min(spec.chunks[1], spec.shape[1] - segment * spec.chunks[1]))
+def _unit_at(spec: ArraySpec, block: int, segment: int) -> _Unit:
+    return _Unit(segment, block, min(spec.chunks[1], spec.shape[1] - segment * spec.chunks[1]))
 
 
-def _lanes(spec: ArraySpec) -> list[list[_Unit]]:
-    return [
-        [_unit_at(spec, lane, segment) for segment in range(spec.grid[1])] for lane in range(spec.grid[0])
-    ]
+def _units_by_block(spec: ArraySpec) -> list[list[_Unit]]:
+    return [[_unit_at(spec, block, at) for at in range(spec.grid[1])] for block in range(spec.grid[0])]
 
 
-def _restore(work: _Lanes, unit: _Unit) -> tuple[Any, None]:
-    return work.checkpoints.load(unit.name), None
-
-
-def _advance(work: _Lanes, unit: _Unit, previous: tuple[Any, object]) -> tuple[Any, tuple[Written, Any]]:
-    with stopovers(work.checkpoints, unit.name):
-        state, chunks = work.advance(previous[0], *unit)
-    written = work.target.put(unit.name, unit.place, [chunks[path] for path in work.paths])
-    work.checkpoints.save(unit.name, state)
-    return state, (written, work.glance and work.glance(unit.lane, unit.segment, chunks))
-
-
-def _part(end: tuple[Any, Any], at: int) -> Any:
-    return end[at]
+def _advance(shared: _Shared, unit: _Unit, state: Any) -> tuple[Any, Written, Any]:
+    with in_task_checkpoints(shared.checkpoints, unit.name):
+        state, chunks = shared.advance(state, unit.block, unit.segment, unit.length)
+    written = shared.writer.write(unit.name, unit.place, [chunks[path] for path in shared.paths])
+    shared.checkpoints.save(unit.name, state)
+    return state, written, shared.summarize and shared.summarize(unit.block, unit.segment, chunks)

@@ -1,23 +1,22 @@
-"""A job's steps in their order, and what each is given: a name, a place for checkpoints, a way to compute."""
+"""One step of a job: what it works through, where it stores its work, and its tasks in flight."""
 
-import re
 import time
-import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from typing import Any
 
-from dask.task_spec import Task, TaskRef
+from dask.task_spec import Task
+from dask.typing import Key
 
 from tallgrass.data.source import Graph
 from tallgrass.data.table import Table
-from tallgrass.engine.executors.executor import Executor, Need, StepGraph
-from tallgrass.engine.executors.progress import Listener
-from tallgrass.errors import ProbeFailed
+from tallgrass.engine.executors.executor import Executor, Futures, MemoryRequired, TaskGroup
+from tallgrass.engine.progress import Callback
+from tallgrass.engine.steps.reductions import find_reductions
+from tallgrass.identity.accesses import AccessLog
+from tallgrass.store.attempts import Activity
 from tallgrass.store.checkpoints import Checkpoints
-from tallgrass.store.claims import Activity
-from tallgrass.store.history import History
 from tallgrass.store.job import OwnedJob
 
 # Work is stored once it has taken this long. With a few such pieces unstored, a kill costs about a second.
@@ -26,20 +25,11 @@ SAVE_AFTER_SECONDS = 0.3
 _BYTES_AN_INTERVAL = 1 << 22
 
 
-def saving_interval(least: float, value: object) -> float:
-    return least * max(1.0, bytes_in(value) / _BYTES_AN_INTERVAL)
-
-
-def bytes_in(value: object) -> int:
-    return sum(map(bytes_in, value[:16])) if isinstance(value, tuple) else getattr(value, "nbytes", 0)
-
-
 @dataclass(frozen=True)
 class Items:
     """What a step works through. `item(i)` is an argument for a task, which may refer to the `graph`.
 
-    `plan` tells this step from one on other items. A fold `of_large_values` merges each as it comes, in a
-    task of its own. That holds fewer at once, and changes no bit.
+    `plan` tells this step from one on other items.
     """
 
     count: int
@@ -47,178 +37,136 @@ class Items:
     plan: object
     graph: Callable[[], Graph] = dict
     table: Table | None = None
-    of_large_values: bool = False
+
+    @staticmethod
+    def of(given: "ItemsLike") -> "Items":
+        """Those of a table are `Block`s that are not read yet, so that a task can take one in parts."""
+        if isinstance(given, Table):
+            return Items(given.blocks, given.block, given.bounds, given.graph, given)
+        return given if isinstance(given, Items) else Items(len(given), given.__getitem__, len(given))
 
     def several(self, start: int, stop: int) -> Task:
         """An argument that gives a list of them."""
-        table = self.table
-        blocks = None
+        table, blocks = self.table, None
         if table is not None and not table.pending and self.item == table.block and stop > start + 1:
             blocks = table.tasks_at_once(table.bounds[start : stop + 1])
-        return blocks or Task(None, _listed, *map(self.item, range(start, stop)))
+        return blocks or Task(None, _as_list, *map(self.item, range(start, stop)))
 
 
-def _listed(*items: object) -> list[object]:
-    return list(items)
+ItemsLike = Items | Table | Sequence[Any]
 
 
-def items_of(sequence: Sequence[Any]) -> Items:
-    return Items(len(sequence), sequence.__getitem__, len(sequence))
+class Tasks:
+    """A step's tasks in flight. The step counts what is `done`, of its `total`."""
 
+    def __init__(self, step: "Step", futures: Futures, total: int, done: int) -> None:
+        self._step, self._futures, self._total = step, futures, total
+        self.done, self.in_flight = done, 0
+        self._began = done, time.perf_counter()
 
-def blocks_of(table: Table) -> Items:
-    """Each is a `Block` that is not read yet, so that a task can take it a panel at a time."""
-    return Items(table.blocks, table.block, table.bounds, table.graph, table)
+    def has_room(self) -> bool:
+        return self.in_flight < self._futures.window()
 
+    def submit(self, tag: Hashable, function: Callable[..., Any], *args: object) -> None:
+        self._futures.submit(tag, function, *args)
+        self.in_flight += 1
 
-def block_need(table: Table) -> Need:
-    # Twice, for the copy that converting or decoding it makes.
-    return Need(2 * table.held_bytes, f"A block of {table.label}", "give the data in smaller chunks")
+    def wait(self) -> list[tuple[Any, Any]]:
+        """The tags and values of those that have ended, which after a while may be none."""
+        self.report()
+        ended = self._futures.wait()
+        self.in_flight -= len(ended)
+        return ended
+
+    def report(self) -> None:
+        before, began = self._began
+        rate = (self.done - before) / (time.perf_counter() - began) if self.done > before else 0.0
+        task_bytes = self._step.size / max(1, self._total)
+        self._step.report(Activity(self._step.name, self.done, self._total, rate, task_bytes))
 
 
 @dataclass(frozen=True)
 class Step:
-    """`size` is the bytes that it reads. `job` is None where nothing is stored.
+    """`size` is the bytes that it reads, and `job` is None where nothing is stored.
 
-    A `witnessed` step stores a digest of one of its values. A `probing` one computes that value again, and
-    uses its stored work only if the digest is the same.
+    `reductions` holds those of users' graphs that the job has computed.
     """
 
     name: str
     job: OwnedJob | None
     checkpoints: Checkpoints
     executor: Executor
-    watch: Callable[[Activity], None]
+    report: Callback
     size: int = 0
-    witnessed: bool = False
-    probing: bool = False
+    log: AccessLog | None = None
+    reductions: dict[Key, Any] = field(default_factory=dict)
 
-    def compute(self, graph: StepGraph, wanted: Sequence[TaskRef], total: int) -> list[Any]:
-        """Run the graph, whose counted tasks are what is left of `total`."""
-        left = sum(isinstance(key, tuple) and key[0] == graph.group for key in graph.tasks)
-        began = time.perf_counter()
+    @contextmanager
+    def open_tasks(
+        self, shared: object, total: int, left: int, graph: Graph | None = None, reports_deaths: bool = False
+    ) -> Iterator[Tasks]:
+        """Each task gets `shared` first. `left` of the step's `total` units of work remain to be done."""
+        self.report(Activity(self.name, total - left, total))
+        graph = self._compute_reductions(graph) if graph and left else {}
+        group = TaskGroup(self.name, shared, graph, left, self.log, reports_deaths)
+        with self.executor.open(group) as futures:
+            tasks = Tasks(self, futures, total, total - left)
+            yield tasks
+            tasks.report()
 
-        def watch(done: int) -> None:
-            rate = done / (time.perf_counter() - began) if done else 0.0
-            self.watch(Activity(self.name, total - left + done, total, rate, self.size / max(1, total)))
+    def as_completed(
+        self, function: Callable[[Any], Any], items: Items, positions: Sequence[int]
+    ) -> Iterator[tuple[int, Any]]:
+        """`function` of these items, one task each, with their positions. Nothing is stored."""
+        if not items.count:
+            return
+        waiting = list(reversed(positions))
+        with self.open_tasks(function, items.count, len(waiting), items.graph()) as tasks:
+            while waiting or tasks.in_flight:
+                while waiting and tasks.has_room():
+                    tasks.submit(position := waiting.pop(), apply_checked, items.item(position))
+                ended = tasks.wait()
+                tasks.done += len(ended)
+                yield from ended
 
-        if total:
-            watch(0)
-        if not wanted:
-            return []
-        values = self.executor.compute(graph, wanted, watch)
-        watch(left)
-        return values
+    def each(self, function: Callable[[Any], Any], given: ItemsLike) -> list[Any]:
+        items = Items.of(given)
+        values = dict(self.as_completed(function, items, range(items.count)))
+        return [values[position] for position in range(items.count)]
 
-    def each(self, items: Items, function: Callable[..., Any], *leading: object) -> list[Any]:
-        """`function(*leading, item)` of each item, one task each, with nothing stored."""
-        graph = StepGraph(self.name, items.graph())
-        wanted = [graph.add(self.name, function, *leading, items.item(at)) for at in range(items.count)]
-        return self.compute(graph, wanted, items.count)
+    def _compute_reductions(self, graph: Graph) -> Graph:
+        """Gives the graph with their values in it. Else Dask would hold every chunk until they are known."""
+        graph = dict(graph)
+        for stage in find_reductions(graph):
+            if missing := [key for key in stage if key not in self.reductions]:
+                with self.executor.open(TaskGroup(self.name, graph=graph, log=self.log)) as futures:
+                    for key in missing:
+                        futures.persist(key)
+                    while any(key not in self.reductions for key in missing):
+                        self.report(Activity(self.name))
+                        self.reductions.update(futures.wait())
+            graph |= {key: self.reductions[key] for key in stage}
+        return graph
 
-    def require_same(self, found: object, stored: object) -> None:
-        if found != stored:
-            raise probe_failed(f'its step "{self.name}"')
+
+def apply_checked(function: Callable[[Any], Any], item: Any) -> Any:
+    """The function of an item. A block's value is let out only if its files are still as they were listed."""
+    value = function(item)
+    if hasattr(item, "check"):
+        item.check()
+    return value
 
 
-def probe_failed(what: str) -> ProbeFailed:
-    return ProbeFailed(
-        f"Something that the job's code refers to has changed, and {what} no longer gives what is stored. "
-        "Choose another folder, or replace the job with overwrite=True (--overwrite). If your code gives "
-        'other values each time, name it from its first call on, as with version="1".'
+def block_memory(table: Table) -> MemoryRequired:
+    # Twice, for the copy that converting or decoding it makes.
+    return MemoryRequired(
+        2 * table.held_bytes, f"A block of {table.label}", "give the data in smaller chunks"
     )
 
 
-class Steps:
-    """Steps are known by their names and order, so a job must take the same ones when it is called again."""
+def saving_interval(least: float, size: int) -> float:
+    return least * max(1.0, size / _BYTES_AN_INTERVAL)
 
-    def __init__(
-        self,
-        executor: Executor,
-        job: OwnedJob | None = None,
-        listener: Listener | None = None,
-        witnessed: bool = False,
-        probing: bool = False,
-    ) -> None:
-        self.executor, self.job, self._listener = executor, job, listener
-        self._witnessed, self._probing = witnessed, probing
-        self._scope = job.checkpoints if job else Checkpoints(None)
-        self.history = 0
-        self._activity = Activity(history=job.lease.activity.history if job else History(started=time.time()))
-        self._announced = time.monotonic()
-        # Within a loop: the number of its iteration, and the passes that had been made before that.
-        self.iteration: tuple[int, int] | None = None
-        self.passes = 0
-        self.begun = 0
-        # How many rows pass some filters, as folds have seen.
-        self.passed: dict[object, int] = {}
-        # What is of no use once the result is published.
-        self.spent: list[Checkpoints] = []
 
-    def begin(self, name: str, plan: object = None, table: Table | None = None) -> Step:
-        """`table` is the one that the step reads."""
-        if table is not None:
-            self.executor.require_memory(block_need(table))
-        # A step's checkpoints are filed under all that led to it, so a loop that goes further
-        # leaves no stale step after it.
-        self.remember((name, plan))
-        self.begun, self.passes = self.begun + 1, self.passes + (table is not None)
-        # The name goes into paths and task keys.
-        word = re.sub(r"[^\w ]", "_", name, flags=re.ASCII)[:60].strip() or "step"
-
-        shown = set[str]()
-
-        def watch(activity: Activity) -> None:
-            known, is_first = self._activity, activity.step not in shown
-            shown.add(activity.step)
-            if not activity.rate and (known.step, known.total) == (activity.step, activity.total):
-                activity = replace(activity, rate=known.rate)  # That of the last iteration.
-            history = known.history.with_step(activity.step, 1, 0.0) if is_first else known.history
-            self._announce(replace(activity, figures=known.figures, history=history))
-
-        checkpoints = self._scope.within(f"{word}-{self.history:08x}")
-        size = table.rows * table.row_bytes if table else 0
-        return Step(word, self.job, checkpoints, self.executor, watch, size, self._witnessed, self._probing)
-
-    def remember(self, event: object) -> None:
-        self.history = zlib.crc32(repr(event).encode(), self.history)
-
-    @contextmanager
-    def aside(self, scope: Checkpoints | None = None) -> Iterator[None]:
-        """Around steps that the later ones don't depend on. With a `scope`, they are filed there afresh."""
-        outer = self._scope, self.history
-        if scope is not None:
-            self._scope, self.history = replace(scope, codec=None), 0
-        try:
-            yield
-        finally:
-            self._scope, self.history = outer
-
-    def report(self, figures: dict[str, float], at: tuple[str, int | None] | None = None) -> None:
-        """`at` is an axis for their curves, and the place on it. By default, the loop's pass or iteration.
-
-        Figures on an axis of their own replace all earlier ones.
-        """
-        known = self._activity.figures if at is None else {}
-        if at is None and self.iteration is not None:
-            number, passes = self.iteration[0], self.passes - self.iteration[1]
-            at = ("pass", number * passes) if passes else ("iteration", number)
-        (axis, place), history = at or ("report", None), self._activity.history
-        for name, value in figures.items():
-            history = history.with_point(f"{name} by {axis}", place, value)
-        self._announce(replace(self._activity, figures=known | figures, history=history))
-
-    def conclude(self, verdict: str) -> None:
-        self._announce(replace(self._activity, history=replace(self._activity.history, verdict=verdict)))
-
-    def _announce(self, activity: Activity) -> None:
-        # A step's time includes what the job does with its value, until the next one begins.
-        now, step = time.monotonic(), self._activity.step or activity.step or "work"
-        activity = replace(activity, history=activity.history.with_step(step, 0, now - self._announced))
-        self._activity, self._announced = activity, now
-        if self.job is not None:
-            if self.job.lease.stopped is not None:
-                raise self.job.lease.stopped
-            self.job.lease.activity = activity
-        if self._listener is not None:
-            self._listener(activity)
+def _as_list(*items: object) -> list[object]:
+    return list(items)

@@ -12,36 +12,38 @@ from typing import Any
 
 import numpy as np
 
+from tallgrass.arguments import is_a
 from tallgrass.credentials import HIDDEN, is_credential, names_in_list
-from tallgrass.engine.streams import stream
 from tallgrass.errors import InputError
-from tallgrass.identity.contents import is_a
-from tallgrass.store.packing import packed
-from tallgrass.store.records import fields_of
+from tallgrass.identity.accesses import record_item
+from tallgrass.store.records import fields_of, packed
 from tallgrass.store.values import Values, is_value_class
+from tallgrass.streams import stream
 
 MOST_ITEMS = 10_000_000
 _MOST_SHOWN_BYTES, _MOST_SHOWN_MEMBERS = 1 << 12, 64
 
 
 @dataclass(frozen=True)
-class OfItem:
-    """Gives the packed value. With `shown`, it gives the item as a table would show it, and the value."""
+class ItemFunction:
+    """With a seed, the function also gets a generator that depends on the `key` and the item's position."""
 
     function: Callable[..., Any]
     seed: int | None
-    key: str
+    key: tuple[str | int, ...]
     values: Values
-    shown: bool = False
 
-    def __call__(self, position: int, item: Any) -> bytes:
-        label = label_of(item) if self.shown else None
-        rng = () if self.seed is None else (stream(self.seed, self.key, position),)
-        value = self.function(item, *rng)
-        return packed((label, value) if self.shown else value, self.values)
+    def __call__(self, position: int, item: Any) -> Any:
+        if self.seed is None:
+            return self.function(item)
+        return self.function(item, stream(self.seed, *self.key, position))
+
+    def pack(self, position: int, item: Any) -> bytes:
+        with record_item():
+            return packed(self(position, item), self.values)
 
 
-def listed(items: Iterable[Any]) -> Sequence[Any]:
+def list_items(items: Iterable[Any]) -> Sequence[Any]:
     if is_a(items, "pandas", "DataFrame"):
         raise InputError('items is a data frame. For an item from each row, pass frame.to_dict("records").')
     if (isinstance(items, str | bytes | Set) and not hasattr(items, "mapping")) or not isinstance(
@@ -54,11 +56,6 @@ def listed(items: Iterable[Any]) -> Sequence[Any]:
     if len(given[: MOST_ITEMS + 1]) > MOST_ITEMS:
         raise InputError(f"There are more than {MOST_ITEMS:,} items, the limit. Let each stand for several.")
     return given  # type: ignore[return-value]
-
-
-def require_function(name: str, function: object) -> None:
-    if not callable(function):
-        raise InputError(f"{name} must be a function, not {function!r:.60}.")
 
 
 def label_of(item: Any, name: object = None) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tallgrass.arguments import is_a
 from tallgrass.data.block import Block
 from tallgrass.data.formats import format_of
 from tallgrass.data.opening import paths_of
@@ -16,10 +17,8 @@ from tallgrass.data.source import matched_columns
 from tallgrass.data.sources.axes import Axes
 from tallgrass.data.sources.containers import find_variable
 from tallgrass.data.table import Table
-from tallgrass.engine.run import Run
-from tallgrass.engine.steps.step import blocks_of
+from tallgrass.engine.run import Items, Run
 from tallgrass.errors import InputError, MissingValue
-from tallgrass.identity.contents import is_a
 from tallgrass.linalg.core.small import Floats
 
 
@@ -31,7 +30,7 @@ def used_cells(run: Run, table: Table, only_complete: bool) -> Any:
     if (table.cells is None and not only_complete) or not table.rows:
         return None
     if not only_complete:
-        first = replace(blocks_of(replace(table, breaks=(1,))), count=1, plan=[0, 1], table=None)
+        first = replace(Items.of(replace(table, breaks=(1,))), count=1, plan=[0, 1], table=None)
         if run.fold("glance", first, _has_values, np.logical_or).all():
             return None
     counts = _counts(run, table)
@@ -130,7 +129,7 @@ def _by_label(given: Data, table: Table) -> Data:
 
 def _counts(run: Run, table: Table) -> Any:
     """The values in each cell, and last the rows."""
-    return run.fold("values", blocks_of(table), _count_values)
+    return run.fold("values", table, _count_values)
 
 
 def _count_values(block: Block) -> Any:

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tallgrass.data.table import Table
+from tallgrass.engine.results import record
 from tallgrass.engine.run import Run
-from tallgrass.engine.steps.step import blocks_of
 from tallgrass.linalg.core.small import (
     EPS,
     NOISE,
@@ -23,7 +23,6 @@ from tallgrass.linalg.core.small import (
     quickly_orthonormalized,
 )
 from tallgrass.linalg.core.standardized import Standardized, merge_factored
-from tallgrass.store.records import record
 
 MOST_PASSES = 100
 # Later, convergence is quicker than the gap says.
@@ -160,7 +159,7 @@ def _extracted(k: int, tol: float, state: KrylovState) -> tuple[KrylovState, Flo
 
 def _polish(run: Run, a: Table, b: Standardized, k: int, tol: float, state: KrylovState) -> KrylovState:
     """The next basis is the best vectors, their residuals and the best before, as in Knyazev's LOBPCG."""
-    r, projected = run.fold("factor", blocks_of(a), partial(b.factor, state.pending), merge_factored)
+    r, projected = run.fold("factor", a, partial(b.factor, state.pending), merge_factored)
     count = len(state.best.values)
     left, values, right = np.linalg.svd(r)
     values, vectors = values[:count], state.pending @ right[:count].T

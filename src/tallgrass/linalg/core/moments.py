@@ -9,12 +9,10 @@ from scipy import sparse
 from tallgrass.data.block import Block
 from tallgrass.data.source import Panel, canonical
 from tallgrass.data.table import Table
-from tallgrass.engine.executors.executor import Need
-from tallgrass.engine.plan import Cost
-from tallgrass.engine.run import Run, require_memory
-from tallgrass.engine.steps.step import blocks_of
+from tallgrass.engine.plan import Cost, MemoryRequired
+from tallgrass.engine.results import record
+from tallgrass.engine.run import Run
 from tallgrass.linalg.core.small import Floats
-from tallgrass.store.records import record
 
 
 @record("linalg.Moments")
@@ -37,13 +35,13 @@ class Moments(NamedTuple):
 
 def moments(run: Run, table: Table, with_gaps: bool) -> Moments:
     """`with_gaps`, a missing value is passed over by its own column alone."""
-    require_memory(run, *moments_cost(table).needs)
-    found = run.fold("moments", blocks_of(table), partial(_of_block, with_gaps), merge_moments)
+    run.require_memory(*moments_cost(table).needs)
+    found = run.fold("moments", table, partial(_of_block, with_gaps), merge_moments)
     return found or moments_of(np.zeros((0, table.width)))
 
 
 def moments_cost(table: Table) -> Cost:
-    need = Need(400 * table.width, f"The moments of {table.width:,} columns", "use fewer columns")
+    need = MemoryRequired(400 * table.width, f"The moments of {table.width:,} columns", "use fewer columns")
     return Cost((1, 1), need.size, 56 * table.width, needs=(need,))
 
 

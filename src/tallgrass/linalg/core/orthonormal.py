@@ -15,11 +15,9 @@ from tallgrass.data.dask_array import da
 from tallgrass.data.row_map import RowMap
 from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
-from tallgrass.engine.rows import RowField, origin_of
+from tallgrass.engine.results import RowField, origin_of, record
 from tallgrass.engine.run import Run
-from tallgrass.engine.steps.step import blocks_of
 from tallgrass.linalg.core.small import Floats
-from tallgrass.store.records import record
 
 # The loss of orthogonality up to which no second pass is made.
 _ACCEPTED_LOSS = 1e-12
@@ -60,9 +58,7 @@ def orthonormal_basis(run: Run, a: Table, first: Floats, count: int, loss: float
     given = first.shape[1]
     if given == count and loss <= _ACCEPTED_LOSS:
         return Basis(first, None, np.zeros((0, count))), np.eye(count)
-    gram, top = run.fold(
-        "orthogonalize", blocks_of(a), partial(_measure, first, count), partial(_merge, count)
-    )
+    gram, top = run.fold("orthogonalize", a, partial(_measure, first, count), partial(_merge, count))
     factor = _leading_cholesky(gram)
     rank = len(factor)
     second, weights = np.zeros((given, count)), np.zeros((count, given))

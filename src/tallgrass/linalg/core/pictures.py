@@ -7,9 +7,8 @@ import numpy as np
 
 from tallgrass.data.grid import Coordinate, Grid
 from tallgrass.display.charts import Bars, Chart, Heat, Histogram, Map, Points, label
-from tallgrass.engine.rows import some_rows
+from tallgrass.engine.results import Result, some_rows
 from tallgrass.linalg.core.small import Floats
-from tallgrass.store.results import Result
 
 
 def of_rows(result: Result, name: str, axis: str) -> list[Chart]:

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from tallgrass.data.source import Panel
-from tallgrass.engine.streams import stream
 from tallgrass.linalg.core.products import times
 from tallgrass.linalg.core.small import dense
+from tallgrass.streams import stream
 
 # Each piece has a stream of its own, so this size is part of what a seed means: it can never change.
 _PIECE_ENTRIES = 2048

@@ -10,13 +10,12 @@ from tallgrass.data.block import Block
 from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
 from tallgrass.engine.plan import Cost
+from tallgrass.engine.results import record
 from tallgrass.engine.run import Run
-from tallgrass.engine.steps.step import blocks_of
 from tallgrass.linalg.core import doubled
 from tallgrass.linalg.core.rank import plainly_regular
 from tallgrass.linalg.core.small import EPS, Floats, column_norms, nonzero
 from tallgrass.linalg.core.summarize import summary_cost
-from tallgrass.store.records import record
 
 _MOST_PASSES = 8
 _FREE_ENTRIES, _FREE_TARGETS = 250_000, 4
@@ -61,7 +60,7 @@ def refine(run: Run, table: Table, rows: Rows, coef: Floats, solve: Callable[[Fl
 
     @np.errstate(all="ignore")
     def advance(state: Refined) -> Refined:
-        sums = run.fold("refine", blocks_of(table), partial(_gradient, rows, state.coef), doubled.add)
+        sums = run.fold("refine", table, partial(_gradient, rows, state.coef), doubled.add)
         step = solve(sums[:, :-1])
         gain = abs(float(step @ sums[0, :-1]))
         if not (np.isfinite(step).all() and gain**0.5 < state.change):

@@ -11,12 +11,11 @@ import numpy as np
 
 from tallgrass.data.block import Block, panel_rows
 from tallgrass.data.table import Table
+from tallgrass.engine.results import record
 from tallgrass.engine.run import Run
-from tallgrass.engine.steps.step import blocks_of
 from tallgrass.linalg.core.krylov import new_directions
 from tallgrass.linalg.core.small import NOISE, Floats, dense, norm
 from tallgrass.linalg.core.spectrum import Spectrum
-from tallgrass.store.records import record
 
 _VECTORS, _LEAST_PASSES, _MOST_PASSES = 8, 3, 8
 # Under this share of the whole, a difference of squares has lost its digits.
@@ -65,7 +64,7 @@ def with_remainder(run: Run, a: Table, found: Spectrum) -> Spectrum:
     )
     spectral, frobenius = last.largest * found.total, found.frobenius_error
     if is_small:
-        frobenius = run.fold("rest", blocks_of(a), partial(_norm_of_rest, vectors), np.hypot)
+        frobenius = run.fold("rest", a, partial(_norm_of_rest, vectors), np.hypot)
     else:
         spectral = max(spectral, found.spectral_error)
     if frobenius < NOISE * values[0]:

@@ -6,13 +6,12 @@ import numpy as np
 
 from tallgrass.data.block import Block
 from tallgrass.data.table import Table
-from tallgrass.engine.run import Run, require_memory
-from tallgrass.engine.steps.step import blocks_of
+from tallgrass.engine.results import record
+from tallgrass.engine.run import Run
 from tallgrass.linalg.core.moments import Moments, merge_moments, moments_of
 from tallgrass.linalg.core.products import add_upper_gram
 from tallgrass.linalg.core.small import Floats
 from tallgrass.linalg.core.summarize import require_rows, summary_need
-from tallgrass.store.records import record
 
 # Each task makes a p x p matrix, so it takes at least so many rows for each column.
 _ROWS_A_COLUMN = 16
@@ -27,11 +26,9 @@ class Scatter(NamedTuple):
 
 
 def scatter(run: Run, table: Table) -> tuple[Moments, Floats]:
-    require_memory(run, summary_need(table, table.width))
+    run.require_memory(summary_need(table, table.width))
     joined = table.joined(min(_ROWS_A_COLUMN * table.width // max(1, table.longest_block), table.blocks // 8))
-    found = run.fold(
-        "scatter", blocks_of(joined if joined.held_bytes <= table.held_bytes else table), _of_block, _merge
-    )
+    found = run.fold("scatter", joined if joined.held_bytes <= table.held_bytes else table, _of_block, _merge)
     require_rows(table, found.moments.rows if found.moments else 0)
     assert found.moments is not None
     gram, is_upper = np.zeros((table.width, table.width)), ~np.tri(table.width, k=-1, dtype=bool)

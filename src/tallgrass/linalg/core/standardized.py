@@ -12,12 +12,11 @@ from tallgrass.data.block import Block, panel_rows
 from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
 from tallgrass.engine.plan import Cost
+from tallgrass.engine.results import record
 from tallgrass.engine.run import Run
-from tallgrass.engine.steps.step import blocks_of
 from tallgrass.linalg.core.products import add_sparse_product, in_lanes, left_times, times
 from tallgrass.linalg.core.shift import Shift
 from tallgrass.linalg.core.small import Floats
-from tallgrass.store.records import record
 
 _CACHED_ENTRIES, _LEAST_CACHED_ROWS = 1 << 16, 128
 
@@ -45,7 +44,7 @@ class Standardized(NamedTuple):
         count, weights = basis.shape[1], np.ascontiguousarray(basis / self.scale[:, None])
         leaf, centre = _sparse_gram_times if a.sparse else self._dense_gram_times, self.offset @ weights
         operand = in_lanes(a.width, count, weights) if a.sparse else weights
-        sums: Floats = run.fold("products", blocks_of(a), partial(leaf, operand, centre), np.add)
+        sums: Floats = run.fold("products", a, partial(leaf, operand, centre), np.add)
         return (sums[:-1, :count] - np.outer(self.offset, sums[-1, :count])) / self.scale[:, None]
 
     @np.errstate(all="ignore")

@@ -8,10 +8,8 @@ import numpy as np
 from tallgrass.data.block import Block
 from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
-from tallgrass.engine.executors.executor import Need
-from tallgrass.engine.plan import Cost
-from tallgrass.engine.run import Run, require_memory
-from tallgrass.engine.steps.step import blocks_of
+from tallgrass.engine.plan import Cost, MemoryRequired
+from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.gram import GramSum, precondition
 from tallgrass.linalg.core.shift import central_point, choose_origin
@@ -55,10 +53,8 @@ def fastest_leaf(block: Block) -> Summary:
 
 
 def summarize(run: Run, table: Table, leaf: Callable[[Block], Summary] = fastest_leaf) -> Summary:
-    require_memory(run, summary_need(table, table.width))
-    return checked(
-        table, run.fold("summarize", blocks_of(in_tall_blocks(table, table.width)), leaf, merge_summaries)
-    )
+    run.require_memory(summary_need(table, table.width))
+    return checked(table, run.fold("summarize", in_tall_blocks(table, table.width), leaf, merge_summaries))
 
 
 def summary_cost(table: Table) -> Cost:
@@ -70,7 +66,7 @@ def summary_cost(table: Table) -> Cost:
     )
 
 
-def summary_need(table: Table, width: int) -> Need:
+def summary_need(table: Table, width: int) -> MemoryRequired:
     """Refuses a factor that is past the limit."""
     size = 8 * min(table.rows, width) * width
     remedy = "use fewer columns, or reduce them first with project, or with svd or pca and a small k"
@@ -80,7 +76,7 @@ def summary_need(table: Table, width: int) -> Need:
             f"{size / 2**30:,.1f} GiB in every task; the limit is 1 GiB. {remedy.capitalize()}."
         )
     # A merge holds four factors, and makes a fifth.
-    return Need(5 * size, f"Merging the triangular factors of {width:,} columns", remedy)
+    return MemoryRequired(5 * size, f"Merging the triangular factors of {width:,} columns", remedy)
 
 
 def checked(table: Table, summary: Summary) -> Summary:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tallgrass.data.source import Panel
+from tallgrass.engine.results import record
 from tallgrass.linalg.core.lapack import absorb_rows
 from tallgrass.linalg.core.small import Floats, column_norms, pad_rows, upper_factor
-from tallgrass.store.records import record
 
 
 @record("linalg.Summary")

@@ -10,16 +10,15 @@ from scipy import sparse
 from tallgrass.data.block import Block
 from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
+from tallgrass.engine.results import record
 from tallgrass.engine.run import Run
-from tallgrass.engine.steps.step import blocks_of
-from tallgrass.engine.streams import stream
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.moments import moments_of
 from tallgrass.linalg.core.products import left_times
 from tallgrass.linalg.core.shift import Shift, choose_origin
 from tallgrass.linalg.core.small import Floats
 from tallgrass.linalg.core.summarize import require_rows
-from tallgrass.store.records import record
+from tallgrass.streams import stream
 
 
 @record("linalg.Survey")
@@ -39,7 +38,7 @@ class Survey(NamedTuple):
 
 
 def survey(run: Run, table: Table, sketch_rows: int, seed: int) -> Survey:
-    found = run.fold("survey", blocks_of(table), partial(_survey_block, sketch_rows, seed), _merge)
+    found = run.fold("survey", table, partial(_survey_block, sketch_rows, seed), _merge)
     require_rows(table, 0 if found is None else found.rows)
     assert found is not None
     with np.errstate(all="ignore"):

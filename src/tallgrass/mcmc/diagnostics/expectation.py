@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tallgrass.engine.chunked import ChunkedArray
+from tallgrass.engine.results import ChunkedArray
 from tallgrass.engine.run import Run
-from tallgrass.engine.steps.step import items_of
 from tallgrass.errors import InputError
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.diagnostics.mixing import HalfSums, added, effective_size, half_sums
@@ -28,13 +27,11 @@ class Expectation(NamedTuple):
 def expectation(run: Run, posterior: Mapping[str, ChunkedArray], function: Function) -> Expectation:
     """Two passes: one for the mean and spread, and one for the autocorrelation in those units."""
     pieces = tiles(posterior)
-    count, mean, squares = run.fold("expect", items_of(pieces), partial(_moments, function), _merge_moments)
+    count, mean, squares = run.fold("expect", pieces, partial(_moments, function), _merge_moments)
     if next(iter(posterior.values())).spec.shape[1] < LEAST_DRAWS:
         return Expectation(mean[()], (mean * np.nan)[()])
     sd = np.sqrt(squares / (count - 1))
-    sums = run.fold(
-        "expect", items_of(pieces), partial(_sums, function, mean, np.where(sd > 0, sd, 1)), added
-    )
+    sums = run.fold("expect", pieces, partial(_sums, function, mean, np.where(sd > 0, sd, 1)), added)
     ess = effective_size(sums).reshape(np.shape(mean))
     return Expectation(mean[()], (sd / np.sqrt(ess))[()])
 

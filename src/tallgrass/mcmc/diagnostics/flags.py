@@ -5,9 +5,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tallgrass.engine.chunked import ChunkedArray
+from tallgrass.engine.results import ChunkedArray
 from tallgrass.engine.run import Run
-from tallgrass.engine.steps.step import items_of
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.diagnostics.tiles import Tile, tiles
 from tallgrass.mcmc.walk import EVENTS
@@ -15,7 +14,7 @@ from tallgrass.mcmc.walk import EVENTS
 
 def count_events(run: Run, stats: Mapping[str, ChunkedArray]) -> Counter[str]:
     stored = {name: stats[name] for name in (*EVENTS, "n_steps") if name in stats}
-    counts = run.fold("flags", items_of(tiles(stored)), _count, np.add).tolist() if stored else []
+    counts = run.fold("flags", tiles(stored), _count, np.add).tolist() if stored else []
     return Counter(dict(zip(stored, counts, strict=True)))
 
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 import scipy.fft
 
+from tallgrass.engine.results import record
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.layout import SUPERCHAINS
-from tallgrass.store.records import record
 
 # For many short rows, one matrix product gives every lag sooner than Fourier transforms do.
 _LONGEST_BY_PRODUCT, _LEAST_ROWS_BY_PRODUCT = 512, 64

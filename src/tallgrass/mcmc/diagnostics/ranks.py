@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
+from tallgrass.engine.results import record
 from tallgrass.mcmc.constraints import Array
-from tallgrass.store.records import record
 
 # A float32's leading 15 bits: its sign, its exponent, and 64 bins within each power of two.
 _DROPPED_BITS = 17

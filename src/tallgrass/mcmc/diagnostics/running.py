@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from tallgrass.engine.run import Run, report_at
+from tallgrass.engine.run import Run
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.diagnostics import mixing
 from tallgrass.mcmc.layout import POSTERIOR, STATS, Layout
@@ -21,7 +21,7 @@ class RunningFigures:
     """The ESS is that of the latest draws of the watched chains, scaled up to all the draws so far."""
 
     def __init__(self, run: Run, layout: Layout) -> None:
-        self._run, self._layout, self.glance = run, layout, partial(_glance, layout)
+        self._run, self._layout, self.summarize = run, layout, partial(_summarize, layout)
         self._seen = defaultdict[int, dict[int, tuple[Array | None, int]]](dict)
         self.begin(0)
 
@@ -31,8 +31,8 @@ class RunningFigures:
         # Unknown in a run that is resumed.
         self._divergences = None if segment else 0
 
-    def see(self, lane: int, segment: int, glance: tuple[Array | None, int]) -> None:
-        self._seen[segment][lane] = glance
+    def update(self, block: int, segment: int, summary: tuple[Array | None, int]) -> None:
+        self._seen[segment][block] = summary
         while len(self._seen.get(self._next, ())) == self._layout.lanes:
             values, counts = zip(
                 *(each for _, each in sorted(self._seen.pop(self._next).items())), strict=True
@@ -55,7 +55,7 @@ class RunningFigures:
         if is_due and draws >= 1.05 * self._reported:
             figures = _figures(np.concatenate(self._latest, axis=2), self._layout.chains * draws)
             figures |= {} if self._divergences is None else {"divergences": self._divergences}
-            report_at(self._run, "draw", draws, **figures)
+            self._run.report(("draw", draws), **figures)
             self._reported = draws
 
 
@@ -64,7 +64,9 @@ def _window(layout: Layout) -> int:
     return max(1, _DRAWS // layout.segment)
 
 
-def _glance(layout: Layout, lane: int, segment: int, chunks: Mapping[str, Array]) -> tuple[Array | None, int]:
+def _summarize(
+    layout: Layout, lane: int, segment: int, chunks: Mapping[str, Array]
+) -> tuple[Array | None, int]:
     """(quantities, chains, draws), where these are watched; and the lane's divergences."""
     divergences, window = int(np.sum(chunks.get(f"{STATS}/diverging", 0))), segment // _window(layout)
     if (count := _CHAINS - lane * layout.block) <= 0 or window % (

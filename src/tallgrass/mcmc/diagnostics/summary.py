@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tallgrass.engine.chunked import ChunkedArray
+from tallgrass.engine.results import ChunkedArray, record
 from tallgrass.engine.run import Run
-from tallgrass.engine.steps.step import items_of
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.diagnostics import mixing
 from tallgrass.mcmc.diagnostics.mixing import HalfSums, half_sums
@@ -22,7 +21,6 @@ from tallgrass.mcmc.diagnostics.ranks import (
 from tallgrass.mcmc.diagnostics.tiles import Tile, tiles
 from tallgrass.mcmc.layout import SUPERCHAINS
 from tallgrass.mcmc.space import scalar_names
-from tallgrass.store.records import record
 
 COLUMNS = ("mean", "sd", "q05", "q50", "q95", "mcse_mean", "ess_bulk", "ess_tail", "rhat")
 FURTHER_COLUMNS = ("split_rhat", "mcse_q05", "mcse_q50", "mcse_q95")
@@ -79,7 +77,7 @@ def summarise(
     pieces, nested = tiles(posterior), superchains and chains >= LEAST_NESTED_CHAINS
     sketch = run.fold(
         "ranks",
-        items_of(pieces),
+        pieces,
         partial(_sketch, sketch_points(1 if of_fits else len(names))),
         merge_sketches,
     )
@@ -87,7 +85,7 @@ def summarise(
     low, median, high = sketch.quantile(shares)
     unit = np.where(high != low, high - low, sketch.points[:, -1] - sketch.points[:, 0])
     scales = _Scales(sketch.points, low, median, high, np.where(unit != 0, unit, 1.0))
-    sums, moves = run.fold("lags", items_of(pieces), partial(_sums, scales), _add)
+    sums, moves = run.fold("lags", pieces, partial(_sums, scales), _add)
     count, (total, squares) = chains * draws, sums.powers.T
     columns = {name: np.full(len(names), np.nan) for name in (*COLUMNS, *FURTHER_COLUMNS)} | {
         "mean": median + scales.unit * total / count,

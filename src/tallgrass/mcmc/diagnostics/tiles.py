@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from tallgrass.engine.chunked import ChunkedArray, Region
+from tallgrass.engine.results import ChunkedArray, Region
 from tallgrass.mcmc.constraints import Array
 
 _TILE_NUMBERS, _LEAST_TILE_NUMBERS = 1 << 24, 1 << 19

@@ -2,30 +2,25 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
 
-from tallgrass.engine.run import Run, report_at
-from tallgrass.engine.steps.map import KILLED, MapState, MapStep, Work
+from tallgrass.engine.run import KILLED, Map, MapFunction, Run, StoredValues
 from tallgrass.errors import JobError
 from tallgrass.mcmc.constraints import Array
-from tallgrass.store.checkpoints import Checkpoints
 
 MOST_FITS, _MOST_ROWS, _WANTED_BLOCKS = 32, 1 << 13, 16
 
 
 class Done(NamedTuple):
     """`value` is the digest of a data set's value, or None if it killed its workers. The value itself is
-    number `member` of an item of a stored batch."""
+    number `member` of a stored block."""
 
     position: int
     value: Any
-    checkpoints: Checkpoints
-    batch: str = ""
-    item: int = 0
+    stored: StoredValues
     member: int = 0
 
 
@@ -42,33 +37,31 @@ class Fitting(NamedTuple):
     ) -> Iterator[Done]:
         """`before` counts the fits that are done and flagged already. A block that kills its workers is tried
         again, a data set at a time."""
-        step = run._steps.begin("fit", plan)
-        keys = [xxhash.xxh64_digest(block.tobytes() + digests[block].tobytes()) for block in blocks]
-        work = Work(partial(_of_block, self.function), 0, partial(_digests, self.digest))
-        counts, counted = list(before), 0
+        keys = [xxhash.xxh64_intdigest(block.tobytes() + digests[block].tobytes()) for block in blocks]
+        function = MapFunction(partial(_of_block, self.function), 0, partial(_digests, self.digest))
+        counts, found = list(before), dict[int, list[Any]]()
 
-        def count(found: MapState) -> None:
-            nonlocal counted
-            if len(found.digests) > counted:
-                for values in islice(found.digests.values(), counted, None):
-                    counts[0], counts[1] = (
-                        counts[0] + len(values),
-                        counts[1] + sum(map(self.is_flagged, values)),
-                    )
-                counted = len(found.digests)
-                report_at(run, "fits done", counts[0], fits=counts[0], flagged=counts[1])
+        def receive(summaries: dict[int, list[Any]]) -> None:
+            found.update(summaries)
+            for values in summaries.values():
+                counts[0] += len(values)
+                counts[1] += sum(map(self.is_flagged, values))
+            run.report(("fits done", counts[0]), fits=counts[0], flagged=counts[1])
 
-        found = MapStep(step, work, _Blocks(blocks, self.item), keys).run(onlooker=count)
-        for failure in found.failures.values():
+        step = run.begin_step("fit", plan)
+        mapping = Map(step, function, _Blocks(blocks, self.item), receive, np.array(keys, np.uint64))
+        mapping.run()
+        for failure in mapping.failures.values():
             if failure.traceback != KILLED:
                 raise failure.error if isinstance(failure.error, Exception) else JobError(failure.traceback)
-        for at, values in found.digests.items():
+        for at, values in found.items():
+            stored = mapping.locate(np.array([at]))
             for member, (position, value) in enumerate(zip(blocks[at].tolist(), values, strict=True)):
-                yield Done(position, value, step.checkpoints, found.batches[at], at, member)
-        lost = [blocks[at] for at in sorted(found.failures)]
-        yield from (Done(int(block[0]), None, step.checkpoints) for block in lost if len(block) == 1)
+                yield Done(position, value, stored, member)
+        lost, nowhere = [blocks[at] for at in sorted(mapping.failures)], StoredValues(step.checkpoints, {})
+        yield from (Done(int(block[0]), None, nowhere) for block in lost if len(block) == 1)
         if alone := [each for block in lost if len(block) > 1 for each in block[:, None]]:
-            with run._steps.aside():
+            with run.independent():
                 yield from self.each(run, "alone", alone, digests, (counts[0], counts[1]))
 
 

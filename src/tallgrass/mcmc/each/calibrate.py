@@ -7,13 +7,11 @@ from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
-from tallgrass.arguments import whole_number
+from tallgrass.arguments import require_function, whole_number
 from tallgrass.engine.operation import operation
-from tallgrass.engine.plan import JobOptions, Plan
-from tallgrass.engine.run import Run
-from tallgrass.engine.steps.map import KILLED
-from tallgrass.engine.streams import stream
-from tallgrass.engine.users.items import require_function
+from tallgrass.engine.plan import Code, JobOptions, Plan
+from tallgrass.engine.results import record
+from tallgrass.engine.run import KILLED, Run
 from tallgrass.errors import InputError
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.each.blocks import Fitting
@@ -23,7 +21,7 @@ from tallgrass.mcmc.each.fitting import Fitter, fitter_of, fitting_cost
 from tallgrass.mcmc.each.judging import ESTIMATES, Fit, scalars_of, variables_in
 from tallgrass.mcmc.model import Model
 from tallgrass.mcmc.sample import KernelName
-from tallgrass.store.records import record
+from tallgrass.streams import stream
 
 # The draws among which the truth is ranked. A quarter of the ESS, so that they are as good as independent.
 _DRAWS, _ESS = 99, 400
@@ -70,8 +68,10 @@ def calibrate(
     return Plan(
         partial(_calibrated, fitter, simulate, count),
         cost=partial(fitting_cost, fitter, count, False),
-        code={"model": model, "simulate": simulate},
-        identified=lambda: {"model": fitter.family.identity(), "simulate": simulate},
+        code=Code(
+            {"model": model, "simulate": simulate},
+            identify=lambda: {"model": fitter.family.identity(), "simulate": simulate},
+        ),
     )
 
 

@@ -9,9 +9,9 @@ import numpy as np
 from scipy.special import ndtri
 
 from tallgrass.display.charts import Chart, Envelope, label
+from tallgrass.engine.results import Result, array, hidden, result
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.each.bands import bands
-from tallgrass.store.results import Result, array, hidden, result
 
 if TYPE_CHECKING:
     import pandas as pd

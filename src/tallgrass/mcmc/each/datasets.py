@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tallgrass.arguments import is_a
+from tallgrass.engine.plan import keys_of_items
 from tallgrass.errors import InputError
-from tallgrass.identity.contents import is_a
-from tallgrass.identity.identify import keys_of_items
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.each.family import Family
 

@@ -11,8 +11,7 @@ import numpy as np
 
 from tallgrass.display.charts import Chart, Histogram, label
 from tallgrass.display.tables import TextTable
-from tallgrass.engine.chunked import ChunkedArray
-from tallgrass.engine.labelled import Counted
+from tallgrass.engine.results import ChunkedArray, Counted, Json, array, hidden, if_any, plain, result
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.diagnostics.summary import COLUMNS
 from tallgrass.mcmc.each.judging import (
@@ -27,8 +26,6 @@ from tallgrass.mcmc.each.judging import (
 from tallgrass.mcmc.layout import DRAW_DIMS, POSTERIOR, Variable
 from tallgrass.mcmc.pictures import of_scalar
 from tallgrass.mcmc.samples import Samples, no_draws
-from tallgrass.store.records import Json
-from tallgrass.store.results import array, hidden, if_any, plain, result
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -138,7 +135,6 @@ class Fits(Counted, Mapping[Any, Samples]):
             names=np.array(scalars_of(variables), str),
             **dict(zip(ESTIMATES, brief.estimates, strict=True)),
             _arrays=self._own_arrays(at, brief.layout),
-            _witness=None,
         )
 
     def to_dict(self) -> dict[str, Json]:

@@ -11,8 +11,7 @@ import xxhash
 
 from tallgrass.credentials import redact_error
 from tallgrass.engine.plan import Cost
-from tallgrass.engine.run import InTask
-from tallgrass.engine.streams import stream
+from tallgrass.engine.run import Run
 from tallgrass.errors import InputError, TallgrassError
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.diagnostics.verdict import Circumstances
@@ -32,6 +31,7 @@ from tallgrass.mcmc.tuning.metrics import MOST_DENSE_FOR_GRADIENTS
 from tallgrass.mcmc.tuning.starts import NoDensity
 from tallgrass.mcmc.tuning.warm_up import Method, warm_up
 from tallgrass.mcmc.walk import Stretch
+from tallgrass.streams import stream
 
 # The most steps between kept draws in a first attempt, and the least in a second. That has to be the better
 # evidence, or a fit could pass by being tried twice.
@@ -167,7 +167,7 @@ class Fitter(NamedTuple):
         except NoDensity as error:
             return _failed(error, case.data), _somewhere([case])[0]
         walker = Walker(bound.model, Layout(CHAINS, CHAINS, self.draws, self.draws), {}, {}, 1, case.seed)
-        warm = warm_up(InTask(), walker, method, start.starts, CHAINS, None)
+        warm = warm_up(Run.inline(), walker, method, start.starts, CHAINS, None)
         acceptance, peak = method.acceptance if method.dynamics else None, warm.tuning and warm.tuning.peak
         seen = Circumstances(method.kernel, warm.modes, self.ess, acceptance, peak)
         target, rng, chains, kept = (

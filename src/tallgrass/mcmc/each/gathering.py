@@ -9,32 +9,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tallgrass.engine.arrays import write_chunks, write_small
-from tallgrass.engine.chunked import ChunkedArray, Region
-from tallgrass.engine.run import Run
-from tallgrass.engine.steps.audit import checksums
-from tallgrass.engine.steps.map import stored_batch
-from tallgrass.engine.steps.step import Step, items_of
+from tallgrass.engine.results import ArraySpec, ChunkedArray, Region
+from tallgrass.engine.run import Items, Run, StoredValues
 from tallgrass.errors import InputError
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.each.binding import CHAINS
 from tallgrass.mcmc.each.fits import DATASET, Fits
 from tallgrass.mcmc.each.judging import KEPT_STATS, Fit, coords_in, places_within, variables_in
 from tallgrass.mcmc.layout import DRAW_DIMS, POSTERIOR, STATS, Variable
-from tallgrass.store.arrays import ArraySpec
-from tallgrass.store.checkpoints import Checkpoints
-from tallgrass.store.stored_array import StoredArray
 
 # Of all the arrays together.
 _LEAST_CHUNK_BYTES, _MOST_CHUNK_BYTES, _WANTED_FILES = 1 << 23, 1 << 26, 4000
 
 
 class InBatch(NamedTuple):
-    """The fit is number `member` of an item of a stored batch."""
+    """The fit is number `member` of a stored block."""
 
-    checkpoints: Checkpoints
-    batch: str
-    item: int
+    stored: StoredValues
     member: int
 
 
@@ -53,18 +44,12 @@ def chunk_of(count: int, fit_bytes: int, arrays: int) -> int:
     return min(max(1, wanted // fit_bytes), count)
 
 
-def undamaged(step: Step, earlier: Fits) -> Array:
+def find_undamaged(run: Run, earlier: Fits) -> Array:
     """Which of its fits have all their draws as they were written."""
-    sound = np.ones(len(earlier), bool)
-    arrays = {
-        path: each.chunks
-        for path, each in earlier._arrays.items()
-        if isinstance(each.chunks, StoredArray) and len(each.spec.dims) > 1
-    }
-    for (path, index), checksum in checksums(step, arrays.values()).items():
-        if checksum != arrays[path].sums[index]:
-            sound[arrays[path].spec.slices(index)[0]] = False
-    return sound
+    is_sound = np.ones(len(earlier), bool)
+    for rows in run.find_damaged_rows(each for each in earlier._arrays.values() if len(each.spec.dims) > 1):
+        is_sound[rows] = False
+    return is_sound
 
 
 def gathered(
@@ -107,8 +92,8 @@ def gathered(
         chunks.append(
             _Chunk(some, {path: old[path].region(box) for path in variables if is_needed and path in old})
         )
-    items = replace(items_of(chunks), plan=zlib.crc32(stamp))
-    arrays = write_chunks(run, "gather", specs, items, partial(_values, layout, specs))
+    items = replace(Items.of(chunks), plan=zlib.crc32(stamp))
+    arrays = run.write_chunks("gather", specs, items, partial(_values, layout, specs))
     labels = {DATASET: keys, "chain": np.arange(CHAINS), "draw": np.arange(draws)} | coords_in(layout)
     coords = {
         f"{spec.path.partition('/')[0]}/{dim}": ((dim,), labels[dim])
@@ -116,7 +101,7 @@ def gathered(
         for dim in spec.dims
         if dim in labels
     }
-    return arrays | write_small(run, {path: each for path, each in coords.items() if path not in arrays})
+    return arrays | run.write_arrays({path: each for path, each in coords.items() if path not in arrays})
 
 
 def _values(layout: str, specs: Sequence[ArraySpec], chunk: _Chunk) -> list[Array]:
@@ -140,13 +125,13 @@ def _values(layout: str, specs: Sequence[ArraySpec], chunk: _Chunk) -> list[Arra
 
 
 def _each_fit(fits: Sequence[Fit | InBatch | None]) -> Iterator[tuple[int, Fit]]:
-    """With one batch in memory at a time."""
-    wanted: dict[tuple[str, str], list[tuple[int, InBatch]]] = {}
+    """With one block in memory at a time."""
+    wanted: dict[int, list[tuple[int, InBatch]]] = {}
     for at, each in enumerate(fits):
         if isinstance(each, InBatch):
-            wanted.setdefault((each.checkpoints.prefix, each.batch), []).append((at, each))
+            wanted.setdefault(id(each.stored), []).append((at, each))
         elif each is not None:
             yield at, each
-    for (_, batch), places in wanted.items():
-        items = {item: value for item, _, value in stored_batch(places[0][1].checkpoints, batch)}
-        yield from ((at, items[each.item][each.member]) for at, each in places)
+    for places in wanted.values():
+        ((_, block),) = places[0][1].stored.read()
+        yield from ((at, block[each.member]) for at, each in places)

@@ -12,15 +12,12 @@ from tallgrass.data.naming import Part
 from tallgrass.data.opening import as_written
 from tallgrass.data.source import quoted
 from tallgrass.data.table import Table
-from tallgrass.engine.run import Run
-from tallgrass.engine.shuffling import Columns, load_part, shuffle
-from tallgrass.engine.steps.step import Items, blocks_of
+from tallgrass.engine.results import record
+from tallgrass.engine.run import Checkpoints, Columns, Items, Run, load_part
 from tallgrass.errors import InputError, MissingValue, warn_of_input
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.each.datasets import Datasets, require_few
 from tallgrass.mcmc.each.family import MASK, Family
-from tallgrass.store.checkpoints import Checkpoints
-from tallgrass.store.records import record
 
 PART_BYTES = 1 << 25
 _BLOCK_NUMBERS = 1 << 22
@@ -141,8 +138,7 @@ def shelved(
         starts * 8 * len(census.kinds) // PART_BYTES, return_index=True, return_inverse=True
     )[1:]
     rising = np.argsort(census.keys)
-    shuffle(
-        run,
+    run.shuffle(
         shelf,
         _frames(table),
         len(firsts),
@@ -197,7 +193,7 @@ def _in_order(part: int, pieces: list[Columns]) -> list[Array]:
 
 def _frames(table: Table) -> Items:
     table = table.replanned(max(table.longest_block, _BLOCK_NUMBERS // table.width))
-    return replace(blocks_of(table), item=partial(frame_block, table, nullable=True))
+    return replace(Items.of(table), item=partial(frame_block, table, nullable=True))
 
 
 def _census(grouping: Grouping, block: FrameBlock) -> Census:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tallgrass.engine.chunked import ChunkedArray
-from tallgrass.engine.run import InTask
+from tallgrass.engine.results import ArraySpec, ChunkedArray, record
+from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.mcmc.conclusion import Judged
 from tallgrass.mcmc.constraints import Array
@@ -21,8 +21,6 @@ from tallgrass.mcmc.goal import Goal
 from tallgrass.mcmc.layout import DRAW_DIMS, Variable
 from tallgrass.mcmc.space import scalar_names
 from tallgrass.mcmc.walk import EVENTS, FIGURES, SUMMED, Stretch
-from tallgrass.store.arrays import ArraySpec
-from tallgrass.store.records import record
 
 ESTIMATES = (*COLUMNS, *FURTHER_COLUMNS)
 COUNTS = ("thin", "warmup", "divergences", "nan_rejections", "padded")
@@ -170,7 +168,7 @@ def _summaries(scalars: Array, names: list[str], moves: Array) -> list[DrawSumma
     everything = ChunkedArray(
         ArraySpec("all", values.shape, values.shape, "float64", DRAW_DIMS), {(0, 0, 0): values}
     )
-    whole = summarise(InTask(), {"all": everything}, False, of_fits=True)
+    whole = summarise(Run.inline(), {"all": everything}, False, of_fits=True)
     return [
         DrawSummary(
             names,

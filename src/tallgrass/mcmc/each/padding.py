@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from tallgrass.arguments import is_a
 from tallgrass.errors import InputError
-from tallgrass.identity.contents import is_a
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.each.family import MASK, Dataset
 

@@ -9,22 +9,17 @@ import numpy as np
 
 from tallgrass.data.read import Data, read
 from tallgrass.data.table import Table
-from tallgrass.engine.jobs.loading import result_being_extended
 from tallgrass.engine.operation import operation
-from tallgrass.engine.plan import Cost, Plan, TallOptions
-from tallgrass.engine.run import Run
-from tallgrass.engine.shelves import shelf
-from tallgrass.engine.steps.map import KILLED
-from tallgrass.engine.steps.step import items_of, probe_failed
-from tallgrass.errors import InputError, ProbeFailed
-from tallgrass.identity.identify import digest_of_data
+from tallgrass.engine.plan import Code, Cost, Plan, TallOptions, digest_of_data
+from tallgrass.engine.run import KILLED, Run
+from tallgrass.errors import InputError, OtherItems
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.each.binding import CHAINS
 from tallgrass.mcmc.each.blocks import Fitting, blocks_of
 from tallgrass.mcmc.each.datasets import Datasets, listed
 from tallgrass.mcmc.each.fits import Fits
 from tallgrass.mcmc.each.fitting import Fitter, fitter_of, fitting_cost
-from tallgrass.mcmc.each.gathering import InBatch, gathered, undamaged
+from tallgrass.mcmc.each.gathering import InBatch, find_undamaged, gathered
 from tallgrass.mcmc.each.groups import PART_BYTES, Grouping, census_of, grouped, shelved
 from tallgrass.mcmc.each.judging import (
     COUNTS,
@@ -77,11 +72,7 @@ def sample_each(
         seed: With a data set's key, fixes its random numbers.
     """
     fitter = fitter_of(model, ess, max_draws, kernel, target_accept, var_names, seed)
-    shared: dict[str, Any] = {
-        "code": {"model": model},
-        "code_name": "model",
-        "identified": lambda: {"model": fitter.family.identity()},
-    }
+    code = Code({"model": model}, "model", lambda: {"model": fitter.family.identity()})
     arguments = {"max_draws": fitter.max_draws, "keep_draws": bool(keep_draws), "var_names": fitter.names}
     if by is None:
         given = listed(datasets, fitter.family, job.get("out") is not None)
@@ -90,7 +81,7 @@ def sample_each(
             cost=lambda: fitting_cost(fitter, len(given.keys), keep_draws),
             arguments=arguments | {"datasets": len(given.keys)},
             is_complete=partial(_is_complete, given),
-            **shared,
+            code=code,
         )
     table, grouping = grouped(read(datasets), by, fitter.family)
     return Plan(
@@ -99,7 +90,7 @@ def sample_each(
         cost=partial(_table_cost, fitter, keep_draws),
         arguments=arguments | {"by": grouping.by},
         is_complete=lambda earlier: earlier._digests.all(),
-        **shared,
+        code=code,
     )
 
 
@@ -121,7 +112,7 @@ def _of_list(fitter: Fitter, keep_draws: bool, given: Datasets, run: Run) -> Fit
 def _of_table(fitter: Fitter, keep_draws: bool, grouping: Grouping, run: Run, table: Table) -> Fits:
     census, keys = census_of(run, table, grouping)
     order = _order(run, fitter, census.sizes, [grouping.dataset(census.example)])
-    with shelf(run, "groups", until_published=True) as parts:
+    with run.scratch("groups", until_published=True) as parts:
         given = shelved(
             run, table, grouping, census, order, parts.within(digest_of_data(order)[:8])
         )._replace(keys=keys)
@@ -132,7 +123,7 @@ def _order(run: Run, fitter: Fitter, sizes: Array, examples: list[Any]) -> Array
     """Those that share compiled code come together, and the largest first. No fit depends on it."""
     distinct, places = np.unique(sizes, return_inverse=True)
     if len(distinct) >= _MANY_SIZES and fitter.family.is_traced:
-        with run._steps.aside():
+        with run.independent():
             (can_pad,) = run.map("padding", fitter.can_pad, [examples])
         if can_pad is False:
             remedy = (
@@ -149,12 +140,12 @@ def _order(run: Run, fitter: Fitter, sizes: Array, examples: list[Any]) -> Array
 
 
 def _fitted(run: Run, fitter: Fitter, keep_draws: bool, given: Datasets, order: Array, dropped: int) -> Fits:
-    step, count, digests = run._steps.begin("earlier fits"), len(given.keys), given.digests.copy()
-    earlier: Fits | None = result_being_extended(step)
+    count, digests = len(given.keys), given.digests.copy()
+    earlier: Fits | None = run.previous_result()
     fitting = Fitting(
         partial(_fits, fitter, keep_draws, given.opened),
         lambda at: (given.keys[at].item(), given.item(at)),
-        _without_draws if step.job else _itself,
+        _without_draws if run.job else _itself,
         lambda fit: bool(fit.brief.problems),
     )
     briefs: dict[int, Brief] = {}
@@ -164,12 +155,8 @@ def _fitted(run: Run, fitter: Fitter, keep_draws: bool, given: Datasets, order: 
             earlier._is_converged | (earlier._max_draws == fitter.max_draws)
         )
         briefs = {
-            at: earlier._brief(at) for at in np.flatnonzero(settled & undamaged(step, earlier)).tolist()
+            at: earlier._brief(at) for at in np.flatnonzero(settled & find_undamaged(run, earlier)).tolist()
         }
-        for at in [at for at, each in briefs.items() if each.layout][: step.probing]:
-            ((fit,),) = step.each(items_of([[fitting.item(at)]]), fitting.function)
-            if not np.array_equal(fit.brief.estimates, briefs[at].estimates, equal_nan=True):
-                raise probe_failed(f"data set {given.keys[at].item()!r}")
     blocks = blocks_of(order[~np.isin(order, list(briefs))], given.sizes, fitter.is_batched)
     fits: list[Fit | InBatch | None] = [None] * count
     before = len(briefs), sum(bool(each.problems) for each in briefs.values())
@@ -177,11 +164,11 @@ def _fitted(run: Run, fitter: Fitter, keep_draws: bool, given: Datasets, order: 
         fit = done.value or Fit(Brief.of_failure(KILLED.replace("item", "data set")))
         briefs[done.position], fits[done.position] = (
             fit.brief,
-            InBatch(*done[2:]) if step.job and done.value else fit,
+            InBatch(done.stored, done.member) if run.job and done.value else fit,
         )
         digests[done.position] *= done.value is not None  # So that the same call tries it again.
-        if done.checkpoints not in run._steps.spent:
-            run._steps.spent.append(done.checkpoints)
+        if done.stored.checkpoints not in run.spent:
+            run.spent.append(done.stored.checkpoints)
     fields = _fields([briefs[at] for at in range(count)], given.keys)
     stamp = digests.tobytes() + fields["mean"].tobytes()
     arrays = (
@@ -233,7 +220,7 @@ def _is_complete(given: Datasets, earlier: Fits) -> bool:
     """A data set that did not converge may have been corrected. Any other must be as it was."""
     differs = given.digests[: len(earlier)] != earlier._digests
     for at in np.flatnonzero(differs & earlier._is_converged)[:1]:
-        raise ProbeFailed(
+        raise OtherItems(
             f"Data set {given.keys[at].item()!r} has changed since its fit was stored. Add new ones at the "
             "end; or choose another folder, or replace the job with overwrite=True."
         )

@@ -12,7 +12,6 @@ import numpy as np
 from tallgrass.data.block import Block
 from tallgrass.data.table import Table
 from tallgrass.engine.run import Run
-from tallgrass.engine.steps.step import blocks_of
 from tallgrass.errors import InputError
 from tallgrass.mcmc.constraints import Array
 from tallgrass.stats.regression.families import FAMILIES
@@ -81,10 +80,10 @@ class Tall(NamedTuple):
     rows: Rows
 
     def heights(self, points: Array) -> Array:
-        return self.run.fold("score", blocks_of(self.table), partial(_heights, self.rows, points), np.add)
+        return self.run.fold("score", self.table, partial(_heights, self.rows, points), np.add)
 
     def curvature(self, point: Array) -> tuple[float, Array, Array]:
-        sums = self.run.fold("newton", blocks_of(self.table), partial(_curvature, self.rows, point), np.add)
+        sums = self.run.fold("newton", self.table, partial(_curvature, self.rows, point), np.add)
         return sums[-1, -1], sums[-1, :-1], sums[:-1, :-1]
 
 

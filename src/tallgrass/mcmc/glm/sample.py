@@ -11,11 +11,9 @@ from scipy.special import gammaln, softmax
 from tallgrass.arguments import whole_number
 from tallgrass.data.read import Data, Missing
 from tallgrass.data.table import Table
-from tallgrass.engine.arrays import write_segments
 from tallgrass.engine.operation import operation
 from tallgrass.engine.plan import Cost, Plan, TallOptionsBesideMissing
 from tallgrass.engine.run import Run
-from tallgrass.engine.streams import stream
 from tallgrass.linalg.core.summarize import summary_cost
 from tallgrass.mcmc.conclusion import conclude
 from tallgrass.mcmc.constraints import Array
@@ -25,6 +23,7 @@ from tallgrass.mcmc.samples import Samples
 from tallgrass.stats.priors import read_prior
 from tallgrass.stats.regression.observations import check_columns
 from tallgrass.stats.regression.roles import Roles, assign_roles
+from tallgrass.streams import stream
 
 _FREEDOM = 4
 _SEGMENT = 25
@@ -131,7 +130,7 @@ def _sampled(
     specs = Layout(chains, chains, _SEGMENT).specs(POSTERIOR, variables, draws)
     return conclude(
         run,
-        write_segments(run, "chains", partial(_segment, walk), [start], specs),
+        run.write_segments("chains", partial(_segment, walk), [start]).fill(specs),
         "independence",
         _WARMUP,
         [],

@@ -2,10 +2,10 @@
 
 from typing import Any, NamedTuple
 
+from tallgrass.engine.results import record
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.kernels.metric import Metric
 from tallgrass.mcmc.walk import Chains, Density, Noise, Outcome, accept, chance_of, lengths_squared
-from tallgrass.store.records import record
 
 # The error in the energy beyond which the integrator has failed, as in Stan.
 _DIVERGENT = 1000.0

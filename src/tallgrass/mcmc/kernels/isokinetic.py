@@ -3,11 +3,11 @@
 import math
 from typing import Any, NamedTuple
 
+from tallgrass.engine.results import record
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.kernels.hmc import concluded
 from tallgrass.mcmc.kernels.metric import Metric
 from tallgrass.mcmc.walk import Chains, Density, Noise, Outcome, lengths_squared
-from tallgrass.store.records import record
 
 # This share of the trajectories take far smaller steps, by a factor of up to exp(depth).
 _CAUTIOUS, _DEPTH = 0.08, 1.2

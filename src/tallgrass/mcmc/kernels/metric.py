@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tallgrass.engine.results import record
 from tallgrass.mcmc.constraints import Array
-from tallgrass.store.records import record
 
 # Past this size a dense metric costs more than most gradients do, and the pilot can't estimate one.
 MOST_DENSE = 300

@@ -6,11 +6,11 @@ reference^(1 - β[r]) x posterior^β[r], from a wide normal at β = 0 up to the 
 
 from typing import Any, NamedTuple
 
+from tallgrass.engine.results import record
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.kernels.hmc import Hmc
 from tallgrass.mcmc.kernels.metric import Metric
 from tallgrass.mcmc.walk import Chains, Density, Noise, Outcome, accept, chance_of
-from tallgrass.store.records import record
 
 
 @record("mcmc.Ladders")

@@ -7,14 +7,12 @@ from functools import partial
 
 import numpy as np
 
-from tallgrass.engine.arrays import write_chunks, write_small
-from tallgrass.engine.chunked import ChunkedArray, Region
-from tallgrass.engine.run import Run
-from tallgrass.engine.steps.step import items_of
-from tallgrass.engine.streams import stream
+from tallgrass.engine.results import ChunkedArray, Region
+from tallgrass.engine.run import Items, Run
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.layout import Layout, Variable
 from tallgrass.mcmc.programs.program import Draws, Program
+from tallgrass.streams import stream
 
 _CHUNK_NUMBERS = 1 << 22
 
@@ -38,7 +36,7 @@ def further_groups(
         f"observed_data/{name}": (Variable(values.shape, dims=dims).named_dims(name), values)
         for name, (values, dims) in program.observed.items()
     }
-    return arrays | write_small(run, observed)
+    return arrays | run.write_arrays(observed)
 
 
 def _group(
@@ -71,8 +69,8 @@ def _group(
     ]
     chunk = partial(_chunk, function, list(variables), seed)
     specs = layout.specs(group, variables, draws)
-    lanes = replace(items_of(items), plan=[spec.shape for spec in specs])
-    return write_chunks(run, group.rpartition("_")[2], specs, lanes, chunk)
+    lanes = replace(Items.of(items), plan=[spec.shape for spec in specs])
+    return run.write_chunks(group.rpartition("_")[2], specs, lanes, chunk)
 
 
 def _log_likelihood(program: Program, draws: Draws, seed: int) -> Draws:

@@ -11,8 +11,11 @@ from pymc.logprob.utils import local_check_parameter_to_ninf_switch
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.rewriting.basic import in2out
+from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor import tensor
+from pytensor.tensor.sharedvar import TensorSharedVariable
 
+from tallgrass.engine.plan import digest_of_data
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.jax_setup import in_float64
 from tallgrass.mcmc.programs.program import REAL_ROWS, Draws, Program, along_rows, split
@@ -22,6 +25,27 @@ from tallgrass.mcmc.programs.pymc import PymcProgram, lock
 _callers_setting = jax.config.read("jax_enable_x64")
 _back_end = importlib.import_module("pymc.sampling.jax")
 jax.config.update("jax_enable_x64", _callers_setting)
+
+
+class CurrentProgram:
+    """Gives a PyMC model's program, which is made again only once its data have been set to others."""
+
+    def __init__(self, model: Any) -> None:
+        self._model, self._program = model, program_of(model)
+        self._digest = self._digest_of_data()
+
+    def __call__(self) -> Program:
+        if (digest := self._digest_of_data()) != self._digest:
+            self._program, self._digest = program_of(self._model), digest
+        return self._program
+
+    def _digest_of_data(self) -> str:
+        model = self._model
+        outputs = [*model.named_vars.values(), *(model.rvs_to_values[each] for each in model.observed_RVs)]
+        shared = [each for each in graph_inputs(outputs) if isinstance(each, TensorSharedVariable)]
+        return digest_of_data(
+            ([each.get_value() for each in shared], dict(model.coords), list(model.named_vars))
+        )
 
 
 def program_of(model: Any) -> Program:

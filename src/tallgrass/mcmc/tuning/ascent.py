@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tallgrass.engine.results import record
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.target import Target, counted_legs
 from tallgrass.mcmc.tuning.lanes import Forgiving, Streams
 from tallgrass.mcmc.tuning.starts import Starts
 from tallgrass.mcmc.walk import take
-from tallgrass.store.records import record
 
 _MEMORY = 8
 _MOST_ITERATIONS = 80

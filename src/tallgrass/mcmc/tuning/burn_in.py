@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import fdtri
 
-from tallgrass.engine.run import Run, report_at
+from tallgrass.engine.results import record
+from tallgrass.engine.run import Run
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.layout import SUPERCHAINS
-from tallgrass.store.records import record
 
 # Few chains take more steps to show their divergences.
 _FIRST_ROUND, _FIRST_ROUND_OF_FEW = 16, 32
@@ -66,10 +66,8 @@ def burn_in(
         if watched:
             values = np.hstack(list(map(watched, blocks)), dtype=float)
             rhat, mixed = _nested_rhat(values)
-            report_at(
-                run,
-                "step of the burn-in",
-                state.steps + steps,
+            run.report(
+                ("step of the burn-in", state.steps + steps),
                 rhat=rhat,
                 divergences=round(rate * steps * values.shape[1]),
             )

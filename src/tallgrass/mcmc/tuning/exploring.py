@@ -4,7 +4,6 @@ from functools import partial
 
 import numpy as np
 
-from tallgrass.engine.streams import stream
 from tallgrass.mcmc.kernels.metric import Metric
 from tallgrass.mcmc.tuning.ascent import Places
 from tallgrass.mcmc.tuning.lanes import Lanes
@@ -21,6 +20,7 @@ from tallgrass.mcmc.tuning.pilot import Tuning
 from tallgrass.mcmc.tuning.settling import Settlers, settle
 from tallgrass.mcmc.tuning.starts import Starts
 from tallgrass.mcmc.walk import side_by_side, take
+from tallgrass.streams import stream
 
 
 @np.errstate(all="ignore")

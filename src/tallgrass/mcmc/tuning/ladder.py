@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tallgrass.engine.results import record
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.kernels.hmc import Hmc
 from tallgrass.mcmc.kernels.metric import Metric
@@ -13,7 +14,6 @@ from tallgrass.mcmc.kernels.tempering import Ladders, Tempering
 from tallgrass.mcmc.target import Target, counted_legs
 from tallgrass.mcmc.tuning.lanes import Lanes, Streams
 from tallgrass.mcmc.walk import Chains
-from tallgrass.store.records import record
 
 _FIRST_RUNGS = 16
 _MOST_RUNGS = 64

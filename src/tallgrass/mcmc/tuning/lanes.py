@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from tallgrass.engine.run import Run
-from tallgrass.engine.streams import stream
 from tallgrass.errors import TallgrassError
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.model import Model
 from tallgrass.mcmc.target import Target, target_of
 from tallgrass.mcmc.walk import Density, EagerDensity, side_by_side, take
+from tallgrass.streams import stream
 
 # Gives a generator for each leg of a task.
 Streams = Callable[[int], np.random.Generator]

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tallgrass.engine.streams import stream
+from tallgrass.engine.results import record
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.kernels.metric import Metric
 from tallgrass.mcmc.target import Target
@@ -20,7 +20,7 @@ from tallgrass.mcmc.tuning.modes import (
 )
 from tallgrass.mcmc.tuning.window import Walked, Window, as_columns, walk_on
 from tallgrass.mcmc.walk import take
-from tallgrass.store.records import record
+from tallgrass.streams import stream
 
 # The states of each of eight chains in successive windows. More chains take fewer.
 WINDOWS = (12, 16, 24, 32, 48)

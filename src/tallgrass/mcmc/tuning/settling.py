@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tallgrass.engine.results import record
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.kernels.hmc import Hmc
 from tallgrass.mcmc.target import Target, counted_legs, legs_of
@@ -12,7 +13,6 @@ from tallgrass.mcmc.tuning.ascent import secant_widths
 from tallgrass.mcmc.tuning.lanes import Forgiving, Streams
 from tallgrass.mcmc.tuning.starts import Starts
 from tallgrass.mcmc.walk import Chains, Density, EagerDensity
-from tallgrass.store.records import record
 
 _ROUNDS, _LEAPFROGS = 40, 5
 _HEATS = np.where(np.arange(_ROUNDS) < 18, 2.0, 1.0)

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tallgrass.engine.run import Run
-from tallgrass.engine.streams import stream
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.diagnostics import verdict
 from tallgrass.mcmc.drawing import Walker
@@ -24,6 +23,7 @@ from tallgrass.mcmc.tuning.modes import narrow_peak
 from tallgrass.mcmc.tuning.pilot import Tuner, Tuning, tuned
 from tallgrass.mcmc.tuning.starts import Starts
 from tallgrass.mcmc.walk import take
+from tallgrass.streams import stream
 
 
 class Method(NamedTuple):
@@ -47,12 +47,11 @@ class Method(NamedTuple):
 
 
 class Warmed(NamedTuple):
-    """Blocks of chains that are ready to draw. The `witness` is some positions and their densities."""
+    """Blocks of chains that are ready to draw."""
 
     kernel: Any
     blocks: list[Any]
     steps: int
-    witness: tuple[Array, Array]
     problems: list[str]
     in_superchains: bool = True
     modes: int = 1
@@ -79,7 +78,7 @@ def warm_up(
     chains: Any
     kernel, chains, modes = pilot.kernel, pilot.walked.last(), len(np.unique(pilot.origin))
     tuning = Tuning(chains.position, pilot.origin, kernel.metric, peak)
-    witness, softened = (chains.position, chains.logp), tuner.softened
+    softened = tuner.softened
     if method.kernel == "tempering":
         (kernel, chains), softened = laddered(lanes, kernel, chains), None
 
@@ -88,7 +87,7 @@ def warm_up(
     blocks = [take(chains, members[at : at + layout.block]) for at in range(0, layout.chains, layout.block)]
     unseen = modes > layout.chains and method.kernel != "tempering"
     problems = [verdict.unweighed_modes(modes, method.kernel)] if unseen else []
-    warm = Warmed(kernel, blocks, pilot.steps, witness, problems, many, modes, lanes.evaluations, tuning)
+    warm = Warmed(kernel, blocks, pilot.steps, problems, many, modes, lanes.evaluations, tuning)
     if not (many or (softened and pilot.diverged)):
         return warm
     burnt = burn_in(run, "burn-in", walker.burn, kernel, blocks, _watched if many else None, softened)

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tallgrass.engine.results import record
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.kernels.metric import Metric
 from tallgrass.mcmc.target import counted_legs, legs_of
 from tallgrass.mcmc.tuning.lanes import Streams
 from tallgrass.mcmc.walk import Chains, Move, adapting_move
-from tallgrass.store.records import record
 
 _STATES = (-2, -1)
 

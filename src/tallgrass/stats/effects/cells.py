@@ -12,13 +12,9 @@ from dask.system import CPU_COUNT
 
 from tallgrass.data.block import Block
 from tallgrass.data.table import Table
-from tallgrass.engine.run import Run
-from tallgrass.engine.shelves import shelf as open_shelf
-from tallgrass.engine.shuffling import Columns, load_part, shuffle
-from tallgrass.engine.steps.step import blocks_of, items_of
+from tallgrass.engine.run import Checkpoints, Columns, Run, load_part
 from tallgrass.linalg.core.small import Floats
 from tallgrass.stats.effects import loops
-from tallgrass.store.checkpoints import Checkpoints
 
 # Up to so many codes, one process is quicker than any cluster.
 MOST_HELD_CODES = 1 << 25
@@ -62,7 +58,7 @@ class Cells(NamedTuple):
         ]
         found: Floats = self.run.fold(
             name,
-            items_of(items),
+            items,
             partial(_of_part, self.shelf, function, None if by_level else operand),
             merge,
         )
@@ -88,11 +84,10 @@ def cells_of(
         yield Cells(run, cuts, held)
         return
     table = table.joined(-(-PART_CODES // (effects * table.longest_block)) if not table.graph() else 1)
-    with open_shelf(run, "cells") as shelf:
-        shuffle(
-            run,
+    with run.scratch("cells") as shelf:
+        run.shuffle(
             shelf,
-            blocks_of(table),
+            table,
             len(cuts) - 1,
             partial(_rows_of, cuts, pieces),
             partial(_part, cuts, counts),

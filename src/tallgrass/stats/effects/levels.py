@@ -7,8 +7,8 @@ import numpy as np
 
 from tallgrass.data.block import Block
 from tallgrass.data.table import Table
+from tallgrass.engine.results import record
 from tallgrass.engine.run import Run
-from tallgrass.engine.steps.step import blocks_of
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.small import Floats
 from tallgrass.linalg.core.summarize import require_rows
@@ -16,7 +16,6 @@ from tallgrass.stats.effects import loops
 from tallgrass.stats.regression.groups import Keys, keys_of, numeric_ids, require_exact
 from tallgrass.stats.regression.observations import Observations, counted
 from tallgrass.stats.regression.weighing import column_panels
-from tallgrass.store.records import record
 
 _PANEL_ROWS = 1 << 16
 
@@ -157,7 +156,7 @@ def find_levels(
     shifted = [[at - first for at in each] for each in columns]
     numeric = numeric_ids(narrow, (at for each in shifted for at in each))
     counting = _Counting(observations, shifted, numeric, bool(ends), None)
-    tallies: list[Tally] = run.fold("levels", blocks_of(narrow), counting.leaf, _merged)
+    tallies: list[Tally] = run.fold("levels", narrow, counting.leaf, _merged)
     sums, rows = [each.sums.copy() for each in tallies], int(tallies[0].sums[:, 0].sum())
     if drops_singletons:
         _peel(tallies, sums)
@@ -169,7 +168,7 @@ def find_levels(
         ]
         again = counting._replace(coding=Coding(shifted, list(map(Index.of, kept))))
         for own, tally, left in zip(
-            sums, tallies, run.fold("levels", blocks_of(narrow), again.leaf, _merged), strict=True
+            sums, tallies, run.fold("levels", narrow, again.leaf, _merged), strict=True
         ):
             own[:] = 0
             own[np.searchsorted(tally.keys, left.keys)] = left.sums

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tallgrass.engine.results import record
 from tallgrass.engine.run import Run
-from tallgrass.engine.streams import stream
 from tallgrass.linalg.core.small import Floats, nonzero
 from tallgrass.stats.effects import loops
 from tallgrass.stats.effects.cells import Cells
-from tallgrass.store.records import record
+from tallgrass.streams import stream
 
 _AT_ONCE = 1 << 14
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from tallgrass.data.expressions.parsing import parse_factor
 from tallgrass.data.expressions.tree import Node
+from tallgrass.engine.results import record
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.small import Floats
 from tallgrass.stats.formula.terms import Formula
-from tallgrass.store.records import record
 
 INTERCEPT = "Intercept"
 

@@ -12,8 +12,8 @@ from tallgrass.data.block import Block
 from tallgrass.data.coded import folded
 from tallgrass.data.expressions.tree import Node
 from tallgrass.data.table import Table
+from tallgrass.engine.results import record
 from tallgrass.engine.run import Run
-from tallgrass.engine.steps.step import blocks_of
 from tallgrass.errors import InputError, warn_of_input
 from tallgrass.linalg.core.shift import central_point
 from tallgrass.linalg.core.small import Floats, column_norms, dense
@@ -21,7 +21,6 @@ from tallgrass.linalg.core.summarize import require_rows
 from tallgrass.linalg.core.summary import Summary, empty_summary, householder_summary, merge_summaries
 from tallgrass.stats.formula.design import Design, Levels, plain_design
 from tallgrass.stats.formula.terms import Formula
-from tallgrass.store.records import record
 
 MOST_COLUMNS = 5000
 _MOST_CROSSED = 10
@@ -60,9 +59,7 @@ def learn_design(
         raise InputError("A category can't be made of a centred or scaled column. Use the column as it is.")
     seen = Seen(0, {}, empty_summary(0))
     if categories or learnt:
-        seen = run.fold(
-            "levels", blocks_of(table), partial(_see, design, categories, learnt, counted), _merge
-        )
+        seen = run.fold("levels", table, partial(_see, design, categories, learnt, counted), _merge)
         require_rows(table, seen.rows)
     deviations = column_norms(seen.summary.r) / np.sqrt(max(1, seen.rows - 1))
     moments = dict(

@@ -6,11 +6,11 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from tallgrass.data.expressions.parsing import parse_factor
+from tallgrass.engine.results import record
 from tallgrass.errors import InputError
 from tallgrass.stats.formula.design import Design
 from tallgrass.stats.formula.learning import blocks_of_terms
 from tallgrass.stats.formula.terms import OFFSET, Formula, is_offset, parse_sides
-from tallgrass.store.records import record
 
 CONTROL, ENDOGENOUS, INSTRUMENT, RESPONSE = "control", "endogenous", "instrument", "response"
 _PIECES = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|.""", re.DOTALL)

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tallgrass.data.expressions.parsing import parse_factor, quoted_column
+from tallgrass.engine.results import record
 from tallgrass.errors import InputError, warn_of_input
 from tallgrass.stats.formula.slips import sign_of, slips_in
-from tallgrass.store.records import record
 
 _EXAMPLE = 'Write it as in "y ~ a + b", with backticks around a name that has spaces or signs.'
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")

@@ -9,13 +9,12 @@ import numpy as np
 from tallgrass.arguments import whole_number
 from tallgrass.data.source import Panel
 from tallgrass.display.charts import Chart
-from tallgrass.engine.streams import stream
+from tallgrass.engine.results import Json, array, plain, result
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.pictures import of_vector
 from tallgrass.linalg.core.small import Floats, dense
 from tallgrass.stats.gaussian.distribution import Density, Gaussian
-from tallgrass.store.records import Json
-from tallgrass.store.results import array, plain, result
+from tallgrass.streams import stream
 
 # Up to this, a fit is an ordinary `Gaussian`.
 MOST_PLAIN_COLUMNS = 2048

@@ -13,9 +13,7 @@ from tallgrass.data.read import Data, Missing
 from tallgrass.data.row_map import RowMap
 from tallgrass.data.source import Panel
 from tallgrass.display.charts import Chart, Heat
-from tallgrass.engine.labelled import Application, Labelled
-from tallgrass.engine.rows import origin_of
-from tallgrass.engine.streams import stream
+from tallgrass.engine.results import Application, Labelled, array, origin_of, record, result
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.pictures import of_gaussians
 from tallgrass.linalg.core.rank import plainly_regular, scaled_svd
@@ -28,8 +26,7 @@ from tallgrass.linalg.core.small import (
     pad_rows,
     upper_factor,
 )
-from tallgrass.store.records import record
-from tallgrass.store.results import array, result
+from tallgrass.streams import stream
 
 # Eigenvalues of a given correlation matrix below this share of the largest are rounding error.
 _FLAT = 1e-14

@@ -13,10 +13,9 @@ from tallgrass.data.read import Data, Missing, read
 from tallgrass.data.row_map import RowMap
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart
-from tallgrass.engine.labelled import Application, Labelled
 from tallgrass.engine.operation import operation
 from tallgrass.engine.plan import Plan, TallOptions
-from tallgrass.engine.rows import per_row
+from tallgrass.engine.results import Application, Labelled, array, per_row, result
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.pictures import of_rows, of_vector
@@ -24,7 +23,6 @@ from tallgrass.linalg.core.small import Floats, column_norms, fix_signs, pad_row
 from tallgrass.linalg.core.spectrum import Solver, choose_solver
 from tallgrass.linalg.core.standardized import Standardized
 from tallgrass.linalg.core.summarize import summarize, summary_cost
-from tallgrass.store.results import array, result
 
 # A column's noise is held to this share of its variance, where the likelihood would take it to zero.
 _LEAST_UNIQUENESS = 1e-8

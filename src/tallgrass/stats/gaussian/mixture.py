@@ -16,21 +16,26 @@ from tallgrass.data.row_map import RowMap
 from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Bars, Chart, Curve
-from tallgrass.engine.executors.executor import Need
-from tallgrass.engine.labelled import Application, Labelled
 from tallgrass.engine.operation import operation
-from tallgrass.engine.plan import Cost, Plan, TallOptions
-from tallgrass.engine.rows import input_of, per_row, sample_of
-from tallgrass.engine.run import Run, require_memory
-from tallgrass.engine.steps.step import blocks_of
-from tallgrass.engine.streams import stream
+from tallgrass.engine.plan import Cost, MemoryRequired, Plan, TallOptions
+from tallgrass.engine.results import (
+    Application,
+    Labelled,
+    array,
+    hidden,
+    input_of,
+    per_row,
+    record,
+    result,
+    sample_of,
+)
+from tallgrass.engine.run import Run
 from tallgrass.errors import InputError, StoreError
 from tallgrass.linalg.core.pictures import of_gaussians
 from tallgrass.linalg.core.small import Floats, dense, nonzero
 from tallgrass.stats.gaussian.distribution import Covariance
 from tallgrass.stats.gaussian.row_sample import sample_rows
-from tallgrass.store.records import record
-from tallgrass.store.results import array, hidden, result
+from tallgrass.streams import stream
 
 _STARTS = 8
 _SAMPLED_ROWS = 10_000
@@ -203,8 +208,8 @@ def _cost(k: int, max_iter: int, table: Table) -> Cost:
     )
 
 
-def _need(k: int, table: Table) -> Need:
-    return Need(64 * k * table.width**2, f"{k:,} covariances", "reduce the columns with pca")
+def _need(k: int, table: Table) -> MemoryRequired:
+    return MemoryRequired(64 * k * table.width**2, f"{k:,} covariances", "reduce the columns with pca")
 
 
 @operation(grows=("max_iter",))
@@ -249,7 +254,7 @@ def _require_squares(table: Table, rows: Floats) -> None:
 
 def _fitted(run: Run, table: Table, k: int, covariance: str, tol: float, max_iter: int, seed: int) -> Mixture:
     size = table.width
-    require_memory(run, _need(k, table))
+    run.require_memory(_need(k, table))
     rows = sample_rows(run, table, max(_SAMPLED_ROWS, 10 * k * size if size < 100 else 0), seed)
     if len(np.unique(rows, axis=0)) < k:
         raise InputError(f"{table.label} has fewer than {k:,} distinct rows to sample. Pass a smaller k.")
@@ -261,9 +266,7 @@ def _fitted(run: Run, table: Table, k: int, covariance: str, tol: float, max_ite
     (start,) = run.map("start", partial(em.in_memory, rows, tol=tol / 10, limit=500), [best.proposed])
 
     def iterate(state: EmState) -> EmState:
-        moments: Floats = run.fold(
-            "expect", blocks_of(table), partial(_block_moments, state.proposed), np.add
-        )
+        moments: Floats = run.fold("expect", table, partial(_block_moments, state.proposed), np.add)
         if not np.isfinite(moments).all():
             raise InputError(
                 f"Some rows of {table.label} lie too far from the others for float64. Leave them out."

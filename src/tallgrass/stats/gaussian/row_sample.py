@@ -7,15 +7,14 @@ import numpy as np
 from tallgrass.data.block import Block
 from tallgrass.data.table import Table
 from tallgrass.engine.run import Run
-from tallgrass.engine.steps.step import blocks_of
-from tallgrass.engine.streams import stream
 from tallgrass.linalg.core.small import Floats, dense
 from tallgrass.linalg.core.summarize import require_rows
+from tallgrass.streams import stream
 
 
 def sample_rows(run: Run, table: Table, count: int, seed: int) -> Floats:
     """Each row draws a ticket, and the lowest tickets win."""
-    drawn = run.fold("sample", blocks_of(table), partial(_drawn, count, seed), partial(_lowest, count))
+    drawn = run.fold("sample", table, partial(_drawn, count, seed), partial(_lowest, count))
     require_rows(table, len(drawn))
     return np.asarray(drawn[:, 1:])
 

@@ -16,9 +16,9 @@ from tallgrass.data.row_map import RowMap
 from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Bars, Chart
-from tallgrass.engine.labelled import Application, Labelled
 from tallgrass.engine.operation import operation
 from tallgrass.engine.plan import Plan, TallOptionsBesideMissing
+from tallgrass.engine.results import Application, Labelled, array, hidden, result
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.rank import independent_columns
@@ -29,7 +29,6 @@ from tallgrass.stats.priors import normal_prior, positive_entry, read_prior
 from tallgrass.stats.regression.linear_fit import factor_of
 from tallgrass.stats.regression.observations import Observations, check_columns, observe, total_up
 from tallgrass.stats.regression.roles import Roles, assign_roles
-from tallgrass.store.results import array, hidden, result
 
 
 class Predictive(NamedTuple):

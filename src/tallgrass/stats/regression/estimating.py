@@ -7,7 +7,7 @@ from scipy.linalg import solve_triangular
 
 from tallgrass.data.table import Table
 from tallgrass.engine.plan import Cost
-from tallgrass.engine.run import Run, once
+from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.small import Floats, column_norms, nonzero, norm
 from tallgrass.linalg.core.summarize import summary_cost
@@ -167,8 +167,8 @@ class Estimator(NamedTuple):
     def _least_squares(
         self, run: Run, table: Table, problem: Problem, kinds: list[str], names: list[str]
     ) -> _Solution:
-        found = once(
-            run, "project", lambda: projected(run, table, problem, added_up(run, table, problem), True)
+        found = run.once(
+            "project", lambda: projected(run, table, problem, added_up(run, table, problem), True)
         )
         stages = staged(found.within, self._intercept, found.norms, kinds, names, self.ridge)
         units = nonzero(column_norms(factor_of(found.within, self._intercept) @ stages.misfits))

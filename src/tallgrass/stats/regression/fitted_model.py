@@ -8,9 +8,8 @@ from tallgrass.data.read import Data
 from tallgrass.data.row_map import RowMap
 from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
-from tallgrass.engine.executors.clients import open_executor
-from tallgrass.engine.labelled import Application, Labelled
-from tallgrass.engine.run import unstored_run
+from tallgrass.engine.results import Application, Labelled, record
+from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.small import Floats, dense
 from tallgrass.stats.regression.groups import GroupSums, keys_of
@@ -18,7 +17,6 @@ from tallgrass.stats.regression.linear_fit import LinearFit
 from tallgrass.stats.regression.observations import Observations, RowTotals
 from tallgrass.stats.regression.predictor import Effect
 from tallgrass.stats.regression.sandwich import leverages
-from tallgrass.store.records import record
 
 
 @record("stats.FittedModel")
@@ -62,11 +60,8 @@ class FittedModel(NamedTuple):
             return []
         from tallgrass.stats.effects.levels import find_levels
 
-        with open_executor(None) as executor:
-            columns = [[self.observations.design.table_width]]
-            (tally,) = find_levels(
-                unstored_run(executor), table.parsed(), self.observations, columns, False, 0
-            ).tallies
+        columns = [[self.observations.design.table_width]]
+        (tally,) = find_levels(Run.unstored(), table.parsed(), self.observations, columns, False, 0).tallies
         if len(tally.keys) < len(means.keys):
             raise InputError(
                 "After update, the levels of the earlier rows have no labels. Fit all the rows at once."

@@ -11,8 +11,8 @@ from tallgrass.data.prepared.steps import Inputs
 from tallgrass.data.read import Data, Missing
 from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
-from tallgrass.engine.labelled import Labelled
 from tallgrass.engine.plan import Cost
+from tallgrass.engine.results import Labelled
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.core import refine as refinement

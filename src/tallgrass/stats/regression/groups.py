@@ -9,9 +9,9 @@ from scipy import sparse
 
 from tallgrass.data.source import EXACT_BELOW
 from tallgrass.data.table import Table
+from tallgrass.engine.results import record
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.small import Floats
-from tallgrass.store.records import record
 
 Keys = NDArray[np.uint64]
 

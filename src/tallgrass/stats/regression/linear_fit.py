@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import solve_triangular
 
+from tallgrass.engine.results import record
 from tallgrass.linalg.core import doubled
 from tallgrass.linalg.core.rank import independent_columns
 from tallgrass.linalg.core.small import EPS, Floats, norm, pad_rows, upper_factor
 from tallgrass.linalg.core.summary import Summary, merge_summaries
-from tallgrass.store.records import record
 
 
 @record("stats.LinearFit")

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from tallgrass.engine.results import record
 from tallgrass.linalg.core.small import Floats
-from tallgrass.store.records import record
 
 # Takes a point, the step that led there, and the least height that will do. Unless the point is lower, it
 # gives the height, the next step, and whatever else it has learnt.

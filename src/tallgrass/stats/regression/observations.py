@@ -12,10 +12,9 @@ from tallgrass.data.read import Data
 from tallgrass.data.row_map import RowMap
 from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
-from tallgrass.engine.executors.executor import Need
-from tallgrass.engine.labelled import Application, Labelled
-from tallgrass.engine.run import Run, require_memory, rows_passing
-from tallgrass.engine.steps.step import blocks_of
+from tallgrass.engine.plan import MemoryRequired
+from tallgrass.engine.results import Application, Labelled, record
+from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.small import Floats, dense
 from tallgrass.linalg.core.summarize import checked, fastest_leaf, in_tall_blocks, summary_need
@@ -34,7 +33,6 @@ from tallgrass.stats.regression.groups import (
 )
 from tallgrass.stats.regression.roles import Roles
 from tallgrass.stats.regression.weighing import weighted_summary
-from tallgrass.store.records import record
 
 GROUPED_PANEL_ENTRIES = 1 << 19
 
@@ -111,10 +109,9 @@ def observe(run: Run, table: Table, roles: Roles, earlier: Design | None = None)
     if not roles.absorbed:
         return observations
     numeric = numeric_ids(table, [roles.model_width(table)])
-    keys, sums = run.fold("absorb", blocks_of(table), partial(_level_sums, observations, numeric), add_sums)
-    require_memory(
-        run,
-        Need(
+    keys, sums = run.fold("absorb", table, partial(_level_sums, observations, numeric), add_sums)
+    run.require_memory(
+        MemoryRequired(
             4 * sums.nbytes,
             f"The means of {len(keys):,} absorbed levels",
             "use fewer columns",
@@ -127,10 +124,10 @@ def observe(run: Run, table: Table, roles: Roles, earlier: Design | None = None)
 def total_up(run: Run, table: Table, observations: Observations, folds: int = 1) -> list[RowTotals]:
     """The totals of each of so many equal runs of rows, in one pass."""
     width = observations.design.width + 1
-    require_memory(run, summary_need(table, width))
+    run.require_memory(summary_need(table, width))
     edges = _fold_edges(run, table, folds)
     planned = replace(in_tall_blocks(table, width), breaks=tuple(edges.tolist()))
-    found = run.fold("summarize", blocks_of(planned), partial(_totals_of, observations, edges), _merge_folds)
+    found = run.fold("summarize", planned, partial(_totals_of, observations, edges), _merge_folds)
     totals = [found[str(fold)] for fold in range(folds)]
     checked(table, reduce(merge_totals, totals).summary)
     return totals
@@ -140,14 +137,14 @@ def _fold_edges(run: Run, table: Table, folds: int) -> Any:
     """The first row of each. They share the rows that pass the filters equally."""
     if folds == 1:
         return np.zeros(1, int)
-    if (rows := rows_passing(run, table)) < folds:
+    if (rows := run.count_rows(table)) < folds:
         raise InputError(f"{table.label} has fewer rows than the {folds} folds. Pass a smaller folds.")
     edges = np.cumsum([0, *(rows // folds + (fold < rows % folds) for fold in range(folds - 1))])
     if not table.filters:
         return edges
-    counts = run.fold("count", blocks_of(table), lambda block: (block.count,))
+    counts = run.fold("count", table, lambda block: (block.count,))
     firsts = dict(zip(table.bounds, np.cumsum([0, *counts]).tolist(), strict=True))
-    return np.append(0, run.fold("folds", blocks_of(table), partial(_edges_in, edges[1:], firsts), np.append))
+    return np.append(0, run.fold("folds", table, partial(_edges_in, edges[1:], firsts), np.append))
 
 
 def _edges_in(edges: Any, firsts: dict[int, int], block: Block) -> Any:

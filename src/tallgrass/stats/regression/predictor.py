@@ -9,7 +9,7 @@ import numpy as np
 from tallgrass.data.read import Data
 from tallgrass.data.row_map import RowMap
 from tallgrass.data.source import Panel
-from tallgrass.engine.labelled import Application, Labelled
+from tallgrass.engine.results import Application, Labelled, record
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.small import Floats, dense
 from tallgrass.stats.formula.design import Design
@@ -19,7 +19,6 @@ from tallgrass.stats.regression.families import FAMILIES
 from tallgrass.stats.regression.groups import GroupSums, keys_of
 from tallgrass.stats.regression.linear_fit import LinearFit
 from tallgrass.stats.regression.observations import Observations
-from tallgrass.store.records import record
 
 if TYPE_CHECKING:
     from tallgrass.stats.effects.levels import Found

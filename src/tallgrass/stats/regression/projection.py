@@ -1,7 +1,7 @@
 """One weighted least-squares problem, with any effects projected out of its columns."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -11,22 +11,20 @@ from scipy.linalg import lapack
 from tallgrass.data.block import Block
 from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
-from tallgrass.engine.executors.executor import Need
-from tallgrass.engine.run import Run, require_memory
-from tallgrass.engine.steps.step import Items, blocks_of
+from tallgrass.engine.plan import MemoryRequired
+from tallgrass.engine.results import record
+from tallgrass.engine.run import Run
 from tallgrass.linalg.core.rank import RANK_CUTOFF
 from tallgrass.linalg.core.small import Floats, column_norms, nonzero, pad_rows, upper_factor
 from tallgrass.linalg.core.summarize import checked, in_tall_blocks, summary_need
 from tallgrass.linalg.core.summary import Summary, merge_summaries
 from tallgrass.stats.regression.observations import Observations, counted
 from tallgrass.stats.regression.weighing import PANEL_NUMBERS, column_panels, weighted_summary
-from tallgrass.store.records import record
 
 if TYPE_CHECKING:
     from tallgrass.stats.effects.levels import Coding
 
 _NO_WEIGHTS = np.zeros(0)
-_LARGE_BYTES = 1 << 23
 # The most that subtracting Gram matrices may magnify rounding. Beyond it, the rows are read again.
 _MOST_LOSS = 1e6
 
@@ -147,9 +145,9 @@ class Projected(NamedTuple):
 
 def added_up(run: Run, table: Table, problem: Problem, by_level: bool = True) -> Sums:
     """One pass."""
-    require_memory(run, summary_need(table, problem.width))
+    run.require_memory(summary_need(table, problem.width))
     table, coding = in_tall_blocks(table, problem.width), problem.coding if by_level else None
-    levels, holds, blocks = 0, False, blocks_of(table)
+    levels, holds, blocks = 0, False, table
     if coding is not None:
         from tallgrass.stats.effects.cells import MOST_HELD_CODES
 
@@ -158,19 +156,21 @@ def added_up(run: Run, table: Table, problem: Problem, by_level: bool = True) ->
             len(coding.indexes) > 1 and table.rows * len(coding.indexes) <= MOST_HELD_CODES,
         )
         size = 8 * levels * (problem.width + 1)
-        require_memory(
-            run, Need(4 * size, f"The sums of {levels:,} absorbed levels", "use fewer columns", 12 * size)
+        run.require_memory(
+            MemoryRequired(
+                4 * size, f"The sums of {levels:,} absorbed levels", "use fewer columns", 12 * size
+            )
         )
         blocks = blocks_for(table, levels, size)
     sums: Sums = run.fold("summarize", blocks, partial(_leaf, problem, levels, holds), _merge)
     return sums
 
 
-def blocks_for(table: Table, levels: int, size: int) -> Items:
+def blocks_for(table: Table, levels: int, size: int) -> Table:
     """A block's sums, of that size, are as large as those of all, and are worth it only for many rows."""
     taller = table.joined(min(4 * levels // table.longest_block, table.blocks // 4))
     fits = not table.graph() and taller.held_bytes <= max(table.held_bytes, size)
-    return replace(blocks_of(taller if fits else table), of_large_values=size > _LARGE_BYTES)
+    return taller if fits else table
 
 
 def projected(run: Run, table: Table, problem: Problem, sums: Sums, with_slack: bool) -> Projected:

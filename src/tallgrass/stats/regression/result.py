@@ -15,10 +15,21 @@ from tallgrass.data.read import Data, Missing
 from tallgrass.data.row_map import RowMap
 from tallgrass.display.charts import Bars, Chart, Histogram, Points
 from tallgrass.display.tables import TextTable
-from tallgrass.engine.labelled import Application, Labelled
-from tallgrass.engine.operation import Operation
+from tallgrass.engine.operation import operation
 from tallgrass.engine.plan import JobOptions, Plan
-from tallgrass.engine.rows import input_of, per_row, some_rows
+from tallgrass.engine.results import (
+    Application,
+    Json,
+    Labelled,
+    array,
+    hidden,
+    if_any,
+    input_of,
+    per_row,
+    plain,
+    result,
+    some_rows,
+)
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.small import Floats
 from tallgrass.stats.regression.fitted_model import FittedModel
@@ -26,8 +37,6 @@ from tallgrass.stats.regression.fitting import Settings, fit_fields, more_rows
 from tallgrass.stats.regression.predictor import Predictor
 from tallgrass.stats.regression.ridge import penalty_charts
 from tallgrass.stats.regression.wald import WaldTest, wald_test
-from tallgrass.store.records import Json
-from tallgrass.store.results import array, hidden, if_any, plain, result
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -298,4 +307,4 @@ def _plan_update(
     )
 
 
-_update = Operation(_plan_update, name="regress").public()
+_update = operation(_plan_update, name="regress")

@@ -14,8 +14,7 @@ from tallgrass.data.row_map import RowMap
 from tallgrass.data.source import Panel
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Bars, Chart
-from tallgrass.engine.labelled import Application, Labelled
-from tallgrass.engine.rows import per_row
+from tallgrass.engine.results import Application, Labelled, array, hidden, per_row, result
 from tallgrass.engine.run import Run
 from tallgrass.linalg.core.small import Floats, dense, norm, upper_factor
 from tallgrass.linalg.core.summary import Summary
@@ -25,7 +24,6 @@ from tallgrass.stats.regression.inference import coefficients
 from tallgrass.stats.regression.linear_fit import cross_validate, factor_of, solve
 from tallgrass.stats.regression.observations import Observations, design_of, merge_totals, total_up
 from tallgrass.stats.regression.roles import Roles
-from tallgrass.store.results import array, hidden, result
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -10,10 +10,10 @@ import numpy as np
 
 from tallgrass.data.read import Data, Missing, chosen, read
 from tallgrass.data.table import Table
+from tallgrass.engine.results import record
 from tallgrass.errors import InputError
 from tallgrass.stats.formula.parts import CONTROL, RESPONSE, Parts, parse_parts
 from tallgrass.stats.formula.terms import Formula
-from tallgrass.store.records import record
 
 
 @record("stats.Roles")

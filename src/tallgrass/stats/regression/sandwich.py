@@ -11,8 +11,8 @@ import numpy as np
 
 from tallgrass.data.block import Block
 from tallgrass.data.table import Table
+from tallgrass.engine.results import record
 from tallgrass.engine.run import Run
-from tallgrass.engine.steps.step import blocks_of
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.small import Floats, column_norms, nonzero
 from tallgrass.stats.regression.groups import (
@@ -26,7 +26,6 @@ from tallgrass.stats.regression.groups import (
 )
 from tallgrass.stats.regression.linear_fit import LinearFit
 from tallgrass.stats.regression.observations import GROUPED_PANEL_ENTRIES, Observations, counted_rows
-from tallgrass.store.records import record
 
 # Sums over more clusters than this holds are taken in several passes, each for a range of keys.
 MOST_SUMS = 1 << 24
@@ -134,7 +133,7 @@ def meat_of(run: Run, table: Table, scores: Scores, ways: int, by_fewest: bool) 
     """The ids of the clusters are the table's last columns, for so many `ways`. Each of their sums has the
     factor G / (G - 1) of its own count or, as in fixest, all have that of the fewest."""
     if not ways:
-        return run.fold("errors", blocks_of(table), partial(_meat, scores), np.add), []
+        return run.fold("errors", table, partial(_meat, scores), np.add), []
     numeric = numeric_ids(table, range(-ways, 0))
     meats, counts = [], []
     for columns, sign in [([-1], 1)] if ways == 1 else [([-2], 1), ([-1], 1), ([-2, -1], -1)]:
@@ -161,7 +160,7 @@ def _clustered(run: Run, table: Table, leaf: partial[ClusterSums]) -> tuple[Floa
     meat, count, first, reach = np.zeros(()), 0, 0, _LAST_KEY
     while first <= _LAST_KEY:
         (keys, sums), last = run.fold(
-            "errors", blocks_of(table), partial(leaf, first, min(first + reach, _LAST_KEY)), _merge
+            "errors", table, partial(leaf, first, min(first + reach, _LAST_KEY)), _merge
         )
         meat, count, first, reach = meat + sums.T @ sums, count + len(keys), last + 1, last - first
     return meat, count

@@ -10,10 +10,8 @@ import numpy as np
 from tallgrass.data.block import Block
 from tallgrass.data.read import read
 from tallgrass.data.table import Table
-from tallgrass.engine.executors.executor import Threads
-from tallgrass.engine.rows import spread
-from tallgrass.engine.run import Run, once, unstored_run
-from tallgrass.engine.steps.step import Items
+from tallgrass.engine.results import record, spread
+from tallgrass.engine.run import Items, Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.shift import central_point
 from tallgrass.linalg.core.small import Floats, dense
@@ -23,7 +21,6 @@ from tallgrass.stats.regression.families import FAMILIES
 from tallgrass.stats.regression.linear_fit import LinearFit, solve
 from tallgrass.stats.regression.newton import Climb
 from tallgrass.stats.regression.projection import Problem, Projected, Rows, added_up, projected
-from tallgrass.store.records import record
 
 # It has arrived when a step would move no row's η by more than this. That step is still taken.
 _ARRIVED = 1e-6
@@ -176,7 +173,7 @@ class Scoring(NamedTuple):
         if is_tall and len(rows) > 20 * self.problem.width:
             with suppress(InputError):  # The whole table will say what is wrong.
                 climb = scoring._replace(
-                    run=unstored_run(Threads()), table=read(rows), ridge=self.ridge * len(rows) / table.rows
+                    run=Run.inline(), table=read(rows), ridge=self.ridge * len(rows) / table.rows
                 ).climbed()
                 if _has_arrived(climb) and not climb.found.ignored:
                     return scoring._replace(start=climb.point + climb.step)
@@ -249,8 +246,7 @@ class Scoring(NamedTuple):
                 self.family, climb.point + climb.step, None, last.totals.pearson / max(freedom, 1), True
             )
             problem = self._after(last, working)
-            last = once(
-                self.run,
+            last = self.run.once(
                 "information",
                 lambda: self._solved(problem, climb.found, added_up(self.run, self.table, problem))[1],
             )

@@ -9,7 +9,7 @@ from scipy.linalg import solve_triangular
 
 from tallgrass.data.block import Block
 from tallgrass.data.table import Table
-from tallgrass.engine.run import Run, once
+from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.rank import independent_columns
 from tallgrass.linalg.core.small import Floats, upper_factor
@@ -117,7 +117,7 @@ class StageScores(NamedTuple):
             sums: Floats = run.fold("errors", blocks, partial(self._by_level, effect, first, count), np.add)
             return np.asarray(sums.T @ sums * count / (count - 1))
 
-        return once(run, "clusters", meat), [count]
+        return run.once("clusters", meat), [count]
 
     def _by_level(self, effect: int, first: int, count: int, block: Block) -> Floats:
         from tallgrass.stats.effects.loops import add_rows

@@ -8,10 +8,10 @@ from itertools import pairwise
 import numpy as np
 
 from tallgrass.data.expressions.parsing import parse_expression
-from tallgrass.engine.streams import stream
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.small import Floats, nonzero
 from tallgrass.stats.regression.inference import f_pvalue, f_statistic
+from tallgrass.streams import stream
 
 _MOST_CHARACTERS = 100_000
 
