@@ -147,7 +147,8 @@ def test_on_slurm_a_call_works_from_a_thread_and_ctrl_c_ends_it_all(slurm, stand
     with subprocess.Popen([sys.executable, "-m", "tallgrass", *words]) as command:
         eventually(lambda: "workers" in slurm_says("squeue", "--noheader", "--states=R", "-o", "%j"))
         command.send_signal(signal.SIGINT)
-        assert command.wait(60) == 130
+        # Python ends by the signal if it came within an `exec`. To a shell, that is 130 too.
+        assert command.wait(60) in (130, -signal.SIGINT)
     eventually(lambda: not slurm_says("squeue", "--noheader"))
 
 
@@ -205,7 +206,7 @@ def test_slurm_jobs_that_die_at_once_are_replaced_ever_more_slowly(slurm, standi
     monkeypatch.setattr(of_slurm, "_CHECK_SECONDS", 0.1)
     setup = standing(kind="slurm", workers=1, memory="1GB", prologue=["exit 1"]).setup
     setup.state_folder.mkdir()
-    with of_slurm.workers_kept(setup, "{}", set):
+    with of_slurm.maintain_workers(setup, "{}", set):
         eventually(lambda: len(caplog.records) >= 4)
     assert [each.args[0] for each in caplog.records[:4]] == [0.2, 0.4, 0.8, 1.6]
     assert len(slurm_says("squeue", "--noheader", "--states=all").splitlines()) <= len(caplog.records) + 1

@@ -8,6 +8,7 @@ from tallgrass.cli import exits
 from tallgrass.cluster import launch
 from tallgrass.cluster.certificates import make_certificates
 from tallgrass.cluster.setup import Setup, read_setup
+from tallgrass.errors import SchedulerSilent
 
 
 def cluster(action: Literal["start", "status", "stop"], setup: str) -> int:
@@ -18,7 +19,14 @@ def cluster(action: Literal["start", "status", "stop"], setup: str) -> int:
         setup: The set-up's file, such as cluster/local.toml.
     """
     chosen = read_setup(Path(setup).expanduser())
-    client = launch.running(chosen) or (launch.start(chosen) if action == "start" else None)
+    try:
+        client = launch.running(chosen) or (launch.start(chosen) if action == "start" else None)
+    except SchedulerSilent:
+        if action != "stop":
+            raise
+        launch.stop(chosen, None)
+        print(f"The cluster of {setup} did not answer, and has been ended.")
+        return exits.DONE
     if client is None:
         print(f"The cluster of {setup} is not running.")
         return exits.DONE if action == "stop" else exits.FAILED

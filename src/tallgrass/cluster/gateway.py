@@ -27,10 +27,15 @@ def start(setup: Setup, begun: Begun) -> dict[str, Any]:
         return {"address": report.scheduler_address, "link": report.dashboard_link, NAME_KEY: name}
 
 
-def connect(setup: Setup, name: str) -> distributed.Client:
+def is_running(setup: Setup, name: str) -> bool:
     with _gateway(setup) as gateway:
-        if name not in (each.name for each in gateway.list_clusters("running")):
-            raise JobError(f"The cluster {name} is not running.")
+        return name in (each.name for each in gateway.list_clusters("running"))
+
+
+def connect(setup: Setup, name: str) -> distributed.Client:
+    if not is_running(setup, name):
+        raise JobError(f"The cluster {name} is not running.")
+    with _gateway(setup) as gateway:
         report = gateway.get_cluster(name)
     try:
         return distributed.Client(report.scheduler_address, security=report.security, set_as_default=False)

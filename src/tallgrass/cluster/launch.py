@@ -14,15 +14,14 @@ from typing import Any
 import distributed
 from distributed.comm import get_address_host
 
-from tallgrass.cluster import gateway
+from tallgrass.cluster import gateway, slurm
 from tallgrass.cluster.certificates import ensure_certificates, pem_files, write_private
 from tallgrass.cluster.connection import CERTIFICATES_KEY, connect
 from tallgrass.cluster.idling import close_when_idle
 from tallgrass.cluster.node import READY, Machine
 from tallgrass.cluster.private import new_secret
 from tallgrass.cluster.setup import Begun, Setup
-from tallgrass.cluster.slurm import start_scheduler_job
-from tallgrass.errors import InputError, JobError
+from tallgrass.errors import InputError, JobError, SchedulerSilent
 
 # How long a cluster that was started for one detached job outlasts its work.
 IDLE_SECONDS = 600
@@ -33,12 +32,37 @@ _log = logging.getLogger("tallgrass")
 
 
 def running(setup: Setup) -> distributed.Client | None:
-    """A client of the set-up's cluster, if it is up."""
-    if setup.scheduler_file.exists():
-        _require_private(setup)
-        with suppress(JobError):
-            return _connect(setup)
-    return None
+    """A client of the set-up's cluster, if it is up. Raises `SchedulerSilent` if it does not answer."""
+    if not setup.scheduler_file.exists():
+        return None
+    _require_private(setup)
+    try:
+        return _connect(setup)
+    except JobError:
+        if not _has_scheduler(setup):
+            return None
+    raise SchedulerSilent(
+        f"The scheduler at {facts_of(setup)['address']} is still running, but does not answer. Try again, or "
+        "end it with `tallgrass cluster stop`."
+    )
+
+
+def _has_scheduler(setup: Setup) -> bool:
+    """By asking what started it."""
+    facts = facts_of(setup)
+    if setup.kind == "slurm":
+        return "slurm_job" in facts and slurm.is_queued(facts["slurm_job"])
+    if setup.kind == "gateway":
+        return gateway.is_running(setup, facts.get(gateway.NAME_KEY, ""))
+    command = [*_shell(setup, _scheduler_host(setup)), f"ps -ww -o args= -p {facts['pid']:d}"]
+    with suppress(subprocess.TimeoutExpired):
+        done = subprocess.run(command, input=b"", capture_output=True, timeout=_START_SECONDS)
+        return b"tallgrass.cluster.node" in done.stdout
+    return False
+
+
+def _scheduler_host(setup: Setup) -> str | None:
+    return (setup.scheduler or setup.hosts[0]) if setup.kind == "ssh" else None
 
 
 @contextmanager
@@ -75,13 +99,19 @@ def start(setup: Setup, idle_seconds: int | None = None) -> distributed.Client:
         return client
 
 
-def stop(setup: Setup, client: distributed.Client) -> None:
-    """Workers end with their scheduler."""
+def stop(setup: Setup, client: distributed.Client | None) -> None:
+    """Workers end with their scheduler. Without a client, it is ended by what started it."""
+    facts = facts_of(setup)
     if setup.kind == "gateway":
-        client.close()
-        gateway.stop(setup, facts_of(setup)[gateway.NAME_KEY])
-    else:
+        if client is not None:
+            client.close()
+        gateway.stop(setup, facts[gateway.NAME_KEY])
+    elif client is not None:
         client.shutdown()
+    elif setup.kind == "slurm":
+        slurm.cancel_jobs(setup, facts["slurm_job"])
+    else:
+        _end_node(setup, _scheduler_host(setup), facts["pid"])
     setup.scheduler_file.unlink(missing_ok=True)
 
 
@@ -132,9 +162,8 @@ def _start_scheduler(setup: Setup, idle_seconds: int | None, begun: Begun) -> di
     if setup.tls and not setup.certificates:
         ensure_certificates(setup.certificate_folder)
     secret = new_secret()
-    log, pems, host = setup.state_folder / "scheduler.log", _pems(setup, "scheduler"), None
-    if setup.kind == "ssh":
-        host = setup.scheduler or setup.hosts[0]
+    log, pems, host = setup.state_folder / "scheduler.log", _pems(setup, "scheduler"), _scheduler_host(setup)
+    if host is not None:
         address = host.rpartition("@")[2]
         node = Machine(
             setup, _remote_log(setup, "scheduler"), None, address, idle_seconds, pems, secret=secret
@@ -145,7 +174,8 @@ def _start_scheduler(setup: Setup, idle_seconds: int | None, begun: Begun) -> di
             setup, str(log), None, loopback, idle_seconds, pems | _pems(setup, "worker"), secret=secret
         )
     if setup.kind == "slurm":
-        facts = _facts(start_scheduler_job(setup, node.to_json(), log, READY, begun))
+        job, output = slurm.start_scheduler_job(setup, node.to_json(), log, READY, begun)
+        facts = _facts(output) | {"slurm_job": job}
     else:
         facts = _start_node(node, host)
         begun(partial(_end_node, setup, host, facts["pid"]))
@@ -168,7 +198,7 @@ def _shell(setup: Setup, host: str | None) -> list[str]:
 
 
 def _end_node(setup: Setup, host: str | None, pid: int) -> None:
-    command = [*_shell(setup, host), f"kill {pid:d}"]
+    command = [*_shell(setup, host), f"kill {pid:d} && (kill -CONT {pid:d} || true)"]
     subprocess.run(command, input=b"", capture_output=True, check=True, timeout=_START_SECONDS)
 
 

@@ -26,7 +26,7 @@ from tallgrass.cluster.local import SETTINGS
 from tallgrass.cluster.nannies import Nanny, keep_joined
 from tallgrass.cluster.private import PrivateScheduler, PrivateWorker
 from tallgrass.cluster.setup import Setup
-from tallgrass.cluster.slurm import workers_kept
+from tallgrass.cluster.slurm import maintain_workers
 
 READY = "tallgrass-node "
 _DEATH_SECONDS = 60
@@ -90,7 +90,7 @@ async def _serve(node: Machine) -> None:
         elif scheduler is not None:
             pems = {name: text for name, text in node.pems.items() if name in (AUTHORITY, "worker")}
             joining = Machine(setup, node.log, scheduler.address, pems=pems, scheduler_id=scheduler.id)
-            stack.enter_context(workers_kept(setup, joining.to_json(), partial(_slurm_jobs, scheduler)))
+            stack.enter_context(maintain_workers(setup, joining.to_json(), partial(_slurm_jobs, scheduler)))
         await asyncio.wait([ended])
         workers.cancel()
         await asyncio.wait([workers])

@@ -17,46 +17,124 @@ from dask.utils import parse_bytes
 
 from tallgrass.cluster.certificates import write_private
 from tallgrass.cluster.setup import Begun, Setup
-from tallgrass.errors import JobError
+from tallgrass.errors import InputError, JobError
 
 _CHECK_SECONDS, _LONGEST_PAUSE = 10, 600
+_CHECK_WORKERS = "Check the set-up's walltime, workers, memory and directives."
+_WORKERS_FILE = "workers.jobs"
 _ENDED = ["BF", "CA", "CD", "CG", "DL", "F", "NF", "OOM", "PR", "TO"]
 # The options of sbatch that size a job or choose its hardware. They are meant for the workers.
 _SIZING = re.compile(
     r"--(gres|gpu|cpus-per|mincpus|mem|tres-per|ntasks|nodes|exclusive|constraint|licenses|tmp|time|array"
     r"|job-name|output|error)|-[GcnNCLtaJoe]"
 )
+# They would give other jobs than those that are asked for, or jobs that can't be found again.
+_UNSUPPORTED = re.compile(r"--(arr|clusters?(=|$)|wait(=|$)|wrap|test)|-[aMW]")
+_MEMORY = re.compile(r"--mem(-per-[cg]pu)?(=|$)")
+# The reasons for which a job stays in the queue for ever.
+_NEVER = re.compile(
+    r"Partition(Time|Node)Limit|PartitionConfig|BadConstraints|Invalid|NotAllowed|NeverSatisfied|PerJob"
+    r"|PerNode|MaxMemPerLimit|QOSMin"
+)
 
 _log = logging.getLogger("tallgrass")
 
 
-def start_scheduler_job(setup: Setup, node: str, log: Path, ready: str, begun: Begun) -> str:
-    """Submit the scheduler, with `node` as its input. Gives its log, once that says `ready`."""
+def start_scheduler_job(setup: Setup, node: str, log: Path, ready: str, begun: Begun) -> tuple[str, str]:
+    """Submit the scheduler, with `node` as its input. Gives its job, and its log once that says `ready`."""
+    for word in _words([*setup.directives, *(setup.scheduler_directives or ())]):
+        if _UNSUPPORTED.match(word):
+            raise InputError(
+                f"The directive {word} can't be used, since the set-up keeps its own jobs submitted, one by "
+                "one and on this cluster. Leave it out; `jobs` says how many."
+            )
     given = setup.state_folder / "node.json"
     write_private(given, node.encode())
     write_private(log, b"")
+    write_private(setup.state_folder / _WORKERS_FILE, b"")
+    try:
+        _submit(setup, given, "--test-only", *_worker_options(setup))
+    except JobError as error:
+        given.unlink()
+        raise JobError(f"Slurm would not run the workers' jobs. {error}\n{_CHECK_WORKERS}") from None
     try:
         job = _submit(
             setup,
             given,
             "--job-name=tallgrass-scheduler",
             f"--time={setup.scheduler_walltime}",
-            f"--mem={parse_bytes(setup.scheduler_memory) >> 20}M",
-            f"--output={log}",
-            *scheduler_options(setup),
+            f"--output={_escape(log)}",
+            *_with_memory(scheduler_options(setup), parse_bytes(setup.scheduler_memory)),
         )
         begun(partial(_slurm, "scancel", job))
         for check in itertools.count(1):
             if ready in log.read_text():
                 break
-            if check % 10 == 0 and not _queued([job]):
-                raise JobError(f"The scheduler's Slurm job {job} ended at once. See {log}.")
+            if check % 10 == 0:
+                _require_viable(job, log)
             if check == 20:
                 _log.warning("Waiting for Slurm to start the scheduler's job %s.", job)
             time.sleep(0.25)
     finally:
         given.unlink()
-    return log.read_text()
+    _require_viable_workers(setup)
+    return job, log.read_text()
+
+
+def is_queued(job: str) -> bool:
+    return bool(_queued([job]))
+
+
+def cancel_jobs(setup: Setup, scheduler_job: str) -> None:
+    """The workers' too, which a scheduler that no longer answers would leave in the queue."""
+    file = setup.state_folder / _WORKERS_FILE
+    if jobs := _queued([scheduler_job, *(file.read_text().split() if file.exists() else ())]):
+        _slurm("scancel", *jobs)
+
+
+def _require_viable(job: str, log: Path) -> None:
+    reason = _queued([job]).get(job)
+    if reason is None:
+        raise JobError(f"The scheduler's Slurm job {job} ended at once. See {log}.")
+    if _NEVER.search(reason):
+        raise JobError(
+            f"Slurm will never start the scheduler's job: {reason}. Change the set-up's scheduler_walltime, "
+            "scheduler_memory or scheduler_directives."
+        )
+
+
+def _require_viable_workers(setup: Setup) -> None:
+    """Slurm queues a job that can never start, and says so only once it has tried to place it."""
+    deadline = time.monotonic() + _CHECK_SECONDS
+    while time.monotonic() < deadline:
+        jobs = (setup.state_folder / _WORKERS_FILE).read_text().split()
+        reason = _queued(jobs[:1]).get(jobs[0], "") if jobs else "None"
+        if _NEVER.search(reason):
+            raise JobError(f"Slurm would not run the workers' jobs: {reason}. {_CHECK_WORKERS}")
+        if reason != "None":
+            return
+        time.sleep(0.25)
+
+
+def _worker_options(setup: Setup) -> list[str]:
+    assert setup.workers and setup.memory
+    return [
+        "--job-name=tallgrass-workers",
+        f"--cpus-per-task={setup.workers}",
+        f"--time={setup.walltime}",
+        f"--output={_escape(setup.state_folder)}/logs/workers-%j.log",
+        *_with_memory(_words(setup.directives), setup.workers * parse_bytes(setup.memory)),
+    ]
+
+
+def _with_memory(options: list[str], size: int) -> list[str]:
+    """Slurm takes only one way of asking for it."""
+    return options if any(map(_MEMORY.match, options)) else [f"--mem={-(-size >> 20)}M", *options]
+
+
+def _escape(path: Path) -> str:
+    """In the name of an output file, Slurm expands % and a letter."""
+    return str(path).replace("%", "%%")
 
 
 def scheduler_options(setup: Setup) -> list[str]:
@@ -71,46 +149,38 @@ def scheduler_options(setup: Setup) -> list[str]:
 
 
 @contextmanager
-def workers_kept(setup: Setup, node: str, have_joined: Callable[[], Collection[str]]) -> Iterator[None]:
+def maintain_workers(setup: Setup, node: str, have_joined: Callable[[], Collection[str]]) -> Iterator[None]:
     """Meanwhile each job that ends is replaced. `have_joined` gives the jobs whose workers are there."""
     given, stopping = setup.state_folder / "workers.json", threading.Event()
     write_private(given, node.encode())
     (setup.state_folder / "logs").mkdir(mode=0o700, exist_ok=True)
-    keeper = threading.Thread(target=_keep_workers, args=(setup, given, have_joined, stopping))
-    keeper.start()
+    thread = threading.Thread(target=_keep_workers, args=(setup, given, have_joined, stopping))
+    thread.start()
     try:
         yield
     finally:
         stopping.set()
-        keeper.join()
+        thread.join()
         given.unlink(missing_ok=True)
 
 
 def _keep_workers(
     setup: Setup, given: Path, have_joined: Callable[[], Collection[str]], stopping: threading.Event
 ) -> None:
-    assert setup.workers and setup.memory
-    options = [
-        "--job-name=tallgrass-workers",
-        f"--cpus-per-task={setup.workers}",
-        f"--mem={-(-setup.workers * parse_bytes(setup.memory) >> 20)}M",
-        f"--time={setup.walltime}",
-        f"--output={setup.state_folder}/logs/workers-%j.log",
-        *_words(setup.directives),
-    ]
     jobs, served, failures, due = set[str](), set[str](), 0, 0.0
     while not stopping.is_set():
         try:
             if joined := jobs.intersection(have_joined()) - served:
                 served, failures = served | joined, 0
-            ended = jobs - _queued(jobs)
-            stillborn, jobs, served = ended - served, jobs - ended, served - ended
-            if stillborn:
+            ended = jobs - _queued(jobs).keys()
+            never_joined, jobs, served = ended - served, jobs - ended, served - ended
+            if never_joined:
                 raise JobError(
-                    f"job {min(stillborn)} ended before a worker had joined. See {setup.state_folder}/logs."
+                    f"job {min(never_joined)} ended before a worker joined. See {setup.state_folder}/logs."
                 )
             while len(jobs) < setup.jobs and time.monotonic() >= due and not stopping.is_set():
-                jobs.add(_submit(setup, given, *options))
+                jobs.add(_submit(setup, given, *_worker_options(setup)))
+                write_private(setup.state_folder / _WORKERS_FILE, " ".join(jobs).encode())
         except JobError as error:
             failures += 1
             pause = min(_CHECK_SECONDS * 2 ** min(failures, 10), _LONGEST_PAUSE)
@@ -128,19 +198,20 @@ def _submit(setup: Setup, given: Path, *options: str) -> str:
     return answer.strip().partition(";")[0]
 
 
-def _queued(jobs: Collection[str]) -> set[str]:
-    """Those that have not ended. By their ids, since a plain listing leaves hidden partitions out."""
+def _queued(jobs: Collection[str]) -> dict[str, str]:
+    """Those that have not ended, with why they wait. By id, since a listing leaves hidden partitions out."""
     if not jobs:
-        return set()
+        return {}
     try:
         listed = _slurm(
-            "squeue", "--all", f"--jobs={','.join(jobs)}", "--states=all", "--noheader", "--format=%i %t"
+            "squeue", "--all", f"--jobs={','.join(jobs)}", "--states=all", "--noheader", "--format=%i %t %r"
         )
     except JobError as error:
         if "Invalid job id" not in str(error):  # Slurm has forgotten it.
             raise
-        return set()
-    return {job for job, state in map(str.split, listed.splitlines()) if state not in _ENDED}
+        return {}
+    rows = (line.split(maxsplit=2) for line in listed.splitlines())
+    return {job: reason if state == "PD" else "" for job, state, reason in rows if state not in _ENDED}
 
 
 def _words(directives: list[str]) -> list[str]:
@@ -149,7 +220,16 @@ def _words(directives: list[str]) -> list[str]:
 
 def _slurm(*command: str, script: str = "") -> str:
     # These would filter the answer, or give a job the sizes of the one that submits it.
-    ignored = ("SQUEUE_", "SCANCEL_", *["SLURM_"] * ("SLURM_JOB_ID" in os.environ))
+    ignored: tuple[str, ...] = (
+        "SQUEUE_",
+        "SCANCEL_",
+        "SBATCH_ARRAY",
+        "SBATCH_CLUSTERS",
+        "SBATCH_MEM",
+        "SBATCH_WAIT",
+    )
+    if "SLURM_JOB_ID" in os.environ:
+        ignored += ("SLURM_",)
     environment = {
         name: each
         for name, each in os.environ.items()
