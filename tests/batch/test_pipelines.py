@@ -135,6 +135,7 @@ def test_a_table_that_was_opened_on_an_old_result_waits_for_the_new_one(two_work
     assert_allclose(described.result(60).mean, tg.project(X, k=4, seed=1).array.mean(axis=0))
 
 
+@pytest.mark.slow
 def test_after_the_scheduler_dies_the_same_script_carries_on(standing, tmp_path):
     def script():
         first = tg.submit(tg.describe, "x.npy", out="runs/first", client=cluster.client)
@@ -153,6 +154,7 @@ def test_after_the_scheduler_dies_the_same_script_carries_on(standing, tmp_path)
     assert (tmp_path / "runs/first/zarr.json").read_bytes() == first
 
 
+@pytest.mark.slow
 def test_any_result_and_any_field_may_be_an_argument(two_workers, tmp_path):
     @tg.operation
     def centre(run, data: tg.Table) -> dict:
@@ -235,6 +237,7 @@ def spread(block):
 """
 
 
+@pytest.mark.slow
 def test_a_script_that_has_ended_knows_its_own_jobs_again(two_workers, tmp_path):
     def script(power, *words):
         (tmp_path / "script.py").write_text(SCRIPT.format(power=power))
@@ -324,6 +327,7 @@ def test_resume_neither_repeats_an_overwrite_nor_undoes_a_later_call(tmp_path, c
 
 
 @pytest.mark.parametrize("place", ["disk", "s3"])
+@pytest.mark.slow
 def test_jobs_lists_what_lies_under_a_folder(place, request, tmp_path):
     root = request.getfixturevalue("s3") if place == "s3" else str(tmp_path / "runs")
     began = pd.Timestamp.now("UTC")

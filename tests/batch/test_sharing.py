@@ -68,6 +68,7 @@ def test_jobs_of_one_priority_share_the_worker(submit, log):
     assert min(map(order[:54].count, "abc")) >= 10
 
 
+@pytest.mark.slow
 def test_a_higher_priority_goes_first(submit, log):
     jobs = []
     for letter, priority in (("c", -1), ("a", 0), ("b", 10)):
@@ -106,6 +107,7 @@ def test_chains_do_not_keep_a_wide_job_from_its_turn(submit, one_worker, log, tm
     assert status.done < status.total / 4
 
 
+@pytest.mark.slow
 def test_a_small_job_passes_twenty_long_ones(submit, one_worker, log, tmp_path):
     log.with_name("hold").unlink()
     gate = tmp_path / "gate"

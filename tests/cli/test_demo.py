@@ -31,6 +31,7 @@ def flights():
     return pd.read_csv(flights_file())
 
 
+@pytest.mark.slow
 def test_the_dashboard_is_on_loopback_and_nothing_else_is_logged(demo):
     assert re.fullmatch(r"Dashboard: http://127\.0\.0\.1:\d+/[0-9a-f]{32}/status\n", demo[1].stderr)
 

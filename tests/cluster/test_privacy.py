@@ -86,6 +86,7 @@ def started(words, home, folder):
     [["-m", "tallgrass", "pca", "a.npy", "--map", "slow.py", "--workers", "1"], ["-c", IN_THREADS]],
     ids=["processes", "threads"],
 )
+@pytest.mark.slow
 def test_another_user_gets_nothing_from_a_commands_own_cluster(words, home, tmp_path):
     with started(words, home, tmp_path) as (process, link):
         assert "pca" in eventually(lambda: page_at(link.replace("status", "tallgrass")))
@@ -125,6 +126,7 @@ def newest_job(link):
 
 
 @as_root
+@pytest.mark.slow
 def test_without_tls_that_user_does_get_in_but_reads_no_page_or_file(standing, home):
     cluster = standing(state=str(home), workers=1, tls=False).start()
     seen = seen_by_another_user(cluster.facts["pid"], home)
@@ -161,6 +163,7 @@ def test_starts_at_once_share_one_set_of_certificates_which_is_renewed_in_time(t
     assert not issued().items() & first.items()
 
 
+@pytest.mark.slow
 def test_dasks_own_pages_work_under_the_secret(standing, page):
     cluster = standing(workers=1).start()
     tg.pca(np.eye(3), client=cluster.client)

@@ -54,6 +54,7 @@ def test_an_annotation_says_where_the_tasks_run(is_submitted, two_workers, tmp_p
         assert set(places) == {worker}
 
 
+@pytest.mark.slow
 def test_persisted_and_shuffled_collections_are_input(two_workers):
     frame = pd.DataFrame(X, columns=list("abcd"))
     expected = tg.pca(X, 2).explained_variance
@@ -109,4 +110,4 @@ def test_a_script_whose_scheduler_is_killed_ends_in_a_sentence(standing, tmp_pat
         os.kill(cluster.facts["pid"], signal.SIGKILL)
         lines = process.communicate(timeout=90)[1].splitlines()
     assert "The cluster was lost" in lines[-1]
-    assert len(lines) < 10, lines
+    assert len(lines) < 10, "\n".join(lines)

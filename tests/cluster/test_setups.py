@@ -105,6 +105,7 @@ def test_ssh_hosts_run_a_job_and_refuse_clients_without_their_certificate(standi
     eventually(lambda: not listens("127.0.0.1", int(address.rpartition(":")[2])))
 
 
+@pytest.mark.slow
 def test_slurm_replaces_workers_at_their_time_limit(slurm, standing, data, tmp_path):
     cluster = standing(
         kind="slurm", workers=1, memory="1GB", interface="lo", directives=["--licenses=seat", "-p all"]
@@ -134,6 +135,7 @@ def test_slurm_replaces_workers_at_their_time_limit(slurm, standing, data, tmp_p
     eventually(lambda: not slurm_says("squeue", "--noheader"))
 
 
+@pytest.mark.slow
 def test_on_slurm_a_call_works_from_a_thread_and_ctrl_c_ends_it_all(slurm, standing, data, tmp_path):
     cluster = standing(kind="slurm", workers=1, memory="1GB", interface="lo")
     with ThreadPoolExecutor(1) as pool:
@@ -235,6 +237,7 @@ def test_only_the_workers_get_the_directives_that_size_a_job():
     ]
 
 
+@pytest.mark.slow
 def test_a_cluster_is_idle_only_once_its_caller_has_gone(standing, data, monkeypatch):
     @tg.operation
     def ponder(run) -> list:
@@ -278,6 +281,7 @@ def test_a_gateway_runs_commands_and_serves_the_dashboard(
         assert server.list_clusters() == []
 
 
+@pytest.mark.slow
 def test_separate_hosts_share_nothing_but_s3(standing, data, tmp_path, monkeypatch):
     keys, private = tmp_path / "keys", tmp_path / "private"
     keys.mkdir()

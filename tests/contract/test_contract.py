@@ -58,6 +58,7 @@ def test_it_is_the_same_on_threads_and_on_a_cluster(name, call, expected, two_wo
 
 
 @pytest.mark.filterwarnings("error::tallgrass.ResumeWarning")
+@pytest.mark.sweep
 def test_planned_on_a_worker_after_another_job_it_is_the_same_job(call, expected, two_workers, tmp_path):
     def finish_the_other(job):
         assert job.status().state == "waiting"

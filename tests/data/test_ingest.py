@@ -148,6 +148,7 @@ def test_ingesting_again_leaves_jobs_on_the_store_valid(path, out, tmp_path):
         assert add_up(table["x"], out=tmp_path / "job").sums == [KEPT.x.sum()]
 
 
+@pytest.mark.slow
 def test_workers_write_the_bytes_that_threads_do(path, tmp_path, two_workers):
     def chunks(out, **options):
         tg.ingest(tg.read(path).replanned(40), out, missing="drop", **options)

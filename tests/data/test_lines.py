@@ -186,6 +186,7 @@ LINES = {
 @given(
     st.lists(st.sampled_from(list(LINES)), max_size=30), st.sampled_from(["\n", "\r\n", "\r"]), st.booleans()
 )
+@pytest.mark.slow
 def test_every_line_is_accounted_for(tmp_path, monkeypatch, lines, ending, packed):
     monkeypatch.setattr(records, "PART_BYTES", 64)
     lines = [*["1,2.5"] * 3, *lines]
@@ -228,6 +229,7 @@ WORDS = ["a", "NA", "", " b ", '"c,;d"', '"e""f"', '5" pipe', '"g\nh"', "x^", "Ã
     st.sampled_from([None, ".", ","]),
     st.sampled_from([None, ["a", "b"]]),
 )
+@pytest.mark.slow
 def test_the_straight_way_gives_what_a_look_at_each_cell_does(tmp_path, monkeypatch, rows, decimal, columns):
     (path := tmp_path / "t.csv").write_text(
         "a;t;b\n" + "1;z;2\n" * 250 + "".join(";".join(row) + "\n" for row in rows)

@@ -152,6 +152,7 @@ def test_partitioned_folders(rng, one_of, folder):
 
 
 @seeded
+@pytest.mark.slow
 def test_what_xarray_writes(rng, one_of, folder):
     dims = one_of(("time",), ("time", "station"), ("time", "lat", "lon"))
     sizes = [9, 3, 4][: len(dims)]
@@ -275,6 +276,7 @@ def test_plain_arrays(rng, one_of, folder):
 
 
 @seeded
+@pytest.mark.slow
 def test_sparse_files(rng, one_of, folder):
     size, symmetry = rng.integers(1, 30), one_of("general", "general", "symmetric", "skew-symmetric")
     values = numbers(rng, (size, size), one_of("f8", "f4", "i4")) * (
@@ -302,6 +304,7 @@ def test_sparse_files(rng, one_of, folder):
 
 
 @seeded
+@pytest.mark.slow
 def test_anndata(rng, one_of, folder):
     def matrix(width):
         values = numbers(rng, (21, width), one_of("f4", "f8", "i4")) * (rng.random((21, width)) < 0.5)

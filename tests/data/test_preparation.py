@@ -82,6 +82,7 @@ def test_a_filter_keeps_the_rows_that_pandas_keeps(source):
         assert_allclose(table.where(condition)["a"], FRAME.a[wanted], rtol=1e-15, err_msg=condition)
 
 
+@pytest.mark.slow
 def test_a_fit_is_that_of_the_prepared_frame_and_counts_the_rest(source, tmp_path):
     table = tg.read(source).assign(r="a / b", s="r + gap", late="day - date('2013-01-01')")
     fit = tg.regress(table, "y ~ s + late + origin", where="month > 2", missing="drop", out=tmp_path / "job")
@@ -264,6 +265,7 @@ def gappy(tmp_path_factory):
 
 @settings(max_examples=60, deadline=None, derandomize=True)
 @given(TREES)
+@pytest.mark.slow
 def test_any_condition_keeps_the_rows_that_sql_keeps_whatever_is_skipped(gappy, condition):
     import duckdb
 

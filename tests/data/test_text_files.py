@@ -229,6 +229,7 @@ def test_an_option_settles_what_is_refused_without_it(tmp_path, content, options
     assert tg.load(tmp_path / "job").scores.compute().shape == (3, 2)
 
 
+@pytest.mark.slow
 def test_every_way_of_saving_the_flights_gives_the_same_regression(tmp_path):
     flights = pd.read_csv(flights_file())[::20].rename(columns={"distance": "距離"})
     formula = "arr_delay ~ dep_delay + 距離 + origin"

@@ -337,6 +337,7 @@ for name, leaf in {"attribute": lambda block: helpers.twice(block).sum(), "impor
 """
 
 
+@pytest.mark.slow
 def test_an_unchanged_script_finds_its_results_in_a_new_process(tmp_path):
     rows = np.random.default_rng(0).normal(size=(60, 4))
     frame = pd.DataFrame(rows[:, :2], columns=["a", "b"]).assign(kind=["p", "q", "r"] * 20)

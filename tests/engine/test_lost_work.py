@@ -129,6 +129,7 @@ with dask.config.set(num_workers=2):
     "arguments",
     ["100 4 fused", *(pytest.param(each, marks=pytest.mark.slow) for each in ("100 4 apart", "20 60 fused"))],
 )
+@pytest.mark.slow
 def test_a_kill_costs_few_of_the_users_own_chunks(arguments, tmp_path):
     (tmp_path / "job.py").write_text(COSTLY)
     (log := tmp_path / "log").touch()
@@ -191,6 +192,7 @@ def test_an_interrupted_extension_is_concluded_from_the_stored_draws(draws, out,
     assert_array_equal(further["x"], run(1000)["x"])
 
 
+@pytest.mark.slow
 def test_an_extension_shows_its_draws_wherever_it_was_killed(out, one_thread):
     def run(draws, **job):
         return tg.run_chains(

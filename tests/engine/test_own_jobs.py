@@ -134,6 +134,7 @@ def test_a_map_keeps_the_order_and_gives_each_item_its_own_numbers(two_workers, 
     assert list(tg.map(abs, [], out=out.with_name("empty"))) == []
 
 
+@pytest.mark.slow
 def test_a_hundred_thousand_items_take_few_files_and_few_tasks(out, monkeypatch):
     writes, write = [], LocalFolder.write
     monkeypatch.setattr(LocalFolder, "write", lambda *each, **more: writes.append(1) or write(*each, **more))
@@ -367,6 +368,7 @@ print(*(each.value for each in found if type(each) is own.Total))
 """
 
 
+@pytest.mark.slow
 def test_a_module_reaches_workers_that_lack_it_or_have_an_older_edit(one_worker, tmp_path):
     def printed(factor):
         (tmp_path / "own_module.py").write_text(MODULE.format(factor=factor))

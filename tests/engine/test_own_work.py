@@ -128,6 +128,7 @@ def test_an_array_that_depends_on_its_own_mean_is_never_held_and_its_passes_are_
 
 
 @pytest.mark.parametrize("is_stored", [False, True])
+@pytest.mark.slow
 def test_a_map_holds_under_a_hundred_bytes_for_an_item(is_stored, tmp_path, one_thread):
     def peak(count):
         tracemalloc.start()

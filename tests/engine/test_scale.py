@@ -55,6 +55,7 @@ NORMAL = tg.Model(lambda x: -(x**2).sum(axis=1) / 2, 10, lambda x: -x)
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )
+@pytest.mark.slow
 def test_a_job_stays_within_its_estimate(function, arguments, options, inputs, tmp_path, monkeypatch):
     monkeypatch.chdir(inputs)
     expected = estimate(Call(function, function._operation.bind(*arguments, out=tmp_path / "job", **options)))

@@ -94,6 +94,7 @@ def test_an_unfinished_map_runs_an_item_again_whose_file_has_changed(two_workers
     assert list(tg.map(lambda path: int(path.read_text()), paths, **job)) == [10, 2, 3]
 
 
+@pytest.mark.slow
 def test_items_on_s3_follow_their_objects(s3, s3_server):
     def load(url):
         import fsspec

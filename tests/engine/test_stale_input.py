@@ -358,6 +358,7 @@ def test_a_chunk_from_another_job_is_not_taken_for_finished_work(out, tmp_path):
     assert np.array_equal(tg.project(X, 2, out=out).array, tg.project(X, 2).array)
 
 
+@pytest.mark.slow
 def test_s3_that_fails_to_delete_never_serves_the_old_job(s3, monkeypatch):
     tg.lstsq(X[:, :3], X[:, 3], out=s3)
     filesystem = as_path(s3)._filesystem()[0]

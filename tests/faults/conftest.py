@@ -55,7 +55,7 @@ def start(wire):
         process.wait()
 
 
-@pytest.fixture(params=["ours", pytest.param("gateway", marks=pytest.mark.slow)])
+@pytest.fixture
 def place(request, standing, tmp_path):
     """A cluster that is yet to start, and a job folder that it can see."""
     if request.param == "ours":

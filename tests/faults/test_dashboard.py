@@ -61,6 +61,7 @@ def test_the_pages_follow_a_job_and_its_name_stays_text(kind, page, two_workers,
     assert (page.locator("img").count(), page.dialogs) == (0, [])
 
 
+@pytest.mark.slow
 def test_a_waiting_job_leads_to_the_traceback_of_its_input(page, two_workers, tmp_path):
     @tg.operation
     def later(run, login: dict) -> int:

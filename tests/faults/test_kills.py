@@ -4,6 +4,7 @@ import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 import victims
 from kinds import each_kind
 
@@ -39,6 +40,7 @@ def test_a_job_killed_early_and_late_resumes_without_redoing_finished_steps(
 
 
 @each_kind("pca")
+@pytest.mark.slow
 def test_a_job_outlives_a_killed_worker(kind, wire, undisturbed, tmp_path):
     wire.arm(int(0.8 * undisturbed(kind).work))
     with local_cluster(2) as client, ThreadPoolExecutor(1) as pool:

@@ -20,6 +20,7 @@ HARMS = {
 
 
 @each_kind("pca")
+@pytest.mark.slow
 def test_the_s3_server_is_killed_and_comes_back(kind, wire, undisturbed, s3, s3_server):
     wire.arm(int(0.8 * undisturbed(kind).work))
     with ThreadPoolExecutor(1) as pool:

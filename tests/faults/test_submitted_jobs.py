@@ -7,13 +7,13 @@ from contextlib import suppress
 
 import pytest
 import victims
-from kinds import each_kind
+from kinds import each_place
 from parts.processes import eventually, kill_group
 
 import tallgrass as tg
 
 
-@each_kind("pca")
+@each_place()
 def test_the_submitter_is_killed_and_then_the_drivers_worker_five_times(
     kind, wire, start, place, undisturbed
 ):
@@ -31,7 +31,7 @@ def test_the_submitter_is_killed_and_then_the_drivers_worker_five_times(
     assert victims.bits(tg.Job(out).result(120)) == whole.bits
 
 
-@each_kind("sample")
+@each_place("sample")
 def test_the_scheduler_is_killed_and_then_everything(kind, wire, place, undisturbed):
     (cluster, out), whole = place, undisturbed(kind)
     for share, kill in [(0.4, lambda pid: os.kill(pid, signal.SIGKILL)), (0.8, kill_group)]:
@@ -49,7 +49,7 @@ def test_the_scheduler_is_killed_and_then_everything(kind, wire, place, undistur
     assert wire.count - before < 0.7 * whole.work
 
 
-@each_kind("pca")
+@each_place()
 def test_workers_are_paused_added_and_retired(kind, wire, place, undisturbed):
     whole, cluster = undisturbed(kind), place[0].start()
     first = list(cluster.client.nthreads())
@@ -66,7 +66,7 @@ def test_workers_are_paused_added_and_retired(kind, wire, place, undisturbed):
     assert victims.bits(job.result(120)) == whole.bits
 
 
-@each_kind("pca")
+@each_place("pca")
 def test_two_submissions_are_cancelled_and_two_more_finish(kind, wire, place, undisturbed):
     out, whole, client = place[1], undisturbed(kind), place[0].start().client
     wire.arm(int(0.5 * whole.work))
@@ -93,7 +93,7 @@ def test_two_submissions_are_cancelled_and_two_more_finish(kind, wire, place, un
     assert wire.count < 1.4 * whole.work
 
 
-@each_kind("pca")
+@each_place()
 def test_the_workers_under_one_task_die_more_often_than_dask_allows(kind, wire, place, undisturbed):
     def count_given_up(dask_scheduler):
         return sum(each.finish == "erred" for each in dask_scheduler.transition_log)

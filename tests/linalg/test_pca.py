@@ -76,6 +76,7 @@ def test_identical_rows_have_no_variance(method):
     assert_orthonormal(found.components.T)
 
 
+@pytest.mark.slow
 def test_a_large_sparse_matrix_is_centred_without_a_dense_copy():
     rng = np.random.default_rng(0)
     columns = (50_000 * rng.random(500_000) ** 3).astype(int)

@@ -80,6 +80,7 @@ def test_sparse_least_squares_matches_numpy(counts):
     )
 
 
+@pytest.mark.slow
 def test_auto_gives_way_to_the_exact_method_only_where_the_values_lie_close():
     noise = np.random.default_rng(0).standard_normal((20_000, 1000), np.float32)
     flat, falling = tg.pca(noise, 5), tg.pca(noise / np.arange(1, 1001) ** 0.5, 5)

@@ -28,6 +28,7 @@ def test_uniform_ranks_fail_one_time_in_a_hundred(count, scalars):
 
 
 @pytest.mark.parametrize("kernel", ["auto", "hmc", "metropolis", "slice"])
+@pytest.mark.slow
 def test_each_kernel_is_calibrated(kernel):
     check = tg.calibrate(MODEL, simulate_normal, 600 if kernel in ("auto", "hmc") else 100, kernel=kernel)
     assert check.passed and not check.problems and check.not_converged <= 0.02 * check.simulations
@@ -46,6 +47,7 @@ def test_each_kernel_is_calibrated(kernel):
         ({"power": 0.3}, "mean is too wide"),
     ],
 )
+@pytest.mark.slow
 def test_a_wrong_prior_or_likelihood_is_named(fault, said):
     with pytest.warns(tg.ConvergenceWarning, match=said):
         check = tg.calibrate(MODEL, with_fault(**fault), 300)
@@ -53,6 +55,7 @@ def test_a_wrong_prior_or_likelihood_is_named(fault, said):
     assert len(check.plot().axes) == 2
 
 
+@pytest.mark.slow
 def test_a_missing_jacobian_is_found():
     def logp(mean, log_variance, y, mask):
         return normal_logp(mean, jnp.exp(log_variance), y, mask)

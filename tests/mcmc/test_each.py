@@ -5,6 +5,7 @@ import os
 import warnings
 from contextlib import suppress
 
+import dask
 import jax
 import numpy as np
 import pandas as pd
@@ -66,6 +67,7 @@ def same(one, other):
     xarray.testing.assert_identical(one.to_datatree(), other.to_datatree())
 
 
+@pytest.mark.slow
 def test_errors_are_as_stated_over_unequal_sizes_and_scales():
     given = datasets(1500, 32)
     for scale, each in zip(np.geomspace(1, 1e4, 500), given, strict=False):
@@ -154,6 +156,7 @@ def test_appended_data_sets_and_damaged_draws_alone_are_fitted(tmp_path, fitted,
     assert sorted(fitted) == list(range(20, 30))
 
 
+@pytest.mark.slow
 def test_killed_again_and_again_it_ends_with_the_same_bits(tmp_path, two_workers):
     given = datasets(64)
     for number in range(0, 1000, 7):
@@ -164,6 +167,7 @@ def test_killed_again_and_again_it_ends_with_the_same_bits(tmp_path, two_workers
     same(tg.load(tmp_path / "job"), tg.sample_each(MODEL, given, client=two_workers))
 
 
+@pytest.mark.slow
 def test_hard_fits_get_more_steps_and_more_when_asked(tmp_path, fitted):
     def logp(x, gap):
         return jax.numpy.logaddexp(-((x - gap) ** 2) / 2, -((x + gap / 3) ** 2) / 2)
@@ -269,13 +273,17 @@ def test_a_data_set_that_kills_its_worker_costs_the_others_nothing(monkeypatch):
             os._exit(1)
         return -((x - y) ** 2).sum(axis=1) / 2
 
-    monkeypatch.setattr("tallgrass.engine.steps.map._MOST_DEATHS", 1)
     monkeypatch.setattr(sample_each, "blocks_of", lambda positions, *_: [positions])
-    with local_cluster(workers=1) as client, pytest.warns(tg.ConvergenceWarning, match="died"):
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 0}),
+        local_cluster(workers=1) as client,
+        pytest.warns(tg.ConvergenceWarning, match="died"),
+    ):
         fits = tg.sample_each(tg.Model(logp, 1), [{"y": [12.0]}, {"y": [13.0]}], ess=100, client=client)
     assert fits.converged.tolist() == [True, False]
 
 
+@pytest.mark.slow
 def test_the_command(tmp_path, capsys):
     code = tmp_path / "model.py"
     code.write_text(

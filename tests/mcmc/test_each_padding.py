@@ -23,6 +23,7 @@ def can_pad(model, **data):
     return fitter_of(model, 400, None, "auto", None, None, 0).can_pad([data])
 
 
+@pytest.mark.slow
 def test_a_numpyro_model_without_a_mask_shares_its_code():
     before = set(binding._forms)
     fits = tg.sample_each(counts, COUNTS)
@@ -48,11 +49,13 @@ def test_a_numpyro_model_without_a_mask_shares_its_code():
         (lambda y, mask: jnp.sum(mask * y[::-1]), False),
     ],
 )
+@pytest.mark.slow
 def test_a_mask_is_checked(term, is_safe):
     model = tg.Model.from_jax(lambda x, y, mask: -((x - term(y, mask)) ** 2) / 2, {"x": tg.real()})
     assert can_pad(model, y=[1.0, 0.0, 1.0, 5.0, 1.0]) is is_safe
 
 
+@pytest.mark.slow
 def test_a_leak_that_only_the_greatest_values_show_is_caught_at_the_draws():
     def logp(x, y, mask):
         return -((x - jnp.median(y)) ** 2) * 50
@@ -61,6 +64,7 @@ def test_a_leak_that_only_the_greatest_values_show_is_caught_at_the_draws():
     assert not fits.padded[0] and abs(fits.mean[0, 0]) < 0.05
 
 
+@pytest.mark.slow
 def test_sizes_that_are_compiled_apart_are_announced(caplog, monkeypatch):
     def centred(y):
         numpyro.sample("y", dist.Normal(numpyro.sample("mean", dist.Normal(0, 1)), 1), obs=y - y.mean() + 1)
@@ -72,6 +76,7 @@ def test_sizes_that_are_compiled_apart_are_announced(caplog, monkeypatch):
     assert np.abs(errors(fits, [[3 / 4], [7 / 8], [3 / 4]])).max() < 3.5
 
 
+@pytest.mark.slow
 def test_unknowns_for_each_row_and_plates_of_a_given_size(tmp_path):
     def effects(rows, y, label="own"):
         with numpyro.plate("row", rows):
@@ -86,6 +91,7 @@ def test_unknowns_for_each_row_and_plates_of_a_given_size(tmp_path):
     assert stored.dims[-1] == "row" and np.isnan(stored[0, ..., 2]).all()
 
 
+@pytest.mark.slow
 def test_a_model_that_needs_its_datas_values_and_one_that_observes_nothing():
     def positive_counts(y=None):
         kept = None if y is None else y[y > 0]
@@ -96,6 +102,7 @@ def test_a_model_that_needs_its_datas_values_and_one_that_observes_nothing():
     assert abs(fits.mean[0, 0] - 3) < 0.1 and fits.converged.tolist() == [True, False]
 
 
+@pytest.mark.slow
 def test_entries_that_are_not_rows_and_matrices_of_rows():
     def model(X, y, scales):
         numpyro.sample("y", dist.Normal(X @ numpyro.sample("b", dist.Normal(0, scales)), 1), obs=y)
@@ -112,6 +119,7 @@ def pymc_counts(placeholder):
     return model
 
 
+@pytest.mark.slow
 def test_a_pymc_model_is_padded_and_left_as_it_was(tmp_path):
     model = pymc_counts(np.ones(4, int))
     fits = tg.sample_each(model, COUNTS, out=tmp_path / "job")
@@ -144,6 +152,7 @@ def test_a_pymc_model_with_an_operation_that_jax_lacks():
     assert abs(fits.mean[0, 0] - 3) < 4 * fits.mcse_mean[0, 0]
 
 
+@pytest.mark.slow
 def test_an_index_out_of_range_fails_its_own_fit_and_a_gap_leaves_the_others_whole():
     model = tg.Model.from_jax(lambda x, at, y: -((x[at] - y) ** 2).sum() - (x**2).sum(), 2)
     frame = pd.DataFrame({"unit": list("aabbcc"), "at": pd.array([0, 1, 1, 2, 0, None], "Int64"), "y": 4.0})

@@ -38,6 +38,7 @@ def test_a_small_skewed_posterior_agrees_with_quadrature(family):
     assert_allclose(samples.sd[:2], np.average((grid - mean) ** 2, 0, mass) ** 0.5, rtol=0.04)
 
 
+@pytest.mark.slow
 def test_a_tall_posterior_takes_few_passes_and_extends_to_the_same_bits(monkeypatch, tmp_path):
     frame = data(20_000, "logistic").assign(c=np.tile(["p", "q"], 10_000))
     passes = record_passes(monkeypatch)

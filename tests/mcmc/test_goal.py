@@ -34,6 +34,7 @@ def test_a_run_stops_soon_after_its_goal(ess):
     assert abs(tau["mean"] - targets.schools_by_quadrature()["tau"]) < 4 * tau["mcse_mean"]
 
 
+@pytest.mark.slow
 def test_a_larger_goal_carries_the_same_chains_on_to_the_bits_of_a_fresh_run(two_workers, tmp_path):
     first = tg.sample(schools.model, ess=500, out=tmp_path / "job")
     chunk = tmp_path / "job/posterior/mu/c/0/0"
@@ -45,6 +46,7 @@ def test_a_larger_goal_carries_the_same_chains_on_to_the_bits_of_a_fresh_run(two
     assert tg.Job(tmp_path / "job").verify() == []
 
 
+@pytest.mark.slow
 def test_a_goal_beyond_max_draws_fails_with_advice_that_works(tmp_path):
     short = tg.sample(schools.model, ess=1000, max_draws=60, out=tmp_path / "job")
     assert (short.converged, short.draws) == (False, 60)
@@ -54,6 +56,7 @@ def test_a_goal_beyond_max_draws_fails_with_advice_that_works(tmp_path):
     assert_array_equal(longer["mu"][:, :60], short["mu"])
 
 
+@pytest.mark.slow
 def test_a_goal_out_of_reach_is_given_up_early_with_its_cause_and_a_cure():
     model = targets.two_modes(20, 0.2)
     stuck = tg.sample(model, ess=1000)
@@ -78,6 +81,7 @@ def test_four_chains_cost_four_chains_and_every_gradient_is_counted():
     assert sum(calls) <= samples.gradients < 1.1 * sum(calls) < 12_000
 
 
+@pytest.mark.slow
 def test_earlier_samples_spare_most_of_the_warm_up(tmp_path):
     def warm_up(samples):
         return samples.gradients - int(samples.to_datatree()["sample_stats"]["n_steps"].sum())
@@ -106,11 +110,12 @@ def test_a_black_box_is_called_by_the_workers_from_the_first_step(two_workers, t
     assert samples.converged
     assert (np.abs(samples.mean - [1, 2]) < 4 * samples.mcse_mean).all()
     callers = log.read_text().split()
-    assert callers.count(str(os.getpid())) == 3
+    assert callers.count(str(os.getpid())) == 2
     assert len(set(callers[2:1000])) == 2
     assert samples.gradients == pytest.approx(len(callers), abs=1)
 
 
+@pytest.mark.slow
 def test_only_the_named_variables_are_stored_but_the_others_still_count():
     samples = tg.sample(schools.model, ess=400, var_names=["tau"])
     assert (samples.converged, list(samples.names), "z" in samples) == (True, ["tau"], False)

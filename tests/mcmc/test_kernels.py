@@ -26,6 +26,7 @@ def test_tempering_weighs_two_far_modes(gradient):
         *(pytest.param(each, marks=pytest.mark.slow) for each in ("hmc", "metropolis", "slice", "tempering")),
     ],
 )
+@pytest.mark.slow
 def test_the_loops_that_a_gpu_would_compile_are_right_on_a_skewed_density(kernel, tmp_path):
     jnp = pytest.importorskip("jax.numpy")
     model = tg.Model.from_jax(lambda g: (2 * jnp.log(g) - g).sum(), {"g": tg.positive(2)})
@@ -35,6 +36,7 @@ def test_the_loops_that_a_gpu_would_compile_are_right_on_a_skewed_density(kernel
     assert_allclose(samples.sd, 3**0.5, rtol=0.05)
 
 
+@pytest.mark.slow
 def test_slice_sampling_of_a_black_box_with_a_boundary():
     model = tg.Model(lambda x: -x[0] if x[0] > 0 else -np.inf, 1, vectorized=False)
     samples = tg.sample(model, chains=64, draws=150, kernel="slice")
@@ -61,6 +63,7 @@ def test_a_thousand_dimensions_get_a_metric_of_low_rank():
     assert sum(calls) / 128 < 10_000
 
 
+@pytest.mark.slow
 def test_intervals_of_two_standard_errors_cover_the_truth():
     model, _ = targets.correlated_normal(8, 100)
     runs = [tg.sample(model, chains=64, draws=60, seed=seed) for seed in range(12)]
@@ -69,6 +72,7 @@ def test_intervals_of_two_standard_errors_cover_the_truth():
         assert 0.75 < scores.std() < 1.25
 
 
+@pytest.mark.slow
 def test_a_slow_segment_resumes_from_its_in_task_checkpoint_after_the_density_raises(tmp_path, monkeypatch):
     monkeypatch.setattr(in_task, "SAVE_AFTER_SECONDS", 0)
     calls, limit = [], [np.inf]

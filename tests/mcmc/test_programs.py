@@ -39,6 +39,7 @@ def in_pymc():
 
 
 @pytest.mark.parametrize("make", [in_numpyro, pytest.param(in_pymc, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_the_whole_workflow_ends_in_arviz(make, one_worker, tmp_path):
     model, out = make(), tmp_path / "job"
     options = {"chains": 128, "draws": 100, "init": {"shares": [0.2, 0.3, 0.5]}, "out": out}

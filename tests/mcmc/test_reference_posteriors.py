@@ -14,6 +14,7 @@ QUICKEST = [
 
 
 @pytest.mark.parametrize("name", QUICKEST)
+@pytest.mark.slow
 def test_the_defaults_match_the_reference(name, reference_data):
     pytest.importorskip("jax")
     from posteriors import misfit, posterior

@@ -80,6 +80,7 @@ assert tg.sample(tg.Model.from_jax(logp, 2), 1024, 50).converged
     subprocess.run([sys.executable, "-c", script], check=True, timeout=300)
 
 
+@pytest.mark.slow
 def test_a_density_of_one_point_needs_no_chain_axis():
     model = tg.Model(lambda x: -abs(float(x[0]) - 2), 1, vectorized=False)
     assert_means(tg.sample(model, chains=64, draws=200), 2)
@@ -93,6 +94,7 @@ def test_any_number_of_chains_works_and_all_differ(chains):
     assert len(np.unique(draws[:, -1, 0])) == chains
 
 
+@pytest.mark.slow
 def test_the_summary_agrees_with_arviz_which_opens_the_folder(tmp_path):
     samples = tg.sample(schools.model, chains=128, draws=300, out=tmp_path / "job")
     tree = xarray.open_datatree(tmp_path / "job", engine="zarr", consolidated=False)
@@ -118,6 +120,7 @@ def test_the_summary_agrees_with_arviz_which_opens_the_folder(tmp_path):
         assert rank == pytest.approx(share, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_more_draws_extend_a_run_to_the_bits_of_one_long_run(tmp_path):
     model = targets.normal([0, 1], [1, 2])
     tg.sample(model, chains=128, draws=130, thin=2, out=tmp_path / "job")

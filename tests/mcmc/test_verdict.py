@@ -38,6 +38,7 @@ def test_two_far_modes_of_unequal_weight(gradient):
 
 
 @pytest.mark.parametrize("gradient", [True, False])
+@pytest.mark.slow
 def test_neals_funnel(gradient):
     centred = tg.sample(targets.funnel(gradient=gradient), chains=128, draws=100)
     assert_right_or_told_the_cure(centred, "v", 0)
@@ -74,6 +75,7 @@ def test_a_nan_that_spoils_the_gradient_too_is_not_blamed_on_a_funnel():
     assert re.search(r"NaN.* chain \d, at a = -", problem), problem
 
 
+@pytest.mark.slow
 def test_the_limit_on_rhat_allows_for_the_number_of_quantities():
     runs = [tg.sample(targets.normal(np.zeros(100), 1), 64, 50, seed=seed) for seed in range(5)]
     assert all(run.converged for run in runs)

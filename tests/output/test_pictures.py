@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 from matplotlib import pyplot
-from released.jobs import FRAME, JOBS, ODD_NAME, X, run
+from released import jobs
+from released.jobs import FRAME, ODD_NAME, X
 
 import tallgrass as tg
 from tallgrass.cli.main import main
@@ -12,8 +13,25 @@ pyplot.switch_backend("agg")
 pytestmark = pytest.mark.filterwarnings("ignore:Glyph")
 
 
-@pytest.mark.parametrize("name", JOBS)
-def test_every_result_draws_exports_and_shows_as_a_table(name, tmp_path):
+JOBS = jobs.JOBS[max(jobs.JOBS)]
+# These give no picture, or the same as another.
+LEFT_OUT = ("pca of", "ingest", "apply", "own operation", "kept qr", "sample in JAX")
+# Their per-row fields need the input, which only the call has.
+IN_MEMORY = ("sparse projection", "mapped")
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(jobs, "INPUTS", tmp_path_factory.mktemp("inputs"))
+        jobs.write_inputs()
+        yield lambda name, out: JOBS[name]().run(out)
+
+
+@pytest.mark.parametrize(
+    "name", ["pca of a field", *(name for name in JOBS if not name.startswith(LEFT_OUT))]
+)
+def test_every_result_draws_exports_and_shows_as_a_table(name, run, tmp_path):
     run(name, tmp_path / "job")
     result = stored_result(tmp_path / "job")
     figure = result.plot()
@@ -23,8 +41,7 @@ def test_every_result_draws_exports_and_shows_as_a_table(name, tmp_path):
     pyplot.close(figure)
     assert "<table>" in result._repr_html_()
     assert "<b>" not in result._repr_html_()
-    # These keep only some fields of an input that is gone.
-    tg.export(result, tmp_path / "a.csv", fields=["fitted"] if name in ("effects", "logit") else None)
+    tg.export(JOBS[name]().run(tmp_path / "job") if name in IN_MEMORY else result, tmp_path / "a.csv")
     assert len((tmp_path / "a.csv").read_text().splitlines()) > 1
 
 
@@ -53,7 +70,7 @@ def test_only_a_sample_of_a_large_result_is_read(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "words"), [("regress", ODD_NAME), ("pagerank", "Converged."), ("sample", "effective sample")]
 )
-def test_the_report_loads_nothing_and_keeps_names_as_text(name, words, page, tmp_path):
+def test_the_report_loads_nothing_and_keeps_names_as_text(name, words, run, page, tmp_path):
     run(name, tmp_path / "job")
     command = ["report", str(tmp_path / "job"), "--output", str(tmp_path / "a.html")]
     assert [main(command), main(command)] == [0, 2]

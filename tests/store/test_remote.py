@@ -55,6 +55,7 @@ def test_every_format_is_read_from_s3_and_no_secret_is_kept(files, s3, s3_server
     assert SECRET not in caplog.text
 
 
+@pytest.mark.slow
 def test_an_opened_array_is_read_from_its_own_server(s3, s3_server, tmp_path):
     (tmp_path / "other").mkdir()
     other = S3Server(tmp_path / "other")

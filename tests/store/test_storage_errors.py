@@ -75,6 +75,7 @@ def test_an_expired_token_is_refused_at_once(proxy, s3):
 
 
 @pytest.mark.parametrize("answer", [(501, "NotImplemented"), (200, None)], ids=["refuses", "ignores"])
+@pytest.mark.slow
 def test_a_server_without_conditional_writes_holds_no_job(answer, proxy, s3, s3_server):
     def fault(request):
         is_there = request.command == "PUT" and s3_server.files.exists(request.path.lstrip("/"))

@@ -1,5 +1,6 @@
 """Where tasks run: from the `client` keyword to threads or a cluster."""
 
+import asyncio
 import logging
 import os
 import sys
@@ -39,7 +40,7 @@ def open_client(client: ClientLike, detached: bool = False) -> Iterator[Any]:
 
 
 def _is_not_a_lost_connection(record: logging.LogRecord) -> bool:
-    return not (record.exc_info and isinstance(record.exc_info[1], OSError))
+    return not (record.exc_info and isinstance(record.exc_info[1], OSError | asyncio.CancelledError))
 
 
 def current_client() -> Any:

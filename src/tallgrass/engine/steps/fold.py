@@ -93,6 +93,7 @@ class _Tree:
         self._batch = 1 if self._graph else _batch_size(items.count, threads)
         # From here on tasks are smaller, so that all threads finish together.
         self._tail = (items.count // self._batch - threads // 2) * self._batch
+        self._merging: set[Span] = set()
         self._parents: dict[Span, Span] = {}
         self._values: dict[Span, _Subtree | Large] = {}
 
@@ -105,7 +106,8 @@ class _Tree:
         spans.reverse()
         with self._step.open_tasks(self._fold, total, len(counted), self._graph) as tasks:
             while self._root not in self._values:
-                while spans and tasks.has_room():
+                # Merges end at once, and would leave the workers to other jobs if they took leaves' places.
+                while spans and tasks.has_room(uncounted=len(self._merging)):
                     self._submit(tasks, spans.pop())
                 ended = tasks.wait()
                 tasks.done += sum(span in counted for span, _ in ended)
@@ -140,6 +142,7 @@ class _Tree:
 
     def _place(self, tasks: Tasks, span: Span, value: _Subtree | Large) -> None:
         self._values[span] = value
+        self._merging.discard(span)
         if span == self._root:
             return
         parent = self._parents[span]
@@ -149,6 +152,7 @@ class _Tree:
         if self._is_quick(parent, halves):
             self._place(tasks, parent, _merge(self._fold, parent, *halves))  # type: ignore[arg-type]
         else:
+            self._merging.add(parent)
             tasks.submit(
                 parent,
                 _merge_task,

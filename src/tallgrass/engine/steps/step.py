@@ -64,8 +64,8 @@ class Tasks:
         self.done, self.in_flight = done, 0
         self._began = done, time.perf_counter()
 
-    def has_room(self) -> bool:
-        return self.in_flight < self._futures.window()
+    def has_room(self, uncounted: int = 0) -> bool:
+        return self.in_flight - uncounted < self._futures.window()
 
     def submit(self, tag: Hashable, function: Callable[..., Any], *args: object) -> None:
         self._futures.submit(tag, function, *args)
