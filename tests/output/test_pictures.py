@@ -68,7 +68,8 @@ def test_only_a_sample_of_a_large_result_is_read(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("name", "words"), [("regress", ODD_NAME), ("pagerank", "Converged."), ("sample", "effective sample")]
+    ("name", "words"),
+    [("regress", ODD_NAME), ("pagerank", "Converged."), ("sample in JAX", "effective sample")],
 )
 def test_the_report_loads_nothing_and_keeps_names_as_text(name, words, run, page, tmp_path):
     run(name, tmp_path / "job")
