@@ -87,6 +87,16 @@ def _limit_blas_of_pool(device: Any) -> None:
         jax.block_until_ready(program(parts))
 
 
+def wait_for_arguments(arguments: Any) -> Any:
+    """A program whose arguments are still being copied runs on another thread, which has no BLAS limit."""
+    if not has_limit_per_thread():
+        return arguments
+    moved = jax.tree.map(
+        lambda each: jax.device_put(each) if isinstance(each, np.ndarray) else each, arguments
+    )
+    return jax.block_until_ready(moved)
+
+
 def _accelerator(platform: str) -> Any:
     try:
         return jax.devices(platform)[0]

@@ -13,7 +13,13 @@ from jax.experimental import checkify
 
 from tallgrass.errors import InputError
 from tallgrass.mcmc.constraints import Array
-from tallgrass.mcmc.jax_setup import equations_in, in_float64, over_points, stacks_matrices
+from tallgrass.mcmc.jax_setup import (
+    equations_in,
+    in_float64,
+    over_points,
+    stacks_matrices,
+    wait_for_arguments,
+)
 from tallgrass.mcmc.kernels.hmc import Hmc
 from tallgrass.mcmc.kernels.isokinetic import Isokinetic
 from tallgrass.mcmc.model import Model
@@ -99,6 +105,7 @@ class Compiled:
                         density = self.density if platform == "cpu" else self._on_device
                         lowered = jax.jit(partial(function, density)).lower(*arguments)
                         self._functions[key, platform] = lowered.compile()
+            arguments = wait_for_arguments(arguments)
             if self._takes_turns:
                 with _turn:
                     return jax.block_until_ready(self._functions[key, platform](*arguments))

@@ -16,7 +16,7 @@ from numpyro.primitives import Messenger
 
 from tallgrass.errors import InputError
 from tallgrass.mcmc.constraints import Array
-from tallgrass.mcmc.jax_setup import in_float64, over_points
+from tallgrass.mcmc.jax_setup import in_float64, over_points, wait_for_arguments
 from tallgrass.mcmc.layout import Variable
 from tallgrass.mcmc.programs.program import REAL_ROWS, Draws, Observed, along_rows, require_continuous, split
 
@@ -111,7 +111,9 @@ class NumpyroProgram:
         latent = {name: draws[name] for name in self._shapes}
         with in_float64():
             keys = jax.random.split(jax.random.key(seed), next(iter(latent.values())).shape[:2])
-            found = jax.jit(partial(over_points, partial(over_points, of_one)))(latent, keys)
+            found = jax.jit(partial(over_points, partial(over_points, of_one)))(
+                *wait_for_arguments((latent, keys))
+            )
         return {name: np.asarray(values) for name, values in found.items()}
 
     def _trace(self, values: Draws, data: Draws | None = None) -> Any:
