@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import warnings
 from pathlib import Path
 
@@ -80,6 +81,18 @@ def test_only_the_item_whose_file_has_changed_runs_again(suffix, form, version):
     write(paths[2], 300)
     assert (run(), ran) == ([1, 2, 300], [form(paths[2])])
     assert (run(), ran, list(tg.load("job"))) == ([1, 2, 300], [], [1, 2, 300])
+
+
+@pytest.mark.parametrize("parent", ["/dev/shm", "_work"])
+def test_a_file_counts_in_a_folder_that_is_named_like_the_systems_or_ours(parent):
+    if parent == "_work":
+        Path(parent).mkdir()
+    elif not os.access(parent, os.W_OK):
+        pytest.skip(f"this machine has no {parent}")
+    with tempfile.TemporaryDirectory(dir=parent) as folder:
+        for value in (1, 2):
+            (path := Path(folder, "a.txt")).write_text(str(value))
+            assert list(tg.map(factor_in, [path], out="job")) == [value]
 
 
 def test_an_unfinished_map_runs_an_item_again_whose_file_has_changed(two_workers, tmp_path):

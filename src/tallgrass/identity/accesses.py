@@ -36,7 +36,11 @@ _GLOB = "glob:"
 _WHOLE_BYTES = 1 << 18
 _OBJECT_STORES = ("s3://", "gs://", "gcs://", "abfs://", "az://")
 _PART = re.compile(r".*\.(parquet|parq|pq|arrow|feather|orc)|[^=]+=.*")
-_NO_FILE = re.compile(r"/(proc|sys|dev|run)/|.*/(_work|__pycache__|tallgrass-[0-9a-f]{8}-\d+-\w+)(/|$)")
+# The system's own files, and ours. /dev/shm and /run hold users' data too.
+_NO_FILE = re.compile(
+    r"/(proc|sys|dev(?!/shm/))/|.*/(__pycache__|tallgrass-[0-9a-f]{8}-\d+-\w+)(/|$)"
+    r"|.*/_work/(manifest|steps|staged|commits|accesses|owners|submissions|endings|fences)(/|$)"
+)
 # Libraries keep their settings, caches and credentials here.
 _SETTINGS = re.compile(r"/(etc|usr|lib\w*)/|.*/\.")
 _READERS_OF_CODE = ("importlib", "_frozen_importlib", "zipimport", "linecache", "tokenize", "pkgutil")
