@@ -40,6 +40,11 @@ def test_a_fold_whose_value_would_depend_on_the_blocks_is_refused(leaf, merge, m
     assert not (tmp_path / "job").exists()
 
 
+def test_a_mean_beside_a_large_count_is_refused():
+    with pytest.raises(tg.InputError, match="don't merge"):
+        tg.fold(X, lambda b: np.array([b.mean(), len(b)]))
+
+
 def test_means_by_group_are_refused_and_sums_are_not():
     frame = pd.DataFrame({"g": np.arange(len(X)) % 3, "x": X[:, 0]})
     parts = dask.dataframe.from_pandas(frame, npartitions=3)

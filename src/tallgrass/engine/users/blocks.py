@@ -107,7 +107,9 @@ def _differ(whole: Any, merged: Any, part: Any) -> bool:
         max(each[np.isfinite(each)].max(initial=0) for each in (one, smaller) if each is not None) or np.inf
     )
     tolerance = _HALF_PRECISION_TOLERANCE if one.dtype == np.float16 else _TOLERANCE
-    return bool((abs(one[is_finite] - other[is_finite]) > tolerance * scale).any())
+    # Mostly by each number's own size, or a mean would pass beside a large count.
+    allowed = tolerance * np.maximum(one[is_finite], scale / 100)
+    return bool((abs(one[is_finite] - other[is_finite]) > allowed).any())
 
 
 def _magnitudes(value: Any) -> Any:
