@@ -18,10 +18,9 @@ _MOST_CHECKED_COORDINATES = 256
 
 
 class Start(NamedTuple):
-    """`logp` is at the first of the points. `width` is how many of the pilot's chains move together."""
+    """`width` is how many of the pilot's chains move together."""
 
     starts: Starts
-    logp: Array
     width: int
     evaluations: int
 
@@ -46,7 +45,7 @@ def checked_start(model: Model, given: Array | None, chains: int, seed: int) -> 
         # In JAX a NaN in the branch of a switch that is not taken still reaches the gradient.
         if np.isnan(grad[:, np.isfinite(heights)]).any() and not model._device:
             return checked_start(Model._of_program(program.at_home()), given, chains, seed)
-    start = Start(starts, logp, width, target.evaluations)
+    start = Start(starts, width, target.evaluations)
     if model.grad is not None:
         _check_gradient(
             target, starts.drawn_in(Forgiving(target), near if at_once > 1 else near[:, [0, 0]] * [1, 0.9])[0]
