@@ -45,6 +45,24 @@ def test_a_mean_beside_a_large_count_is_refused():
         tg.fold(X, lambda b: np.array([b.mean(), len(b)]))
 
 
+def test_a_mean_of_means_is_refused_on_rows_that_are_all_alike():
+    with pytest.raises(tg.InputError, match="don't merge"):
+        tg.fold(X + 10_000, lambda b: b.mean(0), lambda one, other: (one + other) / 2)
+
+
+def test_a_leaf_that_takes_no_part_of_a_block_is_checked_too():
+    def pairs(summary):
+        def leaf(block):
+            assert len(block) >= 1000
+            return summary(block)
+
+        return tg.fold(da.from_array(X[:4000], chunks=(1000, 2)), leaf)
+
+    assert_allclose(pairs(np.sum), X[:4000].sum())
+    with pytest.raises(tg.InputError, match="don't merge"):
+        pairs(np.mean)
+
+
 def test_means_by_group_are_refused_and_sums_are_not():
     frame = pd.DataFrame({"g": np.arange(len(X)) % 3, "x": X[:, 0]})
     parts = dask.dataframe.from_pandas(frame, npartitions=3)
@@ -61,6 +79,17 @@ def test_folds_that_merge_rightly_pass():
     assert_allclose(tg.fold(X, lambda b: (b.sum(0), len(b)), add_members)[0], X.sum(0))
     top = tg.fold(X, lambda b: np.partition(b[:, 0], -5)[-5:], lambda *two: np.partition(np.r_[two], -5)[-5:])
     assert_array_equal(np.sort(top), np.sort(X[:, 0])[-5:])
+
+    def pool(one, other):
+        count, step = one[0] + other[0], other[1] - one[1]
+        return (
+            count,
+            one[1] + step * other[0] / count,
+            one[2] + other[2] + step**2 * one[0] * other[0] / count,
+        )
+
+    count, _, squares = tg.fold(X + 1e8, lambda b: (len(b), b.mean(0), len(b) * b.var(0)), pool)
+    assert_allclose(squares / count, X.var(0), rtol=1e-5)
     assert_allclose(tg.fold(X[:100], lambda b: b.mean(0)), X[:100].mean(0))
 
 
@@ -134,7 +163,10 @@ def test_an_array_that_depends_on_its_own_mean_is_never_held_and_its_passes_are_
 
 @pytest.mark.parametrize("is_stored", [False, True])
 @pytest.mark.slow
-def test_a_map_holds_under_a_hundred_bytes_for_an_item(is_stored, tmp_path, one_thread):
+def test_a_map_holds_under_a_hundred_bytes_for_an_item(is_stored, tmp_path, one_thread, monkeypatch):
+    # What the batches in flight hold depends on timing, and not on the count.
+    monkeypatch.setattr("tallgrass.engine.steps.map._MOST_BATCH", 128)
+
     def peak(count):
         tracemalloc.start()
         try:

@@ -22,6 +22,7 @@ _BLOCK_BYTES = 1 << 20
 _LEAST_ROWS_A_COLUMN = 8
 # Rounding leaves far less than this between a value and that of its parts, even in float32.
 _TOLERANCE, _HALF_PRECISION_TOLERANCE = 1e-3, 5e-2
+_FEW_ROWS = 8
 
 
 @dataclass(frozen=True)
@@ -65,51 +66,62 @@ class BlockFold:
         return first or second
 
     def _require_mergeable(self, rows: Any, whole: Any) -> None:
-        # Unequal parts, or the mean of two means would pass.
-        cut, sliced = rows.shape[0] // 3, getattr(rows, "iloc", rows)
+        """On unequal parts, or the mean of two means would pass. A few rows differ most from the rest."""
+        count, sliced = rows.shape[0], getattr(rows, "iloc", rows)
+        cuts = {min(_FEW_ROWS, count // 3), count // 3}
+        tried = [self._try_parts(whole, sliced[:cut], sliced[cut:]) for cut in sorted(cuts)]
+        if not any(tried):
+            # A leaf may need more rows than a part has.
+            self._try_parts(None, rows, rows, sliced[np.tile(np.arange(count), 2)])
+
+    def _try_parts(self, whole: Any, *parts: Any) -> bool:
+        """Of two parts, and of both if the `whole` is not known. Gives whether the user's code took them."""
         try:
             with np.errstate(all="ignore"):
-                left, right = (
-                    self.values.as_stored(self.function(each.copy())) for each in (sliced[:cut], sliced[cut:])
-                )
-                part = self.values.as_stored(left)
-                merged = self.combine(left, right)
-        except Exception:  # A leaf may need more rows than a part has.
-            return
+                left, right, *both = (self.values.as_stored(self.function(each.copy())) for each in parts)
+                merged = self.combine(self.values.as_stored(left), self.values.as_stored(right))
+        except Exception:
+            return False
+        whole = both[0] if both else whole
         if isinstance(whole, tuple) and isinstance(merged, tuple) and len(merged) > len(whole):
             cause = "merging joins the leaf's tuples. Pass a merge that adds their members"
-        elif _differ(whole, merged, part):
+        elif _differ(whole, merged, left, right):
             cause = (
                 "two parts of a block don't merge to its whole. Return sums and counts, and divide at the end"
             )
         else:
-            return
+            return True
         raise InputError(
             f"The value of the fold would depend on how the rows are cut into blocks: {cause}. "
             "To get each block's own value, return it in a list."
         )
 
 
-def _differ(whole: Any, merged: Any, part: Any) -> bool:
-    """Only numbers of one shape can be told to. Their signs and order are free, as in a factorisation."""
-    if is_value_class(type(whole)) and type(whole) is type(merged) is type(part):
-        whole, merged, part = map(fields_of, (whole, merged, part))
-    if all(isinstance(each, dict) for each in (whole, merged, part)):
-        return any(_differ(whole[key], merged[key], part.get(key, 0)) for key in whole.keys() & merged.keys())
-    if all(isinstance(each, tuple | list) for each in (whole, merged, part)):
-        return len(whole) == len(merged) == len(part) and any(map(_differ, whole, merged, part))
-    one, other, smaller = map(_magnitudes, (whole, merged, part))
+def _differ(*values: Any) -> bool:
+    """Whether a whole differs from what its two parts merge to. The values are those four, in that order.
+
+    Only numbers of one shape can be told to. Their signs and order are free, as in a factorisation.
+    """
+    whole, merged = values[:2]
+    if is_value_class(type(whole)) and all(type(each) is type(whole) for each in values):
+        return _differ(*map(fields_of, values))
+    if all(isinstance(each, dict) for each in values):
+        return any(_differ(*(each.get(key, 0) for each in values)) for key in whole.keys() & merged.keys())
+    if all(isinstance(each, tuple | list) for each in values):
+        return len(set(map(len, values))) == 1 and any(map(_differ, *values))
+    one, other, left, right = map(_magnitudes, values)
     if one is None or other is None or one.shape != other.shape:
         return False
-    is_finite = np.isfinite(one) & np.isfinite(other)
     # Where the leaf gives only zeros, the member is the merge's own, such as a count of its calls.
-    scale = (
-        max(each[np.isfinite(each)].max(initial=0) for each in (one, smaller) if each is not None) or np.inf
-    )
-    tolerance = _HALF_PRECISION_TOLERANCE if one.dtype == np.float16 else _TOLERANCE
+    scale = max(each[np.isfinite(each)].max(initial=0) for each in (one, left) if each is not None) or np.inf
     # Mostly by each number's own size, or a mean would pass beside a large count.
-    allowed = tolerance * np.maximum(one[is_finite], scale / 100)
-    return bool((abs(one[is_finite] - other[is_finite]) > allowed).any())
+    size = np.maximum(one, scale / 100)
+    with np.errstate(invalid="ignore"):
+        allowed = size * (_HALF_PRECISION_TOLERANCE if one.dtype == np.float16 else _TOLERANCE)
+        if one.dtype == np.float64 and np.shape(left) == np.shape(right) == one.shape and left is not None:
+            # A wrong average errs by a share of what sets the parts apart, however alike they are.
+            allowed = np.minimum(allowed, np.maximum(abs(left - right) / 100, size * 1e-7))
+        return bool((np.isfinite(one) & np.isfinite(other) & (abs(one - other) > allowed)).any())
 
 
 def _magnitudes(value: Any) -> Any:
