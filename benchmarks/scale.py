@@ -148,11 +148,21 @@ def scheduler_rows():
         task = (time.process_time() - began) / (10 * count * 4 / 3)
         yield at_most(f"scheduler and client, a task, {WORKERS} workers", task, None, "processor time", "ms")
         for tasks, steps, target in ((1, 100, 30), (WORKERS, 20, 100)):
-            [(seconds, _)] = timed(
-                lambda size=(steps, tasks): empty_loop(*size, out=fresh("loop"), version="1")
+            (seconds, _), (bare, _) = timed(
+                lambda size=(steps, tasks): empty_loop(*size, out=fresh("loop"), version="1"),
+                lambda size=(steps, tasks): bare_loop(client, *size),
             )
             work = f"a step of a loop, of {tasks} task{'s' * (tasks > 1)}, {WORKERS} workers"
-            yield at_most(work, seconds / steps, target, "with a job folder", "ms")
+            yield at_most(work, seconds / steps, target, "with a job folder", "ms")._replace(
+                peer="`client.map` and `gather`",
+                theirs=f"{1e3 * bare / steps:.2f} ms",
+                ratio=f"{seconds / bare:.2f}x the time",
+            )
+
+
+def bare_loop(client, steps, tasks):
+    for _ in range(steps):
+        client.gather(client.map(wait, range(tasks), pure=False))
 
 
 def fold_rows():

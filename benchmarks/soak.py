@@ -27,7 +27,7 @@ VICTIMS = {"client": 0.4, "worker": 0.4, "scheduler": 0.2}
 
 # A server that has the libraries loaded, so that the kills fall in the work and not in imports.
 context = multiprocessing.get_context("forkserver")
-context.set_forkserver_preload([__name__, "tallgrass.engine.jobs.submission"])
+context.set_forkserver_preload([__name__, "tallgrass.engine.jobs.submit"])
 
 
 def carry_out(name, out, address, submits):
