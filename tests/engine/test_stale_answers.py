@@ -6,6 +6,8 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
+import time
 import warnings
 from pathlib import Path
 
@@ -83,6 +85,12 @@ def test_only_the_item_whose_file_has_changed_runs_again(suffix, form, version):
     assert (run(), ran, list(tg.load("job"))) == ([1, 2, 300], [], [1, 2, 300])
 
 
+def test_an_item_with_no_suffix_follows_its_file():
+    for value in (1, 2):
+        write_hdf5("first", value)
+        assert list(tg.map(read_hdf5, ["first"], out="job")) == [value]
+
+
 @pytest.mark.parametrize("parent", ["/dev/shm", "_work"])
 def test_a_file_counts_in_a_folder_that_is_named_like_the_systems_or_ours(parent):
     if parent == "_work":
@@ -108,14 +116,15 @@ def test_an_unfinished_map_runs_an_item_again_whose_file_has_changed(two_workers
 
 
 @pytest.mark.slow
-def test_items_on_s3_follow_their_objects(s3, s3_server):
+@pytest.mark.parametrize("suffix", [".txt", ""])
+def test_items_on_s3_follow_their_objects(suffix, s3, s3_server):
     def load(url):
         import fsspec
 
         ran.append(url)
         return int(fsspec.filesystem("s3").cat_file(url))
 
-    urls = [f"{s3}/{at}.txt" for at in range(2)]
+    urls = [f"{s3}/{at}{suffix}" for at in range(2)]
     s3_server.files.pipe(dict.fromkeys(urls, b"1"))
     assert list(tg.map(load, urls, out="job")) == [1, 1]
     s3_server.files.pipe_file(urls[1], b"2")
@@ -225,6 +234,100 @@ def test_a_file_that_changes_during_a_job_is_never_mixed_in():
         twice(out="job")
     Path("0.txt").write_text("2")
     assert twice(out="job") == [[2], [2]]
+
+
+def elsewhere(action):
+    """As someone else would do it."""
+    thread = threading.Thread(target=action)
+    thread.start()
+    thread.join()
+
+
+@pytest.mark.parametrize("edit", [lambda path: path.write_text("3"), Path.unlink], ids=["edit", "removal"])
+def test_a_file_that_changes_during_the_only_task_that_reads_it_is_refused(edit):
+    def load(at):
+        value = factor_in(f"{at}.txt")
+        elsewhere(lambda: edit(Path(f"{at}.txt")))
+        return value
+
+    Path("0.txt").write_text("2")
+    time.sleep(0.05)
+    with pytest.raises(tg.StoreError, match=r"0\.txt changed while the job was reading it"):
+        tg.map(load, [0], out="job")
+
+
+def test_temporary_files_of_a_c_library_are_no_change():
+    def convert(value):
+        with tempfile.TemporaryDirectory() as folder:
+            write_hdf5(f"{folder}/a.h5", value)
+            return [len(path.read_bytes()) > 0 for path in Path(folder).glob("*.h5")]
+
+    for count in (1, 2):
+        assert list(tg.map(convert, range(count), out="job")) == [[True]] * count
+
+
+def rewrite(path):
+    path.write_text(str(value := 2 * int(path.read_text())))
+    return value
+
+
+def update_in_place(path):
+    with path.open("r+") as file:
+        value = 2 * int(file.read())
+        file.seek(0)
+        file.write(str(value))
+    return value
+
+
+def consume(path):
+    value = 2 * int(path.read_text())
+    path.unlink()
+    return value
+
+
+def write_beside(path):
+    value = sum(2 * int(each.read_text()) for each in path.parent.glob("*.txt"))
+    path.with_name("sum.txt").write_text(str(value))
+    return value
+
+
+@pytest.mark.parametrize("use", [rewrite, update_in_place, consume, write_beside])
+def test_an_input_that_the_job_also_writes_counts_as_it_was_left(use):
+    def run():
+        return list(tg.map(lambda at: use(Path(f"{at}.txt")), [0], out="job"))
+
+    Path("0.txt").write_text("2")
+    time.sleep(0.05)
+    assert run() == run() == [4]
+    Path("1.txt" if use is write_beside else "0.txt").write_text("50")
+    with pytest.raises(tg.StoreError, match=r"txt, which has changed"):
+        run()
+
+
+def test_an_unfinished_job_follows_an_input_that_it_also_writes():
+    @tg.operation
+    def twice(run):
+        return [run.map(name, lambda at: rewrite(Path(f"{at}.txt")), [0]) for name in "ab"]
+
+    Path("0.txt").write_text("2")
+    with at_step(1), pytest.raises(KeyboardInterrupt):
+        twice(out="job")
+    Path("0.txt").write_text("50")
+    with pytest.raises(tg.StoreError, match=r"0\.txt, which has changed"):
+        twice(out="job")
+    Path("0.txt").write_text("4")
+    assert twice(out="job") == [[4], [8]]
+
+
+def test_a_cache_that_the_job_made_may_be_removed():
+    def load(at):
+        if not (cache := Path("cache" + ".txt")).exists():
+            cache.write_text("2")
+        return at * factor_in(cache)
+
+    assert list(tg.map(load, range(3), out="job")) == [0, 2, 4]
+    Path("cache.txt").unlink()
+    assert list(tg.map(load, range(3), out="job")) == [0, 2, 4]
 
 
 def test_the_file_of_a_failed_item_may_be_corrected():

@@ -1,6 +1,7 @@
 """The files that a user's code depends on: those that it names, and those that it is seen to open.
 
-An audit hook sees what Python opens or lists. A file that the job writes is its output, and never counts.
+An audit hook sees what Python opens or lists. A file that the job only writes, or makes, is its output and
+never counts. One that was there before, and that the job both reads and writes, counts as the job left it.
 """
 
 import dataclasses
@@ -30,7 +31,7 @@ from tallgrass.store.checkpoints import Checkpoints, before_saving
 from tallgrass.store.listing import ZARR_MARKS, Listing, sample_file, sample_files
 from tallgrass.store.remote import as_path
 
-ABSENT = "absent"
+ABSENT, _CREATED = "absent", "created"
 # A name with this prefix stands for the paths that match the pattern after it.
 _GLOB = "glob:"
 _WHOLE_BYTES = 1 << 18
@@ -50,9 +51,7 @@ _CALLERS_OF_USERS = (
     "tallgrass.engine.users.blocks",
     "tallgrass.data.prepared.mapped",
 )
-# On the stack as a recorder is made, but not while it records: its own, and those of two context managers.
-_OWN_FRAMES = 5
-_WRITING = os.O_WRONLY | os.O_TRUNC | os.O_APPEND | os.O_EXCL
+_NOT_READING = os.O_WRONLY | os.O_TRUNC | os.O_EXCL
 # File times come from a clock that lags by a tick.
 _TICK_NS = 20_000_000
 
@@ -94,7 +93,7 @@ def fingerprint_named(texts: Iterable[object]) -> dict[str, str]:
 
 def may_be_path(value: object) -> bool:
     if isinstance(value, str):
-        return ("." in value or "/" in value) and len(value) < 1024 and "\n" not in value
+        return 0 < len(value) < 1024 and "\n" not in value
     return isinstance(value, os.PathLike)
 
 
@@ -117,12 +116,14 @@ def find_changed(files: Mapping[str, str]) -> str | None:
 
 @_unrecorded()
 def _is_data(name: str) -> bool:
-    if "://" in name:
-        return name.startswith(_OBJECT_STORES) and bool(Path(name).suffix) and name.count("/") > 2
-    with suppress(OSError, ValueError, RuntimeError):
-        path = Path(str(as_path(name)))
-        if not path.is_dir():
-            return path.is_file() and _counts(str(path.absolute()), is_users_own=True)
+    if "://" in name and not (name.startswith(_OBJECT_STORES) and name.count("/") > 2):
+        return False
+    with suppress(OSError, ValueError, RuntimeError, TallgrassError):
+        path = as_path(name)
+        if not path.exists():
+            return False
+        if path.is_file():
+            return "://" in name or _counts(os.path.abspath(str(path)), is_users_own=True)  # noqa: PTH100
         if names_data(name) or any((path / mark).exists() for mark in ZARR_MARKS):
             return True
         parts = [each.name for each in path.iterdir() if each.name[0] not in "._"]
@@ -138,10 +139,10 @@ def _counts(path: str, is_users_own: bool) -> bool:
 
 @dataclass
 class Accesses:
-    """A fingerprint of each file as it was read, and the paths that were written."""
+    """A fingerprint of each file as it was read, and of each that was written, as tasks left it."""
 
     read: dict[str, str] = field(default_factory=dict)
-    written: set[str] = field(default_factory=set)
+    written: dict[str, set[str]] = field(default_factory=dict)
 
     def is_output(self, name: str) -> bool:
         if name.startswith(_GLOB):
@@ -153,6 +154,19 @@ class Accesses:
 
     def without_outputs(self, files: Mapping[str, str]) -> dict[str, str]:
         return {name: each for name, each in files.items() if not (self.written and self.is_output(name))}
+
+    def find_inputs(self) -> dict[str, str]:
+        """The files that were read, each with the fingerprint that it should have now."""
+        inputs = self.without_outputs(self.read)
+        for name in self.read.keys() - inputs.keys():
+            if _CREATED not in (left := self.written.get(name, set())):
+                now = fingerprint(name)
+                inputs[name] = now if now in left or name.startswith(_GLOB) else self.read[name]
+        return inputs
+
+    def add_written(self, written: Mapping[str, Iterable[str]]) -> None:
+        for path, states in written.items():
+            self.written.setdefault(path, set()).update(states)
 
 
 @dataclass(frozen=True)
@@ -180,14 +194,14 @@ class AccessLog:
             _recorder.reset(token)
 
     def note_read(self, files: dict[str, str]) -> None:
-        self.notes.save(hash_json(files), (files, []))
+        self.notes.save(hash_json(files), (files, {}))
 
     def load(self) -> Accesses:
         """All that has been noted. A file that was read in two states matches neither."""
         found = Accesses()
         for name in self.notes.names():
             read, written = self.notes.load(name)
-            found.written.update(written)
+            found.add_written(written)
             for path, each in read.items():
                 found.read[path] = each if found.read.get(path, each) == each else "several"
         return found
@@ -207,14 +221,16 @@ def record_item(own_paths: Collection[str] = ()) -> Iterator[Accesses]:
         yield item
         outer[0].read = item.read | outer[0].read
     finally:
-        outer[0].written |= item.written
+        outer[0].add_written(item.written)
         recorder.pending, recorder.own_paths = outer
 
 
 class _Recorder:
     def __init__(self, log: AccessLog) -> None:
         self._log, self.pending, self.own_paths = log, Accesses(), set[str]()
-        self._thread, self._depth = threading.get_ident(), len(_stack(sys._getframe()))
+        self._thread, self._outer_frames = threading.get_ident(), _count_users_frames(sys._getframe())
+        # What was read, and was made since the task began.
+        self._began, self._recent = time.time_ns() - _TICK_NS, set[str]()
         # When it first started another program, whose writes the hook does not see.
         self._spawned: int | None = None
 
@@ -224,11 +240,16 @@ class _Recorder:
             return
         with _unrecorded(), suppress(TypeError, ValueError, OSError):  # As for a file descriptor.
             if event == "open":
-                self._note(arguments[0], bool(arguments[2] & _WRITING), caller)
+                if not arguments[2] & _NOT_READING:
+                    self._note(arguments[0], False, caller)
+                if arguments[2] & (os.O_WRONLY | os.O_RDWR):
+                    self._note(arguments[0], True, caller)
             elif event == "sqlite3.connect":
                 self._note(arguments[0], False, caller)
-            elif event == "os.rename":
-                self._note(arguments[1], True, caller)
+            elif event in ("os.rename", "os.remove"):
+                # Unless the names are relative to an open folder.
+                for path in arguments[: len(arguments) // 2] if arguments[-1] == -1 else ():
+                    self._note(path, True, caller)
             elif event in ("subprocess.Popen", "os.system"):
                 self._spawned = self._spawned or time.time_ns() - _TICK_NS
             elif event == "glob.glob":
@@ -244,12 +265,15 @@ class _Recorder:
         if not (found.read or found.written):
             return
         # Saving the note comes back here, and finds nothing more.
-        seen, written = found.read, sorted(found.written)
-        found.read, found.written = {}, set()
+        seen, written = found.read, found.written
+        found.read, found.written = {}, {}
         with _unrecorded():
-            # One that changed within the task is the task's own, such as a temporary file.
-            read = {name: each for name, each in seen.items() if fingerprint(name) == each}
-            note = read, written
+            # One that came and went within the task was the task's own.
+            temporary = {name for name in self._recent if not _place_of(name).exists()}
+            note = (
+                {name: each for name, each in seen.items() if name not in temporary},
+                {path: sorted(states or [fingerprint(path)]) for path, states in written.items()},
+            )
             key = self._log.notes.folder, self._log.notes.prefix, hash_json(note)
             if key not in _saved:
                 self._log.notes.save(key[2], note)
@@ -260,29 +284,28 @@ class _Recorder:
         places = {path, *map(str, Path(path).parents)}
         if not places.isdisjoint(self._log.ignored) or not _counts(path, _is_users_call(caller)):
             return
-        if is_write or (self._spawned and _changed_since(path, self._spawned)):
-            self.pending.written.add(path)
+        name, pending = prefix + path, self.pending
+        if is_write or (self._spawned and not prefix and _changed_since(path, self._spawned)):
+            if path not in pending.written:
+                is_new = pending.read.get(path, ABSENT) == ABSENT and not (is_write and Path(path).exists())
+                pending.written[path] = {_CREATED} if is_new else set()
         elif self._log.tracks_reads and places.isdisjoint(self.own_paths) and self._is_for_user(caller):
-            is_known = prefix + path in self.pending.read or path in self.pending.written
-            if not (is_known or Path(path).is_dir()):
-                self.pending.read[prefix + path] = fingerprint(prefix + path)
+            if name in pending.read or path in pending.written or Path(path).is_dir():
+                return
+            pending.read[name] = fingerprint(name)
+            if _changed_since(str(_place_of(name)), self._began):
+                self._recent.add(name)
 
     def _is_for_user(self, caller: FrameType) -> bool:
         """A library that Tallgrass itself calls, such as a compiler, may read caches that others change."""
-        if threading.get_ident() != self._thread:
-            return True
-        frames = _stack(caller)[: -self._depth + _OWN_FRAMES]
-        return any(
-            is_users_file(each.f_code.co_filename) or each.f_globals.get("__name__") in _CALLERS_OF_USERS
-            for each in frames
-        )
+        return threading.get_ident() != self._thread or _count_users_frames(caller) > self._outer_frames
 
 
 _recorder: ContextVar[_Recorder | None] = ContextVar("recorder", default=None)
 # Most tasks of a job make the same note.
 _saved: set[tuple[object, str, str]] = set()
 _EVENTS = {
-    *("open", "sqlite3.connect", "os.rename", "subprocess.Popen", "os.system"),
+    *("open", "sqlite3.connect", "os.rename", "os.remove", "subprocess.Popen", "os.system"),
     *("glob.glob", "pathlib.Path.glob", "pathlib.Path.rglob", "os.listdir", "os.scandir"),
 }
 
@@ -296,9 +319,11 @@ def _install_hook() -> None:
     sys.addaudithook(hook)
 
 
-def _stack(frame: FrameType) -> list[FrameType]:
-    """The innermost first."""
-    return [each for each, _ in traceback.walk_stack(frame)]
+def _count_users_frames(frame: FrameType) -> int:
+    return sum(
+        is_users_file(each.f_code.co_filename) or each.f_globals.get("__name__") in _CALLERS_OF_USERS
+        for each, _ in traceback.walk_stack(frame)
+    )
 
 
 def _is_users_call(frame: FrameType | None) -> bool:
@@ -308,5 +333,12 @@ def _is_users_call(frame: FrameType | None) -> bool:
     return frame is not None and is_users_file(frame.f_code.co_filename)
 
 
+def _place_of(name: str) -> Path:
+    """The file, or the folder in which a pattern begins."""
+    if not name.startswith(_GLOB):
+        return Path(name)
+    return next(each for each in Path(name.removeprefix(_GLOB)).parents if not glob.has_magic(str(each)))
+
+
 def _changed_since(path: str, moment: int) -> bool:
-    return Path(path).is_file() and Path(path).stat().st_ctime_ns >= moment
+    return Path(path).exists() and Path(path).stat().st_ctime_ns >= moment

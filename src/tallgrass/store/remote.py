@@ -62,6 +62,10 @@ class RemotePath:
         return self._links()[1].startswith(("http://", "https://"))
 
     @property
+    def name(self) -> str:
+        return self._pure.name
+
+    @property
     def suffix(self) -> str:
         return self._pure.suffix
 
@@ -129,6 +133,10 @@ class RemotePath:
             for name, info in infos.items()
             if not name.endswith("/")
         }
+
+    def iterdir(self) -> list["RemotePath"]:
+        root, found = self.call(lambda fs, path: (path.rstrip("/"), fs.ls(path, detail=False)))
+        return [self / name for each in found if (name := each.removeprefix(root).strip("/"))]
 
     def folders(self) -> list["RemotePath"]:
         """Those directly under this path."""

@@ -233,10 +233,9 @@ def _require_same_files(call: Call, job: OwnedJob, log: AccessLog) -> dict[str, 
     accesses = log.load()
     with relative_to(call.directory):
         inputs = accesses.without_outputs(job.manifest.also_read)
-        named, read = (
-            accesses.without_outputs(each) if log.tracks_reads else {}
-            for each in (job.manifest.code_files, accesses.read)
-        )
+        named, read = accesses.without_outputs(job.manifest.code_files), accesses.find_inputs()
+        if not log.tracks_reads:
+            named, read = {}, {}
         for files in (inputs, named, read):
             if changed := find_changed(files):
                 # So that the work is not taken for sound once the file is put back.

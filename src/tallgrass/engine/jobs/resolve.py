@@ -219,8 +219,9 @@ def _compare_files(call: Call, folder: Folder, earlier: Manifest) -> _Comparison
     with relative_to(call.directory):
         if changed := find_changed(accesses.without_outputs(earlier.also_read)):
             return _Comparison(f"holds a job that read {changed}, which has changed since", True)
-        for files in (earlier.code_files, accesses.read) if call.stored.request.version is None else ():
-            if changed := find_changed(accesses.without_outputs(files)):
+        named, read = accesses.without_outputs(earlier.code_files), accesses.find_inputs()
+        for files in (named, read) if call.stored.request.version is None else ():
+            if changed := find_changed(files):
                 return _Comparison(
                     f"holds a job whose code reads {changed}, which has changed since. {_IF_HARMLESS}", True
                 )
