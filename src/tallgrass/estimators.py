@@ -263,7 +263,7 @@ class LinearRegression(base.RegressorMixin, _Estimator):  # type: ignore[misc]
 
         def predicted(rows: Any) -> Any:
             table = self.result_._applied(rows).table
-            return table.map_rows(lambda panel: panel @ coef + intercept, coef.shape[1:], np.float64)
+            return table.map_rows(lambda batch: batch @ coef + intercept, coef.shape[1:], np.float64)
 
         return self._applied(predicted, X, keeps_type=False)
 

@@ -46,8 +46,10 @@ def assert_reads(table, wanted, rtol=0):
     """With the missing values in their places."""
     wanted, table = np.asarray(wanted, float).reshape(len(wanted), -1), table.parsed().replanned(4)
     pieces = [table.block(at)().pieces[0] for at in range(table.blocks)]
-    panels = [each.toarray() if table.sparse else each.copy() for piece in pieces for each in piece.panels(3)]
-    assert_allclose(np.concatenate(panels), wanted, rtol)
+    batches = [
+        each.toarray() if table.sparse else each.copy() for piece in pieces for each in piece.batches(3)
+    ]
+    assert_allclose(np.concatenate(batches), wanted, rtol)
 
 
 def some_frame(rng, one_of, rows=23):

@@ -26,7 +26,7 @@ class Totals(Result):
 
 
 def column_sums(block):
-    return sum((panel.sum(axis=0) for panel in block.panels()), np.zeros(block.width))
+    return sum((batch.sum(axis=0) for batch in block.batches()), np.zeros(block.width))
 
 
 @operation(grows=("max_iter",))

@@ -115,7 +115,7 @@ def test_columns_that_the_effects_explain_are_aliased_and_others_keep_their_digi
 
 
 @pytest.mark.parametrize("family", [None, "poisson"])
-def test_cells_on_a_shelf_give_the_same_fit(tmp_path, monkeypatch, family):
+def test_cells_in_a_scratch_store_give_the_same_fit(tmp_path, monkeypatch, family):
     def fitted(**job):
         source, options = (
             tg.read(FRAME).replanned(400),

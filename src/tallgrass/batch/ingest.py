@@ -178,9 +178,9 @@ def _ingested(run: Run, table: Table) -> Ingested:
 
 def _survey(block: Block) -> IngestSurvey:
     count, largest = 0, np.zeros(block.width)
-    for panel in block.panels():
-        count += len(panel)
-        np.maximum(largest, np.abs(panel).max(axis=0), out=largest)
+    for batch in block.batches():
+        count += len(batch)
+        np.maximum(largest, np.abs(batch).max(axis=0), out=largest)
     return IngestSurvey((count,), largest)
 
 

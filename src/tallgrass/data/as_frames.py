@@ -129,7 +129,7 @@ class _Columns:
         marks = [*(self.options.na or ()), *self.options.missing_numbers]
         if self.kind == "numbers":
             columns: Iterable[Any] = map(
-                pd.Series, np.concatenate([panel.copy() for panel in rows_of(self.piece, rows, chosen)]).T
+                pd.Series, np.concatenate([batch.copy() for batch in rows_of(self.piece, rows, chosen)]).T
             )
         else:
             whole = map(pd.Series, self._others(rows))

@@ -1,4 +1,4 @@
-"""A row block as a task sees it: panels of finite floats."""
+"""A row block as a task sees it: batches of finite floats."""
 
 import copy
 from collections import deque
@@ -12,14 +12,14 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 from tallgrass.data.coded import CodedRows
-from tallgrass.data.source import Panel, Piece
+from tallgrass.data.source import Batch, Piece
 from tallgrass.errors import InputError, MissingValue
 from tallgrass.store.listing import ChangeCheck, Listing
 
-_PANEL_BYTES = 1 << 19
-_LEAST_PANEL_ROWS = 256
-_MOST_PANEL_BYTES = 1 << 25
-_SPARSE_PANEL_BYTES = 1 << 23
+_BATCH_BYTES = 1 << 19
+_LEAST_BATCH_ROWS = 256
+_MOST_BATCH_BYTES = 1 << 25
+_SPARSE_BATCH_BYTES = 1 << 23
 _FILTER_ROWS = 1 << 16
 
 Mask = NDArray[np.bool_] | None
@@ -35,7 +35,7 @@ class BlockShape:
 
     width: int
     dtype: np.dtype[Any]
-    # The usual rows of a sparse panel, or 0 for a dense table.
+    # The usual rows of a sparse batch, or 0 for a dense table.
     sparse: int
     drop: bool
     widths: tuple[int, ...]
@@ -75,7 +75,7 @@ class Block:
         """Which rows pass the filters; None for all. Each filter sees the rows that the earlier ones pass."""
         chosen = None
         for piece in self._filters:
-            answers = [panel[:, 0] > 0 for panel in rows_of(piece, _FILTER_ROWS, chosen)]
+            answers = [batch[:, 0] > 0 for batch in rows_of(piece, _FILTER_ROWS, chosen)]
             chosen = scattered(np.concatenate([np.zeros(0, bool), *answers]), chosen, False)
             if not chosen.any():
                 break
@@ -94,45 +94,45 @@ class Block:
         block.chosen = chosen
         return block
 
-    def panels(self, rows: int | None = None) -> Iterator[Panel]:
-        """Non-empty panels of at most `rows` rows, by default of a size that fits the cache.
+    def batches(self, rows: int | None = None) -> Iterator[Batch]:
+        """Non-empty batches of at most `rows` rows, by default of a size that fits the cache.
 
-        A panel is C-ordered, or CSR for a sparse table. Don't write to it, or keep it past the next.
+        A batch is C-ordered, or CSR for a sparse table. Don't write to it, or keep it past the next.
         """
         first, gapped = 0, self.gapped(rows)
-        for panel, bad in gapped:
+        for batch, bad in gapped:
             if bad is not None and not self._reading.drop:
-                refusal = self._refusal(panel, int(bad.argmax()), first)
+                refusal = self._refusal(batch, int(bad.argmax()), first)
                 # A flipped bit can look like this too: read on to the checksum.
                 deque(gapped, maxlen=0)
                 raise refusal
-            first += panel.shape[0]
-            if (whole := panel if bad is None else panel[~bad]).shape[0]:
+            first += batch.shape[0]
+            if (whole := batch if bad is None else batch[~bad]).shape[0]:
                 yield whole
 
-    def gapped(self, rows: int | None = None, judged: bool = True) -> Iterator[tuple[Panel, Mask]]:
+    def gapped(self, rows: int | None = None, judged: bool = True) -> Iterator[tuple[Batch, Mask]]:
         """The same with missing values left in, each with the rows that have any, if those are `judged`."""
         size = self.stop - self.start
-        rows = min(rows or self._reading.sparse or panel_rows(self.width), size)
+        rows = min(rows or self._reading.sparse or batch_rows(self.width), size)
         buffer = None if self._reading.sparse else np.empty((min(rows, self.count), self.width), self.dtype)
         for parts in self._side_by_side(rows):
             shown, guards = self._split(parts)
-            panel, bad = self._joined(shown, buffer), None
-            if judged and not all(map(_surely_finite, (panel, *guards))):
-                bad = np.logical_or.reduce([_bad_rows(part) for part in (panel, *guards)])
-            yield panel, bad if bad is not None and bad.any() else None
+            batch, bad = self._joined(shown, buffer), None
+            if judged and not all(map(_surely_finite, (batch, *guards))):
+                bad = np.logical_or.reduce([_bad_rows(part) for part in (batch, *guards)])
+            yield batch, bad if bad is not None and bad.any() else None
 
-    def unchecked(self, rows: int) -> Iterator[tuple[Panel, ...]]:
+    def unchecked(self, rows: int) -> Iterator[tuple[Batch, ...]]:
         """The same rows for a caller whose arithmetic shows up NaN and infinity anyway, as each source's
         columns side by side. That saves a test and a copy."""
         if self._reading.drop or self._reading.sparse:
-            return ((panel,) for panel in self.panels(rows))
+            return ((batch,) for batch in self.batches(rows))
         return self._side_by_side(rows)
 
-    def read(self) -> Panel:
+    def read(self) -> Batch:
         """The whole block."""
-        for panel in list(self.panels(self.stop - self.start)):
-            return panel
+        for batch in list(self.batches(self.stop - self.start)):
+            return batch
         empty = scipy.sparse.csr_array if self._reading.sparse else np.empty
         return empty((0, self.width), dtype=self.dtype)
 
@@ -148,7 +148,7 @@ class Block:
         """The same, less those that are dropped."""
         if not self._reading.drop:
             return self.positions()
-        kept = (np.ones(panel.shape[0], bool) if bad is None else ~bad for panel, bad in self.gapped())
+        kept = (np.ones(batch.shape[0], bool) if bad is None else ~bad for batch, bad in self.gapped())
         return self.positions()[np.concatenate([np.zeros(0, bool), *kept])]
 
     def spellings(self) -> dict[float, str]:
@@ -156,19 +156,19 @@ class Block:
         coded = [piece.spellings() for piece in self.pieces if isinstance(piece, CodedRows)]
         return {code: text for each in coded for code, text in each.items()}
 
-    def _side_by_side(self, rows: int) -> Iterator[tuple[Panel, ...]]:
+    def _side_by_side(self, rows: int) -> Iterator[tuple[Batch, ...]]:
         pieces = self.pieces if self.count else ()
         streams = (recut(rows_of(piece, rows, self.chosen), min(rows, self.count)) for piece in pieces)
         return zip(*streams, strict=True)
 
-    def _split(self, parts: tuple[Panel, ...]) -> tuple[tuple[Panel, ...], tuple[Panel, ...]]:
+    def _split(self, parts: tuple[Batch, ...]) -> tuple[tuple[Batch, ...], tuple[Batch, ...]]:
         count, unshown = len(self._reading.widths), self._reading.unshown
         if not unshown:
             return parts[:count], parts[count:]
         last = parts[count - 1]
         return (*parts[: count - 1], last[:, :-unshown]), (last[:, -unshown:], *parts[count:])
 
-    def _joined(self, parts: tuple[Panel, ...], buffer: NDArray[Any] | None) -> Panel:
+    def _joined(self, parts: tuple[Batch, ...], buffer: NDArray[Any] | None) -> Batch:
         if buffer is None:
             matrices = [scipy.sparse.csr_array(part, dtype=self.dtype) for part in parts]
             return matrices[0] if len(parts) == 1 else scipy.sparse.hstack(matrices, format="csr")
@@ -176,8 +176,8 @@ class Block:
             return parts[0]
         return np.concatenate(parts, axis=1, out=buffer[: len(parts[0])], casting="unsafe")
 
-    def _refusal(self, panel: Panel, row: int, first: int) -> InputError:
-        line = panel[[row]].toarray()[0] if scipy.sparse.issparse(panel) else panel[row]
+    def _refusal(self, batch: Batch, row: int, first: int) -> InputError:
+        line = batch[[row]].toarray()[0] if scipy.sparse.issparse(batch) else batch[row]
         column = int(np.isfinite(line).argmin())
         fault, piece = "missing" if np.isnan(line[column]) else "infinite", 0
         while column >= self._reading.widths[piece]:
@@ -189,44 +189,44 @@ class Block:
 
 
 class MappedBlock(Block):
-    """A block with a function applied to each panel, which gives finite rows of another width, or fewer."""
+    """A block with a function applied to each batch, which gives finite rows of another width, or fewer."""
 
-    def __init__(self, block: Block, function: Callable[[Panel], Panel], width: int) -> None:
+    def __init__(self, block: Block, function: Callable[[Batch], Batch], width: int) -> None:
         self.start, self.stop, self.width, self.dtype = block.start, block.stop, width, np.dtype(np.float64)
         self._block, self._function, self.is_sparse = block, function, False
 
     def check(self) -> None:
         self._block.check()
 
-    def panels(self, rows: int | None = None) -> Iterator[Panel]:
-        rows = rows or max(_LEAST_PANEL_ROWS, _PANEL_BYTES // (8 * self.width))
-        return (panel for panel in map(self._function, self._block.panels(rows)) if len(panel))
+    def batches(self, rows: int | None = None) -> Iterator[Batch]:
+        rows = rows or max(_LEAST_BATCH_ROWS, _BATCH_BYTES // (8 * self.width))
+        return (batch for batch in map(self._function, self._block.batches(rows)) if len(batch))
 
-    def unchecked(self, rows: int) -> Iterator[tuple[Panel, ...]]:
-        return ((panel,) for panel in self.panels(rows))
+    def unchecked(self, rows: int) -> Iterator[tuple[Batch, ...]]:
+        return ((batch,) for batch in self.batches(rows))
 
 
 class ComputedRows:
     """A piece that is computed from others, and so only for the rows that are wanted."""
 
-    def panels_of(self, rows: int, chosen: Mask) -> Iterator[Panel]:
+    def batches_of(self, rows: int, chosen: Mask) -> Iterator[Batch]:
         raise NotImplementedError
 
-    def panels(self, rows: int) -> Iterator[Panel]:
-        return self.panels_of(rows, None)
+    def batches(self, rows: int) -> Iterator[Batch]:
+        return self.batches_of(rows, None)
 
 
-def rows_of(piece: Piece, rows: int, chosen: Mask) -> Iterator[Panel]:
+def rows_of(piece: Piece, rows: int, chosen: Mask) -> Iterator[Batch]:
     if isinstance(piece, ComputedRows):
-        yield from piece.panels_of(rows, chosen)
+        yield from piece.batches_of(rows, chosen)
     elif chosen is None:
-        yield from piece.panels(rows)
+        yield from piece.batches(rows)
     else:
         first = 0
-        for panel in piece.panels(rows):
-            wanted = chosen[first : (first := first + panel.shape[0])]
+        for batch in piece.batches(rows):
+            wanted = chosen[first : (first := first + batch.shape[0])]
             if wanted.any():
-                yield panel if wanted.all() else panel[wanted]
+                yield batch if wanted.all() else batch[wanted]
 
 
 def scattered(values: Any, chosen: Mask, fill: object) -> Any:
@@ -238,24 +238,24 @@ def scattered(values: Any, chosen: Mask, fill: object) -> Any:
     return whole
 
 
-def panel_rows(width: int) -> int:
-    return max(1, min(max(_LEAST_PANEL_ROWS, _PANEL_BYTES // (8 * width)), _MOST_PANEL_BYTES // (8 * width)))
+def batch_rows(width: int) -> int:
+    return max(1, min(max(_LEAST_BATCH_ROWS, _BATCH_BYTES // (8 * width)), _MOST_BATCH_BYTES // (8 * width)))
 
 
-def sparse_panel_rows(row_bytes: int, width: int) -> int:
+def sparse_batch_rows(row_bytes: int, width: int) -> int:
     """Enough that what is done once for each column costs little beside the entries."""
-    return max(1, max(_SPARSE_PANEL_BYTES, 200 * width) // row_bytes)
+    return max(1, max(_SPARSE_BATCH_BYTES, 200 * width) // row_bytes)
 
 
-def recut(panels: Iterable[Panel], rows: int) -> Iterator[Panel]:
-    """The same rows, in panels of exactly this many but for the last."""
-    held: list[Panel] = []
+def recut(batches: Iterable[Batch], rows: int) -> Iterator[Batch]:
+    """The same rows, in batches of exactly this many but for the last."""
+    held: list[Batch] = []
     count = 0
-    for panel in panels:
-        size, used = panel.shape[0], 0
+    for batch in batches:
+        size, used = batch.shape[0], 0
         while used < size:
             take = min(rows - count, size - used)
-            part = panel if take == size else panel[used : used + take]
+            part = batch if take == size else batch[used : used + take]
             used, count = used + take, count + take
             if count == rows:
                 yield stacked([*held, part])
@@ -267,23 +267,23 @@ def recut(panels: Iterable[Panel], rows: int) -> Iterator[Panel]:
         yield stacked(held)
 
 
-def stacked(panels: list[Panel]) -> Panel:
-    if len(panels) == 1:
-        return panels[0]
-    if scipy.sparse.issparse(panels[0]):
-        return scipy.sparse.vstack(panels, format="csr")
-    return np.concatenate(panels)
+def stacked(batches: list[Batch]) -> Batch:
+    if len(batches) == 1:
+        return batches[0]
+    if scipy.sparse.issparse(batches[0]):
+        return scipy.sparse.vstack(batches, format="csr")
+    return np.concatenate(batches)
 
 
-def _surely_finite(panel: Panel) -> bool:
+def _surely_finite(batch: Batch) -> bool:
     """A test at the speed of one dot product. Overflow can fail it too."""
-    values = panel.data if scipy.sparse.issparse(panel) else panel
+    values = batch.data if scipy.sparse.issparse(batch) else batch
     return values.dtype.kind != "f" or bool(np.isfinite(np.vdot(values, values)))
 
 
-def _bad_rows(panel: Panel) -> NDArray[np.bool_]:
-    if not scipy.sparse.issparse(panel):
-        return np.asarray(~np.isfinite(panel).all(axis=1))
-    bad = np.zeros(panel.shape[0], bool)
-    bad[np.searchsorted(panel.indptr, np.flatnonzero(~np.isfinite(panel.data)), side="right") - 1] = True
+def _bad_rows(batch: Batch) -> NDArray[np.bool_]:
+    if not scipy.sparse.issparse(batch):
+        return np.asarray(~np.isfinite(batch).all(axis=1))
+    bad = np.zeros(batch.shape[0], bool)
+    bad[np.searchsorted(batch.indptr, np.flatnonzero(~np.isfinite(batch.data)), side="right") - 1] = True
     return bad

@@ -13,7 +13,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from tallgrass.data.source import Panel, Piece
+from tallgrass.data.source import Batch, Piece
 
 
 def codes_of(texts: Iterable[str]) -> NDArray[np.float64]:
@@ -31,8 +31,8 @@ def stored_columns(piece: Any, rows: int) -> list[Any]:
     """A piece's columns in their own types, as Arrow or NumPy arrays. It has at most so many `rows`."""
     if hasattr(piece, "columns_as_stored"):
         return list(piece.columns_as_stored())
-    panels = [panel.copy() if len(panel) < rows else panel for panel in piece.panels(rows)]
-    return list((panels[0] if len(panels) == 1 else np.concatenate(panels)).T)
+    batches = [batch.copy() if len(batch) < rows else batch for batch in piece.batches(rows)]
+    return list((batches[0] if len(batches) == 1 else np.concatenate(batches)).T)
 
 
 class CodedRows:
@@ -49,9 +49,9 @@ class CodedRows:
         self._is_text, self._numbers, self._text = np.array(is_text), numbers, text
         self._typed, self._absent = typed, frozenset(absent)
 
-    def panels(self, rows: int) -> Iterator[Panel]:
+    def batches(self, rows: int) -> Iterator[Batch]:
         columns, start = [codes for codes, _ in self._coded], 0
-        for numbers in self._numbers.panels(rows) if self._numbers else [np.empty((len(columns[0]), 0))]:
+        for numbers in self._numbers.batches(rows) if self._numbers else [np.empty((len(columns[0]), 0))]:
             slab = np.empty((len(self._is_text), len(numbers)))
             slab[~self._is_text] = numbers.T
             slab[self._is_text] = [codes[start : start + len(numbers)] for codes in columns]

@@ -9,7 +9,7 @@ from dask.task_spec import GraphNode, Task
 from dask.typing import Key
 
 from tallgrass.data.block import Block
-from tallgrass.data.source import Columns, Panel, Source, cell_of_array, taken
+from tallgrass.data.source import Batch, Columns, Source, cell_of_array, taken
 
 
 class _Dropping(Protocol):
@@ -62,16 +62,16 @@ class _KeptRows:
         self._label, self._skip, self._count, self._columns = label, skip, count, columns
         self._blocks = blocks
 
-    def panels(self, rows: int) -> Iterator[Panel]:
+    def batches(self, rows: int) -> Iterator[Batch]:
         position = -self._skip
         # Blocks are read to their end, where their checksums are.
         for block in self._blocks:
-            for panel in block.panels(rows):
-                low, high = max(-position, 0), min(self._count - position, panel.shape[0])
-                position += panel.shape[0]
+            for batch in block.batches(rows):
+                low, high = max(-position, 0), min(self._count - position, batch.shape[0])
+                position += batch.shape[0]
                 if low < high:
                     # The last is kept by its reader while the rest of its block passes through the buffer.
-                    wanted = taken(panel[low:high], self._columns)
+                    wanted = taken(batch[low:high], self._columns)
                     yield wanted.copy() if position >= self._count else wanted
             block.check()
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tallgrass.data.source import Panel, Piece
+from tallgrass.data.source import Batch, Piece
 
 
 class MarkedRows:
@@ -14,9 +14,9 @@ class MarkedRows:
     def __init__(self, marks: tuple[float, ...], piece: Piece) -> None:
         self._marks, self._piece = marks, piece
 
-    def panels(self, rows: int) -> Iterator[Panel]:
-        for panel in self._piece.panels(rows):
-            copy = panel.astype(panel.dtype if panel.dtype.kind == "f" else float)
+    def batches(self, rows: int) -> Iterator[Batch]:
+        for batch in self._piece.batches(rows):
+            copy = batch.astype(batch.dtype if batch.dtype.kind == "f" else float)
             values = copy if isinstance(copy, np.ndarray) else copy.data
             with np.errstate(over="ignore"):
                 values[np.isin(values, np.array(self._marks, values.dtype))] = np.nan

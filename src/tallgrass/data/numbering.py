@@ -7,7 +7,7 @@ import numpy as np
 from dask.task_spec import GraphNode, Task
 
 from tallgrass.data.naming import Part
-from tallgrass.data.source import Columns, Panel, Source
+from tallgrass.data.source import Batch, Columns, Source
 from tallgrass.data.table import Table
 
 
@@ -31,5 +31,5 @@ class _Counting:
     start: int
     stop: int
 
-    def panels(self, rows: int) -> Iterator[Panel]:
+    def batches(self, rows: int) -> Iterator[Batch]:
         yield np.arange(self.start, self.stop, dtype=np.float64)[:, None]

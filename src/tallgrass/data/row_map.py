@@ -1,4 +1,4 @@
-"""A function of each row, applied a panel at a time."""
+"""A function of each row, applied a batch at a time."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tallgrass.data.block import Block
-from tallgrass.data.source import Panel
+from tallgrass.data.source import Batch
 
-RowFunction = Callable[[Panel], NDArray[Any]]
+RowFunction = Callable[[Batch], NDArray[Any]]
 
 
 class RowMap(NamedTuple):
-    """A pure function of panels, with the shape and type of what it gives for one row."""
+    """A pure function of batches, with the shape and type of what it gives for one row."""
 
     function: RowFunction
     tail_shape: tuple[int, ...] = ()
@@ -24,8 +24,8 @@ class RowMap(NamedTuple):
     def __call__(self, block: Block) -> NDArray[Any]:
         output = np.empty((block.stop - block.start, *self.tail_shape), self.dtype)
         row = 0
-        for panel in block.panels():
-            count = panel.shape[0]
-            output[row : row + count] = np.reshape(self.function(panel), (count, *self.tail_shape))
+        for batch in block.batches():
+            count = batch.shape[0]
+            output[row : row + count] = np.reshape(self.function(batch), (count, *self.tail_shape))
             row += count
         return output

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from dask.task_spec import GraphNode, Task
 
-from tallgrass.data.block import Block, BlockShape, sparse_panel_rows
+from tallgrass.data.block import Block, BlockShape, sparse_batch_rows
 from tallgrass.data.coded import CodedRows
 from tallgrass.data.grid import Grid
 from tallgrass.data.marked import MarkedRows
@@ -212,7 +212,7 @@ class Selection:
     def _reading(self) -> BlockShape:
         widths = tuple(len(part.positions) for part in joined(self.parts))
         unshown = len(self.read_parts[len(widths) - 1].positions) - widths[-1]
-        sparse = self.sparse and sparse_panel_rows(self.row_bytes, self.width)
+        sparse = self.sparse and sparse_batch_rows(self.row_bytes, self.width)
         return BlockShape(self.width, self.dtype, sparse, self.drop, widths, unshown, len(self.filters))
 
     def _piece(self, part: Part, start: int, stop: int) -> GraphNode:

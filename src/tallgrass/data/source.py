@@ -16,7 +16,7 @@ from tallgrass.store.listing import Listing
 from tallgrass.store.records import Json
 
 # Rows as a NumPy array or a SciPy CSR array.
-Panel = Any
+Batch = Any
 Graph = dict[Key, Any]
 # Positions of columns in a source; None for all of them, so that wide data needs no list.
 Columns = tuple[int, ...] | None
@@ -32,8 +32,8 @@ _MOST_AXES, _MOST_ROWS, _MOST_COLUMNS, _MOST_SPARSE_COLUMNS = 16, 1 << 40, 1 << 
 class Piece(Protocol):
     """Some rows and columns of a source, ready to be read."""
 
-    def panels(self, rows: int) -> Iterator[Panel]:
-        """The rows in order, best in panels of this many. A panel is valid until the next is asked for."""
+    def batches(self, rows: int) -> Iterator[Batch]:
+        """The rows in order, best in batches of this many. A batch is valid until the next is asked for."""
 
     def where(self, row: int, column: int) -> str:
         """Name a cell, given by its place in this piece, as its user would look for it."""
@@ -91,7 +91,7 @@ class Source:
     is_held = False
     # Whether only one thread of a process can decode it at a time, as with compressed HDF5.
     holds_lock = False
-    # Whether its pieces touch no file until their panels are asked for.
+    # Whether its pieces touch no file until their batches are asked for.
     reads_late = False
     # Of an array that is labelled, or has more than two dimensions.
     grid: Grid | None = None
@@ -225,7 +225,7 @@ class Source:
         return 8 * self.width
 
     def held_bytes(self, rows: int) -> int:
-        """What a task holds at once to read a block of this many rows, beside a panel or two."""
+        """What a task holds at once to read a block of this many rows, beside a batch or two."""
         return rows * self.row_bytes()
 
     def cuts(self, block_rows: int) -> Sequence[int]:
@@ -297,16 +297,16 @@ def quoted(names: Sequence[str]) -> str:
     return ", ".join(f'"{name}"' for name in names[:10]) + ", ..." * (len(names) > 10)
 
 
-def taken(panel: Panel, columns: Columns) -> Panel:
-    """The columns of a panel; a view where they are adjacent."""
+def taken(batch: Batch, columns: Columns) -> Batch:
+    """The columns of a batch; a view where they are adjacent."""
     if columns is None:
-        return panel
+        return batch
     if columns == tuple(range(columns[0], columns[0] + len(columns))):
-        return panel[:, columns[0] : columns[0] + len(columns)]
-    return panel[:, list(columns)]
+        return batch[:, columns[0] : columns[0] + len(columns)]
+    return batch[:, list(columns)]
 
 
-def canonical(rows: Panel) -> Panel:
+def canonical(rows: Batch) -> Batch:
     """Sparse rows with each entry once, in the order of the columns."""
     if not rows.has_canonical_format:
         (rows := rows.copy()).sum_duplicates()

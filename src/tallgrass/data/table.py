@@ -27,7 +27,7 @@ from tallgrass.data.prepared.steps import Inputs, Step
 from tallgrass.data.prepared.verbs import computed, mask_source, with_column
 from tallgrass.data.row_map import RowFunction, RowMap
 from tallgrass.data.selection import Selection
-from tallgrass.data.source import Graph, Panel, Source
+from tallgrass.data.source import Batch, Graph, Source
 from tallgrass.errors import InputError
 from tallgrass.identity.identify import digest_of_code
 from tallgrass.store.listing import Listing
@@ -292,7 +292,7 @@ class Table(Selection):
         columns: Any = None,
         if_small_at_once: bool = False,
     ) -> da.Array:
-        """Lazily, `function(panel)` of every panel, with `tail_shape` values for each row.
+        """Lazily, `function(batch)` of every batch, with `tail_shape` values for each row.
 
         Where rows are left out, they are counted at once, since a Dask array needs its shape.
         """
@@ -325,10 +325,10 @@ class Table(Selection):
             ),
         )
 
-    def _first_rows(self, otherwise: Panel) -> Panel:
-        def first(block: Block) -> Panel:
-            for panel, bad in block.gapped(PROBED_ROWS, judged=self.drop):
-                if (rows := panel.copy() if bad is None else panel[~bad]).shape[0]:
+    def _first_rows(self, otherwise: Batch) -> Batch:
+        def first(block: Block) -> Batch:
+            for batch, bad in block.gapped(PROBED_ROWS, judged=self.drop):
+                if (rows := batch.copy() if bad is None else batch[~bad]).shape[0]:
                     return rows
             return otherwise
 
@@ -361,5 +361,5 @@ def _require_equal_rows(sources: Sequence[Source]) -> None:
             )
 
 
-def _dense(panel: Panel) -> NDArray[Any]:
-    return panel if isinstance(panel, np.ndarray) else np.asarray(panel.toarray())
+def _dense(batch: Batch) -> NDArray[Any]:
+    return batch if isinstance(batch, np.ndarray) else np.asarray(batch.toarray())

@@ -83,16 +83,16 @@ class Held:
 class _Blocks(NamedTuple):
     """Blocks of the rows of Aᵀ, from the nodes `cuts[b]` up to `cuts[b + 1]`."""
 
-    shelf: Checkpoints
+    scratch: Checkpoints
     cuts: list[int]
 
     def load(self, block: int) -> Any:
-        weights, indices, ends = load_part(self.shelf, block)
+        weights, indices, ends = load_part(self.scratch, block)
         data = np.ones(len(indices)) if weights is None else weights
         return sparse.csr_array((data, indices, ends), shape=(len(ends) - 1, self.cuts[-1]))
 
     def counts(self, block: int) -> Any:
-        return np.diff(load_part(self.shelf, block)[2])
+        return np.diff(load_part(self.scratch, block)[2])
 
     def components(self, block: int) -> Any:
         rows = self.load(block)
@@ -100,21 +100,21 @@ class _Blocks(NamedTuple):
         return _components(sparse.csr_array((rows.data, rows.indices, ends), shape=(self.cuts[-1],) * 2))
 
     def inward(self, block: int) -> Floats:
-        return np.asarray(self.load(block) @ self.shelf.load("operand", copy=False))
+        return np.asarray(self.load(block) @ self.scratch.load("operand", copy=False))
 
     def outward(self, block: int) -> Floats:
-        values = self.shelf.load("operand", copy=False)[self.cuts[block] : self.cuts[block + 1]]
+        values = self.scratch.load("operand", copy=False)[self.cuts[block] : self.cuts[block + 1]]
         return np.asarray(self.load(block).T @ values)
 
 
 class Stored:
-    def __init__(self, run: Run, table: Table, reading: EdgeReading, shelf: Checkpoints) -> None:
+    def __init__(self, run: Run, table: Table, reading: EdgeReading, scratch: Checkpoints) -> None:
         typed = is_typed(table)
         table = table.replanned(max(table.longest_block, BLOCK_EDGES))
         ids = _declared(reading) or run.fold("nodes", table, partial(block_ids, typed), merge_ids)
         self.nodes, self._run = _labels(table, ids, reading), run
-        shelf.save("ids", ids)
-        placed = partial(_shelved_edges, shelf, typed, reading.mirror)
+        scratch.save("ids", ids)
+        placed = partial(_stored_edges, scratch, typed, reading.mirror)
         size, counter = len(self.nodes), np.min_scalar_type(2 * table.rows)
         span = -(-size // _MOST_SPANS)
         leaf = partial(_degrees, placed, size, span, counter)
@@ -122,9 +122,9 @@ class Stored:
         # Each block gets about as many edges, and nodes, as fit a task.
         load = np.cumsum(arriving + span)
         cuts = np.unique([*span * np.searchsorted(load, np.arange(0, load[-1], BLOCK_EDGES)), size]).tolist()
-        self._blocks, self._numbers = _Blocks(shelf, cuts), range(len(cuts) - 1)
+        self._blocks, self._numbers = _Blocks(scratch, cuts), range(len(cuts) - 1)
         run.shuffle(
-            shelf,
+            scratch,
             table,
             len(cuts) - 1,
             partial(_by_target, placed, cuts),
@@ -132,11 +132,11 @@ class Stored:
         )
 
     def inward(self, values: Floats) -> Floats:
-        self._blocks.shelf.save("operand", values)
+        self._blocks.scratch.save("operand", values)
         return np.concatenate(self._run.map("multiply", self._blocks.inward, self._numbers))
 
     def outward(self, values: Floats) -> Floats:
-        self._blocks.shelf.save("operand", values)
+        self._blocks.scratch.save("operand", values)
         product: Floats = self._run.fold("multiply", self._numbers, self._blocks.outward, np.add)
         return product
 
@@ -153,8 +153,8 @@ def adjacency(run: Run, table: Table, reading: EdgeReading) -> Iterator[Adjacenc
     if _is_held(table, reading):
         yield Held(table, reading)
     else:
-        with run.scratch("graph") as shelf:
-            yield Stored(run, table, reading, shelf)
+        with run.scratch("graph") as scratch:
+            yield Stored(run, table, reading, scratch)
 
 
 def graph_plan(
@@ -246,8 +246,8 @@ def _rows(edges: Edges, first: int, stop: int, size: int) -> Any:
     return entries.tocsr()
 
 
-def _shelved_edges(shelf: Checkpoints, typed: bool, mirror: bool, block: Block) -> Edges:
-    return _placed(shelf.load("ids", copy=False), mirror, read_edges(typed, block))
+def _stored_edges(scratch: Checkpoints, typed: bool, mirror: bool, block: Block) -> Edges:
+    return _placed(scratch.load("ids", copy=False), mirror, read_edges(typed, block))
 
 
 def _degrees(placed: Any, size: int, span: int, counter: Any, block: Block) -> tuple[Any, Any, Any]:

@@ -9,7 +9,7 @@ from scipy.linalg import cho_solve, solve_triangular
 from tallgrass.arguments import check_not_negative
 from tallgrass.data.read import Data, read
 from tallgrass.data.row_map import RowMap
-from tallgrass.data.source import Panel
+from tallgrass.data.source import Batch
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart, Curve
 from tallgrass.engine.operation import operation
@@ -129,12 +129,12 @@ def _solved(
     )
 
 
-def _times(coef: Floats, panel: Panel) -> Floats:
-    return np.asarray(panel @ coef)
+def _times(coef: Floats, batch: Batch) -> Floats:
+    return np.asarray(batch @ coef)
 
 
-def _with_target(width: int, target: int, panel: Panel) -> tuple[Floats, None]:
-    return np.asarray(dense(panel)[:, [*range(width), target]], np.float64), None
+def _with_target(width: int, target: int, batch: Batch) -> tuple[Floats, None]:
+    return np.asarray(dense(batch)[:, [*range(width), target]], np.float64), None
 
 
 def _correction(r: Floats, gradient: Floats) -> Floats:

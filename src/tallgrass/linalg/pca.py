@@ -16,7 +16,7 @@ from tallgrass.data.matching import matched, opened
 from tallgrass.data.prepared.steps import Inputs
 from tallgrass.data.read import Data, Missing, read
 from tallgrass.data.row_map import RowMap
-from tallgrass.data.source import Panel
+from tallgrass.data.source import Batch
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart, Curve
 from tallgrass.engine.operation import operation
@@ -222,5 +222,5 @@ def _components(a: Table, found: Spectrum, used: Any) -> PCA:
     )
 
 
-def _restore(loadings: Floats, mean: Floats, scores: Panel) -> Floats:
+def _restore(loadings: Floats, mean: Floats, scores: Batch) -> Floats:
     return np.asarray(scores @ loadings + mean)

@@ -156,7 +156,7 @@ def _require_square(a: Table, rows: int) -> None:
 
 
 def _times(basis: Floats, block: Block) -> Floats:
-    return np.vstack([basis[:0], *(panel @ basis for panel in block.panels())])
+    return np.vstack([basis[:0], *(batch @ basis for batch in block.batches())])
 
 
 def _stack(upper: Floats, lower: Floats) -> Floats:

@@ -11,11 +11,11 @@ from scipy import sparse
 
 from tallgrass.arguments import whole_number
 from tallgrass.bounds import jl_dimension
-from tallgrass.data.block import Block, panel_rows
+from tallgrass.data.block import Block, batch_rows
 from tallgrass.data.dask_array import da
 from tallgrass.data.read import Data, Missing, read
 from tallgrass.data.row_map import RowMap
-from tallgrass.data.source import Panel
+from tallgrass.data.source import Batch
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart, Histogram
 from tallgrass.engine.operation import operation
@@ -119,7 +119,7 @@ def project(
 
 def _cost(a: Table, k: int) -> Cost:
     """Measuring reads next to nothing. The pass is that of writing the array."""
-    rows = a.longest_block if a.sparse else panel_rows(a.width)
+    rows = a.longest_block if a.sparse else batch_rows(a.width)
     return Cost((0, 0), 24 * min(a.width * k, MOST_HELD_ENTRIES) + 24 * rows * k, 0, a.dtype.itemsize * k)
 
 
@@ -172,11 +172,11 @@ def _first_entry(kind: str, seed: int, k: int) -> float:
 
 
 def _changes(matrix: RandomMatrix, starts: set[int], block: Block) -> Floats:
-    """‖f(x) - f(y)‖² / ‖x - y‖² - 1 for pairs of distinct rows in the block's first panel."""
-    panel = next(block.panels(), None) if block.start in starts else None
-    if panel is None:
+    """‖f(x) - f(y)‖² / ‖x - y‖² - 1 for pairs of distinct rows in the block's first batch."""
+    batch = next(block.batches(), None) if block.start in starts else None
+    if batch is None:
         return np.zeros(0)
-    rows = panel[stream(matrix.seed, "sampled rows", block.start).permutation(panel.shape[0])[:_SAMPLED_ROWS]]
+    rows = batch[stream(matrix.seed, "sampled rows", block.start).permutation(batch.shape[0])[:_SAMPLED_ROWS]]
     projected, rows = matrix(rows).astype(np.float64), rows.astype(np.float64)
     ratios = [np.zeros(0)]
     for gap in range(1, min(_PARTNERS + 1, len(projected))):
@@ -185,5 +185,5 @@ def _changes(matrix: RandomMatrix, starts: set[int], block: Block) -> Floats:
     return np.concatenate(ratios) ** 2 - 1
 
 
-def _lengths(rows: Panel) -> Floats:
+def _lengths(rows: Batch) -> Floats:
     return np.asarray(np.sqrt(rows.power(2).sum(axis=1))) if sparse.issparse(rows) else column_norms(rows.T)

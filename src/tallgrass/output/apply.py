@@ -219,16 +219,16 @@ class _Writing:
             (block.count, *rows.tail_shape), np.nan if is_float else -1, dtype if is_float else rows.dtype
         )
         known = np.zeros(block.count, bool)
-        for panel, bad in (
-            ((each, None) for each in block.panels()) if self.missing == "error" else block.gapped()
+        for batch, bad in (
+            ((each, None) for each in block.batches()) if self.missing == "error" else block.gapped()
         ):
-            good = np.arange(panel.shape[0]) if bad is None else np.flatnonzero(~bad)
+            good = np.arange(batch.shape[0]) if bad is None else np.flatnonzero(~bad)
             if usable is not None and self.missing != "error" and len(good):
-                good = good[usable(panel[good])]
+                good = good[usable(batch[good])]
             if len(good):
-                found = rows.function(panel if len(good) == panel.shape[0] else panel[good])
+                found = rows.function(batch if len(good) == batch.shape[0] else batch[good])
                 values[start + good], known[start + good] = np.reshape(found, (-1, *rows.tail_shape)), True
-            start += panel.shape[0]
+            start += batch.shape[0]
         return values, known
 
     def _batches(

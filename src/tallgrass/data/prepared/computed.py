@@ -17,7 +17,7 @@ from tallgrass.data.expressions.tree import EQUALITIES, ORDERS, Node, both
 from tallgrass.data.naming import Part
 from tallgrass.data.prepared.dated import DatedRows
 from tallgrass.data.selection import Derived, Selection, joined
-from tallgrass.data.source import EXACT_BELOW, Columns, Extremes, Panel, Source
+from tallgrass.data.source import EXACT_BELOW, Batch, Columns, Extremes, Source
 from tallgrass.errors import InputError
 from tallgrass.store.records import Json
 
@@ -170,12 +170,12 @@ class _Program:
         self._node, self._columns, self.title, self._exact = node, columns, title, exact
 
     @np.errstate(all="ignore")
-    def __call__(self, panel: Panel) -> Any:
+    def __call__(self, batch: Batch) -> Any:
         def column(reading: Reading) -> Any:
             place, kind = self._columns[reading]
             return rows[:, place].astype(kind, copy=False)
 
-        rows = panel if isinstance(panel, np.ndarray) else panel.toarray()
+        rows = batch if isinstance(batch, np.ndarray) else batch.toarray()
         for reading in (each for each in self._exact if (np.abs(column(each)) >= EXACT_BELOW).any()):
             raise InputError(
                 f'"{reading.name}" has whole numbers of 2^53 or more, whose last digits {self.title} would '
@@ -190,9 +190,9 @@ class _Evaluated(ComputedRows):
     def __init__(self, program: _Program, copies: int, block: Block) -> None:
         self._program, self._copies, self._block = program, copies, block
 
-    def panels_of(self, rows: int, chosen: Mask) -> Iterator[Panel]:
-        for panel, _ in self._block.within(chosen).gapped(rows, judged=False):
-            yield self._program(panel).repeat(self._copies, axis=1)
+    def batches_of(self, rows: int, chosen: Mask) -> Iterator[Batch]:
+        for batch, _ in self._block.within(chosen).gapped(rows, judged=False):
+            yield self._program(batch).repeat(self._copies, axis=1)
 
     def where(self, row: int, column: int) -> str:
         return f"{self._block.row_name(row)}, column {self._program.title}"

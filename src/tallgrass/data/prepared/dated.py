@@ -8,7 +8,7 @@ import numpy as np
 from tallgrass.data.block import ComputedRows, Mask
 from tallgrass.data.expressions.binding import Reading
 from tallgrass.data.expressions.dates import days_of, days_of_stored, moment_of
-from tallgrass.data.source import Panel
+from tallgrass.data.source import Batch
 from tallgrass.errors import InputError
 
 
@@ -16,7 +16,7 @@ class DatedRows(ComputedRows):
     def __init__(self, reading: Reading, is_stored: bool, absent: tuple[str, ...], piece: Any) -> None:
         self._reading, self._is_stored, self._absent, self._piece = reading, is_stored, absent, piece
 
-    def panels_of(self, rows: int, chosen: Mask) -> Iterator[Panel]:
+    def batches_of(self, rows: int, chosen: Mask) -> Iterator[Batch]:
         import pyarrow as pa
 
         (values,) = self._piece.columns_as_stored() if self._is_stored else self._piece.texts()

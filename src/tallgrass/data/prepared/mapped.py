@@ -11,7 +11,7 @@ from scipy import sparse
 
 from tallgrass.data.block import Block, ComputedRows, Mask, scattered
 from tallgrass.data.selection import Derived, Selection
-from tallgrass.data.source import Columns, Panel, canonical, taken
+from tallgrass.data.source import Batch, Columns, canonical, taken
 from tallgrass.errors import InputError
 from tallgrass.store.records import Json
 
@@ -67,9 +67,9 @@ def shape_of(rows: Any, count: int) -> Shape:
     return Shape(1 if rows.ndim == 1 else rows.shape[1], dtype, sparse.issparse(rows), rows.ndim == 1)
 
 
-def called(function: Callable[[Panel], Any], panel: Panel) -> Any:
+def called(function: Callable[[Batch], Any], batch: Batch) -> Any:
     """On a copy, which is the user's to change."""
-    rows = function(panel.copy())
+    rows = function(batch.copy())
     return sparse.csr_array(rows) if sparse.issparse(rows) else np.asarray(rows)
 
 
@@ -83,13 +83,13 @@ class _Work(NamedTuple):
     names: tuple[str, ...] | None
 
     @np.errstate(all="ignore")
-    def __call__(self, panel: Panel) -> Panel:
+    def __call__(self, batch: Batch) -> Batch:
         if self.verb == "normalize":
-            return _scaled(taken(panel, self.columns), _factors(panel, self.argument))
+            return _scaled(taken(batch, self.columns), _factors(batch, self.argument))
         if self.verb == "log1p":
-            return _log1p(taken(panel, self.columns))
-        rows = called(self.argument, panel)
-        if (width := shape_of(rows, panel.shape[0]).width) != self.shape.width:
+            return _log1p(taken(batch, self.columns))
+        rows = called(self.argument, batch)
+        if (width := shape_of(rows, batch.shape[0]).width) != self.shape.width:
             raise InputError(
                 f"The function of map gave {self.shape.width:,} columns at first, and then {width:,}."
             )
@@ -103,22 +103,22 @@ class _MappedRows(ComputedRows):
     def __init__(self, work: _Work, block: Block) -> None:
         self._work, self._block = work, block
 
-    def panels_of(self, rows: int, chosen: Mask) -> Iterator[Panel]:
+    def batches_of(self, rows: int, chosen: Mask) -> Iterator[Batch]:
         """A row that is dropped never reaches the function, and stays missing."""
-        for panel, bad in self._block.within(chosen).gapped(rows, judged=self._block.drops):
+        for batch, bad in self._block.within(chosen).gapped(rows, judged=self._block.drops):
             if bad is None:
-                yield self._work(panel)
+                yield self._work(batch)
             else:
-                yield self._with_gaps(None if bad.all() else self._work(panel[~bad]), bad)
+                yield self._with_gaps(None if bad.all() else self._work(batch[~bad]), bad)
 
     def where(self, row: int, column: int) -> str:
         """A missing input is refused by its own name."""
         block, work = self._block, self._work
-        deque(block.within(np.arange(block.stop - block.start) == row).panels(), maxlen=0)
+        deque(block.within(np.arange(block.stop - block.start) == row).batches(), maxlen=0)
         name = f'"{work.names[column]}"' if work.names and column < len(work.names) else column
         return f"{block.row_name(row)}, column {name}, after {work.verb}"
 
-    def _with_gaps(self, rows: Panel, bad: Any) -> Panel:
+    def _with_gaps(self, rows: Batch, bad: Any) -> Batch:
         shape = self._work.shape
         width = len(self._work.columns or range(shape.width))
         if not shape.sparse:
@@ -128,33 +128,33 @@ class _MappedRows(ComputedRows):
         return both[np.where(bad, 0, np.cumsum(~bad))]
 
 
-def _factors(panel: Panel, total: float) -> Any:
+def _factors(batch: Batch, total: float) -> Any:
     """A row of zeros stays so. Any other that sums to 0 can't be scaled."""
-    is_sparse = sparse.issparse(panel)
+    is_sparse = sparse.issparse(batch)
     if is_sparse:
-        sums, filled = np.zeros(panel.shape[0]), np.flatnonzero(np.diff(panel.indptr))
-        sums[filled] = np.add.reduceat(panel.data, panel.indptr[filled], dtype=np.float64)
+        sums, filled = np.zeros(batch.shape[0]), np.flatnonzero(np.diff(batch.indptr))
+        sums[filled] = np.add.reduceat(batch.data, batch.indptr[filled], dtype=np.float64)
     else:
-        sums = panel.sum(axis=1, dtype=np.float64)
+        sums = batch.sum(axis=1, dtype=np.float64)
     factors, zero = np.where(np.isfinite(sums), total / sums, np.nan), np.flatnonzero(sums == 0)
-    factors[zero] = np.where(abs(panel[zero]).sum(axis=1) > 0, np.nan, 0)
+    factors[zero] = np.where(abs(batch[zero]).sum(axis=1) > 0, np.nan, 0)
     return factors
 
 
-def _scaled(panel: Panel, factors: Any) -> Panel:
-    if not sparse.issparse(panel):
-        return (panel * factors[:, None]).astype(panel.dtype, copy=False)
-    scaled = _with_data(panel, panel.data * np.repeat(factors.astype(panel.dtype), np.diff(panel.indptr)))
+def _scaled(batch: Batch, factors: Any) -> Batch:
+    if not sparse.issparse(batch):
+        return (batch * factors[:, None]).astype(batch.dtype, copy=False)
+    scaled = _with_data(batch, batch.data * np.repeat(factors.astype(batch.dtype), np.diff(batch.indptr)))
     if len(gaps := np.flatnonzero(np.isnan(factors))):  # Such a row may have no entry among these columns.
-        scaled += sparse.csr_array((factors[gaps], (gaps, 0 * gaps)), panel.shape, panel.dtype)
+        scaled += sparse.csr_array((factors[gaps], (gaps, 0 * gaps)), batch.shape, batch.dtype)
     return scaled
 
 
-def _log1p(panel: Panel) -> Panel:
-    if not sparse.issparse(panel):
-        return np.log1p(panel)
-    panel = canonical(panel)
-    return _with_data(panel, np.log1p(panel.data))
+def _log1p(batch: Batch) -> Batch:
+    if not sparse.issparse(batch):
+        return np.log1p(batch)
+    batch = canonical(batch)
+    return _with_data(batch, np.log1p(batch.data))
 
 
 def _with_data(matrix: Any, data: Any) -> Any:

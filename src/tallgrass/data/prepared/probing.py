@@ -7,14 +7,14 @@ import numpy as np
 from scipy import sparse
 
 from tallgrass.data.prepared.mapped import Shape, called, shape_of
-from tallgrass.data.source import Panel
+from tallgrass.data.source import Batch
 from tallgrass.errors import warn_of_input
 
 PROBED_ROWS = 8
 
 
 @np.errstate(all="ignore")
-def probe(function: Callable[[Panel], Any], rows: Panel) -> Shape:
+def probe(function: Callable[[Batch], Any], rows: Batch) -> Shape:
     whole, half = called(function, rows), rows.shape[0] // 2
     shape = shape_of(whole, rows.shape[0])
     if half > 1:
@@ -31,7 +31,7 @@ def probe(function: Callable[[Panel], Any], rows: Panel) -> Shape:
     return shape
 
 
-def made_up_rows(width: int, dtype: np.dtype[Any], is_sparse: bool) -> Panel:
+def made_up_rows(width: int, dtype: np.dtype[Any], is_sparse: bool) -> Batch:
     """For a table whose first rows are not at hand."""
     values = np.random.default_rng(0).uniform(0.1, 0.9, (PROBED_ROWS, min(width, 64) if is_sparse else width))
     if not is_sparse:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tallgrass.data.source import Columns, Panel, cell_of_array, taken
+from tallgrass.data.source import Batch, Columns, cell_of_array, taken
 from tallgrass.hashes import bytes_of
 from tallgrass.store.checksum import TRAILER_BYTES, DamagedError, extend, trailer
 from tallgrass.store.listing import Listing, reaching, unreachable
@@ -47,7 +47,7 @@ class ChunkFileRows:
     stop: int
     columns: Columns
 
-    def panels(self, rows: int) -> Iterator[Panel]:
+    def batches(self, rows: int) -> Iterator[Batch]:
         size = self.files.chunk_rows
         buffer = np.empty((min(rows, self.stop - self.start), self.files.width), self.files.dtype)
         filled = 0

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from dask.task_spec import GraphNode, Task
 
-from tallgrass.data.source import Columns, Excerpt, Panel, Source, cell_of_array, taken
+from tallgrass.data.source import Batch, Columns, Excerpt, Source, cell_of_array, taken
 from tallgrass.data.sources.axes import Axes, index_along, rows_first
 from tallgrass.data.sources.chunk_files import ChunkFileRows, ChunkFiles
 from tallgrass.data.sources.coding import Coding
@@ -136,7 +136,7 @@ class _Slabs:
     rows: int
     stripe: int | None
 
-    def of(self, span: slice, array: Any) -> Panel:
+    def of(self, span: slice, array: Any) -> Batch:
         if self.stripe is None or self.stripe >= array.shape[1]:
             index = ... if self.axis is None else (*[slice(None)] * self.axis, span)
             return rows_first(np.asarray(array[index]), self.axis)
@@ -154,7 +154,7 @@ class _DecodedRows:
     stop: int
     columns: Columns
 
-    def panels(self, rows: int) -> Iterator[Panel]:
+    def batches(self, rows: int) -> Iterator[Batch]:
         slabs = self.slabs
         for edge in range(self.start - self.start % slabs.rows, self.stop, slabs.rows):
             span = slice(max(edge, self.start), min(edge + slabs.rows, self.stop))

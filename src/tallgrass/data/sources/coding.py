@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tallgrass.data.source import Panel
+from tallgrass.data.source import Batch
 
 _NEVER_WRITTEN = {
     "i2": -32767,
@@ -73,7 +73,7 @@ class Coding(NamedTuple):
     def has_range_or_sign(self) -> bool:
         return "_Unsigned" in self.attrs or self.low is not None or self.high is not None
 
-    def decoded(self, stored: Panel) -> Panel:
+    def decoded(self, stored: Batch) -> Batch:
         values = stored = (
             stored.astype(stored.dtype.newbyteorder("="), copy=False) if not self.is_plain else stored
         )

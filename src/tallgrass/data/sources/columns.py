@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from dask.task_spec import GraphNode, Task
 
-from tallgrass.data.source import Columns, NamedSource, Panel
+from tallgrass.data.source import Batch, Columns, NamedSource
 from tallgrass.errors import InputError
 
 # A segment is one block, unless it is larger than this.
@@ -126,7 +126,7 @@ class ColumnRows:
     def __init__(self, picks: Sequence[Pick], *spans: Span) -> None:
         self._picks, self._spans = picks, spans
 
-    def panels(self, rows: int) -> Iterator[Panel]:
+    def batches(self, rows: int) -> Iterator[Batch]:
         if self._spans and hasattr(self._spans[0].segment, "matrix"):  # Parsed text is one already.
             spans: Any = self._spans
             columns = [pick.column for pick in self._picks for _ in pick.elements]

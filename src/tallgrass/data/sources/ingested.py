@@ -8,7 +8,7 @@ import numpy as np
 from dask.task_spec import GraphNode, Task
 
 from tallgrass.data.coded import stored_columns
-from tallgrass.data.source import Columns, NamedSource, Panel
+from tallgrass.data.source import Batch, Columns, NamedSource
 from tallgrass.data.sources.chunk_files import ChunkFileRows, ChunkFiles
 from tallgrass.errors import InputError, StoreError
 from tallgrass.store.folder import Folder
@@ -121,8 +121,8 @@ class _IngestedRows:
     numbers: ChunkFileRows
     text: dict[str, StoredArray]
 
-    def panels(self, rows: int) -> Iterator[Panel]:
-        return self.numbers.panels(rows)
+    def batches(self, rows: int) -> Iterator[Batch]:
+        return self.numbers.batches(rows)
 
     def texts(self) -> list[Any]:
         import pyarrow as pa

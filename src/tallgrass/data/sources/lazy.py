@@ -16,7 +16,7 @@ from dask.task_spec import Alias, GraphNode, Task, TaskRef
 from dask.typing import Key
 
 from tallgrass.data.dask_array import da
-from tallgrass.data.source import Columns, Panel, Source
+from tallgrass.data.source import Batch, Columns, Source
 from tallgrass.data.sources.memory import HeldRows
 from tallgrass.hashes import hash_json
 from tallgrass.identity.code import Walker
@@ -103,12 +103,12 @@ def foreign_chunk(index: int, chunk: Any) -> Any:
     return chunk
 
 
-def _rows_of(chunk: Any, start: int, stop: int) -> Panel:
+def _rows_of(chunk: Any, start: int, stop: int) -> Batch:
     if scipy.sparse.issparse(chunk):
         return scipy.sparse.csr_array(chunk)[start:stop]
     rows = np.ma.filled(chunk.astype(float), np.nan) if np.ma.is_masked(chunk) else np.asarray(chunk)
     return rows.reshape(len(rows), math.prod(rows.shape[1:]))[start:stop]
 
 
-def _held(label: str, first: int, columns: Columns, *slabs: Panel) -> HeldRows:
+def _held(label: str, first: int, columns: Columns, *slabs: Batch) -> HeldRows:
     return HeldRows(label, first, columns, slabs)

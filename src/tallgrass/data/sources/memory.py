@@ -9,7 +9,7 @@ import scipy.sparse
 from dask.task_spec import GraphNode, Task
 from numpy.typing import NDArray
 
-from tallgrass.data.source import Columns, Panel, Source, cell_of_array, taken
+from tallgrass.data.source import Batch, Columns, Source, cell_of_array, taken
 from tallgrass.errors import Changed
 from tallgrass.hashes import hash_array, hash_in_parallel
 from tallgrass.store.records import Json
@@ -22,9 +22,9 @@ class HeldRows:
     label: str
     first: int
     columns: Columns
-    slabs: tuple[Panel, ...]
+    slabs: tuple[Batch, ...]
 
-    def panels(self, rows: int) -> Iterator[Panel]:
+    def batches(self, rows: int) -> Iterator[Batch]:
         for slab in self.slabs:
             for start in range(0, slab.shape[0], rows):
                 yield taken(slab if rows >= slab.shape[0] else slab[start : start + rows], self.columns)

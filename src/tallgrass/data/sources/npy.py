@@ -10,7 +10,7 @@ import numpy as np
 from dask.task_spec import GraphNode, Task
 from numpy.typing import NDArray
 
-from tallgrass.data.source import Columns, Panel, Source, cell_of_array, taken
+from tallgrass.data.source import Batch, Columns, Source, cell_of_array, taken
 from tallgrass.errors import InputError
 from tallgrass.hashes import bytes_of
 from tallgrass.store.listing import Listing, reaching
@@ -68,7 +68,7 @@ class _NpyRows:
     stop: int
     columns: Columns
 
-    def panels(self, rows: int) -> Iterator[Panel]:
+    def batches(self, rows: int) -> Iterator[Batch]:
         path = self.layout.path
         # Reading ahead is wasted where each read is of another column.
         with (
@@ -80,15 +80,15 @@ class _NpyRows:
     def where(self, row: int, column: int) -> str:
         return cell_of_array(str(self.layout.path), self.start + row, column, self.columns)
 
-    def _by_row(self, file: BinaryIO, rows: int) -> Iterator[Panel]:
+    def _by_row(self, file: BinaryIO, rows: int) -> Iterator[Batch]:
         read_ahead(file, self.layout.offset + self.stop * self.layout.width * self.layout.dtype.itemsize)
         buffer = np.empty((min(rows, self.stop - self.start), self.layout.width), self.layout.dtype)
         for first in range(self.start, self.stop, rows):
-            panel = buffer[: self.stop - first]
-            self._fill(file, first * self.layout.width, panel)
-            yield taken(panel, self.columns)
+            batch = buffer[: self.stop - first]
+            self._fill(file, first * self.layout.width, batch)
+            yield taken(batch, self.columns)
 
-    def _by_column(self, file: BinaryIO, rows: int) -> Iterator[Panel]:
+    def _by_column(self, file: BinaryIO, rows: int) -> Iterator[Batch]:
         columns: Any = self.columns or range(self.layout.width)
         if (cells := self.layout.cells) is not None:
             columns = np.ravel_multi_index(np.unravel_index(columns, cells), cells, order="F").tolist()

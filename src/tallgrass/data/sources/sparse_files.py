@@ -10,8 +10,8 @@ import numpy as np
 from dask.task_spec import GraphNode, Task
 from scipy import sparse
 
-from tallgrass.data.block import sparse_panel_rows
-from tallgrass.data.source import Columns, Panel, Source, cell_of_array
+from tallgrass.data.block import sparse_batch_rows
+from tallgrass.data.source import Batch, Columns, Source, cell_of_array
 from tallgrass.data.sources import sparse_parts
 from tallgrass.data.sources.containers import Member, text_attribute
 from tallgrass.data.sources.matrix_market import read_matrix_market
@@ -53,7 +53,7 @@ class AnnDataSource(CsrSource):
     def _slab_rows(self) -> int:
         """A Zarr store's chunks, and a remote file's requests, are worth larger slabs."""
         is_cheap = self._variable.is_file and not isinstance(self._variable.path, RemotePath)
-        return sparse_panel_rows(self.row_bytes(), self.width) * (1 if is_cheap else 8)
+        return sparse_batch_rows(self.row_bytes(), self.width) * (1 if is_cheap else 8)
 
     def watched(self, start: int, stop: int) -> Sequence[Listing]:
         return self.listings if self._variable.is_file else ()
@@ -122,12 +122,12 @@ class _StoredRows:
     stop: int
     columns: Columns
 
-    def panels(self, rows: int) -> Iterator[Panel]:
+    def batches(self, rows: int) -> Iterator[Batch]:
         step = rows * max(1, self.slab_rows // rows)
         for start in range(self.start, self.stop, step):
             arrays = self.variable.use(partial(_read_rows, start, min(start + step, self.stop)), self.listing)
             slab = checked_csr(str(self.variable), arrays, self.width)
-            yield from HeldRows("", 0, self.columns, (slab,)).panels(rows)
+            yield from HeldRows("", 0, self.columns, (slab,)).batches(rows)
 
     def where(self, row: int, column: int) -> str:
         return cell_of_array(str(self.variable), self.start + row, column, self.columns)

@@ -11,7 +11,7 @@ import pyarrow as pa
 from dask.task_spec import GraphNode, Task
 
 from tallgrass.data.files import FileSet
-from tallgrass.data.source import Columns, NamedSource, Panel, Piece, Source, matched_columns
+from tallgrass.data.source import Batch, Columns, NamedSource, Piece, Source, matched_columns
 from tallgrass.data.sources.columns import overlaps
 from tallgrass.data.staging import Mapper, PartStore, StagedSource
 from tallgrass.errors import InputError
@@ -149,9 +149,9 @@ class _StackedRows:
     def __init__(self, sizes: tuple[int, ...], *pieces: Piece) -> None:
         self._sizes, self._pieces = sizes, pieces
 
-    def panels(self, rows: int) -> Iterator[Panel]:
+    def batches(self, rows: int) -> Iterator[Batch]:
         for piece in self._pieces:
-            yield from piece.panels(rows)
+            yield from piece.batches(rows)
 
     def texts(self) -> list[Any]:
         pieces: Sequence[Any] = self._pieces

@@ -16,7 +16,7 @@ from tallgrass.data.matching import matched, opened, recipe_of, replayed
 from tallgrass.data.prepared.steps import Inputs, Recipe, Step
 from tallgrass.data.read import Data, Missing, chosen
 from tallgrass.data.row_map import RowMap
-from tallgrass.data.source import Panel
+from tallgrass.data.source import Batch
 from tallgrass.data.table import Table
 from tallgrass.engine.results.fields import Result
 from tallgrass.engine.results.rows import input_of, origin_of, row_fields
@@ -32,7 +32,7 @@ class Application(NamedTuple):
     name: str
     table: Table
     rows: RowMap
-    usable: Callable[[Panel], Any] | None = None
+    usable: Callable[[Batch], Any] | None = None
     check: Callable[[Table], None] | None = None
 
     def lazily(self, missing: Missing) -> da.Array:

@@ -148,4 +148,4 @@ def _pieces(block: Any) -> Iterable[Any]:
     rows = max(
         _BLOCK_BYTES // row_bytes, min(_LEAST_ROWS_A_COLUMN * block.width, MOST_BLOCK_BYTES // row_bytes), 1
     )
-    return (panel.astype(np.float64) for panel in block.panels(None if block.is_sparse else rows))
+    return (batch.astype(np.float64) for batch in block.batches(None if block.is_sparse else rows))

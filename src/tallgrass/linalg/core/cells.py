@@ -134,8 +134,8 @@ def _counts(run: Run, table: Table) -> Any:
 
 def _count_values(block: Block) -> Any:
     counts = np.zeros(block.width + 1, np.int64)
-    for panel, _ in block.gapped(max(1, (1 << 18) // block.width), judged=False):
-        counts += np.append(len(panel) - np.isnan(panel).sum(axis=0), len(panel))
+    for batch, _ in block.gapped(max(1, (1 << 18) // block.width), judged=False):
+        counts += np.append(len(batch) - np.isnan(batch).sum(axis=0), len(batch))
     return counts
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import lapack, qr
 
-from tallgrass.data.source import Panel
+from tallgrass.data.source import Batch
 from tallgrass.linalg.core.products import add_upper_gram
 from tallgrass.linalg.core.shift import Shift
 from tallgrass.linalg.core.small import Floats, column_norms, nonzero
@@ -73,7 +73,7 @@ class GramSum:
         self._underflowed = False
 
     @np.errstate(all="ignore")
-    def add(self, *parts: Panel) -> None:
+    def add(self, *parts: Batch) -> None:
         """Rows, given as groups of columns side by side."""
         if self._preconditioner is None and self._is_bordered(parts):
             self._add_bordered(
@@ -100,9 +100,9 @@ class GramSum:
         self._gram += gram
 
     @np.errstate(all="ignore")
-    def add_sparse(self, panels: Iterable[Panel]) -> None:
+    def add_sparse(self, batches: Iterable[Batch]) -> None:
         """All the rows, to a sum with no origin and no preconditioner."""
-        for rows in panels:
+        for rows in batches:
             add_upper_gram(self._gram, rows)
             self._rows += rows.shape[0]
             self._sums += np.bincount(rows.indices, rows.data, rows.shape[1])
@@ -124,7 +124,7 @@ class GramSum:
                 return None
         return Summary(self._rows, self._shift.origin, offset, r)
 
-    def _is_bordered(self, parts: tuple[Panel, ...]) -> bool:
+    def _is_bordered(self, parts: tuple[Batch, ...]) -> bool:
         return len(parts) == 2 and parts[1].shape[1] == 1 and not self._shift.moves
 
     def _add_bordered(self, rows: Floats, last: Floats) -> None:

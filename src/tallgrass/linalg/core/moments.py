@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from tallgrass.data.block import Block
-from tallgrass.data.source import Panel, canonical
+from tallgrass.data.source import Batch, canonical
 from tallgrass.data.table import Table
 from tallgrass.engine.plan import Cost, MemoryRequired
 from tallgrass.engine.results import record
@@ -46,29 +46,29 @@ def moments_cost(table: Table) -> Cost:
 
 
 @np.errstate(all="ignore")
-def moments_of(panel: Panel) -> Moments:
+def moments_of(batch: Batch) -> Moments:
     """Two rounds: the second removes the rounding of the first, in units that no square overflows in."""
-    if is_sparse := sparse.issparse(panel):
+    if is_sparse := sparse.issparse(batch):
         from tallgrass.linalg.core import kernels
 
-        panel = canonical(panel)
+        batch = canonical(batch)
         stored, bad, nonzero, sums, low, high = kernels.column_totals(
-            panel.data, panel.indices, panel.shape[1]
+            batch.data, batch.indices, batch.shape[1]
         ).T
-        counts, zeros = panel.shape[0] - bad, panel.shape[0] - bad - stored
+        counts, zeros = batch.shape[0] - bad, batch.shape[0] - bad - stored
         low, high = np.where(zeros, np.minimum(low, 0), low), np.where(zeros, np.maximum(high, 0), high)
     else:
-        finite = np.isfinite(panel)
+        finite = np.isfinite(batch)
         known = True if finite.all() else finite
         counts = (
-            np.full(panel.shape[1], float(len(panel))) if known is True else finite.sum(axis=0, dtype=float)
+            np.full(batch.shape[1], float(len(batch))) if known is True else finite.sum(axis=0, dtype=float)
         )
         nonzero, sums = (
-            ((panel != 0) & finite).sum(axis=0, dtype=float),
-            panel.sum(axis=0, dtype=float, where=known),
+            ((batch != 0) & finite).sum(axis=0, dtype=float),
+            batch.sum(axis=0, dtype=float, where=known),
         )
         low, high = (
-            each(panel, 0, initial=end, where=known).astype(float)
+            each(batch, 0, initial=end, where=known).astype(float)
             for each, end in ((np.min, np.inf), (np.max, -np.inf))
         )
     origin = np.where(counts, np.clip(np.nan_to_num(sums / counts), low, high), 0)
@@ -76,22 +76,22 @@ def moments_of(panel: Panel) -> Moments:
         1.0, np.frexp(np.where(counts, np.maximum(high - origin, origin - low), 0))[1].clip(-1000, 1000)
     )
     if is_sparse:
-        first, second = kernels.column_deviations(panel.data, panel.indices, origin, 1 / unit).T
+        first, second = kernels.column_deviations(batch.data, batch.indices, origin, 1 / unit).T
         at_zero = np.where(zeros, -origin / unit, 0)
         first, second = first + zeros * at_zero, second + zeros * at_zero**2
     else:
-        deviations = panel - origin
+        deviations = batch - origin
         deviations *= 1 / unit
         deviations = deviations if known is True else np.where(finite, deviations, 0)
         first, second = deviations.sum(axis=0), np.einsum("ij,ij->j", deviations, deviations)
     shift = first / np.maximum(counts, 1)
     spread = unit * np.sqrt(np.maximum(second - first * shift, 0))
-    return Moments(panel.shape[0], counts, nonzero.copy(), low, high, origin, unit * shift, spread)
+    return Moments(batch.shape[0], counts, nonzero.copy(), low, high, origin, unit * shift, spread)
 
 
 def _of_block(with_gaps: bool, block: Block) -> Moments | None:
-    panels = (panel for panel, _ in block.gapped(judged=False)) if with_gaps else block.panels()
-    return reduce(merge_moments, map(moments_of, panels), None)
+    batches = (batch for batch, _ in block.gapped(judged=False)) if with_gaps else block.batches()
+    return reduce(merge_moments, map(moments_of, batches), None)
 
 
 @np.errstate(all="ignore")

@@ -13,7 +13,7 @@ from scipy.linalg import lapack, solve_triangular
 from tallgrass.data.block import Block
 from tallgrass.data.dask_array import da
 from tallgrass.data.row_map import RowMap
-from tallgrass.data.source import Panel
+from tallgrass.data.source import Batch
 from tallgrass.data.table import Table
 from tallgrass.engine.results import RowField, origin_of, record
 from tallgrass.engine.run import Run
@@ -37,11 +37,11 @@ class Basis(NamedTuple):
     second: Floats | None
     head: Floats
 
-    def rows(self, panel: Panel) -> Any:
+    def rows(self, batch: Batch) -> Any:
         """The rows that go with these rows of A, but for the head."""
         if self.second is None:
-            return panel @ self.first
-        return _repeatable_product(panel, self.first) @ self.second
+            return batch @ self.first
+        return _repeatable_product(batch, self.first) @ self.second
 
     def times(self, matrix: Floats) -> Basis:
         if self.second is None:
@@ -71,13 +71,13 @@ def orthonormal_basis(run: Run, a: Table, first: Floats, count: int, loss: float
     return Basis(first, second, head), weights
 
 
-def _repeatable_product(panel: Panel, matrix: Floats) -> Any:
-    """Each row's rounding is the same however the rows are cut into panels, since BLAS sees equal tiles."""
-    if sparse.issparse(panel):
-        return panel @ matrix
-    height, width = panel.shape
+def _repeatable_product(batch: Batch, matrix: Floats) -> Any:
+    """Each row's rounding is the same however the rows are cut into batches, since BLAS sees equal tiles."""
+    if sparse.issparse(batch):
+        return batch @ matrix
+    height, width = batch.shape
     tiles = np.zeros((-(-height // _TILE_ROWS), _TILE_ROWS, width))
-    tiles.reshape(-1, width)[:height] = panel
+    tiles.reshape(-1, width)[:height] = batch
     product = tiles @ np.ascontiguousarray(matrix)
     return product.reshape(len(tiles) * _TILE_ROWS, matrix.shape[1])[:height]
 
@@ -85,8 +85,8 @@ def _repeatable_product(panel: Panel, matrix: Floats) -> Any:
 def _measure(first: Floats, count: int, block: Block) -> tuple[Floats, Floats]:
     given = first.shape[1]
     measured: tuple[Floats, Floats] = np.zeros((given, given)), np.zeros((0, given))
-    for panel in block.panels():
-        rows = _repeatable_product(panel, first)
+    for batch in block.batches():
+        rows = _repeatable_product(batch, first)
         measured = _merge(count, measured, (rows.T @ rows, rows))
     return measured
 

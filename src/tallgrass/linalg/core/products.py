@@ -1,9 +1,9 @@
-"""Products of panels, dense or sparse, with dense matrices."""
+"""Products of batches, dense or sparse, with dense matrices."""
 
 import numpy as np
 from scipy import sparse
 
-from tallgrass.data.source import Panel, canonical
+from tallgrass.data.source import Batch, canonical
 from tallgrass.linalg.core.small import Floats
 
 # Below this, loading the compiled loops would take longer than SciPy's own.
@@ -24,7 +24,7 @@ def in_lanes(rows: int, count: int, values: Floats | None = None) -> Floats:
     return matrix
 
 
-def add_sparse_product(target: Floats, rows: Panel, source: Floats, transposed: bool = False) -> Floats:
+def add_sparse_product(target: Floats, rows: Batch, source: Floats, transposed: bool = False) -> Floats:
     """target += rows @ source, or rowsᵀ @ source, for two matrices `in_lanes`."""
     if rows.nnz < _LEAST_COMPILED_ENTRIES:
         target += (rows.T if transposed else rows) @ source
@@ -38,23 +38,23 @@ def add_sparse_product(target: Floats, rows: Panel, source: Floats, transposed: 
     return target
 
 
-def times(panel: Panel, matrix: Floats) -> Floats:
-    if not sparse.issparse(panel) or panel.nnz < max(_LEAST_COMPILED_ENTRIES, len(matrix)):
-        return np.asarray(panel @ matrix)
+def times(batch: Batch, matrix: Floats) -> Floats:
+    if not sparse.issparse(batch) or batch.nnz < max(_LEAST_COMPILED_ENTRIES, len(matrix)):
+        return np.asarray(batch @ matrix)
     count = matrix.shape[1]
-    return add_sparse_product(in_lanes(panel.shape[0], count), panel, in_lanes(len(matrix), count, matrix))[
+    return add_sparse_product(in_lanes(batch.shape[0], count), batch, in_lanes(len(matrix), count, matrix))[
         :, :count
     ]
 
 
-def left_times(matrix: Floats, panel: Panel) -> Floats:
-    if not sparse.issparse(panel):
-        return np.asarray(matrix @ panel)
-    source = in_lanes(panel.shape[0], len(matrix), matrix.T)
-    return add_sparse_product(in_lanes(panel.shape[1], len(matrix)), panel, source, True)[:, : len(matrix)].T
+def left_times(matrix: Floats, batch: Batch) -> Floats:
+    if not sparse.issparse(batch):
+        return np.asarray(matrix @ batch)
+    source = in_lanes(batch.shape[0], len(matrix), matrix.T)
+    return add_sparse_product(in_lanes(batch.shape[1], len(matrix)), batch, source, True)[:, : len(matrix)].T
 
 
-def add_upper_gram(total: Floats, rows: Panel) -> None:
+def add_upper_gram(total: Floats, rows: Batch) -> None:
     """Of sparse rows. What lies below the diagonal means nothing."""
     if rows.nnz < _LEAST_COMPILED_ENTRIES or rows.nnz > MOST_GRAM_DENSITY * rows.shape[0] * rows.shape[1]:
         step = max(256, (1 << 21) // rows.shape[1])

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from tallgrass.data.source import Panel
+from tallgrass.data.source import Batch
 from tallgrass.linalg.core.products import times
 from tallgrass.linalg.core.small import dense
 from tallgrass.streams import stream
@@ -21,45 +21,45 @@ MOST_HELD_ENTRIES = 1 << 23
 
 @dataclass(frozen=True)
 class RandomMatrix:
-    """`width` x `k`, with rows of unit length on average. Calling it multiplies a panel by it."""
+    """`width` x `k`, with rows of unit length on average. Calling it multiplies a batch by it."""
 
     seed: int
     width: int
     k: int
     dtype: np.dtype[Any]
 
-    def __call__(self, panel: Panel) -> NDArray[Any]:
+    def __call__(self, batch: Batch) -> NDArray[Any]:
         if self.width * self.k <= MOST_HELD_ENTRIES:
-            return times(panel, self._whole).astype(self.dtype, copy=False)
-        if sparse.issparse(panel):
-            used, positions = np.unique(panel.indices, return_inverse=True)
-            shape = panel.shape[0], len(used)
-            panel = sparse.csr_array((panel.data, positions, panel.indptr), shape=shape).tocsc()
+            return times(batch, self._whole).astype(self.dtype, copy=False)
+        if sparse.issparse(batch):
+            used, positions = np.unique(batch.indices, return_inverse=True)
+            shape = batch.shape[0], len(used)
+            batch = sparse.csr_array((batch.data, positions, batch.indptr), shape=shape).tocsc()
         else:
             used = np.arange(self.width)
-        product = np.zeros((panel.shape[0], self.k), self.dtype)
+        product = np.zeros((batch.shape[0], self.k), self.dtype)
         step = max(1, MOST_HELD_ENTRIES // 4 // self.row_entries)
         for start in range(0, len(used), step):
-            product += dense(panel[:, start : start + step] @ self.rows(used[start : start + step]))
+            product += dense(batch[:, start : start + step] @ self.rows(used[start : start + step]))
         return product
 
     @property
     def row_entries(self) -> int:
         return self.k
 
-    def rows(self, wanted: NDArray[np.integer]) -> Panel:
+    def rows(self, wanted: NDArray[np.integer]) -> Batch:
         """The rows with these rising numbers."""
         raise NotImplementedError
 
     @cached_property
-    def _whole(self) -> Panel:
+    def _whole(self) -> Batch:
         return dense(self.rows(np.arange(self.width)))
 
 
 class GaussianMatrix(RandomMatrix):
     """Independent N(0, 1/k) entries."""
 
-    def rows(self, wanted: NDArray[np.integer]) -> Panel:
+    def rows(self, wanted: NDArray[np.integer]) -> Batch:
         height = max(1, _PIECE_ENTRIES // self.k)
         pieces, firsts = np.unique(wanted // height, return_index=True)
         rows = np.empty((len(wanted), self.k), self.dtype)
@@ -76,7 +76,7 @@ class SparseMatrix(RandomMatrix):
     def row_entries(self) -> int:
         return min(self.k, math.ceil(2 * math.sqrt(self.k)))
 
-    def rows(self, wanted: NDArray[np.integer]) -> Panel:
+    def rows(self, wanted: NDArray[np.integer]) -> Batch:
         count = self.row_entries
         bands = np.arange(count + 1, dtype=np.uint64) * np.uint64(self.k) // np.uint64(count)
         counters = wanted.astype(np.uint64)[:, None] * np.uint64(count) + np.arange(count, dtype=np.uint64)

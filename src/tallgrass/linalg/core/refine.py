@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tallgrass.data.block import Block
-from tallgrass.data.source import Panel
+from tallgrass.data.source import Batch
 from tallgrass.data.table import Table
 from tallgrass.engine.plan import Cost
 from tallgrass.engine.results import record
@@ -22,8 +22,8 @@ _FREE_ENTRIES, _FREE_TARGETS = 250_000, 4
 # Beyond this condition of the scaled columns, fewer than five digits are left without refinement.
 _ILL_CONDITIONED = 1e11
 
-# A panel's rows as [X | y], and their weights if they have any.
-Rows = Callable[[Panel], tuple[Floats, Floats | None]]
+# A batch's rows as [X | y], and their weights if they have any.
+Rows = Callable[[Batch], tuple[Floats, Floats | None]]
 
 
 @record("linalg.Refined")
@@ -77,8 +77,8 @@ def refine(run: Run, table: Table, rows: Rows, coef: Floats, solve: Callable[[Fl
 def _gradient(rows: Rows, coef: Floats, block: Block) -> Floats:
     """Xᵀr and then rᵀr, for r = y - X coef."""
     sums, mix = np.zeros((2, coef.shape[1] + 1)), np.column_stack([-coef, [1, 0]])
-    for panel in block.panels(int(np.clip((1 << 16) // mix.shape[1], 256, doubled.MOST_TERMS))):
-        xy, weights = rows(panel)
+    for batch in block.batches(int(np.clip((1 << 16) // mix.shape[1], 256, doubled.MOST_TERMS))):
+        xy, weights = rows(batch)
         scales = doubled.unit_scales(xy)
         cut = doubled.slices(xy / scales)
         residuals = doubled.product(cut, mix * scales)

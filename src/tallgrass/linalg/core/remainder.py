@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tallgrass.data.block import Block, panel_rows
+from tallgrass.data.block import Block, batch_rows
 from tallgrass.data.table import Table
 from tallgrass.engine.results import record
 from tallgrass.engine.run import Run
@@ -77,5 +77,5 @@ def with_remainder(run: Run, a: Table, found: Spectrum) -> Spectrum:
 
 
 def _norm_of_rest(vectors: Floats, block: Block) -> float:
-    panels = (np.asarray(dense(panel), float) for panel in block.panels(panel_rows(block.width)))
-    return norm(np.array([0, *(norm(rows - rows @ vectors @ vectors.T) for rows in panels)]))
+    batches = (np.asarray(dense(batch), float) for batch in block.batches(batch_rows(block.width)))
+    return norm(np.array([0, *(norm(rows - rows @ vectors @ vectors.T) for rows in batches)]))

@@ -39,7 +39,7 @@ def scatter(run: Run, table: Table) -> tuple[Moments, Floats]:
 @np.errstate(all="ignore")
 def _of_block(block: Block) -> Scatter:
     gram, moments = np.zeros((block.width, block.width)), None
-    for rows in block.panels():
+    for rows in block.batches():
         add_upper_gram(gram, rows)
         moments = merge_moments(moments, moments_of(rows))
     return Scatter(moments, gram[~np.tri(block.width, k=-1, dtype=bool)])

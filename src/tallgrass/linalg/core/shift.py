@@ -2,36 +2,36 @@
 
 import numpy as np
 
-from tallgrass.data.source import Panel
+from tallgrass.data.source import Batch
 from tallgrass.linalg.core.small import Floats
 
 _SAMPLE_ROWS = 256
 
 
-def central_point(panel: Panel) -> Floats:
+def central_point(batch: Batch) -> Floats:
     """Nearly the mean of the rows, and exactly the value of each constant column."""
-    first = panel[0].astype(np.float64)
-    point: Floats = first + np.full(len(panel), 1 / len(panel)) @ (panel - first)
+    first = batch[0].astype(np.float64)
+    point: Floats = first + np.full(len(batch), 1 / len(batch)) @ (batch - first)
     return point
 
 
-def choose_origin(panel: Panel) -> Floats:
+def choose_origin(batch: Batch) -> Floats:
     """A central point, or zero, which saves a copy, where every mean is small beside the spread."""
-    sample = panel[:_SAMPLE_ROWS]
+    sample = batch[:_SAMPLE_ROWS]
     point = central_point(sample)
     spread = np.abs(sample - point).mean(axis=0)
     return np.zeros_like(point) if (np.abs(point) <= 2 * spread).all() else point
 
 
 class Shift:
-    """Gives dense panels, side by side, minus `origin` in float64, each valid until the next call."""
+    """Gives dense batches, side by side, minus `origin` in float64, each valid until the next call."""
 
     def __init__(self, origin: Floats) -> None:
         self.origin = origin
         self.moves = bool(origin.any())
         self._work = np.empty((0, len(origin)))
 
-    def __call__(self, *parts: Panel) -> Floats:
+    def __call__(self, *parts: Batch) -> Floats:
         if len(parts) == 1 and parts[0].dtype == np.float64 and not self.moves:
             # BLAS takes rows or columns as they lie, if either are contiguous.
             return np.asarray(parts[0], order=None if parts[0].strides[0] == 8 else "C")

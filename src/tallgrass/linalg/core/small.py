@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from tallgrass.data.source import Panel
+from tallgrass.data.source import Batch
 
 Floats: TypeAlias = NDArray[np.floating]
 
@@ -15,8 +15,8 @@ EPS = float(np.finfo(np.float64).eps)
 NOISE = 1e-14
 
 
-def dense(panel: Panel) -> Panel:
-    return panel.toarray() if sparse.issparse(panel) else panel
+def dense(batch: Batch) -> Batch:
+    return batch.toarray() if sparse.issparse(batch) else batch
 
 
 def column_norms(matrix: Floats) -> Floats:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from tallgrass.data.block import Block, panel_rows
-from tallgrass.data.source import Panel
+from tallgrass.data.block import Block, batch_rows
+from tallgrass.data.source import Batch
 from tallgrass.data.table import Table
 from tallgrass.engine.plan import Cost
 from tallgrass.engine.results import record
@@ -32,12 +32,12 @@ class Standardized(NamedTuple):
     offset: Floats
     scale: Floats
 
-    def times(self, matrix: Floats, panel: Panel) -> Floats:
+    def times(self, matrix: Floats, batch: Batch) -> Floats:
         """These rows of B @ matrix."""
         weights = matrix / self.scale[:, None]
-        if sparse.issparse(panel):
-            return np.asarray(times(panel, weights) - (self.origin + self.offset) @ weights)
-        return np.asarray(Shift(self.origin)(panel) @ weights - self.offset @ weights)
+        if sparse.issparse(batch):
+            return np.asarray(times(batch, weights) - (self.origin + self.offset) @ weights)
+        return np.asarray(Shift(self.origin)(batch) @ weights - self.offset @ weights)
 
     def gram_times(self, run: Run, a: Table, basis: Floats) -> Floats:
         """BᵀB @ basis, in one pass. Blocks give Xᵀ of the image, with its column sums as a last row."""
@@ -49,7 +49,7 @@ class Standardized(NamedTuple):
 
     @np.errstate(all="ignore")
     def _dense_gram_times(self, weights: Floats, centre: Floats, block: Block) -> Floats:
-        """Each panel is used twice, so it is small enough to stay in the cache meanwhile."""
+        """Each batch is used twice, so it is small enough to stay in the cache meanwhile."""
         product, totals, shift = np.zeros(weights.T.shape), np.zeros(len(centre)), Shift(self.origin)
         for parts in block.unchecked(max(_LEAST_CACHED_ROWS, _CACHED_ENTRIES // block.width)):
             rows = shift(*parts)
@@ -57,7 +57,7 @@ class Standardized(NamedTuple):
             product += image.T @ rows
             totals += image.sum(axis=0)
         if not np.isfinite(product).all():
-            deque(block.panels(), maxlen=0)  # It names any value that is not finite.
+            deque(block.batches(), maxlen=0)  # It names any value that is not finite.
         return np.vstack([product.T, totals])
 
     def factor(self, basis: Floats, block: Block) -> "Factored":
@@ -71,12 +71,12 @@ class Standardized(NamedTuple):
             totals = old @ totals + new.sum(axis=1)
         return Factored(r, (product - np.outer(totals, self.offset)) / self.scale)
 
-    def _images(self, basis: Floats, block: Block) -> Iterator[tuple[Panel, Floats]]:
+    def _images(self, basis: Floats, block: Block) -> Iterator[tuple[Batch, Floats]]:
         weights = np.ascontiguousarray(basis / self.scale[:, None])
         centre = self.offset @ weights
         shift = Shift(self.origin)
-        for panel in block.panels():
-            rows = panel if sparse.issparse(panel) else shift(panel)
+        for batch in block.batches():
+            rows = batch if sparse.issparse(batch) else shift(batch)
             yield rows, times(rows, weights) - centre
 
 
@@ -88,7 +88,7 @@ def _sparse_gram_times(weights: Floats, centre: Floats, block: Block) -> Floats:
         else weights
     )
     sums = in_lanes(block.width + 1, len(centre))
-    for rows in block.panels():
+    for rows in block.batches():
         image = add_sparse_product(in_lanes(rows.shape[0], len(centre), -centre), rows, source)
         add_sparse_product(sums[:-1], rows, image, transposed=True)
         sums[-1] += image.sum(axis=0)
@@ -97,7 +97,7 @@ def _sparse_gram_times(weights: Floats, centre: Floats, block: Block) -> Floats:
 
 def products_cost(a: Table, vectors: int, most_passes: int) -> Cost:
     """Of passes that multiply by so many vectors. A sparse block's product is made whole."""
-    rows = a.longest_block if a.sparse else panel_rows(a.width)
+    rows = a.longest_block if a.sparse else batch_rows(a.width)
     return Cost(
         (1, most_passes),
         8 * vectors * (12 * a.width + 4 * rows) + 4 * a.sparse * a.held_bytes,

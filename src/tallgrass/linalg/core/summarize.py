@@ -6,7 +6,7 @@ from itertools import chain
 import numpy as np
 
 from tallgrass.data.block import Block
-from tallgrass.data.source import Panel
+from tallgrass.data.source import Batch
 from tallgrass.data.table import Table
 from tallgrass.engine.plan import Cost, MemoryRequired
 from tallgrass.engine.run import Run
@@ -17,27 +17,27 @@ from tallgrass.linalg.core.small import dense
 from tallgrass.linalg.core.summary import Summary, empty_summary, householder_summary, merge_summaries
 
 _MOST_ENTRIES = 1 << 27
-_PANEL_ENTRIES = 1 << 16
-_LEAST_PANEL_ROWS = 512
+_BATCH_ENTRIES = 1 << 16
+_LEAST_BATCH_ROWS = 512
 
 
 def householder_leaf(block: Block) -> Summary:
-    panels = _dense_panels(block)
-    for first in panels:
-        return householder_summary(chain([first], panels), central_point(first))
+    batches = _dense_batches(block)
+    for first in batches:
+        return householder_summary(chain([first], batches), central_point(first))
     return empty_summary(block.width)
 
 
 def fastest_leaf(block: Block) -> Summary:
-    """The first panel chooses between the plain and the preconditioned Gram sum. Householder backs both."""
-    if block.stop - block.start <= _panel_rows(block.width):
+    """The first batch chooses between the plain and the preconditioned Gram sum. Householder backs both."""
+    if block.stop - block.start <= _batch_rows(block.width):
         return householder_leaf(block)
     if block.is_sparse:
-        (gram := GramSum(np.zeros(block.width))).add_sparse(block.panels())
+        (gram := GramSum(np.zeros(block.width))).add_sparse(block.batches())
         if found := gram.summary():
             return found
-    panels = (tuple(map(dense, parts)) for parts in block.unchecked(_panel_rows(block.width)))
-    first = np.hstack(next(panels, (np.zeros((0, block.width)),)), dtype=np.float64)
+    batches = (tuple(map(dense, parts)) for parts in block.unchecked(_batch_rows(block.width)))
+    first = np.hstack(next(batches, (np.zeros((0, block.width)),)), dtype=np.float64)
     if not (len(first) and np.isfinite(first).all()):
         return householder_leaf(block)
     origin = choose_origin(first)
@@ -46,9 +46,9 @@ def fastest_leaf(block: Block) -> Summary:
     if len(first) > 1.5 * block.width + 1 and gram.summary() is None:
         gram = GramSum(origin, precondition(householder_summary([first], origin).r))
         gram.add(first)
-    for parts in panels:
+    for parts in batches:
         gram.add(*parts)
-    # A value that is not finite spoils the sum, and the checked panels of the second reading name it.
+    # A value that is not finite spoils the sum, and the checked batches of the second reading name it.
     return gram.summary() or householder_leaf(block)
 
 
@@ -59,8 +59,8 @@ def summarize(run: Run, table: Table, leaf: Callable[[Block], Summary] = fastest
 
 def summary_cost(table: Table) -> Cost:
     factor, blocks = 8 * min(table.rows, table.width) * table.width, in_tall_blocks(table, table.width)
-    panel = 8 * table.width * min(_panel_rows(table.width), blocks.longest_block)
-    memory = 12 * factor + 5 * panel + 2 * (blocks.held_bytes - table.held_bytes)
+    batch = 8 * table.width * min(_batch_rows(table.width), blocks.longest_block)
+    memory = 12 * factor + 5 * batch + 2 * (blocks.held_bytes - table.held_bytes)
     return Cost(
         (1, 1), memory, 2 * factor, 8 * table.width, blocks.blocks, (summary_need(table, table.width),)
     )
@@ -108,10 +108,10 @@ def in_tall_blocks(table: Table, width: int) -> Table:
     return table.joined(joined)
 
 
-def _panel_rows(width: int) -> int:
+def _batch_rows(width: int) -> int:
     """Within the cache where that leaves enough rows to judge the columns by."""
-    return max(_PANEL_ENTRIES // width, _LEAST_PANEL_ROWS, 2 * width)
+    return max(_BATCH_ENTRIES // width, _LEAST_BATCH_ROWS, 2 * width)
 
 
-def _dense_panels(block: Block) -> Iterator[Panel]:
-    return map(dense, block.panels(_panel_rows(block.width)))
+def _dense_batches(block: Block) -> Iterator[Batch]:
+    return map(dense, block.batches(_batch_rows(block.width)))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tallgrass.data.source import Panel
+from tallgrass.data.source import Batch
 from tallgrass.engine.results import record
 from tallgrass.linalg.core.lapack import absorb_rows
 from tallgrass.linalg.core.small import Floats, column_norms, pad_rows, upper_factor
@@ -62,22 +62,22 @@ def stack_factors(r: Floats, rows: Floats, triangular_rows: int = 0) -> Floats:
     return square
 
 
-def householder_summary(panels: Iterable[Panel], origin: Floats) -> Summary:
-    """Summarize dense panels by a QR of [1 | X - origin], whose first reflection does the centring."""
+def householder_summary(batches: Iterable[Batch], origin: Floats) -> Summary:
+    """Summarize dense batches by a QR of [1 | X - origin], whose first reflection does the centring."""
     width = len(origin) + 1
     rows = 0
     r: Floats = np.zeros((0, width))
     work = np.empty((0, width), order="F")
-    for panel in panels:
-        if len(panel) != len(work):
-            work = np.empty((len(panel), width), order="F")
+    for batch in batches:
+        if len(batch) != len(work):
+            work = np.empty((len(batch), width), order="F")
         work[:, 0] = 1
-        np.subtract(panel, origin, out=work[:, 1:])
+        np.subtract(batch, origin, out=work[:, 1:])
         if len(r) == width and r.flags.f_contiguous:
             absorb_rows(r, work)
         else:
             r = stack_factors(r, work)
-        rows += len(panel)
+        rows += len(batch)
     return centred_summary(rows, origin, r)
 
 

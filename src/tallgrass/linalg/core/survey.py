@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from tallgrass.data.block import Block
-from tallgrass.data.source import Panel
+from tallgrass.data.source import Batch
 from tallgrass.data.table import Table
 from tallgrass.engine.results import record
 from tallgrass.engine.run import Run
@@ -54,21 +54,21 @@ def survey(run: Run, table: Table, sketch_rows: int, seed: int) -> Survey:
 @np.errstate(all="ignore")
 def _survey_block(sketch_rows: int, seed: int, block: Block) -> Survey | None:
     random = stream(seed, "sketch", block.start)
-    panels = block.panels()
-    first = next(panels, None)
+    batches = block.batches()
+    first = next(batches, None)
     if first is None:
         return None
     shift = Shift(np.zeros(block.width) if sparse.issparse(first) else choose_origin(first))
 
-    def survey_panel(panel: Panel) -> Survey:
-        rows = panel if sparse.issparse(panel) else shift(panel)
+    def survey_batch(batch: Batch) -> Survey:
+        rows = batch if sparse.issparse(batch) else shift(batch)
         offset, squares = _sparse_moments(rows) if sparse.issparse(rows) else _dense_moments(rows)
         # Uniform numbers sketch as well as normal ones, and are several times quicker to draw.
         mixing = random.random((sketch_rows, rows.shape[0])) - 0.5
         sketch = left_times(mixing, rows)
         return Survey(rows.shape[0], shift.origin, offset, squares, sketch, mixing.sum(axis=1))
 
-    whole = reduce(_combine, map(survey_panel, chain([first], panels)))
+    whole = reduce(_combine, map(survey_batch, chain([first], batches)))
     return (
         whole._replace(sketch=whole.sketch + np.outer(whole.sketched_ones, whole.origin))
         if shift.moves
@@ -81,7 +81,7 @@ def _dense_moments(rows: Floats) -> tuple[Floats, Floats]:
     return mean, np.maximum(np.einsum("ij,ij->j", rows, rows) - len(rows) * mean**2, 0)
 
 
-def _sparse_moments(rows: Panel) -> tuple[Floats, Floats]:
+def _sparse_moments(rows: Batch) -> tuple[Floats, Floats]:
     found = moments_of(rows)
     return found.mean, found.spread**2
 

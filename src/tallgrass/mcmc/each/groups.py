@@ -1,4 +1,4 @@
-"""The groups of a table, in two passes: one counts their rows, and one sorts those into parts on a shelf."""
+"""The groups of a table, in two passes: one counts their rows, and one sorts those into stored parts."""
 
 import uuid
 from dataclasses import dataclass, field, replace
@@ -128,8 +128,8 @@ def census_of(run: Run, table: Table, grouping: Grouping) -> tuple[Census, Array
     ), keys[rising]
 
 
-def shelved(
-    run: Run, table: Table, grouping: Grouping, census: Census, order: Array, shelf: Checkpoints
+def sort_into_parts(
+    run: Run, table: Table, grouping: Grouping, census: Census, order: Array, scratch: Checkpoints
 ) -> Datasets:
     """The groups lie in the parts in this order."""
     sizes, ranks = census.sizes[order], np.argsort(order)
@@ -139,13 +139,13 @@ def shelved(
     )[1:]
     rising = np.argsort(census.keys)
     run.shuffle(
-        shelf,
+        scratch,
         _frames(table),
         len(firsts),
         partial(_rows_of, grouping, census.keys[rising], ranks[rising], homes),
         _in_order,
     )
-    parts = _Parts(shelf, uuid.uuid4().hex, grouping, census.kinds)
+    parts = _Parts(scratch, uuid.uuid4().hex, grouping, census.kinds)
     places = np.column_stack([homes, starts - starts[firsts][homes], sizes])[ranks]
     return Datasets(
         census.keys,
@@ -160,7 +160,7 @@ def shelved(
 class _Parts:
     """`token` tells these from what a worker has kept of an earlier job in the same folder."""
 
-    shelf: Checkpoints = field(compare=False)
+    scratch: Checkpoints = field(compare=False)
     token: str
     grouping: Grouping = field(compare=False)
     kinds: str
@@ -174,7 +174,7 @@ class _Parts:
 
 @lru_cache(3)
 def _latest(parts: _Parts, part: int) -> Any:
-    return load_part(parts.shelf, part)
+    return load_part(parts.scratch, part)
 
 
 def _rows_of(

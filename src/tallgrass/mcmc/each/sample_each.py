@@ -20,7 +20,7 @@ from tallgrass.mcmc.each.datasets import Datasets, listed
 from tallgrass.mcmc.each.fits import Fits
 from tallgrass.mcmc.each.fitting import Fitter, fitter_of, fitting_cost
 from tallgrass.mcmc.each.gathering import InBatch, find_undamaged, gathered
-from tallgrass.mcmc.each.groups import PART_BYTES, Grouping, census_of, grouped, shelved
+from tallgrass.mcmc.each.groups import PART_BYTES, Grouping, census_of, grouped, sort_into_parts
 from tallgrass.mcmc.each.judging import (
     COUNTS,
     ESTIMATES,
@@ -113,7 +113,7 @@ def _of_table(fitter: Fitter, keep_draws: bool, grouping: Grouping, run: Run, ta
     census, keys = census_of(run, table, grouping)
     order = _order(run, fitter, census.sizes, [grouping.dataset(census.example)])
     with run.scratch("groups", until_published=True) as parts:
-        given = shelved(
+        given = sort_into_parts(
             run, table, grouping, census, order, parts.within(digest_of_data(order)[:8])
         )._replace(keys=keys)
         return _fitted(run, fitter, keep_draws, given, order, table.rows - int(census.sizes.sum()))

@@ -59,8 +59,8 @@ class Rows(NamedTuple):
 
     def of(self, block: Block) -> Iterator[tuple[Array, Array]]:
         first = int(self.observations.design.intercept)
-        for panel in block.panels(16 * _TILE_ROWS):
-            rows = self.observations.read(panel)[0]
+        for batch in block.batches(16 * _TILE_ROWS):
+            rows = self.observations.read(batch)[0]
             x, y = np.ones((len(rows), first + len(self.means))), rows[:, -1]
             x[:, first:] = (rows[:, :-1] - self.means) / self.scales
             bad = (y != 0) & (y != 1) if self.family == "logistic" else (y < 0) | (y % 1 != 0)

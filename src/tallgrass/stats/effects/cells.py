@@ -1,4 +1,4 @@
-"""The rows' codes and weights, sorted by their main level: in this process, or in parts on a shelf."""
+"""The rows' codes and weights, sorted by their main level: in this process, or in stored parts."""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -28,12 +28,12 @@ OfPart = Callable[[Any, Any, Floats, Floats], Floats]
 
 
 class Cells(NamedTuple):
-    """Part i has the main levels from `cuts[i]` to `cuts[i + 1]`. All are `held`, or on a `shelf`."""
+    """Part i has the main levels from `cuts[i]` to `cuts[i + 1]`. All are `held`, or in `scratch`."""
 
     run: Run
     cuts: list[int]
     held: tuple[Any, Any, Floats] | None = None
-    shelf: Checkpoints | None = None
+    scratch: Checkpoints | None = None
 
     def over_parts(
         self, name: str, function: OfPart, operand: Floats, merge: Any = np.add, by_level: bool = False
@@ -51,7 +51,7 @@ class Cells(NamedTuple):
                 return reduce(
                     merge, (pool.map if self.cuts[2:] else map)(of_span, self.cuts[:-1], self.cuts[1:])
                 )
-        assert self.shelf is not None
+        assert self.scratch is not None
         items = [
             (part, operand[slice(*span)] if by_level else None)
             for part, span in enumerate(pairwise(self.cuts))
@@ -59,7 +59,7 @@ class Cells(NamedTuple):
         found: Floats = self.run.fold(
             name,
             items,
-            partial(_of_part, self.shelf, function, None if by_level else operand),
+            partial(_of_part, self.scratch, function, None if by_level else operand),
             merge,
         )
         return found
@@ -84,15 +84,15 @@ def cells_of(
         yield Cells(run, cuts, held)
         return
     table = table.joined(-(-PART_CODES // (effects * table.longest_block)) if not table.graph() else 1)
-    with run.scratch("cells") as shelf:
+    with run.scratch("cells") as scratch:
         run.shuffle(
-            shelf,
+            scratch,
             table,
             len(cuts) - 1,
             partial(_rows_of, cuts, pieces),
             partial(_part, cuts, counts),
         )
-        yield Cells(run, cuts, shelf=shelf)
+        yield Cells(run, cuts, scratch=scratch)
 
 
 def _sorted(counts: Any, first: int, main_levels: int, pieces: Sequence[Piece]) -> tuple[Any, Any, Floats]:
@@ -104,8 +104,8 @@ def _sorted(counts: Any, first: int, main_levels: int, pieces: Sequence[Piece]) 
     return ends, cells, filed
 
 
-def _of_part(shelf: Checkpoints, function: OfPart, shared: Floats | None, item: tuple[int, Any]) -> Floats:
-    ends, cells, weights = load_part(shelf, item[0])
+def _of_part(scratch: Checkpoints, function: OfPart, shared: Floats | None, item: tuple[int, Any]) -> Floats:
+    ends, cells, weights = load_part(scratch, item[0])
     return function(ends, cells, weights, item[1] if shared is None else shared)
 
 

@@ -15,9 +15,9 @@ from tallgrass.linalg.core.summarize import require_rows
 from tallgrass.stats.effects import loops
 from tallgrass.stats.regression.groups import Keys, keys_of, numeric_ids, require_exact
 from tallgrass.stats.regression.observations import Observations, counted
-from tallgrass.stats.regression.weighing import column_panels
+from tallgrass.stats.regression.weighing import column_batches
 
-_PANEL_ROWS = 1 << 16
+_BATCH_ROWS = 1 << 16
 
 
 class Index(NamedTuple):
@@ -66,21 +66,21 @@ class Coding(NamedTuple):
     def ends(self) -> list[int]:
         return [0, *np.cumsum([len(each.keys) for each in self.indexes]).tolist()]
 
-    def coded(self, panel: Floats) -> tuple[Floats, Any]:
+    def coded(self, batch: Floats) -> tuple[Floats, Any]:
         """The rows that count, and a row of their codes for each effect."""
-        codes, first = np.empty((len(self.indexes), len(panel)), np.int32), 0
+        codes, first = np.empty((len(self.indexes), len(batch)), np.int32), 0
         for columns, index, own in zip(self.columns, self.indexes, codes, strict=True):
             if index.by_id is None:
-                index.places(keys_of(panel[:, columns]), first, own)
+                index.places(keys_of(batch[:, columns]), first, own)
             else:
                 loops.look_up_whole(
-                    index.by_id, index.lowest, np.ascontiguousarray(panel[:, columns[0]]), first, own
+                    index.by_id, index.lowest, np.ascontiguousarray(batch[:, columns[0]]), first, own
                 )
             first += len(index.keys)
         if codes.min(initial=0) >= 0:
-            return panel, codes
+            return batch, codes
         counts = (codes >= 0).all(axis=0)
-        return np.compress(counts, panel.T, axis=1).T, np.compress(counts, codes, axis=1)
+        return np.compress(counts, batch.T, axis=1).T, np.compress(counts, codes, axis=1)
 
 
 @record("stats.Tally")
@@ -223,10 +223,10 @@ class _Counting(NamedTuple):
     coding: Coding | None
 
     def leaf(self, block: Block) -> list[Tally]:
-        panels = [self._of_panel(panel) for panel in column_panels(block, _PANEL_ROWS)] or [
-            self._of_panel(np.zeros((0, block.width)))
+        batches = [self._of_batch(batch) for batch in column_batches(block, _BATCH_ROWS)] or [
+            self._of_batch(np.zeros((0, block.width)))
         ]
-        everything, ids = (np.concatenate(each, axis=1) for each in zip(*panels, strict=True))
+        everything, ids = (np.concatenate(each, axis=1) for each in zip(*batches, strict=True))
         found, first, spellings = [], 0, block.spellings()
         for effect, columns in enumerate(self.columns):
             own = np.ascontiguousarray(np.delete(everything, 1 + effect, axis=0).T)
@@ -238,24 +238,24 @@ class _Counting(NamedTuple):
             found.append(tally._replace(labels=labels))
         return found
 
-    def _of_panel(self, panel: Floats) -> tuple[Any, Floats]:
+    def _of_batch(self, batch: Floats) -> tuple[Any, Floats]:
         """A row for each sum, with the keys of all the effects; and a row for each column of ids."""
         roles, design = self.observations.roles, self.observations.design
-        panel = counted(roles, panel) if panel.shape[0] else panel
-        panel = self.coding.coded(panel)[0] if self.coding else panel
+        batch = counted(roles, batch) if batch.shape[0] else batch
+        batch = self.coding.coded(batch)[0] if self.coding else batch
         flat = [at for each in self.columns for at in each]
-        require_exact(panel, self.numeric)
-        rows = [np.ones(len(panel), np.uint64), *(keys_of(panel[:, each]) for each in self.columns)]
+        require_exact(batch, self.numeric)
+        rows = [np.ones(len(batch), np.uint64), *(keys_of(batch[:, each]) for each in self.columns)]
         for way in range(-roles.clusterings, 0):
-            rows += [key := keys_of(panel[:, [way]]), key**2]
+            rows += [key := keys_of(batch[:, [way]]), key**2]
         if self.with_response:
             response = (
-                panel[:, design.inputs]
+                batch[:, design.inputs]
                 if design.formula is None
-                else design.factor(design.formula.response, panel)
+                else design.factor(design.formula.response, batch)
             )
             rows += [response != 0, response != 1]
-        return np.array(rows, np.uint64), panel[:, flat].T
+        return np.array(rows, np.uint64), batch[:, flat].T
 
 
 def _summed(keys: Keys, sums: Any, labels: list[Any]) -> Tally:

@@ -83,13 +83,13 @@ class Design(NamedTuple):
             for names in itertools.product(*(labelled(*factor) for factor in reversed(block)))
         ]
 
-    def matrix(self, panel: Floats, response: bool) -> Floats:
+    def matrix(self, batch: Floats, response: bool) -> Floats:
         """The predictors of these rows, and if wanted the response after them."""
         if self.formula is None:
-            return panel[:, : self.inputs + response]
-        matrix, start = np.zeros((self.width + response, len(panel))), 0
+            return batch[:, : self.inputs + response]
+        matrix, start = np.zeros((self.width + response, len(batch))), 0
         values: dict[str, Any] = {
-            label: self.factor(label, panel) for block in self.blocks for label, _ in block
+            label: self.factor(label, batch) for block in self.blocks for label, _ in block
         }
         values |= {
             label: self.levels[label].places(values[label], label) for label in values.keys() & self.levels
@@ -109,10 +109,10 @@ class Design(NamedTuple):
             if not np.ndim(place):
                 matrix[start] = product
             elif stride:
-                matrix[start + place * present, np.arange(len(panel))] = product * present
+                matrix[start + place * present, np.arange(len(batch))] = product * present
             start += stride
         if response:
-            matrix[-1] = self.factor(self.formula.response, panel)
+            matrix[-1] = self.factor(self.formula.response, batch)
         return matrix.T
 
     def only(self, kept: Sequence[bool]) -> "Design":
@@ -129,12 +129,12 @@ class Design(NamedTuple):
         )
         return self._replace(columns=columns, inputs=len(columns), blocks=blocks)
 
-    def usable(self, panel: Floats) -> Any:
+    def usable(self, batch: Floats) -> Any:
         """The rows whose predictors are finite, and whose levels were fitted."""
-        usable = np.ones(len(panel), bool)
+        usable = np.ones(len(batch), bool)
         for label in {label for block in self.blocks for label, _ in block}:
             with np.errstate(all="ignore"):
-                values = self.node(label).evaluate(partial(self._column, panel), self.moments)
+                values = self.node(label).evaluate(partial(self._column, batch), self.moments)
             usable &= (
                 np.isin(values, self.levels[label].keys) if label in self.levels else np.isfinite(values)
             )
@@ -144,9 +144,9 @@ class Design(NamedTuple):
         assert self.formula is not None
         return parse_factor(self.formula.expressions[label])
 
-    def factor(self, label: str, panel: Floats, node: Node | None = None) -> Floats:
+    def factor(self, label: str, batch: Floats, node: Node | None = None) -> Floats:
         """The values of a factor, or of a `node` in it."""
-        node, column = node or self.node(label), partial(self._column, panel)
+        node, column = node or self.node(label), partial(self._column, batch)
         with np.errstate(all="ignore"):
             values: Floats = node.evaluate(column, self.moments)
         if node.kind != "column" and not np.isfinite(values).all():
@@ -163,8 +163,8 @@ class Design(NamedTuple):
             return self.columns.index(name)
         return self.inputs + self.formula.response_columns.index(name)
 
-    def _column(self, panel: Floats, name: str) -> Floats:
-        return panel[:, self.position(name)]
+    def _column(self, batch: Floats, name: str) -> Floats:
+        return batch[:, self.position(name)]
 
     def block_width(self, block: list[tuple[str, bool]]) -> int:
         return math.prod(len(self.levels[label].labels) - cut for label, cut in block if label in self.levels)

@@ -24,7 +24,7 @@ from tallgrass.stats.formula.terms import Formula
 
 MOST_COLUMNS = 5000
 _MOST_CROSSED = 10
-_PANEL_ROWS = 1 << 14
+_BATCH_ROWS = 1 << 14
 _NUMBER_OR_DATE = re.compile(r"[-+−$€£¥₹(]?\s?[.,]?\d[-+\d.,:/\s'’eETZ%$€£)]*")
 _QUANTITY = re.compile(r"[^\w\s]?\s?[-+−]?\d[\d.,\s]*\D{0,6}")
 
@@ -45,7 +45,7 @@ def learn_design(
     counted: Callable[[Floats], Floats],
     earlier: Design | None = None,
 ) -> Design:
-    """`counted` keeps the rows of a panel that count. An `earlier` design is only given new levels."""
+    """`counted` keeps the rows of a batch that count. An `earlier` design is only given new levels."""
     design, nodes, bare_text, categories = sort_factors(table, formula, earlier)
     columns = formula.predictor_columns
     is_plain = all(node.kind == "column" for node in nodes.values()) and not categories
@@ -135,13 +135,13 @@ def _see(
 ) -> Seen:
     rows, summary = 0, empty_summary(len(learnt))
     keys: dict[str, list[Floats]] = {label: [np.zeros(0)] for label in categories}
-    for panel in block.panels(_PANEL_ROWS):
-        panel = counted(np.asarray(dense(panel), np.float64))
-        rows += len(panel)
+    for batch in block.batches(_BATCH_ROWS):
+        batch = counted(np.asarray(dense(batch), np.float64))
+        rows += len(batch)
         for label, found in keys.items():
-            found.append(np.unique(design.factor(label, panel)))
-        if learnt and len(panel):
-            values = np.column_stack([design.factor(key, panel, node) for key, node in learnt.items()])
+            found.append(np.unique(design.factor(label, batch)))
+        if learnt and len(batch):
+            values = np.column_stack([design.factor(key, batch, node) for key, node in learnt.items()])
             summary = merge_summaries(summary, householder_summary([values], central_point(values)))
     levels, spellings = {}, block.spellings()
     for label, found in keys.items():

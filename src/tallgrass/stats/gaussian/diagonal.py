@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tallgrass.arguments import whole_number
-from tallgrass.data.source import Panel
+from tallgrass.data.source import Batch
 from tallgrass.display.charts import Chart
 from tallgrass.engine.results import Json, array, plain, result
 from tallgrass.errors import InputError
@@ -80,18 +80,18 @@ class DiagonalGaussian(Density):
         part = diagonal_gaussian(self.mean[chosen], np.sqrt(self.variances[chosen]), columns=columns)
         return self._prepared_alike(part, chosen)
 
-    def _distances(self, panel: Panel) -> Floats:
+    def _distances(self, batch: Batch) -> Floats:
         varies, found = self.variances > 0, []
         step = max(1, (1 << 20) // len(self.mean))
-        for offsets in (dense(panel[at : at + step]) - self.mean for at in range(0, panel.shape[0], step)):
+        for offsets in (dense(batch[at : at + step]) - self.mean for at in range(0, batch.shape[0], step)):
             is_off = (np.abs(offsets[:, ~varies]) > 1e-13 * np.abs(self.mean[~varies])).any(axis=1)
             white = offsets[:, varies] / np.sqrt(self.variances[varies])
             found.append(np.where(is_off, np.inf, np.sqrt(np.einsum("ij,ij->i", white, white))))
         return np.concatenate(found)
 
-    def _logpdf(self, panel: Panel) -> Floats:
+    def _logpdf(self, batch: Batch) -> Floats:
         return np.asarray(
-            -(self._distances(panel) ** 2 + np.log(2 * np.pi * self.variances[self.variances > 0]).sum()) / 2
+            -(self._distances(batch) ** 2 + np.log(2 * np.pi * self.variances[self.variances > 0]).sum()) / 2
         )
 
     def _charts(self) -> list[Chart]:

@@ -11,7 +11,7 @@ from scipy.linalg import lapack
 from tallgrass.arguments import whole_number
 from tallgrass.data.read import Data, Missing
 from tallgrass.data.row_map import RowMap
-from tallgrass.data.source import Panel
+from tallgrass.data.source import Batch
 from tallgrass.display.charts import Chart, Heat
 from tallgrass.engine.results import Application, Labelled, array, origin_of, record, result
 from tallgrass.errors import InputError
@@ -56,8 +56,8 @@ class _Support(NamedTuple):
     scales: Floats
     log_volume: float
 
-    def distances(self, panel: Panel) -> Floats:
-        offsets = dense(panel) - self.mean
+    def distances(self, batch: Batch) -> Floats:
+        offsets = dense(batch) - self.mean
         white = offsets @ self.whitening
         distances: Floats = np.sqrt(np.einsum("ij,ij->i", white, white))
         if len(self.root) < len(self.mean):
@@ -65,9 +65,9 @@ class _Support(NamedTuple):
             distances[(np.abs(offsets - white @ self.root) > allowed).any(axis=1)] = np.inf
         return distances
 
-    def logpdf(self, panel: Panel) -> Floats:
+    def logpdf(self, batch: Batch) -> Floats:
         return np.asarray(
-            -(self.distances(panel) ** 2 + len(self.root) * np.log(2 * np.pi)) / 2 - self.log_volume
+            -(self.distances(batch) ** 2 + len(self.root) * np.log(2 * np.pi)) / 2 - self.log_volume
         )
 
 
@@ -85,10 +85,10 @@ class Density(Labelled):
         """The distance, not its square, of each row, lazily; of one point, a number."""
         return self._of_rows(self._distances, X, missing)
 
-    def _distances(self, panel: Panel) -> Floats:
+    def _distances(self, batch: Batch) -> Floats:
         raise NotImplementedError
 
-    def _logpdf(self, panel: Panel) -> Floats:
+    def _logpdf(self, batch: Batch) -> Floats:
         raise NotImplementedError
 
     def _applied(self, data: Data) -> Application:
@@ -244,11 +244,11 @@ class Gaussian(Density):
             self.mean, root, whitening, np.linalg.norm(root, axis=0), float(np.log(np.abs(volume)).sum())
         )
 
-    def _distances(self, panel: Panel) -> Floats:
-        return self._support.distances(panel)
+    def _distances(self, batch: Batch) -> Floats:
+        return self._support.distances(batch)
 
-    def _logpdf(self, panel: Panel) -> Floats:
-        return self._support.logpdf(panel)
+    def _logpdf(self, batch: Batch) -> Floats:
+        return self._support.logpdf(batch)
 
     def _part(self, chosen: list[int], mean: Floats, root: Floats) -> "Gaussian":
         columns = self.columns and [self.columns[at] for at in chosen]

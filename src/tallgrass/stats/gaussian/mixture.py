@@ -13,7 +13,7 @@ from tallgrass.data.block import Block
 from tallgrass.data.dask_array import da
 from tallgrass.data.read import Data, Missing, read
 from tallgrass.data.row_map import RowMap
-from tallgrass.data.source import Panel
+from tallgrass.data.source import Batch
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Bars, Chart, Curve
 from tallgrass.engine.operation import operation
@@ -39,7 +39,7 @@ from tallgrass.streams import stream
 
 _STARTS = 8
 _SAMPLED_ROWS = 10_000
-_PANEL_ENTRIES = 1 << 16
+_BATCH_ENTRIES = 1 << 16
 # No component is narrower, in any direction, than this share of the columns' variance.
 _LEAST_VARIANCE = 1e-10
 
@@ -53,17 +53,17 @@ class Components(NamedTuple):
     roots: Floats
     at_floor: Any
 
-    def responsibilities(self, panels: Iterable[Panel]) -> Iterable[tuple[Floats, Floats, Floats]]:
-        """Each panel as each component whitens it, its shares in each, and its log density."""
+    def responsibilities(self, batches: Iterable[Batch]) -> Iterable[tuple[Floats, Floats, Floats]]:
+        """Each batch as each component whitens it, its shares in each, and its log density."""
         k, size = self.means.shape
         whitening, origin = np.linalg.inv(self.roots), self.weights @ self.means
         mix = np.concatenate([whitening, whitening @ (origin - self.means)[..., None]], axis=2).reshape(
             -1, size + 1
         )
         heights = np.log(self.weights) - np.linalg.slogdet(self.roots)[1] - size / 2 * np.log(2 * np.pi)
-        for panel in panels:
-            rows = np.ones((size + 1, panel.shape[0]))
-            np.subtract(dense(panel).T, origin[:, None], out=rows[:-1])
+        for batch in batches:
+            rows = np.ones((size + 1, batch.shape[0]))
+            np.subtract(dense(batch).T, origin[:, None], out=rows[:-1])
             white = (mix @ rows).reshape(k, size, -1)
             shares = heights[:, None] - np.einsum("kij,kij->kj", white, white) / 2
             top = shares.max(axis=0)
@@ -72,11 +72,11 @@ class Components(NamedTuple):
             total = shares.sum(axis=0)
             yield white, shares / total, top + np.log(total)
 
-    def shares(self, panel: Panel) -> Floats:
-        return next(iter(self.responsibilities([panel])))[1].T
+    def shares(self, batch: Batch) -> Floats:
+        return next(iter(self.responsibilities([batch])))[1].T
 
-    def labels(self, panel: Panel) -> Any:
-        return self.shares(panel).argmax(axis=1)
+    def labels(self, batch: Batch) -> Any:
+        return self.shares(batch).argmax(axis=1)
 
 
 @record("stats.EmState")
@@ -188,10 +188,10 @@ class _Em(NamedTuple):
         return Components(counts / counts.sum(), means, roots, (values < 1).sum(axis=1))
 
     def in_memory(self, rows: Floats, start: Components, tol: float, limit: int) -> EmState:
-        state, height = EmState(start, start, np.zeros(0), len(rows)), _panel_rows(start)
-        panels = [rows[first : first + height] for first in range(0, len(rows), height)]
+        state, height = EmState(start, start, np.zeros(0), len(rows)), _batch_rows(start)
+        batches = [rows[first : first + height] for first in range(0, len(rows), height)]
         while len(state.log_likelihoods) < limit and state.gain() > tol:
-            state = self.maximise(state, _moments(state.proposed, panels))
+            state = self.maximise(state, _moments(state.proposed, batches))
         return state
 
 
@@ -329,18 +329,18 @@ def _try(em: _Em, rows: Floats, k: int, seed: int, number: int) -> EmState:
     return em.in_memory(rows, em.components(counts, means, covariances), 1e-5, 100)
 
 
-def _panel_rows(components: Components) -> int:
-    return max(256, _PANEL_ENTRIES // components.means.size)
+def _batch_rows(components: Components) -> int:
+    return max(256, _BATCH_ENTRIES // components.means.size)
 
 
 def _block_moments(components: Components, block: Block) -> Floats:
-    return _moments(components, block.panels(_panel_rows(components)))
+    return _moments(components, block.batches(_batch_rows(components)))
 
 
-def _moments(components: Components, panels: Iterable[Panel]) -> Floats:
+def _moments(components: Components, batches: Iterable[Batch]) -> Floats:
     k, size = components.means.shape
     moments = np.zeros((k + 1, size + 1, size + 1))
-    for white, shares, log_density in components.responsibilities(panels):
+    for white, shares, log_density in components.responsibilities(batches):
         moments[:-1, :-1, -1:] += white @ shares[..., None]
         white *= np.sqrt(shares)[:, None]
         moments[:-1, :-1, :-1] += white @ white.mT

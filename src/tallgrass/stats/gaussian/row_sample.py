@@ -24,9 +24,9 @@ def _drawn(count: int, seed: int, block: Block) -> Floats:
     # Where rows are dropped, all tickets are kept at first, since it is not known how many will be used.
     bar = np.partition(tickets, count)[count] if count < len(tickets) and not block.drops else 1.0
     parts, first = [np.zeros((0, block.width + 1))], 0
-    for panel in block.panels():
-        own = tickets[first : (first := first + panel.shape[0])]
-        parts.append(np.column_stack([own[own < bar], dense(panel[own < bar])]))
+    for batch in block.batches():
+        own = tickets[first : (first := first + batch.shape[0])]
+        parts.append(np.column_stack([own[own < bar], dense(batch[own < bar])]))
     return _lowest(count, *parts)
 
 

@@ -13,7 +13,7 @@ from scipy.linalg import solve_triangular
 from tallgrass.data.dask_array import da
 from tallgrass.data.read import Data, Missing
 from tallgrass.data.row_map import RowMap
-from tallgrass.data.source import Panel
+from tallgrass.data.source import Batch
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Bars, Chart
 from tallgrass.engine.operation import operation
@@ -78,7 +78,7 @@ class BayesianRegression(Labelled):
 
     def _applied(self, data: Data) -> Application:
         both = partial(_predict, self.observations, *self.about_means)
-        return self.observations.application(self, data, RowMap(lambda panel: both(panel)[:, 0]))
+        return self.observations.application(self, data, RowMap(lambda batch: both(batch)[:, 0]))
 
     def _charts(self) -> list[Chart]:
         bounds = self.mean[:, None] + np.outer(self.sd, [-2, 2])
@@ -188,8 +188,8 @@ def _mean_variance(shape: float, scale: float) -> float:
 
 
 def _predict(
-    observations: Observations, means: Floats, about: Floats, spread: Floats, panel: Panel
+    observations: Observations, means: Floats, about: Floats, spread: Floats, batch: Batch
 ) -> Floats:
-    x = observations.design.matrix(np.asarray(dense(panel), np.float64), response=False) - means[:-1]
+    x = observations.design.matrix(np.asarray(dense(batch), np.float64), response=False) - means[:-1]
     x = np.hstack([np.ones((len(x), len(about) - x.shape[1])), x])
     return np.column_stack([x @ about + means[-1], np.sqrt(1 + ((x @ spread) ** 2).sum(axis=1))])

@@ -6,7 +6,7 @@ import numpy as np
 
 from tallgrass.data.read import Data
 from tallgrass.data.row_map import RowMap
-from tallgrass.data.source import Panel
+from tallgrass.data.source import Batch
 from tallgrass.data.table import Table
 from tallgrass.engine.results import Application, Labelled, record
 from tallgrass.engine.run import Run
@@ -33,20 +33,20 @@ class FittedModel(NamedTuple):
     named: tuple[str | None, str | None]
     unit: float = 1.0
 
-    def residuals(self, panel: Panel) -> Floats:
-        return self.fit.residuals(self.fit.centred(self.observations.read(panel)[0]))
+    def residuals(self, batch: Batch) -> Floats:
+        return self.fit.residuals(self.fit.centred(self.observations.read(batch)[0]))
 
-    def fitted(self, panel: Panel) -> Floats:
-        panel = np.asarray(dense(panel), np.float64)
-        return self._predicted(panel, self.observations.design.table_width)[0]
+    def fitted(self, batch: Batch) -> Floats:
+        batch = np.asarray(dense(batch), np.float64)
+        return self._predicted(batch, self.observations.design.table_width)[0]
 
-    def leverage(self, panel: Panel) -> Floats:
-        panel = np.asarray(dense(panel), np.float64)
-        white = self.fit.whitened(self.fit.centred(self.observations.read(panel)[0]))
-        return leverages(self.observations, panel, white)
+    def leverage(self, batch: Batch) -> Floats:
+        batch = np.asarray(dense(batch), np.float64)
+        white = self.fit.whitened(self.fit.centred(self.observations.read(batch)[0]))
+        return leverages(self.observations, batch, white)
 
-    def predicted(self, panel: Panel) -> Floats:
-        return self._predicted(np.asarray(dense(panel), np.float64), -1)[0]
+    def predicted(self, batch: Batch) -> Floats:
+        return self._predicted(np.asarray(dense(batch), np.float64), -1)[0]
 
     def application(self, fit: Labelled, data: Data) -> Application:
         absorb = self.named[0]
@@ -75,20 +75,20 @@ class FittedModel(NamedTuple):
             )
         ]
 
-    def intervals(self, variance: float, noise: float, reach: float, panel: Panel) -> Floats:
-        mean, x, share = self._predicted(np.asarray(dense(panel), np.float64), -1)
+    def intervals(self, variance: float, noise: float, reach: float, batch: Batch) -> Floats:
+        mean, x, share = self._predicted(np.asarray(dense(batch), np.float64), -1)
         white = self.fit.whitened(self.fit.centred(x))
         error = self.unit * np.sqrt(
             ((white @ self.covariance) * white).sum(axis=1) + variance * (share + noise)
         )
         return np.column_stack([mean, mean - reach * error, mean + reach * error])
 
-    def _predicted(self, panel: Floats, absorbed_at: int) -> tuple[Floats, Floats, Any]:
+    def _predicted(self, batch: Floats, absorbed_at: int) -> tuple[Floats, Floats, Any]:
         """The mean, the predictors less their level's means, and 1 over the level's weight."""
-        x, effects = self.observations.design.matrix(panel, response=False), self.observations.effects
+        x, effects = self.observations.design.matrix(batch, response=False), self.observations.effects
         if effects is None:
             return self.fit.predicted(x), x, 0.0
-        places = effects.places(keys_of(panel[:, absorbed_at, None]))
+        places = effects.places(keys_of(batch[:, absorbed_at, None]))
         if absorbed_at < 0 and (places < 0).any():
             raise InputError("The absorbed category has a level that was not fitted. Leave out those rows.")
         level = effects.sums[places]

@@ -9,7 +9,7 @@ import numpy as np
 from tallgrass.data.matching import matched, opened, replayed
 from tallgrass.data.prepared.steps import Inputs
 from tallgrass.data.read import Data, Missing
-from tallgrass.data.source import Panel
+from tallgrass.data.source import Batch
 from tallgrass.data.table import Table
 from tallgrass.engine.plan import Cost
 from tallgrass.engine.results import Labelled
@@ -215,13 +215,13 @@ def _sizes(summary: Summary, effects: GroupSums | None, centred: bool) -> tuple[
     )
 
 
-def _whole_rows(observations: Observations, intercept: bool, panel: Panel) -> tuple[Floats, Floats | None]:
-    panel = np.array(dense(panel), np.float64)
+def _whole_rows(observations: Observations, intercept: bool, batch: Batch) -> tuple[Floats, Floats | None]:
+    batch = np.array(dense(batch), np.float64)
     if observations.roles.weighted:
         # A row of weight 0 may have a level that the design lacks.
-        weights = panel[:, -1 - observations.roles.clusterings]
+        weights = batch[:, -1 - observations.roles.clusterings]
         if not weights.any():
             return np.zeros((1, intercept + observations.design.width + 1)), None
-        panel = panel[weights > 0]
-    rows, row_weights = observations.read(panel)
+        batch = batch[weights > 0]
+    rows, row_weights = observations.read(batch)
     return np.hstack([np.ones((len(rows), int(intercept))), rows]), row_weights

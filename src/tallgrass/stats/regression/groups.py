@@ -44,9 +44,9 @@ def numeric_ids(table: Table, places: Iterable[int]) -> dict[int, str]:
     return {at: names[at] for at in places if not faults[at]}
 
 
-def require_exact(panel: Floats, ids: Mapping[int, str]) -> None:
+def require_exact(batch: Floats, ids: Mapping[int, str]) -> None:
     for at, name in ids.items():
-        if np.abs(panel[:, at]).max(initial=0) >= EXACT_BELOW:
+        if np.abs(batch[:, at]).max(initial=0) >= EXACT_BELOW:
             raise InputError(
                 f'Column "{name}" has an id of 2^53 or more, so floats can\'t tell its ids apart. '
                 "Give them as text."

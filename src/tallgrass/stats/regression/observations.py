@@ -10,7 +10,7 @@ import numpy as np
 from tallgrass.data.block import Block, MappedBlock
 from tallgrass.data.read import Data
 from tallgrass.data.row_map import RowMap
-from tallgrass.data.source import Panel
+from tallgrass.data.source import Batch
 from tallgrass.data.table import Table
 from tallgrass.engine.plan import MemoryRequired
 from tallgrass.engine.results import Application, Labelled, record
@@ -34,7 +34,7 @@ from tallgrass.stats.regression.groups import (
 from tallgrass.stats.regression.roles import Roles
 from tallgrass.stats.regression.weighing import weighted_summary
 
-GROUPED_PANEL_ENTRIES = 1 << 19
+GROUPED_BATCH_ENTRIES = 1 << 19
 
 
 @record("stats.RowTotals")
@@ -54,16 +54,16 @@ class Observations(NamedTuple):
     design: Design
     effects: GroupSums | None
 
-    def read(self, panel: Panel) -> tuple[Floats, Floats | None]:
+    def read(self, batch: Batch) -> tuple[Floats, Floats | None]:
         """[X | y], less the means of the absorbed levels, and the weights."""
-        panel = np.asarray(dense(panel), np.float64)
-        rows = self.design.matrix(panel, response=True)
+        batch = np.asarray(dense(batch), np.float64)
+        rows = self.design.matrix(batch, response=True)
         if self.effects is not None:
-            rows = rows - self.effects.sums[self.effects.places(self.absorbed(panel)), 1:]
-        return rows, weights_of(self.roles, panel)
+            rows = rows - self.effects.sums[self.effects.places(self.absorbed(batch)), 1:]
+        return rows, weights_of(self.roles, batch)
 
-    def absorbed(self, panel: Floats) -> Keys:
-        return keys_of(panel[:, self.design.table_width, None])
+    def absorbed(self, batch: Floats) -> Keys:
+        return keys_of(batch[:, self.design.table_width, None])
 
     def application(self, fit: Labelled, data: Data, rows: RowMap, absorb: Sequence[str] = ()) -> Application:
         """To data that has the design's inputs, and then any absorbed ids."""
@@ -75,11 +75,11 @@ class Observations(NamedTuple):
         table = replace(table.one_each(names or table.columns[:1]), text=True)
         return Application("prediction", table, rows, self.usable, partial(require_numbers, design))
 
-    def usable(self, panel: Panel) -> Any:
+    def usable(self, batch: Batch) -> Any:
         """Which such rows have a prediction."""
-        panel = np.asarray(dense(panel), np.float64)
-        is_fitted = self.effects is None or self.effects.places(keys_of(panel[:, -1:])) >= 0
-        return self.design.usable(panel) & is_fitted
+        batch = np.asarray(dense(batch), np.float64)
+        is_fitted = self.effects is None or self.effects.places(keys_of(batch[:, -1:])) >= 0
+        return self.design.usable(batch) & is_fitted
 
 
 def check_columns(table: Table, roles: Roles) -> None:
@@ -156,18 +156,18 @@ def merge_totals(a: RowTotals, b: RowTotals) -> RowTotals:
     return RowTotals(merge_summaries(a.summary, b.summary), a.nobs + b.nobs, a.log_weights + b.log_weights)
 
 
-def weights_of(roles: Roles, panel: Floats) -> Floats | None:
+def weights_of(roles: Roles, batch: Floats) -> Floats | None:
     if not roles.weighted:
         return None
-    weights = panel[:, -1 - roles.clusterings]
+    weights = batch[:, -1 - roles.clusterings]
     if weights.min() < 0:
         raise InputError(f"One of the weights is {weights.min():g}. They are inverse variances: 0 or more.")
     return weights
 
 
-def counted(roles: Roles, panel: Panel) -> Floats:
+def counted(roles: Roles, batch: Batch) -> Floats:
     """As dense float64, without the rows of weight 0."""
-    weights = weights_of(roles, rows := np.asarray(dense(panel), float))
+    weights = weights_of(roles, rows := np.asarray(dense(batch), float))
     return rows if weights is None or weights.all() else rows[weights > 0]
 
 
@@ -180,16 +180,16 @@ def _totals_of(observations: Observations, edges: Any, block: Block) -> dict[str
     if observations.roles.weighted:
         return {fold: _weighted_totals(observations, block, width)}
     if observations.design.formula is not None or block.width != width:
-        block = MappedBlock(block, lambda panel: observations.read(panel)[0], width)
+        block = MappedBlock(block, lambda batch: observations.read(batch)[0], width)
     summary = fastest_leaf(block)
     return {fold: RowTotals(summary, summary.rows, 0.0)}
 
 
 def _weighted_totals(observations: Observations, block: Block, width: int) -> RowTotals:
-    def read(panel: Floats, found: list[tuple[int, float]]) -> tuple[Floats, Floats | None]:
-        if not len(panel := counted(observations.roles, panel)):
+    def read(batch: Floats, found: list[tuple[int, float]]) -> tuple[Floats, Floats | None]:
+        if not len(batch := counted(observations.roles, batch)):
             return np.zeros((0, width)), None
-        rows, weights = observations.read(panel)
+        rows, weights = observations.read(batch)
         assert weights is not None
         found.append((len(rows), float(np.log(weights).sum())))
         return rows, weights
@@ -204,11 +204,11 @@ def _merge_folds(a: dict[str, RowTotals], b: dict[str, RowTotals]) -> dict[str, 
 
 def _level_sums(observations: Observations, numeric: dict[int, str], block: Block) -> GroupSums:
     parts, width = [], observations.design.width + 2
-    for panel in counted_rows(observations, block).panels(max(256, GROUPED_PANEL_ENTRIES // width)):
-        require_exact(panel, numeric)
-        rows, weights = observations.read(panel)
+    for batch in counted_rows(observations, block).batches(max(256, GROUPED_BATCH_ENTRIES // width)):
+        require_exact(batch, numeric)
+        rows, weights = observations.read(batch)
         rows = np.column_stack([np.ones(len(rows)), rows])
         parts.append(
-            sum_by(observations.absorbed(panel), rows if weights is None else rows * weights[:, None])
+            sum_by(observations.absorbed(batch), rows if weights is None else rows * weights[:, None])
         )
     return all_sums(parts, width)

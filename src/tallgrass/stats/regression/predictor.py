@@ -8,7 +8,7 @@ import numpy as np
 
 from tallgrass.data.read import Data
 from tallgrass.data.row_map import RowMap
-from tallgrass.data.source import Panel
+from tallgrass.data.source import Batch
 from tallgrass.engine.results import Application, Labelled, record
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.small import Floats, dense
@@ -73,22 +73,22 @@ class Predictor(NamedTuple):
     effects: list[Effect]
     family: str | None
 
-    def fitted(self, panel: Panel) -> Floats:
-        return self._mean(self._linear(panel, is_new=False)[0])
+    def fitted(self, batch: Batch) -> Floats:
+        return self._mean(self._linear(batch, is_new=False)[0])
 
-    def residuals(self, panel: Panel) -> Floats:
-        return np.asarray(self.observations.read(panel)[0][:, -1] - self.fitted(panel))
+    def residuals(self, batch: Batch) -> Floats:
+        return np.asarray(self.observations.read(batch)[0][:, -1] - self.fitted(batch))
 
     @property
     def has_leverages(self) -> bool:
         return not self.effects and INSTRUMENT not in self.kinds
 
-    def leverage(self, panel: Panel) -> Floats:
+    def leverage(self, batch: Batch) -> Floats:
         """NaN with effects or instruments."""
         if not self.has_leverages:
-            return np.full(panel.shape[0], np.nan)
-        eta, x = self._linear(panel, is_new=False)
-        rows, weights = self.observations.read(panel)
+            return np.full(batch.shape[0], np.nan)
+        eta, x = self._linear(batch, is_new=False)
+        rows, weights = self.observations.read(batch)
         leverage = (self.fit.whitened(self.fit.centred(x)) ** 2).sum(axis=1) * (
             1 if weights is None else weights
         )
@@ -97,11 +97,11 @@ class Predictor(NamedTuple):
             leverage *= family.at(rows[:, -1], eta)[2] if family.is_canonical else family.information(eta)
         return np.asarray(leverage)
 
-    def predicted(self, panel: Panel) -> Floats:
-        return self._mean(self._linear(panel, is_new=True)[0])
+    def predicted(self, batch: Batch) -> Floats:
+        return self._mean(self._linear(batch, is_new=True)[0])
 
-    def intervals(self, variance: float, noise: float, reach: float, panel: Panel) -> Floats:
-        eta, x = self._linear(panel, is_new=True)
+    def intervals(self, variance: float, noise: float, reach: float, batch: Batch) -> Floats:
+        eta, x = self._linear(batch, is_new=True)
         white = self.fit.whitened(self.fit.centred(x))
         error = self.unit * np.sqrt(
             ((white @ self.covariance) * white).sum(axis=1) + (variance if noise else 0)
@@ -125,17 +125,17 @@ class Predictor(NamedTuple):
     def _mean(self, eta: Floats) -> Floats:
         return eta if self.family is None else FAMILIES[self.family].mean(eta)
 
-    def _linear(self, panel: Panel, is_new: bool) -> tuple[Floats, Floats]:
+    def _linear(self, batch: Batch, is_new: bool) -> tuple[Floats, Floats]:
         """η, and the regressors."""
-        panel, design = (
-            np.asarray(dense(panel), np.float64),
+        batch, design = (
+            np.asarray(dense(batch), np.float64),
             self._design if is_new else self.observations.design,
         )
         present = [at for at, kind in enumerate(self.kinds) if not (is_new and kind == INSTRUMENT)]
-        whole = design.matrix(panel, response=False)
+        whole = design.matrix(batch, response=False)
         x = whole[:, np.searchsorted(present, self.regressors)]
         eta = self.fit.predicted(x) + whole[:, [self.kinds[at] == OFFSET for at in present]].sum(axis=1)
-        values, unknown, is_apart = self._of_levels(panel, design.inputs if is_new else design.table_width)
+        values, unknown, is_apart = self._of_levels(batch, design.inputs if is_new else design.table_width)
         if is_new and unknown.any():
             name = "^".join(self.effects[unknown.any(axis=1).argmax()].columns)
             raise InputError(
@@ -149,20 +149,20 @@ class Predictor(NamedTuple):
             )
         return eta + values, x
 
-    def _of_levels(self, panel: Floats, first: int) -> tuple[Floats, Any, Any]:
+    def _of_levels(self, batch: Floats, first: int) -> tuple[Floats, Any, Any]:
         """The sum of each row's effects; for each effect, whose level is unknown; and whose are not
         joined."""
-        sums, unknown = np.zeros((len(panel), 2)), np.zeros((len(self.effects), len(panel)), bool)
+        sums, unknown = np.zeros((len(batch), 2)), np.zeros((len(self.effects), len(batch)), bool)
         for effect, own in zip(self.effects, unknown, strict=True):
-            places = effect.levels.places(keys_of(panel[:, first : (first := first + len(effect.columns))]))
+            places = effect.levels.places(keys_of(batch[:, first : (first := first + len(effect.columns))]))
             own[:] = places < 0
             sums += np.where(own[:, None], np.nan, effect.levels.sums[places])
         return sums[:, 0], unknown, np.abs(sums[:, 1]) > _JOINED
 
-    def _usable(self, panel: Panel) -> Any:
-        panel = np.asarray(dense(panel), np.float64)
-        values, _, is_apart = self._of_levels(panel, self._design.inputs)
-        return self._design.usable(panel) & ~np.isnan(values) & ~is_apart
+    def _usable(self, batch: Batch) -> Any:
+        batch = np.asarray(dense(batch), np.float64)
+        values, _, is_apart = self._of_levels(batch, self._design.inputs)
+        return self._design.usable(batch) & ~np.isnan(values) & ~is_apart
 
 
 def _typed(ids: Any) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from tallgrass.data.block import Block
-from tallgrass.data.source import Panel
+from tallgrass.data.source import Batch
 from tallgrass.data.table import Table
 from tallgrass.engine.plan import MemoryRequired
 from tallgrass.engine.results import record
@@ -19,7 +19,7 @@ from tallgrass.linalg.core.small import Floats, column_norms, nonzero, pad_rows,
 from tallgrass.linalg.core.summarize import checked, in_tall_blocks, summary_need
 from tallgrass.linalg.core.summary import Summary, merge_summaries
 from tallgrass.stats.regression.observations import Observations, counted
-from tallgrass.stats.regression.weighing import PANEL_NUMBERS, column_panels, weighted_summary
+from tallgrass.stats.regression.weighing import BATCH_NUMBERS, column_batches, weighted_summary
 
 if TYPE_CHECKING:
     from tallgrass.stats.effects.levels import Coding
@@ -36,9 +36,9 @@ class Response(Protocol):
 
 
 class Rows(NamedTuple):
-    """The rows of a `panel` that count. `values` is their [X | y], and `codes` has a row for each effect."""
+    """The rows of a `batch` that count. `values` is their [X | y], and `codes` has a row for each effect."""
 
-    panel: Floats
+    batch: Floats
     values: Floats
     weights: Floats | None
     codes: Any
@@ -67,22 +67,22 @@ class Problem(NamedTuple):
     def width(self) -> int:
         return self.observations.design.width - len(self.offsets) + 1
 
-    def rows(self, panel: Panel) -> Rows | None:
-        """It may overwrite the panel's model columns."""
-        panel, codes = counted(self.observations.roles, panel), None
+    def rows(self, batch: Batch) -> Rows | None:
+        """It may overwrite the batch's model columns."""
+        batch, codes = counted(self.observations.roles, batch), None
         if self.coding is not None:
-            panel, codes = self.coding.coded(panel)
-        if not len(panel):
+            batch, codes = self.coding.coded(batch)
+        if not len(batch):
             return None
-        whole, weights = self.observations.read(panel)
+        whole, weights = self.observations.read(batch)
         offset = whole[:, self.offsets].sum(axis=1) if self.offsets else 0.0
         values = np.asfortranarray(np.delete(whole, self.offsets, axis=1) if self.offsets else whole)
-        rows = Rows(panel, values, weights, codes)
+        rows = Rows(batch, values, weights, codes)
         if self.response is None:
             values[:, -1] -= offset
         else:
             values[:, -1], weights, totals, peaks = self.response.worked(rows, offset)
-            rows = Rows(panel, values, weights, codes, totals, peaks)
+            rows = Rows(batch, values, weights, codes, totals, peaks)
         if self.means is not None:
             from tallgrass.stats.effects.loops import subtract_levels
 
@@ -93,7 +93,7 @@ class Problem(NamedTuple):
     def of_block(self, block: Block, size: int | None = None) -> Iterator[Rows]:
         return (
             rows
-            for rows in map(self.rows, column_panels(block, size or max(256, PANEL_NUMBERS // self.width)))
+            for rows in map(self.rows, column_batches(block, size or max(256, BATCH_NUMBERS // self.width)))
             if rows is not None
         )
 
@@ -239,8 +239,8 @@ def _leaf(problem: Problem, levels: int, holds: bool, block: Block) -> Sums:
     def begin() -> Sums:
         return Sums(by_level=np.zeros((levels, problem.width + 1)) if levels else None)
 
-    def read(panel: Panel, sums: Sums) -> tuple[Floats, Floats | None]:
-        if (rows := problem.rows(panel)) is None:
+    def read(batch: Batch, sums: Sums) -> tuple[Floats, Floats | None]:
+        if (rows := problem.rows(batch)) is None:
             return np.zeros((0, problem.width)), None
         weights = _NO_WEIGHTS if rows.weights is None else np.ascontiguousarray(rows.weights)
         sums.rows, sums.totals, sums.peaks = (

@@ -11,7 +11,7 @@ import numpy as np
 from tallgrass.data.dask_array import da
 from tallgrass.data.read import Data, Missing
 from tallgrass.data.row_map import RowMap
-from tallgrass.data.source import Panel
+from tallgrass.data.source import Batch
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Bars, Chart
 from tallgrass.engine.results import Application, Labelled, array, hidden, per_row, result
@@ -134,9 +134,9 @@ def _of(summary: Summary, columns: list[Any]) -> Summary:
     )
 
 
-def _predicted(design: Design, columns: Any, coef: Floats, panel: Panel) -> Floats:
+def _predicted(design: Design, columns: Any, coef: Floats, batch: Batch) -> Floats:
     x, first = (
-        design.matrix(np.asarray(dense(panel), np.float64), response=False)[:, columns],
+        design.matrix(np.asarray(dense(batch), np.float64), response=False)[:, columns],
         int(design.intercept),
     )
     return np.asarray(x @ coef[first:] + coef[:first].sum(axis=0))

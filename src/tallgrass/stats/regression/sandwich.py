@@ -25,7 +25,7 @@ from tallgrass.stats.regression.groups import (
     sum_by,
 )
 from tallgrass.stats.regression.linear_fit import LinearFit
-from tallgrass.stats.regression.observations import GROUPED_PANEL_ENTRIES, Observations, counted_rows
+from tallgrass.stats.regression.observations import GROUPED_BATCH_ENTRIES, Observations, counted_rows
 
 # Sums over more clusters than this holds are taken in several passes, each for a range of keys.
 MOST_SUMS = 1 << 24
@@ -38,7 +38,7 @@ class Scores(Protocol):
     def width(self) -> int: ...
 
     def of_block(self, block: Block, rows: int | None) -> Iterator[tuple[Floats, Floats]]:
-        """The rows that count, a panel at a time: as the table has them, and their scores."""
+        """The rows that count, a batch at a time: as the table has them, and their scores."""
 
 
 class _Scores(NamedTuple):
@@ -51,10 +51,10 @@ class _Scores(NamedTuple):
     unit: float
 
     def of_block(self, block: Block, rows: int | None) -> Iterator[tuple[Floats, Floats]]:
-        return ((panel, self._of(panel)) for panel in counted_rows(self.observations, block).panels(rows))
+        return ((batch, self._of(batch)) for batch in counted_rows(self.observations, block).batches(rows))
 
-    def _of(self, panel: Floats) -> Floats:
-        rows, weights = self.observations.read(panel)
+    def _of(self, batch: Floats) -> Floats:
+        rows, weights = self.observations.read(batch)
         centred = self.fit.centred(rows)
         pull = self.fit.residuals(centred) / self.unit * (1 if weights is None else weights)
         if self.whiten_rows:
@@ -62,7 +62,7 @@ class _Scores(NamedTuple):
         else:
             centred[:, -1] = 1
         if self.leverage_power:
-            pull *= inflation(leverages(self.observations, panel, centred), self.leverage_power)
+            pull *= inflation(leverages(self.observations, batch, centred), self.leverage_power)
         centred *= pull[:, None]
         return centred
 
@@ -86,12 +86,12 @@ class ClusterSums(NamedTuple):
     last: int
 
 
-def leverages(observations: Observations, panel: Floats, white: Floats) -> Floats:
+def leverages(observations: Observations, batch: Floats, white: Floats) -> Floats:
     leverage: Floats = np.einsum("ij,ij->i", white, white)
     if (effects := observations.effects) is not None:
-        leverage += 1 / effects.sums[effects.places(observations.absorbed(panel)), 0]
+        leverage += 1 / effects.sums[effects.places(observations.absorbed(batch)), 0]
     return (
-        leverage * panel[:, -1 - observations.roles.clusterings] if observations.roles.weighted else leverage
+        leverage * batch[:, -1 - observations.roles.clusterings] if observations.roles.weighted else leverage
     )
 
 
@@ -170,9 +170,9 @@ def _cluster_sums(
     scores: Scores, columns: list[int], numeric: dict[int, str], first: int, last: int, block: Block
 ) -> ClusterSums:
     parts = []
-    for panel, pulls in scores.of_block(block, max(256, GROUPED_PANEL_ENTRIES // max(1, scores.width))):
-        require_exact(panel, numeric)
-        keys = keys_of(panel[:, columns])
+    for batch, pulls in scores.of_block(block, max(256, GROUPED_BATCH_ENTRIES // max(1, scores.width))):
+        require_exact(batch, numeric)
+        keys = keys_of(batch[:, columns])
         if last - first < _LAST_KEY:
             wanted = (keys >= np.uint64(first)) & (keys <= np.uint64(last))
             keys, pulls = keys[wanted], pulls[wanted]

@@ -161,7 +161,7 @@ class Scoring(NamedTuple):
             return self
         centre, mean = (
             central_point(x := found.values[:, :-1]),
-            self.problem.observations.read(found.panel)[0][:, -1].mean(),
+            self.problem.observations.read(found.batch)[0][:, -1].mean(),
         )
         is_far = (np.abs(centre) > _FAR * np.abs(x - centre).max(axis=0)) & (
             self.intercept or self.problem.coding is not None
@@ -343,5 +343,5 @@ def _is_over(climb: Climb) -> bool:
 
 
 def _first_rows(count: int, block: Block) -> Floats:
-    panels = (np.array(dense(panel), float) for panel in block.panels(count))
-    return next(panels, np.zeros((0, block.width)))
+    batches = (np.array(dense(batch), float) for batch in block.batches(count))
+    return next(batches, np.zeros((0, block.width)))

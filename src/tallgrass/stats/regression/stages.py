@@ -104,7 +104,7 @@ class StageScores(NamedTuple):
         return len(self.stages.fit.level) + len(self.stages.fit.kept) + self.stages.strengths.size
 
     def of_block(self, block: Block, size: int | None) -> Iterator[tuple[Floats, Floats]]:
-        return ((rows.panel, self._of(rows)) for rows in self.problem.of_block(block, size))
+        return ((rows.batch, self._of(rows)) for rows in self.problem.of_block(block, size))
 
     def meat_by_levels(self, run: Run, table: Table, effect: int) -> tuple[Floats, list[int]]:
         """As `meat_of`, where the clusters are the levels of an effect, whose codes spare all sorting."""

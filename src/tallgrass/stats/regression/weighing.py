@@ -7,17 +7,17 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from tallgrass.data.block import Block, MappedBlock
-from tallgrass.data.source import Panel
+from tallgrass.data.source import Batch
 from tallgrass.linalg.core.small import Floats, dense, pad_rows
 from tallgrass.linalg.core.summarize import fastest_leaf
 from tallgrass.linalg.core.summary import Summary, centred_summary, empty_summary
 
 T = TypeVar("T")
 
-# A panel takes many calls on single columns. With fewer rows, threads mostly wait for Python's lock.
-PANEL_NUMBERS = 1 << 18
+# A batch takes many calls on single columns. With fewer rows, threads mostly wait for Python's lock.
+BATCH_NUMBERS = 1 << 18
 
-Reader = Callable[[Panel, T], tuple[Floats, Floats | None]]
+Reader = Callable[[Batch, T], tuple[Floats, Floats | None]]
 
 
 class _Room:
@@ -31,22 +31,22 @@ class _Room:
         return self._numbers[: rows * columns].reshape(columns, rows).T
 
 
-def column_panels(block: Block, rows: int) -> Iterator[Floats]:
-    """Dense float64 panels with each column in one piece, as files have them. Each is the caller's to change,
-    until the next."""
+def column_batches(block: Block, rows: int) -> Iterator[Floats]:
+    """Dense float64 batches with each column in one piece, as files have them. Each is the caller's to
+    change, until the next."""
     room = _Room()
     for parts in block.unchecked(rows):
-        panel = room.matrix(parts[0].shape[0], block.width)
-        flat = np.concatenate([dense(part).T for part in parts], out=panel.T).ravel()
+        batch = room.matrix(parts[0].shape[0], block.width)
+        flat = np.concatenate([dense(part).T for part in parts], out=batch.T).ravel()
         if not np.isfinite(np.vdot(flat, flat)) and not np.isfinite(flat).all():
-            deque(block.panels(), maxlen=0)  # It raises, and names the cell.
-        yield panel
+            deque(block.batches(), maxlen=0)  # It raises, and names the cell.
+        yield batch
 
 
 def weighted_summary(
     block: Block, width: int, has_weights: bool, begin: Callable[[], T], read: Reader[T]
 ) -> tuple[Summary, T]:
-    """`read(panel, totals)` gives rows of that width and their weights, and may add to what `begin` made.
+    """`read(batch, totals)` gives rows of that width and their weights, and may add to what `begin` made.
 
     With weights it comes from the R of √w [1 | rows - origin], whose first row is the weighted mean.
     """
@@ -66,15 +66,15 @@ class _Reading(MappedBlock, Generic[T]):
         self._begin, self._read, self._room = begin, read, _Room()
         self.origin: Floats | None = None
 
-    def panels(self, rows: int | None = None) -> Iterator[Panel]:
+    def batches(self, rows: int | None = None) -> Iterator[Batch]:
         # The leaf may read the block twice.
         self.totals = self._begin()
         return filter(
-            len, map(self._scaled, column_panels(self._block, max(rows or 0, PANEL_NUMBERS // self.width)))
+            len, map(self._scaled, column_batches(self._block, max(rows or 0, BATCH_NUMBERS // self.width)))
         )
 
-    def _scaled(self, panel: Panel) -> Floats:
-        rows, weights = self._read(panel, self.totals)
+    def _scaled(self, batch: Batch) -> Floats:
+        rows, weights = self._read(batch, self.totals)
         if weights is None or not len(rows):
             return rows
         if self.origin is None:
