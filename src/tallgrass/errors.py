@@ -1,11 +1,16 @@
 """The errors and warnings that Tallgrass raises."""
 
-import inspect
-import warnings
+import re
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 class TallgrassError(Exception):
     """The base of every error that Tallgrass raises on purpose."""
+
+    def __str__(self) -> str:
+        # A name in the user's data must not steer their terminal.
+        return _CONTROL.sub(lambda match: repr(match[0])[1:-1], super().__str__())
 
 
 class InputError(TallgrassError, ValueError):
@@ -14,6 +19,10 @@ class InputError(TallgrassError, ValueError):
 
 class MissingValue(InputError):
     """A cell that is needed is missing or infinite."""
+
+
+class NoSuchColumn(InputError):
+    """A name is that of no column."""
 
 
 class StoreError(TallgrassError):
@@ -61,7 +70,7 @@ class ConvergenceWarning(UserWarning):
 
 
 class InputWarning(UserWarning):
-    """The input can be read in two ways, and the one that was taken may not be the one that is meant."""
+    """A notice about the input, which leaves the result right."""
 
 
 class ResumeWarning(UserWarning):
@@ -73,14 +82,3 @@ def missing_extra(purpose: str, extra: str) -> InputError:
         f"{purpose} needs packages that are not installed. "
         f'In the Tallgrass checkout, run: pip install ".[{extra}]"'
     )
-
-
-def warn_of_input(*doubts: str) -> None:
-    """At the caller's line, however deep the reader is."""
-    level, frame = 1, inspect.currentframe()
-    while frame and str(frame.f_globals.get("__name__")).startswith(
-        ("tallgrass.", "contextlib", "functools")
-    ):
-        level, frame = level + 1, frame.f_back
-    for doubt in doubts:
-        warnings.warn(doubt, InputWarning, stacklevel=level)

@@ -13,7 +13,7 @@ from zarr.codecs import BytesCodec, Crc32cCodec
 
 import tallgrass as tg
 from tallgrass.data.sources import npy
-from tallgrass.data.sources.chunk_files import ChunkFileRows
+from tallgrass.data.sources.chunk_files import ChunkFileReader
 
 X = np.random.default_rng(0).normal(size=(107, 5))
 CHECKSUMMED = {"compressors": [Crc32cCodec()]}
@@ -42,7 +42,7 @@ def test_zarr_gives_its_values_in_any_layout_and_any_blocks(tmp_path, layout):
     table = tg.read(stored(tmp_path / "x.zarr", **LAYOUTS[layout]))
     assert_array_equal(table, X)
     assert_array_equal(table[["x3", "x0"]].replanned(33), X[:, [3, 0]])
-    assert isinstance(table.sources[0].piece(0, 1, None)(), ChunkFileRows) == (layout in DIRECT)
+    assert isinstance(table.sources[0].read(0, 1, None)(), ChunkFileReader) == (layout in DIRECT)
 
 
 @pytest.mark.parametrize("layout", ["v3 plain", "v3 compressed", "v2 plain"])
@@ -89,13 +89,13 @@ def test_a_zarr_array_in_memory_is_read():
 def test_npy_is_read_once_and_block_by_block(tmp_path, monkeypatch, order):
     values = np.random.default_rng(1).normal(size=(4000, 6))
     np.save(tmp_path / "x.npy", np.asarray(values, order=order))
-    reads, fill = [], npy._NpyRows._fill
+    reads, fill = [], npy._NpyReader._fill
 
     def counting(self, file, element, target):
         reads.append(target.nbytes)
         fill(self, file, element, target)
 
-    monkeypatch.setattr(npy._NpyRows, "_fill", counting)
+    monkeypatch.setattr(npy._NpyReader, "_fill", counting)
     table = tg.read(tmp_path / "x.npy").replanned(250)
     assert not reads
     assert_array_equal(table, values)

@@ -139,10 +139,10 @@ def test_parquet_parts_are_matched_by_name_whatever_their_order_and_types(tmp_pa
 
 def test_parquet_blocks_are_cut_at_row_groups_unless_one_is_too_large(tmp_path, monkeypatch):
     source = tg.read(parquet_file(FRAME, tmp_path)).sources[0]
-    assert source.cuts(60) == [0, 50, 100]
-    assert source.cuts(10) == [0, 25, 50, 75, 100]
+    assert source.chunks(60) == [0, 50, 100]
+    assert source.chunks(10) == [0, 25, 50, 75, 100]
     monkeypatch.setattr(columns, "_MOST_SEGMENT_BYTES", 1)
-    assert source.cuts(20)[:5] == [0, 20, 25, 45, 50]
+    assert source.chunks(20)[:5] == [0, 20, 25, 45, 50]
 
 
 def test_unused_parquet_columns_are_not_read(tmp_path):

@@ -122,8 +122,10 @@ def test_a_damaged_chunk_is_named_and_the_same_call_writes_it_alone(out, monkeyp
         chunk.unlink()
     with pytest.raises(tg.StoreError, match="values/c/3/0"):
         add_up(out)
-    written, arrays = [], ingestion._arrays
-    monkeypatch.setattr(ingestion, "_arrays", lambda item: written.append(item.first) or arrays(item))
+    written, arrays = [], ingestion._to_arrays
+    monkeypatch.setattr(
+        ingestion, "_to_arrays", lambda item: written.append(item.spans[0].numbers.start) or arrays(item)
+    )
     assert_array_equal(tg.ingest(source, out), values)
     assert written == [60]
 
@@ -133,7 +135,7 @@ def test_an_interrupted_store_is_not_read_and_resumes_without_parsing(path, out,
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(ingestion, "_arrays", interrupt)
+        patch.setattr(ingestion, "_to_arrays", interrupt)
         tg.ingest(path, out, missing="drop")
     with pytest.raises(tg.StoreError, match="not finished"):
         tg.read(out)

@@ -14,7 +14,7 @@ from scipy import sparse
 
 import tallgrass as tg
 
-pytestmark = [pytest.mark.filterwarnings(each) for each in ("ignore", "error::tallgrass.errors.InputWarning")]
+pytestmark = pytest.mark.filterwarnings("ignore")
 RNG = np.random.default_rng(0)
 TIMES = pd.date_range("2020-01-01", periods=12, name="time")
 FIELD = xr.DataArray(
@@ -91,8 +91,8 @@ def test_fields_that_differ_are_not_stacked(tmp_path, other, cause):
         tg.read([written(first, tmp_path / "a.nc"), written(other, tmp_path / "b.nc")])
 
 
-def test_other_units_and_a_late_time_are_warned_of_and_other_shapes_refused(tmp_path):
-    with pytest.warns(tg.InputWarning, match="degC"):
+def test_other_units_and_a_late_time_and_other_shapes_are_refused(tmp_path):
+    with pytest.raises(tg.InputError, match="degC"):
         tg.read([written(FIELD.assign_attrs(units=each), tmp_path / f"{each}.nc") for each in ("K", "degC")])
     late = FIELD.transpose("lat", "lon", "time")
     for source in (
@@ -101,7 +101,7 @@ def test_other_units_and_a_late_time_are_warned_of_and_other_shapes_refused(tmp_
         written(late, tmp_path / "late.nc"),
         written(late.chunk(lat=1), tmp_path / "late.zarr"),
     ):
-        with pytest.warns(tg.InputWarning, match='dim="time"'):
+        with pytest.raises(tg.InputError, match='dim="time"'):
             assert tg.read(source).rows == 3
         assert_array_equal(tg.read(source, dim="time").replanned(5), ROWS)
     with pytest.raises(tg.InputError, match="shapes"):
@@ -173,7 +173,7 @@ def test_row_labels_are_those_of_the_rows_that_are_kept(tmp_path):
     )
 
 
-def test_rows_pair_by_position_with_a_warning_where_their_labels_are_in_another_order(tmp_path):
+def test_rows_whose_labels_are_in_another_order_are_refused(tmp_path):
     y = FRAME.a.sort_values()
     y.to_frame().to_parquet(tmp_path / "y.parquet")
     calls = [
@@ -182,7 +182,7 @@ def test_rows_pair_by_position_with_a_warning_where_their_labels_are_in_another_
         lambda: tg.regress(FRAME, "a ~ b", weights=y**2),
     ]
     for call in calls:
-        with pytest.warns(tg.InputWarning, match="same row labels in different orders"):
+        with pytest.raises(tg.InputError, match="same row labels in different orders"):
             call()
     shuffled = FRAME.reset_index(drop=True).sample(frac=1, random_state=0)
     fit = tg.regress(shuffled[["b"]], shuffled.a, cov="cluster", groups=np.array(list("xyz") * 10))

@@ -12,7 +12,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tallgrass as tg
 from tallgrass.data.text import parsing, records
 
-pytestmark = pytest.mark.filterwarnings("error::tallgrass.errors.InputWarning")
 SEEDED = settings(
     max_examples=60,
     deadline=None,
@@ -47,22 +46,13 @@ def test_a_marked_line_is_a_row_if_the_first_column_is_text_anywhere(saved, smal
     assert_allclose(fit.coef, np.polyfit(area, rent, 1)[::-1])
 
 
-def test_a_marked_line_among_numbers_is_a_comment_with_a_warning_that_comment_settles(saved):
+def test_a_marked_line_among_numbers_is_refused_until_comment_settles_it(saved):
     path = saved("x,y / 1,2 / #3,4 / # a note / 5,6")
-    with pytest.warns(tg.InputWarning, match=r"t\.csv, line 3: .*comment="):
-        assert_array_equal(tg.read(path), [[1, 2], [5, 6]])
+    with pytest.raises(tg.InputError, match=r"t\.csv, line 3: .*comment="):
+        np.asarray(tg.read(path))
     assert_array_equal(tg.read(path, comment="#"), [[1, 2], [5, 6]])
     assert_array_equal(tg.read(saved("x,y / 1,2 / #3,4"), ["y"], comment=""), [[2], [4]])
     assert_array_equal(tg.read(saved("// by hand / x,y / 1,2 / // 3,4"), comment="//"), [[1, 2]])
-
-
-def test_a_warning_is_given_again_with_the_stored_result(saved, tmp_path, two_workers):
-    path = saved("x,y / 1,2 / #3,4 / 5,7")
-    job = tg.submit(tg.pca, path, out=tmp_path / "job", client=two_workers)
-    for call in (job.result, lambda: tg.pca(path, out=tmp_path / "job")):
-        with pytest.warns(tg.InputWarning, match="line 3") as caught:
-            assert call().rows == 2
-        assert __file__ in [each.filename for each in caught]
 
 
 @pytest.mark.parametrize("error", ["#DIV/0!", "#REF!", "#NAME?", "#WERT!", '"#VALUE!"'])
@@ -121,8 +111,8 @@ def test_marks_that_only_stand_between_thousands_are_read_so(saved, space):
 
 
 def test_numbers_with_a_unit_are_not_silently_a_category(saved):
-    with pytest.warns(tg.InputWarning, match="category of 12 levels"):
-        tg.regress(saved("w,y" + "".join(f" / {at % 12} kg,{at}" for at in range(30))), "y ~ w")
+    with pytest.raises(tg.InputError, match=r"write C\(w\)"):
+        tg.regress(saved("w,y" + "".join(f" / {at % 3} kg,{at}" for at in range(30))), "y ~ w")
 
 
 @pytest.mark.parametrize(
@@ -136,15 +126,20 @@ def test_numbers_with_a_unit_are_not_silently_a_category(saved):
         ("a,1,2 / b,3,5 / c,4,9 / d,1,1 / e,2,2 / ,11,19", 7),
     ],
 )
-def test_a_row_of_totals_is_warned_of_by_its_line(saved, rows, line):
-    with pytest.warns(tg.InputWarning, match=f"line {line}: the row seems to sum"):
-        tg.regress(saved(f"name,x,y / {rows}"), "y ~ x")
+def test_a_row_of_totals_is_refused_by_its_line(saved, rows, line):
+    with pytest.raises(tg.InputError, match=f"line {line}: the row seems to sum"):
+        tg.regress(path := saved(f"name,x,y / {rows}"), "y ~ x")
+    left_out, kept = (tg.read(path, totals=each) for each in (True, False))
+    assert tg.regress(left_out, "y ~ x").nobs + 1 == tg.regress(kept, "y ~ x").nobs == len(kept["x"].array)
+    assert left_out.skipped_lines().query("kind == 'totals'").line.tolist() == [line]
+    assert np.max(left_out["x"]) <= 5
 
 
 def test_a_row_of_totals_can_be_left_out_and_a_firm_named_total_is_data(saved, small_parts):
     path = saved("name,x,y / " + "a,1,2 / b,3,5 / " * 500 + "Total,2000,3500")
-    with pytest.warns(tg.InputWarning, match="line 1002.*comment='Total'"):
-        assert tg.regress(path, "y ~ x").nobs == 1001
+    with pytest.raises(tg.InputError, match=r"line 1002.*totals=True"):
+        tg.regress(tg.read(path, comment="#"), "y ~ x")
+    assert tg.regress(tg.read(path, totals=True), "y ~ x").nobs == 1000
     assert tg.regress(tg.read(path, comment="Total"), "y ~ x").nobs == 1000
     assert tg.regress(saved("name,x,y / Shell,1,2 / BP,3,5 / Eni,4,9 / Total,5,7"), "y ~ x").nobs == 4
 
@@ -158,7 +153,7 @@ def test_na_takes_the_place_of_the_usual_marks_in_text_and_in_a_store(saved, tmp
         fit = tg.regress(data, "y ~ region", missing="drop")
         assert (fit.names, fit.nobs) == (["Intercept", "region[T.NA]"], 4)
         assert_allclose(fit.coef, [1.5, 1.5])
-    assert frame_of(table).region.tolist() == ["EU", "NA", "NA", "EU"]
+    assert frame_of(table).region.tolist() == ["EU", "NA", "NA", "EU", None]
     tg.regress(table, "y ~ region", out=tmp_path / "job")
     assert_allclose(tg.load(tmp_path / "job").fitted, [1.5, 3, 3, 1.5])
 
@@ -243,7 +238,7 @@ def test_the_straight_way_gives_what_a_look_at_each_cell_does(tmp_path, monkeypa
 
     straight = outcome()
     with monkeypatch.context() as patch:
-        patch.setattr(parsing, "_straight", lambda *_: {})
+        patch.setattr(parsing, "_convert_straight", lambda *_: {})
         assert outcome() == straight
 
 
@@ -252,8 +247,8 @@ def test_only_a_part_that_fails_is_looked_at_cell_by_cell_and_only_in_the_column
 ):
     table = tg.read(saved("a,b,c / " + "1.5,x,2 / NA,y,3 / " * 400 + "−1,z,4"), ["a", "c"], "drop")
     assert table.faults() == [None, None]
-    looks, as_text = [], parsing._as_text
-    monkeypatch.setattr(parsing, "_as_text", lambda *given: looks.append(given[2]) or as_text(*given))
+    looks, as_text = [], parsing._split_as_text
+    monkeypatch.setattr(parsing, "_split_as_text", lambda *given: looks.append(given[2]) or as_text(*given))
     assert_allclose(np.asarray(table).sum(axis=0), [599, 804])
     assert looks == [[0, 2]]
 

@@ -19,7 +19,7 @@ from scipy import sparse
 import tallgrass as tg
 from tallgrass.data.sources import sparse_parts
 
-pytestmark = [pytest.mark.filterwarnings(each) for each in ("ignore", "error::tallgrass.errors.InputWarning")]
+pytestmark = pytest.mark.filterwarnings("ignore")
 TYPES = ["i1", "u1", "i2", "u2", "i4", "i8", "f4", "f8"]
 
 
@@ -45,10 +45,8 @@ def numbers(rng, shape, kind):
 def assert_reads(table, wanted, rtol=0):
     """With the missing values in their places."""
     wanted, table = np.asarray(wanted, float).reshape(len(wanted), -1), table.parsed().replanned(4)
-    pieces = [table.block(at)().pieces[0] for at in range(table.blocks)]
-    batches = [
-        each.toarray() if table.sparse else each.copy() for piece in pieces for each in piece.batches(3)
-    ]
+    blocks = (table.block(at)().gapped(3, judged=False) for at in range(table.blocks))
+    batches = [each.toarray() if table.sparse else each.copy() for block in blocks for each, _ in block]
     assert_allclose(np.concatenate(batches), wanted, rtol)
 
 
@@ -189,7 +187,9 @@ def test_what_xarray_writes(rng, one_of, folder):
             encoding={"v": encoding | ({} if engine == "scipy" else {"zlib": one_of(True, False)})},
         )
     wanted, dim = xr.load_dataset(path, engine=engine).v, one_of(None, *dims)
-    table, wanted = tg.read(path, dim=dim), wanted.transpose(dim or "time", ...)
+    # In Zarr 2, this mark can't be told from the default fill value.
+    na = 0 if encoding.get("_FillValue") == 0 and (path / ".zgroup").exists() else None
+    table, wanted = tg.read(path, dim=dim, na=na), wanted.transpose(dim or "time", ...)
     assert_reads(table, wanted, 1e-6)
     assert table.row_labels().tolist() == wanted.indexes[wanted.dims[0]].tolist()
     assert (

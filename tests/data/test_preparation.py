@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import tallgrass as tg
-from tallgrass.data import cutting
+from tallgrass.data import block_tasks
 from tallgrass.data.sources import columnar
 
 RNG = np.random.default_rng(0)
@@ -34,7 +34,7 @@ COUNTS = RNG.poisson(0.4, (300, 20)).astype(float) * (RNG.random((300, 1)) < 0.9
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(cutting, "_LEAST_BLOCK_BYTES", 1 << 11)
+    monkeypatch.setattr(block_tasks, "_LEAST_BLOCK_BYTES", 1 << 11)
 
 
 @pytest.fixture(params=["frame", "parquet", "csv", "partitions", "ingested"])
@@ -184,11 +184,12 @@ def test_dates_are_read_as_people_spell_them(tmp_path, form):
 
 
 def test_an_ambiguous_date_names_its_line_and_the_remedy(tmp_path):
-    FRAME.assign(day=FRAME.day.dt.strftime("%m/%d/%Y")).to_csv(tmp_path / "t.csv", index=False)
+    early = FRAME[FRAME.day.dt.day.between(2, 12)]
+    early.assign(day=early.day.dt.strftime("%m/%d/%Y")).to_csv(tmp_path / "t.csv", index=False)
     with pytest.raises(tg.InputError, match=r'line 2, column "day".*date\(x, '):
         tg.describe(tmp_path / "t.csv", where="day < '2013-02-03'")
     found = tg.describe(tmp_path / "t.csv", where="date(day, '%m/%d/%Y') < '2013-02-03'")
-    assert found.rows == (FRAME.day < "2013-02-03").sum()
+    assert found.rows == (early.day < "2013-02-03").sum()
 
 
 def test_times_with_a_zone_go_by_their_own_clock_unless_one_is_named():
@@ -288,7 +289,7 @@ def test_normalized_logs_stay_sparse_and_are_replayed(kind, tmp_path):
         assert_allclose(fit.transform(new), peer.scores, atol=1e-12)
     with pytest.raises(tg.InputError, match="all that came before"):
         fit.transform(tg.read(COUNTS).log1p())
-    with pytest.warns(tg.InputWarning, match="another normalize"):
+    with pytest.raises(tg.InputError, match="another normalize"):
         fit.transform(tg.read(COUNTS).normalize(7))
 
 
@@ -334,7 +335,7 @@ def test_a_function_may_fill_gaps_and_change_the_width_or_the_kind():
     assert tg.fold(table.map(sparse.csr_matrix), sparse.issparse, min)
     with pytest.raises(tg.InputError, match="a row of numbers for each"):
         table.map(lambda block: block[:1])
-    with pytest.warns(tg.InputWarning, match="depends on the other rows"):
+    with pytest.raises(tg.InputError, match="depends on the other rows"):
         table.map(lambda block: block - block.mean(axis=0))
 
 
@@ -419,11 +420,11 @@ def test_new_data_that_is_prepared_otherwise_is_never_taken_for_done():
     for other in (table.normalize(), table[["a", "b"]].log1p().normalize()):
         with pytest.raises(tg.InputError, match="Pass the data unprepared"):
             fit.transform(other)
-    with pytest.warns(tg.InputWarning, match="another map"):
+    with pytest.raises(tg.InputError, match="not the same code"):
         tg.pca(table.map(lambda block: block * 2), 1).transform(table.map(lambda block: block * 3))
     fit = tg.pca(table.assign(a="log(a)*2"), 1)
     assert_array_equal(fit.transform(table.assign(a="np.log(a) * 2")), fit.scores)
-    with pytest.warns(tg.InputWarning, match="another assign"):
+    with pytest.raises(tg.InputError, match="another assign"):
         fit.transform(table.assign(a="log(a)"))
     with pytest.raises(tg.InputError, match='no column "c"'):
         tg.pca(tg.read(frame, ["a"]).assign(b="b / c"), 1).transform(frame[["a", "b"]])
@@ -460,7 +461,7 @@ def test_new_data_is_read_as_the_fits_was(tmp_path):
     marked = np.where(np.arange(300)[:, None] == 5, -999, COUNTS)
     fit = tg.pca(tg.read(marked, na=-999), 2, missing="drop")
     assert_array_equal(fit.transform(marked, missing="drop"), fit.scores)
-    with pytest.warns(tg.InputWarning, match="na="):
+    with pytest.raises(tg.InputError, match="na="):
         fit.transform(tg.read(marked))
 
 

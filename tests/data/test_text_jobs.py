@@ -1,5 +1,4 @@
 import gc
-import warnings
 
 import numpy as np
 import pytest
@@ -9,7 +8,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tallgrass as tg
 from tallgrass.data.text import parts
-from tallgrass.store.checkpoints import Checkpoints
 
 VALUES = np.random.default_rng(0).integers(1, 999, size=(1000, 2)).astype(float)
 SHARES = VALUES / VALUES.sum(axis=0)
@@ -119,27 +117,13 @@ def test_text_beside_an_array_must_have_as_many_rows(path):
         add_up(tg.read(path).beside(tg.read(np.ones(999))))
 
 
-@pytest.fixture
-def stored_rows(monkeypatch):
-    """The rows of each parsed part that is stored, in this process."""
-    rows, save = [], Checkpoints.save
-
-    def counting(self, name, value, **options):
-        rows.extend([value.facts.rows] if hasattr(value, "facts") else [])
-        save(self, name, value, **options)
-
-    monkeypatch.setattr(Checkpoints, "save", counting)
-    return rows
-
-
 @pytest.mark.parametrize("end", ["", "\n\n", "\r\n"])
 @pytest.mark.parametrize("job", [tg.fit_gaussian, tg.ingest])
-def test_a_job_of_one_pass_stores_no_parsed_text(path, tmp_path, parsed_bytes, stored_rows, end, job):
+def test_a_job_of_one_pass_parses_once(path, tmp_path, parsed_bytes, end, job):
     path.write_text(path.read_text() + end)
     found = job(path, out=tmp_path / "job")
     assert_allclose(found.mean if job is tg.fit_gaussian else found.array.mean(axis=0), VALUES.mean(axis=0))
     assert sum(parsed_bytes) == data_bytes(path)
-    assert not stored_rows
 
 
 @pytest.mark.parametrize("odd", ["", "  ", ",", "# note", "\r"])
@@ -164,18 +148,13 @@ def test_a_late_fault_is_named_in_a_job_of_one_pass(path, tmp_path, odd, message
     assert_allclose(tg.fit_gaussian(path, out=tmp_path / "job").mean, VALUES.mean(axis=0))
 
 
-def test_a_row_of_totals_is_warned_of_in_a_job_of_one_pass(path, tmp_path, stored_rows):
+def test_a_job_that_is_refused_for_a_row_of_totals_leaves_nothing(path, tmp_path):
     path.write_text(path.read_text() + "{:.0f},{:.0f}\n".format(*VALUES.sum(axis=0)))
-    for _ in range(2):
-        with pytest.warns(tg.InputWarning, match="line 1002"):
-            tg.fit_gaussian(path, out=tmp_path / "job")
-    assert not stored_rows
-
-
-def test_parsing_within_the_pass_gives_the_bits_of_parsing_beforehand(path, tmp_path, two_workers):
-    kept = tg.pca(path, keep=["scores"], out=tmp_path / "job")
-    for client in (None, two_workers):
-        assert_array_equal(tg.pca(path, client=client).components, kept.components)
+    with pytest.raises(tg.InputError, match="line 1002"):
+        tg.fit_gaussian(path, out=tmp_path / "job")
+    assert not (tmp_path / "job").exists()
+    fit = tg.fit_gaussian(tg.read(path, totals=True), out=tmp_path / "job")
+    assert_allclose(fit.mean, VALUES.mean(axis=0))
 
 
 ODD_LINES = [
@@ -210,14 +189,11 @@ def test_the_short_cuts_give_what_the_careful_reading_gives(path, monkeypatch, s
     path.write_bytes((end.join(lines) + end * rng.integers(3)).encode())
 
     def outcome():
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            try:
-                found = tg.fit_gaussian(path, missing=["drop", "error"][seed % 2]).to_dict()
-            except tg.InputError as error:
-                found = str(error)
-        return found, [str(each.message) for each in caught if each.category is tg.InputWarning]
+        try:
+            return tg.fit_gaussian(path, missing=["drop", "error"][seed % 2]).to_dict()
+        except tg.InputError as error:
+            return str(error)
 
     quick = outcome()
     monkeypatch.setattr("tallgrass.data.text.parsing.is_plain", lambda *_: False)
-    monkeypatch.setattr("tallgrass.data.text.source.guessed_parts", lambda *_: [])
     assert quick == outcome()

@@ -3,7 +3,6 @@
 import bz2
 import gzip
 import io
-import json
 import zipfile
 
 import anndata
@@ -17,8 +16,6 @@ from numpy.testing import assert_array_equal
 import tallgrass as tg
 from tallgrass.cli.main import main
 
-pytestmark = pytest.mark.filterwarnings("error::tallgrass.errors.InputWarning")
-
 
 def part(path, *values):
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -30,34 +27,6 @@ def column(source, name="x"):
     return np.asarray(tg.read(source)[name]).tolist()
 
 
-def test_a_delta_table_is_its_live_files_or_is_refused(tmp_path):
-    for number, name in enumerate(("old", "kept", "new one", "never committed")):
-        part(tmp_path / f"{name}.parquet", number)
-    (log := tmp_path / "_delta_log").mkdir()
-    commits = [
-        [{"add": {"path": "old.parquet"}}, {"add": {"path": "kept.parquet"}}],
-        [{"remove": {"path": "old.parquet"}}, {"add": {"path": "new%20one.parquet"}}],
-        [{"add": {"path": "kept.parquet", "deletionVector": {"cardinality": 1}}}],
-    ]
-    for number, actions in enumerate(commits):
-        if number == 2:
-            assert column(tmp_path) == column(tmp_path / "*.parquet") == [1, 2]
-        (log / f"{number:020}.json").write_text("\n".join(map(json.dumps, actions)))
-    with pytest.raises(tg.InputError, match=r"Delta table.*deletes rows"):
-        tg.read(tmp_path)
-    (log / f"{0:020}.json").unlink()
-    with pytest.raises(tg.InputError, match=r"Delta table.*not whole"):
-        tg.read(tmp_path)
-
-
-def test_a_partition_of_a_delta_table_is_its_live_files(tmp_path):
-    for number, name in enumerate(("k=1/old", "k=1/new", "k=2/old")):
-        part(tmp_path / f"{name}.parquet", number)
-    (tmp_path / "_delta_log").mkdir()
-    (tmp_path / "_delta_log/0.json").write_text(json.dumps({"add": {"path": "k=1/new.parquet"}}))
-    assert column(tmp_path / "k=1") == column(tmp_path / "k=*") == [1]
-
-
 def test_a_glob_leaves_out_what_writers_leave_beside_their_parts(tmp_path):
     part(tmp_path / "a.parquet", 1)
     part(tmp_path / "_temporary/0/a.parquet", 1)
@@ -65,18 +34,25 @@ def test_a_glob_leaves_out_what_writers_leave_beside_their_parts(tmp_path):
     assert column(tmp_path / "**/*.parquet") == column(tmp_path / "*") == [1]
     assert column(tmp_path / "_temporary/*/*") == [1]
     part(tmp_path / "_2019/a.parquet", 2)
-    with pytest.warns(tg.InputWarning, match="_2019 is left out"):
-        assert column(tmp_path / "**/*.parquet") == [1]
+    with pytest.raises(tg.InputError, match="_2019 is hidden"):
+        tg.read(tmp_path / "**/*.parquet")
+    with pytest.raises(tg.InputError, match="_2019 is hidden"):
+        tg.read(tmp_path)
 
 
-def test_no_part_of_a_folder_is_passed_over_in_silence(tmp_path):
+def test_no_part_of_a_folder_is_passed_over(tmp_path):
     part(tmp_path / "1.csv", 1)
     part(tmp_path / "2.txt", 2)
     (tmp_path / "README.txt").write_text("Our data, in parts.\n")
     assert column(tmp_path) == [1, 2]
     (tmp_path / "3.xlsx").write_bytes(b"PK")
-    with pytest.warns(tg.InputWarning, match=r"3\.xlsx"):
-        assert column(tmp_path) == [1, 2]
+    with pytest.raises(tg.InputError, match=r"3\.xlsx"):
+        tg.read(tmp_path)
+    (tmp_path / "3.xlsx").unlink()
+    part(tmp_path / "c", 3)
+    with pytest.raises(tg.InputError, match='"c" may or may not be among its parts'):
+        tg.read(tmp_path)
+    assert column([tmp_path / "*.csv", tmp_path / "c"]) == [1, 3]
 
 
 def test_partitions_keep_their_values_apart(tmp_path):

@@ -5,8 +5,8 @@ from typing import Unpack
 
 import numpy as np
 
+from tallgrass.data.block import RowMap
 from tallgrass.data.read import Data, read
-from tallgrass.data.row_map import RowMap
 from tallgrass.engine.operation import operation
 from tallgrass.engine.plan import Cost, JobOptions, Plan
 from tallgrass.engine.results.fields import Result, array, result

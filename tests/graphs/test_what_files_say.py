@@ -12,7 +12,6 @@ from scipy import sparse
 import tallgrass as tg
 from tallgrass.graphs import adjacency
 
-pytestmark = pytest.mark.filterwarnings("error::tallgrass.errors.InputWarning")
 MATRIX = np.array([[0, 1, 1], [1, 0, 0], [0, 1, 0]])
 
 
@@ -56,10 +55,11 @@ def test_a_header_of_known_words_is_no_edge(saved, header):
     ]
 
 
-def test_a_first_row_of_words_that_occur_nowhere_else_is_warned_of(saved):
+def test_a_first_row_of_words_that_occur_nowhere_else_is_refused(saved):
     path = saved("wer,wen / ann,bob / bob,cy / cy,ann")
-    with pytest.warns(tg.InputWarning, match=r"line 1.*header=True"):
-        assert len(tg.read_graph(path).nodes) == 5
+    with pytest.raises(tg.InputError, match=r"line 1.*header=True"):
+        tg.read_graph(path)
+    assert len(tg.read_graph(path, header=False).nodes) == 5
     assert len(tg.read_graph(path, header=True).nodes) == 3
     assert (
         len(
@@ -88,16 +88,22 @@ def test_a_file_that_says_it_is_undirected_is_believed_unless_the_caller_says_ot
 @pytest.mark.parametrize(
     "lines",
     [
-        "1 2 / 2 3 / 3 1.0",
-        "1 2 / 2 3 / 3 4 / NaN 1",
+        "ann 1 / bo ann / 1.0 bo / cy bo",
+        "1 2 / 2 3 / 3 4 / none 1",
         "ann bo / bo Ann",
         "zo\u00eb bo / bo zoe\u0308",
         "1 2 / 2 3 / 3 4 / #REF! 1",
     ],
 )
-def test_an_id_that_looks_like_a_slip_is_warned_of(saved, lines):
-    with pytest.warns(tg.InputWarning, match="is taken for a node|are taken for two nodes"):
+def test_an_id_that_looks_like_a_typo_is_refused(saved, lines):
+    with pytest.raises(tg.InputError, match=r"is a word, though|could be one node or two"):
         tg.pagerank(saved(lines))
+    assert set(tg.read_graph(saved(lines), text_ids=True).nodes) == set(lines.split()) - {"/"}
+
+
+def test_a_whole_number_is_one_node_however_it_is_written(saved):
+    assert tg.read_graph(saved("1 2 / 2 3 / 3 1.0")).nodes.tolist() == [1, 2, 3]
+    assert tg.read_graph(saved("1 2 / 2 007 / 7 1")).nodes.tolist() == ["007", "1", "2", "7"]
 
 
 def test_complex_weights_and_edges_of_both_types_are_refused(saved):
@@ -122,10 +128,10 @@ def test_networkx_edge_lists_keep_their_weights(tmp_path, delimiter):
     assert_ranks_as(tmp_path / "g", graph)
 
 
-def test_a_small_square_is_edges_with_a_warning_until_its_kind_is_given(saved):
+def test_a_small_square_is_refused_until_its_kind_is_given(saved):
     for source in (MATRIX, pd.DataFrame(MATRIX), saved("0,1,1 / 1,0,0 / 0,1,0")):
-        with pytest.warns(tg.InputWarning, match='kind="matrix"'):
-            assert len(tg.pagerank(source).nodes) == 2
+        with pytest.raises(tg.InputError, match='kind="matrix"'):
+            tg.pagerank(source)
         assert_allclose(
             tg.pagerank(tg.read_graph(source, kind="matrix")).scores, [0.388, 0.397, 0.215], atol=5e-4
         )

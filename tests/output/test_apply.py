@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tallgrass as tg
 from tallgrass.cli.main import main
-from tallgrass.data import cutting
+from tallgrass.data import block_tasks
 from tallgrass.output import apply
 
 RNG = np.random.default_rng(0)
@@ -28,7 +28,7 @@ KNOWN = ~NEW.index.isin([3, 150, 399])
 
 @pytest.fixture(autouse=True)
 def files(tmp_path, monkeypatch):
-    monkeypatch.setattr(cutting, "_LEAST_BLOCK_BYTES", 1 << 11)
+    monkeypatch.setattr(block_tasks, "_LEAST_BLOCK_BYTES", 1 << 11)
     monkeypatch.chdir(tmp_path)
     NEW.to_parquet("new.parquet", row_group_size=50)
     NEW.to_csv("new.csv", index=False)
@@ -305,7 +305,7 @@ def test_cells_are_applied_to_by_their_layer_with_their_own_ids():
     assert_allclose(
         written("p.parquet")[["x0", "scores_0"]], np.column_stack([values[:, 0], fit.scores])[1::2]
     )
-    with pytest.warns(tg.InputWarning, match="gives X"):
+    with pytest.raises(tg.InputError, match="gives X"):
         fit.transform("plain.h5ad")
 
 

@@ -5,12 +5,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, stats
 
 import tallgrass as tg
-from tallgrass.data import cutting
+from tallgrass.data import block_tasks
 
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(cutting, "_LEAST_BLOCK_BYTES", 1 << 10)
+    monkeypatch.setattr(block_tasks, "_LEAST_BLOCK_BYTES", 1 << 10)
 
 
 @pytest.mark.parametrize("kind", [np.asarray, sparse.csr_array, sparse.csc_array])

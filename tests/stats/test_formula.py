@@ -1,5 +1,4 @@
 import json
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -141,28 +140,41 @@ def test_letter_case_is_forgiven_in_a_name_and_questioned_in_a_level(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("formula", "read_as", "slip"),
+    ("formula", "fault"),
     [
-        ("y - b ~ a", "y ~ a", "The - in the response"),
-        ("y**2 ~ a", "y ~ a", r"The \*\* in the response"),
-        ("y ~ a + a^2 | c", "y ~ a | c", "A power of a "),
-        ("y ~ log(b)**2", "y ~ log(b)", r"A power of log\(b\) "),
-        ("y ~ a + b*b", "y ~ a + b", "A power of b "),
-        ("y ~ (a - 1)^2", "y ~ a", "A power of a "),
-        ("y ~ a*(b - 1)", "y ~ a*b", "only outside brackets"),
-        ("y ~ 0 + a:(b - 1)", "y ~ 0 + a:b", "only outside brackets"),
-        ("y ~ (0 + a + b)", "y ~ a + b", "only outside brackets"),
-        ("y ~ a - b", "y ~ a", "no term b "),
-        ("y ~ a - offset(b)", "y ~ a", r"no term offset\(b\) "),
-        ("y ~ . - A", "y ~ .", "no term A "),
-        ("y ~ 1 | c | a - n ~ b", "y ~ 1 | c | a ~ b", "no term n "),
+        ("y ~ a + a^2 | c", "A power of a "),
+        ("y ~ log(b)**2", r"A power of log\(b\) "),
+        ("y ~ a + b*b", "A power of b "),
+        ("y ~ (a - 1)^2", "A power of a "),
+        ("y ~ a*(b - 1)", "only outside brackets"),
+        ("y ~ 0 + a:(b - 1)", "only outside brackets"),
+        ("y ~ (0 + a + b)", "only outside brackets"),
+        ("y ~ a - b", "no term b "),
+        ("y ~ a - offset(b)", r"no term offset\(b\) "),
+        ("y ~ . - A", "no term A "),
+        ("y ~ 1 | c | a - n ~ b", "no term n "),
     ],
 )
-def test_arithmetic_among_the_terms_is_pointed_out(frame, formula, read_as, slip):
-    with pytest.warns(tg.InputWarning, match=rf"{slip}.*I\(a - b\)") as caught:
-        fit = tg.regress(frame, formula)
-    assert [each.filename for each in caught] == [__file__]
-    assert_allclose(fit.coef, tg.regress(frame, read_as).coef)
+def test_arithmetic_among_the_terms_is_refused(frame, formula, fault):
+    with pytest.raises(tg.InputError, match=rf"{fault}.*I\(a - b\)"):
+        tg.regress(frame, formula)
+
+
+@pytest.mark.parametrize(
+    "response", ["y - b", "y**2", "y^2", "(y + b) / 2", "-y", "log(b) - y", "100 * y / b"]
+)
+def test_signs_before_the_tilde_compute(frame, response):
+    wanted = np.polyfit(frame.a, frame.eval(response.replace("^", "**")), 1)[::-1]
+    assert_allclose(tg.regress(frame, f"{response} ~ a").coef, wanted)
+    assert tg.regress(frame[["y", "b", "a"]], f"{response} ~ .").names[1:] == ["b"] * (
+        "b" not in response
+    ) + ["a"]
+
+
+@pytest.mark.parametrize("response", ["y + b - n", "(y + b)"])
+def test_a_sum_that_could_be_one_response_or_several_is_refused(frame, response):
+    with pytest.raises(tg.InputError, match="one response or several"):
+        tg.regress(frame, f"{response} ~ a")
 
 
 @pytest.mark.parametrize(
@@ -170,8 +182,7 @@ def test_arithmetic_among_the_terms_is_pointed_out(frame, formula, read_as, slip
     ["I(y - b) ~ I(a**2)", "y ~ (a + n)^2 - a:n - 1", "y ~ 0 + a/c", "y ~ . - n - b - y", "y ~ (. - c)^2"],
 )
 def test_signs_that_choose_terms_are_not_questioned(frame, formula):
-    with warnings.catch_warnings(action="error", category=tg.InputWarning):
-        assert tg.regress(frame, formula, weights="b").nobs == len(frame)
+    assert tg.regress(frame, formula, weights="b").nobs == len(frame)
 
 
 @pytest.mark.parametrize(

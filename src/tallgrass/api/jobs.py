@@ -16,7 +16,7 @@ from tallgrass.engine.operation import Operation
 from tallgrass.engine.progress import progress_bar
 from tallgrass.engine.results.fields import Result
 from tallgrass.engine.run import Run
-from tallgrass.errors import InputError, JobError, warn_of_input
+from tallgrass.errors import InputError, JobError
 from tallgrass.identity.identify import survey
 from tallgrass.store.job import Location, open_folder, require_manifest
 from tallgrass.store.manifest import manifest_or_backup
@@ -125,5 +125,4 @@ class Job(JobReference):
 
     def _wait(self, timeout: float | None, progress: bool | None) -> Result:
         wait_for(self._folder, timeout, progress)
-        warn_of_input(*require_manifest(self._folder).input_warnings)
         return stored_result(self._folder.location, self._values)

@@ -30,7 +30,7 @@ def export(
     path: Location,
     *,
     fields: Sequence[str] | None = None,
-    id: str | None = None,
+    id: Sequence[str] | None = None,
     overwrite: bool = False,
 ) -> None:
     """Write scores, fitted values, ranks or draws to a file.
@@ -41,13 +41,14 @@ def export(
         out: The job folder; in Python, also a result.
         path: The file to write. Its ending gives the format.
         fields: What to write. By default, the fields with a value for each row, node or draw.
-        id: A column of the input to put beside them.
+        id: Columns of the input to put beside them.
         overwrite: Replace the file if it exists.
     """
     from tallgrass.output.export import export
+    from tallgrass.output.row_keys import list_ids
 
     result = _result(out)
-    export(result, path, fields, id, overwrite)
+    export(result, path, fields, list_ids(id), overwrite)
     if warning := result._full_warning():
         warnings.warn(
             f"{path} holds a result that did not converge. {warning}", ConvergenceWarning, stacklevel=2

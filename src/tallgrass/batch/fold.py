@@ -41,4 +41,6 @@ def fold(
         own = users.Run(run, survey(code), [table], grows=False)
         return value_result(own.fold("fold", table, leaf, merge, frames=frames))
 
-    return Plan(work, [replace(read(data), text=bool(frames))], code=Code(code), kind=Value)
+    return Plan(
+        work, [replace(read(data), text=bool(frames), spellings=bool(frames))], code=Code(code), kind=Value
+    )

@@ -1,7 +1,6 @@
 """Writing a table, once, as a store that later passes read at full speed."""
 
 import itertools
-from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,11 +11,10 @@ from dask.task_spec import Task
 from numpy.typing import NDArray
 
 from tallgrass.data.block import Block
-from tallgrass.data.cutting import MOST_BLOCK_BYTES
-from tallgrass.data.naming import Part
-from tallgrass.data.numbering import numbered
+from tallgrass.data.block_tasks import MOST_BLOCK_BYTES
+from tallgrass.data.names import Part
 from tallgrass.data.read import Data, Missing, read
-from tallgrass.data.source import EXACT_BELOW, TextPiece
+from tallgrass.data.source import EXACT_BELOW, overlaps
 from tallgrass.data.sources.ingested import SOURCE_ROW, TEXT_GROUP, VALUES
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart, Histogram, label
@@ -41,7 +39,7 @@ _TEXT_BYTES = 64
 
 @result("batch.Ingested")
 class Ingested(Counted):
-    """`numeric_columns` are those of `values`. Whole numbers that float64 rounds are kept as text too."""
+    """`numeric_columns` are those of `values`. Numbers whose spelling matters are kept as text too."""
 
     rows: int
     dropped: int
@@ -56,6 +54,10 @@ class Ingested(Counted):
     # The text that stands for a missing value, and the columns that label the rows.
     _absent: list[str] | None = hidden(None)
     _index_names: list[str] | None = hidden(None)
+    # Of the columns of numbers: those that are whole, and the spelling of those that are text too.
+    _whole: list[str] | None = hidden(None)
+    _spellings: dict[str, str] | None = hidden(None)
+    _levels: dict[str, list[str]] | None = hidden(None)
 
     def _value(self) -> Table:
         assert isinstance(self.values.chunks, StoredArray)
@@ -114,8 +116,8 @@ def ingest(
     """
     if out is None:
         raise InputError("ingest writes a store, so it needs out (--out).")
-    table = replace(read(source, columns, missing), text=True)
-    if (first := table.parts[0].source).shown and table.parts == (Part(first, first.shown),):
+    table = replace(read(source, columns, missing), text=True, spellings=True)
+    if (first := table.parts[0].source).schema.shown and table.parts == (Part(first, first.schema.shown),):
         table = replace(table, parts=(Part(first),))  # With its row labels.
     if table.sparse:
         raise InputError(f"{table.label} would be stored dense. Pass it to the operation as it is.")
@@ -123,30 +125,34 @@ def ingest(
     if count > 1:
         raise InputError(f'{table.label} has several columns named "{name}". Rename them, or choose others.')
     # The table says which columns, and the folder may be moved.
-    return Plan(_ingested, [table], cost=_cost, arguments={"columns": None, "out": None}, kind=Ingested)
+    return Plan(_write_store, [table], cost=_cost, arguments={"columns": None, "out": None}, kind=Ingested)
 
 
-def _ingested(run: Run, table: Table) -> Ingested:
-    places = [(part.source, at) for part in table.parts for at in part.positions]
-    cells = dict(zip(table.columns, places, strict=True))
-    faults = {name: fault for name, (source, at) in cells.items() if (fault := source.fault(at))}
-    names = [name for name in cells if name not in faults]
+def _write_store(run: Run, table: Table) -> Ingested:
+    columns = dict(zip(table.columns, table.describe(), strict=True))
+    faults = {name: column.fault for name, column in columns.items() if column.fault}
+    names = [name for name in columns if name not in faults]
     if not names:
         raise InputError(f"{table.label} has no column of numbers. {next(iter(faults.values()))}")
     numbers = table[names] if faults else table
-    long = []
+    spellings: dict[str, str] = {name: each.spelling for name, each in columns.items() if each.spelling}
     counts = [stop - start for start, stop in itertools.pairwise(numbers.bounds)]
-    if table.thins or not table.rows or any(source.exact(at) for source, at in map(cells.__getitem__, names)):
-        survey = run.fold("survey", numbers, _survey, _merged)
+    # Parsing has told which numbers in text are long.
+    may_be_long = any(each.is_whole for each in columns.values()) and not all(
+        each.origin.is_text for each in table.owners
+    )
+    if table.thins or not table.rows or may_be_long:
+        survey = run.fold("survey", numbers, _survey, _merge)
         counts, large = list(survey.counts), itertools.compress(names, survey.largest >= EXACT_BELOW)
-        long = [name for name in large if cells[name][0].exact(cells[name][1])]
+        spellings = {name: "long" for name in large if columns[name].is_whole} | spellings
     if not (rows := sum(counts)):
         raise InputError(
             f"Every row of {table.label} has a missing value. "
             "Choose fewer columns with columns=[...] (--columns)."
         )
-    text_names = [name for name in cells if name in faults or name in long]
-    chunks = _Chunks(numbers, counts, table[text_names].parts if text_names else ())
+    text_names = [name for name in columns if name in faults or name in spellings]
+    text = replace(table, drop=False, guards=(), filters=())[text_names] if text_names else None
+    chunks = _Chunks(numbers, counts, text and text.with_ids(range(text.width)))
     size = chunks.size
     specs = [ArraySpec(VALUES, (rows, len(names)), (size, len(names)), numbers.dtype.name, ("row", "column"))]
     specs += [
@@ -155,24 +161,25 @@ def _ingested(run: Run, table: Table) -> Ingested:
     if rows < table.rows:
         specs.append(ArraySpec(SOURCE_ROW, (rows,), (size,), "int64", ("row",)))
     values, *others = run.write_chunks(
-        "write", specs, Items(specs[0].grid[0], chunks.item, None, table.graph), _arrays
+        "write", specs, Items(specs[0].grid[0], chunks.item, None, table.graph), _to_arrays
     ).values()
-    text = dict(zip(text_names, others, strict=False))
-    first, positions = table.parts[0]
-    labels = [name for name in first.index_names if name in cells and first.shown and positions is None]
-    absent = sorted({mark for source in table.sources for mark in source.absent})
+    first = table.parts[0]
+    has_labels = first.source.schema.shown and first.columns is None
     return Ingested(
         rows,
         table.rows - rows,
-        list(cells),
+        list(columns),
         names,
         text_names,
         table.vector,
         faults,
         values,
-        text,
-        absent,
-        labels,
+        dict(zip(text_names, others, strict=False)),
+        sorted({mark for source in table.sources for mark in source.origin.marks}),
+        [name for name in first.source.labels.names if name in columns and has_labels],
+        [name for name in names if columns[name].is_whole and name not in spellings],
+        spellings,
+        {name: levels for name, each in columns.items() if each.levels and (levels := each.levels())},
     )
 
 
@@ -184,54 +191,63 @@ def _survey(block: Block) -> IngestSurvey:
     return IngestSurvey((count,), largest)
 
 
-def _merged(one: IngestSurvey, other: IngestSurvey) -> IngestSurvey:
+def _merge(one: IngestSurvey, other: IngestSurvey) -> IngestSurvey:
     return IngestSurvey(one.counts + other.counts, np.maximum(one.largest, other.largest))
 
 
-class _SourceRows(NamedTuple):
-    """The block's last column numbers its rows, if any are dropped. The text starts at row `first`."""
+class _Span(NamedTuple):
+    """Some of the kept rows of a block, whose `text` has all its rows."""
 
-    block: Block
-    numbered: bool
-    first: int
-    text: tuple[TextPiece, ...]
+    numbers: Block
+    text: Block | None
+    kept: slice
+
+
+class _Chunk(NamedTuple):
+    spans: tuple[_Span, ...]
+    is_numbered: bool
 
     def check(self) -> None:
-        self.block.check()
+        for span in self.spans:
+            span.numbers.check()
 
 
 class _Chunks:
-    """The kept rows in chunks of one size, each with the text of the source rows that it comes from."""
+    """The kept rows in chunks of one size. `counts` has those of each block."""
 
-    def __init__(self, numbers: Table, counts: Sequence[int], text: Sequence[Part]) -> None:
-        self._bounds, self._edges, self._text = numbers.bounds, [0, *itertools.accumulate(counts)], text
-        rows = self._edges[-1]
-        row_bytes = 8 * numbers.width + _TEXT_BYTES * sum(len(part.positions) for part in text)
+    def __init__(self, numbers: Table, counts: Sequence[int], text: Table | None) -> None:
+        rows, row_bytes = sum(counts), 8 * numbers.width + _TEXT_BYTES * (text.width if text else 0)
         most = max(1, min(max(counts), MOST_BLOCK_BYTES // row_bytes))
         # Evened out, since the last chunk is stored at full size.
-        self.size = -(-rows // -(-rows // most))
-        self._numbered = rows < numbers.rows
-        if self._numbered:
-            numbers = numbered(numbers).counted(counts)
-        self._table = replace(numbers, drop=False, guards=(), filters=()).replanned(self.size)
+        self.size, self._text, self._is_numbered = -(-rows // -(-rows // most)), text, rows < numbers.rows
+        self._numbers = numbers if self._is_numbered else numbers.replanned(self.size)
+        self._edges = [0, *itertools.accumulate(counts)] if self._is_numbered else self._numbers.bounds
 
     def item(self, index: int) -> Task:
-        start, stop = self._table.bounds[index : index + 2]
-        if self._numbered:
-            start = self._bounds[bisect_right(self._edges, start) - 1]
-            stop = self._bounds[bisect_left(self._edges, stop)]
-        text = [source.piece(start, stop, columns) for source, columns in self._text]
-        return Task(None, _chunk, self._table.block(index), self._numbered, start, *text)
+        numbers, text, spans = self._numbers, self._text, []
+        for at, low, high in overlaps(
+            self._edges, index * self.size, min((index + 1) * self.size, self._edges[-1])
+        ):
+            start, stop = numbers.bounds[at : at + 2]
+            spans.append(
+                Task(None, _Span, numbers.block(at), text and text.tasks.block(start, stop), slice(low, high))
+            )
+        return Task(None, _join_spans, self._is_numbered, *spans)
 
 
-def _chunk(block: Block, numbered: bool, first: int, *text: TextPiece) -> _SourceRows:
-    return _SourceRows(block, numbered, first, text)
+def _join_spans(is_numbered: bool, *spans: _Span) -> _Chunk:
+    return _Chunk(spans, is_numbered)
 
 
-def _arrays(chunk: _SourceRows) -> list[NDArray[Any]]:
-    values = chunk.block.read()
-    text = [column.to_numpy() for piece in chunk.text for column in piece.texts()]
-    if not chunk.numbered:
-        return [values, *text]
-    rows = values[:, -1].astype(np.int64)
-    return [values[:, :-1], *(column[rows - chunk.first] for column in text), rows]
+def _to_arrays(chunk: _Chunk) -> list[NDArray[Any]]:
+    first, *others = (_read_span(span, chunk.is_numbered) for span in chunk.spans)
+    return list(map(np.concatenate, zip(first, *others, strict=True))) if others else first
+
+
+def _read_span(span: _Span, is_numbered: bool) -> list[NDArray[Any]]:
+    from tallgrass.data.arrow import to_text
+
+    values, rows = span.numbers.read()[span.kept], span.numbers.kept_rows()[span.kept]
+    columns = span.text.columns(as_written=True) if span.text else []
+    text = [to_text(column.take(rows - span.numbers.start)).to_numpy() for column in columns]
+    return [values, *text, *[rows.astype(np.int64)] * is_numbered]

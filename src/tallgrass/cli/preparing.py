@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from contextlib import suppress
+from typing import Any, Literal
 
 from tallgrass.cli.options import Repeated
 from tallgrass.data.read import chosen, read
@@ -15,7 +16,9 @@ def prepare(
     reading: dict[str, Any],
     *,
     assign: Repeated | None = None,
+    fill: str | None = None,
     normalize: float | None = None,
+    norm: Literal["l1", "l2"] = "l1",
     log1p: bool = False,
     map: Callable[..., Any] | None = None,
     select: Sequence[str] | None = None,
@@ -24,7 +27,9 @@ def prepare(
 
     Args:
         assign: A new column, as in "speed = distance / air_time". It may be given several times.
+        fill: A number, or "mean", to put in place of missing numbers.
         normalize: Scale each row to this sum.
+        norm: With l2, --normalize gives each row's length.
         log1p: Take log(1 + x) of every value.
         map: A function from a block of rows to as many rows, as FILE.py:NAME.
         select: The columns to use after these steps.
@@ -38,6 +43,13 @@ def prepare(
             )
         table = table.assign(**{match[1] or match[2]: match[3].strip()})
     table = chosen(table if where is None else table.where(where), columns, missing or "error")
-    table = table if normalize is None else table.normalize(normalize)
+    if fill is not None:
+        value: Any = fill.lower()
+        with suppress(ValueError):
+            value = float(fill)
+        table = table.fill(value)
+    if normalize is None and norm != "l1":
+        raise InputError("--norm goes with --normalize, as in --normalize 1 --norm l2.")
+    table = table if normalize is None else table.normalize(normalize, norm=norm)
     table = table.log1p() if log1p else table
     return chosen(table if map is None else table.map(map), select)

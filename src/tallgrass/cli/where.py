@@ -156,5 +156,5 @@ def _suits_threads(call: Call) -> bool:
     return (
         bool(is_ours)
         and CPU_COUNT <= _MOST_THREADS
-        and not any(source.holds_lock for table in tables for source in table.sources)
+        and not any(source.origin.holds_lock for table in tables for source in table.sources)
     )

@@ -5,14 +5,14 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
-from tallgrass.data.coded import CodedRows
-from tallgrass.data.source import Batch, Piece
+from tallgrass.data.source import Batch, Reader
+from tallgrass.data.values import Conversion, Mask, Values
 from tallgrass.errors import InputError, MissingValue
 from tallgrass.store.listing import ChangeCheck, Listing
 
@@ -22,15 +22,16 @@ _MOST_BATCH_BYTES = 1 << 25
 _SPARSE_BATCH_BYTES = 1 << 23
 _FILTER_ROWS = 1 << 16
 
-Mask = NDArray[np.bool_] | None
+RowFunction = Callable[[Batch], NDArray[Any]]
 
 
 @dataclass(frozen=True)
 class BlockShape:
-    """How a table's blocks are read.
+    """How a table's blocks are read. Each reader has its conversion.
 
-    The first pieces show so many `widths` of columns. Later ones, and `unshown` more columns of the last of
-    those, only decide which rows are dropped. The last pieces are so many `filters`.
+    The first readers show so many `widths` of columns. Later ones, and `unshown` more columns of the last of
+    those, only decide which rows are dropped. The last readers are so many `filters`. A gap in an
+    `optional` column drops no row.
     """
 
     width: int
@@ -40,31 +41,39 @@ class BlockShape:
     drop: bool
     widths: tuple[int, ...]
     unshown: int
-    filters: int = 0
+    filters: int
+    optional: tuple[int, ...]
+    conversions: tuple[Conversion, ...]
 
 
 class Block:
-    """Rows `start` to `stop` of a table's sources, less those filtered out or dropped."""
+    """Rows `start` to `stop` of a table's sources, less those filtered out or dropped.
+
+    One in which no row can pass the filters has no readers.
+    """
 
     def __init__(
-        self, reading: BlockShape, start: int, stop: int, watch: ChangeCheck, *pieces: Piece
+        self, shape: BlockShape, start: int, stop: int, watch: ChangeCheck, *readers: Reader
     ) -> None:
         self.start = start
         self.stop = stop
-        self.width = reading.width
-        self.dtype = reading.dtype
-        self.drops = reading.drop or bool(reading.filters)
-        self.is_sparse = bool(reading.sparse)
-        self._reading = reading
-        self.pieces = pieces[: len(pieces) - reading.filters]
-        self._filters = pieces[len(self.pieces) :]
-        self._watch = watch
+        self.width = shape.width
+        self.dtype = shape.dtype
+        self.drops = shape.drop or bool(shape.filters)
+        self.drops_gaps = shape.drop
+        self.is_sparse = bool(shape.sparse)
+        self._shape, self._watch, self.readers = shape, watch, readers
+        values = list(map(Values, shape.conversions, readers))
+        self._values = values[: len(values) - shape.filters]
+        self._filters = values[len(self._values) :]
+        # Which of the chosen rows have no missing value, once all have been looked at.
+        self._complete: NDArray[np.bool_] | None = None
 
     @staticmethod
-    def watching(
-        reading: BlockShape, start: int, stop: int, files: Iterable[Listing], *pieces: Piece
+    def watch(
+        shape: BlockShape, start: int, stop: int, files: Iterable[Listing], *readers: Reader
     ) -> "Block":
-        return Block(reading, start, stop, ChangeCheck(files), *pieces)
+        return Block(shape, start, stop, ChangeCheck(files), *readers)
 
     def check(self) -> None:
         """Raise `StoreError` unless the files are still as listed. Nothing from the block is kept before."""
@@ -74,24 +83,24 @@ class Block:
     def chosen(self) -> Mask:
         """Which rows pass the filters; None for all. Each filter sees the rows that the earlier ones pass."""
         chosen = None
-        for piece in self._filters:
-            answers = [batch[:, 0] > 0 for batch in rows_of(piece, _FILTER_ROWS, chosen)]
-            chosen = scattered(np.concatenate([np.zeros(0, bool), *answers]), chosen, False)
+        for values in self._filters:
+            answers = [batch[:, 0] > 0 for batch in values.batches(_FILTER_ROWS, chosen)]
+            chosen = scatter_rows(np.concatenate([np.zeros(0, bool), *answers]), chosen, False)
             if not chosen.any():
                 break
         return None if chosen is None or chosen.all() else chosen
 
     @property
     def count(self) -> int:
-        """The rows that pass the filters. A block in which none can has no pieces."""
-        if not self.pieces:
+        """The rows that pass the filters."""
+        if not self._values:
             return 0
         return self.stop - self.start if self.chosen is None else int(np.count_nonzero(self.chosen))
 
     def within(self, chosen: Mask) -> "Block":
         """Only these rows of a block without filters."""
         block = copy.copy(self)
-        block.chosen = chosen
+        block.chosen, block._complete = chosen, None
         return block
 
     def batches(self, rows: int | None = None) -> Iterator[Batch]:
@@ -101,8 +110,8 @@ class Block:
         """
         first, gapped = 0, self.gapped(rows)
         for batch, bad in gapped:
-            if bad is not None and not self._reading.drop:
-                refusal = self._refusal(batch, int(bad.argmax()), first)
+            if bad is not None and not self._shape.drop:
+                refusal = self._refuse(batch, int(bad.argmax()), first)
                 # A flipped bit can look like this too: read on to the checksum.
                 deque(gapped, maxlen=0)
                 raise refusal
@@ -113,19 +122,25 @@ class Block:
     def gapped(self, rows: int | None = None, judged: bool = True) -> Iterator[tuple[Batch, Mask]]:
         """The same with missing values left in, each with the rows that have any, if those are `judged`."""
         size = self.stop - self.start
-        rows = min(rows or self._reading.sparse or batch_rows(self.width), size)
-        buffer = None if self._reading.sparse else np.empty((min(rows, self.count), self.width), self.dtype)
+        rows = min(rows or self._shape.sparse or batch_rows(self.width), size)
+        buffer = None if self._shape.sparse else np.empty((min(rows, self.count), self.width), self.dtype)
+        complete = [np.zeros(0, bool)]
         for parts in self._side_by_side(rows):
             shown, guards = self._split(parts)
-            batch, bad = self._joined(shown, buffer), None
+            batch, bad = self._join(shown, buffer), None
             if judged and not all(map(_surely_finite, (batch, *guards))):
-                bad = np.logical_or.reduce([_bad_rows(part) for part in (batch, *guards)])
+                needed = np.delete(batch, self._shape.optional, axis=1) if self._shape.optional else batch
+                bad = np.logical_or.reduce([_bad_rows(part) for part in (needed, *guards)])
+            if self._shape.drop:
+                complete.append(np.ones(batch.shape[0], bool) if bad is None else ~bad)
             yield batch, bad if bad is not None and bad.any() else None
+        if judged:
+            self._complete = np.concatenate(complete)
 
     def unchecked(self, rows: int) -> Iterator[tuple[Batch, ...]]:
         """The same rows for a caller whose arithmetic shows up NaN and infinity anyway, as each source's
         columns side by side. That saves a test and a copy."""
-        if self._reading.drop or self._reading.sparse:
+        if self._shape.drop or self._shape.sparse:
             return ((batch,) for batch in self.batches(rows))
         return self._side_by_side(rows)
 
@@ -133,42 +148,62 @@ class Block:
         """The whole block."""
         for batch in list(self.batches(self.stop - self.start)):
             return batch
-        empty = scipy.sparse.csr_array if self._reading.sparse else np.empty
+        empty = scipy.sparse.csr_array if self._shape.sparse else np.empty
         return empty((0, self.width), dtype=self.dtype)
+
+    def columns(self, as_written: bool = False) -> list[Any]:
+        """The whole block as chunked Arrow arrays, each of its own type. See `Values.columns`."""
+        import pyarrow as pa
+
+        if not self.count:
+            return [pa.chunked_array([], pa.null())] * self.width
+        shown, size = self._values[: len(self._shape.widths)], self.stop - self.start
+        columns = [each for values in shown for each in values.columns(size, self.chosen, as_written)][
+            : self.width
+        ]
+        return [each.filter(self._find_complete()) for each in columns] if self._shape.drop else columns
 
     def positions(self) -> NDArray[np.intp]:
         """Where the rows that pass the filters are in the sources."""
         return self.start + (np.arange(self.count) if self.chosen is None else np.flatnonzero(self.chosen))
 
-    def row_name(self, row: int) -> str:
-        """Its file and line, for a message."""
-        return self.pieces[0].where(row, 0).rpartition(", column")[0]
-
     def kept_rows(self) -> NDArray[np.intp]:
         """The same, less those that are dropped."""
-        if not self._reading.drop:
-            return self.positions()
-        kept = (np.ones(batch.shape[0], bool) if bad is None else ~bad for batch, bad in self.gapped())
-        return self.positions()[np.concatenate([np.zeros(0, bool), *kept])]
+        return self.positions()[self._find_complete()] if self._shape.drop else self.positions()
+
+    def locate(self, position: int, column: int) -> str:
+        """Name a cell for a message, given its row's position in the sources."""
+        part = 0
+        while column >= self._shape.widths[part]:
+            column, part = column - self._shape.widths[part], part + 1
+        return self._values[part].reader.locate(int(position) - self.start, column)
+
+    def locate_row(self, position: int) -> str:
+        return self.locate(position, 0).rpartition(", column")[0]
 
     def spellings(self) -> dict[float, str]:
-        """The text that each code in the block stands for."""
-        coded = [piece.spellings() for piece in self.pieces if isinstance(piece, CodedRows)]
-        return {code: text for each in coded for code, text in each.items()}
+        """The text that each code stands for, of the batches so far."""
+        return {code: text for values in self._values for code, text in values.spellings.items()}
+
+    def _find_complete(self) -> NDArray[np.bool_]:
+        if self._complete is None:
+            deque(self.gapped(), maxlen=0)
+        assert self._complete is not None
+        return self._complete
 
     def _side_by_side(self, rows: int) -> Iterator[tuple[Batch, ...]]:
-        pieces = self.pieces if self.count else ()
-        streams = (recut(rows_of(piece, rows, self.chosen), min(rows, self.count)) for piece in pieces)
+        values = self._values if self.count else ()
+        streams = (recut(each.batches(rows, self.chosen), min(rows, self.count)) for each in values)
         return zip(*streams, strict=True)
 
     def _split(self, parts: tuple[Batch, ...]) -> tuple[tuple[Batch, ...], tuple[Batch, ...]]:
-        count, unshown = len(self._reading.widths), self._reading.unshown
+        count, unshown = len(self._shape.widths), self._shape.unshown
         if not unshown:
             return parts[:count], parts[count:]
         last = parts[count - 1]
         return (*parts[: count - 1], last[:, :-unshown]), (last[:, -unshown:], *parts[count:])
 
-    def _joined(self, parts: tuple[Batch, ...], buffer: NDArray[Any] | None) -> Batch:
+    def _join(self, parts: tuple[Batch, ...], buffer: NDArray[Any] | None) -> Batch:
         if buffer is None:
             matrices = [scipy.sparse.csr_array(part, dtype=self.dtype) for part in parts]
             return matrices[0] if len(parts) == 1 else scipy.sparse.hstack(matrices, format="csr")
@@ -176,13 +211,11 @@ class Block:
             return parts[0]
         return np.concatenate(parts, axis=1, out=buffer[: len(parts[0])], casting="unsafe")
 
-    def _refusal(self, batch: Batch, row: int, first: int) -> InputError:
+    def _refuse(self, batch: Batch, row: int, first: int) -> InputError:
         line = batch[[row]].toarray()[0] if scipy.sparse.issparse(batch) else batch[row]
         column = int(np.isfinite(line).argmin())
-        fault, piece = "missing" if np.isnan(line[column]) else "infinite", 0
-        while column >= self._reading.widths[piece]:
-            column, piece = column - self._reading.widths[piece], piece + 1
-        cell = self.pieces[piece].where(int(self.positions()[first + row]) - self.start, column)
+        fault = "missing" if np.isnan(line[column]) else "infinite"
+        cell = self.locate(self.positions()[first + row], column)
         return MissingValue(
             f'{cell}: the value is {fault}. To leave such rows out, pass missing="drop" (--missing drop).'
         )
@@ -206,30 +239,30 @@ class MappedBlock(Block):
         return ((batch,) for batch in self.batches(rows))
 
 
-class ComputedRows:
-    """A piece that is computed from others, and so only for the rows that are wanted."""
+class RowMap(NamedTuple):
+    """A pure function of batches, with the shape and type of what it gives for one row."""
 
-    def batches_of(self, rows: int, chosen: Mask) -> Iterator[Batch]:
-        raise NotImplementedError
+    function: RowFunction
+    tail_shape: tuple[int, ...] = ()
+    dtype: DTypeLike = np.float64
+    # The positions of the only columns that it takes.
+    columns: Any = None
 
-    def batches(self, rows: int) -> Iterator[Batch]:
-        return self.batches_of(rows, None)
-
-
-def rows_of(piece: Piece, rows: int, chosen: Mask) -> Iterator[Batch]:
-    if isinstance(piece, ComputedRows):
-        yield from piece.batches_of(rows, chosen)
-    elif chosen is None:
-        yield from piece.batches(rows)
-    else:
-        first = 0
-        for batch in piece.batches(rows):
-            wanted = chosen[first : (first := first + batch.shape[0])]
-            if wanted.any():
-                yield batch if wanted.all() else batch[wanted]
+    def __call__(self, block: Block) -> NDArray[Any]:
+        output = np.empty((block.stop - block.start, *self.tail_shape), self.dtype)
+        row = 0
+        for batch in block.batches():
+            count = batch.shape[0]
+            output[row : row + count] = np.reshape(self.function(batch), (count, *self.tail_shape))
+            row += count
+        return output
 
 
-def scattered(values: Any, chosen: Mask, fill: object) -> Any:
+def count_rows(block: Block) -> int:
+    return len(block.kept_rows())
+
+
+def scatter_rows(values: Any, chosen: Mask, fill: object) -> Any:
     """The values in the chosen rows, and the fill in the others."""
     if chosen is None:
         return values
@@ -258,16 +291,16 @@ def recut(batches: Iterable[Batch], rows: int) -> Iterator[Batch]:
             part = batch if take == size else batch[used : used + take]
             used, count = used + take, count + take
             if count == rows:
-                yield stacked([*held, part])
+                yield _stack([*held, part])
                 held, count = [], 0
             else:
                 # Its source may reuse the buffer. Columns that lie in one piece stay so.
                 held.append(part.copy("K") if isinstance(part, np.ndarray) else part.copy())
     if held:
-        yield stacked(held)
+        yield _stack(held)
 
 
-def stacked(batches: list[Batch]) -> Batch:
+def _stack(batches: list[Batch]) -> Batch:
     if len(batches) == 1:
         return batches[0]
     if scipy.sparse.issparse(batches[0]):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import xxhash
 
@@ -23,10 +23,14 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class FileSet:
-    """Files whose rows are stacked. `folder` is where they were found, if the user named a folder."""
+    """Files whose rows are stacked. `folder` is where they were found, if the user named a folder.
+
+    `partitions` has each file's values of further columns, where a table's log gives them.
+    """
 
     paths: tuple[AnyPath, ...]
     folder: AnyPath | None = None
+    partitions: tuple[dict[str, Any], ...] | None = None
 
     @property
     def label(self) -> str:

@@ -1,11 +1,9 @@
 """From paths to the source of their format. Each format's library loads when it is first needed."""
 
 import re
-from collections.abc import Sequence
 from typing import Any
 
 from tallgrass.data.files import FileSet
-from tallgrass.data.folders import parts_in
 from tallgrass.data.formats import format_of
 from tallgrass.data.options import ONE_ROW, Options
 from tallgrass.data.source import Source
@@ -15,24 +13,22 @@ from tallgrass.data.sources.containers import find_variable, list_variable
 from tallgrass.data.sources.ingested import IngestedSource
 from tallgrass.data.sources.npy import NpySource
 from tallgrass.data.sources.sparse_files import open_matrix_market, open_npz, open_sparse_group
-from tallgrass.errors import InputError, StoreError, warn_of_input
+from tallgrass.data.sources.stacked import StackedSource
+from tallgrass.errors import InputError, StoreError
 from tallgrass.store.arrays import FORMAT_KEY
 from tallgrass.store.job import open_folder
 from tallgrass.store.listing import Listing
 from tallgrass.store.manifest import Manifest, read_manifest
-from tallgrass.store.remote import AnyPath, RemotePath, each_at_once
+from tallgrass.store.remote import AnyPath
 from tallgrass.store.status import job_around
 
 _TABULAR = {"Parquet", "Arrow", "text"}
 
 
-def open_paths(paths: Sequence[AnyPath], options: Options) -> Source:
-    """Files, stores and folders of files, stacked by rows."""
-    inside = each_at_once(isinstance(paths[0], RemotePath), lambda path: parts_in(path, options), paths)
-    found = tuple(file for each in inside for file in each)
-    files = FileSet(found, paths[0] if len(paths) == 1 and found[0] != paths[0] else None)
-    each = list(map(format_of, found))
-    formats = dict(zip(reversed(each), reversed(found), strict=True))
+def open_files(files: FileSet, options: Options) -> Source:
+    """Files and stores, stacked by rows."""
+    each = list(map(format_of, files.paths))
+    formats = dict(zip(reversed(each), reversed(files.paths), strict=True))
     if len(formats) > 1 and formats.keys() & _TABULAR:
         listed = " and ".join(f"{path} ({name})" for name, path in formats.items())
         raise InputError(f"{listed} differ in format, so they can't be stacked. Name files of one format.")
@@ -44,14 +40,12 @@ def open_paths(paths: Sequence[AnyPath], options: Options) -> Source:
         from tallgrass.data.sources.columnar import ColumnarSource, RecordBatch, RowGroup
 
         source: Source = ColumnarSource(files, RowGroup if "Parquet" in formats else RecordBatch)
-        source.options = Options(na=options.na)
+        source.origin = source.origin._replace(options=Options(na=options.na, has_index=options.has_index))
         return source
-    if len(found) == 1:
-        return _open_array(found[0], each[0], options, True)
-    from tallgrass.data.sources.stacked import StackedSource
-
-    source = StackedSource(files, _open_alike(list(zip(found, each, strict=True)), options))
-    source.options = options.of_array()
+    if len(files.paths) == 1:
+        return _open_array(files.paths[0], each[0], options, True)
+    source = StackedSource(files, _open_alike(list(zip(files.paths, each, strict=True)), options))
+    source.origin = source.origin._replace(options=options.of_array())
     return source
 
 
@@ -62,32 +56,34 @@ def _open_alike(files: list[tuple[AnyPath, str]], options: Options) -> list[Sour
         return [first, *(_open_array(*file, options, False) for file in files[1:])]
     axes, dim = first.axes, options.dim
     # Files that repeat the same places are moments of one field.
-    if (
-        dim is None
-        and axes.has_index
-        and (axes.moment or re.fullmatch(r"(?i)lat(itude)?|lon(gitude)?", axes.row_dim))
-    ):
+    is_place = axes.moment or re.fullmatch(r"(?i)lat(itude)?|lon(gitude)?", axes.row_dim)
+    if dim is None and axes.has_index and is_place:
         second = _open_array(*files[1], options, False)
         if (
-            axes.row_dim in second.dims
-            and second.index_names
-            and (second.dims != first.dims or first.index().isin(second.index()).any())
+            axes.row_dim in second.schema.dims
+            and second.labels.names
+            and (
+                second.schema.dims != first.schema.dims
+                or first.labels.read().isin(second.labels.read()).any()
+            )
         ):
             dim = axes.moment or ONE_ROW
             first = _open_array(*files[0], options._replace(dim=dim), False)
-    sources = [first]
-    for file in files[1:]:
-        sources.append(source := _open_array(*file, options._replace(dim=dim), False, axes.row_dim))
-        if isinstance(first, ChunkedSource) and isinstance(source, ChunkedSource) and source.axes:
-            if source.variable.name != first.variable.name and source.variable.name and first.variable.name:
-                raise InputError(
-                    f"{first.label} and {source.label} are different variables, so they can't be stacked."
-                )
-            if "" not in (axes.units, source.axes.units) and axes.units.lower() != source.axes.units.lower():
-                warn_of_input(
-                    f'{first.label} is in "{axes.units}", but {source.label} in "{source.axes.units}". '
-                    "Convert one."
-                )
+    sources = [
+        first,
+        *(_open_array(*file, options._replace(dim=dim), False, axes.row_dim) for file in files[1:]),
+    ]
+    labelled = [(each, each.axes.units) for each in sources if isinstance(each, ChunkedSource) and each.axes]
+    names = {each.variable.name: each.label for each, _ in labelled if each.variable.name}
+    if len(names) > 1:
+        one, other, *_ = names.values()
+        raise InputError(f"{one} and {other} are different variables, so they can't be stacked.")
+    if len(units := {unit: each.label for each, unit in labelled if unit}) > 1 and options.units is None:
+        (unit, one), (other_unit, other), *_ = units.items()
+        raise InputError(
+            f'{one} is in "{unit}", but {other} in "{other_unit}". Convert one or, if they are the same '
+            f'unit, pass units="{unit}" (--units).'
+        )
     return sources
 
 
@@ -102,7 +98,7 @@ def _open_array(
         source = open_matrix_market(path)
     else:
         source = _open_container(path, kind, options, usual_dim)
-    source.options = options.of_array()
+    source.origin = source.origin._replace(options=options.of_array())
     return source
 
 
@@ -120,11 +116,11 @@ def _open_container(path: AnyPath, kind: str, options: Options, usual_dim: str |
         if kind == "Zarr" and FORMAT_KEY in node.attrs and hasattr(node, "shape"):
             _require_whole(listings[0])
         if hasattr(node, "shape"):
-            return ChunkedSource(variable, listings, node, options.dim, usual_dim)
+            return ChunkedSource(variable, listings, node, options, usual_dim)
         return open_sparse_group(variable, listings, node)
 
     source = variable.use(source_of)
-    if kind != "NetCDF-3" and not source.dims:
+    if kind != "NetCDF-3" and not source.schema.dims:
         annotate(source, variable)
     return source
 

@@ -13,17 +13,18 @@ import scipy.sparse
 
 from tallgrass.arguments import is_a
 from tallgrass.data.dask_array import da
-from tallgrass.data.folders import matches_of
-from tallgrass.data.from_files import open_paths
+from tallgrass.data.folders import find_files
+from tallgrass.data.from_files import open_files
 from tallgrass.data.options import Options
 from tallgrass.data.source import Source
 from tallgrass.data.sources.annotated import annotate_from, matrix_in
 from tallgrass.data.sources.axes import Axes, index_along, rows_first
 from tallgrass.data.sources.coding import Coding
 from tallgrass.data.sources.containers import choose, variables
-from tallgrass.data.sources.memory import ArraySource, SparseSource
+from tallgrass.data.sources.lazy import DaskSource, to_scipy
+from tallgrass.data.sources.memory import MemorySource
 from tallgrass.errors import InputError
-from tallgrass.store.remote import AnyPath, as_path, is_usual_server
+from tallgrass.store.remote import as_path, is_usual_server
 
 # A path or URL, a list or glob of paths, a Table, an array, a data frame or a sparse matrix.
 Data = Annotated[Any, "data"]
@@ -31,48 +32,48 @@ Data = Annotated[Any, "data"]
 
 def open_source(data: Data, options: Options) -> Source:
     if options.label is not None:
-        from tallgrass.data.sources.labels import LabelSource
+        from tallgrass.data.sources.frames import open_label
 
-        return LabelSource(open_source(data, options._replace(label=None)), options.label)
+        return open_label(open_source(data, options._replace(label=None)), options.label)
     if (
         _is_path(data)
         and (inside := re.fullmatch(r"(.*\.(?:h5|hdf5|h5ad|nc))/(.+)", os.fspath(data)))
         and as_path(inside[1]).is_file()
     ):
         data, options = inside[1], options._replace(variable=inside[2])
-    if paths := paths_of(data):
-        source = open_paths(paths, options)
-        source.reopen = partial(open_source, source.locator, source.options)
-    else:
-        source = _open_object(data, options)
+    if paths := list_paths(data):
+        source = open_files(find_files(paths, options), options)
+        source.origin = source.origin._replace(reopen=partial(open_source, source.origin.locator))
+    elif (source := _open_object(data, options)).origin.locator is None:
         variable = options.variable if is_a(data, "anndata", "AnnData") else None
-        source.options = source.options if source.locator else Options(na=options.na, variable=variable)
-    if source.dims:
-        source.along = partial(_along, source.locator or data, source.options if source.locator else options)
-    elif options.dim is not None:
+        source.origin = source.origin._replace(
+            options=Options(na=options.na, variable=variable, has_index=options.has_index),
+            reopen=partial(_open_along, data, options) if source.schema.dims else None,
+        )
+    if options.dim is not None and not source.schema.dims:
         raise InputError(f"{source.label} has no named dimensions. Leave out dim.")
-    if source.sparse and 0 in options.missing_numbers:
+    if source.schema.sparse and 0 in options.missing_numbers:
         raise InputError(f"{source.label} is sparse, so 0 can't mark a missing value.")
+    if options.has_index is False:
+        source.labels = source.labels._replace(names=())
     return source
 
 
-def paths_of(data: Data) -> list[AnyPath]:
+def list_paths(data: Data) -> list[str | os.PathLike[str]]:
     """Empty unless the data is one or more paths."""
     given = data if isinstance(data, list | tuple) else [data]
-    return [path for each in given for path in matches_of(each)] if all(map(_is_path, given)) else []
+    return list(given) if all(map(_is_path, given)) else []
 
 
-def _along(data: Data, options: Options, dim: str) -> Source:
-    return open_source(data, options._replace(dim=dim))
+def _open_along(data: Data, given: Options, wanted: Options) -> Source:
+    return open_source(data, given._replace(dim=wanted.dim))
 
 
 def _open_object(data: Data, options: Options) -> Source:
     if is_a(data, "dask.array", "Array"):
-        from tallgrass.data.sources.lazy import DaskSource
-
         return DaskSource(data)
-    if scipy.sparse.issparse(data):
-        return SparseSource(data)
+    if scipy.sparse.issparse(data := to_scipy(data)):
+        return MemorySource(data)
     if is_a(data, "xarray", "Dataset"):
         found = {
             str(name): bool(each.ndim)
@@ -82,21 +83,34 @@ def _open_object(data: Data, options: Options) -> Source:
         data = data[choose(found, options.variable, "The dataset")]
     if is_a(data, "xarray", "DataArray"):
         axes = Axes.of(data, options.dim, "the labelled array")
-        axes.label(source := _open_object(rows_first(data.data, axes.axis), options))
-        if axes.has_index:
-            source.find_index = partial(index_along, data.coords.to_dataset(), axes.row_dim)
+        values = _decode(data.data, Coding.of_labelled(data)) if data.dtype.kind in "iuf" else data.data
+        source = _open_object(rows_first(values, axes.axis), options)
+        axes.label(source, partial(index_along, data.coords.to_dataset(), axes.row_dim))
         return source
     if is_a(data, "anndata", "AnnData"):
         name, matrix = matrix_in(data, options.variable)
         if data.isbacked and not data.is_view and name in ("X", "raw/X"):
-            return open_source(data.filename, options._replace(variable=name))
-        annotate_from(source := _open_object(matrix, Options()), data, name)
+            # Only the matrix is on disk. Opened again, the file would give its own labels.
+            source = open_source(data.filename, options._replace(variable=name))
+            source.origin = source.origin._replace(reopen=None)
+        else:
+            source = _open_object(matrix, Options())
+        annotate_from(source, data, name)
         return source
     if is_a(data, "h5py", "Dataset", "Group") or is_a(data, "zarr", "Array", "Group"):
         return _open_stored(data, options)
-    if is_a(data, "pyarrow.dataset", "FileSystemDataset") and (files := _by_its_files(data, options)):
+    if is_a(data, "pyarrow.dataset", "FileSystemDataset") and (files := _open_dataset(data, options)):
         return files
-    return _open_frame(data) or ArraySource(_as_array(data))
+    return _open_frame(data) or MemorySource(_as_array(data))
+
+
+def _decode(values: Any, coding: Coding) -> Any:
+    if coding.is_plain:
+        return values
+    if not is_a(values, "dask.array", "Array"):
+        return coding.decode(np.asarray(values))
+    dtype = values.dtype if values.dtype.kind == "f" and not coding.attrs else np.dtype(float)
+    return values.map_blocks(coding.decode, dtype=dtype, meta=np.empty((0,) * values.ndim, dtype))
 
 
 def _open_stored(node: Any, options: Options) -> Source:
@@ -112,11 +126,10 @@ def _open_stored(node: Any, options: Options) -> Source:
         node = node[choose(variables(node), options.variable, "The group")]
     if not hasattr(node, "shape"):
         raise InputError("The sparse matrix is not in a file. Load it with anndata, and pass that.")
-    coding = Coding.of(node, False)
+    coding = Coding.of(node, False, "The array", options.na is not None)
     if store is None:
-        return ArraySource(coding.decoded(node[...]), "the HDF5 dataset")
-    lazy = da.from_zarr(node)
-    return _open_object(lazy if coding.is_plain else lazy.map_blocks(coding.decoded, dtype=float), Options())
+        return MemorySource(_decode(node[...], coding), "the HDF5 dataset")
+    return DaskSource(_decode(da.from_zarr(node), coding))
 
 
 def _inside(node: Any, options: Options) -> str | None:
@@ -138,15 +151,15 @@ def _open_frame(data: Data) -> Source | None:
     if any(
         hasattr(type(data), each) for each in ("__arrow_c_stream__", "scanner", "to_reader", "collect_schema")
     ):
-        from tallgrass.data.sources.streams import open_stream
+        from tallgrass.data.sources.frames import open_stream
 
         return open_stream(data)
     return None
 
 
-def _by_its_files(dataset: Any, options: Options) -> Source | None:
+def _open_dataset(dataset: Any, options: Options) -> Source | None:
     """An Arrow dataset, out of core, unless it is other than its files would give."""
-    from tallgrass.data.sources.columns import is_list, is_number
+    from tallgrass.data.arrow import is_list, is_number
 
     if (
         dataset.filesystem.type_name != "local"
@@ -158,7 +171,8 @@ def _by_its_files(dataset: Any, options: Options) -> Source | None:
         source = open_source(dataset.files, options)
     except InputError:
         return None
-    text = {name for at, name in enumerate(source.names or ()) if source.fault(at)}
+    schema = source.schema
+    text = {name for at, name in enumerate(schema.names or ()) if schema.column(at).fault}
     fields = [field for field in dataset.schema if not field.name.startswith("__")]
     is_same = (
         [field.name for field in fields] == list(getattr(source, "stored_names", ()))
@@ -195,9 +209,3 @@ def _is_like_array(data: Data) -> bool:
 
 def _is_path(data: Data) -> bool:
     return isinstance(data, str | os.PathLike)
-
-
-def as_written(source: Source, column: int) -> Source:
-    """With a column of ids as its file spells them, where 007 would be read as 7."""
-    is_text = source.pending and not source.sparse
-    return open_source(source.locator, source.options._replace(as_text=(column,))) if is_text else source

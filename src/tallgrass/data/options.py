@@ -10,6 +10,8 @@ from tallgrass.errors import InputError
 _SPELLED = {"\\t": "\t", "tab": "\t", "space": " ", "\\s+": " "}
 # The `dim` of an array that is all one row.
 ONE_ROW = ""
+# What is missing among text in a text file. "None" and "na" are not, being common names of levels.
+TEXT_MARKS = ("NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NULL", "null", "\\N")
 
 
 class Options(NamedTuple):
@@ -31,6 +33,9 @@ class Options(NamedTuple):
     dim: str | None = None
     attributes: bool | None = None
     label: str | None = None
+    totals: bool | None = None
+    has_index: bool | None = None
+    units: str | None = None
 
     @classmethod
     def of_description(cls, described: dict[str, Any]) -> "Options":
@@ -39,7 +44,7 @@ class Options(NamedTuple):
         }
         return cls(**fields)
 
-    def described(self) -> dict[str, Any]:
+    def describe(self) -> dict[str, Any]:
         return {
             name: list(each) if isinstance(each, tuple) else each
             for name, each in self._asdict().items()
@@ -48,7 +53,9 @@ class Options(NamedTuple):
 
     def of_array(self) -> "Options":
         """Without those that only text has."""
-        return Options(variable=self.variable, na=self.na, dim=self.dim)
+        return Options(
+            variable=self.variable, na=self.na, dim=self.dim, has_index=self.has_index, units=self.units
+        )
 
     @property
     def missing_numbers(self) -> tuple[float, ...]:
@@ -71,6 +78,8 @@ class Options(NamedTuple):
             raise InputError(
                 f"header must be True or False, not {self.header!r}. To pass over lines, use skip_rows."
             )
+        if not isinstance(self.totals, bool | None):
+            raise InputError(f"totals must be True or False, not {self.totals!r:.60}.")
         try:
             encoding = codecs.lookup(self.encoding or "utf-8").name
             "".encode(encoding)

@@ -8,7 +8,7 @@ from tallgrass.data.opening import Data as Data
 from tallgrass.data.opening import open_source
 from tallgrass.data.options import Options
 from tallgrass.data.table import Table
-from tallgrass.errors import InputError, warn_of_input
+from tallgrass.errors import InputError
 
 Missing = Literal["error", "drop"]
 # An expression, or true or false for each row.
@@ -30,6 +30,9 @@ def read(
     comment: str | Sequence[str] | None = None,
     dim: str | None = None,
     where: Condition = None,
+    totals: bool | None = None,
+    index: bool | None = None,
+    units: str | None = None,
 ) -> Table:
     """Open data as a table. No rows are read until they are used.
 
@@ -48,21 +51,40 @@ def read(
         comment: What begins a line of text that is no row; "" for nothing. By default # and %, with care.
         dim: The dimension of a labelled array that makes the rows. By default, its first.
         where: The rows to use, as in "month <= 6 and origin in ['JFK', 'LGA']". It may name any column.
+        totals: Whether a text file ends, or begins, with a row of totals, which is then left out.
+        index: False takes the rows by position, and without their labels.
+        units: The unit that all the stacked files are in, however they spell it.
     """
+    options = Options(
+        delimiter,
+        decimal,
+        encoding,
+        skip_rows,
+        header,
+        variable,
+        (),
+        na,
+        comment,
+        dim,
+        totals=totals,
+        units=units,
+    )._replace(has_index=False if index is False else None)
     if isinstance(source, Table):
-        if any(each is not None for each in (na, comment, dim)):
-            raise InputError("The table is open already. Give na, comment and dim with its source.")
-        if variable is not None and all(variable != each.options.variable for each in source.owners):
-            raise InputError("The table is open already. Give variable with its source, to tallgrass.read.")
+        given = [name for name in options.describe() if name not in ("as_text", "variable")]
+        if variable is not None and all(variable != each.origin.options.variable for each in source.owners):
+            given.append("variable")
+        if given:
+            raise InputError(
+                f"The table is open already. Give {given[0]} with its source, to tallgrass.read."
+            )
         table = source.current()
     else:
-        options = Options(delimiter, decimal, encoding, skip_rows, header, variable, (), na, comment, dim)
-        table = Table.of(open_source(source, options.checked()))
-        if likelier := (opened := table.parts[0].source).likelier_dim:
-            warn_of_input(
-                f'The rows of {table.label} lie along "{opened.dims[0]}", its first dimension. '
-                "For a row at each "
-                f'time, pass dim="{likelier}" (--dim); to keep them, dim="{opened.dims[0]}".'
+        table = Table.of(opened := open_source(source, options.checked()))
+        if likelier := opened.schema.likelier_dim:
+            first = opened.schema.dims[0]
+            raise InputError(
+                f'The rows of {table.label} could lie along "{first}", its first dimension, or along its '
+                f'times. Say which, with dim="{likelier}" or dim="{first}" (--dim).'
             )
     return chosen(table if where is None else table.where(where), columns, missing)
 

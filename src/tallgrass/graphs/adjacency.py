@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from tallgrass.data.block import Block
-from tallgrass.data.lazy_rows import of_blocks
+from tallgrass.data.lazy import compute_blocks
 from tallgrass.data.table import Table
 from tallgrass.engine.plan import Cost, JobOptions, Plan
 from tallgrass.engine.results import Result
@@ -21,10 +21,10 @@ from tallgrass.graphs.edges import (
     Ids,
     block_ids,
     ids_of,
-    is_typed,
     labels_of,
     merge_ids,
     read_edges,
+    require_weights,
 )
 from tallgrass.graphs.graph import Graph
 from tallgrass.linalg.core.small import Floats
@@ -57,7 +57,7 @@ class Adjacency(Protocol):
 
 class Held:
     def __init__(self, table: Table, reading: EdgeReading) -> None:
-        blocks = of_blocks(table, partial(read_edges, is_typed(table)))
+        blocks = compute_blocks(require_weights(table), read_edges)
         ids = _declared(reading) or ids_of(*(ends for edges in blocks for ends in edges[:2]))
         self.nodes = _labels(table, ids, reading)
         self._edges = _joined([_placed(ids, reading.mirror, edges) for edges in blocks])
@@ -109,12 +109,11 @@ class _Blocks(NamedTuple):
 
 class Stored:
     def __init__(self, run: Run, table: Table, reading: EdgeReading, scratch: Checkpoints) -> None:
-        typed = is_typed(table)
-        table = table.replanned(max(table.longest_block, BLOCK_EDGES))
-        ids = _declared(reading) or run.fold("nodes", table, partial(block_ids, typed), merge_ids)
+        table = require_weights(table).replanned(max(table.longest_block, BLOCK_EDGES))
+        ids = _declared(reading) or run.fold("nodes", table, block_ids, merge_ids)
         self.nodes, self._run = _labels(table, ids, reading), run
         scratch.save("ids", ids)
-        placed = partial(_stored_edges, scratch, typed, reading.mirror)
+        placed = partial(_stored_edges, scratch, reading.mirror)
         size, counter = len(self.nodes), np.min_scalar_type(2 * table.rows)
         span = -(-size // _MOST_SPANS)
         leaf = partial(_degrees, placed, size, span, counter)
@@ -167,7 +166,7 @@ def graph_plan(
 ) -> Plan[R]:
     """`work` takes the adjacency matrix and the graph's label, and multiplies up to so many times."""
     reading = reading if job.get("out") is None else reading.storable()
-    is_typed(graph.edges)
+    require_weights(graph.edges)
 
     def on_adjacency(run: Run, table: Table) -> R:
         with adjacency(run, table, reading) as matrix:
@@ -246,8 +245,8 @@ def _rows(edges: Edges, first: int, stop: int, size: int) -> Any:
     return entries.tocsr()
 
 
-def _stored_edges(scratch: Checkpoints, typed: bool, mirror: bool, block: Block) -> Edges:
-    return _placed(scratch.load("ids", copy=False), mirror, read_edges(typed, block))
+def _stored_edges(scratch: Checkpoints, mirror: bool, block: Block) -> Edges:
+    return _placed(scratch.load("ids", copy=False), mirror, read_edges(block))
 
 
 def _degrees(placed: Any, size: int, span: int, counter: Any, block: Block) -> tuple[Any, Any, Any]:

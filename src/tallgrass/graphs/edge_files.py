@@ -4,18 +4,14 @@ import re
 from collections.abc import Sequence
 
 from tallgrass.data.options import Options
-from tallgrass.data.text.layout import TextLayout, find_layout, is_number
-from tallgrass.data.text.parsing import parse_head
-from tallgrass.data.text.parts import whole_file
+from tallgrass.data.text.header import is_header
+from tallgrass.data.text.layout import TextLayout, find_layout
+from tallgrass.data.text.parsing import find_line, parse_head
+from tallgrass.data.text.parts import read_runs
 from tallgrass.data.text.records import read_at
-from tallgrass.errors import InputError, warn_of_input
+from tallgrass.errors import InputError
 from tallgrass.store.remote import AnyPath
 
-ROLES = (r"(source|src|from|tail|start)", r"(target|dst|dest\w*|to|head|end)", r"(weights?|w|value|count)")
-_HEADING = re.compile(
-    r"(?i)(\w*[_ ])?(id|node|vertex|user|follow\w+|cit\w+|origin|parent|child|sender|receiver"
-    r"|recipient|caller|callee|ego|alter|protein|gene|author|actor|person)s?([_ ]?(id|[12ab]))?"
-)
 _HEAD_BYTES = 1 << 14
 
 
@@ -28,31 +24,21 @@ def edge_options(path: AnyPath, options: Options) -> Options:
     if options.header is not None:
         return options
     layout = find_layout(path, options._replace(header=False))
-    head = parse_head(layout)
-    columns = [
-        [cell.strip() for cell in head.column(at).to_pylist()] for at in range(min(3, len(layout.names)))
-    ]
-    if len(columns) < 2 or not head.facts.rows:
+    facts, batch = parse_head(layout)
+    if len(layout.names) < 2 or not facts.rows:
         return options._replace(header=False)
-    top, ids, line = [cells[0] for cells in columns], columns[0][1:] + columns[1][1:], int(head.lines[0])
-    # A first row with the mark of a comment is left out if it may be the header.
+    columns = (batch[f"{at} text"].fill_null("").to_pylist() for at in range(min(3, len(layout.names))))
+    top, *below = map(list, zip(*columns, strict=True))
+    found, line = is_header(top, below, are_edges=True), layout.line + find_line(batch, 0)
     is_marked = top[0].startswith(layout.comment_marks)
-    with_header = (
-        options._replace(header=False, skip_rows=line) if is_marked else options._replace(header=True)
-    )
-    is_header = _is_header(top, ids)
-    if is_header is None and not _recurs(layout, top[:2]):
-        doubt = f"{path}, line {line}: the row could be the header or an edge, since its words never recur."
-        remedy = (
-            'pass comment="" to read it'
-            if is_marked
-            else "say which, with header=True or False (--header, --no-header)"
+    if found is None and not _recurs(layout, top[:2]):
+        raise InputError(
+            f"{path}, line {line}: the row could be the header or an edge, since its words never recur. Say "
+            "which, with header=True or False (--header, --no-header)."
         )
-        if len(top) == 2 and len(ids) >= 4 * len(set(ids)) > 0 and not is_marked:
-            raise InputError(f"{doubt} To settle it, {remedy}.")
-        warn_of_input(f"{doubt} It is taken for {'the header' if is_marked else 'an edge'}: {remedy}.")
-        is_header = is_marked
-    return with_header if is_header else options._replace(header=False)
+    if found and is_marked:
+        return options._replace(header=False, skip_rows=line)
+    return options._replace(header=bool(found))
 
 
 def stated_direction(paths: Sequence[AnyPath], options: Options) -> bool | None:
@@ -65,8 +51,8 @@ def stated_direction(paths: Sequence[AnyPath], options: Options) -> bool | None:
         ):
             found[stated[1] in (b"directed", b"asym")] = path
         elif re.search(rb"\bundirected\b", comments):
-            warn_of_input(
-                f'{path} is read as directed, though a comment says "undirected". '
+            raise InputError(
+                f'{path} has a comment with the word "undirected", which may or may not be said of it. '
                 "Pass directed (--directed, --no-directed)."
             )
     if len(found) > 1:
@@ -77,27 +63,10 @@ def stated_direction(paths: Sequence[AnyPath], options: Options) -> bool | None:
     return next(iter(found), None)
 
 
-def _is_header(top: list[str], ids: list[str]) -> bool | None:
-    """None where it is two words that the first rows don't repeat."""
-    if not top[0]:  # That of row labels.
-        return True
-    if set(top[:2]) & set(ids):
-        return False
-    if len(top) > 2 and not is_number(top[2]):
-        return not is_number(top[0])
-    named = all(
-        _HEADING.fullmatch(cell.lstrip("#%")) or re.fullmatch(rf"(?i)[#%]?{role}_?(node)?_?(id)?", cell)
-        for cell, role in zip(top, ROLES[:2], strict=False)
-    )
-    if named or (ids and all(map(is_number, ids)) and not any(map(is_number, top))):
-        return True
-    return None if len(top) == 2 and ids and not any(map(is_number, top)) else False
-
-
 def _recurs(layout: TextLayout, words: list[str]) -> bool:
     """Whether one of them is a whole word somewhere after the first row."""
     patterns, seen = [re.compile(re.escape(word.encode()) + rb"(?!\w)") for word in words], 0
-    for _, _, run in whole_file(layout):
+    for _, _, run in read_runs(layout):
         data = b"\n" + run
         for match in (match for pattern in patterns for match in pattern.finditer(data)):
             seen += not data[match.start() - 1 : match.start()].isalnum()

@@ -7,13 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tallgrass.data.block import Block
-from tallgrass.data.coded import stored_columns
-from tallgrass.data.lazy_rows import of_blocks
+from tallgrass.data.lazy import compute_blocks
 from tallgrass.data.source import EXACT_BELOW
 from tallgrass.data.table import Table
 from tallgrass.engine.results import record
 from tallgrass.errors import InputError
-from tallgrass.graphs.slips import warn_of_slips
+from tallgrass.graphs.typos import require_no_typos
 from tallgrass.hashes import hash_json
 
 # Whole numbers are marked in a table, and not sorted, if they span at most so many times their count.
@@ -85,24 +84,18 @@ class Ids(NamedTuple):
         return Edges(found[0].astype(kind, copy=False), found[1].astype(kind, copy=False), edges.weights)
 
 
-def read_edges(typed: bool, block: Block) -> Edges:
-    """`typed` ids come from a text file, where 7 is a number but 007 is not."""
+def read_edges(block: Block) -> Edges:
     if not block.count:
         return Edges(np.zeros(0, np.int64), np.zeros(0, np.int64), None)
-    positions = None if block.chosen is None else np.flatnonzero(block.chosen)
 
-    def where(piece: Any, column: int, row: int) -> str:
-        return str(piece.where(row if positions is None else int(positions[row]), column))
+    def locate(column: int, row: int) -> str:
+        return block.locate(block.kept_rows()[row], column)
 
-    columns = [
-        (values if positions is None else values.take(positions), partial(where, piece, at))
-        for piece in block.pieces
-        for at, values in enumerate(stored_columns(piece, block.stop - block.start))
-    ]
-    ends = [_ids(values, typed, name) for values, name in columns[:2]]
+    columns = block.columns()
+    ends = [_read_ids(columns[at], partial(locate, at)) for at in (0, 1)]
     if len(columns) == 2:
         return Edges(ends[0], ends[1], None)
-    values, name = columns[2]
+    values, name = columns[2], partial(locate, 2)
     weights = np.asarray(values, float)
     for row in np.flatnonzero(~((weights >= 0) & (weights < np.inf)))[:1]:
         raise InputError(f"{name(int(row))}: a weight must be 0 or more, and finite, not {weights[row]:g}.")
@@ -134,62 +127,53 @@ def merge_ids(*parts: Ids) -> Ids:
     return ids_of(*(each.numbers if each.text is None else each.arrow() for each in parts))
 
 
-def block_ids(typed: bool, block: Block) -> Ids:
-    return ids_of(*read_edges(typed, block)[:2])
+def block_ids(block: Block) -> Ids:
+    return ids_of(*read_edges(block)[:2])
 
 
-def is_typed(table: Table) -> bool:
-    """Also refuses weights that are not numbers."""
+def require_weights(table: Table) -> Table:
     for fault in filter(None, table.faults()[2:]):
         raise InputError(f"{fault} The third column holds the weights.")
-    return table.parts[0].source.typed
+    return table
 
 
 def find_nodes(table: Table, reading: EdgeReading) -> Any:
     if reading.labels is not None:
         return reading.labels
-    return labels_of(table, reduce(merge_ids, of_blocks(table, partial(block_ids, is_typed(table)))))
+    return labels_of(table, reduce(merge_ids, compute_blocks(require_weights(table), block_ids)))
 
 
 def labels_of(table: Table, ids: Ids) -> Any:
-    if ids.text is not None and is_typed(table):
-        warn_of_slips(table.label, ids.arrow())
+    origin = table.parts[0].source.origin
+    if ids.text is not None and origin.is_text and not origin.options.as_text:
+        require_no_typos(table.label, ids.arrow())
     return ids.labels()
 
 
-def _ids(values: Any, typed: bool, where: Any) -> Any:
-    if not isinstance(values, np.ndarray):
-        values = _from_arrow(values, typed, where)
-    if not isinstance(values, np.ndarray):
-        return values
-    if values.dtype.kind == "f":
-        for row in np.flatnonzero(~((values % 1 == 0) & (np.abs(values) < EXACT_BELOW)))[:1]:
-            raise InputError(
-                f"{where(int(row))}: {values[row]} is no id. Give whole numbers under 2^53, or text."
-            )
-    if values.dtype == np.uint64 and values.max() >= 2**63:
-        return _as_text(values)
-    return values.astype(np.int64, copy=False)
-
-
-def _from_arrow(values: Any, typed: bool, where: Any) -> Any:
+def _read_ids(column: Any, locate: Any) -> Any:
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    values = values.combine_chunks()
-    values = values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
-    is_number = pa.types.is_integer(values.type) or pa.types.is_floating(values.type)
+    from tallgrass.data.arrow import decode_dictionary, to_text
+
+    column = decode_dictionary(column)
+    is_number = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
+    column = column if is_number else to_text(column).combine_chunks()
+    is_missing = column.is_null(nan_is_null=True) if is_number else pc.equal(column, "")
+    if (row := pc.index(is_missing, True).as_py()) >= 0:
+        raise InputError(f"{locate(row)}: the id is missing. Correct or remove the edge.")
     if not is_number:
-        values = pc.utf8_trim_whitespace(_as_text(values)) if typed else _as_text(values)
-    missing = values.is_null() if is_number else pc.equal(values.fill_null(""), "")
-    if missing.true_count:
-        row = pc.index(missing, True).as_py()
-        raise InputError(f"{where(row)}: the id is missing. Correct or remove the edge.")
-    if is_number:
-        return values.to_numpy()
-    if typed and pc.all(pc.match_substring_regex(values, r"^(0|-?[1-9]\d{0,17})$")).as_py():
-        return values.cast(pa.int64()).to_numpy()
-    return values
+        return column
+    values = column.to_numpy()
+    if values.dtype.kind == "f":
+        for row in np.flatnonzero(~((values % 1 == 0) & (np.abs(values) < EXACT_BELOW)))[:1]:
+            raise InputError(
+                f"{locate(int(row))}: {values[row]} is no id. Give whole numbers under 2^53, or text. "
+                "For a file's ids as text, pass text_ids=True to read_graph (--text-ids)."
+            )
+    if values.dtype == np.uint64 and values.max(initial=0) >= 2**63:
+        return _as_text(values)
+    return values.astype(np.int64, copy=False)
 
 
 def _as_text(values: Any) -> Any:

@@ -11,16 +11,17 @@ import numpy as np
 from scipy import sparse
 
 from tallgrass.data.block import Block
-from tallgrass.data.folders import parts_in
+from tallgrass.data.folders import find_files
 from tallgrass.data.formats import format_of
-from tallgrass.data.lazy_rows import of_blocks
-from tallgrass.data.opening import open_source, paths_of
+from tallgrass.data.lazy import compute_blocks
+from tallgrass.data.opening import list_paths, open_source
 from tallgrass.data.options import Options
 from tallgrass.data.read import Data, read
-from tallgrass.data.source import NamedSource
+from tallgrass.data.source import is_pending
 from tallgrass.data.table import Table
-from tallgrass.errors import InputError, warn_of_input
-from tallgrass.graphs.edge_files import ROLES, edge_options, stated_direction
+from tallgrass.data.text.header import ROLES
+from tallgrass.errors import InputError
+from tallgrass.graphs.edge_files import edge_options, stated_direction
 from tallgrass.graphs.edges import EdgeReading, find_nodes
 from tallgrass.graphs.square import rows_by_column, whole_matrix, with_row_labels
 
@@ -56,6 +57,7 @@ def read_graph(
     header: bool | None = None,
     comment: str | Sequence[str] | None = None,
     kind: Literal["edges", "matrix"] | None = None,
+    text_ids: bool = False,
 ) -> Graph:
     """Open a graph. Repeated edges add up.
 
@@ -68,7 +70,8 @@ def read_graph(
         skip_rows: The lines above the header or the edges.
         header: Whether the first row has the columns' names.
         comment: What begins a line that is no edge; "" for nothing. By default # and %, with care.
-        kind: What a small square array holds. By default, edges.
+        kind: What a small square array holds.
+        text_ids: Take the ids in a text file just as they are spelled, and as text.
     """
     if kind not in (None, "edges", "matrix"):
         raise InputError(f'kind must be "edges" or "matrix", not {kind!r}.')
@@ -79,7 +82,7 @@ def read_graph(
     if "networkx" in sys.modules and isinstance(source, sys.modules["networkx"].Graph):
         return _of_networkx(source, directed)
     options = Options(delimiter, None, encoding, skip_rows, header, comment=comment).checked()
-    paths = [file for path in paths_of(source) for file in parts_in(path, options)]
+    paths = find_files(given, options).paths if (given := list_paths(source)) else ()
     form = format_of(paths[0]) if paths else None
     if form == "Matrix Market" and len(paths) == 1:
         from tallgrass.data.sources.matrix_market import read_matrix_market
@@ -93,6 +96,8 @@ def read_graph(
         source = pd.DataFrame(source).infer_objects()
     if form == "text":
         directed = stated_direction(paths, options) if directed is None else directed
+        # Any word may be an id, and any edge may happen to be the sum of the others.
+        options = options._replace(na=(), totals=False)
         options = options if kind == "matrix" else edge_options(paths[0], options)
     table = (
         source.current()
@@ -111,14 +116,11 @@ def read_graph(
             f"An edge has a source, a target and perhaps a weight, but {table.label} has "
             f"{table.width} columns."
         )
-    if table.pending:
-        (text, places), *_ = table.parts
-        ends = tuple(places or (0, 1))[:2]
-        as_written = (
-            {text: open_source(text.locator, text.options._replace(as_text=ends))} if text.pending else {}
-        )
-        table = replace(table, drop=False, guards=()).over(as_written)
-    return Graph(replace(table, text=True), EdgeReading(None, directed is False), directed is not False)
+    table, text = replace(table, drop=False, guards=(), text=True), table.parts[0].source
+    if text_ids and is_pending(text) and text.origin.reopen:
+        ends = tuple(at for part in table.only([0, 1]).parts for at in part.positions)
+        table = table.over({text: text.origin.reopen(text.origin.options._replace(as_text=ends))})
+    return Graph(table.with_ids([0, 1]), EdgeReading(None, directed is False), directed is not False)
 
 
 def _has_text(rows: Any) -> bool:
@@ -140,7 +142,7 @@ def _of_square(table: Table, is_stated: bool, directed: bool) -> Graph | None:
         return None
     numbers, labels = with_row_labels(table)
     rows = rows_by_column(numbers, labels)
-    is_plain = not isinstance(table.parts[0].source, NamedSource) or table.columns in (
+    is_plain = table.parts[0].source.schema.columns is None or table.columns in (
         [f"{prefix}{at}" for at in range(table.width)] for prefix in ("", "x")
     )
     if not (is_stated or (rows and not is_plain)):
@@ -162,9 +164,9 @@ def _is_no_edges(table: Table) -> bool:
         return True
     is_likely = not table.pending or not values.diagonal().any() or values.max() <= 1
     if is_likely and values.min() >= 0:
-        warn_of_input(
-            f"{table.label} is square, and is read as {table.rows} edges. If it is an adjacency matrix, pass "
-            'kind="matrix" to read_graph (--kind); if not, kind="edges".'
+        raise InputError(
+            f"{table.label} is square, and could be {table.rows} edges or an adjacency matrix. Say which, "
+            'with kind="edges" or kind="matrix" in read_graph (--kind).'
         )
     return False
 
@@ -175,10 +177,13 @@ def _direction_in_column(table: Table) -> bool | None:
     if name not in table.columns or not table[name].faults()[0]:
         return None
 
-    def kinds(block: Block) -> set[str]:
-        return {each.strip().lower() for each in block.spellings().values()}
+    from tallgrass.data.arrow import to_text
 
-    found = set[str]().union(*of_blocks(replace(table[name], text=True).parsed(), kinds)) - {""}
+    def kinds(block: Block) -> set[str]:
+        texts = to_text(block.columns()[0]).unique().to_pylist()
+        return {each.strip().lower() for each in texts}
+
+    found = set[str]().union(*compute_blocks(replace(table[name], text=True).parsed(), kinds)) - {""}
     if found == {"directed", "undirected"}:
         raise InputError(
             f'{table.label}, column "{name}": some edges are directed and some not. '
@@ -190,7 +195,7 @@ def _direction_in_column(table: Table) -> bool | None:
 
 def _by_role(table: Table) -> Table:
     names = table.columns
-    known = dict.fromkeys([*names, *filter(None, table.parts[0].source.index_names)])
+    known = dict.fromkeys([*names, *filter(None, table.parts[0].source.labels.names)])
     roles = [[name for name in known if re.fullmatch(rf"(?i){role}_?(node)?_?(id)?", name)] for role in ROLES]
     if [len(each) for each in roles[:2]] == [1, 1]:
         return table[[*roles[0], *roles[1], *roles[2][:1]]]

@@ -7,20 +7,19 @@ import numpy as np
 from scipy import sparse
 
 from tallgrass.data.block import Block
-from tallgrass.data.coded import stored_columns
-from tallgrass.data.lazy_rows import of_blocks
+from tallgrass.data.lazy import compute_blocks
 from tallgrass.data.table import Table
 
 
 def with_row_labels(table: Table) -> tuple[Table, Any]:
     """The numbers, and the rows' labels if they have any. A first column may hold them."""
     source = table.parts[0].source
-    if table.width > 1 and source.names and (table.faults()[0] or table.width == table.rows + 1):
-        first = replace(table.only([0]), text=True).parsed()
+    if table.width > 1 and source.schema.names and (table.faults()[0] or table.width == table.rows + 1):
+        first = replace(table.only([0]), text=True).with_ids([0]).parsed()
         return table[table.columns[1:]], np.array(
-            [each for some in of_blocks(first, _labels) for each in some], object
+            [each for some in compute_blocks(first, _labels) for each in some], object
         )
-    return table, table.row_labels().to_numpy() if source.index_names else None
+    return table, table.row_labels().to_numpy() if source.labels.names else None
 
 
 def rows_by_column(table: Table, labels: Any) -> list[int] | None:
@@ -37,19 +36,11 @@ def whole_matrix(table: Table, rows: list[int] | None, is_sparse: bool) -> Any:
     def read(block: Block) -> Any:
         return (sparse.csr_array(block.read()) if is_sparse else block.read()).astype(float)
 
-    blocks = of_blocks(table.parsed(), read)
+    blocks = compute_blocks(table.parsed(), read)
     matrix = sparse.vstack(blocks, format="csr") if is_sparse else np.vstack(blocks)
     return matrix if rows is None else matrix[rows]
 
 
 def _labels(block: Block) -> list[Any]:
-    values = stored_columns(block.pieces[0], block.stop - block.start)[0] if block.pieces else []
-    plain = np.asarray(values).tolist()
-    return [
-        each.strip()
-        if isinstance(each, str)
-        else int(each)
-        if isinstance(each, float) and each.is_integer()
-        else each
-        for each in plain
-    ]
+    labels = block.columns()[0].to_pylist()
+    return [int(each) if isinstance(each, float) and each.is_integer() else each for each in labels]

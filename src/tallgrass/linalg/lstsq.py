@@ -7,8 +7,8 @@ import numpy as np
 from scipy.linalg import cho_solve, solve_triangular
 
 from tallgrass.arguments import check_not_negative
+from tallgrass.data.block import RowMap
 from tallgrass.data.read import Data, read
-from tallgrass.data.row_map import RowMap
 from tallgrass.data.source import Batch
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart, Curve
@@ -115,7 +115,7 @@ def _solved(
             better.coef[0],
             np.nan_to_num(better.rss, nan=rss[target], posinf=np.inf),
         )
-    names = table.columns if table.parts[0].source.names else None
+    names = table.columns if table.parts[0].source.schema.names else None
     return LeastSquares(
         coef=coef if targets else coef[:, 0],
         rank=rank,

@@ -10,12 +10,12 @@ from typing import Any, Unpack
 import numpy as np
 
 from tallgrass.arguments import is_a, whole_number
-from tallgrass.data.among import cells_among, genes_among
+from tallgrass.data.block import RowMap
 from tallgrass.data.dask_array import da
-from tallgrass.data.matching import matched, opened
+from tallgrass.data.matching import match_inputs, open_like_fit
 from tallgrass.data.prepared.steps import Inputs
 from tallgrass.data.read import Data, Missing, read
-from tallgrass.data.row_map import RowMap
+from tallgrass.data.row_labels import find_cells, find_genes
 from tallgrass.data.source import Batch
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart, Curve
@@ -81,7 +81,9 @@ class PCA(Labelled):
         loadings = self.components * np.where(np.isinf(self.scale), 0, self.scale)
         flat = loadings.reshape(len(loadings), -1) * self._deviations[:, None]
         restore = partial(_restore, flat, self.mean.ravel())
-        return matched(opened(Z), Inputs(None, len(flat))).map_rows(restore, self.mean.shape, np.float64)
+        return match_inputs(open_like_fit(Z), Inputs(None, len(flat))).map_rows(
+            restore, self.mean.shape, np.float64
+        )
 
     def to_anndata(self, adata: Any) -> Any:
         """Set obsm["X_pca"], varm["PCs"] and uns["pca"] as scanpy does, and return the AnnData.
@@ -91,7 +93,7 @@ class PCA(Labelled):
         if not is_a(adata, "anndata", "AnnData"):
             raise InputError(f"to_anndata takes an AnnData, not {adata!r:.60}. For a file, use export.")
         table = input_of(self)
-        loadings, cells = self._loadings_for(table, adata.var_names), cells_among(table, adata.obs_names)
+        loadings, cells = self._loadings_for(table, adata.var_names), find_cells(table, adata.obs_names)
         scores = np.full((len(adata.obs_names), len(self.components)), np.nan)
         for batch in in_batches({"cells": cells, "scores": self.scores}):
             scores[batch["cells"][batch["cells"] >= 0]] = batch["scores"][batch["cells"] >= 0]
@@ -99,7 +101,7 @@ class PCA(Labelled):
         return adata
 
     def _loadings_for(self, table: Table, genes: Any) -> Floats:
-        places, loadings = genes_among(table, genes), np.zeros((len(genes), len(self.components)))
+        places, loadings = find_genes(table, genes), np.zeros((len(genes), len(self.components)))
         loadings[places[places >= 0]] = self.components.T[places >= 0]
         return loadings
 

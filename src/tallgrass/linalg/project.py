@@ -11,10 +11,9 @@ from scipy import sparse
 
 from tallgrass.arguments import whole_number
 from tallgrass.bounds import jl_dimension
-from tallgrass.data.block import Block, batch_rows
+from tallgrass.data.block import Block, RowMap, batch_rows
 from tallgrass.data.dask_array import da
 from tallgrass.data.read import Data, Missing, read
-from tallgrass.data.row_map import RowMap
 from tallgrass.data.source import Batch
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart, Histogram

@@ -6,9 +6,9 @@ from typing import Unpack
 
 import numpy as np
 
+from tallgrass.data.block import RowMap
 from tallgrass.data.dask_array import da
 from tallgrass.data.read import Data, read
-from tallgrass.data.row_map import RowMap
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart, Curve, Heat
 from tallgrass.engine.operation import operation

@@ -8,9 +8,9 @@ from typing import Unpack
 import numpy as np
 
 from tallgrass.arguments import whole_number
+from tallgrass.data.block import RowMap
 from tallgrass.data.dask_array import da
 from tallgrass.data.read import Data, Missing, read
-from tallgrass.data.row_map import RowMap
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart, Curve
 from tallgrass.engine.operation import operation

@@ -1,6 +1,7 @@
 """A finite Markov chain."""
 
 import math
+import re
 from functools import cached_property, partial
 from numbers import Integral
 from typing import Any, Self, Unpack
@@ -295,11 +296,23 @@ class MarkovChain:
         )
         if given.dtype == bool and given.shape == (size,):
             return given
-        known = self.states if given.dtype.kind in "UO" else np.arange(size)
+        names = self.states.astype(str)
+        # Where the states are whole numbers, a number is a name.
+        are_numbers = given.dtype.kind not in "UO" and all(re.fullmatch(r"-?\d+", each) for each in names)
+        known = (
+            names.astype(float)
+            if are_numbers
+            else self.states
+            if given.dtype.kind in "UO"
+            else np.arange(size)
+        )
         if not len(given) or not np.isin(given, known).all():
-            raise InputError(
-                f"States are given by name, or by position from 0 to {size - 1}, not as {states!r:.60}."
+            ways = (
+                f"their numbers, such as {names[0]}"
+                if are_numbers
+                else f"name, or by position from 0 to {size - 1}"
             )
+            raise InputError(f"States are given by {ways}, not as {states!r:.60}.")
         return np.isin(known, given)
 
     def _require_room(self, rows: int, columns: int) -> None:

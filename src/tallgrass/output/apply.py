@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -21,9 +22,9 @@ from tallgrass.engine.results.fields import Result, hidden, result
 from tallgrass.engine.results.labels import Application, Counted, Labelled
 from tallgrass.engine.run import Run
 from tallgrass.engine.steps.step import Items
-from tallgrass.errors import InputError
+from tallgrass.errors import InputError, NoSuchColumn
 from tallgrass.output.new_file import new_file, require_apart, require_free
-from tallgrass.output.row_keys import as_whole, id_table, id_task, is_whole
+from tallgrass.output.row_keys import id_table, list_ids, read_ids
 from tallgrass.output.writers import WRITERS, flat_table
 from tallgrass.store.checkpoints import Checkpoints
 from tallgrass.store.job import Location, open_folder, published_job
@@ -77,9 +78,9 @@ def apply(
     target = target if isinstance(target, RemotePath) else target.parent.resolve() / target.name
     if target.suffix.lower() not in WRITERS:
         raise InputError(f"The name of {output} must end in one of {', '.join(WRITERS)}.")
-    table, names = fit._opened(source), list(dict.fromkeys([id] if isinstance(id, str) else id or ()))
+    table, names = fit._opened(source), list_ids(id)
     table = table if where is None else table.where(where)
-    application = fit._applied(table)
+    application = _apply_without_ids(fit, table, names)
     rows = application.table.only(application.rows.columns)
     require_apart(str(target), (str(each.root) for each in rows.listings))
     if any(re.fullmatch(rf"{application.name}(_\d+)?", name) for name in names):
@@ -87,7 +88,7 @@ def apply(
     if names and target.suffix.lower() == ".npy":
         raise InputError("A .npy file can't hold ids. Write Parquet, CSV or Zarr.")
     ids = [id_table(table, name) for name in names]
-    if target.suffix.lower() == ".csv" and any(map(_has_lists, ids)):
+    if target.suffix.lower() == ".csv" and not all(each.vector for each in ids):
         raise InputError("An id is a column of lists, which CSV can't hold. Write Parquet.")
     options = _job_options(str(target), job)
     writing = _Writing(
@@ -110,8 +111,18 @@ def apply(
     )
 
 
+def _apply_without_ids(fit: Labelled, table: Table, names: Sequence[str]) -> Application:
+    """An id is no feature, unless the fit asks for it by name."""
+    ids = {each for name in names for each in table.named.elements(name) or [table.named.spelled(name)]}
+    others = [at for at, name in enumerate((ids and table.given_names) or ()) if name not in ids]
+    if 0 < len(others) < table.width:
+        with suppress(NoSuchColumn):
+            return fit._applied(table.only(others))
+    return fit._applied(table)
+
+
 def _has_lists(table: Table) -> bool:
-    return any(run[0] in part.positions for part in table.parts for run in part.source.lists.values())
+    return any(run[0] in part.positions for part in table.parts for run in part.source.schema.lists.values())
 
 
 def _job_options(output: str, given: JobOptions) -> JobOptions:
@@ -125,12 +136,11 @@ def _job_options(output: str, given: JobOptions) -> JobOptions:
 
 
 class _Part(NamedTuple):
-    """The rows of a block that pass the filters, are written, and have no answer; and which ids are whole."""
+    """The rows of a block that pass the filters, are written, and have no answer."""
 
     passed: int
     rows: int
     missing: int
-    whole: tuple[bool, ...]
 
 
 @dataclass(frozen=True)
@@ -153,59 +163,55 @@ class _Writing:
             self.application.check(table)
         if not table.rows:
             raise InputError(f"{table.label} has no rows, so there is nothing to compute.")
-        typed = tuple(each.parts[0].source.typed for each in ids)
 
         def item(index: int) -> Task:
             span = table.bounds[index : index + 2]
-            pieces = (id_task(each, *span) for each in ids if not table.skips(index))
-            return Task(None, _together, table.block(index), *pieces)
+            blocks = (each.tasks.block(span[0], span[1], not table.skips(index)) for each in ids)
+            return Task(None, _together, table.block(index), *blocks)
 
         graphs = {key: task for each in (table, *ids) for key, task in each.graph().items()}
         with run.scratch("answers", until_published=True) as parts:
-            answer = partial(self._answer, parts, typed, table.dtype)
+            answer = partial(self._answer, parts, [each.vector for each in ids], table.dtype)
             found = [
                 _Part(*each)
                 for each in run.each(
                     "apply", answer, replace(Items.of(table), item=item, graph=lambda: graphs)
                 )
             ]
-            passed, rows, missing = (sum(each[at] for each in found) for at in range(3))  # type: ignore[misc]
+            passed, rows, missing = (sum(each[at] for each in found) for at in range(3))
             run.note_rows_passing(table, passed)
             if not rows:
                 raise InputError(f"Every row of {table.label} has a missing value.")
-            whole = [all(each.whole[at] for each in found if each.rows) for at in range(len(ids))]
             starts = [start for start, each in zip(table.bounds, found, strict=False) if each.rows]
             # Once it has begun to publish, a file of that name is its own.
             with new_file(self.output, self.overwrite or _BEGUN in parts.names()) as draft:
                 write = WRITERS[Path(self.output).suffix.lower()]
-                write(draft, rows, self._batches(parts, starts, whole, rows < table.rows))
+                write(draft, rows, self._batches(parts, starts, rows < table.rows))
                 parts.save(_BEGUN, True)
         return Applied(
             self.output, rows, missing, table.rows - rows, Listing.of(as_path(self.output)).fingerprint
         )
 
     def _answer(
-        self, parts: Checkpoints, typed: tuple[bool, ...], dtype: Any, item: tuple[Any, ...]
+        self, parts: Checkpoints, are_vectors: list[bool], dtype: Any, item: tuple[Any, ...]
     ) -> tuple[Any, ...]:
         block, *ids = item
         if not block.count:
-            return 0, 0, 0, ()
+            return 0, 0, 0
         if (stored := parts.get(str(block.start))) is not None:
             return tuple(stored[0])
         values, known = self._computed(block, dtype)
         kept = known if self.missing == "drop" else slice(None)
         positions = block.positions()[kept]
         table = pa.table(
-            [each.take(positions - block.start) for each in ids] + [positions],
+            [each.take(positions - block.start) for each in map(read_ids, are_vectors, ids)] + [positions],
             [*map(str, range(len(ids) + 1))],
         )
-        whole = tuple(
-            is_typed and is_whole(each) for is_typed, each in zip(typed, table.columns, strict=False)
-        )
-        part = (block.count, len(positions), int((~known[kept]).sum()), whole)
+        part = (block.count, len(positions), int((~known[kept]).sum()))
         with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as writer:
             writer.write_table(table)
-        block.check()
+        for each in item:
+            each.check()
         parts.save(
             str(block.start), (part, values[kept], known[kept], np.frombuffer(sink.getvalue(), np.uint8))
         )
@@ -231,17 +237,12 @@ class _Writing:
             start += batch.shape[0]
         return values, known
 
-    def _batches(
-        self, parts: Checkpoints, starts: list[int], whole: list[bool], numbered: bool
-    ) -> Iterator[dict[str, Any]]:
+    def _batches(self, parts: Checkpoints, starts: list[int], numbered: bool) -> Iterator[dict[str, Any]]:
         suffix, name = Path(self.output).suffix.lower(), self.application.name
         for start in starts:
             _, values, known, stream = parts.load(str(start), copy=False)
             *ids, positions = pa.ipc.open_stream(pa.py_buffer(stream)).read_all().columns
-            batch = {
-                key: as_whole(each) if is_it else each
-                for key, each, is_it in zip(self.names, ids, whole, strict=True)
-            }
+            batch = dict(zip(self.names, ids, strict=True))
             if numbered and suffix != ".npy":
                 batch["source_row" if "row" in batch else "row"] = positions
             if suffix in (".zarr", ".npy"):

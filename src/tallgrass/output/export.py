@@ -21,7 +21,7 @@ _LABELLED = (".nc", ".h5ad")
 
 
 def export(
-    result: Result, path: Location, fields: Sequence[str] | None, id: str | None, overwrite: bool
+    result: Result, path: Location, fields: Sequence[str] | None, ids: list[str], overwrite: bool
 ) -> None:
     target, per_row = Path(path), row_fields(type(result))
     suffix, others = target.suffix.lower(), result._columns()
@@ -31,7 +31,7 @@ def export(
         path, (name for each in sources for name in ([each] if isinstance(each, str) else each or ()))
     )
     if suffix in _LABELLED:
-        _export_labelled(result, path, fields, id, overwrite)
+        _export_labelled(result, path, fields, ids, overwrite)
         return
     if suffix not in WRITERS:
         raise InputError(f"The name of {path} must end in one of {', '.join([*WRITERS, *_LABELLED])}.")
@@ -39,7 +39,7 @@ def export(
         raise InputError("The result is empty, so there is nothing to export.")
     names = _chosen(fields, list(per_row), list(others), target.stem if suffix == ".npy" else None)
     is_per_row = names[0] in per_row
-    if id is not None and (suffix == ".npy" or not is_per_row):
+    if ids and (suffix == ".npy" or not is_per_row):
         raise InputError(
             "id (--id) goes beside a field with a value for each row of the input, in Parquet or CSV."
         )
@@ -47,25 +47,25 @@ def export(
         columns = {name: getattr(result, name) if is_per_row else others[name] for name in names}
         if len({len(values) for values in columns.values()}) > 1 or not len(columns[names[0]]):
             raise InputError(f"{quoted(names)} make no table, since they are empty or differ in length.")
-        rows, ids = len(columns[names[0]]), None
+        rows, readers = len(columns[names[0]]), dict[str, IdColumn]()
         if is_per_row and suffix != ".npy":
-            keys, ids = _keys(result, per_row[names[0]].row_map(result).columns, id, path)
-            if id in columns:
-                raise InputError(f'The id "{id}" has the name of a field. Rename it in the input.')
+            for name in columns.keys() & ids:
+                raise InputError(f'The id "{name}" has the name of a field. Rename it in the input.')
+            keys, readers = _find_keys(result, per_row[names[0]].row_map(result).columns, ids, path)
             columns = keys | columns
-        WRITERS[suffix](
-            draft,
-            rows,
-            (batch | ({id: ids.of(batch[id])} if id and ids else {}) for batch in in_batches(columns)),
+        batches = (
+            batch | {name: reader.take(batch[name]) for name, reader in readers.items()}
+            for batch in in_batches(columns)
         )
+        WRITERS[suffix](draft, rows, batches)
 
 
 def _export_labelled(
-    result: Any, path: Location, fields: Sequence[str] | None, id: str | None, overwrite: bool
+    result: Any, path: Location, fields: Sequence[str] | None, ids: list[str], overwrite: bool
 ) -> None:
     is_netcdf = Path(path).suffix.lower() == ".nc"
-    if id is not None or (fields and not is_netcdf):
-        raise InputError(f"{path} gets the labels of the input. Leave out {'id' if id else 'fields'}.")
+    if ids or (fields and not is_netcdf):
+        raise InputError(f"{path} gets the labels of the input. Leave out {'id' if ids else 'fields'}.")
     with new_file(path, overwrite) as draft:
         if is_netcdf:
             write_netcdf(result, draft, fields)
@@ -96,22 +96,21 @@ def _chosen(
     return names
 
 
-def _keys(
-    result: Result, used: Any, id: str | None, path: Location
-) -> tuple[dict[str, Any], IdColumn | None]:
-    """The column of the id holds the rows' positions, at which to look it up."""
+def _find_keys(
+    result: Result, used: Any, ids: list[str], path: Location
+) -> tuple[dict[str, Any], dict[str, IdColumn]]:
+    """The column of an id holds the rows' positions, at which to look it up."""
     try:
         table = input_of(result).only(used)
     except StoreError as error:
-        if id is not None:
-            raise StoreError(f'The id "{id}" can\'t be read, because {error}.') from error
-        return {}, None
+        if ids:
+            raise StoreError(f'The id "{ids[0]}" can\'t be read, because {error}.') from error
+        return {}, {}
     if str(Path(path).resolve()) in table.locations:
         raise InputError(f"{path} is the job's input. Choose another name.")
-    ids = None if id is None else IdColumn(table, id)
+    readers = {name: IdColumn(table, name) for name in ids}
     table = table.parsed()
-    kept = kept_rows(table)
-    numbers = source_rows(table, kept)
-    return ({} if id is None else {id: kept}) | (
-        {} if numbers is None else {"source_row" if id == "row" else "row": numbers}
-    ), ids
+    keys = dict.fromkeys(ids, kept := kept_rows(table))
+    if (numbers := source_rows(table, kept)) is not None:
+        keys["source_row" if "row" in ids else "row"] = numbers
+    return keys, readers

@@ -1,7 +1,9 @@
 """A result in the formats of labelled arrays: NetCDF, and a copy of the AnnData file that it came from."""
 
+import io
 import shutil
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -35,9 +37,9 @@ def write_netcdf(result: Result, draft: Path, fields: Sequence[str] | None) -> N
         if each.dtype.kind == "O" and "cftime" not in str(type(each.values.flat[0]))
     }
     dataset = dataset.assign_coords({name: (each.dims, each.values) for name, each in texts.items()})[names]
-    dataset.rename(
-        {name: name.replace("/", "_") for name in {*dataset.dims, *dataset.coords} if "/" in name}
-    ).to_netcdf(draft, engine="h5netcdf")
+    renamed = {name: name.replace("/", "_") for name in {*dataset.dims, *dataset.coords} if "/" in name}
+    with _open_for_hdf5(draft, "w+") as file:
+        dataset.rename(renamed).to_netcdf(file, engine="h5netcdf")
 
 
 def write_h5ad(result: Result, draft: Path, batches: Iterator[dict[str, Any]]) -> None:
@@ -47,9 +49,9 @@ def write_h5ad(result: Result, draft: Path, batches: Iterator[dict[str, Any]]) -
 
     assert isinstance(result, PCA)
     table = input_of(result)
-    with as_path(table.owners[0].locations[0]).open("rb") as source, draft.open("wb") as copy:
+    with as_path(table.owners[0].origin.locations[0]).open("rb") as source, draft.open("wb") as copy:
         shutil.copyfileobj(source, copy, 1 << 22)
-    with h5py.File(draft, "r+") as file:
+    with _open_for_hdf5(draft, "r+") as opened, h5py.File(opened, "r+") as file:
         for name in ("obsm", "varm", "uns"):
             if name not in file:
                 write_elem(file, name, {})
@@ -69,9 +71,44 @@ def write_h5ad(result: Result, draft: Path, batches: Iterator[dict[str, Any]]) -
                 scores[batch["row"][run[0]] : batch["row"][run[-1]] + 1] = whole
 
 
+class _PatientFile(io.FileIO):
+    """HDF5 crashes on closing a file that it could not write, so the first `error` is kept from it."""
+
+    error: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        left = whole = memoryview(data).cast("B")
+        with self._keep_error():
+            while left and self.error is None:
+                left = left[super().write(left) :]
+        return len(whole)
+
+    def truncate(self, size: int | None = None) -> int:
+        with self._keep_error():
+            return super().truncate(size)
+        return size or 0
+
+    @contextmanager
+    def _keep_error(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.error = self.error or error
+
+
+@contextmanager
+def _open_for_hdf5(path: Path, mode: str) -> Iterator[_PatientFile]:
+    with _PatientFile(path, mode) as file:
+        try:
+            yield file
+        finally:
+            if file.error is not None:
+                raise file.error
+
+
 def require_one_h5ad(result: Result) -> None:
     try:
-        paths = input_of(result).owners[0].locations if isinstance(result, PCA) else []
+        paths = input_of(result).owners[0].origin.locations if isinstance(result, PCA) else []
     except StoreError as error:
         raise StoreError(f"The input can't be copied, because {error}. Use to_anndata.") from error
     if len(paths) != 1 or not paths[0].lower().endswith(".h5ad"):

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from tallgrass.data.sources.columns import as_text, is_list, is_number
+from tallgrass.data.arrow import is_list, is_number, to_text
 from tallgrass.errors import InputError
 
 # Each is a NumPy array with any number of axes, or an Arrow array.
@@ -56,6 +57,10 @@ def write_zarr(path: Path, rows: int, batches: Batches) -> None:
     for batch in batches:
         for name, values in batch.items():
             values = values if isinstance(values, np.ndarray) else _as_numpy(name, values)
+            if re.search(r"[/\\\0]|^\.*$|^(zarr\.json$|\.z|__)", name):
+                raise InputError(
+                    f'"{name}" can\'t name an array in Zarr. Rename it, or write Parquet or CSV.'
+                )
             if name not in group:
                 chunk = max(1, min(rows, _CHUNK_VALUES // max(1, math.prod(values.shape[1:]))))
                 labels = [key for key, each in batch.items() if not isinstance(each, np.ndarray)]
@@ -86,7 +91,7 @@ def _as_numpy(name: str, values: Any) -> Any:
         raise InputError(
             f'"{name}" has missing values, which Zarr can\'t hold in its type. Write Parquet or CSV.'
         )
-    return np.asarray(values if is_number(values.type) else as_text(values))
+    return np.asarray(values if is_number(values.type) else to_text(values))
 
 
 def _write(kind: Any, path: Path, tables: Iterator[Any]) -> None:
@@ -115,7 +120,8 @@ def flat_table(batch: Mapping[str, Any]) -> Any:
 
 def _inert(column: Any) -> Any:
     """An apostrophe keeps a spreadsheet from taking text for a formula."""
-    if not (pa.types.is_string(column.type) or pa.types.is_large_string(column.type)):
+    if is_number(column.type) or pa.types.is_temporal(column.type):
         return column
-    is_number = pc.match_substring_regex(column, r"^[+-][\d.]+$")
-    return pc.if_else(is_number, column, pc.replace_substring_regex(column, r"^(\s*[=+@-])", r"'\1"))
+    column = pc.if_else(column.is_valid(), to_text(column), None)
+    is_signed = pc.match_substring_regex(column, r"^[+-][\d.]+$")
+    return pc.if_else(is_signed, column, pc.replace_substring_regex(column, r"^(\s*[=+@-])", r"'\1"))

@@ -63,14 +63,14 @@ def describe(data: Data, **job: Unpack[TallOptions]) -> Plan[Description]:
     Args:
         data: The table.
     """
-    return Plan(_described, [replace(read(data), text=True)], cost=moments_cost)
+    return Plan(_described, [replace(read(data), text=True, text_gaps=True)], cost=moments_cost)
 
 
 @np.errstate(all="ignore")
 def _described(run: Run, table: Table) -> Description:
     found = moments(run, table, with_gaps=not table.drop)
     is_known = found.counts > 0
-    if any(part.source.names for part in table.parts):
+    if any(part.source.schema.names for part in table.parts):
         is_known &= np.array([fault is None for fault in table.faults()])
     mean, sd, low, high = (
         np.where(is_known, each, np.nan)

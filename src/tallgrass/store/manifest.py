@@ -95,7 +95,6 @@ class Manifest:
     checksums: dict[str, str] = field(default_factory=dict)
     also_read: dict[str, str] = field(default_factory=dict)
     code_files: dict[str, str] = field(default_factory=dict)
-    input_warnings: list[str] = field(default_factory=list)
     inherited_warnings: list[str] = field(default_factory=list)
     result: Json = None
     overwriting: bool = False

@@ -43,8 +43,15 @@ _FIRST_CLASSES = {
     for name in names.split()
 }
 # Format 1 misread some input of every other kind, and what it stored does not show whether it did.
-_FIRST_READ_RIGHTLY = ("ArraySource", "NpySource", "SparseSource")
-_NOT_LAYOUT = ("format", "label", "sources", "fingerprint")
+_FIRST_READ_RIGHTLY = ("MemorySource", "NpySource")
+_NOT_LAYOUT = ("format", "label", "sources", "fingerprint", "text_gaps", "verbatim")
+# Their levels are known by hashes of text as it was spelled.
+_WITH_LEVELS = (
+    "stats.Regression",
+    "stats.GeneralizedRegression",
+    "stats.BayesianRegression",
+    "stats.RidgeFits",
+)
 
 
 def upgrade_job(job: Json, version: int) -> Json:
@@ -81,20 +88,18 @@ def find_edits(request: Any, digests: Mapping[str, str], libraries: Iterable[str
     return [name for name, each in stored.items() if digests.get(name) != each]
 
 
-def why_outdated(job: Any, sources: Sequence[Any], names_files: bool) -> str | None:
-    """Why this release would not stand by the result in a manifest, whose call has these sources."""
+def why_outdated(job: Any, tables: Sequence[Any], names_files: bool) -> str | None:
+    """Why this release would not stand by the result in a manifest, whose call has these tables."""
     if _begun_in(job) > 2:
         return None
     if job.kind in ("engine.Value", "batch.Mapped") or names_files:
         return "that release did not notice changes in the files that your code reads"
+    if re.match(r"[^~]*[-*/^][^~]*~", str(job.request.arguments.get("formula"))):
+        return "that release left out the arithmetic in a response"
+    sources = [source for table in tables for source in table.sources]
     if _begun_in(job) == 2:
-        is_unsure = any(each.types() for each in sources)
-        return (
-            "that release did not record a frame's zones or the order of its categories"
-            if is_unsure
-            else None
-        )
-    if any(type(each).__name__ not in _FIRST_READ_RIGHTLY or each.cells for each in sources):
+        return "that release could misread such input" if any(map(_second_may_misread, tables)) else None
+    if any(type(each).__name__ not in _FIRST_READ_RIGHTLY or each.schema.cells for each in sources):
         return "that release misread some input of this kind"
     fields = job.result["fields"] if job.result else {}
     is_robust = fields.get("cov", "classical") != "classical" and job.request.operation == "regress"
@@ -121,21 +126,26 @@ def is_same_input(stored: Json, now: Json, sources: Sequence[Any]) -> bool:
     version = stored.get("format", 1)
     if version == FORMAT_VERSION:
         return bool(stored["fingerprint"] == now["fingerprint"])
-    layout = {name: each for name, each in stored.items() if name not in _NOT_LAYOUT}
+    earlier = list(sources)
+    if len(stored["sources"]) != len(sources):  # A file was opened once more for its ids.
+        by_locator = {json.dumps(source.origin.locator): source for source in sources}
+        if not by_locator.keys() >= set(map(json.dumps, stored["sources"])):
+            return False
+        earlier = [by_locator[json.dumps(each)] for each in stored["sources"]]
     if version == 1:
-        prints = list(map(_first_fingerprint, sources))
+        prints = list(map(_first_fingerprint, earlier))
     else:
-        prints = [source.fingerprint() for source in sources]
-        prints += [source.grid.digest() for source in sources if source.grid and source.grid.dims]
+        grids = (source.schema.grid for source in earlier)
+        prints = [source.fingerprint() for source in earlier]
+        prints += [each.digest() for each in grids if each and each.dims]
+    layout = {name: each for name, each in stored.items() if name not in _NOT_LAYOUT}
     if hash_json([layout, prints]) != stored["fingerprint"]:
         return False
-    layout["options"] = [
-        {name: each for name, each in options.items() if each is not None} for options in layout["options"]
-    ]
     if version == 1:
         # It took a pandas index for one more column.
-        now = now | {"parts": [[at, _unless_all_shown(columns, sources, at)] for at, columns in now["parts"]]}
-    return all(now.get(name) == each for name, each in layout.items()) and now.keys() <= {*stored, "format"}
+        parts = [[at, _unless_all_shown(columns, sources, at)] for at, columns, *_ in now["parts"]]
+        now = now | {"parts": parts}
+    return bool(_simplify(stored, earlier) == _simplify(now, sources))
 
 
 def is_read_otherwise(stored: Json, sources: Sequence[Any]) -> bool:
@@ -181,14 +191,61 @@ def _from_format_2(job: Json) -> Json:
         arguments = {name: UNKNOWN if _is_in_clear(name, each) else each for name, each in arguments.items()}
     result = _with_full_names(job["result"]) if is_first else job["result"]
     renamed = {"vacant": "replaceable", "home": "staging", "meaning": "checkpoint_version"}
+    job.pop("input_warnings", None)
+    inputs = (
+        {"input": request["input"] and request["input"] | {"verbatim": True}} if "input" in request else {}
+    )
     return {renamed.get(name, name): each for name, each in job.items()} | {
-        "request": request | {"arguments": arguments} | code,
+        "request": request | {"arguments": arguments} | code | inputs,
         "checkpoint_version": {"format": 1 if is_first else 2},
         "also_read": {},
         # A result of format 1 stayed as it was while format 2 worked on its job.
         "kind": _FIRST_CLASSES.get(job["kind"], job["kind"]),
-        "result": _without_witness(result),
+        "result": _with_verbatim_levels(_without_witness(result)),
     }
+
+
+def _with_verbatim_levels(result: Json) -> Json:
+    if not result or result["record"] not in _WITH_LEVELS:
+        return result
+    recipe = result["fields"].get("_recipe") or {"record": "data.Recipe", "fields": {}}
+    recipe = recipe | {"fields": recipe["fields"] | {"verbatim": True}}
+    return result | {"fields": result["fields"] | {"_recipe": recipe}}
+
+
+def _second_may_misread(table: Any) -> bool:
+    """Text, dates, filters on stored columns, and a fill value of 0."""
+    used = (part for part in table.every_part() if part.source.schema.columns and part not in table.guards)
+    files = [each for source in table.sources for each in getattr(source, "sources", [source])]
+    return (
+        any(each.origin.is_text or (table.filters and each.schema.columns) for each in table.sources)
+        or any(column.fault for part in used for column in part.describe())
+        or any(hasattr(each, "coding") and each.coding.zero_refusal for each in files)
+    )
+
+
+def _simplify(description: Json, sources: Sequence[Any]) -> Json:
+    """A layout without what tells the formats apart: how ids are read, and how columns are grouped."""
+
+    def list_columns(parts: Json) -> Json:
+        found = []
+        for named, columns, *_ in parts:
+            if isinstance(named, int):
+                source = sources[named]
+                columns = columns or (source.schema.columns and range(source.schema.width))
+                place = source.origin.locator or named
+            else:
+                place = named | {name: list_columns(named[name]) for name in ("parts", "guards")}
+            found += [[place, at] for at in columns or [None]]
+        return found
+
+    def list_options(options: Json) -> str:
+        given = {name: each for name, each in options.items() if each not in (None, [])}
+        return json.dumps(given | {"as_text": None, "totals": None}, sort_keys=True)
+
+    layout = {name: each for name, each in description.items() if name not in _NOT_LAYOUT}
+    layout |= {name: list_columns(layout[name]) for name in ("parts", "guards", "filters") if name in layout}
+    return layout | {"options": set(map(list_options, layout["options"]))}
 
 
 def _without_witness(result: Json) -> Json:
@@ -208,35 +265,36 @@ def _is_in_clear(name: str, value: Json) -> bool:
 
 
 def _unless_all_shown(columns: Json, sources: Sequence[Any], at: Json) -> Json:
-    return None if isinstance(at, int) and tuple(columns or ()) == sources[at].shown else columns
+    return None if isinstance(at, int) and tuple(columns or ()) == sources[at].schema.shown else columns
 
 
 def _first_fingerprint(source: Any) -> Json:
+    listings = source.origin.listings
     match type(source).__name__:
         case "StackedSource":
-            return list(map(_first_fingerprint, source._sources))
+            return list(map(_first_fingerprint, source.sources))
         case "NpySource":
-            return source.listings[0].fingerprint
+            return listings[0].fingerprint
         case "ChunkedSource":
             return source.fingerprint()[:2]
-        case "AnnDataSource":
-            return [source._variable.name, type(source.listings[0]).of(source._variable.path).fingerprint]
+        case "CsrGroupSource":
+            return [source.variable.name, type(listings[0]).of(source.variable.path).fingerprint]
         case "IngestedSource":
             return source.fingerprint()
-        case "StagedMatrix" if source._stored.layout == "csr":
-            return source.listings[0].fingerprint
         case "StagedMatrix":
-            return _of_sparse(source._stored.whole())
-        case "SparseSource":
-            return _of_sparse(source._matrix)
-        case "ArraySource":
-            return hash_array(source._values)
-        case "FrameSource" | "LabelSource":
+            return (
+                listings[0].fingerprint
+                if source.stored.layout == "csr"
+                else _of_sparse(source.stored.whole())
+            )
+        case "MemorySource":
+            return _of_sparse(source.values) if source.schema.sparse else hash_array(source.values)
+        case "FrameSource":
             return _of_frame(source)
         case "DaskSource":
-            return source.lazy.name
+            return source.origin.lazy.name
         case "DaskFrameSource":
-            return _dask_token(source.lazy)
+            return _dask_token(source.origin.lazy)
     return hash_json(source.fingerprint())
 
 
@@ -244,10 +302,10 @@ def _first_read_otherwise(source: Any) -> bool:
     """Today's fingerprint says more than the files' where an axis is moved or values are decoded anew."""
     match type(source).__name__:
         case "StackedSource":
-            parts = source._sources
+            parts = source.sources
             return len(source.fingerprint()) > len(parts) or any(map(_first_read_otherwise, parts))
         case "ChunkedSource":
-            return len(source.fingerprint()) > 1 + len(source.listings)
+            return len(source.fingerprint()) > 1 + len(source.origin.listings)
     return False
 
 
@@ -272,6 +330,6 @@ def _of_frame(source: Any) -> Json:
         return hash_array(pd.util.hash_pandas_object(hashable, index=False).to_numpy())
 
     names, *hashes = source.fingerprint()
-    columns = (column for _, column in pd.DataFrame(source._frame).items())
+    columns = (column for _, column in pd.DataFrame(source.frame).items())
     pairs = zip(hashes, columns, strict=True)
     return [names, *(of_text(column) if isinstance(each, list) else each for each, column in pairs)]

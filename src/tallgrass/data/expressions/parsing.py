@@ -1,17 +1,20 @@
 """From the text of an expression to its tree. Nothing is evaluated but through this."""
 
 import ast
+import io
 import itertools
 import re
-from collections.abc import Iterator
+import tokenize
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from tallgrass.data.expressions.dates import CALENDAR, DURATIONS
+from tallgrass.data.dates import CALENDAR, DURATIONS
 from tallgrass.data.expressions.tree import LEARNT, ORDERS, Node, both, choice, either, negation
+from tallgrass.data.levels import spell_level
 from tallgrass.data.source import EXACT_BELOW
 from tallgrass.errors import InputError
 
@@ -48,9 +51,8 @@ _OPERATORS: dict[type, Any] = {
 # As R's Solar.R, or an element of a list. np.pi is no column.
 _COMPOUND_NAME = re.compile(r"(?!np\.|numpy\.)[^\W\d]\w*(\.[^\W_]\w*)*(\[\d+\])?")
 _TREATMENTS = ("Treatment", "contr.treatment")
-_QUOTED = re.compile(r"""('[^']*'|"[^"]*")|`([^`]*)`|([&|~])""")
 _WORDS = {"&": " and ", "|": " or ", "~": " not "}
-_MOST_DEPTH = 300
+_MOST_DEPTH, _MOST_CHARACTERS = 300, 1_000_000
 
 
 def quoted_column(name: str) -> str:
@@ -60,12 +62,11 @@ def quoted_column(name: str) -> str:
 @lru_cache(maxsize=1 << 8)
 def parse_expression(text: str) -> Node:
     """That of `where` or `assign`. As in pandas, & | ~ are the words and, or, not."""
-    source = _QUOTED.sub(lambda match: match[1] or _WORDS.get(match[3]) or quoted_column(match[2]), text)
     with _refusing(
         f"{text!r:.80} can't be read. Write it as in a / b, or a > 0 and b == 'text', with backticks "
         "around a name that has spaces or signs."
     ):
-        node = _node(ast.parse(f"({source.strip()}\n)", mode="eval").body)
+        node = _node(ast.parse(f"({_to_python(text, _WORDS)})", mode="eval").body)
     if node.learnt():
         raise InputError(
             f"{text!r:.80} needs a mean of all the rows. Take that from describe, or use a formula."
@@ -76,16 +77,15 @@ def parse_expression(text: str) -> Node:
 @lru_cache(maxsize=1 << 14)
 def parse_factor(text: str) -> Node:
     """That of a formula. It is also the check of a stored one."""
-    source = _QUOTED.sub(lambda match: match[1] or match[3] or quoted_column(match[2]), text)
     with _refusing(f"{text!r:.80} in the formula can't be read. Write it as in log(x) or I(a * b)."):
-        match tree := ast.parse(source.strip(), mode="eval").body:
+        match tree := ast.parse(_to_python(text, {}), mode="eval").body:
             case ast.Call(ast.Name("C"), [inner], []):
                 node = Node("category", None, (_node(inner),))
             case ast.Call(ast.Name("C"), [inner, ast.Call(name, given, named)], []) if (
                 ast.unparse(name) in _TREATMENTS and len(given) + len(named) == 1
             ):
                 reference = ast.literal_eval(given[0] if given else named[0].value)
-                node = Node("category", str(reference), (_node(inner),))
+                node = Node("category", spell_level(str(reference)), (_node(inner),))
             case _:
                 node = _node(tree)
     if not node.columns():
@@ -99,6 +99,31 @@ def parse_factor(text: str) -> Node:
     return node
 
 
+def _to_python(text: str, words: Mapping[str, str]) -> str:
+    """With a call for each name in backticks, and these words in place of their signs."""
+    if len(text) > _MOST_CHARACTERS:
+        raise InputError(f"An expression may have {_MOST_CHARACTERS:,} characters. Pass where an array.")
+    line, source, start, depth = re.sub("[\r\n\f]", " ", text), list[str](), 0, 0
+    while start < len(line):
+        # Python knows no backticks, so it is started afresh after each pair, inside enough brackets.
+        opening, stop = "(" * (depth + 1), len(line)
+        for token in tokenize.generate_tokens(io.StringIO(f"{opening}{line[start:]})").readline):
+            place = start + token.start[1] - len(opening)
+            if token.type == tokenize.COMMENT:
+                raise SyntaxError
+            if token.string == "`":
+                stop = line.index("`", place + 1) + 1
+                source.append(quoted_column(text[place + 1 : stop - 1]))
+                break
+            if start <= place < len(line) and token.start[0] == 1:
+                depth += (token.string in ("(", "[", "{")) - (token.string in (")", "]", "}"))
+                source.append(words.get(token.string, token.string))
+            if depth < 0:
+                raise SyntaxError
+        start = stop
+    return " ".join(source).strip()
+
+
 @contextmanager
 def _refusing(message: str) -> Iterator[None]:
     """What Python's parser raises, as an error of the input."""
@@ -106,7 +131,7 @@ def _refusing(message: str) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (SyntaxError, ValueError, RecursionError, OverflowError, MemoryError):
+    except (SyntaxError, tokenize.TokenError, ValueError, RecursionError, OverflowError, MemoryError):
         raise InputError(message) from None
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tallgrass.data.coded import codes_of
+from tallgrass.data.levels import codes_of, spell_level
 
 LEARNT = ("center", "scale", "standardize")
 EQUALITIES = (np.equal, np.not_equal)
@@ -56,7 +56,7 @@ class Node(NamedTuple):
         if self.kind == "column":
             return column(self.value)
         if self.kind in ("number", "text"):
-            return float(self.value if self.kind == "number" else codes_of([self.value])[0])
+            return float(self.value if self.kind == "number" else codes_of([spell_level(self.value)])[0])
         values = [argument.evaluate(column, moments) for argument in self.arguments]
         if self.kind == "in":
             literals = [each.evaluate(column, moments) for each in self.value]

@@ -1,10 +1,22 @@
-"""The steps that prepared a table, as a result keeps them."""
+"""The steps that prepare a table, and what a result keeps of them."""
 
-from typing import Any, NamedTuple
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tallgrass.data.expressions.parsing import parse_expression
 from tallgrass.data.grid import Grid
-from tallgrass.store.records import record
+from tallgrass.data.source import Runs, Source
+from tallgrass.store.records import Json, record
+
+if TYPE_CHECKING:
+    from tallgrass.data.table import Table
+
+# (name of the step, table, leaf, merge) -> the merged value
+Fold = Callable[[str, "Table", Callable[[Any], Any], Callable[[Any, Any], Any]], Any]
+# In place of the digest of a function that its user vouches for.
+AS_FITTED = "as fitted"
 
 
 @record("data.Inputs")
@@ -20,7 +32,8 @@ class Inputs(NamedTuple):
 class Step(NamedTuple):
     """Of "assign", `name` is the column and `argument` its expression. Any other verb `takes` all columns.
 
-    Of "map", they are the function's name and the function, which is never stored.
+    Of "map", they are the function's name and the function, which is never stored. Of "normalize", they are
+    "l2" or nothing, and the total. Of "fill", the argument is a number or "mean".
     """
 
     verb: str
@@ -31,8 +44,10 @@ class Step(NamedTuple):
     replaces: bool = False
     # Of a function's code.
     digest: str = ""
+    # What "fill" has learnt.
+    means: Any = None
 
-    def is_like(self, other: "Step") -> bool:
+    def is_like(self, other: Step) -> bool:
         """Whether it does the same to a table of the same columns."""
         if self[:2] != other[:2] or self.digest != other.digest:
             return False
@@ -40,7 +55,7 @@ class Step(NamedTuple):
             return parse_expression(self.argument) == parse_expression(other.argument)
         return self.verb == "map" or bool(self.argument == other.argument)
 
-    def stored(self) -> "Step":
+    def stored(self) -> Step:
         return self._replace(argument=None) if self.verb == "map" else self
 
 
@@ -49,7 +64,7 @@ class Recipe(NamedTuple):
     """`columns` are those that a fit chose after the steps, of data that has no names of its own.
 
     `variable`, `na` and `decimal` are how its input was read, and `text` names the columns that held text.
-    `response` has the steps of one that was given apart.
+    `response` has the steps of one that was given apart, and `verbatim` is as a table's.
     """
 
     steps: tuple[Step, ...] = ()
@@ -59,3 +74,35 @@ class Recipe(NamedTuple):
     response: tuple[Step, ...] = ()
     decimal: str | None = None
     text: tuple[str, ...] = ()
+    verbatim: bool = False
+
+
+class DerivedSource(Source):
+    """One whose rows a step computes from those of its `inputs`. It is `pending` until it has learnt."""
+
+    step: Step
+    inputs: Table
+    pending = False
+
+    @property
+    def rows(self) -> int:  # type: ignore[override]
+        return self.inputs.rows
+
+    def over(self, inputs: Table) -> DerivedSource:
+        """The same, of other sources."""
+        raise NotImplementedError
+
+    def describe(self) -> Json:
+        """What it does to its inputs."""
+        raise NotImplementedError
+
+    def find_live_runs(self) -> Runs | None:
+        """Of a filter: those in which a row may pass."""
+        return None
+
+    def learn(self, fold: Fold) -> DerivedSource:
+        return self
+
+    def outline(self) -> DerivedSource:
+        """For planning, without learning."""
+        return self

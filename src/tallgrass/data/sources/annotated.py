@@ -1,11 +1,13 @@
 """AnnData's names for the cells and the genes."""
 
+import warnings
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from tallgrass.data.source import Source
+from tallgrass.data.source import RowLabels, Source
 from tallgrass.data.sources.containers import Member, text_attribute
-from tallgrass.errors import InputError, missing_extra, warn_of_input
+from tallgrass.errors import InputError, missing_extra
 
 
 def annotate(source: Source, variable: Member) -> None:
@@ -19,16 +21,16 @@ def annotate(source: Source, variable: Member) -> None:
     try:
         from anndata.io import read_elem
     except ImportError:
-        warn_of_input(f"The columns go by position. {missing_extra(f'Reading the names in {root}', 'hdf5')}")
-        return
-    source.index_names = ("" if keys[0] == "_index" else keys[0],)
-    source.find_index = partial(
-        root._replace(name=f"obs/{keys[0]}").use, partial(_index, read_elem, source.index_names[0])
+        raise missing_extra(f"Reading the names in {root}", "hdf5") from None
+    name = "" if keys[0] == "_index" else keys[0]
+    source.labels = RowLabels(
+        (name,),
+        partial(root._replace(name=f"obs/{keys[0]}").use, partial(_read_index, read_elem, name)),
+        {
+            name: partial(root._replace(name="obs").use, partial(_read_series, read_elem, name))
+            for name in root.use(lambda group: list(map(str, group["obs"].attrs.get("column-order", ()))))
+        },
     )
-    source.annotations = {
-        name: partial(root._replace(name=f"obs/{name}").use, partial(_series, read_elem))
-        for name in root.use(lambda group: list(map(str, group["obs"].attrs.get("column-order", ()))))
-    }
     if keys[1]:
         _name_columns(source, root._replace(name=f"{genes}/{keys[1]}").use(read_elem))
 
@@ -50,8 +52,8 @@ def matrix_in(data: Any, variable: str | None) -> tuple[str, Any]:
 
 
 def annotate_from(source: Source, data: Any, name: str) -> None:
-    source.index_names, source.find_index = (data.obs_names.name or "",), data.obs_names.copy
-    source.annotations = {str(name): column.copy for name, column in data.obs.items()}
+    annotations = {str(name): column.copy for name, column in data.obs.items()}
+    source.labels = RowLabels((data.obs_names.name or "",), data.obs_names.copy, annotations)
     if genes := _tables_of(name)[0]:
         _name_columns(source, (data if genes == "var" else data.raw).var_names)
 
@@ -66,20 +68,26 @@ def _index_key(root: Any, table: str) -> str:
     return text_attribute(root[table], "_index") if table and table in root else ""
 
 
-def _index(read: Any, name: str, node: Any) -> Any:
+def _read_index(read: Any, name: str, node: Any) -> Any:
     import pandas as pd
 
     return pd.Index(read(node), name=name or None)
 
 
-def _series(read: Any, node: Any) -> Any:
+def _read_series(read: Any, name: str, table: Any) -> Any:
     import pandas as pd
 
-    return pd.Series(read(node))
+    if "categories" not in table[name].attrs:
+        return pd.Series(read(table[name]))
+    # anndata 0.7 kept the codes of a category apart from its levels.
+    levels = table["__categories"][name]
+    is_ordered = bool(levels.attrs.get("ordered", False))
+    with warnings.catch_warnings(action="ignore"):  # Of the age of the file.
+        return pd.Series(pd.Categorical.from_codes(table[name][...], read(levels), is_ordered))
 
 
 def _name_columns(source: Source, genes: Any) -> None:
     """AnnData numbers the genes that nobody has named."""
     names = tuple(map(str, genes))
-    if len(names) == source.width and any(name != str(at) for at, name in enumerate(names)):
-        source.names = names
+    are_named = len(names) == source.schema.width and any(name != str(at) for at, name in enumerate(names))
+    source.schema = replace(source.schema, names=names if are_named else None)

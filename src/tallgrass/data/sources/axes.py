@@ -1,14 +1,16 @@
 """The dimensions and coordinates of a labelled array, as xarray gives them."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tallgrass.data.grid import Coordinate, Grid
 from tallgrass.data.options import ONE_ROW
-from tallgrass.data.source import Source, quoted
+from tallgrass.data.source import RowLabels, Source, quoted
 from tallgrass.errors import InputError
 
 
@@ -36,6 +38,10 @@ class Axes(NamedTuple):
             [name for name, each in array.coords.items() if not each.ndim],
         )
         times = [str(name) for name in (*array.dims, *scalars) if _is_time(array, name)]
+        # A dimension's dates may be a coordinate of another name.
+        along = (each for name, each in array.coords.items() if each.ndim == 1 and name not in array.dims)
+        dated = [str(each.dims[0]) for each in along if each.dtype.kind == "M"]
+        times = times or sorted(dated, key=dims.index)
         is_late = dim is None and len(dims) > 2 and times and times[0] in dims[1:]
         dim = next(iter(dims), ONE_ROW) if dim is None else dim
         if dim not in (*dims, *scalars, ONE_ROW):
@@ -67,10 +73,11 @@ class Axes(NamedTuple):
             times[0] if is_late else None,
         )
 
-    def label(self, source: Source) -> None:
-        source.grid, source.names, source.dims = self.grid, self.names, self.dims
-        source.likelier_dim = self.likelier_dim
-        source.index_names = (self.row_dim,) * self.has_index
+    def label(self, source: Source, read_index: Callable[[], Any]) -> None:
+        source.schema = replace(
+            source.schema, grid=self.grid, names=self.names, dims=self.dims, likelier_dim=self.likelier_dim
+        )
+        source.labels = RowLabels((self.row_dim,) * self.has_index, read_index)
 
 
 def index_along(array: Any, dim: str) -> Any:
@@ -95,7 +102,17 @@ def _is_time(array: Any, name: Any) -> bool:
     if re.search(r"(?i)(^|_)(time|date)(_|$)", str(name)):
         return True
     found = dict(array.coords).get(name)
-    return found is not None and (found.dtype.kind == "M" or " since " in str(found.attrs.get("units")))
+    if found is None:
+        return False
+    if (
+        found.dtype.kind == "M"
+        or " since " in str(found.attrs.get("units"))
+        or found.attrs.get("axis") == "T"
+    ):
+        return True
+    # Dates of another calendar, periods, and dates as text.
+    first = found.values.flat[0] if found.size and found.dtype.kind not in "biufm" else None
+    return hasattr(first, "year") or re.match(r"\d{4}-\d\d", str(first)) is not None
 
 
 def _is_text(values: Any) -> bool:

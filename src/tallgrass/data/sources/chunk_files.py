@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tallgrass.data.source import Batch, Columns, cell_of_array, taken
+from tallgrass.data.source import Batch, Columns, cell_of_array, take_columns
 from tallgrass.hashes import bytes_of
 from tallgrass.store.checksum import TRAILER_BYTES, DamagedError, extend, trailer
 from tallgrass.store.listing import Listing, reaching, unreachable
@@ -38,7 +38,7 @@ class ChunkFiles:
 
 
 @dataclass(frozen=True)
-class ChunkFileRows:
+class ChunkFileReader:
     """`listing` has these rows' chunks."""
 
     files: ChunkFiles
@@ -59,12 +59,12 @@ class ChunkFileRows:
                     chunk.fill(buffer[filled : filled + count])
                     row, filled = row + count, filled + count
                     if filled == len(buffer):
-                        yield taken(buffer, self.columns)
+                        yield take_columns(buffer, self.columns)
                         filled = 0
         if filled:
-            yield taken(buffer[:filled], self.columns)
+            yield take_columns(buffer[:filled], self.columns)
 
-    def where(self, row: int, column: int) -> str:
+    def locate(self, row: int, column: int) -> str:
         return cell_of_array(str(self.files.root), self.start + row, column, self.columns)
 
 

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from dask.task_spec import GraphNode, Task
 
-from tallgrass.data.source import Batch, Columns, Excerpt, Source, cell_of_array, taken
+from tallgrass.data.options import Options
+from tallgrass.data.source import Batch, Columns, Origin, Source, cell_of_array, matrix_schema, take_columns
 from tallgrass.data.sources.axes import Axes, index_along, rows_first
-from tallgrass.data.sources.chunk_files import ChunkFileRows, ChunkFiles
+from tallgrass.data.sources.chunk_files import ChunkFileReader, ChunkFiles
 from tallgrass.data.sources.coding import Coding
 from tallgrass.data.sources.containers import Member, has_dimensions
 from tallgrass.errors import InputError
@@ -26,75 +27,68 @@ _MOST_SLAB_BYTES = 1 << 27
 
 
 class ChunkedSource(Source):
-    reads_late = True
-
     def __init__(
         self,
         variable: Member,
         listings: tuple[Listing, ...],
         array: Any,
-        dim: str | None,
+        options: Options,
         usual_dim: str | None,
     ) -> None:
-        """Without `dim`, the rows lie along `usual_dim` if the array has it."""
-        self.listings, self.locator, self.variable = listings, str(variable.path), variable
-        is_labelled = has_dimensions(variable, array)
-        self.axes = (
-            variable.use_labelled(
+        """Without a `dim` among the options, the rows lie along `usual_dim` if the array has it."""
+        self.label, self.variable, self.axes, dim = str(variable), variable, None, options.dim
+        if is_labelled := has_dimensions(variable, array):
+            self.axes = variable.use_labelled(
                 lambda each: Axes.of(
-                    each, usual_dim if dim is None and usual_dim in each.dims else dim, str(variable)
+                    each, usual_dim if dim is None and usual_dim in each.dims else dim, self.label
                 )
             )
-            if is_labelled
-            else None
-        )
         if dim is not None and self.axes is None:
             raise InputError(f"{variable} has no named dimensions. Leave out dim.")
         self._axis = axis = self.axes.axis if self.axes else 0
-        self.adopt(str(variable), _rows_first(array.shape, axis), array.dtype)
+        shape = _rows_first(array.shape, axis)
+        self.schema = matrix_schema(self.label, shape, array.dtype)
+        self.rows, holds_lock = shape[0], variable.is_file and bool(getattr(array, "compression", None))
+        self.origin = Origin(str(variable.path), listings, holds_lock=holds_lock)
         if self.axes:
-            self.axes.label(self)
-            self.find_index = partial(variable.use_labelled, partial(index_along, dim=self.axes.row_dim))
-        self.holds_lock = variable.is_file and bool(getattr(array, "compression", None))
-        self._coding = Coding.of(array, is_labelled and variable.is_file)
-        self._chunks = (
-            _rows_first(array.chunks, axis) if array.chunks else (1, *_rows_first(array.shape, axis)[1:])
-        )
+            self.axes.label(self, partial(variable.use_labelled, partial(index_along, dim=self.axes.row_dim)))
+        self.coding = Coding.of(array, is_labelled and variable.is_file, self.label, options.na is not None)
+        self._chunks = _rows_first(array.chunks, axis) if array.chunks else (1, *shape[1:])
         self._file_rows: int = (array.shards if not variable.is_file and array.shards else self._chunks)[0]
         self._chunk_bytes: int = math.prod(self._chunks) * array.dtype.itemsize
-        is_direct = not variable.is_file and axis == 0 and self._coding.is_plain
-        self._files = _chunk_files(variable, array, self.width) if is_direct else None
+        is_direct = not variable.is_file and axis == 0 and self.coding.is_plain
+        self._files = _chunk_files(variable, array, self.schema.width) if is_direct else None
 
-    def piece(self, start: int, stop: int, columns: Columns) -> GraphNode:
-        return self._pieces(self.listings).piece(start, stop, columns)
+    def read(self, start: int, stop: int, columns: Columns) -> GraphNode:
+        (listing, *_) = self.files(start, stop) or self.origin.listings
+        if self._files is not None:
+            return Task(None, ChunkFileReader, self._files, listing, start, stop, columns)
+        return Task(None, _DecodingReader, self._slabs, listing, start, stop, columns)
 
-    def watched(self, start: int, stop: int) -> Sequence[Listing]:
-        return self._pieces(self.listings).watched(start, stop)
-
-    def excerpt(self, start: int, stop: int) -> Excerpt:
-        return self._pieces(self.watched(start, stop) or self.listings)
-
-    def _pieces(self, listings: Sequence[Listing]) -> "_Pieces":
-        return _Pieces(self._files, self._slabs, listings, self._file_rows)
+    def files(self, start: int, stop: int) -> Sequence[Listing]:
+        listings = self.origin.listings
+        if self.variable.is_file or self._axis != 0:
+            return listings if self.variable.is_file else ()
+        return [listings[0].rows(start // self._file_rows, -(-stop // self._file_rows))]
 
     @cached_property
     def _slabs(self) -> "_Slabs":
         slab_rows = self._whole_chunks(_LEAST_SLAB_BYTES // self.row_bytes())
-        is_striped = self._chunk_bytes > _LEAST_SLAB_BYTES and not self.vector and self._axis == 0
+        is_striped = self._chunk_bytes > _LEAST_SLAB_BYTES and not self.schema.vector and self._axis == 0
         return _Slabs(
-            self.variable, self._coding, self._axis, slab_rows, self._chunks[1] if is_striped else None
+            self.variable, self.coding, self._axis, slab_rows, self._chunks[1] if is_striped else None
         )
 
     def fingerprint(self) -> Json:
         # So that an answer from another reading of the same files is not given for this one.
-        reading = [self._axis] if self._axis != 0 or self._coding.has_range_or_sign else []
+        reading = [self._axis] if self._axis != 0 or self.coding.has_range_or_sign else []
         return [self.variable.name, *super().fingerprint(), *reading]
 
     def held_bytes(self, rows: int) -> int:
         slab = min(rows, self._whole_chunks(_LEAST_SLAB_BYTES // self.row_bytes())) * self.row_bytes()
         return buffered_bytes(self._files.root) if self._files else slab + self._chunk_bytes
 
-    def cuts(self, block_rows: int) -> Sequence[int]:
+    def chunks(self, block_rows: int) -> Sequence[int]:
         return range(0, self.rows, self._whole_chunks(block_rows))
 
     def _whole_chunks(self, rows: int) -> int:
@@ -103,27 +97,6 @@ class ChunkedSource(Source):
         if self._chunks[0] > max(rows, most):
             return max(rows, most)
         return int(self._chunks[0] * max(1, rows // self._chunks[0]))
-
-
-@dataclass(frozen=True)
-class _Pieces:
-    """`files` are read directly, where they can be. A file of a store has `file_rows`."""
-
-    files: ChunkFiles | None
-    slabs: "_Slabs"
-    listings: Sequence[Listing]
-    file_rows: int
-
-    def piece(self, start: int, stop: int, columns: Columns) -> GraphNode:
-        (listing, *_) = self.watched(start, stop) or self.listings
-        if self.files is not None:
-            return Task(None, ChunkFileRows, self.files, listing, start, stop, columns)
-        return Task(None, _DecodedRows, self.slabs, listing, start, stop, columns)
-
-    def watched(self, start: int, stop: int) -> Sequence[Listing]:
-        if self.slabs.variable.is_file or self.slabs.axis != 0:
-            return self.listings if self.slabs.variable.is_file else ()
-        return [self.listings[0].rows(start // self.file_rows, -(-stop // self.file_rows))]
 
 
 @dataclass(frozen=True)
@@ -147,7 +120,7 @@ class _Slabs:
 
 
 @dataclass(frozen=True)
-class _DecodedRows:
+class _DecodingReader:
     slabs: _Slabs
     listing: Listing
     start: int
@@ -159,9 +132,9 @@ class _DecodedRows:
         for edge in range(self.start - self.start % slabs.rows, self.stop, slabs.rows):
             span = slice(max(edge, self.start), min(edge + slabs.rows, self.stop))
             slab = slabs.variable.use(partial(slabs.of, span), self.listing)
-            yield slabs.coding.decoded(taken(slab.reshape(len(slab), -1), self.columns))
+            yield slabs.coding.decode(take_columns(slab.reshape(len(slab), -1), self.columns))
 
-    def where(self, row: int, column: int) -> str:
+    def locate(self, row: int, column: int) -> str:
         return cell_of_array(str(self.slabs.variable), self.start + row, column, self.columns)
 
 

@@ -1,20 +1,26 @@
 """Parquet or Arrow files, stacked by rows. A segment is a row group or a record batch."""
 
+import copy
 import itertools
+import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial, reduce
+from operator import and_
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from tallgrass.data.arrow import common_type, describe_column, find_distinct, is_list, is_number, to_text
 from tallgrass.data.files import FileSet
-from tallgrass.data.source import Extremes, matched_columns
-from tallgrass.data.sources.columns import ColumnSource, is_list, is_number, overlaps
-from tallgrass.data.sources.partitions import partitions_of
+from tallgrass.data.source import Column, Origin, RowLabels, Runs, Source, match_columns, overlaps
+from tallgrass.data.sources.columns import ColumnSource
+from tallgrass.data.sources.partitions import find_partitions
 from tallgrass.errors import Changed, InputError
 from tallgrass.store.listing import Listing, reaching
 from tallgrass.store.remote import AnyPath, RemotePath, fetched
@@ -26,113 +32,209 @@ _BUFFER_BYTES = 1 << 16
 _ROW_LABELS = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
 
+# Spark's times would wrap around as nanoseconds.
+_INT96_UNIT = "us"
+
+
 class ColumnarSource(ColumnSource):
     def __init__(self, files: FileSet, kind: "type[RowGroup] | type[RecordBatch]") -> None:
-        self._files, self.label, self.locator = files, files.label, files.locator
-        self.listings = files.listings
-        self._listed = {listing.root: listing for listing in self.listings}
+        self._files, self._kind, self.label = files, kind, files.label
+        self.origin = Origin(files.locator, files.listings)
+        self._listed = {listing.root: listing for listing in files.listings}
         self._segments: list[RowGroup | RecordBatch] = []
-        sizes: list[int] = []
-        seen: dict[int, dict[Any, AnyPath]] = {}
-        surveys = files.of_each(lambda path: kind.survey(self._listed[path]))
-        for listing, partition, (schema, counts) in zip(
-            self.listings, partitions_of(files), surveys, strict=True
+        self._schemas, self._counts = zip(
+            *files.of_each(lambda path: kind.survey(self._listed[path])), strict=True
+        )
+        partitions, self._id_partitions = (
+            find_partitions(files),
+            dict(zip(files.paths, find_partitions(files, True), strict=True)),
+        )
+        # For each column, a file that has it in each type.
+        seen: dict[str, dict[Any, AnyPath]] = {}
+        for listing, partition, schema, counts in zip(
+            files.listings, partitions, self._schemas, self._counts, strict=True
         ):
-            path = listing.root
             partition = {name: value for name, value in partition.items() if name not in schema.names}
             fields = [field for field in schema if not _ROW_LABELS.fullmatch(field.name)]
             fields += [pa.field(name, value.type) for name, value in partition.items()]
             names = tuple(field.name for field in fields)
             if len(set(names)) < len(names):
-                raise InputError(f"{path} has several columns of one name. Rename them.")
-            if path == files.paths[0]:
-                self.names, self._schema = names, schema
-            for at, place in enumerate(matched_columns(self.names, str(files.paths[0]), names, str(path))):
-                seen.setdefault(at, {}).setdefault(fields[place].type, path)
+                raise InputError(f"{listing.root} has several columns of one name. Rename them.")
+            match_columns(tuple(seen) or names, str(files.paths[0]), names, str(listing.root))
+            for field in fields:
+                own = pa.string() if _find_pandas_type(field) else field.type
+                seen.setdefault(field.name, {}).setdefault(own, listing.root)
             for group, first in enumerate(itertools.accumulate(counts[:-1], initial=0) if counts else ()):
-                self._segments.append(kind(listing, group, first, self.names, partition))
-            sizes += counts
-        types, faults = [], {}
-        self._mixed = {self.names[at] for at, kinds in seen.items() if len(kinds.keys() - {pa.null()}) > 1}
-        for at, kinds in seen.items():
-            # A part in which a column is empty may not have known its type.
-            known = [kind for kind in kinds if not pa.types.is_null(kind)] or list(kinds)
-            if other := [kind for kind in known if not is_number(kind)]:
-                faults[at] = (
-                    f'{kinds[other[0]]}, column "{self.names[at]}": {other[0]} values are not numbers.'
-                )
-            types.append(
-                max(known, key=lambda kind: (pa.types.is_integer(kind), kind != pa.float32(), is_list(kind)))
+                self._segments.append(kind(listing, group, first, tuple(seen), partition))
+        self._of_pandas = self._schemas[0].pandas_metadata or {}
+        sizes = [count for counts in self._counts for count in counts]
+        types = [common_type(list(kinds)) for kinds in seen.values()]
+        lengths = {at: self._find_length(at, sizes) for at, each in enumerate(types) if is_list(each)}
+        lengths = {at: length for at, length in lengths.items() if length}
+        columns = [
+            describe_column(types[at].value_type, None) if at in lengths else self._describe(at, name, kinds)
+            for at, (name, kinds) in enumerate(seen.items())
+        ]
+        for at, name in enumerate(seen):
+            as_id = (
+                self._id_partitions[files.paths[0]].get(name) if name not in self._schemas[0].names else None
             )
-        lengths = {at: self._length(at, sizes) for at, each in enumerate(types) if is_list(each)}
-        self.declare(types, faults, sizes, {at: length for at, length in lengths.items() if length})
-        self._kind, self._of_pandas = kind, self._schema.pandas_metadata or {}
-        labels = self._of_pandas.get("index_columns", ())
-        names = tuple(str(each["name"] or "") if isinstance(each, dict) else each for each in labels)
-        self.index_names = tuple("" if _ROW_LABELS.fullmatch(name) else name for name in names)
-        shown = tuple(at for at, name in enumerate(self.names) if name not in labels)
-        self.shown = shown if 0 < len(shown) < self.width else None
-
-    def index(self) -> Any:
-        stored = [each for each in self._of_pandas["index_columns"] if isinstance(each, str)]
-        first, *others = (self._kind.whole(each, stored).to_pandas().index for each in self.listings)
-        return first.append(others)
-
-    def level_order(self, column: int) -> list[str] | None:
-        """As in the first rows. Writers other than pandas may number the levels just as they come."""
-        name = self.names[column]
-        kind = self._schema.field(name).type if name in self._schema.names else pa.null()
-        if not (pa.types.is_dictionary(kind) and (kind.ordered or self._of_pandas)):
-            return None
-        at = self.stored_names.index(name)
-        firsts = (each for segment in self._segments for (each,) in segment.batches(0, 1, [at], False))
-        levels = next(
-            (list(map(str, each.dictionary.to_pylist())) for each in firsts if hasattr(each, "dictionary")),
-            [],
-        )
-        return [] if levels == sorted(levels) else levels
-
-    def extremes(self, column: int) -> Extremes | None:
-        name, kind = self.names[column], self._types[column]
-        kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-        # A clock that is set back would put its times out of order.
-        if (
-            name not in self.stored_names
-            or name in self._mixed
-            or pa.types.is_decimal(kind)
-            or getattr(kind, "tz", None) not in (None, "UTC")
-        ):
-            return None
-        pairs = []
-        for _, run in itertools.groupby(self._segments, lambda segment: segment.path):
-            first, *others = run
-            if name in first.partition:
-                pairs += [(first.partition[name].as_py(),) * 2] * (1 + len(others))
-            else:
-                pairs += self._kind.extremes(first.listing, name) or [(None, None)] * (1 + len(others))
-        try:
-            low, high = (pa.array([pair[at] for pair in pairs], kind) for at in (0, 1))
-        except (pa.ArrowException, TypeError, OverflowError):
-            return None
-        return Extremes(self.edges, low, high)
+            if as_id is not None and as_id.type != partitions[0][name].type:
+                columns[at] = columns[at]._replace(spelling="leading zeros")
+        self.declare(list(seen), columns, sizes, lengths)
+        self._label_rows()
 
     def segment(self, index: int, whole: bool) -> object:
         return self._segments[index]
 
-    def _length(self, column: int, sizes: Sequence[int]) -> int:
-        """That of the first list."""
-        for segment, size in zip(self._segments, sizes, strict=True):
-            for (lists,) in segment.batches(0, min(size, _GLANCE), [column], False):
-                for each in lists.drop_null():
-                    return len(each)
-        return 0
+    def as_ids(self) -> Source:
+        other = copy.copy(self)
+        other._segments = [
+            replace(each, partition={name: self._id_partitions[each.path][name] for name in each.partition})
+            for each in self._segments
+        ]
+        return other
+
+    def files(self, start: int, stop: int) -> Sequence[Listing]:
+        return list(
+            {self._segments[index].listing: None for index, _, _ in overlaps(self.edges, start, stop)}
+        )
 
     def held_bytes(self, rows: int) -> int:
         return rows * self.row_bytes() if isinstance(self._files.paths[0], RemotePath) else 2 * _BATCH_BYTES
 
-    def watched(self, start: int, stop: int) -> Sequence[Listing]:
-        paths = dict.fromkeys(self._segments[index].path for index, _, _ in overlaps(self.edges, start, stop))
-        return [self._listed[path] for path in paths]
+    def find_runs(self, condition: Callable[[Any], Any]) -> Runs | None:
+        if self._kind is not RowGroup:
+            return None
+        partitions = {segment.path: segment.partition for segment in self._segments}
+        schemas = dict(zip(self._files.paths, self._schemas, strict=True))
+
+        def find_in(path: AnyPath) -> set[int] | None:
+            return _find_groups(self._listed[path], schemas[path], partitions.get(path, {}), condition)
+
+        found = dict(zip(self._files.paths, self._files.of_each(find_in), strict=True))
+        live = [(groups := found[each.path]) is None or each.group in groups for each in self._segments]
+        return None if all(live) else (self.edges, np.array(live))
+
+    def _describe(self, column: int, name: str, kinds: dict[Any, AnyPath]) -> Column:
+        # A part in which a column is empty may not have known its type.
+        known = [kind for kind in kinds if not pa.types.is_null(kind)] or list(kinds)
+        other, kind = next((each for each in known if not is_number(each)), None), common_type(known)
+        if other is None:
+            return describe_column(kind, None)._replace(is_whole=any(map(_is_whole, known)))
+        if pa.types.is_timestamp(kind) and len({bool(getattr(each, "tz", None)) for each in known}) > 1:
+            kind = pa.string()  # Times with a zone and without can't be set against each other.
+        described = describe_column(kind, f'{kinds[other]}, column "{name}": {other} values are not numbers.')
+        # Writers other than pandas may number the levels just as they come.
+        has_levels = pa.types.is_dictionary(known[0]) and (known[0].ordered or self._of_pandas)
+        return described._replace(
+            levels=partial(_read_levels, self._segments, column) if has_levels else None
+        )
+
+    def _find_length(self, column: int, sizes: Sequence[int]) -> int:
+        """That of the first list."""
+        for segment, size in zip(self._segments, sizes, strict=True):
+            for (lists,) in segment.batches(0, min(size, _GLANCE), [column]):
+                for each in lists.drop_null():
+                    return len(each)
+        return 0
+
+    def _label_rows(self) -> None:
+        labels = self._of_pandas.get("index_columns", ())
+        names = tuple(str(each["name"] or "") if isinstance(each, dict) else each for each in labels)
+        self.labels = RowLabels(
+            tuple("" if _ROW_LABELS.fullmatch(name) else name for name in names),
+            self._read_index,
+            are_positions=all(map(_counts_rows, self._schemas)),
+        )
+        shown = tuple(at for at, name in enumerate(self.schema.names or ()) if name not in labels)
+        self.schema = replace(self.schema, shown=shown if 0 < len(shown) < self.schema.width else None)
+
+    def _read_index(self) -> Any:
+        stored = [each for each in self._of_pandas["index_columns"] if isinstance(each, str)]
+        first, *others = (self._kind.whole(each, stored).to_pandas().index for each in self.origin.listings)
+        return first.append(others)
+
+
+def _is_whole(kind: Any) -> bool:
+    return describe_column(kind, None).is_whole
+
+
+def _counts_rows(schema: Any) -> bool:
+    """Whether the file's row labels are 0, 1, 2 and so on."""
+    labels = (schema.pandas_metadata or {}).get("index_columns", ())
+    return all(isinstance(each, dict) and (each["start"], each["step"]) == (0, 1) for each in labels)
+
+
+def _read_levels(segments: Sequence["_Segment"], column: int) -> list[str]:
+    """As in the first rows."""
+    firsts = (each for segment in segments for (each,) in segment.batches(0, 1, [column]))
+    levels: list[str] = next(
+        (to_text(each.dictionary).to_pylist() for each in firsts if hasattr(each, "dictionary")), []
+    )
+    return [] if levels == sorted(levels) else levels
+
+
+def _find_groups(
+    listing: Listing, schema: Any, partition: dict[str, Any], condition: Callable[[Any], Any]
+) -> set[int] | None:
+    """The row groups of a file in which Arrow can't rule the condition out. None for all."""
+    from pyarrow import dataset
+
+    fields = [*schema, *(pa.field(name, value.type) for name, value in partition.items())]
+    schema = pa.schema(field for field in fields if not _find_pandas_type(field))
+    if (wanted := condition(schema)) is None:
+        return None
+    facts = (
+        pc.field(name) == each if each.is_valid else pc.field(name).is_null()
+        for name, each in partition.items()
+    )
+    form = dataset.ParquetFileFormat(coerce_int96_timestamp_unit=_INT96_UNIT)
+    path = listing.root
+    with (
+        reaching(path),
+        fetched(path, listing.size, ()) if isinstance(path, RemotePath) else pa.OSFile(str(path)) as file,
+    ):
+        try:
+            fragment = form.make_fragment(file, partition_expression=reduce(and_, facts, pc.scalar(True)))
+            return {each.id for each in fragment.subset(wanted, schema).row_groups}
+        except (pa.ArrowException, OverflowError):  # Such as text that is no date.
+            return None
+
+
+def _find_pandas_type(field: Any) -> tuple[str, Any] | None:
+    """The name and settings of a period or an interval, which Arrow knows only once pandas has used one."""
+    if isinstance(field.type, pa.ExtensionType):
+        name, settings = field.type.extension_name, field.type.__arrow_ext_serialize__()
+    else:
+        name, settings = (
+            (field.metadata or {}).get(b"ARROW:extension:" + key, b"") for key in (b"name", b"metadata")
+        )
+        name = name.decode()
+    return (name, json.loads(settings)) if name in ("pandas.period", "pandas.interval") else None
+
+
+def _take_column(batch: Any, name: str) -> Any:
+    """A period or an interval as pandas spells it."""
+    array = batch.column(name)
+    if (found := _find_pandas_type(batch.schema.field(name))) is None:
+        return array
+    import pandas as pd
+
+    (kind, settings), stored = found, getattr(array, "storage", array)
+    if kind == "pandas.period":
+        distinct, places = find_distinct(stored)
+        texts = [
+            each if each is None else str(pd.Period(ordinal=each, freq=settings["freq"]))
+            for each in distinct.to_pylist()
+        ]
+        return pa.array(texts, pa.string()).take(places)
+    ends = stored.to_pylist()
+    intervals = (
+        each and None not in each.values() and pd.Interval(*each.values(), settings["closed"])
+        for each in ends
+    )
+    return pa.array([str(each) if each else None for each in intervals], pa.string())
 
 
 @dataclass(frozen=True)
@@ -149,7 +251,7 @@ class _Segment:
     def path(self) -> AnyPath:
         return self.listing.root
 
-    def batches(self, start: int, stop: int, columns: Sequence[int], text: bool) -> Iterator[list[Any]]:
+    def batches(self, start: int, stop: int, columns: Sequence[int]) -> Iterator[list[Any]]:
         names = [self.names[at] for at in columns]
         if not (stored := [name for name in dict.fromkeys(names) if name not in self.partition]):
             return iter([[pa.repeat(self.partition[name], stop - start) for name in names]])
@@ -163,7 +265,7 @@ class _Segment:
                 yield [
                     pa.repeat(self.partition[name], high - low)
                     if name in self.partition
-                    else batch.column(name)[low:high]
+                    else _take_column(batch, name)[low:high]
                     for name in names
                 ]
             row += batch.num_rows
@@ -173,12 +275,7 @@ class _Segment:
     def read(self, names: list[str], rows: int) -> Iterator[Any]:
         raise NotImplementedError
 
-    @staticmethod
-    def extremes(listing: Listing, name: str) -> list[tuple[Any, Any]]:
-        """Of a column, in each segment of a file. Empty if the format does not record them."""
-        return []
-
-    def where(self, row: int) -> str:
+    def locate(self, row: int) -> str:
         return f"{self.path}, row {self.first + row}"
 
 
@@ -194,17 +291,6 @@ class RowGroup(_Segment):
     def whole(listing: Listing, names: list[str]) -> Any:
         with _opened(listing) as file:
             return file.read(names or file.schema_arrow.names[:1])
-
-    @staticmethod
-    def extremes(listing: Listing, name: str) -> list[tuple[Any, Any]]:
-        with _opened(listing) as file:
-            groups = map(file.metadata.row_group, range(file.num_row_groups))
-            places = [at for at, each in enumerate(file.schema) if each.path == name]
-            found = [group.column(at).statistics for group in groups for at in places[:1]]
-            return [
-                (each.min, each.max) if each is not None and each.has_min_max else (None, None)
-                for each in found
-            ]
 
     def read(self, names: list[str], rows: int) -> Iterator[Any]:
         source = None
@@ -290,6 +376,7 @@ def _opened(listing: Listing, source: Any = None) -> Iterator[Any]:
                     buffer_size=0 if source else _BUFFER_BYTES,
                     pre_buffer=False,
                     page_checksum_verification=True,
+                    coerce_int96_timestamp_unit=_INT96_UNIT,
                 )
             )
     except (OSError, pa.ArrowException) as error:

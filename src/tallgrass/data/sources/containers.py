@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from tallgrass.data.files import is_zarr
 from tallgrass.data.source import quoted
-from tallgrass.errors import InputError, TallgrassError, missing_extra, warn_of_input
+from tallgrass.errors import InputError, TallgrassError, missing_extra
 from tallgrass.identity.contents import hdf5_files
 from tallgrass.store.arrays import FORMAT_KEY
 from tallgrass.store.listing import Listing, reaching
@@ -61,7 +61,7 @@ class Member(NamedTuple):
             ) from error
 
     def use_labelled(self, action: Callable[[Any], T]) -> T | None:
-        """`action` of the array as xarray opens it, with its coordinates, unless it can't."""
+        """`action` of the array as xarray opens it, with its coordinates. None if it stands alone."""
         path, (group, _, name) = self.path, self.name.rpartition("/")
         if not name:  # A Zarr array by its own path.
             parent, _, name = str(path).rpartition("/")
@@ -80,10 +80,10 @@ class Member(NamedTuple):
         except TallgrassError:
             raise
         except _FAULTS as error:
-            warn_of_input(
-                f"xarray can't read the coordinates of {self} ({error}), so its cells go by position."
-            )
-            return None
+            raise InputError(
+                f"xarray can't read the coordinates of {self} ({error}). Correct them or, to take its cells "
+                "by position, pass a Dask array of it."
+            ) from error
 
 
 def has_dimensions(variable: Member, array: Any) -> bool:
@@ -177,7 +177,12 @@ def _opened(path: AnyPath, kind: str, listings: dict[str, Listing] | None) -> It
 
         from tallgrass.data.sources.listed_store import ListedStore
 
-        yield zarr.open(ListedStore(_store(path), listings) if listings else _store(path), mode="r")
+        store = ListedStore(_store(path), listings) if listings else _store(path)
+        node = zarr.open(store, mode="r")
+        # Consolidated metadata goes stale when an array grows. A web server has nothing else to list them by.
+        if getattr(node.metadata, "consolidated_metadata", None) and not getattr(path, "is_web", False):
+            node = zarr.open_group(store, mode="r", use_consolidated=False)
+        yield node
     elif kind == "HDF5":
         try:
             import h5py

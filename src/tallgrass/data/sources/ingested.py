@@ -1,5 +1,6 @@
 """A store that `ingest` wrote: its numbers in one matrix, and each text column in an array of its own."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,10 +8,11 @@ from typing import Any
 import numpy as np
 from dask.task_spec import GraphNode, Task
 
-from tallgrass.data.coded import stored_columns
-from tallgrass.data.source import Batch, Columns, NamedSource
-from tallgrass.data.sources.chunk_files import ChunkFileRows, ChunkFiles
-from tallgrass.errors import InputError, StoreError
+from tallgrass.data.options import TEXT_MARKS
+from tallgrass.data.source import Column, Columns, Origin, RowLabels, Schema, Source, is_single
+from tallgrass.data.sources.chunk_files import ChunkFileReader, ChunkFiles
+from tallgrass.data.values import Conversion, Values
+from tallgrass.errors import StoreError
 from tallgrass.store.folder import Folder
 from tallgrass.store.listing import Listing
 from tallgrass.store.manifest import ROOT, Manifest
@@ -24,84 +26,68 @@ TEXT_GROUP = "text"
 SOURCE_ROW = "source_row"
 
 
-class IngestedSource(NamedSource):
-    typed = True
+class IngestedSource(Source):
+    """A column of numbers whose spelling matters is kept as text too."""
 
     def __init__(self, folder: Folder, manifest: Manifest) -> None:
         if manifest.result is None or not manifest.is_settled:
             raise StoreError(
                 f"The store {folder.location} is not finished. Run the same command again to resume it."
             )
-        self._root = as_path(folder.location)
-        self.listings = tuple(Listing.of(self._root / name) for name in (ROOT, VALUES, TEXT_GROUP))
+        self.label, self._root, self._gives_ids = folder.location, as_path(folder.location), False
+        listings = tuple(Listing.of(self._root / name) for name in (ROOT, VALUES, TEXT_GROUP))
         fields = decode(
             {"dict": manifest.result["fields"]},
             lambda leaf: StoredArray.of(folder, manifest, leaf["stored"]),
         )
-        spec = fields["values"].spec
-        self.label = self.locator = folder.location
-        self.names, self.vector = tuple(fields["columns"]), fields["vector"]
-        self.rows, self.width = spec.shape[0], len(self.names)
-        self.faults = {
-            at: f'{self.label} keeps the column "{name}" as text: {fields["faults"][name]}'
-            for at, name in enumerate(self.names)
-            if name in fields["faults"]
-        }
-        self._absent: list[str] | None = fields.get("_absent")
-        self.index_names = tuple(fields.get("_index_names") or ())
-        shown = tuple(at for at, name in enumerate(self.names) if name not in self.index_names)
-        self.shown = shown if self.index_names else None
+        spec, self._names = fields["values"].spec, tuple(fields["columns"])
+        self.rows, dtype = spec.shape[0], spec.numpy_dtype.newbyteorder("<")
+        self._files = ChunkFiles(
+            self._root / VALUES, "c/{}/0", spec.chunks[0], spec.shape[1], dtype, True, None
+        )
         self._places = {name: place for place, name in enumerate(fields["numeric_columns"])}
         self._text: dict[str, StoredArray] = fields["text"]
-        self.source_rows = (
-            StoredArray.of(folder, manifest, SOURCE_ROW) if SOURCE_ROW in manifest.arrays else None
+        marks = tuple(TEXT_MARKS if fields.get("_absent") is None else fields["_absent"])
+        self.origin = Origin(folder.location, listings, is_text=True, usual_marks=marks)
+        self._whole = frozenset(fields.get("_whole") or ())
+        labels = tuple(fields.get("_index_names") or ())
+        self.labels = RowLabels(labels, self._read_index)
+        self.schema = Schema(
+            len(self._names),
+            dtype,
+            vector=fields["vector"],
+            names=self._names,
+            columns=[self._describe(name, fields) for name in self._names],
+            shown=tuple(at for at, name in enumerate(self._names) if name not in labels) if labels else None,
         )
-        numbers = self.source_rows
+        has_numbers = SOURCE_ROW in manifest.arrays
+        self.source_rows = numbers = StoredArray.of(folder, manifest, SOURCE_ROW) if has_numbers else None
         if numbers and has_mixed_up_rows(manifest, map(numbers.read_chunk, numbers.spec.indices())):
             raise StoreError(
                 f"{self.label} holds some rows twice and lacks others, by a fault of the release that "
                 "wrote it. Ingest its source again, and repeat what was computed from it."
             )
-        dtype = spec.numpy_dtype.newbyteorder("<")
-        self._files = ChunkFiles(
-            self._root / VALUES, "c/{}/0", spec.chunks[0], spec.shape[1], dtype, True, None
+
+    def read(self, start: int, stop: int, columns: Columns) -> GraphNode:
+        names = tuple(self._names[at] for at in columns or range(len(self._names)))
+        indices = [(index,) for index in self._find_chunks(start, stop)]
+        as_text = (
+            name for name in names if name in self._text and (self._gives_ids or name not in self._places)
         )
+        text = {name: self._text[name].part(indices) for name in as_text}
+        places = tuple(self._places[name] for name in names if name not in text)
+        numbers = ChunkFileReader(self._files, self.files(start, stop)[0], start, stop, places)
+        whole = self._whole.intersection(names) if self._gives_ids else frozenset()
+        return Task(None, _IngestedReader, self.label, names, numbers, text, whole)
 
-    @property
-    def absent(self) -> tuple[str, ...]:
-        return super().absent if self._absent is None or self.options.na is not None else tuple(self._absent)
+    def as_ids(self) -> Source:
+        other = copy.copy(self)
+        other._gives_ids = True
+        return other
 
-    def index(self) -> Any:
-        import pandas as pd
-
-        columns = {}
-        for name in self.index_names:
-            piece = self.piece(0, self.rows, (self.names.index(name),))({})
-            columns[name] = (
-                piece.texts()[0].to_numpy() if name in self._text else stored_columns(piece, self.rows)[0]
-            )
-        return pd.DataFrame(columns).set_index(list(columns)).index
-
-    def piece(self, start: int, stop: int, columns: Columns) -> GraphNode:
-        names = tuple(self.names[at] for at in columns or range(self.width))
-        places = tuple(self._places[name] for name in names if name in self._places)
-        numbers = ChunkFileRows(self._files, self.watched(start, stop)[0], start, stop, places)
-        indices = [(index,) for index in self._chunks(start, stop)]
-        text = {name: self._text[name].part(indices) for name in names if name in self._text}
-        return Task(None, _IngestedRows, self.label, names, numbers, text)
-
-    def watched(self, start: int, stop: int) -> Sequence[Listing]:
-        chunks = self._chunks(start, stop)
-        return [listing.rows(chunks.start, chunks.stop) for listing in self.listings[1:]]
-
-    def _chunks(self, start: int, stop: int) -> range:
-        return range(start // self._files.chunk_rows, -(-stop // self._files.chunk_rows))
-
-    def number_type(self, columns: Columns) -> np.dtype[Any]:
-        return self._files.dtype
-
-    def exact(self, column: int) -> bool:
-        return self.names[column] in self._text
+    def files(self, start: int, stop: int) -> Sequence[Listing]:
+        chunks = self._find_chunks(start, stop)
+        return [listing.rows(chunks.start, chunks.stop) for listing in self.origin.listings[1:]]
 
     def row_bytes(self) -> int:
         return 8 * self._files.width
@@ -109,35 +95,65 @@ class IngestedSource(NamedSource):
     def held_bytes(self, rows: int) -> int:
         return buffered_bytes(self._root)
 
-    def cuts(self, block_rows: int) -> Sequence[int]:
+    def chunks(self, block_rows: int) -> Sequence[int]:
         size = self._files.chunk_rows
         return range(0, self.rows, size * max(1, block_rows // size))
 
+    def _describe(self, name: str, fields: dict[str, Any]) -> Column:
+        if name in fields["faults"]:
+            fault = f'{self.label} keeps the column "{name}" as text: {fields["faults"][name]}'
+            levels = (fields.get("_levels") or {}).get(name)
+            return Column("text", fault, levels=levels.copy if levels else None)
+        spelling = (fields.get("_spellings") or {}).get(name, "long") if name in self._text else None
+        is_whole = name in self._whole or spelling == "long"
+        return Column(is_single=is_single(self._files.dtype), is_whole=is_whole, spelling=spelling)
+
+    def _find_chunks(self, start: int, stop: int) -> range:
+        return range(start // self._files.chunk_rows, -(-stop // self._files.chunk_rows))
+
+    def _read_index(self) -> Any:
+        import pandas as pd
+
+        names = list(self.labels.names)
+        reader = self.as_ids().read(0, self.rows, tuple(map(self._names.index, names)))({})
+        columns = (each.to_pandas() for each in Values(Conversion(), reader).columns(self.rows, None))
+        return pd.DataFrame(dict(zip(names, columns, strict=True))).set_index(names).index
+
 
 @dataclass(frozen=True)
-class _IngestedRows:
+class _IngestedReader:
+    """The columns that are not in `text` are those of `numbers`. The `whole` ones are given as integers."""
+
     label: str
     names: tuple[str, ...]
-    numbers: ChunkFileRows
+    numbers: ChunkFileReader
     text: dict[str, StoredArray]
+    whole: frozenset[str]
 
-    def batches(self, rows: int) -> Iterator[Batch]:
-        return self.numbers.batches(rows)
+    def batches(self, rows: int) -> Iterator[Any]:
+        if not (self.text or self.whole):
+            yield from self.numbers.batches(rows)
+            return
+        text, first = {name: self._read_text(name) for name in self.text}, 0
+        count = self.numbers.stop - self.numbers.start
+        for batch in self.numbers.batches(rows) if self.numbers.columns else [np.empty((count, 0))]:
+            numbers, span = iter(batch.T), slice(first, first := first + len(batch))
+            columns = [text[name][span] if name in text else next(numbers) for name in self.names]
+            yield [
+                each.astype(np.int64) if name in self.whole and name not in text else each
+                for name, each in zip(self.names, columns, strict=True)
+            ]
 
-    def texts(self) -> list[Any]:
-        import pyarrow as pa
-
-        return [pa.chunked_array([self._stored(name)], pa.large_string()) for name in self.names]
-
-    def where(self, row: int, column: int) -> str:
+    def locate(self, row: int, column: int) -> str:
         return f'{self.label}, row {self.numbers.start + row}, column "{self.names[column]}"'
 
-    def _stored(self, name: str) -> Any:
-        if name not in self.text:
-            raise InputError(
-                f'{self.label} keeps the column "{name}" as numbers, and another of the stores as text. '
-                "Ingest their sources together."
-            )
+    def _read_text(self, name: str) -> Any:
+        import pyarrow as pa
+
+        from tallgrass.data.arrow import trim_text
+
         start, stop, size = self.numbers.start, self.numbers.stop, self.numbers.files.chunk_rows
         chunks = [self.text[name].read_chunk((index,)) for index in range(start // size, -(-stop // size))]
-        return np.concatenate(chunks)[start % size :][: stop - start]
+        cells = np.concatenate(chunks)[start % size :][: stop - start]
+        text = trim_text(pa.chunked_array([cells], pa.large_string()).combine_chunks())
+        return text.cast(pa.int64()) if name in self.whole else text

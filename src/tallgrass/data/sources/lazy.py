@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 import pickle
-from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,9 +14,11 @@ import scipy.sparse
 from dask.task_spec import Alias, GraphNode, Task, TaskRef
 from dask.typing import Key
 
+from tallgrass.arguments import is_a
 from tallgrass.data.dask_array import da
-from tallgrass.data.source import Batch, Columns, Source
-from tallgrass.data.sources.memory import HeldRows
+from tallgrass.data.source import Batch, Columns, Origin, Source, matrix_schema, overlaps, refresh
+from tallgrass.data.sources.memory import HeldReader
+from tallgrass.errors import InputError
 from tallgrass.hashes import hash_json
 from tallgrass.identity.code import Walker
 from tallgrass.identity.graphs import walk_graph
@@ -57,45 +58,58 @@ class LazySource(Source):
 
     edges: list[int]
 
-    def adopt_graph(self, collection: Any, foreign: ForeignGraph) -> None:
-        self.lazy, self.foreign, self.listings = collection, foreign, foreign.listings
+    def __init__(self, collection: Any, foreign: ForeignGraph) -> None:
+        self._foreign = foreign
+        self.origin = Origin(
+            None, foreign.listings, lazy=collection, graph=foreign.tasks, code_names=foreign.names
+        )
         # Our own lazy arrays bring listings from when they were made.
-        self.current()
+        refresh(self)
 
-    def graph(self) -> Mapping[Key, Any]:
-        return self.foreign.tasks
-
-    def cuts(self, block_rows: int) -> Sequence[int]:
+    def chunks(self, block_rows: int) -> Sequence[int]:
         return sorted(set(self.edges) - {self.rows})
 
-    def watched(self, start: int, stop: int) -> Sequence[Listing]:
-        return list({each: None for index in self._chunks(start, stop) for each in self.foreign.files[index]})
+    def files(self, start: int, stop: int) -> Sequence[Listing]:
+        chunks = (index for index, _, _ in overlaps(self.edges, start, stop))
+        return list({each: None for index in chunks for each in self._foreign.files[index]})
 
     def fingerprint(self) -> Json:
         """Of its shape and its files. What its tasks do is part of the job's code."""
-        return [self.rows, self.width, self.cells, self.names, self.foreign.fingerprint]
-
-    def _chunks(self, start: int, stop: int) -> range:
-        return range(bisect_right(self.edges, start) - 1, bisect_left(self.edges, stop))
+        schema = self.schema
+        return [self.rows, schema.width, schema.cells, schema.names, self._foreign.fingerprint]
 
 
 class DaskSource(LazySource):
     def __init__(self, given: da.Array) -> None:
         array = given.copy().compute_chunk_sizes() if np.isnan(given.shape).any() else given
-        self.sparse = scipy.sparse.issparse(array._meta)
-        self.adopt("the Dask array", array.shape, array.dtype)
-        self.edges = [0, *itertools.accumulate(array.chunks[0])]
+        self.label, is_sparse = "the Dask array", _is_sparse(array._meta)
+        self.schema = matrix_schema(self.label, array.shape, array.dtype, is_sparse)
+        self.rows, self.edges = array.shape[0], [0, *itertools.accumulate(array.chunks[0])]
         (rows,) = dask.optimize(array.rechunk(dict.fromkeys(range(1, array.ndim), -1), method="tasks"))
         keys = [(rows.name, index, *[0] * (rows.ndim - 1)) for index in range(rows.numblocks[0])]
-        self.adopt_graph(given, ForeignGraph(rows.__dask_graph__(), keys))
+        super().__init__(given, ForeignGraph(rows.__dask_graph__(), keys))
 
-    def piece(self, start: int, stop: int, columns: Columns) -> GraphNode:
+    def read(self, start: int, stop: int, columns: Columns) -> GraphNode:
         slabs = []
-        for index in self._chunks(start, stop):
-            low, high = self.edges[index : index + 2]
-            chunk = self.foreign.chunk(index, start <= low and high <= stop)
-            slabs.append(Task(None, _rows_of, chunk, max(start - low, 0), stop - low))
-        return Task(None, _held, self.label, start, columns, *slabs)
+        for index, low, high in overlaps(self.edges, start, stop):
+            chunk = self._foreign.chunk(index, high - low == self.edges[index + 1] - self.edges[index])
+            slabs.append(Task(None, _rows_of, chunk, low, high))
+        return Task(None, _hold, self.label, start, columns, *slabs)
+
+
+def to_scipy(matrix: Any) -> Any:
+    """An array of the package `sparse` as CSR, with a row along its first axis. Anything else as it is."""
+    if not is_a(matrix, "sparse", "SparseArray"):
+        return matrix
+    if matrix.fill_value != 0:
+        raise InputError(
+            f"The sparse array stands for {matrix.fill_value} where it has no entry. Make it dense."
+        )
+    return matrix.asformat("coo").reshape((matrix.shape[0], math.prod(matrix.shape[1:]))).tocsr()
+
+
+def _is_sparse(chunk: Any) -> bool:
+    return bool(scipy.sparse.issparse(chunk) or is_a(chunk, "sparse", "SparseArray"))
 
 
 def foreign_chunk(index: int, chunk: Any) -> Any:
@@ -104,11 +118,11 @@ def foreign_chunk(index: int, chunk: Any) -> Any:
 
 
 def _rows_of(chunk: Any, start: int, stop: int) -> Batch:
-    if scipy.sparse.issparse(chunk):
-        return scipy.sparse.csr_array(chunk)[start:stop]
+    if _is_sparse(chunk):
+        return scipy.sparse.csr_array(to_scipy(chunk))[start:stop]
     rows = np.ma.filled(chunk.astype(float), np.nan) if np.ma.is_masked(chunk) else np.asarray(chunk)
     return rows.reshape(len(rows), math.prod(rows.shape[1:]))[start:stop]
 
 
-def _held(label: str, first: int, columns: Columns, *slabs: Batch) -> HeldRows:
-    return HeldRows(label, first, columns, slabs)
+def _hold(label: str, first: int, columns: Columns, *slabs: Batch) -> HeldReader:
+    return HeldReader(label, first, columns, slabs)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tallgrass.data.sources.sparse_parts import explained
+from tallgrass.data.sources.sparse_parts import explain_faults
 from tallgrass.data.text.records import PART_BYTES, open_bytes
 from tallgrass.store.remote import AnyPath
 
@@ -21,7 +21,7 @@ def read_matrix_market(path: AnyPath) -> tuple[Any, bool]:
     """The matrix, and whether the file calls it symmetric."""
     import scipy.io
 
-    with open_bytes(path) as file, explained(path):
+    with open_bytes(path) as file, explain_faults(path):
         banner = file.readline(200).decode("ascii", "replace").lower().split()
         if len(banner) != 5 or banner[:2] not in (["%%matrixmarket", "matrix"], ["%matrixmarket", "matrix"]):
             raise ValueError('its first line must be like "%%MatrixMarket matrix coordinate real general"')

@@ -7,16 +7,15 @@ from typing import Any
 
 import scipy.sparse
 from dask.task_spec import GraphNode, Task
-from numpy.typing import NDArray
 
-from tallgrass.data.source import Batch, Columns, Source, cell_of_array, taken
+from tallgrass.data.source import Batch, Columns, Origin, Source, cell_of_array, matrix_schema, take_columns
 from tallgrass.errors import Changed
 from tallgrass.hashes import hash_array, hash_in_parallel
 from tallgrass.store.records import Json
 
 
 @dataclass(frozen=True)
-class HeldRows:
+class HeldReader:
     """Rows that are already in memory, from row `first` of their source on."""
 
     label: str
@@ -27,48 +26,53 @@ class HeldRows:
     def batches(self, rows: int) -> Iterator[Batch]:
         for slab in self.slabs:
             for start in range(0, slab.shape[0], rows):
-                yield taken(slab if rows >= slab.shape[0] else slab[start : start + rows], self.columns)
+                yield take_columns(
+                    slab if rows >= slab.shape[0] else slab[start : start + rows], self.columns
+                )
 
-    def where(self, row: int, column: int) -> str:
+    def locate(self, row: int, column: int) -> str:
         return cell_of_array(self.label, self.first + row, column, self.columns)
 
 
-class ArraySource(Source):
-    is_held = True
+class MemorySource(Source):
+    """`values` has a row for each, as an array or CSR."""
 
-    def __init__(self, values: NDArray[Any], label: str = "the array") -> None:
-        self.adopt(label, values.shape, values.dtype)
-        self._values = values.reshape(self.rows, self.width)
+    origin = Origin(is_held=True)
 
-    def piece(self, start: int, stop: int, columns: Columns) -> GraphNode:
-        return Task(None, HeldRows, self.label, start, columns, (self._values[start:stop],))
+    def __init__(self, values: Any, label: str | None = None) -> None:
+        is_sparse = scipy.sparse.issparse(values)
+        self.label = label or ("the sparse matrix" if is_sparse else "the array")
+        self.schema = matrix_schema(self.label, values.shape, values.dtype, is_sparse)
+        self.rows = values.shape[0]
+        rows = values.reshape((self.rows, self.schema.width))
+        self.values = scipy.sparse.csr_array(rows) if is_sparse else rows
 
-    def fingerprint(self) -> Json:
-        return [self.cells, hash_in_parallel(self._values), *(self.names or ())]
-
-    def snapshot(self, start: int, stop: int) -> Callable[[HeldRows], None]:
-        return partial(_require_same, hash_in_parallel(self._values[start:stop]))
-
-
-class SparseSource(Source):
-    sparse = is_held = True
-
-    def __init__(self, matrix: Any, label: str = "the sparse matrix") -> None:
-        self.adopt(label, matrix.shape, matrix.dtype)
-        self._matrix = scipy.sparse.csr_array(matrix.reshape((self.rows, self.width)))
-
-    def piece(self, start: int, stop: int, columns: Columns) -> GraphNode:
-        return Task(None, HeldRows, self.label, start, columns, (self._matrix[start:stop],))
+    def read(self, start: int, stop: int, columns: Columns) -> GraphNode:
+        return Task(None, HeldReader, self.label, start, columns, (self.values[start:stop],))
 
     def fingerprint(self) -> Json:
-        arrays = self._matrix.data, self._matrix.indices, self._matrix.indptr
-        return [self.width, *map(hash_array, arrays), *(self.names or ())]
+        values, schema = self.values, self.schema
+        if not schema.sparse:
+            return [schema.cells, hash_in_parallel(values), *(schema.names or ())]
+        arrays = values.data, values.indices, values.indptr
+        return [schema.width, *map(hash_array, arrays), *(schema.names or ())]
 
     def row_bytes(self) -> int:
-        return 8 + 12 * int(self._matrix.nnz) // max(1, self.rows)
+        return sparse_row_bytes(self.values.nnz, self.rows) if self.schema.sparse else super().row_bytes()
 
 
-def _require_same(expected: str, rows: HeldRows) -> None:
+def sparse_row_bytes(entries: int, rows: int) -> int:
+    return 8 + 12 * int(entries) // max(1, rows)
+
+
+def watch_rows(source: Source, start: int, stop: int) -> Callable[[HeldReader], None] | None:
+    """For rows that the user can change in place: a check that their reader has them as they are now."""
+    if isinstance(source, MemorySource) and not source.schema.sparse:
+        return partial(_require_same, hash_in_parallel(source.values[start:stop]))
+    return None
+
+
+def _require_same(expected: str, rows: HeldReader) -> None:
     if hash_in_parallel(rows.slabs[0]) != expected:
         raise Changed(
             "The array has changed since this lazy array was made from it. Make the lazy one again."

@@ -10,7 +10,7 @@ import numpy as np
 from dask.task_spec import GraphNode, Task
 from numpy.typing import NDArray
 
-from tallgrass.data.source import Batch, Columns, Source, cell_of_array, taken
+from tallgrass.data.source import Batch, Columns, Origin, Source, cell_of_array, matrix_schema, take_columns
 from tallgrass.errors import InputError
 from tallgrass.hashes import bytes_of
 from tallgrass.store.listing import Listing, reaching
@@ -33,7 +33,7 @@ class _Layout:
 
 class NpySource(Source):
     def __init__(self, path: AnyPath) -> None:
-        self.listings = (Listing.of(path),)
+        self.label, self.origin = str(path), Origin(str(path), (Listing.of(path),))
         try:
             with reaching(path), path.open("rb", buffering=_HEADER_BYTES) as file:
                 npy = np.lib.format
@@ -48,21 +48,19 @@ class NpySource(Source):
             raise InputError(
                 f"{path} is not a whole .npy file of numbers ({error}). Save it again with numpy.save."
             ) from None
-        self.adopt(str(path), shape, dtype)
-        self.locator = str(path)
-        self._layout = _Layout(
-            path, offset, self.rows, self.width, dtype, fortran and self.width > 1, self.cells
-        )
+        self.schema = schema = matrix_schema(self.label, shape, dtype)
+        self.rows, by_column = shape[0], fortran and schema.width > 1
+        self._layout = _Layout(path, offset, self.rows, schema.width, dtype, by_column, schema.cells)
 
-    def piece(self, start: int, stop: int, columns: Columns) -> GraphNode:
-        return Task(None, _NpyRows, self._layout, start, stop, columns)
+    def read(self, start: int, stop: int, columns: Columns) -> GraphNode:
+        return Task(None, _NpyReader, self._layout, start, stop, columns)
 
     def held_bytes(self, rows: int) -> int:
         return _FORTRAN_SLAB_BYTES * self._layout.fortran + buffered_bytes(self._layout.path)
 
 
 @dataclass(frozen=True)
-class _NpyRows:
+class _NpyReader:
     layout: _Layout
     start: int
     stop: int
@@ -77,7 +75,7 @@ class _NpyRows:
         ):
             yield from self._by_column(file, rows) if self.layout.fortran else self._by_row(file, rows)
 
-    def where(self, row: int, column: int) -> str:
+    def locate(self, row: int, column: int) -> str:
         return cell_of_array(str(self.layout.path), self.start + row, column, self.columns)
 
     def _by_row(self, file: BinaryIO, rows: int) -> Iterator[Batch]:
@@ -86,7 +84,7 @@ class _NpyRows:
         for first in range(self.start, self.stop, rows):
             batch = buffer[: self.stop - first]
             self._fill(file, first * self.layout.width, batch)
-            yield taken(batch, self.columns)
+            yield take_columns(batch, self.columns)
 
     def _by_column(self, file: BinaryIO, rows: int) -> Iterator[Batch]:
         columns: Any = self.columns or range(self.layout.width)

@@ -11,12 +11,12 @@ from dask.task_spec import GraphNode, Task
 from scipy import sparse
 
 from tallgrass.data.block import sparse_batch_rows
-from tallgrass.data.source import Batch, Columns, Source, cell_of_array
+from tallgrass.data.source import Batch, Columns, Origin, Source, cell_of_array, matrix_schema
 from tallgrass.data.sources import sparse_parts
 from tallgrass.data.sources.containers import Member, text_attribute
 from tallgrass.data.sources.matrix_market import read_matrix_market
-from tallgrass.data.sources.memory import ArraySource, HeldRows, SparseSource
-from tallgrass.data.sources.sparse_parts import CsrSource, StagedMatrix, StoredMatrix, checked_csr, explained
+from tallgrass.data.sources.memory import HeldReader, MemorySource, sparse_row_bytes
+from tallgrass.data.sources.sparse_parts import StagedMatrix, StoredMatrix, checked_csr, explain_faults
 from tallgrass.errors import InputError
 from tallgrass.store.listing import Listing
 from tallgrass.store.records import Json
@@ -25,26 +25,22 @@ from tallgrass.store.remote import AnyPath, RemotePath
 _ARRAYS = {"csr": {"indices", "indptr"}, "csc": {"indices", "indptr"}, "coo": {"row", "col"}}
 
 
-class AnnDataSource(CsrSource):
-    reads_late = True
+class CsrGroupSource(Source):
+    """As AnnData stores a matrix by rows."""
 
     def __init__(self, variable: Member, listings: tuple[Listing, ...], group: Any) -> None:
-        self.listings, self.holds_lock = listings, variable.is_file and bool(group["data"].compression)
-        self.adopt(str(variable), tuple(map(int, group.attrs["shape"])), group["data"].dtype)
-        self.locator, self._variable, self.entries = str(variable.path), variable, group["data"].shape[0]
+        shape, data = tuple(map(int, group.attrs["shape"])), group["data"]
+        self.label, self.rows, self.variable, self._entries = str(variable), shape[0], variable, data.shape[0]
+        self.schema = matrix_schema(self.label, shape, data.dtype, sparse=True)
+        holds_lock = variable.is_file and bool(data.compression)
+        self.origin = Origin(str(variable.path), listings, holds_lock=holds_lock)
 
-    def piece(self, start: int, stop: int, columns: Columns) -> GraphNode:
-        return Task(
-            None,
-            _StoredRows,
-            self._variable,
-            self.listings[0],
-            self.width,
-            self._slab_rows,
-            start,
-            stop,
-            columns,
-        )
+    def read(self, start: int, stop: int, columns: Columns) -> GraphNode:
+        place = self.variable, self.origin.listings[0], self.schema.width, self._slab_rows
+        return Task(None, _GroupReader, *place, start, stop, columns)
+
+    def row_bytes(self) -> int:
+        return sparse_row_bytes(self._entries, self.rows)
 
     def held_bytes(self, rows: int) -> int:
         return min(rows, self._slab_rows) * self.row_bytes()
@@ -52,19 +48,19 @@ class AnnDataSource(CsrSource):
     @property
     def _slab_rows(self) -> int:
         """A Zarr store's chunks, and a remote file's requests, are worth larger slabs."""
-        is_cheap = self._variable.is_file and not isinstance(self._variable.path, RemotePath)
-        return sparse_batch_rows(self.row_bytes(), self.width) * (1 if is_cheap else 8)
+        is_cheap = self.variable.is_file and not isinstance(self.variable.path, RemotePath)
+        return sparse_batch_rows(self.row_bytes(), self.schema.width) * (1 if is_cheap else 8)
 
-    def watched(self, start: int, stop: int) -> Sequence[Listing]:
-        return self.listings if self._variable.is_file else ()
+    def files(self, start: int, stop: int) -> Sequence[Listing]:
+        return self.origin.listings if self.variable.is_file else ()
 
     def fingerprint(self) -> Json:
-        return [self._variable.name, *super().fingerprint()]
+        return [self.variable.name, *super().fingerprint()]
 
 
 def open_sparse_group(variable: Member, listings: tuple[Listing, ...], group: Any) -> Source:
     if text_attribute(group, "encoding-type") == "csr_matrix":
-        return AnnDataSource(variable, listings, group)
+        return CsrGroupSource(variable, listings, group)
     shape, data, read = (
         tuple(map(int, group.attrs["shape"])),
         group["data"],
@@ -77,7 +73,7 @@ def open_sparse_group(variable: Member, listings: tuple[Listing, ...], group: An
 
 def open_npz(path: AnyPath, variable: str | None, alone: bool) -> Source:
     listing = Listing.of(path)
-    with explained(path), path.open("rb") as file, np.load(file) as archive:
+    with explain_faults(path), path.open("rb") as file, np.load(file) as archive:
         if not {"format", "shape", "data"} <= set(archive):
             if variable not in archive and (variable or len(archive) != 1):
                 raise InputError(
@@ -101,19 +97,17 @@ def _by_size(path: AnyPath, stored: StoredMatrix, always_staged: bool = False) -
     """A matrix of one part is held in memory."""
     if stored.entries <= sparse_parts.PART_ENTRIES and not always_staged:
         return _in_memory(path, stored.listing, stored.whole())
-    source = StagedMatrix(stored)
-    source.locator = str(path)
-    return source
+    return StagedMatrix(stored, str(path))
 
 
 def _in_memory(path: AnyPath, listing: Listing, matrix: Any) -> Source:
-    source = SparseSource(matrix, str(path)) if sparse.issparse(matrix) else ArraySource(matrix, str(path))
-    source.locator, source.listings = str(path), (listing,)
+    source = MemorySource(matrix, str(path))
+    source.origin = Origin(str(path), (listing,), is_held=True)
     return source
 
 
 @dataclass(frozen=True)
-class _StoredRows:
+class _GroupReader:
     variable: Member
     listing: Listing
     width: int
@@ -127,9 +121,9 @@ class _StoredRows:
         for start in range(self.start, self.stop, step):
             arrays = self.variable.use(partial(_read_rows, start, min(start + step, self.stop)), self.listing)
             slab = checked_csr(str(self.variable), arrays, self.width)
-            yield from HeldRows("", 0, self.columns, (slab,)).batches(rows)
+            yield from HeldReader("", 0, self.columns, (slab,)).batches(rows)
 
-    def where(self, row: int, column: int) -> str:
+    def locate(self, row: int, column: int) -> str:
         return cell_of_array(str(self.variable), self.start + row, column, self.columns)
 
 

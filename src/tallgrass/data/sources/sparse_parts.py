@@ -17,9 +17,17 @@ import numpy as np
 from dask.task_spec import GraphNode, Task
 from scipy import sparse
 
-from tallgrass.data.source import Columns, Source
-from tallgrass.data.sources.memory import HeldRows
-from tallgrass.data.staging import Mapper, PartStore, StagedSource
+from tallgrass.data.source import (
+    Columns,
+    Mapper,
+    Origin,
+    PartStore,
+    Request,
+    Source,
+    StagedSource,
+    matrix_schema,
+)
+from tallgrass.data.sources.memory import HeldReader, sparse_row_bytes
 from tallgrass.errors import InputError
 from tallgrass.store.checkpoints import Checkpoints
 from tallgrass.store.listing import ChangeCheck, Listing, reaching
@@ -42,7 +50,7 @@ class StoredMatrix(NamedTuple):
 
     def whole(self) -> Any:
         names = ("data", "row", "col") if self.layout == "coo" else ("data", "indices")
-        with explained(self.label):
+        with explain_faults(self.label):
             data, *places = (array for name in names for array in self.read(name, [self.entries]))
             if self.layout == "coo":
                 return sparse.coo_array((data, tuple(places)), shape=self.shape)
@@ -57,47 +65,43 @@ class StoredMatrix(NamedTuple):
         return ends
 
 
-class CsrSource(Source):
-    sparse = True
-    entries: int
-
-    def row_bytes(self) -> int:
-        return 8 + 12 * self.entries // max(1, self.rows)
-
-
-class StagedMatrix(CsrSource, StagedSource):
-    def __init__(self, stored: StoredMatrix) -> None:
-        self.adopt(stored.label, stored.shape, stored.dtype)
-        self._stored, self.entries, self.listings = stored, stored.entries, (stored.listing,)
+class StagedMatrix(StagedSource):
+    def __init__(self, stored: StoredMatrix, locator: str) -> None:
+        self.label, self.rows, self.stored = stored.label, stored.shape[0], stored
+        self.schema = matrix_schema(stored.label, stored.shape, stored.dtype, sparse=True)
+        self.origin = Origin(locator, (stored.listing,))
         self._parts: tuple[PartStore, list[int]] | None = None
 
-    def parse(self, columns: Sequence[int], keep_text: bool, shelf: PartStore, mapper: Mapper) -> Source:
-        if self._stored.layout == "csr":
-            (edges,) = mapper("parse", partial(_cut, self._stored), [shelf.parts])
+    def parse(self, request: Request, store: PartStore, mapper: Mapper) -> Source:
+        if self.stored.layout == "csr":
+            (edges,) = mapper("parse", partial(_cut, self.stored), [store.parts])
         else:
-            ((edges, runs),) = mapper("parse", partial(_sort, self._stored), [shelf.parts])
-            mapper("parse", partial(_gather, self._stored, shelf.parts, runs), list(pairwise(edges)))
-            shelf.parts.remove("sorted")
+            ((edges, runs),) = mapper("parse", partial(_sort, self.stored), [store.parts])
+            mapper("parse", partial(_gather, self.stored, store.parts, runs), list(pairwise(edges)))
+            store.parts.remove("sorted")
         parsed = self.outline()
-        parsed._parts = shelf, edges
+        parsed._parts = store, edges
         return parsed
+
+    def row_bytes(self) -> int:
+        return sparse_row_bytes(self.stored.entries, self.rows)
 
     def outline(self) -> "StagedMatrix":
         outline = copy.copy(self)
         outline.pending = False
         return outline
 
-    def piece(self, start: int, stop: int, columns: Columns) -> GraphNode:
+    def read(self, start: int, stop: int, columns: Columns) -> GraphNode:
         assert self._parts is not None
-        shelf, edges = self._parts
+        store, edges = self._parts
         firsts = tuple(edges[bisect_right(edges, start) - 1 : bisect_left(edges, stop)])
-        return Task(None, _shelved_rows, shelf, self.label, self.width, firsts, start, stop, columns)
+        return Task(None, _load_rows, store, self.label, self.schema.width, firsts, start, stop, columns)
 
-    def cuts(self, block_rows: int) -> Sequence[int]:
-        return super().cuts(block_rows) if self._parts is None else self._parts[1][:-1]
+    def chunks(self, block_rows: int) -> Sequence[int]:
+        return super().chunks(block_rows) if self._parts is None else self._parts[1][:-1]
 
-    def watched(self, start: int, stop: int) -> Sequence[Listing]:
-        return self.listings if "" in self._stored.listing.states else ()
+    def files(self, start: int, stop: int) -> Sequence[Listing]:
+        return self.origin.listings if "" in self.stored.listing.states else ()
 
     def fingerprint(self) -> Json:
         return [self.label, *super().fingerprint()]
@@ -105,14 +109,14 @@ class StagedMatrix(CsrSource, StagedSource):
 
 def checked_csr(label: str, arrays: Sequence[Any], width: int) -> Any:
     """SciPy's loops trust the indices."""
-    with explained(label):
+    with explain_faults(label):
         matrix = sparse.csr_array(tuple(arrays), shape=(len(arrays[2]) - 1, width))
         matrix.check_format()
     return matrix
 
 
 @contextmanager
-def explained(path: object) -> Iterator[None]:
+def explain_faults(path: object) -> Iterator[None]:
     try:
         with reaching(path):
             yield
@@ -133,23 +137,23 @@ def explained(path: object) -> Iterator[None]:
         ) from None
 
 
-def _shelved_rows(
-    shelf: PartStore, label: str, width: int, firsts: Sequence[int], start: int, stop: int, columns: Columns
-) -> HeldRows:
-    whole = [(first, checked_csr(label, shelf.parts.load(str(first)), width)) for first in firsts]
+def _load_rows(
+    store: PartStore, label: str, width: int, firsts: Sequence[int], start: int, stop: int, columns: Columns
+) -> HeldReader:
+    whole = [(first, checked_csr(label, store.parts.load(str(first)), width)) for first in firsts]
     slabs = (
         rows
         if start <= first and first + rows.shape[0] <= stop
         else rows[max(0, start - first) : stop - first]
         for first, rows in whole
     )
-    return HeldRows(label, start, columns, tuple(slabs))
+    return HeldReader(label, start, columns, tuple(slabs))
 
 
 def _cut(stored: StoredMatrix, parts: Checkpoints) -> list[int]:
     """Compressed arrays can only be read from their start."""
     watch = ChangeCheck([stored.listing])
-    with explained(stored.label):
+    with explain_faults(stored.label):
         ends = stored.ends()
         edges = np.unique([0, *np.searchsorted(ends, np.arange(0, ends[-1], PART_ENTRIES)), len(ends) - 1])
         sizes = np.diff(ends[edges]).tolist()
@@ -165,7 +169,7 @@ def _sort(stored: StoredMatrix, parts: Checkpoints) -> tuple[list[int], int]:
     """One pass finds parts of rows with about equal entries, and a second deals each run out among them."""
     watch, height = ChangeCheck([stored.listing]), stored.shape[0]
     span, name = -(-height // _MOST_SPANS), "row" if stored.layout == "coo" else "indices"
-    with explained(stored.label):
+    with explain_faults(stored.label):
         ends = stored.ends() if stored.layout == "csc" else None
         runs = list(
             pairwise(
@@ -203,6 +207,6 @@ def _gather(stored: StoredMatrix, parts: Checkpoints, runs: int, rows: tuple[int
     low, high = rows
     pieces = [parts.load(f"sorted/{low}/{run}", copy=False) for run in range(runs)]
     data, row, column = map(np.concatenate, zip(*pieces, strict=True))
-    with explained(stored.label):
+    with explain_faults(stored.label):
         matrix = sparse.csr_array((data, (row - low, column)), shape=(high - low, stored.shape[1]))
     parts.save(str(low), (matrix.data, matrix.indices, matrix.indptr), synced=False)

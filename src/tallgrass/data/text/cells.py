@@ -1,5 +1,7 @@
 """What a column of text cells holds: numbers, truth values, nothing, or text."""
 
+import re
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 import pyarrow as pa
@@ -7,16 +9,25 @@ import pyarrow.compute as pc
 
 from tallgrass.data.options import Options
 from tallgrass.data.source import EXACT_BELOW
+from tallgrass.store.records import record
 
-# In lower case.
+# Among numbers, in lower case.
 MISSING = ("", *r"na n/a #n/a #na <na> nan null none nil missing \n . ? - --".split())  # noqa: SIM905
-NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
-# Numbers that are sure to have a decimal comma, and those whose comma might mark thousands.
-DECIMAL_COMMA = r"^[+-]?(\d*,(\d{1,2}|\d{4,}|\d+[eE][+-]?\d+)|(0|\d{4,}),\d+)$"
-DECIMAL_POINT = DECIMAL_COMMA.replace("*,", r"*\.").replace("),", r")\.")
-_GROUPED = r"^[+-]?\d{1,3}(THOUSANDS\d{3})+(DECIMAL\d*)?$"
-# Between thousands these mean nothing else: spaces that don't break or are thin, and apostrophes.
-_SURE_GROUPS = "\u00a0\u202f\u2009'’"
+# A spreadsheet's error value, in any language.
+SHEET_ERROR = "#[¡¿]?[A-ZÄÖÜА-Я][A-ZÄÖÜА-Я_/0]+[!?]|#N/?[ADV]"
+_NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
+# By each decimal mark, what may stand between thousands.
+_GROUPS = {".": "[, \u00a0\u202f\u2009'’]", ",": "[. \u00a0\u202f\u2009'’]"}
+_GROUPED = {
+    mark: rf"^[+-]?[1-9]\d{{0,2}}({groups}\d{{3}})+([{mark}]\d*)?$" for mark, groups in _GROUPS.items()
+}
+# Numbers that can have only this decimal mark.
+_SURE = {
+    mark: re.compile(
+        rf"[+-]?(\d*[{mark}](\d\d?|\d{{4,}}|\d+[eE][+-]?\d+)|(0|\d{{4,}}|\d+({groups}\d{{3}})+)[{mark}]\d+)"
+    )
+    for mark, groups in _GROUPS.items()
+}
 _TRUE = ("true", "True", "TRUE")
 _FALSE = ("false", "False", "FALSE")
 _GLANCE = 32
@@ -28,60 +39,103 @@ Kind = Literal["empty", "number", "long", "truth", "text"]
 class Judged(NamedTuple):
     """`row` is the first that shows the column to be truth values or text.
 
-    `mark` is the decimal mark that was guessed from the cells: "?" for a comma that might mark thousands.
+    `mark` is the decimal mark that the numbers were read with, if it mattered, and `is_sure` says that the
+    other would not fit.
     """
 
     kind: Kind
     numbers: Any = None
     row: int = 0
     mark: str = ""
+    is_sure: bool = False
 
 
-def judge(cells: Any, decimal: str | None, options: Options) -> Judged:
-    """`decimal` is None where it is not known. Once it is an option, the other mark may group thousands."""
-    glance = _judged(cells[:_GLANCE], decimal, options)
-    return glance if glance.kind == "text" or len(cells) <= _GLANCE else _judged(cells, decimal, options)
+@record("data.Digits")
+class Digits(NamedTuple):
+    """How some numbers are written. `decimals` has each count of digits that follows a decimal mark."""
+
+    has_leading_zeros: bool
+    has_trailing_zeros: bool
+    decimals: list[int]
+    # Whether they all are whole, and 64 bits hold them.
+    are_whole: bool
 
 
-def _missing_among(cells: Any, options: Options) -> Any:
-    if options.na is None:
-        return pc.is_in(pc.ascii_lower(cells), pa.array(MISSING))
-    return pc.is_in(cells, pa.array(["", *options.na]))
-
-
-def _judged(cells: Any, decimal: str | None, options: Options) -> Judged:
-    if decimal == "," or (numbers := _cast(cells)) is None:
-        cells = pc.utf8_trim_whitespace(cells)
-        cells = pc.if_else(_missing_among(cells, options), None, cells)
-        numbers = None if decimal == "," else _cast(cells)
-    if numbers is not None:
-        return _of_numbers(cells, numbers)._replace(
-            mark="." * (decimal is None and _any(cells, r"\d\.|\.\d"))
-        )
-    cells = pc.replace_substring(cells, "−", "-")
-    judged = _read_with(cells, decimal or ".", options.decimal is not None)
-    if decimal is not None:
-        return judged
-    if judged.kind != "text":
-        return judged._replace(mark="." * _any(cells, r"\d\.|\.\d"))
-    other = _read_with(cells, ",", False)
-    if other.kind == "text":
-        return max(judged, other, key=lambda each: each.row)
-    return other._replace(mark="," if _any(cells, DECIMAL_COMMA) or _any(cells, f"[{_SURE_GROUPS}]") else "?")
-
-
-def _read_with(cells: Any, decimal: str, grouped: bool) -> Judged:
-    groups = f"[{_SURE_GROUPS}{'.,'.replace(decimal, '') * grouped}]"
-    has_groups = pc.match_substring_regex(
-        cells, _GROUPED.replace("THOUSANDS", groups).replace("DECIMAL", f"[{decimal}]")
+def is_number(cell: str) -> bool:
+    forms = (
+        re.match(_NUMBER, cell.replace(",", ".").replace("−", "-")),
+        *(re.match(each, cell) for each in _GROUPED.values()),
     )
-    if pc.any(has_groups).as_py():
-        cells = pc.if_else(has_groups, pc.replace_substring_regex(cells, groups, ""), cells)
-    if decimal == ",":  # A point that is left spoils its number.
+    return any(forms)
+
+
+def is_value(cell: str, options: Options | None = None) -> bool:
+    is_marked = options is not None and cell in (options.na or ())
+    return is_marked or cell.lower() in MISSING or is_number(cell) or bool(re.fullmatch(SHEET_ERROR, cell))
+
+
+def find_decimal(cells: Sequence[str]) -> str | None:
+    """The mark that some of them show, unless others show the other."""
+    shown = [mark for mark, form in _SURE.items() if any(map(form.fullmatch, cells))]
+    return shown[0] if len(shown) == 1 else None
+
+
+def judge(cells: Any, marks: Sequence[str], na: Sequence[str] | None) -> Judged:
+    """It may have these decimal `marks`. Where both fit, it is read with the one that it holds."""
+    glance = _judge(cells[:_GLANCE], marks, na)
+    return glance if glance.kind == "text" or len(cells) <= _GLANCE else _judge(cells, marks, na)
+
+
+def describe_digits(cells: Any, judged: Judged) -> Digits:
+    distinct = cells.filter(pc.is_finite(judged.numbers)).unique()
+    is_plain = pc.match_substring_regex(distinct, r"^(0|-?[1-9]\d*)$")
+    odd, mark = distinct.filter(pc.invert(is_plain)), f"[{judged.mark or '.'}]"
+    decimals = pc.binary_length(pc.extract_regex(odd, rf"^[+-]?\d*{mark}(?P<digits>\d+)$").flatten()[0])
+    if judged.kind == "long":
+        are_whole = not len(odd) and _cast(distinct, pa.int64()) is not None
+    else:
+        are_whole = pc.all(
+            pc.and_(
+                pc.equal(pc.floor(judged.numbers), judged.numbers),
+                pc.less(pc.abs(judged.numbers), float(EXACT_BELOW)),
+            ),
+            min_count=0,
+        ).as_py()
+    return Digits(
+        _any(odd, r"^(-?0\d|\+\d+$|\d+[eE]\d+$)"),
+        _any(odd, rf"^[+-]?\d*{mark}\d+0$"),
+        decimals.drop_null().unique().to_pylist(),
+        bool(are_whole),
+    )
+
+
+def _judge(cells: Any, marks: Sequence[str], na: Sequence[str] | None) -> Judged:
+    cells = pc.utf8_trim_whitespace(cells)
+    is_missing = (
+        pc.is_in(pc.ascii_lower(cells), pa.array(MISSING))
+        if na is None
+        else pc.is_in(cells, pa.array(["", *na]))
+    )
+    cells = pc.replace_substring(pc.if_else(is_missing, None, cells), "−", "-")
+    held = [mark for mark in ".," if pc.match_substring(cells, mark).true_count]
+    readings = {mark: _read_with(cells, mark) for mark in (marks if held else ".")}
+    fitting = [mark for mark, each in readings.items() if each.kind != "text"]
+    if not fitting:
+        return max(readings.values(), key=lambda each: each.row)
+    mark = fitting[0] if len(fitting) == 1 else held[0]
+    return readings[mark]._replace(mark=mark, is_sure=len(fitting) == 1) if held else readings[mark]
+
+
+def _read_with(cells: Any, mark: str) -> Judged:
+    if mark == "." and (numbers := _cast(cells, pa.float64())) is not None:
+        return _judge_numbers(cells, numbers)
+    if (is_grouped := pc.match_substring_regex(cells, _GROUPED[mark])).true_count:
+        cells = pc.if_else(is_grouped, pc.replace_substring_regex(cells, _GROUPS[mark], ""), cells)
+    if mark == ",":  # A point that is left spoils its number.
         cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
-    if (numbers := _cast(cells)) is not None:
-        return _of_numbers(cells, numbers)
-    row = max(0, pc.index(pc.match_substring_regex(cells, NUMBER), False).as_py())
+    if (numbers := _cast(cells, pa.float64())) is not None:
+        return _judge_numbers(cells, numbers)
+    row = max(0, pc.index(pc.match_substring_regex(cells, _NUMBER), False).as_py())
     if not pc.all(pc.is_in(cells.drop_null(), pa.array(_TRUE + _FALSE))).as_py():
         return Judged("text", None, row)
     truth = pc.if_else(cells.is_null(), None, pc.is_in(cells, pa.array(_TRUE)))
@@ -89,21 +143,19 @@ def _read_with(cells: Any, decimal: str, grouped: bool) -> Judged:
 
 
 def _any(cells: Any, pattern: str) -> bool:
-    return bool(pc.any(pc.match_substring_regex(cells, pattern)).as_py())
+    return bool(pc.match_substring_regex(cells, pattern).true_count)
 
 
-def _of_numbers(cells: Any, numbers: Any) -> Judged:
+def _judge_numbers(cells: Any, numbers: Any) -> Judged:
     if not pc.any(pc.equal(numbers, numbers)).as_py():
         return Judged("empty", numbers)
-    large = pc.greater_equal(pc.abs(numbers), float(EXACT_BELOW))
-    if pc.any(large).as_py() and pc.any(pc.match_substring_regex(cells.filter(large), r"^[+-]?\d+$")).as_py():
-        return Judged("long", numbers)
-    return Judged("number", numbers)
+    large = cells.filter(pc.greater_equal(pc.abs(numbers), float(EXACT_BELOW)))
+    return Judged("long" if _any(large, r"^[+-]?\d+$") else "number", numbers)
 
 
-def _cast(cells: Any) -> Any:
+def _cast(cells: Any, kind: Any) -> Any:
     try:
-        cells.drop_null()[:_GLANCE].cast(pa.float64())  # One that fails is slow, so a few cells go first.
-        return cells.cast(pa.float64())
+        cells.drop_null()[:_GLANCE].cast(kind)  # One that fails is slow, so a few cells go first.
+        return cells.cast(kind)
     except pa.ArrowInvalid:
         return None

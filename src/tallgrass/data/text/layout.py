@@ -6,15 +6,17 @@ import itertools
 import re
 from codecs import BOM_UTF8
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tallgrass.data.options import Options
-from tallgrass.data.text.cells import DECIMAL_COMMA, DECIMAL_POINT, MISSING, NUMBER
+from tallgrass.data.text.cells import find_decimal, is_number, is_value
+from tallgrass.data.text.header import is_header, is_text_over_numbers
 from tallgrass.data.text.records import (
     MOST_RECORD_BYTES,
-    decoded,
+    decode,
+    line_ends,
     open_bytes,
     single_spaced,
     too_long,
@@ -27,12 +29,12 @@ from tallgrass.store.remote import AnyPath
 # Of those that fit equally well the first is taken, since commas turn up inside fields most often.
 _DELIMITERS = "\t;|, "
 _COMMENT_MARKS = ("#", "%")
-# A spreadsheet's error value, in any language.
-SHEET_ERROR = "#[¡¿]?[A-ZÄÖÜА-Я][A-ZÄÖÜА-Я_/0]+[!?]|#N/?[ADV]"
 MOST_COLUMNS = 50_000
-_HEAD_BYTES = 1 << 16
+_HEAD_BYTES, _LONG_GAP_BYTES = 1 << 16, 1 << 12
 _HEAD_LINES = 200
 _LEAST_HEAD_LINES = 20
+_LINE = re.compile(rb"[^\r\n]*(\r{0,2}\n|\r|\Z)")
+_BLANK_LINES = re.compile(rb"[ \t\r\n]*[\r\n]")
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,20 @@ class TextLayout:
     def comment_marks(self) -> tuple[str, ...]:
         return _marks(self.options)
 
+    @property
+    def usual_decimal(self) -> str | None:
+        """Between commas or spaces, a point is never meant to group thousands."""
+        return self.decimal or ("." if self.delimiter in ", " and self.fields > 1 else None)
+
+
+class _Line(NamedTuple):
+    """Or a run of blank ones, whose `text` is that of one."""
+
+    text: bytes
+    number: int
+    offset: int
+    size: int
+
 
 class _Row(NamedTuple):
     """`spaced` says that a space follows each delimiter, as in a sentence."""
@@ -73,9 +89,11 @@ class _Row(NamedTuple):
 
 
 def find_layout(path: AnyPath, options: Options) -> TextLayout:
-    skipped, lines = _head(path, options)
-    first_line, marks = 1 + (options.skip_rows or 0), _marks(options)
-    text = decoded(with_weights(b"".join(lines)) if options.attributes else b"".join(lines), path, first_line)
+    lines, marks = _read_head(path, options), _marks(options)
+    texts = (with_weights(line.text) if options.attributes else line.text for line in lines)
+    text = "".join(
+        decode(each, path, line.number).rstrip("\r\n") + "\n" for each, line in zip(texts, lines, strict=True)
+    )
     delimiter = options.delimiter or _delimiter(text, options)
     everything = _rows(text, delimiter)
     rows = _without_comments(everything, delimiter, options)
@@ -95,16 +113,16 @@ def find_layout(path: AnyPath, options: Options) -> TextLayout:
             f"{path} has {fields:,} columns; the limit for text is {MOST_COLUMNS:,}. Save it as .npy or Zarr."
         )
     top, data = rows[index], [row.cells for row in rows[index:] if len(row.cells) == fields]
-    where, start = f"{path}, line {first_line + top.lines_before}", top.lines_before
+    where, start = f"{path}, line {lines[top.lines_before].number}", top.lines_before
     if options.header is False and index and all(map(is_number, rows[index - 1].cells)):
         raise InputError(
             f"{where}: the row has {fields} cells, but the one before has not. Correct that line."
         )
     header = header or (_commented_header(everything, top, marks) if options.header is None else None)
-    if not header and (options.header or (options.header is None and _is_header(where, data, rows[:index]))):
+    if not header and (options.header or (options.header is None and _has_header(where, data, rows[:index]))):
         header, start, data = top.cells, top.lines_through, data[1:]
     firsts = [cells[0] for cells in data]
-    begins_with_text = not (any(map(is_number, firsts)) and all(_is_value(each, options) for each in firsts))
+    begins_with_text = not (any(map(is_number, firsts)) and all(is_value(each, options) for each in firsts))
     if not header:
         last = max(at for at in range(fields) if any(cells[at] for cells in data))
         header = [f"x{at}" if at <= last else "" for at in range(fields)]
@@ -113,7 +131,10 @@ def find_layout(path: AnyPath, options: Options) -> TextLayout:
             if not (_may_be_data(row, marks) and len(row.cells) == fields and row not in rows):
                 break
             start = row.lines_before if begins_with_text or any(map(is_number, row.cells)) else start
-    places = tuple(at for at, name in enumerate(header) if name)
+    places, end = tuple(at for at, name in enumerate(header) if name), lines[-1]
+    body = [*lines[start:], _Line(b"", end.number + 1, end.offset + end.size, 0)]
+    near = itertools.takewhile(lambda line: line.size < _LONG_GAP_BYTES or line.text.strip(), body)
+    head = b"".join(line.text.rjust(line.size) for line in near)
     return TextLayout(
         path,
         delimiter,
@@ -121,13 +142,14 @@ def find_layout(path: AnyPath, options: Options) -> TextLayout:
         tuple(header[at] for at in places),
         places,
         not header[0],
-        skipped + sum(map(len, lines[:start])),
-        first_line + start,
-        whole_records(b"".join(lines[start:]) + b" ", delimiter)[0],
+        body[0].offset,
+        body[0].number,
+        whole_records(head + b"  ", delimiter)[0],
         options,
-        options.decimal or _decimal(data),
+        options.decimal or find_decimal([cell for row in data for cell in row[:1000]]),
         begins_with_text,
-        "\n" in text and all(row.lines_through == row.lines_before + 1 for row in everything),
+        any(line.text.endswith(b"\n") for line in lines if line.text.strip())
+        and all(row.lines_through == row.lines_before + 1 for row in everything),
     )
 
 
@@ -135,33 +157,36 @@ def _marks(options: Options) -> tuple[str, ...]:
     return _COMMENT_MARKS if options.comment is None else tuple(options.comment)
 
 
-def _head(path: AnyPath, options: Options) -> tuple[int, list[bytes]]:
-    """The size of the byte-order mark and of the lines to skip, and the first lines after those."""
+def _read_head(path: AnyPath, options: Options) -> list[_Line]:
+    """The first lines after those to skip."""
+    lines, filled, size, marks = list[_Line](), 0, 0, tuple(mark.encode() for mark in _marks(options))
     with open_bytes(path, options.encoding) as file:
-        data, size, skip = b"", _HEAD_BYTES, options.skip_rows or 0
-        marks = tuple(mark.encode() for mark in _marks(options))
-        while True:
-            more = file.read(size)
-            data += more
-            lines = data.removeprefix(BOM_UTF8).splitlines(keepends=True)
-            ended = len(more) < size
-            lines = lines if ended else lines[:-1]
-            filled = (
-                at
-                for at in range(skip, len(lines))
-                if (line := lines[at].strip()) and not line.startswith(marks)
-            )
-            wanted = list(itertools.islice(filled, _HEAD_LINES))
-            if ended or len(wanted) >= _LEAST_HEAD_LINES:
+        for line in _read_lines(path, file, options.skip_rows or 0):
+            lines.append(line)
+            filled += bool(line.text.strip()) and not line.text.lstrip().startswith(marks)
+            size += len(line.text)
+            is_enough = filled >= _LEAST_HEAD_LINES and size > _HEAD_BYTES
+            if is_enough or filled == _HEAD_LINES or size > MOST_RECORD_BYTES:
                 break
-            if len(data) > MOST_RECORD_BYTES:
-                if len(lines) - skip < _HEAD_LINES and len(wanted) < 2:
-                    raise too_long(path, len(lines) + 1)
-                lines = lines if len(wanted) > 1 else lines[: skip + _HEAD_LINES]
-                break
-            size = len(data)
-    skipped = len(BOM_UTF8) * data.startswith(BOM_UTF8) + sum(map(len, lines[:skip]))
-    return skipped, lines[skip : wanted[-1] + 1 if len(wanted) == _HEAD_LINES else None]
+    return lines
+
+
+def _read_lines(path: AnyPath, file: Any, skip: int) -> Iterator[_Line]:
+    data, number, offset = file.read(len(BOM_UTF8)), 1, 0
+    if data == BOM_UTF8:
+        data, offset = b"", len(BOM_UTF8)
+    while data := data + (more := file.read(max(_HEAD_BYTES, len(data)))):
+        start, stop = 0, (data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -2) + 1) if more else len(data)
+        if not stop and len(data) > MOST_RECORD_BYTES:
+            raise too_long(path, number)
+        while start < stop:
+            blank = _BLANK_LINES.match(data, start, stop) if number > skip else None
+            text = (blank or next(_LINE.finditer(data, start, stop)))[0]
+            if number > skip:
+                yield _Line(b"\n" if blank else text, number, offset, len(text))
+            number += len(line_ends(text)) if blank else 1
+            start, offset = start + len(text), offset + len(text)
+        data = data[stop:]
 
 
 def _delimiter(text: str, options: Options) -> str:
@@ -186,19 +211,15 @@ def _delimiter(text: str, options: Options) -> str:
 def _has_spaced_numbers(text: str) -> bool:
     """Whether the last line is numbers alone, some of which only spaces keep apart."""
     line = text.rstrip().rpartition("\n")[2]
-    return all(re.match(NUMBER, cell) for cell in line.split()) and bool(re.search(r"\S +\S", line))
-
-
-def _decimal(rows: list[list[str]]) -> str | None:
-    cells = [cell for row in rows for cell in row[:1000]]
-    commas, points = (any(map(re.compile(each).match, cells)) for each in (DECIMAL_COMMA, DECIMAL_POINT))
-    return None if commas == points else "," if commas else "."
+    return all(is_number(cell) and "," not in cell for cell in line.split()) and bool(
+        re.search(r"\S +\S", line)
+    )
 
 
 def _without_comments(rows: list[_Row], delimiter: str, options: Options) -> list[_Row]:
     """A header may begin with the mark too, as in "#,name" or "% share,price", and so may every row."""
     marks = _marks(options)
-    plain = [row for row in rows if not row.cells[0].startswith(marks) or _is_value(row.cells[0], options)]
+    plain = [row for row in rows if not row.cells[0].startswith(marks) or is_value(row.cells[0], options)]
     if not plain and options.comment is None:
         return [row for row in rows if _may_be_data(row, marks)]
     if not plain or delimiter == " ":
@@ -220,7 +241,7 @@ def _commented_header(rows: list[_Row], top: _Row, marks: tuple[str, ...]) -> li
     """As NumPy writes one, just above the data."""
     above = [cell for row in rows if row.lines_through == top.lines_before for cell in row.cells]
     names = [cell.lstrip("#%/ ") for cell in above if cell not in marks]
-    fits = len(names) == len(top.cells) and above[0].startswith(marks) and not any(map(_is_value, names))
+    fits = len(names) == len(top.cells) and above[0].startswith(marks) and not any(map(is_value, names))
     return names if fits and any(map(is_number, top.cells)) else None
 
 
@@ -231,12 +252,12 @@ def _uneven_header(rows: list[_Row], index: int, options: Options) -> list[str] 
     above, fields = rows[index - 1].cells, len(rows[index].cells)
     data = [row.cells for row in rows[index:] if len(row.cells) == fields]
     names = list(itertools.takewhile(bool, above))
-    if len(names) < 2 or any(above[len(names) :]) or any(map(_is_value, names)):
+    if len(names) < 2 or any(above[len(names) :]) or any(map(is_value, names)):
         return None
     if len(names) <= fields and not any(any(cells[len(names) :]) for cells in data):
-        return None if _text_over_numbers(data[0], data[1:]) else names + [""] * (fields - len(names))
+        return None if is_text_over_numbers(data[0], data[1:]) else names + [""] * (fields - len(names))
     is_counted = [cells[0] for cells in data] == [str(at + 1) for at in range(len(data))]
-    is_said = options.header and any(map(is_number, data[0])) and not _text_over_numbers(data[0], data[1:])
+    is_said = options.header and any(map(is_number, data[0])) and not is_text_over_numbers(data[0], data[1:])
     return ["", *names] if len(above) == len(names) == fields - 1 and (is_counted or is_said) else None
 
 
@@ -247,21 +268,15 @@ def _titles_of_full_width(full: list[_Row], rows: list[_Row]) -> int:
         below = cells[at + 1 :]
         is_apart = title.lines_through < header.lines_before and header.lines_through == first.lines_before
         if not (
-            _text_over_numbers(cells[at - 1], below)
-            or (is_apart and at == 1 and not _is_value(title.cells[0]))
+            is_text_over_numbers(cells[at - 1], below)
+            or (is_apart and at == 1 and not is_value(title.cells[0]))
         ):
             break
-        if any(map(is_number, first.cells)) and not any(map(_is_value, filter(None, header.cells))):
+        if any(map(is_number, first.cells)) and not any(map(is_value, filter(None, header.cells))):
             has_sign = is_apart or (title.spaced and not header.spaced) or any(map(is_number, title.cells))
-            if _text_over_numbers(cells[at], below) and not _text_over_numbers(cells[at + 1], below[1:]):
+            if is_text_over_numbers(cells[at], below) and not is_text_over_numbers(cells[at + 1], below[1:]):
                 return rows.index(header) if has_sign else 0
     return 0
-
-
-def _text_over_numbers(cells: list[str], below: list[list[str]]) -> bool:
-    return any(
-        not _is_value(cell) and any(is_number(row[at]) for row in below) for at, cell in enumerate(cells)
-    )
 
 
 def _rows(text: str, delimiter: str) -> list[_Row]:
@@ -294,67 +309,20 @@ def _fit(rows: Sequence[_Row]) -> int:
 
 def _is_title(cells: list[str], fields: int, data: list[str]) -> bool:
     """A spreadsheet pads a title with empty cells."""
-    return len(cells) != fields or (any(data[1:]) and not any(cells[1:]) and not _is_value(cells[0]))
+    return len(cells) != fields or (any(data[1:]) and not any(cells[1:]) and not is_value(cells[0]))
 
 
-def _is_header(where: str, rows: list[list[str]], titles: list[_Row]) -> bool:
-    cells, *below = rows
-    if not any(is_number(cell) and cell[-1] not in "fFnNyY" for cell in cells):
-        return True
-    if _text_over_numbers(cells, below) or (
-        not cells[0] and cells[1:] == [str(at) for at in range(len(cells) - 1)]
-    ):
-        return True
-    if not _is_value(cells[0]) and _has_years(cells, below):
-        return True
-    if titles:
+def _has_header(where: str, rows: list[list[str]], titles: list[_Row]) -> bool:
+    found = is_header(rows[0], rows[1:])
+    if titles and not found:
         raise InputError(
-            f"{where}: data with {len(cells)} cells and no header follows a row with "
-            f"{len(titles[-1].cells)}. "
-            "Say how the file is laid out, with skip_rows, header, "
-            "delimiter or decimal (--skip-rows and so on)."
+            f"{where}: data with {len(rows[0])} cells and no header follows a row with "
+            f"{len(titles[-1].cells)}. Say how the file is laid out, with skip_rows, header, delimiter or "
+            "decimal (--skip-rows and so on)."
         )
-    if all(map(_is_value, cells)) and not _looks_like_labels(cells, below):
-        return False
-    raise InputError(
-        f"{where}: the row could be the header or data, since it has numbers for names. "
-        "Say which, with header=True or False (--header, --no-header)."
-    )
-
-
-def _has_years(cells: list[str], below: list[list[str]]) -> bool:
-    """Whether its numbers are years in even steps, above values that mostly are no years."""
-    places = [at for at, cell in enumerate(cells) if is_number(cell)]
-    years, *values = (
-        [bool(re.fullmatch(r"(1[6-9]|2[01])\d\d", row[at])) for at in places] for row in (cells, *below)
-    )
-    if not (all(years) and values) or 2 * sum(map(sum, values)) >= len(values) * len(places):
-        return False
-    steps = {abs(int(cells[a]) - int(cells[b])) for a, b in itertools.pairwise(places)}
-    return steps == {1} or (len(steps) == 1 and len(places) > 2 and steps != {0})
-
-
-def _looks_like_labels(cells: list[str], below: list[list[str]]) -> bool:
-    """Rising whole numbers, such as years or 0, 1, 2, where the rows below are not like that."""
-
-    def rising(row: list[str]) -> bool:
-        return all(map(str.isdecimal, row)) and all(int(a) < int(b) for a, b in itertools.pairwise(row))
-
-    if not rising(cells) or not below:
-        return False
-    if len(cells) > 2 and cells == [str(at) for at in range(len(cells))]:
-        return True
-    fractions = all(any("." in cell for cell in row) for row in below)
-    years = len(cells) > 1 and all(1800 < int(cell) < 2200 for cell in cells)
-    return (fractions and (len(cells) > 1 or cells == ["0"])) or (years and not all(map(rising, below)))
-
-
-def is_number(cell: str) -> bool:
-    return re.match(NUMBER, cell.replace(",", ".")) is not None
-
-
-def _is_value(cell: str, options: Options | None = None) -> bool:
-    is_marked = options is not None and cell in (options.na or ())
-    return (
-        is_marked or cell.lower() in MISSING or is_number(cell) or re.fullmatch(SHEET_ERROR, cell) is not None
-    )
+    if found is None:
+        raise InputError(
+            f"{where}: the row could be the header or data, since it has numbers for names. "
+            "Say which, with header=True or False (--header, --no-header)."
+        )
+    return found

@@ -8,52 +8,61 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tallgrass.data.text.layout import SHEET_ERROR, TextLayout
-from tallgrass.data.text.records import decoded, field_quotes, line_ends, single_spaced, with_weights
+from tallgrass.data.text.cells import SHEET_ERROR
+from tallgrass.data.text.layout import TextLayout
+from tallgrass.data.text.records import (
+    are_quoted,
+    decode,
+    field_quotes,
+    line_ends,
+    single_spaced,
+    with_weights,
+)
 from tallgrass.errors import InputError
 
-_TEXT_BYTES = 256
 _BLANK = r'\s\pZ\x1a"'
 
 
 class Lines(NamedTuple):
-    """`rows` has the text of those with data, or of the first and last alone. The next three number lines.
+    """`rows` has the text of those with data, with any empty lines after each. The next three number lines.
 
-    `has_line_ends` says that some cell does. Of the comments that have the table's cells, `suspects` counts
-    all, and `doubtful` has those with a number.
+    Those that are `continued` lie within a cell. Of the comments that have the table's cells, `suspects`
+    counts all, and `doubtful` has those with a number.
     """
 
     total: int
     rows: Any
     numbers: NDArray[np.intp]
-    empty: NDArray[np.intp]
     comments: NDArray[np.intp]
-    has_line_ends: bool
+    continued: NDArray[np.intp]
     suspects: int
     doubtful: list[int]
 
 
-def sorted_lines(data: bytes, layout: TextLayout, line: int) -> Lines:
-    """`line` is the number of the first."""
+def sort_lines(data: bytes, layout: TextLayout, line: int, left_out: int | None = None) -> Lines:
+    """`line` is the number of the first. The row on the line that is `left_out` counts as a comment."""
     path, delimiter = layout.path, layout.delimiter
     if not data.isascii() or b"\0" in data:
-        decoded(data, path, line)
+        decode(data, path, line)
     data += b"" if data.endswith((b"\n", b"\r")) else b"\n"
     data = with_weights(data) if layout.options.attributes else data
     data = single_spaced(data) if delimiter == " " else data
     codes, quotes, ends = np.frombuffer(data, np.uint8), field_quotes(data, delimiter), line_ends(data)
-    last_lines = np.flatnonzero(np.searchsorted(quotes, ends) % 2 == 0)
-    if len(last_lines) < len(ends):
+    if are_quoted(ends, quotes).any():
         _refuse_runaway(codes, quotes, ends, layout, line)
-    offsets, numbers = np.append(0, ends[last_lines] + 1), line + np.append(0, last_lines[:-1] + 1)
+    starts = np.append(np.int32(0), ends[:-1] + 1)
+    is_continued, first = are_quoted(starts, quotes), codes[starts]
+    filled = np.flatnonzero((first != ord("\n")) & (first != ord("\r")) & ~is_continued)
+    offsets, first = np.append(starts[filled].astype(np.int64), len(data)), first[filled]
+    numbers, continued = line + filled, line + np.flatnonzero(is_continued)
     records = pa.LargeStringArray.from_buffers(len(numbers), pa.py_buffer(offsets), pa.py_buffer(data))
-    first = codes[offsets[:-1]]
-    starts = [*f'{delimiter}"'.encode(), *(mark.encode()[0] for mark in layout.comment_marks)]
-    looked_at = np.flatnonzero((first <= 32) | (first > 127) | np.isin(first, starts))
+    odd_starts = [*f'{delimiter}"'.encode(), *(mark.encode()[0] for mark in layout.comment_marks)]
+    looked_at = np.flatnonzero((first <= 32) | (first > 127) | np.isin(first, odd_starts))
     some = records if len(looked_at) == len(records) else records.take(looked_at)
     empty, comments, suspects, doubtful = (looked_at[each] for each in _kinds(some, layout))
-    for at in comments[(line + last_lines[comments] > numbers[comments]) & (first[comments] != ord('"'))][:1]:
+    for at in comments[np.isin(numbers[comments] + 1, continued) & (first[comments] != ord('"'))][:1]:
         raise _unclosed(layout, numbers[at])
+    comments = np.union1d(comments, np.flatnonzero(numbers == left_out))
     is_row = np.ones(len(numbers), bool)
     is_row[empty] = is_row[comments] = False
     rows = records if is_row.all() else records.filter(is_row)
@@ -61,9 +70,8 @@ def sorted_lines(data: bytes, layout: TextLayout, line: int) -> Lines:
         len(ends),
         rows,
         numbers[is_row],
-        numbers[empty],
         numbers[comments],
-        len(records) < len(ends),
+        continued,
         len(suspects),
         numbers[doubtful].tolist(),
     )
@@ -78,29 +86,6 @@ def is_plain(data: bytes, layout: TextLayout) -> bool:
         and not any(mark in data for mark in marks)
         and np.frombuffer(data, np.int8).min(initial=0) >= 0
     )
-
-
-def plain_lines(data: bytes, count: int, line: int) -> Lines:
-    """So many lines that are all rows."""
-    numbers, none = np.arange(line, line + count), np.zeros(0, np.intp)
-    ends = [*data[:_TEXT_BYTES].splitlines()[:1], *data[data.rfind(b"\n", 0, -1) + 1 :].splitlines()[-1:]]
-    return Lines(
-        count,
-        {0: pa.scalar(ends[0].decode()), count - 1: pa.scalar(ends[1].decode())},
-        numbers,
-        none,
-        none,
-        False,
-        0,
-        [],
-    )
-
-
-def buffers_of(text: Any) -> tuple[NDArray[np.int64], NDArray[np.uint8]]:
-    """The offsets and the bytes of an Arrow array of large strings."""
-    _, offsets, data = text.buffers()
-    offsets = np.frombuffer(offsets, np.int64, len(text) + 1, 8 * text.offset)
-    return offsets - offsets[0], np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
 
 
 def _refuse_runaway(codes: Any, quotes: Any, ends: Any, layout: TextLayout, line: int) -> None:

@@ -11,10 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from tallgrass.data.arrow import trim_text
+from tallgrass.data.options import TEXT_MARKS
 from tallgrass.data.source import EXACT_BELOW
-from tallgrass.data.text.cells import Judged, Kind, judge
+from tallgrass.data.text.cells import Digits, Judged, Kind, describe_digits, judge
 from tallgrass.data.text.layout import TextLayout
-from tallgrass.data.text.lines import Lines, buffers_of, is_plain, plain_lines, sorted_lines
+from tallgrass.data.text.lines import Lines, is_plain, sort_lines
 from tallgrass.data.text.records import read_at
 from tallgrass.data.text.splitting import split, split_plain
 from tallgrass.errors import InputError
@@ -25,16 +27,26 @@ _HINTS = {
     r"[-+.\deE]+([\s;|]+[-+.\deE]+)+": " If it is several, name their delimiter (--delimiter).",
     r"[^\w\s]+|#.*[!?]|[A-Za-z]\.?[A-Za-z]?\.?": " If it marks a missing value, name it with na (--na).",
 }
+_LABEL_BYTES = 80
+LINE = "line"
 
 
 @record("data.Finding")
 class Finding(NamedTuple):
-    """What a part holds in a column and, unless that is numbers, the error for using it as numbers."""
+    """What a part holds in a column and, unless that is numbers, the error for using it as numbers.
+
+    `mark` and `is_sure` are as in `Judged`. Of text, `na_line` has an NA, and `are_pairs` says that all its
+    values are two capitals.
+    """
 
     kind: Kind
-    fault: str
-    mark: str = ""
+    fault: str = ""
     line: int = 0
+    mark: str = ""
+    is_sure: bool = False
+    digits: Digits | None = None
+    na_line: int | None = None
+    are_pairs: bool = True
 
 
 @record("data.Facts")
@@ -54,133 +66,183 @@ class Facts(NamedTuple):
     suspects: int
     doubtful: list[int]
 
-    def placed(self, path: object, first: int) -> "Facts":
+    def place(self, path: object, first: int) -> "Facts":
+        findings = [
+            each._replace(
+                fault=each.fault and f"{path}, line {first + each.line}, {each.fault}",
+                na_line=None if each.na_line is None else first + each.na_line,
+            )
+            for each in self.findings
+        ]
         return self._replace(
-            findings=[
-                each._replace(fault=f"{path}, line {first + each.line}, {each.fault}") if each.fault else each
-                for each in self.findings
-            ],
+            findings=findings,
             ends=[(first + line, text, numbers) for line, text, numbers in self.ends],
             doubtful=[first + line for line in self.doubtful],
         )
 
 
-@record("data.Parsed")
 class Parsed(NamedTuple):
-    """`numbers` has a row for each numeric column, and `text` has offsets and UTF-8 by column."""
+    """The batch has a column "3" for the numbers of column 3, and "3 text" for its text.
+
+    Unless each line is a row, it also has the `LINE` of each, counted from the part's first.
+    """
 
     facts: Facts
-    numbers: NDArray[np.float64]
-    text: dict[str, tuple[NDArray[np.int64], NDArray[np.uint8]]]
-    lines: NDArray[np.intp]
-    skipped: dict[str, NDArray[np.intp]]
-
-    def column(self, at: int) -> Any:
-        """As it was written, as an Arrow array."""
-        offsets, data = self.text[str(at)]
-        return pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data))
+    batch: Any
 
 
 class Wanted(NamedTuple):
     """`fields` has each column's place in a row. Those in `as_text` are kept as written too.
 
-    Those in `expected` are likely to be numbers.
+    Those in `expected` are likely to be numbers, and `marks` has the decimal marks that are settled.
     """
 
     fields: Mapping[int, int]
     as_text: frozenset[int] = frozenset()
     expected: frozenset[int] = frozenset()
+    marks: Mapping[int, str] = {}
 
 
-def parse(data: bytes, layout: TextLayout, line: int, wanted: Wanted) -> Parsed:
+class _Rows(NamedTuple):
+    """`numbers` has the line of each, and `text` gives how the first or the last begins."""
+
+    total: int
+    numbers: NDArray[np.intp]
+    text: Callable[[int], str]
+    suspects: int = 0
+    doubtful: list[int] = []  # noqa: RUF012
+
+
+def parse(data: bytes, layout: TextLayout, line: int, wanted: Wanted, left_out: int | None = None) -> Parsed:
+    """`line` is the number of the first, and `left_out` that of a row of totals, counted from there."""
     unnamed = sorted(set(range(layout.labels, layout.fields)) - set(layout.places))
-    fields, names = (
-        sorted({*wanted.fields.values(), *unnamed}),
-        dict(zip(layout.places, layout.names, strict=True)),
+    fields = sorted({*wanted.fields.values(), *unnamed})
+    straight = wanted.expected - wanted.as_text - wanted.marks.keys()
+    expected = {wanted.fields[at] for at in straight if at in wanted.fields}
+    data = data.replace(b"\r\r\n", b"\n") if b"\r" in data else data
+    rows, cells = _split_rows(
+        data, layout, line, fields, expected, None if left_out is None else line + left_out
     )
-    expected = {wanted.fields[at] for at in wanted.expected - wanted.as_text if at in wanted.fields}
-    lines, cells = _lines_and_cells(data, layout, line, fields, expected)
     for field in unnamed:
         for row in np.flatnonzero(pc.not_equal(pc.utf8_trim_whitespace(cells[field]), ""))[:1]:
             raise InputError(
-                f"{layout.path}, line {lines.numbers[row]}: column {field + 1} has a value, but no name in "
+                f"{layout.path}, line {rows.numbers[row]}: column {field + 1} has a value, but no name in "
                 f"the header on line {layout.line - 1}. Name it, or remove what stands above the header."
             )
-    findings, numbers = [], {}
+    lines, names = rows.numbers - line, dict(zip(layout.places, layout.names, strict=True))
+    findings, numbers, text = [], {}, {}
     for at, field in wanted.fields.items():
-        column, name = cells[field], names.get(field, "")
+        column, settled = cells[field], wanted.marks.get(at) or layout.options.decimal
         if at in layout.options.as_text:
-            findings.append(Finding("text", f'column "{name}": it is read as text.'))
-            continue
-        judged = column if isinstance(column, Judged) else judge(column, layout.decimal, layout.options)
-        fault, at_line = "", 0
-        if judged.kind in ("text", "truth"):
-            value = column[judged.row].as_py()
-            hint = next((hint for form, hint in _HINTS.items() if re.fullmatch(form, value[:40].strip())), "")
-            at_line = int(lines.numbers[judged.row]) - line
-            fault = (
-                f'column "{name}": ' + f"{json.dumps(value[:60], ensure_ascii=False)} is not a number.{hint}"
+            judged, finding = Judged("text"), Finding("text", f'column "{names[field]}": it is read as text.')
+        else:
+            judged = (
+                column if isinstance(column, Judged) else judge(column, settled or ".,", layout.options.na)
             )
-        findings.append(Finding(judged.kind, fault, judged.mark, at_line))
+            finding = _describe(judged, column, lines, names.get(field, ""))
         if judged.numbers is not None:
-            numbers[at] = np.asarray(judged.numbers)
-    matrix = np.array(list(numbers.values())).reshape(len(numbers), len(lines.numbers))
-    with np.errstate(all="ignore"):
-        sums = matrix.sum(axis=1)
-        has_gaps = np.isnan(sums).any()
-        filled = np.flatnonzero(~np.isnan(matrix).all(axis=0)) if has_gaps else range(len(matrix.T))
-        sums = np.nansum(matrix, axis=1) if has_gaps else sums
-    ends = [
-        (int(lines.numbers[at]) - line, lines.rows[at].as_py()[:80], matrix[:, at].copy())
-        for at in (*filled[:1], *filled[-1:])
-    ]
-    doubtful = [each - line for each in lines.doubtful[:3]]
+            numbers[at] = judged.numbers.to_numpy(zero_copy_only=False)
+        if at in wanted.as_text:
+            # What is missing among numbers is so in their text too.
+            is_number = judged.kind in ("number", "long")
+            text[at] = trim_text(pc.if_else(judged.numbers.is_valid(), column, None) if is_number else column)
+            finding = _describe_text(finding, judged, text[at], lines)
+        findings.append(finding)
+    sums, ends = _sum_up(list(numbers.values()), len(lines))
     facts = Facts(
-        lines.total, len(lines.numbers), findings, list(numbers), sums, ends, lines.suspects, doubtful
+        rows.total,
+        len(lines),
+        findings,
+        list(numbers),
+        sums,
+        [(int(lines[at]), rows.text(at), values) for at, values in ends],
+        rows.suspects,
+        [each - line for each in rows.doubtful[:1]],
     )
-    text = {str(at): buffers_of(cells[wanted.fields[at]]) for at in sorted(wanted.as_text)}
-    return Parsed(
-        facts,
-        matrix,
-        text,
-        lines.numbers - line,
-        {"empty": lines.empty - line, "comment": lines.comments - line},
-    )
+    columns = {str(at): each for at, each in numbers.items()} | {
+        f"{at} text": each for at, each in text.items()
+    }
+    return Parsed(facts, pa.record_batch(columns | ({LINE: lines} if len(lines) < rows.total else {})))
 
 
 def parse_head(layout: TextLayout) -> Parsed:
     """The first rows, with every column as written too."""
-    data, columns = (
-        read_at(layout.path, layout.options.encoding, layout.offset, layout.head),
-        dict(enumerate(layout.places)),
+    data = read_at(layout.path, layout.options.encoding, layout.offset, layout.head)
+    columns = dict(enumerate(layout.places))
+    facts, batch = parse(data, layout, layout.line, Wanted(columns, frozenset(columns)))
+    return Parsed(facts.place(layout.path, layout.line), batch)
+
+
+def find_line(batch: Any, row: int) -> int:
+    """Counted from the part's first."""
+    return int(batch[LINE][row].as_py()) if LINE in batch.schema.names else row
+
+
+def _describe(judged: Judged, cells: Any, lines: NDArray[np.intp], name: str) -> Finding:
+    if judged.kind not in ("text", "truth"):
+        return Finding(judged.kind, mark=judged.mark, is_sure=judged.is_sure)
+    value = cells[judged.row].as_py()
+    hint = next((hint for form, hint in _HINTS.items() if re.fullmatch(form, value[:40].strip())), "")
+    fault = f'column "{name}": {json.dumps(value[:60], ensure_ascii=False)} is not a number.{hint}'
+    return Finding(judged.kind, fault, int(lines[judged.row]))
+
+
+def _describe_text(finding: Finding, judged: Judged, text: Any, lines: NDArray[np.intp]) -> Finding:
+    if judged.kind in ("number", "long"):
+        return finding._replace(digits=describe_digits(text, judged))
+    values, na_row = (
+        text.filter(pc.invert(pc.is_in(text, pa.array(TEXT_MARKS)))),
+        pc.index(text, "NA").as_py(),
     )
-    parsed = parse(data, layout, layout.line, Wanted(columns, frozenset(columns)))
-    return parsed._replace(
-        facts=parsed.facts.placed(layout.path, layout.line), lines=layout.line + parsed.lines
+    are_short = not pc.not_equal(pc.binary_length(values), 2).true_count
+    return finding._replace(
+        na_line=int(lines[na_row]) if na_row >= 0 else None,
+        are_pairs=are_short and not pc.match_substring_regex(values, "[^A-Z]").true_count,
     )
 
 
-def _lines_and_cells(
-    data: bytes, layout: TextLayout, line: int, fields: list[int], expected: set[int]
-) -> tuple[Lines, dict[int, Any]]:
+@np.errstate(all="ignore")
+def _sum_up(columns: list[Any], rows: int) -> tuple[Any, list[tuple[int, Any]]]:
+    """The sum of each, and the first and the last row that has a number, with its values."""
+    sums, filled = np.array([each.sum() for each in columns]), range(rows if columns else 0)
+    if np.isnan(sums).any():
+        sums = np.array(list(map(np.nansum, columns)))
+        filled = np.flatnonzero(~np.logical_and.reduce(list(map(np.isnan, columns))))  # type: ignore[assignment]
+    return sums, [(at, np.array([each[at] for each in columns])) for at in (*filled[:1], *filled[-1:])]
+
+
+def _split_rows(
+    data: bytes, layout: TextLayout, line: int, fields: list[int], expected: set[int], left_out: int | None
+) -> tuple[_Rows, dict[int, Any]]:
     """Plain lines are not looked at one by one, unless some row has no number and so may be an empty line."""
-    tried = bool(expected) and bool(data) and is_plain(data, layout)
-    cells = _straight(partial(split_plain, data), data, layout, fields, expected) if tried else {}
-    columns = [cells[field].numbers for field in expected if cells]
-    if any(not np.isnan(each).any() for each in columns):
-        return plain_lines(data, len(columns[0]), line), cells
-    lines = sorted_lines(data, layout, line)
-    if not tried or len(lines.empty):
-        cells = _straight(partial(split, lines), buffers_of(lines.rows)[1], layout, fields, expected)
-    return lines, cells or _as_text(lines, layout, fields)
+    # Where the head has shown no decimal mark, each one is a cell to look at.
+    if layout.usual_decimal is None and (b"." in data or b"," in data):
+        expected = set()
+    has_gaps = b"\n\n" in data[:256] or b"\n\r" in data[:256]
+    tried = bool(expected and data) and left_out is None and not has_gaps and is_plain(data, layout)
+    cells = _convert_straight(partial(split_plain, data), layout, fields, expected) if tried else {}
+    for column in (cells[field].numbers for field in expected if cells):
+        if not column.null_count and not pc.is_nan(column).true_count:
+            return _Rows(len(column), line + np.arange(len(column)), partial(_find_end, data)), cells
+    lines = sort_lines(data, layout, line, left_out)
+    if not tried or len(lines.numbers) < lines.total:
+        cells = _convert_straight(partial(split, lines), layout, fields, expected)
+
+    def text(row: int) -> str:
+        return str(lines.rows[row].as_py()[:_LABEL_BYTES])
+
+    rows = _Rows(lines.total, lines.numbers, text, lines.suspects, lines.doubtful)
+    return rows, cells or _split_as_text(lines, layout, fields)
 
 
-def _straight(
-    splitter: Callable[..., dict[int, Any]],
-    text: Any,
-    layout: TextLayout,
-    fields: list[int],
-    expected: set[int],
+def _find_end(data: bytes, row: int) -> str:
+    """The start of the first line, or else of the last."""
+    start = data.rfind(b"\n", 0, -1) + 1 if row else 0
+    return data[start : start + _LABEL_BYTES].splitlines()[0].decode()
+
+
+def _convert_straight(
+    splitter: Callable[..., dict[int, Any]], layout: TextLayout, fields: list[int], expected: set[int]
 ) -> dict[int, Any]:
     """The expected fields as judged numbers, and the others as text. Nothing, if any cell needs a look."""
     if not expected:
@@ -190,20 +252,17 @@ def _straight(
     except pa.ArrowInvalid:
         return {}
     for field in expected:
-        values = cells[field].to_numpy()
+        values = cells[field].to_numpy(zero_copy_only=False)
         largest = max(np.fmax.reduce(values, initial=-np.inf), -np.fmin.reduce(values, initial=np.inf))
         if largest >= EXACT_BELOW:
             return {}
-        has_points = layout.decimal is None and bool((np.floor(values) < values).any())
-        cells[field] = Judged("number" if largest >= 0 else "empty", values, 0, "." * has_points)
-    # A whole number with a point, such as 4.000, may have to be held against decimal commas elsewhere.
-    is_unsure = (
-        layout.decimal is None and layout.delimiter != "," and not any(cells[at].mark for at in expected)
-    )
-    return {} if is_unsure and ord(".") in text else cells
+        cells[field] = Judged(
+            "number" if largest >= 0 else "empty", cells[field], 0, layout.usual_decimal or ""
+        )
+    return cells
 
 
-def _as_text(lines: Lines, layout: TextLayout, fields: list[int]) -> dict[int, Any]:
+def _split_as_text(lines: Lines, layout: TextLayout, fields: list[int]) -> dict[int, Any]:
     try:
         return split(lines, layout, fields, set())
     except pa.ArrowInvalid as error:

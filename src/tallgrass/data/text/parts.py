@@ -1,206 +1,143 @@
-"""A run of text that is parsed once, and kept as a checkpoint for the passes that follow."""
+"""A run of text that is parsed once, and kept as Arrow IPC for the passes that follow."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
-from tallgrass.data.staging import Mapper, PartStore
+from tallgrass.data.source import Mapper, PartStore
 from tallgrass.data.text import records
 from tallgrass.data.text.layout import TextLayout
-from tallgrass.data.text.parsing import Facts, Parsed, Wanted, parse
-from tallgrass.data.text.records import COMPRESSED, line_feeds, lines_from, read_at, runs
+from tallgrass.data.text.parsing import Facts, Wanted, find_line, parse
+from tallgrass.data.text.records import is_compressed, lines_from, read_at, runs
 from tallgrass.errors import InputError
 from tallgrass.store.listing import ChangeCheck, Listing
 
 # The offset, the first line and the size of a run. A guess has line 0, and may begin and end within lines.
 Span = tuple[int, int, int]
-_FACTS = "-facts"
+# A task parses up to so many runs.
+_RUNS_AT_ONCE, _WANTED_TASKS = 4, 64
 
 
 @dataclass(frozen=True)
 class ParsedPart:
-    """Some rows of the file of a `listing`, from line `first` on, under a name on a shelf."""
+    """Some rows of the file of a `listing`, from byte `offset` and line `first` on, under a name in a store.
 
-    shelf: PartStore
+    `stored_as` has the name and the type of each column that is not read as plain numbers.
+    """
+
+    store: PartStore
     name: str
     listing: Listing
+    offset: int = 0
     first: int = 0
+    stored_as: Mapping[int, tuple[str, Any]] | None = None
 
-    def batches(self, start: int, stop: int, columns: Sequence[int], text: bool) -> Iterator[list[Any]]:
-        parsed = self.load()
-        numbers = dict(zip(parsed.facts.numeric, parsed.numbers, strict=True))
-        yield [(parsed.column(at) if text else pa.array(numbers[at]))[start:stop] for at in columns]
+    def batches(self, start: int, stop: int, columns: Sequence[int]) -> Iterator[list[Any]]:
+        batch, others = self.load()[start:stop], self.stored_as or {}
+        yield [_convert(batch, *others[at]) if at in others else batch[str(at)] for at in columns]
 
-    def matrix(self, columns: Sequence[int]) -> Any:
-        """These columns of numbers, with no copy if they are all that was parsed."""
-        parsed = self.load()
-        places = {at: place for place, at in enumerate(parsed.facts.numeric)}
-        wanted = [places[at] for at in columns]
-        return (parsed.numbers if wanted == list(range(len(places))) else parsed.numbers[wanted]).T
+    def locate(self, row: int) -> str:
+        return f"{self.listing.root}, line {self.first + find_line(self.load(), row)}"
 
-    def where(self, row: int) -> str:
-        return f"{self.listing.root}, line {self.first + self.load().lines[row]}"
-
-    def load(self) -> Parsed:
-        parsed: Parsed = self.shelf.parts.load(self.name, copy=False)
-        return parsed
+    def load(self) -> Any:
+        _, stream = self.store.parts.load(self.name, copy=False)
+        return pa.ipc.open_stream(pa.py_buffer(stream)).read_next_batch()
 
 
-class Order(NamedTuple):
-    """What to parse of a file, whose parts go under the name of `part` and their offsets."""
+class FileWork(NamedTuple):
+    """What to parse of a file, whose parts go under the name of `part` and their offsets.
+
+    `totals` has the offset of the part with a row of totals, and its line in there.
+    """
 
     layout: TextLayout
     wanted: Wanted
     part: ParsedPart
-    span: Span | None = None
-    # Whether the rows have been used already.
-    facts_only: bool = False
+    totals: tuple[int, int] | None = None
 
     @property
     def can_seek(self) -> bool:
-        return self.layout.path.suffix.lower() not in COMPRESSED and not self.layout.options.encoding
+        return not is_compressed(self.layout.path) and not self.layout.options.encoding
 
 
-@dataclass(frozen=True, kw_only=True)
-class GuessedPart(ParsedPart):
-    """So many rows of numbers, parsed by the task that uses them. Only a second reading stores them."""
-
-    order: Order
-    rows: int
-
-    def load(self) -> Parsed:
-        shelf = self.shelf.parts
-        if (parsed := shelf.get(self.name)) is not None:
-            return cast(Parsed, parsed)
-        layout, (offset, _, size) = self.order.layout, cast(Span, self.order.span)
-        watch = ChangeCheck([self.listing])
-        fresh = parse(lines_from(layout.path, offset, size, layout.offset), layout, 0, self.order.wanted)
-        watch.check()
-        if fresh.facts.rows != self.rows or {each.kind for each in fresh.facts.findings} - {
-            "number",
-            "empty",
-        }:
-            raise InputError(f"{layout.path} is not all rows of numbers.")
-        if shelf.get(self.name + _FACTS) is None:
-            shelf.save(self.name + _FACTS, fresh.facts, synced=False)
-        else:
-            shelf.save(self.name, fresh, synced=False)
-        return fresh
-
-
-def guessed_parts(files: Sequence[Order], mapper: Mapper) -> list[GuessedPart]:
-    """The parts that `parsed_files` would give if each line were a row. No parts where that is unlikely."""
-    spans = _guessed_spans(files) if all(file.can_seek for file in files) else []
-    orders = [(at, files[at]._replace(span=span)) for at, each in enumerate(spans) for span in each]
-    counts = mapper("count", _count_lines, [each for _, each in orders]) if orders[1:] else []
-    if not counts or None in counts:
-        return []
-    parts, lines = [], [file.layout.line for file in files]
-    for (at, order), (total, rows) in zip(orders, counts, strict=True):
-        if total:
-            name = f"{order.part.name}-guess-{cast(Span, order.span)[0]}"
-            parts.append(
-                GuessedPart(order.part.shelf, name, order.part.listing, lines[at], order=order, rows=rows)
-            )
-            lines[at] += total
-    return parts
-
-
-def _guessed_spans(files: Sequence[Order]) -> list[list[Span]]:
-    """A task is spared a scan by the guess that every line end is the end of a record."""
-    if not all(file.layout.has_plain_lines and isinstance(file.layout.path, Path) for file in files):
-        return []
-    step = records.PART_BYTES
-    return [
-        [(at, 0, step) for at in range(file.layout.offset, file.part.listing.size, step)] for file in files
-    ]
-
-
-def _count_lines(order: Order) -> tuple[int, int] | None:
-    """All, and those before any empty ones at the end. None if some may be comments."""
-    layout, (offset, _, size) = order.layout, cast(Span, order.span)
-    data = lines_from(layout.path, offset, size, layout.offset)
-    if any(mark.encode()[:1] in data for mark in layout.comment_marks):
-        return None
-    total, tail = line_feeds(data) + (data[-1:] not in b"\n"), data[-256:]
-    return total, total - len(tail[len(tail.rstrip()) :].splitlines()[1:])
-
-
-def parsed_files(files: Sequence[Order], mapper: Mapper) -> list[list[tuple[ParsedPart, Facts]]]:
+def parse_files(files: Sequence[FileWork], mapper: Mapper) -> list[list[tuple[ParsedPart, Facts]]]:
     """The parts of each."""
-    if spans := _guessed_spans(files):
-        # A cut within a quoted cell is an error too, and only a scan tells the line of a true one.
+    if all(file.layout.has_plain_lines and isinstance(file.layout.path, Path) for file in files):
+        # The guess that every line end is the end of a record spares a scan. A cut within a quoted cell is
+        # an error too, and only a scan tells the line of a true one.
+        step = records.PART_BYTES
+        starts = (range(file.layout.offset, file.part.listing.size, step) for file in files)
         with suppress(InputError):
-            return _filled(files, spans, "guess", mapper)
-    return _filled(
-        files,
-        mapper("scan", _spans, [(file.layout, file.part.listing, file.can_seek) for file in files]),
-        "scan",
-        mapper,
-    )
+            return _parse_spans(files, [[(at, 0, step) for at in each] for each in starts], "guess", mapper)
+    spans = mapper("scan", _scan, [(file.layout, file.part.listing, file.can_seek) for file in files])
+    return _parse_spans(files, spans, "scan", mapper)
 
 
-def _filled(
-    files: Sequence[Order], spans: Sequence[Sequence[Span]], cut: str, mapper: Mapper
+def read_runs(layout: TextLayout) -> Iterator[tuple[int, int, Any]]:
+    return runs(layout.path, layout.options.encoding, layout.delimiter, layout.offset, layout.line)
+
+
+def _convert(batch: Any, name: str, kind: Any) -> Any:
+    """A missing number is stored as NaN."""
+    column = batch[name]
+    is_numbers = column.type == pa.float64()
+    return (pa.array(column.to_numpy(), from_pandas=True) if is_numbers else column).cast(kind)
+
+
+def _parse_spans(
+    files: Sequence[FileWork], spans: Sequence[Sequence[Span]], cut: str, mapper: Mapper
 ) -> list[list[tuple[ParsedPart, Facts]]]:
-    orders = [
-        (
-            number,
-            file._replace(
-                span=span, part=replace(file.part, name=f"{file.part.name}-{cut if span else 'all'}")
-            ),
-        )
-        for number, file in enumerate(files)
-        for span in (spans[number] if file.can_seek else [None])
-    ]
+    size = max(1, min(_RUNS_AT_ONCE, sum(map(len, spans)) // _WANTED_TASKS))
+    items: list[tuple[int, FileWork, Sequence[Span] | None]] = []
+    for number, (file, some) in enumerate(zip(files, spans, strict=True)):
+        name = f"{file.part.name}-{cut if file.can_seek else 'all'}"
+        groups = [some[at : at + size] for at in range(0, len(some), size)] if file.can_seek else [None]
+        items += [(number, file._replace(part=replace(file.part, name=name)), each) for each in groups]
     parts: list[list[tuple[ParsedPart, Facts]]] = [[] for _ in files]
     lines = [file.layout.line for file in files]
-    for (number, order), found in zip(
-        orders,
-        mapper("confirm" if files[0].facts_only else "parse", _fill, [each for _, each in orders]),
-        strict=True,
-    ):
-        for name, facts in found:
-            part = replace(order.part, name=name, first=lines[number])
-            parts[number].append((part, facts.placed(order.layout.path, part.first)))
+    for (number, file, _), found in zip(items, mapper("parse", _store_parts, items), strict=True):
+        for name, offset, facts in found:
+            part = replace(file.part, name=name, offset=offset, first=lines[number])
+            parts[number].append((part, facts.place(file.layout.path, part.first)))
             lines[number] += facts.lines
     return parts
 
 
-def _spans(file: tuple[TextLayout, Listing, bool]) -> list[Span]:
-    watch = ChangeCheck(file[1:2])
+def _scan(file: tuple[TextLayout, Listing, bool]) -> list[Span]:
+    layout, listing, can_seek = file
+    watch = ChangeCheck([listing])
     found: list[Span] = [
-        (offset, line, len(data)) for offset, line, data in (whole_file(file[0]) if file[2] else ())
+        (offset, line, len(data)) for offset, line, data in (read_runs(layout) if can_seek else ())
     ]
     watch.check()
     return found
 
 
-def _fill(order: Order) -> list[tuple[str, Facts]]:
-    """Write the parts that are not there yet. One that a power cut has spoilt fails its checksum."""
-    found, watch, layout, shelf = [], ChangeCheck([order.part.listing]), order.layout, order.part.shelf.parts
-    for offset, line, run in whole_file(layout) if order.span is None else [order.span]:
-        name = f"{order.part.name}-{offset}"
-        if order.facts_only and (facts := shelf.get(name + _FACTS)):
-            found.append((name, facts))
-            continue
-        if (parsed := shelf.get(name)) is None:
+def _store_parts(item: tuple[int, FileWork, Sequence[Span] | None]) -> list[tuple[str, int, Facts]]:
+    """Write those that are not there yet. One that a power cut has spoilt fails its checksum."""
+    _, (layout, wanted, part, totals), spans = item
+    found, watch = [], ChangeCheck([part.listing])
+    for offset, line, run in read_runs(layout) if spans is None else spans:
+        left_out = totals[1] if totals and totals[0] == offset else None
+        name = f"{part.name}-{offset}" + "-less-totals" * (left_out is not None)
+        if (stored := part.store.parts.get(name)) is None:
             if not line:
                 data = lines_from(layout.path, offset, run, layout.offset)
             else:
                 data = read_at(layout.path, None, offset, run) if isinstance(run, int) else bytes(run)
             if not data:
                 continue
-            parsed = parse(data, layout, line, order.wanted)
+            facts, batch = parse(data, layout, line, wanted, left_out)
+            with pa.ipc.new_stream(sink := pa.BufferOutputStream(), batch.schema) as writer:
+                writer.write_batch(batch)
             watch.check()
-            shelf.save(name, parsed, synced=False)
-        found.append((name, parsed.facts))
+            part.store.parts.save(
+                name, stored := (facts, np.frombuffer(sink.getvalue(), np.uint8)), synced=False
+            )
+        found.append((name, offset, stored[0]))
     return found
-
-
-def whole_file(layout: TextLayout) -> Iterator[tuple[int, int, Any]]:
-    return runs(layout.path, layout.options.encoding, layout.delimiter, layout.offset, layout.line)

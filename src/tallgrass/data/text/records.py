@@ -1,8 +1,5 @@
 """A text file as bytes, cut into whole records. A quoted field may hold line ends."""
 
-import bz2
-import gzip
-import io
 import lzma
 import re
 import zipfile
@@ -12,6 +9,9 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+from fsspec.compression import compr
+from fsspec.utils import infer_compression
 from numpy.typing import NDArray
 
 from tallgrass.errors import InputError
@@ -22,25 +22,22 @@ PART_BYTES = 1 << 23
 MOST_RECORD_BYTES = 1 << 25
 _STRETCH = 1 << 19
 
-_OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-COMPRESSED = (*_OPENERS, ".zip")
 _QUOTE, _CR, _LF = b'"\r\n'
 _WEIGHT = rb"\{[^\r\n]*'weight': (?:[\w.]+\()?([^,)}\r\n]+)[^\r\n]*\}"
 
 
 @contextmanager
 def open_bytes(path: AnyPath, encoding: str | None = None) -> Iterator[Any]:
-    """The text as UTF-8. Unless it was so on disk, and uncompressed, it seeks only by reading on."""
-    suffix = path.suffix.lower()
+    """The text as UTF-8."""
     try:
         with reaching(path), ExitStack() as stack:
             file: Any = stack.enter_context(path.open("rb"))
-            if suffix == ".zip":
-                archive = stack.enter_context(zipfile.ZipFile(file))
-                file = stack.enter_context(archive.open(_only_member(path, archive)))
-            elif suffix in _OPENERS:
-                file = stack.enter_context(_OPENERS[suffix](file, "rb"))
-            yield file if encoding is None else _Recoded(io.TextIOWrapper(file, encoding, newline=""))
+            compression = infer_compression(path.name)
+            member = {"filename": _only_member(path, file)} if compression == "zip" else {}
+            file = stack.enter_context(compr[compression](file, mode="rb", **member))
+            yield (
+                pa.transcoding_input_stream(pa.PythonFile(file, "r"), encoding, "utf-8") if encoding else file
+            )
     except UnicodeError as error:
         raise InputError(
             f"{path} is not {encoding} text ({error}). Pass another encoding (--encoding)."
@@ -49,21 +46,19 @@ def open_bytes(path: AnyPath, encoding: str | None = None) -> Iterator[Any]:
         raise InputError(f"{path} can't be read ({error}). Check the file, or save it again.") from error
 
 
-class _Recoded:
-    def __init__(self, text: io.TextIOWrapper) -> None:
-        self._text, self._held, self._position = text, b"", 0
-
-    def read(self, size: int) -> bytes:
-        held = self._held + self._text.read(max(0, size - len(self._held))).encode()
-        self._held, self._position = held[size:], self._position + min(size, len(held))
-        return held[:size]
-
-    def seek(self, offset: int) -> None:
-        while self.read(min(offset - self._position, PART_BYTES)):
-            pass
+def is_compressed(path: AnyPath) -> bool:
+    return infer_compression(path.name) is not None
 
 
-def decoded(data: bytes, path: AnyPath, line: int) -> str:
+def _skip(file: Any, size: int) -> None:
+    if file.seekable():
+        file.seek(size)
+        return
+    for start in range(0, size, PART_BYTES):
+        file.read(min(PART_BYTES, size - start))
+
+
+def decode(data: bytes, path: AnyPath, line: int) -> str:
     """`line` is the number of the first."""
     try:
         text = data.decode()
@@ -81,7 +76,7 @@ def decoded(data: bytes, path: AnyPath, line: int) -> str:
 
 def read_at(path: AnyPath, encoding: str | None, offset: int, size: int) -> bytes:
     with open_bytes(path, encoding) as file:
-        file.seek(offset)
+        _skip(file, offset)
         return bytes(file.read(size))
 
 
@@ -103,7 +98,7 @@ def runs(
 ) -> Iterator[tuple[int, int, memoryview]]:
     """The offset, the first line and the bytes of runs of whole records, from this offset and line on."""
     with open_bytes(path, encoding) as file:
-        file.seek(offset)
+        _skip(file, offset)
         data = b""
         while more := file.read(PART_BYTES):
             data += more
@@ -120,12 +115,17 @@ def runs(
 
 
 def whole_records(data: bytes, delimiter: str) -> tuple[int, int]:
-    """The bytes and the lines up to the end of the last. A last carriage return may be half a line end."""
+    """The bytes and the lines up to the end of the last. Last carriage returns may be half a line end."""
     if b'"' not in data and b"\r" not in data:
         return data.rfind(b"\n") + 1, line_feeds(data)
-    ends = line_ends(data)[: -1 if data.endswith(b"\r") else None]
-    whole = np.flatnonzero(np.searchsorted(field_quotes(data, delimiter), ends) % 2 == 0)
-    return (int(ends[whole[-1]]) + 1, int(whole[-1]) + 1) if len(whole) else (0, 0)
+    ends = line_ends(data[:-2] + data[-2:].rstrip(b"\r"))
+    is_whole = ~are_quoted(ends, field_quotes(data, delimiter))
+    count = len(ends) - int(is_whole[::-1].argmax()) if is_whole.any() else 0
+    return (int(ends[count - 1]) + 1, count) if count else (0, 0)
+
+
+def are_quoted(places: Any, quotes: Any) -> NDArray[np.bool_]:
+    return np.searchsorted(quotes, places) % 2 == 1 if len(quotes) else np.zeros(len(places), bool)
 
 
 def line_feeds(data: bytes) -> int:
@@ -152,25 +152,23 @@ def single_spaced(data: bytes) -> bytes:
         return data
     is_space = codes == ord(" ")
     if b'"' in data:
-        is_space &= np.searchsorted(field_quotes(codes.tobytes(), " "), np.arange(len(codes))) % 2 == 0
+        is_space &= ~are_quoted(np.arange(len(codes)), field_quotes(data, " "))
     is_break = (codes == _LF) | (codes == _CR)
     kept = ~(is_space & np.append(True, (is_space | is_break)[:-1]))
     codes, is_space, is_break = codes[kept], is_space[kept], is_break[kept]
     return bytes(codes[~(is_space & np.append(is_break[1:], True))])
 
 
-def line_ends(data: bytes) -> NDArray[np.intp]:
-    codes, ends = np.frombuffer(data, np.uint8), _places(data, _LF)
+def line_ends(data: bytes) -> NDArray[np.int32]:
+    """Python's csv module writes two carriage returns before a line feed, unless it is told not to."""
     if b"\r" not in data:
-        return ends
-    returns = _places(data, _CR)
-    lone = returns[codes[np.minimum(returns + 1, len(codes) - 1)] != _LF]
-    return np.union1d(ends, lone) if len(lone) else ends
+        return _places(data, _LF)
+    return _places(data.replace(b"\r\r\n", b"  \n").replace(b"\r\n", b" \n").replace(b"\r", b"\n"), _LF)
 
 
-def _places(data: bytes, code: int) -> NDArray[np.intp]:
-    found = [start + np.flatnonzero(codes == code) for start, codes in _stretches(data)]
-    return np.concatenate([np.zeros(0, np.intp), *found])
+def _places(data: bytes, code: int) -> NDArray[np.int32]:
+    found = [(start + np.flatnonzero(codes == code)).astype(np.int32) for start, codes in _stretches(data)]
+    return np.concatenate([np.zeros(0, np.int32), *found])
 
 
 def _stretches(data: bytes) -> Iterator[tuple[int, NDArray[np.uint8]]]:
@@ -179,7 +177,7 @@ def _stretches(data: bytes) -> Iterator[tuple[int, NDArray[np.uint8]]]:
     return ((start, codes[start : start + _STRETCH]) for start in range(0, len(codes), _STRETCH))
 
 
-def field_quotes(data: bytes, delimiter: str) -> NDArray[np.intp]:
+def field_quotes(data: bytes, delimiter: str) -> NDArray[np.integer[Any]]:
     """The quotation marks that open and close fields, without those inside a plain one, as in 5" pipe."""
     if b'"' not in data:
         return np.zeros(0, np.intp)
@@ -193,10 +191,11 @@ def field_quotes(data: bytes, delimiter: str) -> NDArray[np.intp]:
     )
 
 
-def _only_member(path: AnyPath, archive: zipfile.ZipFile) -> zipfile.ZipInfo:
+def _only_member(path: AnyPath, file: Any) -> str:
+    """fsspec would take the first of several."""
     members = [
         member
-        for member in archive.infolist()
+        for member in zipfile.ZipFile(file).infolist()
         if not member.is_dir()
         and not any(name.startswith((".", "__MACOSX")) for name in member.filename.split("/"))
     ]
@@ -207,4 +206,4 @@ def _only_member(path: AnyPath, archive: zipfile.ZipFile) -> zipfile.ZipInfo:
         )
     if members[0].flag_bits & 1:
         raise InputError(f"{path} needs a password. Unpack it first.")
-    return members[0]
+    return members[0].filename

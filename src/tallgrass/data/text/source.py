@@ -1,6 +1,7 @@
 """Delimited text files, stacked by rows. Opening reads their heads; rows come from the parsed parts."""
 
-from collections.abc import Mapping, Sequence
+import copy
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -9,232 +10,230 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tallgrass.data.coded import folded
 from tallgrass.data.files import FileSet
-from tallgrass.data.options import Options
-from tallgrass.data.source import Columns, NamedSource, Source, matched_columns
-from tallgrass.data.sources.columns import ColumnSource, overlaps
-from tallgrass.data.staging import Guess, Mapper, PartStore, StagedSource
-from tallgrass.data.text.doubts import doubts_about
+from tallgrass.data.options import TEXT_MARKS, Options
+from tallgrass.data.source import (
+    Column,
+    Mapper,
+    Origin,
+    PartStore,
+    Request,
+    RowLabels,
+    Schema,
+    Source,
+    StagedSource,
+    match_columns,
+    overlaps,
+)
+from tallgrass.data.sources.columns import ColumnSource
+from tallgrass.data.text.findings import describe_column, require_plain_na, settle_marks
 from tallgrass.data.text.layout import TextLayout, find_layout
-from tallgrass.data.text.parsing import Facts, Finding, Parsed, Wanted, parse_head
-from tallgrass.data.text.parts import Order, ParsedPart, guessed_parts, parsed_files
-from tallgrass.data.text.records import COMPRESSED, PART_BYTES
+from tallgrass.data.text.lines import sort_lines
+from tallgrass.data.text.parsing import Facts, Finding, Wanted, parse_head
+from tallgrass.data.text.parts import FileWork, ParsedPart, parse_files, read_runs
+from tallgrass.data.text.records import PART_BYTES, is_compressed
+from tallgrass.data.text.totals import find_totals
 from tallgrass.errors import InputError
 from tallgrass.store.listing import Listing
 
 # The column that is each file's first cell, whether or not that has a name.
 _FIRST = -1
-# For each file, its parts.
-_Files = list[list[tuple[ParsedPart, Facts]]]
+# A number with more digits after its mark is a measurement, and no code.
+_MOST_CODE_DECIMALS = 4
 
 
-class TextSource(NamedSource, StagedSource):
+class TextSource(StagedSource):
     def __init__(self, files: FileSet, options: Options) -> None:
-        self.label, self.locator, self.listings = files.label, files.locator, files.listings
-        self.options, self._files = options, files
-        self._layouts = [find_layout(path, options) for path in files.paths]
-        first = self._layouts[0]
-        self.names, self.width = first.names, len(first.names)
-        self.vector = self.names == ("x0",)
-        self.index_names = ("",) * all(layout.labels for layout in self._layouts)
-        self._orders = [
-            matched_columns(self.names, str(first.path), layout.names, str(layout.path))
-            for layout in self._layouts
+        self.label, self.origin = (
+            files.label,
+            Origin(files.locator, files.listings, options, is_text=True, usual_marks=TEXT_MARKS),
+        )
+        self.layouts = [find_layout(path, options) for path in files.paths]
+        first = self.layouts[0]
+        self.orders = [
+            match_columns(first.names, str(first.path), each.names, str(each.path)) for each in self.layouts
         ]
+        self.labels = RowLabels(("",) * all(layout.labels for layout in self.layouts), self._read_index)
 
     @property
     def rows(self) -> int:  # type: ignore[override]
-        return self.resolved(()).rows
+        return self.parse_here(Request()).rows
 
     @cached_property
-    def head(self) -> Parsed:
-        return parse_head(self._layouts[0])
+    def head(self) -> Facts:
+        return parse_head(self.layouts[0]).facts
 
     @cached_property
-    def faults(self) -> Mapping[int, str]:  # type: ignore[override]
-        """Those that the head of the first file shows, so that the usual mistake is refused at once."""
-        return {at: each.fault for at, each in enumerate(self.head.facts.findings) if each.kind == "text"}
-
-    def index(self) -> Any:
-        import pandas as pd
-
-        parsed: Any = self.resolved([_FIRST])
-        text = pa.chunked_array([part.load().column(_FIRST) for part in parsed.parts], pa.large_string())
-        is_whole = pc.all(pc.match_substring_regex(text, r"^(0|-?[1-9]\d{0,17})$")).as_py()
-        return pd.Index((text.cast(pa.int64()) if is_whole else text).to_numpy())
-
-    def skipped_lines(self) -> list[tuple[str, int, str]]:
-        parsed: Any = self.resolved(())
-        lines = {
-            str(each.path): [(line, "heading") for line in range(1, each.line)] for each in self._layouts
-        }
-        for part in parsed.parts:
-            found = part.load().skipped.items()
-            lines[str(part.listing.root)] += sorted(
-                (part.first + int(line), kind) for kind, each in found for line in each
-            )
-        return [(path, *each) for path, some in lines.items() for each in some]
-
-    def read_like(self, text: Sequence[str], decimal: str | None) -> Source:
-        wanted = set(map(folded, text))
-        places = {at for at, name in enumerate(self.names) if folded(name) in wanted} - self.faults.keys()
-        options = self.options._replace(
-            as_text=tuple(sorted({*self.options.as_text, *places})),
-            decimal=self.options.decimal or (None if self._layouts[0].decimal else decimal),
-        )
-        return self if options == self.options else TextSource(self._files, options)
-
-    def is_unknown(self, column: int) -> bool:
-        return self.head.facts.findings[column].kind == "empty"
-
-    def number_type(self, columns: Columns) -> np.dtype[Any]:
-        return np.dtype(np.float64)
+    def schema(self) -> Schema:  # type: ignore[override]
+        """By the head of the first file, so that the usual mistake is refused at once."""
+        names, kinds = self.layouts[0].names, {"text": "text", "empty": "empty"}
+        columns = [
+            Column(kinds.get(each.kind, "number"), each.fault if each.kind == "text" else None)  # type: ignore[arg-type]
+            for each in self.head.findings
+        ]
+        return Schema(len(names), vector=names == ("x0",), names=names, columns=columns)
 
     def outline(self) -> Source:
         sizes = []
-        for layout, listing in zip(self._layouts, self.listings, strict=True):
+        for layout, listing in zip(self.layouts, self.origin.listings, strict=True):
             # Text usually packs to a quarter.
-            size = listing.size * (4 if layout.path.suffix.lower() in COMPRESSED else 1)
-            rows = round((size - layout.offset) * self.head.facts.rows / max(1, self._layouts[0].head))
+            size = listing.size * (4 if is_compressed(layout.path) else 1)
+            rows = round((size - layout.offset) * self.head.rows / max(1, self.layouts[0].head))
             sizes += [-(-rows // (parts := -(-size // PART_BYTES)))] * parts
-        return ParsedSource(
-            self, [], sizes, {at: Finding("text", fault) for at, fault in self.faults.items()}
+        return ParsedSource(self, [], sizes, self.schema.columns or ())
+
+    def parse(self, request: Request, store: PartStore, mapper: Mapper) -> "ParsedSource":
+        """What only all the parts show about a column has it parsed again."""
+        columns, head = sorted(request.columns), dict(enumerate(self.head.findings))
+        as_text = {at for at in request.ids if at in head and _may_be_codes(head[at])}
+        if request.keeps_text:
+            as_text |= {at for at in columns if at == _FIRST or head[at].kind in ("text", "long")}
+        rounds = _Rounds(self, store, mapper)
+        found = rounds.parse_rows(columns, as_text)
+        by_file = [
+            {at: each for at, each in _by_column(columns, file).items() if at in head}
+            for file in rounds.files
+        ]
+        by_file[0] = {at: [head[at], *each] for at, each in by_file[0].items()}
+        rounds.marks = settle_marks(self.layouts, by_file)
+        if any(rounds.marks):
+            found = rounds.parse("marked", columns, as_text)
+        names = self.layouts[0].names
+        kinds = {at: describe_column(self.label, names[at], each) for at, each in found.items() if at in head}
+        # Numbers have lost their spelling, which a column that turned out to be text needs.
+        needed = {at for at, column in kinds.items() if column.fault or column.spelling}
+        if request.keeps_text and not needed <= as_text:
+            found = rounds.parse("as-text", columns, as_text | needed)
+            kinds = {at: describe_column(self.label, names[at], found[at]) for at in kinds}
+        paths = [part.listing.root for part, _ in rounds.parts]
+        for at in (at for at, column in kinds.items() if column.kind == "text"):
+            require_plain_na(self.origin.options, names[at], list(zip(paths, found[at], strict=True)))
+        absent = f'{self.label}, column "{{}}": it was not in the table that the job was given.'
+        described = [
+            kinds.get(at) or Column("empty", absent.replace("{}", name)) for at, name in enumerate(names)
+        ]
+        sizes = [facts.rows for _, facts in rounds.parts]
+        if not sum(sizes):
+            described = [Column()] * len(names)
+        parsed = ParsedSource(self, [part for part, _ in rounds.parts], sizes, described)
+        parsed.layouts, parsed.totals = rounds.layouts, rounds.total_lines
+        return parsed
+
+    def find_skipped_lines(self) -> Iterator[tuple[str, int, str]]:
+        """The file, the number and the kind of each line that is not a row."""
+        parsed: Any = self.parse_here(Request(frozenset(range(self.schema.width))))
+        for layout, totals in zip(parsed.layouts, parsed.totals, strict=True):
+            kinds = dict.fromkeys(range(1, layout.line), "heading")
+            for _, first, data in read_runs(layout):
+                lines = sort_lines(bytes(data), layout, first)
+                empty = np.setdiff1d(
+                    first + np.arange(lines.total), np.append(lines.numbers, lines.continued)
+                )
+                kinds |= dict.fromkeys(empty.tolist(), "empty") | dict.fromkeys(
+                    lines.comments.tolist(), "comment"
+                )
+            kinds |= {totals: "totals"} if totals else {}
+            yield from ((str(layout.path), *each) for each in sorted(kinds.items()))
+
+    def _read_index(self) -> Any:
+        import pandas as pd
+
+        # With the numbers, which show a row of totals.
+        columns = range(self.schema.width) if self.origin.options.totals else ()
+        parsed: Any = self.parse_here(Request(frozenset([_FIRST, *columns])))
+        text = pa.chunked_array([part.load()[f"{_FIRST} text"] for part in parsed.parts], pa.large_string())
+        is_whole = (
+            not text.null_count and pc.all(pc.match_substring_regex(text, r"^(0|-?[1-9]\d{0,17})$")).as_py()
         )
+        return pd.Index((text.cast(pa.int64()) if is_whole else text).to_numpy())
 
-    def guess(self, columns: Sequence[int], shelf: PartStore, mapper: Mapper) -> Guess | None:
-        if any(self.head.facts.findings[at].kind != "number" for at in columns):
-            return None
-        parts = guessed_parts(self._orders_of(self._layouts, "rows", columns, frozenset(), shelf), mapper)
-        source = ParsedSource(self, parts, [part.rows for part in parts], {})
 
-        def confirm() -> None:
-            found = self.parse(columns, False, shelf, mapper, facts_only=True)
-            if found.edges != source.edges or any(found.fault(at) or found.exact(at) for at in columns):
-                raise InputError(f"{self.label} is not all rows of numbers.")
-            source.doubts = found.doubts
+class _Rounds:
+    """Each parses all the files. `parts` are those of the latest."""
 
-        return Guess(source, confirm) if source.rows else None
+    def __init__(self, source: TextSource, store: PartStore, mapper: Mapper) -> None:
+        self._source, self._store, self._mapper = source, store, mapper
+        self.layouts: list[TextLayout] = source.layouts
+        self.total_lines: list[int | None] = [None] * len(self.layouts)
+        self._totals: list[tuple[int, int] | None] = [None] * len(self.layouts)
+        self.marks: list[dict[int, str]] = [{} for _ in self.layouts]
+        self.files: list[list[tuple[ParsedPart, Facts]]] = []
 
-    def parse(
-        self,
-        columns: Sequence[int],
-        keep_text: bool,
-        shelf: PartStore,
-        mapper: Mapper,
-        facts_only: bool = False,
-    ) -> "ParsedSource":
-        layouts = self._layouts
+    @property
+    def parts(self) -> list[tuple[ParsedPart, Facts]]:
+        return [each for file in self.files for each in file]
 
-        def parsed(name: str, columns: Sequence[int], as_text: frozenset[int]) -> _Files:
-            orders = self._orders_of(layouts, name, columns, as_text, shelf)
-            return parsed_files([order._replace(facts_only=facts_only) for order in orders], mapper)
-
-        as_text = frozenset({*self.faults, _FIRST} & {*columns} if keep_text else ())
-        name, files = "rows", parsed("rows", columns, as_text)
-        # What was taken for comments is rows, if the first column turns out to be text.
-        if any(facts.suspects for facts in _facts(files)) and any(
-            facts.findings[0].kind == "text" for facts in _facts(parsed("first", [_FIRST], frozenset()))
-        ):
-            layouts = [replace(each, begins_with_text=True) for each in layouts]
-            files = parsed(name := "marked", columns, as_text)
-        found = {
-            at: [facts.findings[place] for facts in _facts(files)]
-            for place, at in enumerate(columns)
-            if at != _FIRST
-        }
-        self._require_one_mark({each.mark: at for at, some in found.items() for each in some if each.mark})
-        findings = {at: self._overall(at, some) for at, some in found.items()}
-        needed = frozenset(at for at, each in findings.items() if each.fault or each.kind == "long")
-        if keep_text and not needed <= as_text:
-            # Numbers have lost their spelling, which a column that turned out to be text needs.
-            files = parsed(f"{name}-as-text", columns, needed | as_text)
-        findings |= {
-            at: Finding(
-                "text", f'{self.label}, column "{name}": it was not in the table that the job was given.'
-            )
-            for at, name in enumerate(self.names)
-            if at not in findings
-        }
-        stored = [part for file in files for part, _ in file]
-        source = ParsedSource(self, stored, [facts.rows for facts in _facts(files)], findings)
-        source.doubts = [
-            doubt
-            for layout, file in zip(layouts, files, strict=True)
-            for doubt in doubts_about(layout, _facts([file]))
-        ][:10]
-        return source
-
-    def _orders_of(
-        self,
-        layouts: Sequence[TextLayout],
-        name: str,
-        columns: Sequence[int],
-        as_text: frozenset[int],
-        shelf: PartStore,
-    ) -> list[Order]:
-        likely = (at for at, each in enumerate(self.head.facts.findings) if each.kind in ("number", "empty"))
-        expected, orders = frozenset(likely).intersection(columns), []
-        for number, (layout, order) in enumerate(zip(layouts, self._orders, strict=True)):
+    def parse(self, name: str, columns: Sequence[int], as_text: set[int]) -> dict[int, list[Finding]]:
+        """Gives each column's findings."""
+        source, work = self._source, []
+        likely = {at for at, each in enumerate(source.head.findings) if each.kind in ("number", "empty")}
+        for number, (layout, order) in enumerate(zip(self.layouts, source.orders, strict=True)):
             fields = {at: 0 if at == _FIRST else layout.places[order[at]] for at in columns}
-            part = ParsedPart(shelf, f"{name}-{number}", self.listings[number])
-            orders.append(Order(layout, Wanted(fields, as_text, expected), part))
-        return orders
+            wanted = Wanted(fields, frozenset(as_text), frozenset(likely), self.marks[number])
+            part = ParsedPart(self._store, f"{name}-{number}", source.origin.listings[number])
+            work.append(FileWork(layout, wanted, part, self._totals[number]))
+        self.files = parse_files(work, self._mapper)
+        return _by_column(columns, self.parts)
 
-    def _overall(self, column: int, findings: Sequence[Finding]) -> Finding:
-        """A column's type over all the parts. Only the result for a column of numbers has no fault."""
-        kinds = {finding.kind for finding in findings} - {"empty"}
-        if not kinds:
-            return Finding(
-                "empty", f'{self.label}, column "{self.names[column]}": there are no values in it.'
-            )
-        if kinds == {"truth"} or kinds <= {"number", "long"}:
-            return Finding(min(kinds), "")
-        culprit = "text" if "text" in kinds else "truth"
-        return Finding("text", next(each.fault for each in findings if each.kind == culprit))
-
-    def _require_one_mark(self, marks: Mapping[str, int]) -> None:
-        """`marks` has a column in which each decimal mark was guessed."""
-        if marks.keys() - {"."} and ("." in marks or "," not in marks):
-            name = self.names[marks.get(",", marks.get("?", 0))]
+    def parse_rows(self, columns: Sequence[int], as_text: set[int]) -> dict[int, list[Finding]]:
+        """The same, once it is known which lines are rows."""
+        found = self.parse(name := "rows", columns, as_text)
+        if any(facts.suspects for _, facts in self.parts):
+            # What was taken for comments is rows, if the first column turns out to be text.
+            if any(each.kind == "text" for each in self.parse("first", [_FIRST], set())[_FIRST]):
+                self.layouts, name = (
+                    [replace(each, begins_with_text=True) for each in self.layouts],
+                    "all-rows",
+                )
+            found = self.parse(name, columns, as_text)
+        for part, line in ((part, line) for part, facts in self.parts for line in facts.doubtful):
             raise InputError(
-                f'{self.label}, column "{name}": its commas could be decimal marks or stand between '
-                "thousands. "
-                'Name the decimal mark, with decimal="," or decimal="." (--decimal).'
+                f"{part.listing.root}, line {line}: it could be a comment, or a row whose first cell is no "
+                'number. To read it, pass comment="" (--comment ""); if it is a comment, name its mark, as '
+                'in comment="#".'
             )
+        for number, (layout, parts) in enumerate(zip(self.layouts, self.files, strict=True)):
+            if totals := find_totals(layout, [facts for _, facts in parts]):
+                part = next(part for part, _ in reversed(parts) if part.first <= totals)
+                self.total_lines[number], self._totals[number] = totals, (part.offset, totals - part.first)
+        return self.parse(name, columns, as_text) if any(self._totals) else found
 
 
 class ParsedSource(ColumnSource):
-    typed = True
+    layouts: list[TextLayout]
+    # For each file, the line of a row of totals that is left out.
+    totals: list[int | None]
 
     def __init__(
-        self,
-        text: TextSource,
-        parts: Sequence[ParsedPart],
-        sizes: Sequence[int],
-        findings: Mapping[int, Finding],
+        self, text: TextSource, parts: Sequence[ParsedPart], sizes: Sequence[int], columns: Sequence[Column]
     ) -> None:
-        self.label, self.locator, self.names = text.label, text.locator, text.names
-        self.options, self.index_names, self._text = text.options, text.index_names, text
-        self.listings, self.parts, self._findings = text.listings, parts, findings
-        faults = {at: finding.fault for at, finding in findings.items() if finding.fault and sum(sizes)}
-        self.declare([pa.float64()] * text.width, faults, sizes)
+        self.label, self.origin, self.labels, self.parts = text.label, text.origin, text.labels, parts
+        self.declare(text.layouts[0].names, columns, sizes)
+        self._stored_as = {
+            at: (f"{at} text", pa.large_string()) for at, each in enumerate(columns) if each.fault
+        }
 
     def segment(self, index: int, whole: bool) -> object:
-        return self.parts[index]
+        return replace(self.parts[index], stored_as=self._stored_as)
 
-    def is_unknown(self, column: int) -> bool:
-        return not self.parts and self._text.is_unknown(column)
+    def as_ids(self) -> Source:
+        other, columns = copy.copy(self), dict(enumerate(self.schema.columns or ()))
+        whole = {at: (str(at), pa.int64()) for at, each in columns.items() if each.is_whole}
+        spelled = {
+            at: (f"{at} text", pa.int64() if each.spelling == "long" and each.is_whole else pa.large_string())
+            for at, each in columns.items()
+            if each.spelling
+        }
+        other._stored_as = self._stored_as | whole | spelled
+        return other
 
-    def exact(self, column: int) -> bool:
-        return column in self._findings and self._findings[column].kind == "long"
-
-    def index(self) -> Any:
-        return self._text.index()
-
-    def watched(self, start: int, stop: int) -> Sequence[Listing]:
+    def files(self, start: int, stop: int) -> Sequence[Listing]:
         return list({self.parts[index].listing: None for index, _, _ in overlaps(self.edges, start, stop)})
 
 
-def _facts(files: _Files) -> list[Facts]:
-    return [facts for file in files for _, facts in file]
+def _by_column(columns: Sequence[int], parts: Sequence[tuple[ParsedPart, Facts]]) -> dict[int, list[Finding]]:
+    return {at: [facts.findings[place] for _, facts in parts] for place, at in enumerate(columns)}
+
+
+def _may_be_codes(head: Finding) -> bool:
+    return head.digits is None or max(head.digits.decimals, default=0) <= _MOST_CODE_DECIMALS

@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from tallgrass.data.text.cells import MISSING
 from tallgrass.data.text.layout import TextLayout
-from tallgrass.data.text.lines import Lines, buffers_of
+from tallgrass.data.text.lines import Lines
 from tallgrass.errors import InputError
 
 # Arrow is quickest on runs that stay in the cache.
@@ -18,33 +19,34 @@ _USUAL_MISSING = sorted({each for mark in MISSING for each in (mark, mark.upper(
 
 def split(lines: Lines, layout: TextLayout, fields: list[int], numeric: set[int]) -> dict[int, Any]:
     """Each field as an Arrow array. A row with other than the table's cells is refused."""
-    (offsets, data), ragged = buffers_of(lines.rows), list[Any]()
-    longest = int(np.diff(offsets).max(initial=0))
+    rows, ragged = lines.rows, list[Any]()
+    offsets = np.frombuffer(rows.buffers()[1], np.int64, len(rows) + 1, 8 * rows.offset)
+    data = memoryview(rows.buffers()[2] or b"")[offsets[0] : offsets[-1]]
     try:
-        table = _table(data, longest, lines.has_line_ends, layout, fields, numeric, ragged)
+        table = _read(data, int(np.diff(offsets).max(initial=0)), lines, layout, fields, numeric, ragged)
     except pa.ArrowInvalid:
         if not ragged:
             raise
+        row = max(0, pc.index(pc.utf8_rtrim(rows, "\r\n"), ragged[0].text).as_py())
         raise InputError(
-            f"{layout.path}, line {lines.numbers[ragged[0].number - 1]}: "
-            f"the row has {ragged[0].actual_columns} cells, "
-            f"but the table has {layout.fields} columns. Correct or remove the line, and put quotation marks "
+            f"{layout.path}, line {lines.numbers[row]}: the row has {ragged[0].actual_columns} cells, but "
+            f"the table has {layout.fields} columns. Correct or remove the line, and put quotation marks "
             f"around a value that holds {layout.delimiter!r}."
         ) from None
-    if table.num_rows != len(lines.rows):
+    if table.num_rows != len(rows):
         raise pa.ArrowInvalid("its quotation marks can be read in two ways")
-    return _cells(table, fields, numeric)
+    return _to_cells(table, fields)
 
 
 def split_plain(data: bytes, layout: TextLayout, fields: list[int], numeric: set[int]) -> dict[int, Any]:
     """The same, with a row for each line. Any fault is an `ArrowInvalid`."""
-    return _cells(_table(data, data.find(b"\n"), False, layout, fields, numeric, []), fields, numeric)
+    return _to_cells(_read(data, data.find(b"\n"), None, layout, fields, numeric, []), fields)
 
 
-def _table(
+def _read(
     data: Any,
     row_bytes: int,
-    has_line_ends: bool,
+    lines: Lines | None,
     layout: TextLayout,
     fields: list[int],
     numeric: set[int],
@@ -62,8 +64,8 @@ def _table(
         ),
         pyarrow.csv.ParseOptions(
             delimiter=layout.delimiter,
-            newlines_in_values=has_line_ends,
-            ignore_empty_lines=False,
+            newlines_in_values=lines is not None and bool(len(lines.continued)),
+            ignore_empty_lines=lines is not None,
             invalid_row_handler=lambda row: ragged.append(row) or "error",  # type: ignore[func-returns-value]
         ),
         pyarrow.csv.ConvertOptions(
@@ -71,13 +73,10 @@ def _table(
             column_types=types,
             include_columns=list(types),
             null_values=_USUAL_MISSING if layout.options.na is None else ["", *layout.options.na],
-            decimal_point=layout.decimal or ".",
+            decimal_point=layout.usual_decimal or ".",
         ),
     )
 
 
-def _cells(table: Any, fields: list[int], numeric: set[int]) -> dict[int, Any]:
-    return {
-        field: column if field in numeric else column.combine_chunks()
-        for field, column in zip(fields, table.columns, strict=False)
-    }
+def _to_cells(table: Any, fields: list[int]) -> dict[int, Any]:
+    return {field: column.combine_chunks() for field, column in zip(fields, table.columns, strict=False)}

@@ -102,8 +102,8 @@ class Requirements:
 def glimpse_files(tables: Sequence[Table]) -> dict[AnyPath, str | None]:
     """A few from all over each source. Every worker reading every file would swamp the storage."""
     paths = []
-    for source in (source for table in tables for source in table.sources if source.locations):
-        for listing in spread_over(source.listings, _SAMPLED_FILES):
+    for source in (source for table in tables for source in table.sources if source.origin.locations):
+        for listing in spread_over(source.origin.listings, _SAMPLED_FILES):
             names = spread_over(sorted(listing.states), _SAMPLED_FILES)
             paths += [listing.root / name for name in names if not name.startswith("_")]
     return {path: glimpse(path) for path in paths}

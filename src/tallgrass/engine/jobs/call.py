@@ -189,10 +189,8 @@ class Call:
         findings = survey(
             (self.plan.code.objects, [each for table in self.plan.tables for each in table.functions])
         )
-        for source in (
-            source for table in self.plan.tables for source in table.sources if source.lazy is not None
-        ):
-            findings.names |= dict.fromkeys(vars(source)["foreign"].names)
+        for source in (source for table in self.plan.tables for source in table.sources):
+            findings.names |= dict.fromkeys(source.origin.code_names)
         environment = findings.environment() if self.options["version"] is None else {}
         return Identity({}, environment, Findings(names=findings.names))
 
@@ -238,9 +236,12 @@ class Call:
     def _code_of_input(self) -> dict[str, object]:
         """The lazy inputs, and the functions that prepare the tables."""
         tables = self.plan.tables
-        lazy = [source for table in tables for source in table.sources if source.lazy is not None]
+        lazy = [source for table in tables for source in table.sources if source.origin.lazy is not None]
         functions = [each for table in tables for each in table.functions]
-        code = {f"{source.label} {at}" if at else source.label: source.lazy for at, source in enumerate(lazy)}
+        code = {
+            f"{source.label} {at}" if at else source.label: source.origin.lazy
+            for at, source in enumerate(lazy)
+        }
         for at, function in enumerate(functions):
             code[f"the function of map {at + 1}" if at else "the function of map"] = function
         return code

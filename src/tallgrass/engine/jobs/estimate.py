@@ -10,7 +10,7 @@ from dask.utils import format_bytes
 
 from tallgrass.cluster.memory import LIBRARIES, as_option, limit_for
 from tallgrass.data.block import batch_rows
-from tallgrass.data.cutting import MOST_BLOCK_BYTES
+from tallgrass.data.block_tasks import MOST_BLOCK_BYTES
 from tallgrass.data.table import Table
 from tallgrass.display.tables import TextTable
 from tallgrass.engine.executors.executor import Executor, MemoryRequired
@@ -147,7 +147,7 @@ def _of_table(call: Call, table: Table, cost: Cost) -> Estimate:
     # A block of output is made whole, and copied once if it is the last.
     block = min(table.longest_block * cost.row, MOST_BLOCK_BYTES)
     task = 2 * table.held_bytes + 6 * batch_rows(table.width) * table.row_bytes + 2 * block * bool(kept)
-    decodes = staged or any(source.typed for source in table.sources)
+    decodes = staged or any(source.origin.is_text for source in table.sources)
     # Each chunk has a commit marker.
     chunks = kept * -(-table.rows * cost.row // max(1, block))
     return dataclasses.replace(

@@ -28,7 +28,6 @@ from tallgrass.errors import (
     ResumeWarning,
     StoreError,
     TallgrassError,
-    warn_of_input,
 )
 from tallgrass.identity.accesses import AccessLog, find_changed, fingerprint
 from tallgrass.store.attempts import LIVE, Activity, latest_claim, latest_wait, new_attempt
@@ -107,7 +106,6 @@ def cached_result(call: Call, folder: Folder, resolution: Resolution, run: Run) 
     run.progress.report_earlier(
         claim.activity if (claim := latest_claim(folder)) else Activity(), result._verdict()
     )
-    warn_of_input(*earlier.input_warnings)
     return result
 
 
@@ -180,8 +178,7 @@ def _compute_stored(
                 listing.require_current()
             _require_same_content(call, job)
         files = _require_same_files(call, job, log) if log else {}
-        input_warnings = [each for table in tables for source in table.sources for each in source.doubts]
-        finished = replace(save_result(job, result), input_warnings=input_warnings, **files)
+        finished = replace(save_result(job, result), **files)
         run.progress.report_verdict(result._verdict())
     except BaseException as error:
         if job.lease.stopped is None:

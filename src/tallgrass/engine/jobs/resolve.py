@@ -183,8 +183,7 @@ def _compare(call: Call, folder: Folder, earlier: Manifest) -> _Comparison:
     for found in (_compare_files(call, folder, earlier), _compare_code(call, earlier), arguments):
         if any(found):
             return found
-    sources = [source for table in tables for source in table.sources]
-    return _Comparison(outdated=migrations.why_outdated(earlier, sources, bool(call.stored.code_files)))
+    return _Comparison(outdated=migrations.why_outdated(earlier, tables, bool(call.stored.code_files)))
 
 
 def _compare_arguments(call: Call, earlier: Manifest) -> _Comparison:

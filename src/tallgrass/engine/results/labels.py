@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tallgrass.data.block import RowMap
 from tallgrass.data.dask_array import da
 from tallgrass.data.grid import Grid
-from tallgrass.data.matching import matched, opened, recipe_of, replayed
+from tallgrass.data.matching import match_inputs, open_like_fit, recipe_of, replay_steps
 from tallgrass.data.prepared.steps import Inputs, Recipe, Step
 from tallgrass.data.read import Data, Missing, chosen
-from tallgrass.data.row_map import RowMap
 from tallgrass.data.source import Batch
 from tallgrass.data.table import Table
 from tallgrass.engine.results.fields import Result
@@ -77,11 +77,11 @@ class Labelled(Counted):
         if recipe is None or not recipe.steps:
             return table
         columns = recipe.columns[:width] if recipe.columns and needed is None else None
-        table = replayed(table, self._with_functions(recipe.steps), needed or columns or ())
+        table = replay_steps(table, self._with_functions(recipe.steps), needed or columns or ())
         return table[columns] if columns else table
 
     def _opened(self, data: Data) -> Table:
-        return opened(data, self._recipe)
+        return open_like_fit(data, self._recipe)
 
     def _with_functions(self, steps: Sequence[Step]) -> list[Step]:
         """The user's own, where the caller still has them."""
@@ -89,7 +89,7 @@ class Labelled(Counted):
         return [next(filter(step.is_like, live), step) for step in steps]
 
     def _matching(self, data: Data, names: list[str] | None, width: int) -> Table:
-        return matched(self._prepared(data, names, width), Inputs(names, width, self._grid))
+        return match_inputs(self._prepared(data, names, width), Inputs(names, width, self._grid))
 
 
 def with_labels(result: Result, table: Table | None, filtered: int, extra_passes: int) -> Result:

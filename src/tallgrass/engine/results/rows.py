@@ -10,10 +10,10 @@ from typing import Any, Self, overload
 import numpy as np
 from numpy.typing import NDArray
 
+from tallgrass.data.block import RowMap
 from tallgrass.data.dask_array import da
 from tallgrass.data.description import reopen_table, unchanged
 from tallgrass.data.prepared.steps import Step
-from tallgrass.data.row_map import RowMap
 from tallgrass.data.table import Table
 from tallgrass.engine.results.arrays import ChunkedArray
 from tallgrass.engine.results.fields import Result

@@ -47,10 +47,7 @@ class Items:
 
     def several(self, start: int, stop: int) -> Task:
         """An argument that gives a list of them."""
-        table, blocks = self.table, None
-        if table is not None and not table.pending and self.item == table.block and stop > start + 1:
-            blocks = table.tasks_at_once(table.bounds[start : stop + 1])
-        return blocks or Task(None, _as_list, *map(self.item, range(start, stop)))
+        return Task(None, _as_list, *map(self.item, range(start, stop)))
 
 
 ItemsLike = Items | Table | Sequence[Any]

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from tallgrass.arguments import is_a
 from tallgrass.data.block import Block
-from tallgrass.data.cutting import MOST_BLOCK_BYTES
+from tallgrass.data.block_tasks import MOST_BLOCK_BYTES
 from tallgrass.data.table import Table
 from tallgrass.engine.steps.in_task import reduce_resumably
 from tallgrass.errors import InputError

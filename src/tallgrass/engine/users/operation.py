@@ -72,7 +72,7 @@ def _make_plan(
 ) -> Plan[Any]:
     parameters, given = bound.signature.parameters, dict(bound.arguments)
     tables = {
-        name: replace(read(value), text=True)
+        name: replace(read(value), text=True, spellings=True)
         for name, value in given.items()
         if isinstance(value, Table) or (value is not None and _is_table_hint(parameters[name].annotation))
     }

@@ -8,7 +8,6 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -63,12 +62,12 @@ class Run:
         A block is a 2-D array, CSR for sparse data, or with `frames` a pandas frame.
         """
         _check(name, leaf=leaf, merge=merge)
-        rows, identity = self._open(table)
+        rows, identity = self._open(table, frames)
         items = Items.of(rows)
         if frames:
-            from tallgrass.data.as_frames import frame_block
+            from tallgrass.data.frames import frame_blocks
 
-            items = replace(items, item=partial(frame_block, rows))
+            items = replace(items, item=frame_blocks(replace(rows, text_gaps=True)))
         step, values = self._begin_step(name, (items.plan, identity, frames), (leaf, merge), rows)
         blocks = BlockFold.of(rows, leaf, merge, values)
         total = fold(step, items, blocks.leaf, blocks.merge) if rows.rows else ()
@@ -167,16 +166,18 @@ class Run:
             checkpoints = checkpoints.within(digest)
         return replace(step, checkpoints=replace(checkpoints, codec=values)), values
 
-    def _open(self, data: Data) -> tuple[Table, object]:
+    def _open(self, data: Data, frames: bool) -> tuple[Table, object]:
         """The table, and what tells it from the job's own tables and from other data."""
         sources = [source for table in self._tables for source in table.sources]
         if isinstance(data, Table) and all(source in sources for source in data.sources):
             return data, (data.layout(sources.index), digest_of_data(data.functions, self._known))
-        table = read(data)
+        table = replace(read(data), spellings=frames)
         if self._steps.job is None:
             return table.parsed(), None
         self._record_inputs({root: fingerprint(root) for root in {str(each.root) for each in table.listings}})
-        lazy = digest_of_data([*(source.lazy for source in table.sources), *table.functions], self._known)
+        lazy = digest_of_data(
+            [*(source.origin.lazy for source in table.sources), *table.functions], self._known
+        )
         return table.parsed(), (describe_table(table)["fingerprint"], lazy)
 
     def _depend_on_files(self, values: Iterable[Any]) -> None:

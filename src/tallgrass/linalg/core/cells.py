@@ -9,11 +9,12 @@ import numpy as np
 
 from tallgrass.arguments import is_a
 from tallgrass.data.block import Block
+from tallgrass.data.folders import find_matches
 from tallgrass.data.formats import format_of
-from tallgrass.data.opening import paths_of
+from tallgrass.data.opening import list_paths
 from tallgrass.data.options import ONE_ROW
 from tallgrass.data.read import Data, read
-from tallgrass.data.source import matched_columns
+from tallgrass.data.source import match_columns
 from tallgrass.data.sources.axes import Axes
 from tallgrass.data.sources.containers import find_variable
 from tallgrass.data.table import Table
@@ -67,7 +68,7 @@ def weights_of(given: Data, table: Table) -> Floats:
     shape = table.cells or (table.width,)
     try:
         given = _by_label(given, table)
-        weights = np.asarray(read(given) if paths_of(given) else given, float)
+        weights = np.asarray(read(given) if list_paths(given) else given, float)
         if weights.ndim == 1 and len(weights) == table.width:
             weights = weights.reshape(shape)
         if weights.ndim != len(shape):
@@ -95,11 +96,13 @@ def _by_label(given: Data, table: Table) -> Data:
         and given.index.dtype.kind not in "iu"
     ):
         return given.to_numpy()[
-            list(matched_columns(names, table.label, list(map(str, given.index)), "column_weights"))
+            list(match_columns(names, table.label, list(map(str, given.index)), "column_weights"))
         ]
     if not (grid and grid.dims):
         return given
-    if len(paths := paths_of(given)) == 1 and paths[0].suffix.lower() in (".nc", ".nc4"):
+    if len(paths := [path for each in list_paths(given) for path in find_matches(each)]) == 1 and paths[
+        0
+    ].suffix.lower() in (".nc", ".nc4"):
         variable = find_variable(paths[0], format_of(paths[0]), None)
         found = variable.use_labelled(lambda each: each.load())
         given = given if found is None else found

@@ -17,12 +17,12 @@ def exact_in_passes(a: Table, k: int, by_gram: bool) -> float:
     factoring, density, reading = (
         0.19 * shorter**2 * a.width,
         1.0,
-        (1.5 if all(each.is_held for each in a.owners) else 2.1) * a.rows * a.width,
+        (1.5 if all(each.origin.is_held for each in a.owners) else 2.1) * a.rows * a.width,
     )
     if a.sparse:
         # All of a row is read, whichever columns are used.
         stored = max(1.0, (a.row_bytes - 8) / 12)
-        density, reading = min(1.0, stored / sum(each.width for each in a.owners)), 9 * a.rows * stored
+        density, reading = min(1.0, stored / sum(each.schema.width for each in a.owners)), 9 * a.rows * stored
     entries = a.rows * a.width * density
     gram = 0.022 * a.rows * shorter * a.width
     if density < MOST_GRAM_DENSITY:

@@ -10,9 +10,8 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack, solve_triangular
 
-from tallgrass.data.block import Block
+from tallgrass.data.block import Block, RowMap
 from tallgrass.data.dask_array import da
-from tallgrass.data.row_map import RowMap
 from tallgrass.data.source import Batch
 from tallgrass.data.table import Table
 from tallgrass.engine.results import RowField, origin_of, record

@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tallgrass.data.as_frames import FrameBlock, frame_block
-from tallgrass.data.naming import Part
-from tallgrass.data.opening import as_written
+from tallgrass.data.frames import FrameBlock, frame_blocks
+from tallgrass.data.names import Part
 from tallgrass.data.source import quoted
 from tallgrass.data.table import Table
 from tallgrass.engine.results import record
 from tallgrass.engine.run import Checkpoints, Columns, Items, Run, load_part
-from tallgrass.errors import InputError, MissingValue, warn_of_input
+from tallgrass.errors import InputError, MissingValue
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.each.datasets import Datasets, require_few
 from tallgrass.mcmc.each.family import MASK, Family
@@ -97,18 +96,16 @@ def grouped(table: Table, by: str, family: Family) -> tuple[Table, Grouping]:
         count = len(known.elements(name))
         entries[name], width = list(range(width, width + count)) if count else width, width + (count or 1)
     if unset := family.built_in(names):
-        warn_of_input(
-            f"{table.label} has no column for the pm.Data {quoted(unset)}, so every fit has the values "
-            "that the model was built with. If that is not meant, rename the column."
+        raise InputError(
+            f"{table.label} has no column for the pm.Data {quoted(unset)}, which has a value for each row. "
+            "Rename the column or, if all fits share those values, give the model a plain array."
         )
     ((source, place),) = known.places(by)
-    ids = Part(source if source.fault(place) else as_written(source, place), (place,))
-    chosen = replace(table, parts=(ids, *table[names].parts), vector=False, text=True)
-    return chosen, Grouping(table.label, key, entries)
+    chosen = replace(table, parts=(Part(source, (place,)), *table[names].parts), vector=False, text=True)
+    return chosen.with_ids([0]), Grouping(table.label, key, entries)
 
 
-def census_of(run: Run, table: Table, grouping: Grouping) -> tuple[Census, Array]:
-    """Also gives the keys as the user gets them, in whose order it is."""
+def census_of(run: Run, table: Table, grouping: Grouping) -> Census:
     for fault in filter(None, table.faults()[1:]):
         raise InputError(
             f"{fault} A model takes numbers: correct the data, or make numbers of it with assign."
@@ -116,16 +113,12 @@ def census_of(run: Run, table: Table, grouping: Grouping) -> tuple[Census, Array
     census: Census = run.fold("groups", _frames(table), partial(_census, grouping), _merged)
     if not len(census.keys):
         raise InputError(f"{table.label} has no rows left once those with missing values are dropped.")
-    are_text = [part.source.typed for part in table.parts for _ in part.positions]
+    are_text = [part.source.origin.is_text for part in table.parts for _ in part.positions]
     kinds = [
         "i" if kind == "f" and whole and is_text else kind
         for kind, whole, is_text in zip(census.kinds, census.whole, are_text[1:], strict=True)
     ]
-    keys = _numbers_if_plain(census.keys) if are_text[0] else census.keys
-    rising = np.argsort(keys, kind="stable")
-    return Census(
-        census.keys[rising], census.sizes[rising], "".join(kinds), census.whole, _typed(census.example, kinds)
-    ), keys[rising]
+    return census._replace(kinds="".join(kinds), example=_typed(census.example, kinds))
 
 
 def sort_into_parts(
@@ -193,7 +186,7 @@ def _in_order(part: int, pieces: list[Columns]) -> list[Array]:
 
 def _frames(table: Table) -> Items:
     table = table.replanned(max(table.longest_block, _BLOCK_NUMBERS // table.width))
-    return replace(Items.of(table), item=partial(frame_block, table, nullable=True))
+    return replace(Items.of(table), item=frame_blocks(table, nullable=True))
 
 
 def _census(grouping: Grouping, block: FrameBlock) -> Census:
@@ -236,16 +229,6 @@ def _numbers(column: Any) -> Array:
 
 def _whole_if_so(keys: Array) -> Array:
     return keys.astype(np.int64) if keys.dtype.kind == "f" and not (keys % 1).any() else keys
-
-
-def _numbers_if_plain(keys: Array) -> Array:
-    """Not where that would lose a leading zero, or make one of 1.1 and 1.10."""
-    import pandas as pd
-
-    numbers = pd.to_numeric(keys.astype(object), "coerce") if keys.dtype.kind == "U" else keys
-    if numbers is keys or pd.Series(keys).str.match(r"[-+]?0\d").any() or len(np.unique(numbers)) < len(keys):
-        return keys
-    return _whole_if_so(numbers) if numbers.dtype.kind != "f" or (np.abs(numbers) < 2**53).all() else keys
 
 
 def _typed(columns: list[Array], kinds: Any) -> list[Array]:

@@ -110,12 +110,10 @@ def _of_list(fitter: Fitter, keep_draws: bool, given: Datasets, run: Run) -> Fit
 
 
 def _of_table(fitter: Fitter, keep_draws: bool, grouping: Grouping, run: Run, table: Table) -> Fits:
-    census, keys = census_of(run, table, grouping)
+    census = census_of(run, table, grouping)
     order = _order(run, fitter, census.sizes, [grouping.dataset(census.example)])
     with run.scratch("groups", until_published=True) as parts:
-        given = sort_into_parts(
-            run, table, grouping, census, order, parts.within(digest_of_data(order)[:8])
-        )._replace(keys=keys)
+        given = sort_into_parts(run, table, grouping, census, order, parts.within(digest_of_data(order)[:8]))
         return _fitted(run, fitter, keep_draws, given, order, table.rows - int(census.sizes.sum()))
 
 

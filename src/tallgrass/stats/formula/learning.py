@@ -9,12 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tallgrass.data.block import Block
-from tallgrass.data.coded import folded
 from tallgrass.data.expressions.tree import Node
+from tallgrass.data.levels import fold_case, spell_level
+from tallgrass.data.source import EXACT_BELOW
 from tallgrass.data.table import Table
 from tallgrass.engine.results import record
 from tallgrass.engine.run import Run
-from tallgrass.errors import InputError, warn_of_input
+from tallgrass.errors import InputError
 from tallgrass.linalg.core.shift import central_point
 from tallgrass.linalg.core.small import Floats, column_norms, dense
 from tallgrass.linalg.core.summarize import require_rows
@@ -65,14 +66,23 @@ def learn_design(
     moments = dict(
         zip(learnt, zip(seen.summary.mean.tolist(), deviations.tolist(), strict=True), strict=True)
     )
-    places = [(part.source, at) for part in table.parts for at in part.positions]
+    described = table.describe()
     levels = {}
     for label in categories:
         inner = nodes[label].arguments[0] if nodes[label].arguments else nodes[label]
-        source, at = places[design.position(inner.columns()[0])]
-        is_text, order = inner.kind == "column" and bool(source.fault(at)), source.level_order(at)
+        column = described[design.position(inner.columns()[0])]
+        is_text = inner.kind == "column" and bool(column.fault)
+        order = list(map(spell_level, column.levels())) if column.levels else None
+        if (
+            not is_text
+            and inner.kind == "column"
+            and max(map(abs, seen.levels[label].values())) >= EXACT_BELOW
+        ):
+            raise InputError(
+                f"{label} has a level of 2^53 or more, which floats can't tell apart. Give them as text."
+            )
         if label in bare_text and order is None:
-            _refuse_slips(label, seen.levels[label], source.fault(at))
+            _refuse_typos(label, seen.levels[label], column.fault)
         levels[label] = _ordered(
             label, seen.levels[label], nodes[label], is_text, order, design.levels.get(label)
         )
@@ -167,22 +177,20 @@ def _require_few(columns: int, culprit: str) -> None:
         )
 
 
-def _refuse_slips(label: str, levels: dict[str, float], fault: str | None) -> None:
+def _refuse_typos(label: str, levels: dict[str, float], fault: str | None) -> None:
     """Else one mistyped cell would silently add a level, or turn a column of numbers into a category."""
     plain: dict[str, str] = {}
     for level in levels:
-        if (other := plain.setdefault(folded(level).rstrip("."), level)) != level:
+        if (other := plain.setdefault(fold_case(level).rstrip("."), level)) != level:
             raise InputError(
                 f'The column "{label}" has both "{other}" and "{level}". Spell them alike or, if '
                 f"they differ, write C({label}) in the formula."
             )
-    if 2 * sum(bool(_NUMBER_OR_DATE.fullmatch(level)) for level in levels) >= len(levels):
+    if 2 * sum(
+        any(form.fullmatch(level) for form in (_NUMBER_OR_DATE, _QUANTITY)) for level in levels
+    ) >= len(levels):
         raise InputError(
             f"{fault} Correct the data or, if it is a category, write C({label}) in the formula."
-        )
-    if len(levels) > 10 and 2 * sum(bool(_QUANTITY.fullmatch(level)) for level in levels) >= len(levels):
-        warn_of_input(
-            f"{fault} It is taken for a category of {len(levels):,} levels. If it is one, write C({label})."
         )
 
 

@@ -1,6 +1,5 @@
 """fixest's formulas: "y ~ controls + offset(t) | effects | endogenous ~ instruments"."""
 
-import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -10,10 +9,9 @@ from tallgrass.engine.results import record
 from tallgrass.errors import InputError
 from tallgrass.stats.formula.design import Design
 from tallgrass.stats.formula.learning import blocks_of_terms
-from tallgrass.stats.formula.terms import OFFSET, Formula, is_offset, parse_sides
+from tallgrass.stats.formula.terms import OFFSET, Formula, is_offset, parse_sides, split_at
 
 CONTROL, ENDOGENOUS, INSTRUMENT, RESPONSE = "control", "endogenous", "instrument", "response"
-_PIECES = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|.""", re.DOTALL)
 _EXAMPLE = 'Write it as in "y ~ a | firm + year", or with instruments "y ~ a | firm | x ~ z".'
 _MOST_EFFECTS = 32
 
@@ -78,16 +76,16 @@ class Parts(NamedTuple):
 
 def parse_parts(text: str, available: Sequence[str] = ()) -> Parts:
     """A dot stands for the `available` columns that have no other part."""
-    first, *others = _split(text, "|")
-    stages = [each for each in others[-1:] if len(_split(each, "~")) > 1]
+    first, *others = split_at(text, "|")
+    stages = [each for each in others[-1:] if len(split_at(each, "~")) > 1]
     if len(others) - len(stages) > 1 or not all(each.strip() for each in others):
         raise InputError(f"The formula {text!r:.200} can't be read. {_EXAMPLE}")
     effects = _effects(others[0]) if len(others) > len(stages) else []
     more, expressions = list[tuple[list[str], str]](), dict[str, str]()
     for stage in stages:
-        for side, kind in zip(_split(stage, "~")[:2], (ENDOGENOUS, INSTRUMENT), strict=True):
+        for side, kind in zip(split_at(stage, "~")[:2], (ENDOGENOUS, INSTRUMENT), strict=True):
             own = parse_sides(f"`{kind}` ~ {side}")[1]
-            if not own.terms or len(_split(stage, "~")) > 2 or any(map(is_offset, own.expressions)):
+            if not own.terms or len(split_at(stage, "~")) > 2 or any(map(is_offset, own.expressions)):
                 raise InputError(f"The formula {text!r:.200} can't be read. {_EXAMPLE}")
             more += [(term, kind) for term in own.terms]
             expressions |= {label: own.expressions[label] for term in own.terms for label in term}
@@ -118,8 +116,8 @@ def _effects(text: str) -> list[list[str]]:
         return []
     found = {
         frozenset(columns): columns
-        for term in _split(text, "+")
-        for columns in [list(map(_column, _split(term, "^")))]
+        for term in split_at(text, "+")
+        for columns in [list(map(_column, split_at(term, "^")))]
     }
     if len(found) > _MOST_EFFECTS:
         raise InputError(f"The formula absorbs {len(found):,} effects; the limit is {_MOST_EFFECTS}.")
@@ -137,13 +135,3 @@ def _column(text: str) -> str:
             "by ^. Make any other first, with assign."
         )
     return str(node.value)
-
-
-def _split(text: str, sign: str) -> list[str]:
-    """At the signs that are outside brackets and quotes."""
-    cuts, depth = [-1], 0
-    for piece in _PIECES.finditer(text) if sign in text else ():
-        depth += (piece[0] in ("(", "[", "{")) - (piece[0] in (")", "]", "}"))
-        if piece[0] == sign and not depth:
-            cuts.append(piece.start())
-    return [text[start + 1 : stop] for start, stop in zip(cuts, [*cuts[1:], len(text)], strict=True)]

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 from tallgrass.data.expressions.parsing import parse_factor, quoted_column
 from tallgrass.engine.results import record
-from tallgrass.errors import InputError, warn_of_input
-from tallgrass.stats.formula.slips import sign_of, slips_in
+from tallgrass.errors import InputError
+from tallgrass.stats.formula.arithmetic import require_no_arithmetic, sign_of
 
 _EXAMPLE = 'Write it as in "y ~ a + b", with backticks around a name that has spaces or signs.'
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+_TOKENS = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`[^`]*`|.""", re.DOTALL)
 OFFSET = "offset"
 _MOST_CHARACTERS = 100_000
 _MOST_PRODUCTS = 20_000
@@ -34,6 +35,15 @@ class Formula(NamedTuple):
     @property
     def response_columns(self) -> list[str]:
         return self._columns([self.response])
+
+    @property
+    def category_columns(self) -> list[str]:
+        """Those that stand only in C(), and so need not be numbers."""
+        nodes = [parse_factor(self.expressions[label]) for term in self.terms for label in term]
+        are_bare = [each.kind == "category" and each.arguments[0].kind == "column" for each in nodes]
+        others = (each for each, is_bare in zip(nodes, are_bare, strict=True) if not is_bare)
+        computed = {*(name for each in others for name in each.columns()), *self.response_columns}
+        return [name for name in self.predictor_columns if name not in computed]
 
     def spread(self, elements_of: Callable[[str], list[str]]) -> "Formula":
         """With a term for each element, where a predictor is a column of lists."""
@@ -80,7 +90,7 @@ def parse_sides(text: str, available: Sequence[str] = ()) -> tuple[list[str], Fo
     parser = DefaultFormulaParser(feature_flags=DefaultFormulaParser.FeatureFlags.TWOSIDED)
     context = {"__formulaic_variables_available__": list(available)}
     try:
-        tree = parser.get_ast(text, context=context)
+        tree = parser.get_ast(text := _compute_response(text), context=context)
         if _products(tree, len(available)) > _MOST_PRODUCTS:
             raise InputError(
                 f"The formula multiplies out to over {_MOST_PRODUCTS:,} terms. Write fewer interactions."
@@ -104,10 +114,39 @@ def parse_sides(text: str, available: Sequence[str] = ()) -> tuple[list[str], Fo
     for expression in expressions.values():
         parse_factor(expression)
     intercept = len(terms) < len(sides.rhs)
-    warn_of_input(*slips_in(tree, available, intercept))
+    require_no_arithmetic(tree, available, intercept)
     labels = [[factor.expr for factor in factors] for factors in terms]
     formula = Formula(responses[-1].expr, labels, expressions, intercept)
     return [each.expr for each in responses], formula
+
+
+def split_at(text: str, sign: str) -> list[str]:
+    """At the signs that are outside brackets and quotes."""
+    cuts, depth = [-1], 0
+    for token in _TOKENS.finditer(text) if sign in text else ():
+        depth += (token[0] in ("(", "[", "{")) - (token[0] in (")", "]", "}"))
+        if token[0] == sign and not depth:
+            cuts.append(token.start())
+    return [text[start + 1 : stop] for start, stop in zip(cuts, [*cuts[1:], len(text)], strict=True)]
+
+
+def _compute_response(text: str) -> str:
+    """Before the ~, signs compute, as in R. Only + lists several responses."""
+    left, *right = split_at(text, "~")
+    responses = split_at(left, "+")
+    computes = [any(split_at(each, sign)[1:] for sign in "-*/^") for each in responses]
+    is_bracketed = left.strip().startswith("(") and not computes[0]
+    if not right or not (any(computes) or is_bracketed):
+        return text
+    if responses[1:] or (is_bracketed and "+" in left):
+        raise InputError(
+            f"{left.strip()!r:.80} could be one response or several. For one, write I({left.strip():.80}); "
+            "for several, put the arithmetic of each in I(), and + between them."
+        )
+    if not computes[0] and not re.search(r"[-*/^]", left):
+        return text
+    arithmetic = "".join("**" if token == "^" else token for token in _TOKENS.findall(left.strip()))
+    return "~".join([f"I({arithmetic}) ", *right])
 
 
 def _products(tree: Any, dot: int) -> float:

@@ -9,8 +9,8 @@ import numpy as np
 from scipy.linalg import lapack
 
 from tallgrass.arguments import whole_number
+from tallgrass.data.block import RowMap
 from tallgrass.data.read import Data, Missing
-from tallgrass.data.row_map import RowMap
 from tallgrass.data.source import Batch
 from tallgrass.display.charts import Chart, Heat
 from tallgrass.engine.results import Application, Labelled, array, origin_of, record, result

@@ -9,10 +9,9 @@ from typing import Any, NamedTuple, Unpack
 import numpy as np
 
 from tallgrass.arguments import check_not_negative, whole_number
-from tallgrass.data.block import Block
+from tallgrass.data.block import Block, RowMap
 from tallgrass.data.dask_array import da
 from tallgrass.data.read import Data, Missing, read
-from tallgrass.data.row_map import RowMap
 from tallgrass.data.source import Batch
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Bars, Chart, Curve

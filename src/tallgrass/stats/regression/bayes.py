@@ -10,9 +10,9 @@ import numpy as np
 from scipy import special
 from scipy.linalg import solve_triangular
 
+from tallgrass.data.block import RowMap
 from tallgrass.data.dask_array import da
 from tallgrass.data.read import Data, Missing
-from tallgrass.data.row_map import RowMap
 from tallgrass.data.source import Batch
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Bars, Chart

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tallgrass.data.block import RowMap
 from tallgrass.data.read import Data
-from tallgrass.data.row_map import RowMap
 from tallgrass.data.source import Batch
 from tallgrass.data.table import Table
 from tallgrass.engine.results import Application, Labelled, record
@@ -91,6 +91,6 @@ class FittedModel(NamedTuple):
         places = effects.places(keys_of(batch[:, absorbed_at, None]))
         if absorbed_at < 0 and (places < 0).any():
             raise InputError("The absorbed category has a level that was not fitted. Leave out those rows.")
-        level = effects.sums[places]
+        level = np.where(places[:, None] < 0, np.nan, effects.sums[places])
         x = x - level[:, 1:-1]
         return level[:, -1] + self.fit.predicted(x), x, 1 / level[:, 0]

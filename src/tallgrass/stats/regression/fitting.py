@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tallgrass.data.matching import matched, opened, replayed
+from tallgrass.data.matching import match_inputs, open_like_fit, replay_steps, take_levels_like_fit
 from tallgrass.data.prepared.steps import Inputs
 from tallgrass.data.read import Data, Missing
 from tallgrass.data.source import Batch
@@ -148,15 +148,16 @@ def more_rows(
     formula, names = before.roles.formula, before.roles.predictors
     needed = [*formula.predictor_columns, *formula.response_columns] if formula else names
     data = fit._prepared(data, needed and [*needed, *filter(None, model.named)], before.design.inputs)
-    if names and data.parts[0].source.names:
+    if names and data.parts[0].source.schema.names:
         data = data.one_each([*names, *filter(None, model.named)])
     elif fit._grid is not None:
-        data = matched(data, Inputs(None, before.design.inputs, fit._grid))
+        data = match_inputs(data, Inputs(None, before.design.inputs, fit._grid))
     if y is not None and fit._recipe and fit._recipe.response:
-        y = replayed(opened(y), fit._with_functions(fit._recipe.response), ())
+        y = replay_steps(open_like_fit(y), fit._with_functions(fit._recipe.response), ())
     table, roles = assign_roles(
         data, before.roles.formula or y, before.roles.intercept, missing, absorb, weights
     )
+    table = take_levels_like_fit(table, fit._recipe)
     if (
         roles[2:] != before.roles[2:]
         or table.width != before.design.table_width + roles.absorbed + roles.weighted

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tallgrass.data.block import Block, MappedBlock
+from tallgrass.data.block import Block, MappedBlock, RowMap
+from tallgrass.data.matching import take_levels_like_fit
 from tallgrass.data.read import Data
-from tallgrass.data.row_map import RowMap
 from tallgrass.data.source import Batch
 from tallgrass.data.table import Table
 from tallgrass.engine.plan import MemoryRequired
@@ -73,6 +73,7 @@ class Observations(NamedTuple):
         names = [*design.columns, *absorb]
         table = fit._prepared(data, names)
         table = replace(table.one_each(names or table.columns[:1]), text=True)
+        table = take_levels_like_fit(table, fit._recipe)
         return Application("prediction", table, rows, self.usable, partial(require_numbers, design))
 
     def usable(self, batch: Batch) -> Any:

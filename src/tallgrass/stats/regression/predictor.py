@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from tallgrass.data.block import RowMap
 from tallgrass.data.read import Data
-from tallgrass.data.row_map import RowMap
 from tallgrass.data.source import Batch
 from tallgrass.engine.results import Application, Labelled, record
 from tallgrass.errors import InputError
@@ -170,7 +170,10 @@ def _typed(ids: Any) -> Any:
     if ids.dtype.kind == "f":
         return ids if (ids % 1).any() else ids.astype(np.int64)
     with suppress(ValueError, OverflowError):
-        if re.fullmatch(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\.\d+", ids[0]):
+        if (
+            all(re.fullmatch(r"\d{4}-\d\d-\d\d( \d\d:\d\d:\d\d(\.\d+)?)?", each) for each in ids)
+            and "1678" < min(ids) <= max(ids) < "2262"
+        ):
             return ids.astype("datetime64[ns]")
         if ((whole := ids.astype(np.int64)).astype(str) == ids).all():
             return whole

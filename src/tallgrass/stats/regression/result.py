@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 import numpy as np
 from scipy import special
 
+from tallgrass.data.block import RowMap
 from tallgrass.data.dask_array import da
 from tallgrass.data.prepared.steps import Recipe
 from tallgrass.data.read import Data, Missing
-from tallgrass.data.row_map import RowMap
 from tallgrass.display.charts import Bars, Chart, Histogram, Points
 from tallgrass.display.tables import TextTable
 from tallgrass.engine.operation import operation

@@ -76,6 +76,7 @@ def assign_parts(
             raise InputError(
                 f"The formula has a column in two letter cases. Spell them as {source.label} does."
             )
+        table = table.with_ids([parsed.predictor_columns.index(name) for name in parsed.category_columns])
         predictors, intercept = None, parsed.intercept
     else:
         table, response = source if others is None else source[others], read(formula)
@@ -88,13 +89,14 @@ def assign_parts(
         predictors = predictors and [*predictors, *response.columns[:-1]]
         table = replace(table.beside(response), response_steps=response.steps)
     if ids := [name for effect in parts.effects for name in effect]:
-        table = table.beside(source.one_each(ids))
+        table = table.beside(source.one_each(ids).with_ids(range(len(ids))))
     widths = []
     for role, each, most in zip(("absorb", "weights", "groups"), given, (1, 1, 2), strict=True):
         extra = [] if each is None else [source.one_each(each)] if _named(each, source) else _as_tables(each)
         widths.append(sum(one.width for one in extra))
         if widths[-1] > most:
             raise InputError(f"{role} has {widths[-1]} columns, but may have at most {most}.")
+        extra = [one if role == "weights" else one.with_ids(range(one.width)) for one in extra]
         table = reduce(Table.beside, extra, table)
     roles = Roles(
         parsed, predictors, bool(intercept), len(ids) or bool(widths[0]), bool(widths[1]), widths[2]

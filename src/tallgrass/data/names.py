@@ -1,20 +1,20 @@
-"""The labels of a table: its columns by their names, and its rows by theirs."""
+"""Some columns of a source, and how a table's columns are found by their names."""
 
 import difflib
 import itertools
 import re
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
-from tallgrass.data.coded import folded
-from tallgrass.data.source import UNNAMED, Columns, NamedSource, Source
-from tallgrass.errors import InputError, warn_of_input
-
-# To compare their order, row labels are read whole.
-_MOST_COMPARED_BYTES = 1 << 26
+from tallgrass.data.dates import DateFormat
+from tallgrass.data.levels import fold_case
+from tallgrass.data.source import UNNAMED, Column, Columns, Source
+from tallgrass.errors import InputError, NoSuchColumn
 
 Place = tuple[Source, int]
+# Beside the usual: "ids" are text if their spelling matters, and "text" always. A format gives days.
+Use = Literal["ids", "text"] | DateFormat | None
 
 
 class Part(NamedTuple):
@@ -22,14 +22,51 @@ class Part(NamedTuple):
 
     source: Source
     columns: Columns = None
+    use: Use = None
 
     @property
     def positions(self) -> Sequence[int]:
-        return range(self.source.width) if self.columns is None else self.columns
+        return range(self.source.schema.width) if self.columns is None else self.columns
 
     def names(self) -> list[str]:
-        names = self.source.names
+        names = self.source.schema.names
         return [f"x{position}" if names is None else names[position] for position in self.positions]
+
+    def describe(self) -> list[Column]:
+        """Its columns as they are used."""
+        columns = list(map(self.source.schema.column, self.positions))
+        if isinstance(self.use, DateFormat):
+            return [Column()] * len(columns)
+        names = self.names() if self.use in ("ids", "text") else []
+        for at, (name, column) in enumerate(zip(names, columns, strict=False)):
+            if not column.fault and (self.use == "text" or column.spelling):
+                fault = f'{self.source.label}, column "{name}": it holds codes, which are taken as text.'
+                columns[at] = Column("text", fault, spelling=column.spelling)
+        return columns
+
+    def split(self) -> list["Part"]:
+        """A part for each column."""
+        return [self._replace(columns=(at,)) for at in self.positions]
+
+
+def join_parts(parts: Sequence[Part]) -> tuple[Part, ...]:
+    """Neighbours of one source as one part, so that it is read once."""
+    runs = [list(run) for _, run in itertools.groupby(parts, key=lambda part: (part.source, part.use))]
+    return tuple(
+        run[0]._replace(columns=tuple(at for part in run for at in part.positions)) if run[1:] else run[0]
+        for run in runs
+    )
+
+
+def find_lists(parts: Sequence[Part]) -> dict[str, list[str]]:
+    """The names of the elements of each column of lists in their sources."""
+    schemas = [part.source.schema for part in parts]
+    return {
+        name: [schema.names[at] for at in run]
+        for schema in schemas
+        if schema.names
+        for name, run in schema.lists.items()
+    }
 
 
 class Names:
@@ -37,21 +74,15 @@ class Names:
 
     def __init__(self, parts: Sequence[Part], label: str, owners: Sequence[Source]) -> None:
         """`owners` are the sources whose rows may have labels."""
-        self._parts, self._label = parts, label
+        self._parts, self._label, self._lists = parts, label, find_lists(parts)
         self._places: dict[str, list[Place]] = {}
         for part in parts:
             for name, position in zip(part.names(), part.positions, strict=True):
                 self._places.setdefault(name, []).append((part.source, position))
-        self._lists = {
-            name: [source.names[at] for at in run]
-            for source, _ in parts
-            if source.names
-            for name, run in source.lists.items()
-        }
         self._of_rows = {
             name or UNNAMED: source
             for source in owners
-            for name in (*source.index_names, *source.annotations)
+            for name in (*source.labels.names, *source.labels.annotations)
         }
         self._known = dict.fromkeys([*self._places, *self._lists, *self._of_rows])
         self._label_sources: dict[str, Source] = {}
@@ -63,14 +94,14 @@ class Names:
         """The only name that is this one in some letter case, or else the name as it is."""
         if name in self._known:
             return name
-        alike = self._alike.get(folded(str(name)), [])
+        alike = self._alike.get(fold_case(str(name)), [])
         return alike[0] if len(alike) == 1 else name
 
     @cached_property
     def _alike(self) -> dict[str, list[str]]:
         alike: dict[str, list[str]] = {}
         for name in self._known:
-            alike.setdefault(folded(name), []).append(name)
+            alike.setdefault(fold_case(name), []).append(name)
         return alike
 
     def elements(self, name: str) -> list[str]:
@@ -90,18 +121,19 @@ class Names:
         # The columns of an array have numbers too.
         number = re.fullmatch(r"x(0|[1-9]\d{0,12})", str(name))
         for part in self._parts if number else ():
-            if number and not isinstance(part.source, NamedSource) and int(number[1]) in part.positions:
+            if number and part.source.schema.columns is None and int(number[1]) in part.positions:
                 return part.source, int(number[1])
         raise self._no_such_column(name)
 
     def label_place(self, name: str) -> Place:
         source = self._of_rows[name]
-        if name in (source.names or ()) and name not in source.annotations:
-            return source, (source.names or ()).index(name)
+        names = source.schema.names or ()
+        if name in names and name not in source.labels.annotations:
+            return source, names.index(name)
         if name not in self._label_sources:
-            from tallgrass.data.sources.labels import LabelSource
+            from tallgrass.data.sources.frames import open_label
 
-            self._label_sources[name] = LabelSource(source, name)
+            self._label_sources[name] = open_label(source, name)
         return self._label_sources[name], 0
 
     def _no_such_column(self, name: object) -> InputError:
@@ -110,35 +142,4 @@ class Names:
         listed = ", ".join(f'"{column}"' for column in near or itertools.islice(self._places, 30))
         more = ", ..." * (len(self._places) > 30)
         hint = f"Did you mean {listed}?" if near else f"Its columns are {listed}{more}."
-        return InputError(f'{self._label} has no column "{name}". {hint}')
-
-
-def row_labels(sources: Sequence[Source]) -> Any:
-    """Those of the first source that has any."""
-    import pandas as pd
-
-    labelled = next((source for source in sources if source.index_names), None)
-    return pd.RangeIndex(sources[0].rows) if labelled is None else labelled.index()
-
-
-def warn_of_other_order(sources: Sequence[Source], others: Sequence[Source]) -> None:
-    """Rows pair by position, which is doubtful where their labels would pair them otherwise."""
-    one, other = (next(filter(_has_labels_at_hand, each), None) for each in (sources, others))
-    if one is None or other is None or other in sources:
-        return
-    mine, theirs = one.index(), other.index()
-    if len(mine) != len(theirs) or mine.nlevels != theirs.nlevels or mine.equals(theirs):
-        return
-    if mine.isin(theirs).all() and theirs.isin(mine).all():
-        row = next((at for at, pair in enumerate(zip(mine, theirs, strict=True)) if pair[0] != pair[1]), 0)
-        warn_of_input(
-            f"{one.label} and {other.label} have the same row labels in different orders: row {row} is "
-            f'"{mine[row]}" in one and "{theirs[row]}" in the other. Rows are paired by position. '
-            "To pair them "
-            "by label, align them first, as in y.loc[X.index]; to keep this order, pass y.to_numpy()."
-        )
-
-
-def _has_labels_at_hand(source: Source) -> bool:
-    is_small = sum(listing.size for listing in source.listings) <= _MOST_COMPARED_BYTES
-    return bool(source.index_names) and source.lazy is None and is_small
+        return NoSuchColumn(f'{self._label} has no column "{name}". {hint}')

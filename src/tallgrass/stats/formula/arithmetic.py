@@ -1,26 +1,27 @@
 """Arithmetic that was written among a formula's terms, where it has no effect."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain
 from typing import Any
+
+from tallgrass.errors import InputError
 
 _REMEDY = "Signs in a formula choose its terms. Put arithmetic in I(), as in I(a - b) or I(a ** 2)."
 _POWERS, _PRODUCTS = ("**", "^"), ("*", ":", "/")
 
 
-def slips_in(tree: Any, available: Sequence[str], intercept: bool) -> list[str]:
-    """The first of each kind in formulaic's syntax tree. A dot stands for the `available` columns."""
-    response, terms = tree.args
-    signs = (f"The {sign} in the response has no effect" for sign in _signs(response) if sign != "+")
-    kinds = signs, _idle_removals(terms, available), chain(_idle_powers(terms), _idle_ones(terms, intercept))
-    return [f"{slip}. {_REMEDY}" for kind in kinds for slip in islice(kind, 1)]
+def require_no_arithmetic(tree: Any, available: Sequence[str], intercept: bool) -> None:
+    """In formulaic's syntax tree. A dot stands for the `available` columns."""
+    terms = tree.args[1]
+    for fault in chain(_idle_removals(terms, available), _idle_powers(terms), _idle_ones(terms, intercept)):
+        raise InputError(f"{fault}. {_REMEDY}")
 
 
 def _idle_removals(terms: Any, available: Sequence[str]) -> Iterator[str]:
     tokens = [(node, is_removed) for node, is_removed in _nodes(terms) if not sign_of(node)]
     present = {"1", *(str(token) for token, is_removed in tokens if not is_removed)}
     if "." in _signs(terms):
-        # A dot has already left out the weights and the like. So only another letter case is a slip.
+        # A dot has already left out the weights and the like. So only another letter case is a typo.
         folded = {name.casefold() for name in available}
         names = (str(token) for token, _ in tokens if token.kind.value == "name")
         present |= {*available, *(name for name in names if name.casefold() not in folded)}

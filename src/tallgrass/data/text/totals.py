@@ -1,47 +1,38 @@
-"""Lines that may be other than they were taken for: comments that could be rows, and rows of totals."""
+"""A first or last row that holds the totals of the others."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from tallgrass.data.text.layout import TextLayout
 from tallgrass.data.text.parsing import Facts
+from tallgrass.errors import InputError
 
 _TOTAL = r"totals?|sums?|all|overall|summe|(ins)?gesamt\w*|totale|totaal|suma|合計|合计|总计|итого|всего"
 _MEAN = r"mean|average|avg"
 _SURE_TOTAL = r"(grand|sub)[-_ ]?totals?"
 
 
-def doubts_about(layout: TextLayout, parts: Sequence[Facts]) -> Iterator[str]:
-    """Of one file. To give `comment` is to settle them."""
-    if layout.options.comment is not None:
-        return
-    if lines := [line for facts in parts for line in facts.doubtful]:
-        yield (
-            f"{layout.path}, line {lines[0]}{' and others' * (len(lines) > 1)}: taken for a comment, "
-            "although it "
-            'has the cells of a row. To read it, pass comment="" (--comment ""); if it is a comment, '
-            "name its "
-            'mark, as in comment="#".'
-        )
-    ends = [(facts, end) for facts in parts for end in facts.ends]
+def find_totals(layout: TextLayout, parts: Sequence[Facts]) -> int | None:
+    """The line of a file to leave out. One that seems to hold totals is refused, unless the user has said."""
+    ends, said = [(facts, end) for facts in parts for end in facts.ends], layout.options.totals
+    if said is False or not ends:
+        return None
     rows, sums = sum(facts.rows for facts in parts), dict[int, float]()
     for facts in parts:
         for at, total in zip(facts.numeric, facts.sums.tolist(), strict=True):
             sums[at] = sums.get(at, 0) + total
-    for facts, (line, text, values) in (
-        (ends[-1], ends[0]) if rows > 2 and ends and not layout.options.as_text else ()
-    ):
+    for facts, (line, text, values) in (ends[-1], ends[0]) if rows > 2 else ():
         label = text.lstrip(f'{layout.delimiter}" ').partition(layout.delimiter)[0].strip('": \r\n')
         if _holds_totals(label, values, np.array([sums[at] for at in facts.numeric]), rows):
-            is_named = text.lstrip('" ').startswith(label) and not re.match(r"[-+.\d]", label)
-            remedy = f", or leave it out with comment={label!r} (--comment)" * is_named
-            yield (
-                f"{layout.path}, line {line}: the row seems to sum up the others, but is used as data. "
-                f'Remove it{remedy}. If it is data, pass comment="#".'
+            if said:
+                return line
+            raise InputError(
+                f"{layout.path}, line {line}: the row seems to sum up the others. To leave it out, pass "
+                "totals=True (--totals); if it is data, totals=False (--no-totals)."
             )
-            return
+    return ends[-1][1][0] if said else None
 
 
 @np.errstate(all="ignore")
