@@ -159,3 +159,15 @@ def test_unused_parquet_columns_are_not_read(tmp_path):
 def test_a_loaded_result_reads_its_parquet_folder_again(tmp_path):
     add_up(tg.read(parquet_folder(FRAME, tmp_path), NUMBERS), out=tmp_path / "job")
     assert_allclose(tg.load(tmp_path / "job").shares, VALUES / VALUES.sum(axis=0))
+
+
+def test_parquet_with_fewer_rows_than_its_footer_counts_is_refused(tmp_path):
+    path = tmp_path / "short.parquet"
+    pq.write_table(pa.table({"x": np.arange(37.0)}), path)
+    whole = path.read_bytes()
+    footer = len(whole) - 8 - pq.read_metadata(path).serialized_size
+    # Thrift writes the counts 37 and 41 like this.
+    path.write_bytes(whole[:footer] + whole[footer:].replace(b"\x16\x4a", b"\x16\x52"))
+    assert pq.read_metadata(path).row_group(0).num_rows == 41
+    with pytest.raises(tg.InputError, match="row 37: the file lacks rows"):
+        tg.lstsq(path, np.ones(41))

@@ -152,7 +152,7 @@ def test_a_mask_chooses_rows(kind):
     ("condition", "message"),
     [
         ("month = 6", "can't be read"),
-        ("month == '6'", "compares numbers with text"),
+        ("month == '6'", "compares text with a column of numbers"),
         ("origin == 3", "not a real number"),
         ("origin > 'F'", "is not a date"),
         ("day > 2013", "for a number"),

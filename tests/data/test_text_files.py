@@ -94,6 +94,14 @@ def test_any_suffix_and_compression_is_read(tmp_path, small_parts, name, pack):
     assert_array_equal(tg.read(saved(tmp_path, pack(content.encode()), name), ["a", "b"]), VALUES * 100)
 
 
+@pytest.mark.parametrize(
+    "content",
+    ['a,b\n"4,000","1,000.5"\n950,2\n', "a;b\n4.000;1.000,5\n950;2\n", "a;b\n4.000;1.000.000\n950;2\n"],
+)
+def test_a_mark_that_another_column_has_between_thousands_is_read_so(tmp_path, content):
+    assert_array_equal(tg.read(saved(tmp_path, content))["a"], [4000, 950])
+
+
 REFUSED = {
     "one column of decimal commas": ("a\n1,5\n2,5\n", "line 2: .* decimal"),
     "thousands": ('a,b\n"1,234",2\n', "could be decimal marks"),

@@ -24,7 +24,7 @@ reads = []
 
 
 def noted(block, block_id=None):
-    if block_id[0] == 9 and Path("away").exists():
+    if Path(f"{block_id[0]}.away").exists():
         raise OSError("the source went away")
     reads.append(block_id[0])
     return block
@@ -55,10 +55,10 @@ def snapshot(folder):
 
 def break_at_block_9(watched, out):
     """On one thread, so that no task is still running beside the failing one."""
-    Path("away").touch()
+    Path("9.away").touch()
     with dask.config.set(num_workers=1), pytest.raises(OSError, match="went away"):
         add_up(watched, out=out)
-    Path("away").unlink()
+    Path("9.away").unlink()
 
 
 def test_a_finished_job_is_returned_without_reading_or_writing(watched, out):

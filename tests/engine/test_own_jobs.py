@@ -117,7 +117,8 @@ def test_frames_keep_text_long_ids_and_missing_values(form, tmp_path, out):
         return frame.astype(object).where(frame.notna(), None).to_dict()
 
     assert whole(data, out=out) == expected.astype(object).where(expected.notna(), None).to_dict()
-    assert whole(tg.read(data, ["x", "kind"], "drop")) == {"x": {0: 1, 1: 2}, "kind": {0: "a", 1: "b"}}
+    kept = {"x": {0: 1, 1: 2, 2: 3}, "kind": {0: "a", 1: "b", 2: None}}
+    assert whole(tg.read(data, ["x", "kind"], "drop")) == kept
 
 
 def test_a_map_keeps_the_order_and_gives_each_item_its_own_numbers(two_workers, out):

@@ -46,7 +46,8 @@ def test_graphalytics(name, tolerance, reference_data):
 
 
 def test_closed_forms():
-    assert_allclose(tg.pagerank([[0, 1], [1, 2]]).scores, [0.1844, 0.3412, 0.4744], atol=1e-4)
+    path = tg.read_graph([[0, 1], [1, 2]], kind="edges")
+    assert_allclose(tg.pagerank(path).scores, [0.1844, 0.3412, 0.4744], atol=1e-4)
     assert tg.pagerank([("a", "b")], personalization={"b": 1}).top() == [("b", 1), ("a", 0)]
     starts = (4 * np.arange(500_000)[:, None] + np.arange(3)).ravel()
     scores = tg.pagerank(np.column_stack([starts, starts + 1])).scores.reshape(-1, 4)

@@ -44,13 +44,14 @@ def test_it_keeps_its_digits(kind, mean, scale):
     assert_allclose(tg.describe(kind(mean + scale * steps * 1.0)).sd, scale * steps.std(ddof=1), rtol=1e-13)
 
 
-def test_text_is_counted_and_drop_keeps_whole_rows(tmp_path):
+def test_text_is_counted_and_drop_keeps_the_rows_that_a_selection_keeps(tmp_path):
     (tmp_path / "t.csv").write_text("name,x,none\nann,1,\nNA,3,\nbob,,\ncy,8,\n")
     summary = tg.describe(tmp_path / "t.csv").summary()
     assert list(summary["count"]) == [3, 3, 0]
     assert_array_equal(summary["mean"], [np.nan, 4, np.nan])
     found = tg.describe(tg.read(tmp_path / "t.csv", ["name", "x"]), missing="drop")
-    assert (found.rows, found.dropped, found.mean[1]) == (2, 2, 4.5)
+    assert (found.rows, found.dropped, found.mean[1]) == (3, 1, 4)
+    assert_array_equal(tg.read(tmp_path / "t.csv", ["name", "x"], "drop")["x"], [1, 3, 8])
 
 
 @pytest.mark.parametrize("covariance", ["diagonal", "isotropic"])

@@ -79,8 +79,8 @@ class Binder(NamedTuple):
         if "number" in kinds:
             if any(each.kind == "text" for each in sides):
                 raise self._refuse(
-                    "compares numbers with text. Leave out the quotation marks or, if the column has text "
-                    "further down, pass where an array"
+                    "compares text with a column of numbers, or one without rows. Leave out the quotation "
+                    "marks or, if the column has text further down, pass where an array"
                 )
             return list(map(self.bind_number, sides))
         literals = [each.value for each in sides if each.kind == "text"]

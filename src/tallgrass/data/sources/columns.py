@@ -106,7 +106,9 @@ class ColumnReader:
         columns, first = [pick.column for pick in self._picks], 0
         streams = (segment.batches(start, stop, columns) for segment, start, stop in self._spans)
         # A remote segment sends its requests when it is asked, so each is asked one turn early.
-        for stream, _ in itertools.pairwise(itertools.chain(streams, [iter(())])):
+        asked = itertools.pairwise(itertools.chain(streams, [iter(())]))
+        ends = itertools.accumulate(stop - start for _, start, stop in self._spans)
+        for (stream, _), end in zip(asked, ends, strict=True):
             for arrays in stream:
                 batch = []
                 for pick, array in zip(self._picks, arrays, strict=True):
@@ -116,6 +118,11 @@ class ColumnReader:
                     )
                 first += len(arrays[0])
                 yield batch
+            if first < end:
+                raise InputError(
+                    f"{self._locate_row(first)}: the file lacks rows that it says it has. "
+                    "Restore it, or write it again."
+                )
 
     def locate(self, row: int, column: int) -> str:
         names = [

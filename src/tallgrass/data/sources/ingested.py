@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,7 +50,6 @@ class IngestedSource(Source):
         self._text: dict[str, StoredArray] = fields["text"]
         marks = tuple(TEXT_MARKS if fields.get("_absent") is None else fields["_absent"])
         self.origin = Origin(folder.location, listings, is_text=True, usual_marks=marks)
-        self._whole = frozenset(fields.get("_whole") or ())
         labels = tuple(fields.get("_index_names") or ())
         self.labels = RowLabels(labels, self._read_index)
         self.schema = Schema(
@@ -77,7 +77,11 @@ class IngestedSource(Source):
         text = {name: self._text[name].part(indices) for name in as_text}
         places = tuple(self._places[name] for name in names if name not in text)
         numbers = ChunkFileReader(self._files, self.files(start, stop)[0], start, stop, places)
-        whole = self._whole.intersection(names) if self._gives_ids else frozenset()
+        whole = frozenset(
+            name
+            for name, column in zip(self._names, self.schema.columns or (), strict=True)
+            if self._gives_ids and column.is_whole
+        )
         return Task(None, _IngestedReader, self.label, names, numbers, text, whole)
 
     def as_ids(self) -> Source:
@@ -105,7 +109,7 @@ class IngestedSource(Source):
             levels = (fields.get("_levels") or {}).get(name)
             return Column("text", fault, levels=levels.copy if levels else None)
         spelling = (fields.get("_spellings") or {}).get(name, "long") if name in self._text else None
-        is_whole = name in self._whole or spelling == "long"
+        is_whole = name in (fields.get("_whole") or ()) or spelling == "long"
         return Column(is_single=is_single(self._files.dtype), is_whole=is_whole, spelling=spelling)
 
     def _find_chunks(self, start: int, stop: int) -> range:
@@ -131,7 +135,7 @@ class _IngestedReader:
     whole: frozenset[str]
 
     def batches(self, rows: int) -> Iterator[Any]:
-        if not (self.text or self.whole):
+        if not self.text and self.whole.isdisjoint(self.names):
             yield from self.numbers.batches(rows)
             return
         text, first = {name: self._read_text(name) for name in self.text}, 0
@@ -156,4 +160,6 @@ class _IngestedReader:
         chunks = [self.text[name].read_chunk((index,)) for index in range(start // size, -(-stop // size))]
         cells = np.concatenate(chunks)[start % size :][: stop - start]
         text = trim_text(pa.chunked_array([cells], pa.large_string()).combine_chunks())
-        return text.cast(pa.int64()) if name in self.whole else text
+        with suppress(pa.ArrowInvalid):  # Past 64 bits, ids stay text.
+            return text.cast(pa.int64()) if name in self.whole else text
+        return text

@@ -40,7 +40,7 @@ class Judged(NamedTuple):
     """`row` is the first that shows the column to be truth values or text.
 
     `mark` is the decimal mark that the numbers were read with, if it mattered, and `is_sure` says that the
-    other would not fit.
+    other would not fit. `is_grouped` says that the other stands between thousands.
     """
 
     kind: Kind
@@ -48,6 +48,7 @@ class Judged(NamedTuple):
     row: int = 0
     mark: str = ""
     is_sure: bool = False
+    is_grouped: bool = False
 
 
 @record("data.Digits")
@@ -123,7 +124,9 @@ def _judge(cells: Any, marks: Sequence[str], na: Sequence[str] | None) -> Judged
     if not fitting:
         return max(readings.values(), key=lambda each: each.row)
     mark = fitting[0] if len(fitting) == 1 else held[0]
-    return readings[mark]._replace(mark=mark, is_sure=len(fitting) == 1) if held else readings[mark]
+    if not held:
+        return readings[mark]
+    return readings[mark]._replace(mark=mark, is_sure=len(fitting) == 1, is_grouped=held != [mark])
 
 
 def _read_with(cells: Any, mark: str) -> Judged:

@@ -10,14 +10,17 @@ from tallgrass.errors import InputError
 
 
 def settle_marks(
-    layouts: Sequence[TextLayout], files: Sequence[Mapping[int, Sequence[Finding]]]
+    layouts: Sequence[TextLayout], files: Sequence[Mapping[int, Sequence[Finding]]], head: Sequence[Finding]
 ) -> list[dict[int, str]]:
     """For each file, the decimal mark of each column of which some part was read with the other.
 
-    Where both fit all of a column, the mark that it holds is taken if the other columns show that one.
+    Where both fit all of a column, the mark that it holds is what the other columns show it to be.
+    `head` is of every column's first rows, whether or not the job reads it.
     """
-    every = (each for columns in files for findings in columns.values() for each in findings)
+    every = [each for columns in files for findings in columns.values() for each in findings]
+    every += head
     shown = {each.mark for each in every if each.is_sure} | {each.decimal for each in layouts if each.decimal}
+    grouped = {each.mark for each in every if each.is_grouped}
     marks: list[dict[int, str]] = [{} for _ in files]
     for layout, columns, settled in zip(layouts, files, marks, strict=True):
         for at, findings in columns.items():
@@ -26,6 +29,8 @@ def settle_marks(
                 continue
             if sure := [each.mark for each in findings if each.is_sure]:
                 settled |= {at: sure[0]} if len(used) > 1 else {}
+            elif len(shown) == 1 and grouped == shown != used:
+                settled[at] = next(iter(shown))
             elif len(used) > 1 or used not in (shown, {layout.usual_decimal}):
                 signs = "commas" if "," in used else "points"
                 raise InputError(

@@ -35,8 +35,8 @@ LINE = "line"
 class Finding(NamedTuple):
     """What a part holds in a column and, unless that is numbers, the error for using it as numbers.
 
-    `mark` and `is_sure` are as in `Judged`. Of text, `na_line` has an NA, and `are_pairs` says that all its
-    values are two capitals.
+    `mark`, `is_sure` and `is_grouped` are as in `Judged`. Of text, `na_line` has an NA, and `are_pairs` says
+    that all its values are two capitals.
     """
 
     kind: Kind
@@ -44,6 +44,7 @@ class Finding(NamedTuple):
     line: int = 0
     mark: str = ""
     is_sure: bool = False
+    is_grouped: bool = False
     digits: Digits | None = None
     na_line: int | None = None
     are_pairs: bool = True
@@ -127,7 +128,8 @@ def parse(data: bytes, layout: TextLayout, line: int, wanted: Wanted, left_out: 
         for row in np.flatnonzero(pc.not_equal(pc.utf8_trim_whitespace(cells[field]), ""))[:1]:
             raise InputError(
                 f"{layout.path}, line {rows.numbers[row]}: column {field + 1} has a value, but no name in "
-                f"the header on line {layout.line - 1}. Name it, or remove what stands above the header."
+                f"the header on line {layout.line - 1}. Name it or, "
+                "if the header is further down, pass skip_rows (--skip-rows)."
             )
     lines, names = rows.numbers - line, dict(zip(layout.places, layout.names, strict=True))
     findings, numbers, text = [], {}, {}
@@ -180,7 +182,7 @@ def find_line(batch: Any, row: int) -> int:
 
 def _describe(judged: Judged, cells: Any, lines: NDArray[np.intp], name: str) -> Finding:
     if judged.kind not in ("text", "truth"):
-        return Finding(judged.kind, mark=judged.mark, is_sure=judged.is_sure)
+        return Finding(judged.kind, mark=judged.mark, is_sure=judged.is_sure, is_grouped=judged.is_grouped)
     value = cells[judged.row].as_py()
     hint = next((hint for form, hint in _HINTS.items() if re.fullmatch(form, value[:40].strip())), "")
     fault = f'column "{name}": {json.dumps(value[:60], ensure_ascii=False)} is not a number.{hint}'

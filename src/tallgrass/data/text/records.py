@@ -67,8 +67,9 @@ def decode(data: bytes, path: AnyPath, line: int) -> str:
         bad = error.start
     if bad >= 0:
         line += len(line_ends(data[:bad]))
+        fault = "is not UTF-8" if data[bad] else "has a NUL byte, so it is damaged or not UTF-8"
         raise InputError(
-            f'{path}, line {line}: the text is not UTF-8. Save the file as "CSV UTF-8", or name its '
+            f'{path}, line {line}: the text {fault}. Save the file as "CSV UTF-8", or name its '
             "encoding, such as cp1252 or utf-16 (--encoding)."
         )
     return text

@@ -95,7 +95,7 @@ class TextSource(StagedSource):
             for file in rounds.files
         ]
         by_file[0] = {at: [head[at], *each] for at, each in by_file[0].items()}
-        rounds.marks = settle_marks(self.layouts, by_file)
+        rounds.marks = settle_marks(self.layouts, by_file, self.head.findings)
         if any(rounds.marks):
             found = rounds.parse("marked", columns, as_text)
         names = self.layouts[0].names
