@@ -91,7 +91,6 @@ def test_a_file_that_says_it_is_undirected_is_believed_unless_the_caller_says_ot
         "ann 1 / bo ann / 1.0 bo / cy bo",
         "1 2 / 2 3 / 3 4 / none 1",
         "ann bo / bo Ann",
-        "zo\u00eb bo / bo zoe\u0308",
         "1 2 / 2 3 / 3 4 / #REF! 1",
     ],
 )
@@ -99,6 +98,11 @@ def test_an_id_that_looks_like_a_typo_is_refused(saved, lines):
     with pytest.raises(tg.InputError, match=r"is a word, though|could be one node or two"):
         tg.pagerank(saved(lines))
     assert set(tg.read_graph(saved(lines), text_ids=True).nodes) == set(lines.split()) - {"/"}
+
+
+def test_a_name_is_one_node_in_either_form_of_its_accents(saved):
+    ranks = tg.pagerank(saved("zo\u00eb bo / bo zoe\u0308"), personalization={"zoe\u0308": 1})
+    assert dict(ranks.top()) == pytest.approx({"zo\u00eb": 1 / 1.85, "bo": 0.85 / 1.85}, abs=1e-6)
 
 
 def test_a_whole_number_is_one_node_however_it_is_written(saved):

@@ -1,5 +1,6 @@
 """Arrow's types and arrays, as numbers and as text."""
 
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -79,6 +80,15 @@ def trim_text(cells: Any) -> Any:
     """Without a typist's spaces around a value, and with a null for nothing."""
     cells = pc.utf8_trim_whitespace(cells)
     return pc.if_else(pc.equal(cells, ""), None, cells)
+
+
+def compose_accents(text: Any) -> Any:
+    """In Unicode's form NFC, by Python, since Arrow 18's kernel does not compose."""
+    if not pc.string_is_ascii(text).false_count:
+        return text
+    distinct, places = find_distinct(text)
+    composed = [each and unicodedata.normalize("NFC", each) for each in distinct.to_pylist()]
+    return pa.array(composed, text.type).take(places)
 
 
 def decode_dictionary(array: Any) -> Any:

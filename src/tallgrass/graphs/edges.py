@@ -154,7 +154,7 @@ def _read_ids(column: Any, locate: Any) -> Any:
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    from tallgrass.data.arrow import decode_dictionary, to_text
+    from tallgrass.data.arrow import compose_accents, decode_dictionary, to_text
 
     column = decode_dictionary(column)
     is_number = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
@@ -163,7 +163,7 @@ def _read_ids(column: Any, locate: Any) -> Any:
     if (row := pc.index(is_missing, True).as_py()) >= 0:
         raise InputError(f"{locate(row)}: the id is missing. Correct or remove the edge.")
     if not is_number:
-        return column
+        return compose_accents(column)
     values = column.to_numpy()
     if values.dtype.kind == "f":
         for row in np.flatnonzero(~((values % 1 == 0) & (np.abs(values) < EXACT_BELOW)))[:1]:

@@ -1,5 +1,6 @@
 """Numbers that the user gives for nodes."""
 
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
@@ -35,7 +36,9 @@ class NodeValues:
             index = pd.Index(nodes, dtype=nodes.dtype, tupleize_cols=False)
             places = index.get_indexer(pd.Index(self._ids, dtype=object, tupleize_cols=False))
             if (places < 0).any():  # JSON has only text for keys, and a file with text ids only text.
-                as_text = pd.Index(list(map(str, nodes))).get_indexer(list(map(str, self._ids)))
+                as_text = pd.Index(list(map(str, nodes))).get_indexer(
+                    [unicodedata.normalize("NFC", str(each)) for each in self._ids]
+                )
                 places = np.where(places < 0, as_text, places)
             for at in np.flatnonzero(places < 0)[:1]:
                 raise InputError(f"{self._role} names the node {self._ids[at]!r}, which the graph lacks.")
