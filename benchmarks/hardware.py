@@ -13,7 +13,7 @@ from tall import bare_gram, bare_pass, new_array, wide_store
 
 import tallgrass as tg
 from tallgrass.demo import schools
-from tallgrass.linalg.core import krylov
+from tallgrass.linalg.core import eigensolver
 from tallgrass.mcmc.walk import EagerDensity
 
 ROWS = {20: 10_000_000, 100: 2_000_000, 1000: 200_000}
@@ -54,8 +54,8 @@ def one_width(client, a, b, work):
 
 
 def krylov_rows():
-    a, basis, moments, extend = wide_store()[0], np.ones((4000, 24)), [], krylov._extend
-    krylov._extend = lambda *arguments: moments.append(time.perf_counter()) or extend(*arguments)
+    a, basis, moments, extend = wide_store()[0], np.ones((4000, 24)), [], eigensolver._extend
+    eigensolver._extend = lambda *arguments: moments.append(time.perf_counter()) or extend(*arguments)
     with warm_cluster() as client:
         [(bare, _)] = timed(lambda: bare_pass(client, a, lambda panel: (panel @ basis).T @ panel))
         tg.svd(a, k=20, out=fresh("svd"))

@@ -36,7 +36,7 @@ def test_a_silent_scheduler_is_not_started_twice_and_can_be_stopped(kind, standi
 @pytest.mark.parametrize(
     ("keys", "status", "message"),
     [
-        ({}, 1, "PartitionTimeLimit"),
+        ({}, 1, "never start the scheduler's job: Partition"),
         ({"scheduler_walltime": "1:00:00", "walltime": "5:00:00"}, 1, "would not run the workers' jobs"),
         ({"directives": ["--array=1-2"]}, 2, "--array=1-2 can't be used"),
         ({"directives": ["--clusters other"]}, 2, "--clusters can't be used"),

@@ -141,6 +141,18 @@ def test_hits_matches_the_svd_and_knows_when_it_is_not_unique():
     assert min(path.hubs.min(), path.authorities.min()) >= 0
 
 
+@pytest.mark.parametrize("ratio", [1, 0.993, 1e-3])
+def test_hits_takes_few_passes_whatever_the_gap(ratio):
+    edges = np.random.default_rng(0).integers(300, size=(1500, 2))
+    weights = np.repeat([1e200, 1e200 * ratio], len(edges))
+    found = tg.hits(np.column_stack([np.vstack([edges, edges + 300]), weights]))
+    top = np.abs(np.linalg.svd(sparse.coo_array((np.ones(len(edges)), edges.T)).toarray())[2][0])
+    expected = np.append(top, top * (ratio == 1))
+    assert np.abs(found.authorities - expected / expected.sum()).sum() < 1e-10
+    assert (found.unique, found.converged) == (ratio < 1, True)
+    assert found.iterations <= 50
+
+
 def misplaced(found, truth):
     return min(np.sum(found != truth), np.sum(found == truth))
 

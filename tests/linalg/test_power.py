@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 import scipy.sparse
+import scipy.sparse.linalg
 from linalg.matrices import assert_orthonormal, in_blocks, normal, record_passes
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -46,6 +47,49 @@ def test_a_tie_at_the_top_still_gives_a_true_pair(a, value):
     assert_true_pairs(a, tg.power_iteration(a), [value])
 
 
+def grid_laplacian(*sides):
+    """With its eigenvalues in rising order, by their closed form."""
+    paths = (
+        scipy.sparse.diags_array([-1.0, 2, -1], offsets=[-1, 0, 1], shape=(side, side)) for side in sides
+    )
+    values = (2 - 2 * np.cos(np.pi * np.arange(1, side + 1) / (side + 1)) for side in sides)
+    return scipy.sparse.kronsum(*paths, format="csr"), np.sort(np.add.outer(*values).ravel())
+
+
+@pytest.mark.parametrize("which", ["magnitude", "largest", "smallest"])
+def test_either_end_of_a_close_spectrum_takes_few_passes_and_has_its_repeated_values(which):
+    a, values = grid_laplacian(30, 30)
+    found = tg.power_iteration(a, 3, which=which)
+    assert_true_pairs(a, found, values[:3] if which == "smallest" else values[:-4:-1])
+    assert_orthonormal(found.vectors)
+    assert found.iterations < 120
+
+
+def test_a_value_that_stands_apart_does_not_hide_a_larger_one_in_a_crowd():
+    values = np.append(-0.9999, np.linspace(0, 1, 3000))
+    a = scipy.sparse.diags_array(values, format="csr")
+    assert_true_pairs(a, tg.power_iteration(a, tol=1e-8), [1])
+
+
+@pytest.mark.slow
+def test_singular_values_that_lie_close_are_found_by_default():
+    a, values = grid_laplacian(120, 127)
+    found = tg.svd(a, 3, tol=1e-8)
+    assert found.converged
+    assert_allclose(found.s, values[:-4:-1], rtol=1e-10)
+
+
+def test_an_operator_is_a_matrix_and_a_changed_one_is_another_job(tmp_path):
+    a = symmetric([3, -2, 1])
+    operator = scipy.sparse.linalg.LinearOperator(a.shape, lambda x: a @ x, lambda x: a.T @ x)
+    assert_true_pairs(a, tg.power_iteration(operator, 2, which="largest", out=tmp_path / "job"), [3, 1])
+    assert_true_pairs(a @ a, tg.power_iteration(operator, 2, gram=True), [9, 4])
+    assert_allclose(tg.power_iteration(operator, 2, which="largest", out=tmp_path / "job").values, [3, 1])
+    a[0, 0] += 1
+    with pytest.raises(tg.StoreError, match="overwrite"):
+        tg.power_iteration(operator, 2, which="largest", out=tmp_path / "job")
+
+
 def test_a_stochastic_matrix_gives_its_stationary_law():
     a = np.abs(normal(80, 80))
     a /= a.sum(axis=0)
@@ -88,6 +132,9 @@ def test_a_larger_max_iter_carries_on_to_the_same_bits(tmp_path, monkeypatch):
         (np.ones((5, 4)), {}, "gram=True"),
         (np.eye(4), {"k": 5}, "only 4"),
         (np.eye(4), {"max_iter": 0}, "max_iter"),
+        (np.triu(np.ones((20, 20))), {"which": "largest"}, "not symmetric"),
+        (np.eye(4), {"which": "middle"}, "which"),
+        (scipy.sparse.linalg.aslinearoperator(np.ones((5, 4))), {}, "gram=True"),
         (np.eye(4) * 1e200, {"gram": True}, "too large"),
     ],
 )

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import tallgrass as tg
-from tallgrass.linalg.core import krylov, products
+from tallgrass.linalg.core import eigensolver, products
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -91,12 +91,14 @@ def test_auto_gives_way_to_the_exact_method_only_where_the_values_lie_close():
 
 def test_triplets_are_extracted_during_the_next_pass_at_no_cost_in_passes(monkeypatch):
     values = np.random.default_rng(0).standard_normal((3000, 400))
-    threads, extracted = [], krylov._extracted
+    threads, extracted = [], eigensolver._extract
     monkeypatch.setattr(
-        krylov, "_extracted", lambda *given: threads.append(threading.current_thread()) or extracted(*given)
+        eigensolver,
+        "_extract",
+        lambda *given: threads.append(threading.current_thread()) or extracted(*given),
     )
     overlapped = tg.svd(values, 5, "randomized", 1e-8)
     assert sum(each is not threading.current_thread() for each in threads) > overlapped.passes / 2
     assert_allclose(overlapped.s, np.linalg.svd(values, compute_uv=False)[:5], rtol=1e-13)
-    monkeypatch.setattr(krylov, "quickly_orthonormalized", lambda columns: None)
+    monkeypatch.setattr(eigensolver, "quickly_orthonormalized", lambda columns: None)
     assert tg.svd(values, 5, "randomized", 1e-8).passes == overlapped.passes

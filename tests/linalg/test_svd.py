@@ -9,7 +9,6 @@ from linalg.matrices import assert_orthonormal, in_blocks, normal, record_passes
 from numpy.testing import assert_allclose
 
 import tallgrass as tg
-from tallgrass.linalg.core import krylov
 
 both_methods = pytest.mark.parametrize("method", ["exact", "randomized"])
 
@@ -90,13 +89,17 @@ def test_a_flat_spectrum_converges_through_restarts():
     assert_allclose(found.s, np.linalg.svd(a, compute_uv=False)[:2], rtol=1e-12)
 
 
-def test_running_out_of_passes_warns_and_is_not_converged(monkeypatch):
-    monkeypatch.setattr(krylov, "MOST_PASSES", 2)
+def test_running_out_of_passes_warns_and_is_not_converged(tmp_path, monkeypatch):
     a = normal(600, 300)
     with pytest.warns(tg.ConvergenceWarning, match="larger tol"):
-        found = tg.svd(a, 3, "randomized")
+        found = tg.svd(a, 3, "randomized", max_iter=2, out=tmp_path / "job")
     assert not found.converged
     assert_allclose(found.residual_norms, true_residuals(a, found), rtol=1e-6)
+    unbroken, passes = tg.svd(a, 3, "randomized"), record_passes(monkeypatch)
+    resumed = tg.svd(a, 3, "randomized", out=tmp_path / "job")
+    assert len(passes) == unbroken.passes - 2
+    assert resumed.to_dict() == unbroken.to_dict()
+    assert np.asarray(resumed.u).tobytes() == np.asarray(unbroken.u).tobytes()
 
 
 @settings(max_examples=40, derandomize=True, deadline=None)

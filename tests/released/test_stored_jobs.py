@@ -30,11 +30,13 @@ STILL_RIGHT = {
     *("pca of rows.npy", "lstsq", "qr", "kept qr", "pinv", "svd", "sparse svd", "project"),
     *("sparse projection", "power", "ppca", "factors", "hits", "pca of csc.npz", "pca of sparse.mtx"),
 }
-# Of format 2's, one has lost its file. The others ran code whose files it did not follow, or read text.
+# Of format 2's, one has lost its file. The others ran code whose files it did not follow, read text, or
+# have a penalty or robust errors.
 NOT_ENOUGH = {
     *("apply", "fold", "map", "failed map", "own operation", "pca of texts", "pca of columns", "ingest"),
     *("regress", "kept regress", "regress on a store", "absorb", "bayes", "pagerank", "pagerank of text"),
     *("communities", "prepared", "describe", "effects", "logit", "responses"),
+    *("regress on arrays", "ridge"),
 }
 
 

@@ -21,6 +21,10 @@ def same_as_fixest(formula, frame, errors="classical", weights=None, source=None
     ours, theirs = ERRORS[errors]
     fit = tg.regress(frame if source is None else source, formula, weights, **ours, **options)
     peer = fixest("feols", formula, frame, vcov=theirs, weights=weights)
+    # R's fixest sets negative eigenvalues to 0, and pyfixest leaves them.
+    if (found := np.linalg.eigh(peer._vcov)).eigenvalues[0] < 0:
+        peer._vcov = found.eigenvectors * found.eigenvalues.clip(0) @ found.eigenvectors.T
+        peer.get_inference()
     assert_agrees(fit, peer.coef(), peer.se())
     assert fit.nobs == peer._N == len(frame) - fit.singletons - fit.dropped
     assert_allclose(fit.summary().p[peer.coef().index], peer.pvalue(), rtol=1e-3, atol=1e-12)

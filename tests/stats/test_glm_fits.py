@@ -22,7 +22,7 @@ FAMILIES = {
 
 def peer_fit(formula, family, frame=FRAME, fitting=(), **options):
     model = smf.glm(formula, frame, family=FAMILIES[family][1], **options)
-    return model.fit(tol=1e-13, tol_criterion="params", maxiter=300, **dict(fitting))
+    return model.fit(tol=1e-13, tol_criterion="params", maxiter=300, use_t=family == "gamma", **dict(fitting))
 
 
 @pytest.mark.parametrize("family", FAMILIES)

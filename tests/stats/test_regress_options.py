@@ -9,11 +9,12 @@ from linalg.matrices import NIST_SETS, digits, nist_problem, record_passes
 from numpy.testing import assert_allclose
 from scipy.stats import t as student
 from sklearn.linear_model import Ridge
-from sklearn.model_selection import cross_val_predict
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 import tallgrass as tg
 from tallgrass.cli.main import main
 from tallgrass.demo.tour import flights_file
+from tallgrass.stats.regression.observations import assign_folds
 
 
 @pytest.fixture(scope="module")
@@ -110,8 +111,9 @@ def test_ridge_and_its_cross_validation_agree_with_scikit_learn_in_one_pass(inte
     passes = record_passes(monkeypatch)
     fit = tg.regress(x, y, ridge=penalties, intercept=intercept)
     assert passes == ["summarize"]
+    split = PredefinedSplit(assign_folds(np.arange(len(y)), 10))
     errors = [
-        np.mean((cross_val_predict(Ridge(each, fit_intercept=intercept), x, y, cv=10) - y) ** 2)
+        np.mean((cross_val_predict(Ridge(each, fit_intercept=intercept), x, y, cv=split) - y) ** 2)
         for each in penalties
     ]
     assert_allclose(fit.cv_errors, errors)

@@ -5,10 +5,11 @@ import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from sklearn.linear_model import Ridge, RidgeCV
-from sklearn.model_selection import KFold
+from sklearn.model_selection import PredefinedSplit
 from stats.panels import panel
 
 import tallgrass as tg
+from tallgrass.stats.regression.observations import assign_folds
 
 FRAME = panel().assign(ab=lambda frame: 2 * frame.a)
 
@@ -58,7 +59,8 @@ def test_ridge_of_several_responses_is_scikit_learns(tmp_path):
         assert_allclose([fit.predict(new), fit.fitted], [peer.predict(x)] * 2, rtol=1e-8)
     assert "coef[spent]" in str(tg.load(tmp_path / "job"))
     penalties = [0.1, 30, 100, 3000]
-    chosen = RidgeCV(penalties, cv=KFold(10), scoring="neg_mean_squared_error").fit(x[:60], y[:60])
+    split = PredefinedSplit(assign_folds(np.arange(60), 10))
+    chosen = RidgeCV(penalties, cv=split, scoring="neg_mean_squared_error").fit(x[:60], y[:60])
     fit = tg.regress(x[:60], y[:60], ridge=penalties)
     assert (fit.ridge, fit.cv_errors.min()) == (chosen.alpha_, pytest.approx(-chosen.best_score_))
 

@@ -239,6 +239,21 @@ class MappedBlock(Block):
         return ((batch,) for batch in self.batches(rows))
 
 
+class HeldBlock(Block):
+    """Some finite rows that have been read."""
+
+    def __init__(self, rows: Batch) -> None:
+        self.start, (self.stop, self.width), self.dtype = 0, rows.shape, rows.dtype
+        self._rows, self.is_sparse = rows, scipy.sparse.issparse(rows)
+
+    def batches(self, rows: int | None = None) -> Iterator[Batch]:
+        rows = rows or batch_rows(self.width)
+        return (self._rows[first : first + rows] for first in range(0, self.stop, rows))
+
+    def unchecked(self, rows: int) -> Iterator[tuple[Batch, ...]]:
+        return ((batch,) for batch in self.batches(rows))
+
+
 class RowMap(NamedTuple):
     """A pure function of batches, with the shape and type of what it gives for one row."""
 

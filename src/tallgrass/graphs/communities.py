@@ -1,9 +1,8 @@
 """Spectral communities: the adjacency regularised by the mean degree (Qin and Rohe 2013), with nodes assigned
 by a pivoted QR (Damle, Minden and Ying 2019)."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 from scipy import linalg
@@ -13,12 +12,12 @@ from tallgrass.data.read import Data
 from tallgrass.display.charts import Bars, Chart
 from tallgrass.engine.operation import operation
 from tallgrass.engine.plan import JobOptions, Plan
-from tallgrass.engine.results import Result, array, record, result
+from tallgrass.engine.results import Result, array, result
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.graphs.adjacency import Adjacency, graph_plan
 from tallgrass.graphs.graph import read_graph
-from tallgrass.linalg.core.krylov import new_directions
+from tallgrass.linalg.core.eigensolver import Eigenproblem, RitzPairs, find_eigenpairs
 from tallgrass.linalg.core.small import Floats, nonzero, orthonormalize
 
 _TOLERANCE = 1e-5
@@ -64,16 +63,6 @@ class Communities(Result):
         )
 
 
-@record("graphs.EigenSearch")
-class EigenSearch(NamedTuple):
-    """The best vectors, then the directions that led to them, and the matrix times both."""
-
-    basis: Floats
-    image: Floats
-    values: Floats
-    residual: float
-
-
 @operation
 def communities(graph: Data, k: int = 2, *, seed: int = 0, **job: Unpack[JobOptions]) -> Plan[Communities]:
     """Divide the nodes of a graph into k communities.
@@ -96,8 +85,17 @@ def _divided(k: int, run: Run, graph: Adjacency, label: str) -> Communities:
             f"{label} has {size:,} nodes and a total weight of {degrees.sum():g}: too few for k = {k:,}."
         )
     scales = (degrees + degrees.mean())[:, None] ** -0.5
-    found = _leading(run, lambda vectors: scales * graph.inward(scales * vectors), size, k)
-    labels = _assign(found.basis[:, :k])
+
+    def is_settled(pairs: RitzPairs) -> bool:
+        return bool(pairs.residual_norms[:k].max() <= _TOLERANCE)
+
+    problem = Eigenproblem(
+        lambda each: scales * graph.inward(scales * each), k, _TOLERANCE, enough=is_settled
+    )
+    count = size if size <= _MOST_DENSE else min(size, k + max(2, k // 4))
+    start = orthonormalize(run.rng("start").standard_normal((size, count)))
+    found = find_eigenpairs(run, problem, start, _MOST_ITERATIONS)
+    labels = _assign(found.vectors[:, :k])
     members = np.eye(k)[labels]
     volumes, inside = degrees @ members, (graph.inward(members) * members).sum(axis=0)
     total = degrees.sum()
@@ -111,41 +109,9 @@ def _divided(k: int, run: Run, graph: Adjacency, label: str) -> Communities:
         eigenvalues=found.values[:k],
         modularity=float(np.sum(inside / total - (volumes / total) ** 2)),
         conductance=float(conductances.max()),
-        converged=found.residual <= _TOLERANCE,
+        converged=is_settled(found),
         components=len(parts),
         largest_component=int(parts.max()),
-    )
-
-
-def _leading(run: Run, multiply: Callable[[Floats], Floats], size: int, k: int) -> EigenSearch:
-    """Of a symmetric matrix, by LOBPCG (Knyazev 2001), which finds repeated eigenvalues too."""
-    count = min(size, k + max(2, k // 4))
-
-    def best_in(basis: Floats, image: Floats) -> EigenSearch:
-        values, rotation = np.linalg.eigh(basis.T @ image)
-        values, best = values[::-1][:count], rotation[:, ::-1][:, :count]
-        rotation = np.hstack([best, new_directions(best, np.eye(len(best), count))])
-        basis, image = basis @ rotation, image @ rotation
-        residual = float(np.linalg.norm(image[:, :k] - basis[:, :k] * values[:k], axis=0).max())
-        run.report(residual=residual)
-        return EigenSearch(basis, image, values, residual)
-
-    def advance(state: EigenSearch) -> EigenSearch:
-        more = new_directions(state.basis, state.image[:, :count] - state.basis[:, :count] * state.values)
-        return best_in(np.hstack([state.basis, more]), np.hstack([state.image, multiply(more)]))
-
-    start = (
-        np.eye(size)
-        if size <= _MOST_DENSE
-        else orthonormalize(run.rng("start").standard_normal((size, count)))
-    )
-    first = best_in(start, multiply(start))
-    return run.loop(
-        "eigenvectors",
-        first,
-        advance,
-        until=lambda state: state.residual <= _TOLERANCE,
-        limit=_MOST_ITERATIONS,
     )
 
 

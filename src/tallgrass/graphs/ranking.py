@@ -1,4 +1,4 @@
-"""PageRank and HITS, by power iteration."""
+"""PageRank, by the power iteration on which its bound rests, and HITS."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -18,10 +18,13 @@ from tallgrass.errors import InputError
 from tallgrass.graphs.adjacency import Adjacency, graph_plan
 from tallgrass.graphs.graph import read_graph
 from tallgrass.graphs.node_values import NodeValues
-from tallgrass.linalg.core.small import EPS, Floats, nonzero
+from tallgrass.linalg.core.eigensolver import Eigenproblem, RitzPairs, find_eigenpairs
+from tallgrass.linalg.core.small import EPS, NOISE, Floats, nonzero, orthonormalize
 from tallgrass.streams import stream
 
 _SHOWN = 10
+# Two eigenvalues that differ by less than this share are one, repeated.
+_REPEATED = 1e-12
 
 
 class Ranking(Result):
@@ -59,7 +62,7 @@ class Ranking(Result):
         for name, scores in self._scores().items():
             order = _highest(scores, MOST_NAMES)
             charts.append(Bars(f"Top nodes by {name}", name, "", self.nodes[order], scores[order]))
-        return [*charts, Curve("Convergence", "iteration", "L1 change", self.changes, log=True)]
+        return [*charts, Curve("Convergence", "iteration", "change", self.changes, log=True)]
 
     def _columns(self) -> dict[str, Any]:
         return {"node": self.nodes, **self._scores()}
@@ -89,13 +92,17 @@ class PageRank(Ranking):
 
 @result("graphs.Hits")
 class Hits(Ranking):
-    """`hubs` and `authorities` each sum to 1. Unless they are `unique`, another start would give others."""
+    """`hubs` and `authorities` each sum to 1. Unless they are `unique`, another start would give others.
+
+    That is known only once they have converged, and is None before. `changes` has each iteration's
+    largest relative residual.
+    """
 
     nodes: Any = array("node", shown=False)
     hubs: Floats = array("node", shown=False)
     authorities: Floats = array("node", shown=False)
     singular_value: float
-    unique: bool
+    unique: bool | None
     changes: Floats = array("iteration", shown=False)
     iterations: int
     converged: bool
@@ -184,38 +191,45 @@ def hits(graph: Data, *, tol: float = 1e-10, max_iter: int = 10_000, **job: Unpa
 
 
 def _scored(tol: float, max_iter: int, run: Run, graph: Adjacency, label: str) -> Hits:
-    """On AᵀA, from equal hubs. A second, random start ends elsewhere if the top value is repeated."""
+    """The part of equal hubs' authorities that lies along the top eigenvectors of AᵀA.
+
+    A second, random start shows whether the top value is repeated, or else the gap that bounds the error.
+    """
     size = len(graph.nodes)
+    start = graph.inward(np.column_stack([np.ones(size), stream(0, "hits").lognormal(size=size)]))
+    if not start.any():
+        raise InputError(f"{label} has no edge of any weight, so no node is a hub or an authority.")
+    unit = start[:, 0].max()
+    start /= unit
 
-    def scaled(columns: Floats) -> Floats:
-        if not columns.any():
-            raise InputError(f"{label} has no edge of any weight, so no node is a hub or an authority.")
-        return np.asarray(columns / columns.sum(axis=0))
+    def count_top(pairs: RitzPairs) -> int:
+        return int(np.count_nonzero(pairs.values >= (1 - _REPEATED) * pairs.values[0]))
 
-    def is_over(changes: Floats) -> bool:
-        # The steps still to come, if they go on shrinking as the last one did.
-        rate = changes[-1] / changes[-2] if len(changes) > 1 else 1.0
-        return bool(changes[-1] < 8 * EPS or changes[-1] <= tol * (1 - rate))
+    def is_over(pairs: RitzPairs) -> bool:
+        """The error is at most the residual over the gap, and √n times that summed over the nodes."""
+        residuals, top = pairs.residual_norms, pairs.vectors[:, 0]
+        if residuals[: count_top(pairs)].max() <= NOISE * pairs.norm:
+            return True
+        gap = pairs.values[0] - pairs.values[-1] - residuals[-1]
+        return bool(2 * np.sqrt(size) * residuals[0] <= tol * gap * np.abs(top).sum())
 
-    start = scaled(graph.inward(np.column_stack([np.ones(size), stream(0, "hits").lognormal(size=size)])))
-    both, changes = _iterate(
-        run, start, lambda each: scaled(graph.inward(graph.outward(each))), is_over, max_iter
+    problem = Eigenproblem(
+        lambda each: graph.inward(graph.outward(each / unit)) / unit, min(2, size), 0, enough=is_over
     )
-    authorities = both[:, 0].copy()
-    hubs = graph.outward(authorities)
-    value, unique = (
-        np.linalg.norm(hubs) / np.linalg.norm(authorities),
-        np.abs(np.diff(both)).sum() < max(1e-7, 100 * tol),
-    )
+    pairs = find_eigenpairs(run, problem, orthonormalize(start), max_iter)
+    top = pairs.vectors[:, : count_top(pairs)]
+    # One more step makes the scores of nodes without such edges exactly 0.
+    hubs = graph.outward(np.abs(top @ (start[:, 0] @ top)))
+    authorities = graph.inward(hubs := hubs / hubs.sum())
     return Hits(
         graph.nodes,
-        scaled(hubs),
-        authorities,
-        float(value),
-        bool(unique),
-        changes,
-        len(changes),
-        is_over(changes),
+        hubs,
+        authorities / authorities.sum(),
+        float(unit * np.sqrt(pairs.values[0])),
+        count_top(pairs) == 1 if is_over(pairs) else None,
+        pairs.history,
+        pairs.passes,
+        is_over(pairs),
     )
 
 

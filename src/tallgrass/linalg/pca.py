@@ -36,8 +36,8 @@ from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.cells import naming_cells, used_cells, weights_of
 from tallgrass.linalg.core.pictures import of_rows, of_vector
-from tallgrass.linalg.core.small import Floats, nonzero
-from tallgrass.linalg.core.spectrum import Method, Spectrum, choose_solver, unconverged
+from tallgrass.linalg.core.small import Floats, column_norms
+from tallgrass.linalg.core.spectrum import MAX_ITER, Method, Spectrum, choose_solver, unconverged
 from tallgrass.linalg.core.standardized import Standardized
 
 
@@ -66,11 +66,12 @@ class PCA(Labelled):
     matrix: Standardized = hidden()
     used: Any = hidden()
     whiten: bool = if_any(default=False)
+    _dtype: str = hidden(default="float64")
 
     @per_row("component")
     def scores(self) -> RowMap:
         """Each row's coordinates along the components."""
-        return self._scoring()
+        return self._scoring(self._dtype)
 
     def transform(self, A: Data, missing: Missing = "error") -> da.Array:
         """The scores of other rows, lazily."""
@@ -114,18 +115,26 @@ class PCA(Labelled):
 
     @property
     def _deviations(self) -> Floats:
-        """What the scores are divided by. A component of no variance has nothing to scale."""
-        spreads = nonzero(self.singular_values / np.sqrt(self.rows - 1))
-        return spreads if self.whiten else np.ones(len(spreads))
+        """What the scores are divided by. A component that is only the input's rounding is not scaled."""
+        spreads, axes = self.singular_values / np.sqrt(self.rows - 1), self._axes
+        if not self.whiten:
+            return np.ones(len(spreads))
+        means = (self.matrix.origin + self.matrix.offset) / self.matrix.scale
+        sizes = np.hypot(means, column_norms(spreads[:, None] * axes))
+        rounding = 2 * np.finfo(self._dtype).eps * column_norms((axes * sizes).T)
+        return np.where(spreads > rounding, spreads, 1.0)
+
+    @property
+    def _axes(self) -> Floats:
+        axes = self.components.reshape(len(self.components), -1)
+        return axes if self.used is None else axes[:, self.used]
 
     def _applied(self, data: Data) -> Application:
-        return Application("scores", self._matching(data, self.columns, self.mean.size), self._scoring())
+        return Application("scores", self._matching(data, self.columns, self.mean.size), self._scoring(float))
 
-    def _scoring(self) -> RowMap:
-        axes = self.components.reshape(len(self.components), -1)
-        axes = axes if self.used is None else axes[:, self.used]
-        axes = axes / self._deviations[:, None] if self.whiten else axes
-        return RowMap(partial(self.matrix.times, axes.T), (len(axes),), columns=self.used)
+    def _scoring(self, dtype: Any) -> RowMap:
+        axes = self._axes / self._deviations[:, None] if self.whiten else self._axes
+        return RowMap(partial(self.matrix.times, axes.T), (len(axes),), dtype, self.used)
 
     def _charts(self) -> list[Chart]:
         return [
@@ -141,7 +150,7 @@ class PCA(Labelled):
         return None if self.converged else unconverged(self.passes, self.singular_values, self.residual_norms)
 
 
-@operation
+@operation(grows=("max_iter",))
 def pca(
     A: Data,
     k: int | float | None = None,
@@ -152,6 +161,7 @@ def pca(
     column_weights: str | Data = None,
     whiten: bool = False,
     drop_cells: bool = False,
+    max_iter: int = MAX_ITER,
     seed: int = 0,
     **job: Unpack[TallOptions],
 ) -> Plan[PCA]:
@@ -167,13 +177,14 @@ def pca(
         column_weights: How much each column's variance counts, such as its cell's area: an array or its file.
         whiten: Scale the scores to unit variance.
         drop_cells: Of a field, leave out the cells that are missing at some times, as well as at all.
+        max_iter: The most iterations of the randomized method. A larger number carries a stored job on.
         seed: The seed of the randomized method.
     """
     if k is not None and not (isinstance(k, Real) and 0 < k < 1):
         whole_number("k, unless it is a share of the variance between 0 and 1,", k)
     table = read(A)
     weights = None if column_weights is None else weights_of(column_weights, table)
-    solver = choose_solver(table, k, method, tol, seed)
+    solver = choose_solver(table, k, method, tol, seed, max_iter)
 
     if drop_cells and table.cells is None and not table.grid:
         raise InputError(f"drop_cells is for a field, and {table.label} is none. Choose its columns instead.")
@@ -182,7 +193,7 @@ def pca(
         columns: Any = "standardized" if scale else "centred"
         used = used_cells(run, a, drop_cells)
         # Only a pass has told that a field has cells with no values, and the rest may suit another method.
-        method_for = solver if used is None else choose_solver(a.only(used), k, method, tol, seed)
+        method_for = solver if used is None else choose_solver(a.only(used), k, method, tol, seed, max_iter)
         with naming_cells(run, a):
             found = method_for.solve(
                 run, a.only(used), columns, weights if weights is None or used is None else weights[used]
@@ -221,6 +232,7 @@ def _components(a: Table, found: Spectrum, used: Any) -> PCA:
         converged=found.converged,
         matrix=found.matrix,
         used=used,
+        _dtype=a.dtype.name,
     )
 
 

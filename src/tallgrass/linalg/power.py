@@ -1,4 +1,8 @@
-"""Eigenpairs of largest magnitude by block power iteration with Rayleigh-Ritz (Rutishauser, 1970)."""
+"""Extreme eigenpairs of a matrix or an operator.
+
+One that is not symmetric takes block power iteration with Rayleigh-Ritz (Rutishauser, 1970), since a Krylov
+space may settle on a value that stands apart before it has seen one of larger magnitude.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,17 +10,18 @@ from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
-from tallgrass.arguments import check_not_negative, whole_number
+from tallgrass.arguments import check_not_negative, is_a, whole_number
 from tallgrass.data.block import Block
 from tallgrass.data.read import Data, read
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart, Curve
 from tallgrass.engine.operation import operation
-from tallgrass.engine.plan import Cost, Plan, TallOptions
+from tallgrass.engine.plan import Code, Cost, Plan, TallOptions
 from tallgrass.engine.results import Counted, array, record, result
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.arguments import check_at_most
+from tallgrass.linalg.core.eigensolver import Eigenproblem, Multiply, Which, find_eigenpairs
 from tallgrass.linalg.core.small import NOISE, Floats, column_norms, fix_signs, nonzero, orthonormalize
 from tallgrass.linalg.core.standardized import products_cost, unchanged_columns
 from tallgrass.linalg.core.summarize import summarize, summary_cost
@@ -25,12 +30,10 @@ _LEAST_SPARE_VECTORS = 7
 # Up to this width, the summary costs no more than ten passes, and then none are needed.
 _MOST_SUMMARIZED_COLUMNS = 1000
 
-Multiply = Callable[[Floats], Floats]
-
 
 @result("linalg.Eigenpairs")
 class Eigenpairs(Counted):
-    """`values` in falling magnitude, unit `vectors` as columns, and each ‖A v - value v‖.
+    """`values` from the most extreme on, unit `vectors` as columns, and each ‖A v - value v‖.
 
     `history` has each iteration's largest relative residual. `cause` says why they have not converged.
     """
@@ -63,7 +66,7 @@ class Eigenpairs(Counted):
 @record("linalg.PowerState")
 class PowerState(NamedTuple):
     basis: Floats
-    pairs: Eigenpairs | None
+    pairs: Eigenpairs
     is_over: bool
 
 
@@ -75,57 +78,119 @@ def power_iteration(
     max_iter: int = 1000,
     gram: bool = False,
     *,
+    which: Which = "magnitude",
     seed: int = 0,
     **job: Unpack[TallOptions],
 ) -> Plan[Eigenpairs]:
-    """Find the eigenvalues of largest magnitude, and their vectors.
+    """Find the extreme eigenvalues of a matrix, and their vectors.
 
     Args:
-        A: A square matrix, or with gram any matrix.
+        A: A square matrix or SciPy LinearOperator, or with gram any.
         k: How many to find.
         tol: The most that each residual norm may be, relative to its own eigenvalue.
-        max_iter: The most iterations. A larger number carries a stored job on.
+        max_iter: The most iterations, each of which is a pass. A larger number carries a stored job on.
         gram: Find the eigenpairs of AᵀA.
+        which: Those of largest magnitude or, of a symmetric matrix, the largest or the smallest.
         seed: The seed of the starting vectors.
     """
-    table = read(A)
-    check_at_most(whole_number("k", k), table.width, table)
+    whole_number("k", k)
     check_not_negative("tol", tol)
-    whole_number("max_iter", max_iter)
+    search = _Search(k, tol, whole_number("max_iter", max_iter), which)
+    if is_a(A, "scipy.sparse.linalg", "LinearOperator"):
+        return _plan_operator(A, gram, search)
+    table = read(A)
+    check_at_most(k, table.width, table)
     if not (gram or table.pending or table.filters):
-        _require_square(table, table.rows)
-    # Spare vectors speed it up, and let it tell apart eigenvalues of equal magnitude.
-    count = min(table.width, k + max(k, _LEAST_SPARE_VECTORS))
-    cost: Callable[[Table], Cost] = partial(products_cost, vectors=count, most_passes=max_iter)
+        _require_square(table.label, table.rows, table.width)
+    vectors = search.count_vectors(table.width)
+    cost: Callable[[Table], Cost] = partial(products_cost, vectors=vectors, most_passes=max_iter)
     operator: Callable[[Run, Table], Multiply] = _by_gram_passes if gram else _by_passes
     if gram and table.width <= _MOST_SUMMARIZED_COLUMNS and not table.sparse:
         operator, cost = _by_summary, summary_cost
-
-    def work(run: Run, a: Table) -> Eigenpairs:
-        start = orthonormalize(run.rng("power").standard_normal((a.width, count)))
-        return _iterated(run, a, operator(run, a), start, k, tol, max_iter)
-
-    return Plan(work, [table], cost=cost)
+    return Plan(lambda run, a: search.solve(run, operator(run, a), a.width, a.label), [table], cost=cost)
 
 
-def _iterated(
-    run: Run, a: Table, multiply: Multiply, start: Floats, k: int, tol: float, limit: int
-) -> Eigenpairs:
-    def advance(state: PowerState) -> PowerState:
-        with np.errstate(over="ignore", invalid="ignore"):
-            image = multiply(state.basis)
-        if not np.isfinite(image).all():
-            raise InputError(f"The eigenvalues of {a.label} are too large for float64. Rescale it.")
-        pairs, is_over = _rayleigh_ritz(
-            state.basis, image, k, tol, state.pairs.history if state.pairs else np.zeros(0)
+class _Search(NamedTuple):
+    k: int
+    tol: float
+    max_iter: int
+    which: Which
+
+    def count_vectors(self, size: int) -> int:
+        """Spare ones speed it up, and let it tell apart eigenvalues of equal magnitude."""
+        return min(size, self.k + max(self.k, _LEAST_SPARE_VECTORS))
+
+    def solve(self, run: Run, multiply: Multiply, size: int, label: str) -> Eigenpairs:
+        """The first pass shows whether the matrix is symmetric."""
+        multiply = partial(_multiply_in_range, multiply, label)
+        start = orthonormalize(run.rng("power").standard_normal((size, self.count_vectors(size))))
+        image = run.once("start", lambda: multiply(start))
+        small = start.T @ image
+        if np.abs(small - small.T).max() <= NOISE * column_norms(image).max():
+            return self._solve_symmetric(run, multiply, start, image)
+        if self.which != "magnitude":
+            raise InputError(
+                f"{label} is not symmetric, so its eigenvalues may be complex and have no {self.which}. "
+                "Leave out which or, if only rounding is at fault, pass (A + A.T) / 2."
+            )
+        return self._solve_general(run, multiply, start, image)
+
+    def _solve_symmetric(self, run: Run, multiply: Multiply, start: Floats, image: Floats) -> Eigenpairs:
+        problem = Eigenproblem(multiply, self.k, self.tol, self.which)
+        pairs = find_eigenpairs(run, problem, start, self.max_iter, image)
+        cause = None
+        if problem.find_excess(pairs) > 1:
+            cause = (
+                f"After {pairs.passes:,} iterations it has not settled; the largest residual is "
+                f"{pairs.history[-1]:.1e} of its eigenvalue. Others lie close to these. Raise max_iter, or k."
+            )
+        values, vectors, residual_norms = (each[..., : self.k] for each in pairs[:3])
+        return Eigenpairs(
+            values, fix_signs(vectors), residual_norms, pairs.history, pairs.passes, cause is None, cause
         )
-        run.report(residual=pairs.history[-1])
-        return PowerState(orthonormalize(image), pairs, is_over)
 
-    first = PowerState(start, None, False)
-    pairs = run.loop("power", first, advance, until=lambda state: state.is_over, limit=limit).pairs
-    assert pairs is not None
-    return pairs
+    def _solve_general(self, run: Run, multiply: Multiply, start: Floats, image: Floats) -> Eigenpairs:
+        def take_in(basis: Floats, image: Floats, history: Floats) -> PowerState:
+            pairs, is_over = _rayleigh_ritz(basis, image, self.k, self.tol, history)
+            run.report(residual=pairs.history[-1])
+            return PowerState(orthonormalize(image), pairs, is_over)
+
+        return run.loop(
+            "power",
+            take_in(start, image, np.zeros(0)),
+            lambda state: take_in(state.basis, multiply(state.basis), state.pairs.history),
+            until=lambda state: state.is_over,
+            limit=self.max_iter - 1,
+        ).pairs
+
+
+def _plan_operator(operator: Any, gram: bool, search: _Search) -> Plan[Eigenpairs]:
+    """It is applied in the process that drives the job."""
+    label, (rows, size) = "the operator", operator.shape
+    if np.dtype(operator.dtype).kind == "c":
+        raise InputError("The operator is complex, and only real ones are supported.")
+    if not gram:
+        _require_square(label, rows, size)
+    if search.k > size:
+        raise InputError(f"k is {search.k:,}, but the operator has only {size:,} columns.")
+
+    def multiply(basis: Floats) -> Floats:
+        image = operator.matmat(basis.copy())
+        return np.array(operator.rmatmat(image) if gram else image, np.float64)
+
+    return Plan(
+        lambda run: search.solve(run, multiply, size, label),
+        arguments={"A": None},
+        code=Code({"A": operator}, "operator"),
+    )
+
+
+def _multiply_in_range(multiply: Multiply, label: str, basis: Floats) -> Floats:
+    with np.errstate(over="ignore", invalid="ignore"):
+        image = multiply(basis)
+    if not np.isfinite(image).all():
+        raise InputError(f"The products of {label} are not numbers, or too large for float64. Rescale it.")
+    return image
 
 
 def _by_summary(run: Run, a: Table) -> Multiply:
@@ -140,17 +205,17 @@ def _by_gram_passes(run: Run, a: Table) -> Multiply:
 def _by_passes(run: Run, a: Table) -> Multiply:
     def multiply(basis: Floats) -> Floats:
         image = run.fold("multiply", a, partial(_times, basis), _stack)
-        _require_square(a, len(image))
+        _require_square(a.label, len(image), a.width)
         return image
 
-    _require_square(a, run.count_rows(a))
+    _require_square(a.label, run.count_rows(a), a.width)
     return multiply
 
 
-def _require_square(a: Table, rows: int) -> None:
-    if rows != a.width:
+def _require_square(label: str, rows: int, columns: int) -> None:
+    if rows != columns:
         raise InputError(
-            f"{a.label} has {rows:,} rows and {a.width:,} columns, and only a square matrix has "
+            f"{label} has {rows:,} rows and {columns:,} columns, and only a square matrix has "
             "eigenvalues. For those of AᵀA, pass gram=True (--gram)."
         )
 
@@ -208,8 +273,7 @@ def _rayleigh_ritz(
 
 def _ordered_eigenpairs(small: Floats) -> tuple[Any, Any]:
     """In falling magnitude. Among equals, real values come first, and of those the positive."""
-    is_symmetric = np.abs(small - small.T).max() <= NOISE * np.abs(small).max()
-    values, vectors = np.linalg.eigh(small) if is_symmetric else np.linalg.eig(small)
+    values, vectors = np.linalg.eig(small)
     preference = np.isreal(values) * (1 + (values.real > 0))
     order = np.argsort(-np.abs(values) * (1 + 1e-8 * preference), kind="stable")
     return values[order], vectors[:, order]

@@ -21,7 +21,7 @@ from tallgrass.linalg.core.orthonormal import Basis, basis_field, basis_rows, or
 from tallgrass.linalg.core.pictures import of_rows
 from tallgrass.linalg.core.remainder import with_remainder
 from tallgrass.linalg.core.small import EPS, Floats
-from tallgrass.linalg.core.spectrum import Method, Solver, choose_solver, unconverged
+from tallgrass.linalg.core.spectrum import MAX_ITER, Method, Solver, choose_solver, unconverged
 from tallgrass.linalg.core.standardized import unchanged_columns
 
 
@@ -45,11 +45,12 @@ class SVD(Labelled):
     basis: Basis = hidden()
     columns: list[str] | None = hidden(None)
     dropped: int = if_any(default=0)
+    _dtype: str = hidden(default="float64")
 
     @basis_field("component")
     def u(self) -> RowMap:
         """The left singular vectors, as columns."""
-        return basis_rows(self.basis)
+        return basis_rows(self.basis, self._dtype)
 
     def approximation(self) -> da.Array:
         """u diag(s) vt, lazily."""
@@ -72,13 +73,14 @@ class SVD(Labelled):
         return None if self.converged else unconverged(self.passes, self.s, self.residual_norms)
 
 
-@operation
+@operation(grows=("max_iter",))
 def svd(
     A: Data,
     k: int | None = None,
     method: Method = "auto",
     tol: float = 1e-4,
     *,
+    max_iter: int = MAX_ITER,
     seed: int = 0,
     **job: Unpack[TallOptions],
 ) -> Plan[SVD]:
@@ -90,10 +92,11 @@ def svd(
         method: "exact" takes one pass, at a cost that grows with the square of the columns.
             "randomized" iterates. "auto" takes the cheaper.
         tol: The most that each residual norm may be, relative to its own singular value.
+        max_iter: The most iterations of the randomized method. A larger number carries a stored job on.
         seed: The seed of the randomized method.
     """
     table = read(A)
-    solver = choose_solver(table, None if k is None else whole_number("k", k), method, tol, seed)
+    solver = choose_solver(table, None if k is None else whole_number("k", k), method, tol, seed, max_iter)
     return Plan(partial(_decomposed, solver), [table], cost=lambda a: solver.cost(a).more(0, 1))
 
 
@@ -117,4 +120,5 @@ def _decomposed(solver: Solver, run: Run, a: Table) -> SVD:
         basis=basis,
         columns=a.given_names,
         dropped=a.rows - found.rows,
+        _dtype=a.dtype.name,
     )

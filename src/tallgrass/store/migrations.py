@@ -96,6 +96,8 @@ def why_outdated(job: Any, tables: Sequence[Any], names_files: bool) -> str | No
         return "that release did not notice changes in the files that your code reads"
     if re.match(r"[^~]*[-*/^][^~]*~", str(job.request.arguments.get("formula"))):
         return "that release left out the arithmetic in a response"
+    if _may_misstate(job, tables):
+        return "that release could get the rank, the errors or the tests of such a fit wrong"
     sources = [source for table in tables for source in table.sources]
     if _begun_in(job) == 2:
         return "that release could misread such input" if any(map(_second_may_misread, tables)) else None
@@ -189,6 +191,12 @@ def _from_format_2(job: Json) -> Json:
     arguments = request["arguments"]
     if job["kind"] == "engine.Value":
         arguments = {name: UNKNOWN if _is_in_clear(name, each) else each for name, each in arguments.items()}
+    if request["operation"] == "power_iteration":
+        arguments = arguments | {"which": "magnitude"}
+    elif (
+        request["operation"] in ("svd", "pca") and job["result"] and not job["result"]["fields"]["converged"]
+    ):
+        arguments = arguments | {"max_iter": 100}
     result = _with_full_names(job["result"]) if is_first else job["result"]
     renamed = {"vacant": "replaceable", "home": "staging", "meaning": "checkpoint_version"}
     job.pop("input_warnings", None)
@@ -211,6 +219,24 @@ def _with_verbatim_levels(result: Json) -> Json:
     recipe = result["fields"].get("_recipe") or {"record": "data.Recipe", "fields": {}}
     recipe = recipe | {"fields": recipe["fields"] | {"verbatim": True}}
     return result | {"fields": result["fields"] | {"_recipe": recipe}}
+
+
+def _may_misstate(job: Any, tables: Sequence[Any]) -> bool:
+    """Ranks of float32, and regressions other than the plainest."""
+    operation, fields = job.request.operation, job.result["fields"] if job.result else {}
+    decides_rank = operation in ("lstsq", "qr", "pinv", "regress", "glm", "bayes_regress", "fit_gaussian")
+    if decides_rank or fields.get("whiten"):
+        return any(column.is_single for table in tables for column in table.describe()) or (
+            operation in ("regress", "glm")
+            and any(
+                [
+                    fields.get("ridge") or fields.get("penalties") or fields.get("aliased"),
+                    fields.get("cov", "classical") != "classical" or fields.get("family") == "gamma",
+                    job.request.arguments.get("intercept") is False,
+                ]
+            )
+        )
+    return False
 
 
 def _second_may_misread(table: Any) -> bool:

@@ -5,8 +5,8 @@ machine, since the choice decides the bits.
 """
 
 from tallgrass.data.table import Table
-from tallgrass.linalg.core.krylov import block_width
 from tallgrass.linalg.core.products import MOST_GRAM_DENSITY
+from tallgrass.linalg.core.triplets import block_width
 
 # Up to this, the exact answer is worth its price whatever the other would take.
 _NEGLIGIBLE = 2e8

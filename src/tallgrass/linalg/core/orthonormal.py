@@ -131,12 +131,12 @@ def basis_field(dim: str) -> Callable[[Callable[[Any], RowMap]], RowField]:
     return lambda row_map: _BasisField(row_map, (dim,), always_kept=False)
 
 
-def basis_rows(basis: Basis) -> RowMap:
-    rows = _BasisRows(basis.rows, (basis.head.shape[1],))
+def basis_rows(basis: Basis, dtype: str = "float64") -> RowMap:
+    rows = _BasisRows(basis.rows, (basis.head.shape[1],), dtype)
     rows.head = basis.head
     return rows
 
 
 def _with_head(rows: Floats, start: Any, head: Floats) -> Floats:
     part = head[np.asarray(start).item() :][: len(rows)]
-    return np.vstack([rows[: len(part)] + part, rows[len(part) :]]) if len(part) else rows
+    return np.vstack([rows[: len(part)] + part, rows[len(part) :]], dtype=rows.dtype) if len(part) else rows

@@ -1,20 +1,30 @@
 """Numerical rank, and minimum-norm solutions, from a small factor of the data."""
 
+from typing import Any
+
 import numpy as np
 from scipy.linalg import lapack, qr, solve_triangular
 
+from tallgrass.data.table import Table
 from tallgrass.linalg.core.small import Floats, column_norms, nonzero
 
 # Singular values of the column-scaled matrix below this share of the largest are rounding error. It does
 # not grow with the rows: the error of the summary hardly does, and NIST's Filip has a true one at 2e-10.
 RANK_CUTOFF = 1e-13
+# The same for columns that were stored as float32: about ten times what one rounding moves them.
+SINGLE_CUTOFF = 2 * float(np.finfo(np.float32).eps)
 
 
-def scaled_svd(r: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+def find_coarseness(table: Table, cutoff: float = RANK_CUTOFF) -> Floats:
+    """For each column, the factor on its norm with which `cutoff` suits the precision that it came in."""
+    return np.where([each.is_single for each in table.describe()], SINGLE_CUTOFF / cutoff, 1.0)
+
+
+def scaled_svd(r: Floats, coarseness: Any = 1.0) -> tuple[Floats, Floats, Floats, Floats]:
     """(u, s, vt, scales) with R = u diag(s) vt diag(scales), cut at the rank. Units don't affect it."""
-    scales = nonzero(column_norms(r))
+    scales = nonzero(column_norms(r)) * coarseness
     u, s, vt = np.linalg.svd(r / scales, full_matrices=False)
-    rank = np.count_nonzero(s > RANK_CUTOFF * s[0])
+    rank = np.count_nonzero(s > RANK_CUTOFF * max(s[0], 1))
     return u[:, :rank], s[:rank], vt[:rank], scales
 
 
@@ -27,20 +37,20 @@ def plainly_regular(scaled: Floats) -> bool:
     return bool(not singular and np.linalg.norm(inverse) * np.sqrt(len(scaled)) < 1e-3 / RANK_CUTOFF)
 
 
-def numerical_rank(r: Floats) -> int:
-    scaled = r / nonzero(column_norms(r))
+def numerical_rank(r: Floats, coarseness: Any = 1.0) -> int:
+    scaled = r / nonzero(column_norms(r)) / coarseness
     if plainly_regular(scaled):
         return len(r)
     s = np.linalg.svd(scaled, compute_uv=False)
-    return int(np.count_nonzero(s > RANK_CUTOFF * s[0]))
+    return int(np.count_nonzero(s > RANK_CUTOFF * max(s[0], 1)))
 
 
-def minimum_norm(r: Floats, targets: Floats) -> tuple[Floats, int]:
+def minimum_norm(r: Floats, targets: Floats, coarseness: Any = 1.0) -> tuple[Floats, int]:
     """The shortest x that minimises ‖R x - targets‖, and the rank of R.
 
     The rank is decided on scaled columns, but length is measured in the columns' own units.
     """
-    u, s, vt, scales = scaled_svd(r)
+    u, s, vt, scales = scaled_svd(r, coarseness)
     rank, width = vt.shape
     x = np.zeros((width, targets.shape[1]))
     if rank == 0:
@@ -51,7 +61,7 @@ def minimum_norm(r: Floats, targets: Floats) -> tuple[Floats, int]:
     values = solve_triangular(triangle[:, :rank], q.T @ (u.T @ targets / s[:, None]))
     links = solve_triangular(triangle[:, :rank], triangle[:, rank:])
     # Between columns of very different units, a link of rounding size would carry real weight.
-    links[np.abs(links) < RANK_CUTOFF / np.sqrt(width)] = 0
+    links[np.abs(links) < RANK_CUTOFF / np.sqrt(width) * np.broadcast_to(coarseness, width)[basic, None]] = 0
     tied = links.any(axis=1)
     x[basic] = values / scales[basic, None]
     if tied.any():
@@ -68,8 +78,11 @@ def truncated(r: Floats, targets: Floats, rcond: float) -> tuple[Floats, int]:
     return vt[:rank].T @ (u[:, :rank].T @ targets / s[:rank, None]), rank
 
 
-def independent_columns(r: Floats, scales: Floats) -> list[int]:
-    """The columns that don't depend on earlier ones, given the norms that their rounding goes with."""
+def independent_columns(r: Floats, scales: Floats, turns: Any = None) -> list[int]:
+    """The columns that don't depend on earlier ones, given the norms that their rounding goes with.
+
+    With `turns`, the earlier ones are those of a lower turn.
+    """
     scaled = r / nonzero(scales)
     height, width = scaled.shape
     if plainly_regular(scaled) or (
@@ -78,8 +91,8 @@ def independent_columns(r: Floats, scales: Floats) -> list[int]:
         return list(range(width))
     kept: list[int] = []
     q, inverse = np.zeros((height, height)), np.zeros((height, height))
-    for index, column in enumerate(scaled.T):
-        rank = len(kept)
+    for index in range(width) if turns is None else np.argsort(turns, kind="stable").tolist():
+        rank, column = len(kept), scaled[:, index]
         basis = q[:, :rank]
         along = basis.T @ column
         rest = column - basis @ along
@@ -90,7 +103,7 @@ def independent_columns(r: Floats, scales: Floats) -> list[int]:
         if rank < height and size > RANK_CUTOFF * np.linalg.norm(combination):
             q[:, rank], inverse[: rank + 1, rank] = rest / size, combination / size
             kept.append(index)
-    return kept
+    return sorted(kept)
 
 
 def _shortest_solution(constraints: Floats, values: Floats) -> Floats:

@@ -13,7 +13,7 @@ from tallgrass.data.block import Block, batch_rows
 from tallgrass.data.table import Table
 from tallgrass.engine.results import record
 from tallgrass.engine.run import Run
-from tallgrass.linalg.core.krylov import new_directions
+from tallgrass.linalg.core.eigensolver import new_directions
 from tallgrass.linalg.core.small import NOISE, Floats, dense, norm
 from tallgrass.linalg.core.spectrum import Spectrum
 

@@ -7,14 +7,13 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy import linalg
 
-from tallgrass.arguments import check_not_negative
+from tallgrass.arguments import check_not_negative, whole_number
 from tallgrass.data.table import Table
 from tallgrass.engine.plan import Cost
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.arguments import check_at_most
 from tallgrass.linalg.core.choice import exact_in_passes
-from tallgrass.linalg.core.krylov import MOST_PASSES, Triplets, block_width, leading_triplets
 from tallgrass.linalg.core.moments import Moments
 from tallgrass.linalg.core.scatter import scatter
 from tallgrass.linalg.core.small import (
@@ -31,10 +30,12 @@ from tallgrass.linalg.core.standardized import Standardized, products_cost, unch
 from tallgrass.linalg.core.summarize import summarize, summary_cost, summary_fits
 from tallgrass.linalg.core.summary import Summary
 from tallgrass.linalg.core.survey import Survey, survey
+from tallgrass.linalg.core.triplets import Triplets, block_width, leading_triplets
 
 Method = Literal["auto", "exact", "randomized"]
 Columns = Literal["raw", "centred", "standardized"]
 
+MAX_ITER = 1000
 _MOST_VECTOR_ENTRIES = 1 << 26
 _FIRST_GUESS = 20
 # Below the first, a search could gain less than it would lose by giving way. Pure noise takes the second.
@@ -72,6 +73,7 @@ class Solver(NamedTuple):
     k: float | None
     tol: float
     seed: int
+    max_iter: int
     patience: float = np.inf
 
     def cost(self, a: Table) -> Cost:
@@ -81,7 +83,9 @@ class Solver(NamedTuple):
                 summary_cost(a)._replace(row=8 * count).more(0, a.sparse and _is_few(self.k, a.rows, a.width))
             )
         cost = (
-            products_cost(a, block_width(count, a.width), 1 + MOST_PASSES)._replace(row=8 * count).more(1, 0)
+            products_cost(a, block_width(count, a.width), 1 + self.max_iter)
+            ._replace(row=8 * count)
+            .more(1, 0)
         )
         return (
             cost._replace(memory=max(cost.memory, summary_cost(a).memory)) if self.patience < np.inf else cost
@@ -89,41 +93,42 @@ class Solver(NamedTuple):
 
     def solve(self, run: Run, a: Table, columns: Columns, weights: Floats | None = None) -> Spectrum:
         """`weights` multiply the squares in each column."""
-        (_, k, tol, seed, patience), prepare = self, partial(_matrix, a, columns, weights)
+        k, tol, patience, prepare = self.k, self.tol, self.patience, partial(_matrix, a, columns, weights)
         if k is not None and k >= 1:
             check_at_most(int(k), min(a.rows, a.width), a)
         if self.is_exact:
             return _directly(run, a, columns, prepare, k, 0)
         if k is None or k >= 1:
-            found = _randomized(run, a, columns, prepare, k, tol, seed, patience)
+            found = _randomized(run, a, columns, prepare, self)
             gave_way = patience < np.inf and not found.converged
             return _directly(run, a, columns, prepare, k, found.triplets.passes) if gave_way else found
         count = _FIRST_GUESS
         while True:
-            found = _randomized(
-                run, a, columns, prepare, count if count < min(a.rows, a.width) else None, tol, seed
-            )
+            guess = self._replace(k=count if count < min(a.rows, a.width) else None)
+            found = _randomized(run, a, columns, prepare, guess)
             needed = _count_for_share(k, found.triplets.values, found.total)
             if needed <= count or count >= min(found.rows, a.width):
                 return _cut(found, min(needed, found.rows, a.width), tol)
             count *= 2
 
 
-def choose_solver(a: Table, k: float | None, method: Method, tol: float, seed: int) -> Solver:
+def choose_solver(a: Table, k: float | None, method: Method, tol: float, seed: int, max_iter: int) -> Solver:
+    whole_number("max_iter", max_iter)
     check_not_negative("tol", tol)
     if k is not None and k >= 1:
         check_at_most(int(k), a.width if a.pending else min(a.rows, a.width), a)
     if method != "auto":
-        return Solver(method == "exact", k, tol, seed)
+        return Solver(method == "exact", k, tol, seed, max_iter)
     outline = a.outline()
     if k is None or not summary_fits(outline):
-        return Solver(k is None, k, tol, seed)
+        return Solver(k is None, k, tol, seed, max_iter)
     price = 0 if k < 1 else exact_in_passes(outline, int(k), a.sparse and _is_few(k, outline.rows, a.width))
     return Solver(
         price < _FEWEST_PASSES,
         k,
         tol,
         seed,
+        max_iter,
         price if a.width <= _MOST_SWITCHED_COLUMNS and price < _MOST_PATIENCE else np.inf,
     )
 
@@ -132,7 +137,7 @@ def unconverged(passes: int, values: Floats, residual_norms: Floats) -> str:
     worst = np.max(residual_norms / np.maximum(values, NOISE * values[0]))
     return (
         f"After {passes} passes, the largest residual is still {worst:.1e} of its singular value. "
-        'The values near the k-th lie close together. Pass a larger tol, or method="exact".'
+        "The values near the k-th lie close together. Pass a larger tol, or a larger max_iter to carry on."
     )
 
 
@@ -203,16 +208,8 @@ def _leading_few(r: Floats, total: float, k: float | None) -> tuple[Floats, Floa
     return unit @ v / values, total * values, v.T
 
 
-def _randomized(
-    run: Run,
-    a: Table,
-    columns: Columns,
-    prepare: _Prepare,
-    k: float | None,
-    tol: float,
-    seed: int,
-    patience: float = np.inf,
-) -> Spectrum:
+def _randomized(run: Run, a: Table, columns: Columns, prepare: _Prepare, solver: Solver) -> Spectrum:
+    _, k, tol, seed, max_iter, patience = solver
     width = block_width(max(1, min(a.rows, a.width)) if k is None else int(k), a.width)
     if width * a.width > _MOST_VECTOR_ENTRIES:
         raise InputError(
@@ -232,7 +229,7 @@ def _randomized(
     best = Triplets(np.zeros(width), start, np.zeros(width), 0)
     if total:
         best = leading_triplets(
-            run, a, matrix._replace(scale=matrix.scale * total), start, count, tol, patience
+            run, a, matrix._replace(scale=matrix.scale * total), start, count, tol, max_iter, patience
         )
     triplets = Triplets(best.values * total, best.vectors, best.residual_norms * total, best.passes + 1)
     unseen = 1 - float(best.values @ best.values)

@@ -15,7 +15,7 @@ from tallgrass.engine.plan import Cost, Plan, TallOptions
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.moments import moments, moments_cost
-from tallgrass.linalg.core.rank import RANK_CUTOFF, plainly_regular
+from tallgrass.linalg.core.rank import RANK_CUTOFF, find_coarseness, plainly_regular
 from tallgrass.linalg.core.small import Floats, column_norms, nonzero, norm, pad_rows, upper_factor
 from tallgrass.linalg.core.summarize import require_rows, summarize, summary_cost
 from tallgrass.linalg.core.summary import Summary
@@ -99,7 +99,7 @@ def _require_enough(table: Table, rows: int, ddof: int) -> None:
 def _fitted(ddof: int, known: Any, run: Run, table: Table) -> Gaussian:
     """With a `known` prior, the joint mode of the posterior (Murphy 2012, section 4.6.3)."""
     summary = summarize(run, table)
-    rows, mean, root, parameters = summary.rows, summary.mean, _without_rounding(summary), None
+    rows, mean, root, parameters = summary.rows, summary.mean, _without_rounding(summary, table), None
     _require_enough(table, rows, ddof)
     if known:
         centre, kappa, dof, scale_root = known
@@ -122,9 +122,9 @@ def _fitted(ddof: int, known: Any, run: Run, table: Table) -> Gaussian:
     return replace(fitted, log_likelihood=float(rows * support.logpdf(mean[None])[0] - squares / 2))
 
 
-def _without_rounding(summary: Summary) -> Floats:
+def _without_rounding(summary: Summary, table: Table) -> Floats:
     """R, less any direction that is small enough beside the uncentred columns to be their rounding."""
-    scales = nonzero(summary.norms())
+    scales = nonzero(summary.norms()) * find_coarseness(table, RANK_CUTOFF / 100)
     if plainly_regular(summary.r / scales):
         return summary.r
     _, s, vt = np.linalg.svd(pad_rows(summary.r, 1) / scales, full_matrices=False)

@@ -20,7 +20,7 @@ from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.pictures import of_rows, of_vector
 from tallgrass.linalg.core.small import Floats, column_norms, fix_signs, pad_rows
-from tallgrass.linalg.core.spectrum import Solver, choose_solver
+from tallgrass.linalg.core.spectrum import MAX_ITER, Solver, choose_solver
 from tallgrass.linalg.core.standardized import Standardized
 from tallgrass.linalg.core.summarize import summarize, summary_cost
 
@@ -85,7 +85,7 @@ def ppca(data: Data, k: int, *, seed: int = 0, **job: Unpack[TallOptions]) -> Pl
         seed: The seed of the randomized method, which wide data takes.
     """
     table = _checked(data, k)
-    solver = choose_solver(table, k, "auto", 1e-8, seed)
+    solver = choose_solver(table, k, "auto", 1e-8, seed, MAX_ITER)
     return Plan(partial(_equal_noise, solver, k), [table], cost=solver.cost)
 
 

@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from tallgrass.data.table import Table
 from tallgrass.engine.plan import Cost
@@ -98,8 +97,9 @@ class Estimator(NamedTuple):
         )
         if not (columns or self.roles.intercept):
             raise InputError("The model has neither predictors nor an intercept, so there is nothing to fit.")
+        aliasing = observations.find_coarseness(table)[[*columns, -1]], design.find_turns()[columns]
         problem, levels = self._with_levels(
-            run, table, Problem(observations, offsets, None, self.tol, self.max_iter)
+            run, table, Problem(observations, offsets, None, self.tol, self.max_iter, *aliasing)
         )
         absorbed = levels.parameters(self.parts.has_bar) if levels else (0, 0)
         names = list(map(design.names().__getitem__, columns))
@@ -170,7 +170,8 @@ class Estimator(NamedTuple):
         found = run.once(
             "project", lambda: projected(run, table, problem, added_up(run, table, problem), True)
         )
-        stages = staged(found.within, self._intercept, found.norms, kinds, names, self.ridge)
+        norms = np.maximum(found.norms, problem.coarseness * found.sums.summary.norms())
+        stages = staged(found.within, self._intercept, norms, problem.turns, kinds, names, self.ridge)
         units = nonzero(column_norms(factor_of(found.within, self._intercept) @ stages.misfits))
         values = None if found.means is None else found.means @ stages.misfits[:, 0]
         problem = problem._replace(means=found.means)
@@ -211,7 +212,8 @@ class Estimator(NamedTuple):
         fit, stages, rows, first = found.fit, found.stages, found.projection.sums.rows, int(self._intercept)
         shrinkage, used, taken = inference.shrinkage_of(fit, self.ridge)
         freedom = np.float64(rows - absorbed[0] - taken)
-        figures, variance = self._of_response(found, freedom)
+        within, is_centred = found.projection.within, self._spans_constant(found)
+        figures, variance = self._of_response(found, freedom, is_centred)
         # Each first stage has its own residuals and degrees of freedom.
         sizes = [len(shrinkage), *[len(stages.strengths)] * stages.strengths.shape[1]]
         freedoms = freedom - np.append(0, [stages.first_rank - len(shrinkage)] * (len(sizes) - 1))
@@ -219,8 +221,8 @@ class Estimator(NamedTuple):
             [variance * shrinkage, *map(np.divide, map(np.eye, sizes[1:]), freedoms[1:])],
             list[int](),
         )
+        notes = None
         if self.cov != "classical":
-            within = found.projection.within
             scores = StageScores(
                 found.problem,
                 (within.origin, within.offset),
@@ -237,22 +239,21 @@ class Estimator(NamedTuple):
             freedoms = freedoms + absorbed[0] - absorbed[1]
             factors = [small_sample_factor(self.cov, rows, own) if own > 0 else np.nan for own in freedoms]
             covariances = [meat[span, span] * factor for span, factor in zip(spans, factors, strict=True)]
+            covariances[0], notes = inference.repair_covariance(covariances[0], variance, fit)
         unit, covariance = found.units[0], covariances[0]
-        tested = np.inf if self.family else min(clusters) - 1 if clusters else freedom
-        effect = solve_triangular(fit.whitening[fit.kept], fit.slopes[fit.kept] / unit)
-        fvalue, constraints = inference.f_statistic(effect, covariance[first:, first:])
-        if self.ridge or (found.problem.observations.design.spans_constant and not self.roles.intercept):
-            fvalue = np.nan
+        tested = inference.find_test_freedom(self.family, self.ridge, clusters, freedom)
+        means = within.mean[stages.regressors] if is_centred and not (first or self.effects) else None
+        fvalue, constraints = inference.f_of_slopes(fit, covariance, unit, means)
         shown = [INTERCEPT] * first + [names[at] for at in stages.regressors]
         strengths = map(inference.f_statistic, (stages.strengths / found.units[1:]).T, covariances[1:])
         return {
-            **inference.term_fields(shown, inference.coefficients(fit), fit, covariance, unit, tested),
+            **inference.term_fields(shown, inference.coefficients(fit), fit, covariance, unit, tested, notes),
             **figures,
             **inference.criteria(figures["log_likelihood"], used + absorbed[0], rows),
             "nobs": rows,
             "rank": len(shrinkage) + absorbed[0],
             "df_resid": float(freedom),
-            "fvalue": fvalue,
+            "fvalue": np.nan if self.ridge else fvalue,
             "f_pvalue": inference.f_pvalue(fvalue, constraints, tested),
             "clusters": clusters,
             "_first_stages": {
@@ -261,13 +262,16 @@ class Estimator(NamedTuple):
             },
         }, covariance
 
-    def _of_response(self, found: _Solution, freedom: float) -> tuple[dict[str, Any], float]:
+    def _spans_constant(self, found: _Solution) -> bool:
+        if self.effects or found.problem.observations.design.spans_constant:
+            return True
+        within = found.projection.within
+        norms = within.norms() * found.problem.coarseness
+        return inference.spans_constant(within, norms, found.stages.regressors)
+
+    def _of_response(self, found: _Solution, freedom: float, centred: bool) -> tuple[dict[str, Any], float]:
         """How well it is fitted, and the classical variance, in squares of the first of the units."""
-        sums, within, centred = (
-            found.projection.sums,
-            found.projection.within,
-            found.problem.observations.design.spans_constant,
-        )
+        sums, within = found.projection.sums, found.projection.within
         if self.family is None:
             unexplained = norm(factor_of(within, self._intercept) @ found.stages.misfits[:, 0])
             total = norm(factor_of(sums.summary, centred)[:, -1])
@@ -293,5 +297,5 @@ class Estimator(NamedTuple):
             "deviance": deviance,
             "dispersion": float(dispersion),
         }
-        corrects = self.parts.has_bar and not family.has_dispersion
-        return figures | {"family": self.family}, (sums.rows - 1) / freedom if corrects else dispersion
+        correction = (sums.rows - 1) / freedom if self.parts.has_bar else 1
+        return figures | {"family": self.family}, dispersion * correction

@@ -25,10 +25,13 @@ from tallgrass.stats.regression.inference import (
     AREG,
     coefficients,
     criteria,
+    f_of_slopes,
     f_pvalue,
-    f_statistic,
+    find_test_freedom,
     gaussian_fields,
+    repair_covariance,
     shrinkage_of,
+    spans_constant,
     term_fields,
 )
 from tallgrass.stats.regression.linear_fit import cross_validate, factor_of, solve
@@ -77,8 +80,14 @@ def fit_fields(
     penalty = float(ridge[0 if errors is None else int(np.argmin(errors))])
 
     summary, effects = totals.summary, observations.effects
-    norms, total = _sizes(summary, effects, design.spans_constant)
-    fit, unexplained = solve(summary, intercept, penalty, norms)
+    coarseness = observations.find_coarseness(table)
+    is_centred = (
+        design.spans_constant
+        or bool(roles.absorbed)
+        or spans_constant(summary, summary.norms() * coarseness, list(range(design.width)))
+    )
+    norms, total = _sizes(summary, effects, is_centred)
+    fit, unexplained = solve(summary, intercept, penalty, norms * coarseness, design.find_turns())
     coef = coefficients(fit)
     r = factor_of(summary, intercept)[:, :-1]
     refined = not (penalty or roles.absorbed or earlier) and refinement.should_refine(
@@ -96,24 +105,22 @@ def fit_fields(
     levels, rows = 0 if effects is None else len(effects.keys), totals.nobs
     freedom = np.float64(rows - levels - taken)
     with np.errstate(all="ignore"):
-        figures = gaussian_fields(
-            unexplained, total, rows, totals.log_weights, freedom, design.spans_constant
-        )
+        figures = gaussian_fields(unexplained, total, rows, totals.log_weights, freedom, is_centred)
         unit, covariance, clusters = figures["residual_sd"], shrinkage, list[int]()
         # Squares of residuals that are far from 1 would overflow or vanish.
         scale = 1.0 if is_moderate(unexplained) else unexplained
+        notes = None
         if cov != "classical":
             covariance, clusters = sandwich(run, table, observations, fit, cov, rows, freedom, scale)
+            covariance, notes = repair_covariance(covariance, (unit / scale) ** 2, fit)
             unit = scale if freedom > 0 else np.nan
-        tested = min(clusters) - 1 if clusters else freedom
-        effect = (r @ fit.whitening).T @ (r @ fit.slopes) / unit
-        fvalue, constraints = f_statistic(effect, covariance[intercept:, intercept:])
-        if design.spans_constant and not roles.intercept:
-            constraints -= 1
-            explained = (total / np.float64(unexplained)) ** 2 - 1
-            fvalue = explained * freedom / constraints if cov == "classical" else np.nan
+        tested = find_test_freedom(None, penalty, clusters, freedom)
+        means = summary.mean[:-1] if is_centred and not (intercept or levels) else None
+        fvalue, constraints = f_of_slopes(fit, covariance, unit, means)
         return dict(
-            **term_fields([INTERCEPT] * intercept + design.names(), coef, fit, covariance, unit, tested),
+            **term_fields(
+                [INTERCEPT] * intercept + design.names(), coef, fit, covariance, unit, tested, notes
+            ),
             **figures,
             **criteria(figures["log_likelihood"], used + levels, rows),
             nobs=rows,
@@ -121,7 +128,7 @@ def fit_fields(
             rank=len(shrinkage) + levels,
             df_resid=float(freedom),
             fvalue=np.nan if penalty else float(fvalue),
-            f_pvalue=np.nan if penalty else f_pvalue(fvalue, constraints, tested),
+            f_pvalue=f_pvalue(fvalue, constraints, tested),
             cov=cov,
             clusters=clusters,
             absorbed=levels or None,
@@ -132,7 +139,13 @@ def fit_fields(
             cv_errors=errors,
             refined=refined,
             model=FittedModel(
-                observations, fit, np.float64(unit / scale) ** 2 * covariance, totals, named, scale
+                observations,
+                fit,
+                np.float64(unit / scale) ** 2 * covariance,
+                totals,
+                named,
+                scale,
+                coarseness[:-1],
             ),
         )
 

@@ -4,12 +4,18 @@ from typing import Any
 
 import numpy as np
 from scipy import special
+from scipy.linalg import solve_triangular
 
+from tallgrass.linalg.core.rank import independent_columns
 from tallgrass.linalg.core.small import Floats, column_norms, nonzero
+from tallgrass.linalg.core.summary import Summary
+from tallgrass.stats.regression.families import FAMILIES
 from tallgrass.stats.regression.linear_fit import LinearFit
 
 # How the absorbed levels are counted.
 AREG, FIXEST = "areg: every level counts", "fixest"
+# A robust variance under this share of the others, or of the classical one, is the rounding of 0.
+_NO_VARIANCE = 1e-12
 
 
 def shrinkage_of(fit: LinearFit, penalty: float) -> tuple[Floats, float, float]:
@@ -22,25 +28,71 @@ def shrinkage_of(fit: LinearFit, penalty: float) -> tuple[Floats, float, float]:
     return shrinkage, float(np.trace(shrinkage)), float(np.trace(2 * shrinkage - shrinkage @ shrinkage))
 
 
+def find_test_freedom(family: str | None, ridge: float, clusters: list[int], freedom: float) -> float:
+    """Of Student's t. Tests are normal where the dispersion is known, and a penalty's bias allows none."""
+    if ridge:
+        return np.nan
+    if family and not FAMILIES[family].has_dispersion:
+        return np.inf
+    return min(clusters) - 1 if clusters else freedom
+
+
 def coefficients(fit: LinearFit) -> Floats:
     return np.append(fit.predicted(np.zeros((len(fit.level), len(fit.slopes)))), fit.slopes)
 
 
+def repair_covariance(covariance: Floats, classical: float, fit: LinearFit) -> tuple[Floats, list[str]]:
+    """A robust one, with a note of what was done to it. `classical` is the variance of the noise.
+
+    One of two ways may have negative eigenvalues, which become 0 (Cameron, Gelbach and Miller, 2011). They
+    are those of the coefficients as they are reported, as in fixest.
+    """
+    if not (covariance.size and np.isfinite(covariance).all()):
+        return covariance, []
+    variances = np.linalg.eigvalsh(covariance)
+    if np.abs(variances).max() < _NO_VARIANCE * classical:
+        return 0 * covariance, []
+    if not (count := np.count_nonzero(variances < -_NO_VARIANCE * np.abs(variances).max())):
+        return covariance, []
+    first = len(fit.level)
+    loadings = fit.loadings()[[*range(first), *(first + at for at in fit.kept)]]
+    loadings /= np.abs(loadings).max()
+    values, vectors = np.linalg.eigh(loadings @ covariance @ loadings.T)
+    lacking = np.linalg.solve(loadings, vectors[:, :count] * np.sqrt(np.maximum(-values[:count], 0)))
+    note = "The covariance had negative eigenvalues, which were set to 0. There are few clusters for it."
+    return (covariance + lacking @ lacking.T) * (count < len(values)), [note]
+
+
 def term_fields(
-    names: list[str], coef: Floats, fit: LinearFit, covariance: Floats, unit: float, tested: float
+    names: list[str],
+    coef: Floats,
+    fit: LinearFit,
+    covariance: Floats,
+    unit: float,
+    tested: float,
+    notes: list[str] | None,
 ) -> dict[str, Any]:
-    """`tested` is the degrees of freedom of Student's t."""
+    """`tested` is the degrees of freedom of Student's t, or NaN for no tests. Robust errors have `notes`."""
     coef = np.where(np.isin(np.arange(-len(fit.level), len(fit.slopes)), [-1, *fit.kept]), coef, np.nan)
     sizes = nonzero(column_norms((loadings := fit.loadings()).T))
     units = loadings / sizes[:, None]
-    stderr = unit * sizes * np.sqrt(((units @ covariance) * units).sum(axis=1)) + 0 * coef
+    variances = ((units @ covariance) * units).sum(axis=1) + 0 * coef
+    if notes is not None and (is_zero := variances <= _NO_VARIANCE * np.abs(np.trace(covariance))).any():
+        variances[is_zero], shown = np.nan, ", ".join(np.array(names)[is_zero][:20])
+        notes = [
+            *notes,
+            f"No error can be estimated for {shown}: the robust variance is 0, as when a term marks one of "
+            "two clusters, or a single row.",
+        ]
+    stderr = unit * sizes * np.sqrt(variances)
     return {
         "names": names,
         "coef": coef,
         "stderr": stderr,
-        "tvalues": coef / stderr,
+        "tvalues": coef / (np.nan if np.isnan(tested) else stderr),
         "pvalues": 2 * special.stdtr(tested, -np.abs(coef / stderr)),
         "aliased": [name for name, value in zip(names, coef, strict=True) if np.isnan(value)],
+        "notes": notes or [],
     }
 
 
@@ -64,6 +116,27 @@ def criteria(log_likelihood: float, used: float, rows: int) -> dict[str, float]:
         "aic": float(2 * used - 2 * log_likelihood),
         "bic": float(np.log(rows) * used - 2 * log_likelihood),
     }
+
+
+def spans_constant(summary: Summary, norms: Floats, columns: list[int]) -> bool:
+    """Whether some combination of these columns is a constant other than 0, as a column of ones is."""
+    centred, whole = (
+        independent_columns(r[:, columns], norms[columns]) for r in (summary.r, summary.uncentred())
+    )
+    return len(centred) < len(whole)
+
+
+def f_of_slopes(fit: LinearFit, covariance: Floats, unit: float, means: Floats | None) -> tuple[float, int]:
+    """F against a constant alone. Given the predictors' `means`, they span it in place of an intercept."""
+    first = len(fit.level)
+    effect = solve_triangular(fit.whitening[fit.kept], fit.slopes[fit.kept] / unit, check_finite=False)
+    spread = covariance[first:, first:]
+    if means is not None:
+        others = np.linalg.qr((means @ fit.whitening)[:, None], mode="complete").Q[:, 1:]
+        effect, spread = effect @ others, others.T @ spread @ others
+    if np.trace(spread) <= _NO_VARIANCE * np.trace(covariance):
+        return np.nan, len(effect)
+    return f_statistic(effect, spread)
 
 
 def f_statistic(effect: Floats, covariance: Floats) -> tuple[float, int]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -68,11 +68,13 @@ def factor_of(summary: Summary, intercept: bool) -> Floats:
     return summary.r if intercept else summary.uncentred()
 
 
-def solve(summary: Summary, intercept: bool, ridge: float, norms: Floats) -> tuple[LinearFit, float]:
-    """The fit, and the norm of its residuals. `norms` are those that the columns' rounding goes with."""
+def solve(
+    summary: Summary, intercept: bool, ridge: float, norms: Floats, turns: Any = None
+) -> tuple[LinearFit, float]:
+    """The fit, and the norm of its residuals. `norms` and `turns` decide which columns are aliased."""
     r = factor_of(summary, intercept)
     width = r.shape[1] - 1
-    kept = list(range(width)) if ridge else independent_columns(r[:, :width], norms[:width])
+    kept = list(range(width)) if ridge else independent_columns(r[:, :width], norms[:width], turns)
     rank = len(kept)
     penalty = np.sqrt(ridge) * np.eye(rank if ridge else 0, rank + 1)
     # Where every column is kept, R is already triangular and passes through QR unchanged.

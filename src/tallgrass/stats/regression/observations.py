@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tallgrass.data.block import Block, MappedBlock, RowMap
+from tallgrass.data.block import Block, HeldBlock, MappedBlock, RowMap
 from tallgrass.data.matching import take_levels_like_fit
 from tallgrass.data.read import Data
 from tallgrass.data.source import Batch
@@ -16,9 +16,10 @@ from tallgrass.engine.plan import MemoryRequired
 from tallgrass.engine.results import Application, Labelled, record
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
+from tallgrass.linalg.core.rank import find_coarseness
 from tallgrass.linalg.core.small import Floats, dense
 from tallgrass.linalg.core.summarize import checked, fastest_leaf, in_tall_blocks, summary_need
-from tallgrass.linalg.core.summary import Summary, merge_summaries
+from tallgrass.linalg.core.summary import Summary, empty_summary, merge_summaries
 from tallgrass.stats.formula.design import Design, plain_design
 from tallgrass.stats.formula.learning import learn_design, require_numbers, sort_factors
 from tallgrass.stats.regression.groups import (
@@ -35,6 +36,7 @@ from tallgrass.stats.regression.roles import Roles
 from tallgrass.stats.regression.weighing import weighted_summary
 
 GROUPED_BATCH_ENTRIES = 1 << 19
+_FOLD_BATCH_ENTRIES = 1 << 18
 
 
 @record("stats.RowTotals")
@@ -61,6 +63,10 @@ class Observations(NamedTuple):
         if self.effects is not None:
             rows = rows - self.effects.sums[self.effects.places(self.absorbed(batch)), 1:]
         return rows, weights_of(self.roles, batch)
+
+    def find_coarseness(self, table: Table) -> Floats:
+        """Of each column of [X | y]."""
+        return np.append(self.design.find_coarseness(find_coarseness(table)), 1)
 
     def absorbed(self, batch: Floats) -> Keys:
         return keys_of(batch[:, self.design.table_width, None])
@@ -123,34 +129,33 @@ def observe(run: Run, table: Table, roles: Roles, earlier: Design | None = None)
 
 
 def total_up(run: Run, table: Table, observations: Observations, folds: int = 1) -> list[RowTotals]:
-    """The totals of each of so many equal runs of rows, in one pass."""
+    """The totals of each of so many folds, in one pass."""
     width = observations.design.width + 1
     run.require_memory(summary_need(table, width))
-    edges = _fold_edges(run, table, folds)
-    planned = replace(in_tall_blocks(table, width), breaks=tuple(edges.tolist()))
-    found = run.fold("summarize", planned, partial(_totals_of, observations, edges), _merge_folds)
-    totals = [found[str(fold)] for fold in range(folds)]
+    planned, firsts = in_tall_blocks(table, width), None
+    if folds > 1 and run.count_rows(table) < folds:
+        raise InputError(f"{table.label} has fewer rows than the {folds} folds. Pass a smaller folds.")
+    if folds > 1 and table.filters:
+        counts = run.fold("count", planned, lambda block: (block.count,))
+        firsts = dict(zip(planned.bounds, np.cumsum([0, *counts]).tolist(), strict=True))
+    found = run.fold(
+        "summarize", planned, partial(_totals_by_fold, observations, folds, firsts), _merge_folds
+    )
+    totals = [found.get(str(fold), RowTotals(empty_summary(width), 0, 0.0)) for fold in range(folds)]
     checked(table, reduce(merge_totals, totals).summary)
     return totals
 
 
-def _fold_edges(run: Run, table: Table, folds: int) -> Any:
-    """The first row of each. They share the rows that pass the filters equally."""
-    if folds == 1:
-        return np.zeros(1, int)
-    if (rows := run.count_rows(table)) < folds:
-        raise InputError(f"{table.label} has fewer rows than the {folds} folds. Pass a smaller folds.")
-    edges = np.cumsum([0, *(rows // folds + (fold < rows % folds) for fold in range(folds - 1))])
-    if not table.filters:
-        return edges
-    counts = run.fold("count", table, lambda block: (block.count,))
-    firsts = dict(zip(table.bounds, np.cumsum([0, *counts]).tolist(), strict=True))
-    return np.append(0, run.fold("folds", table, partial(_edges_in, edges[1:], firsts), np.append))
+def assign_folds(numbers: Any, folds: int) -> Any:
+    """Each run of so many rows has one in every fold, from a start that a hash of the run's number gives.
 
-
-def _edges_in(edges: Any, firsts: dict[int, int], block: Block) -> Any:
-    own = edges - firsts[block.start]
-    return block.positions()[own[(own >= 0) & (own < block.count)]]
+    So the folds are equal, and follow neither the order of the rows nor a period in them.
+    """
+    # The finaliser of SplitMix64.
+    mixed = (numbers // folds).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
+    return (numbers + (mixed % np.uint64(folds)).astype(np.int64)) % folds
 
 
 def merge_totals(a: RowTotals, b: RowTotals) -> RowTotals:
@@ -176,14 +181,31 @@ def counted_rows(observations: Observations, block: Block) -> Block:
     return MappedBlock(block, partial(counted, observations.roles), block.width)
 
 
-def _totals_of(observations: Observations, edges: Any, block: Block) -> dict[str, RowTotals]:
-    fold, width = str(np.searchsorted(edges, block.start, "right") - 1), observations.design.width + 1
+def _totals_by_fold(
+    observations: Observations, folds: int, firsts: dict[int, int] | None, block: Block
+) -> dict[str, RowTotals]:
+    """Rows are numbered among those that pass the filters, of which `firsts` has the count before a block."""
+    if folds == 1:
+        return {"0": _totals_of(observations, block)}
+    first = block.start if firsts is None else firsts[block.start]
+    assigned = assign_folds(first + np.searchsorted(block.positions(), block.kept_rows()), folds)
+    found: dict[str, RowTotals] = {}
+    width = max(block.width, observations.design.width)
+    for batch in block.batches(min(folds, 16) * max(2 * width, _FOLD_BATCH_ENTRIES // width)):
+        own, assigned = np.split(assigned, [batch.shape[0]])
+        parts = {str(fold): HeldBlock(batch[own == fold]) for fold in np.unique(own)}
+        found = _merge_folds(found, {fold: _totals_of(observations, rows) for fold, rows in parts.items()})
+    return found
+
+
+def _totals_of(observations: Observations, block: Block) -> RowTotals:
+    width = observations.design.width + 1
     if observations.roles.weighted:
-        return {fold: _weighted_totals(observations, block, width)}
+        return _weighted_totals(observations, block, width)
     if observations.design.formula is not None or block.width != width:
         block = MappedBlock(block, lambda batch: observations.read(batch)[0], width)
     summary = fastest_leaf(block)
-    return {fold: RowTotals(summary, summary.rows, 0.0)}
+    return RowTotals(summary, summary.rows, 0.0)
 
 
 def _weighted_totals(observations: Observations, block: Block, width: int) -> RowTotals:

@@ -64,7 +64,7 @@ def regress(
             would be left.
         absorb: One effect, of which every level counts, as in Stata's areg: a column's name, or data.
         intercept: Whether to fit one. A formula can also leave it out with "- 1".
-        folds: The runs of consecutive rows that cross-validation holds out in turn.
+        folds: Into how many parts cross-validation deals the rows.
         tol: The residual to which several effects are solved, beside each column's norm.
         max_iter: The most iterations for that.
     """

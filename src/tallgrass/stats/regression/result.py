@@ -34,6 +34,7 @@ from tallgrass.errors import InputError
 from tallgrass.linalg.core.small import Floats
 from tallgrass.stats.regression.fitted_model import FittedModel
 from tallgrass.stats.regression.fitting import Settings, fit_fields, more_rows
+from tallgrass.stats.regression.inference import find_test_freedom
 from tallgrass.stats.regression.predictor import Predictor
 from tallgrass.stats.regression.ridge import penalty_charts
 from tallgrass.stats.regression.wald import WaldTest, wald_test
@@ -51,7 +52,8 @@ class Regression(Labelled):
 
     A column that depends on earlier ones is named in `aliased`, and has NaN for its coefficient and tests.
     `rank` counts the `absorbed` levels too. `dropped` counts rows left out for a missing value or a weight
-    of 0. `cv_errors` has the cross-validated mean squared error of each of the `penalties`.
+    of 0. `cv_errors` has the cross-validated mean squared error of each of the `penalties`. With a penalty
+    there are no tests or intervals. `notes` say why a robust error is missing, or how it was mended.
 
     `singletons` and `separated` count the rows that were left out for being alone in a level, or in one that
     fits them perfectly. Several effects are solved to a `residual`, and are `disconnected` if some of their
@@ -94,6 +96,7 @@ class Regression(Labelled):
     disconnected: bool = if_any(default=False)
     problems: Sequence[str] = if_any(default=())
     _first_stages: dict[str, float] | None = hidden(default=None)
+    notes: Sequence[str] = if_any(default=())
 
     @cached_property
     def effects(self) -> dict[str, pd.Series]:
@@ -126,7 +129,8 @@ class Regression(Labelled):
         return pd.DataFrame(dict(zip(names, columns, strict=True)), pd.Index(self.names, name="term"))
 
     def wald(self, constraints: str) -> WaldTest:
-        """Test linear constraints together, such as "a = b, c = 0": by F, or for a glm by chi-squared."""
+        """Test linear constraints together, such as "a = b, c = 0": by F or, if normal, by chi-squared."""
+        self._require_no_penalty()
         return wald_test(constraints, self.names, self.coef, self.cov_params(), self._tested)
 
     def to_dict(self) -> dict[str, Json]:
@@ -141,7 +145,7 @@ class Regression(Labelled):
 
     def cov_params(self) -> Floats:
         """The covariance of the coefficients."""
-        loadings = self.model.unit * self.model.fit.loadings() + 0 * self.coef[:, None]
+        loadings = self.model.unit * self.model.fit.loadings() + 0 * self.stderr[:, None]
         return loadings @ self.model.covariance @ loadings.T
 
     def predict(
@@ -162,6 +166,7 @@ class Regression(Labelled):
         application = self._applied(data)
         if interval is None:
             return application.lazily(missing)
+        self._require_no_penalty()
         if isinstance(model, Predictor) and (model.effects or (model.family and interval == "prediction")):
             raise InputError(
                 "There are no intervals with effects after a bar, and for a glm only those of confidence."
@@ -211,7 +216,14 @@ class Regression(Labelled):
     @property
     def _tested(self) -> float:
         """The degrees of freedom of Student's t."""
-        return min(self.clusters) - 1 if self.clusters else self.df_resid
+        return find_test_freedom(getattr(self, "family", None), self.ridge, self.clusters, self.df_resid)
+
+    def _require_no_penalty(self) -> None:
+        if self.ridge:
+            raise InputError(
+                "A penalty biases the coefficients, so no test or interval would hold. Fit without ridge, or "
+                "use bayes_regress."
+            )
 
     def _warning(self) -> str | None:
         return "\n".join(self.problems) or None
@@ -231,12 +243,12 @@ class Regression(Labelled):
         )
         charts: list[Chart] = [
             Bars(
-                "Coefficients, with 95% intervals",
+                "Coefficients" if self.ridge else "Coefficients, with 95% intervals",
                 "",
                 "",
                 self.names[first:],
                 self.coef[first:],
-                self.conf_int()[first:],
+                None if self.ridge else self.conf_int()[first:],
             )
         ]
         if rows is not None:
@@ -250,6 +262,7 @@ class Regression(Labelled):
     def _tables(self) -> list[TextTable]:
         scalars = [row for row in super()._tables()[0].rows if row[0] != "ridge" or self.ridge]
         scalars += [["clusters", " and ".join(f"{count:,}" for count in self.clusters)]] * bool(self.clusters)
+        scalars += [["note", each] for each in self.notes]
         for name, value in (self._first_stages or {}).items():
             scalars.append([f"first stage F of {name}{', which is weak' * (value < _WEAK)}", value])
         columns = self.coef, self.stderr, self.tvalues, self.pvalues, *self.conf_int().T
@@ -265,7 +278,7 @@ class Regression(Labelled):
 
 @result("stats.GeneralizedRegression")
 class GeneralizedRegression(Regression):
-    """A generalised linear model. Its tests are normal, and `iterations` are Newton's.
+    """A generalised linear model. Its tests are normal, except gamma's, and `iterations` are Newton's.
 
     `r2` is the share of the deviance about the mean that it explains, or with an offset NaN, and
     `residual_sd` that of Pearson's residuals. `fitted`, `residuals` and `predict` are on the scale of the
@@ -275,10 +288,6 @@ class GeneralizedRegression(Regression):
     family: str = ""
     deviance: float = 0.0
     dispersion: float = 1.0
-
-    @property
-    def _tested(self) -> float:
-        return np.inf
 
 
 def _plan_update(

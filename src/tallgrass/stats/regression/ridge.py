@@ -20,7 +20,7 @@ from tallgrass.linalg.core.small import Floats, dense, norm, upper_factor
 from tallgrass.linalg.core.summary import Summary
 from tallgrass.stats.formula.design import INTERCEPT, Design
 from tallgrass.stats.formula.parts import RESPONSE, Parts
-from tallgrass.stats.regression.inference import coefficients
+from tallgrass.stats.regression.inference import coefficients, spans_constant
 from tallgrass.stats.regression.linear_fit import cross_validate, factor_of, solve
 from tallgrass.stats.regression.observations import Observations, design_of, merge_totals, total_up
 from tallgrass.stats.regression.roles import Roles
@@ -104,10 +104,13 @@ def ridge_fits(
             [cross_validate(each, roles.intercept, np.array(penalties)) for each in each_fold], axis=0
         )
     penalty, coef, r2 = float(penalties[0 if errors is None else int(np.argmin(errors))]), [], []
-    for summary in (_of(whole.summary, [*predictors, at]) for at in responses):
-        fit, unexplained = solve(summary, roles.intercept, penalty, summary.norms())
+    norms = whole.summary.norms() * observations.find_coarseness(table)
+    is_centred = design.spans_constant or spans_constant(whole.summary, norms, predictors)
+    for at in responses.tolist():
+        summary = _of(whole.summary, [*predictors, at])
+        fit, unexplained = solve(summary, roles.intercept, penalty, norms[[*predictors, at]])
         coef.append(coefficients(fit))
-        r2.append(1 - (unexplained / (norm(factor_of(summary, roles.intercept)[:, -1]) or np.nan)) ** 2)
+        r2.append(1 - (unexplained / (norm(factor_of(summary, is_centred)[:, -1]) or np.nan)) ** 2)
     names = (
         [*design.names(), parts.formula.response]
         if roles.formula

@@ -305,7 +305,11 @@ class Scoring(NamedTuple):
         rounded = (
             0 if self.origin is None or last else np.append(np.abs(self.origin), 0) * np.sqrt(within.rows)
         )
-        fit = solve(within, self.intercept, self.ridge, found.norms + rounded)[0]
+        # Later weights may shrink a column to its rounding, though it was told from the others.
+        stored = 0 if last else problem.coarseness * (sums.summary.norms() + rounded)
+        fit = solve(
+            within, self.intercept, self.ridge, np.maximum(found.norms + rounded, stored), problem.turns
+        )[0]
         # The penalty pulls on the slopes so far, too.
         pull = self.ridge * fit.whitening @ (fit.whitening.T @ slopes)
         fit = fit._replace(slopes=fit.slopes - pull)

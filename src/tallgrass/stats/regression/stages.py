@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -38,17 +38,23 @@ class Stages(NamedTuple):
 
 
 def staged(
-    summary: Summary, intercept: bool, norms: Floats, kinds: Sequence[str], names: Sequence[str], ridge: float
+    summary: Summary,
+    intercept: bool,
+    norms: Floats,
+    turns: Any,
+    kinds: Sequence[str],
+    names: Sequence[str],
+    ridge: float,
 ) -> Stages:
     controls, endogenous, instruments = (
         [at for at, each in enumerate(kinds) if each == kind] for kind in (CONTROL, ENDOGENOUS, INSTRUMENT)
     )
     if not (endogenous or instruments):
-        return in_one_stage(solve(summary, intercept, ridge, norms)[0])
+        return in_one_stage(solve(summary, intercept, ridge, norms, turns)[0])
     r, identity, regressors = factor_of(summary, intercept), np.eye(len(norms)), controls + endogenous
 
     def independent(columns: list[int]) -> list[int]:
-        return [columns[at] for at in independent_columns(r[:, columns], norms[columns])]
+        return [columns[at] for at in independent_columns(r[:, columns], norms[columns], turns[columns])]
 
     used, wanted = independent(controls + instruments), independent(regressors)
     exogenous, count = sum(at in controls for at in used), len(wanted)
@@ -59,7 +65,11 @@ def staged(
     own = [*regressors, len(kinds)]
     origin, offset = (each[own] * intercept for each in (summary.origin, summary.offset))
     fit = solve(
-        Summary(summary.rows, origin, offset, upper_factor(r @ predicted[:, own])), intercept, 0.0, norms[own]
+        Summary(summary.rows, origin, offset, upper_factor(r @ predicted[:, own])),
+        intercept,
+        0.0,
+        norms[own],
+        turns[regressors],
     )[0]
     if len(fit.kept) < count:
         raise InputError(
