@@ -1,14 +1,16 @@
 """Regressions with effects, and generalised linear models, as whole commands from Parquet."""
 
+import itertools
 import json
 import sys
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 from commands import TALLGRASS
-from harness import Row, fresh, made, peak_memory, speedup, timed, warm_cluster, whole_command
+from harness import Row, fresh, made, overhead, peak_memory, speedup, timed, warm_cluster, whole_command
 
 import tallgrass as tg
 
@@ -103,6 +105,41 @@ def effect_rows():
     yield speedup(work, peer, ours, theirs, 2, note)
     sizes = f"{peak / 1e6:,.0f} MB", f"{their_peak / 1e6:,.0f} MB", f"{their_peak / peak:.1f}x less"
     yield Row("Its memory", "pyfixest", *sizes, "5x", their_peak >= 5 * peak)
+
+
+def movers(rows, shape):
+    """Ten years of each worker. One in ten moves once: to a firm nearby, or as a rule within a block."""
+    rng, workers, firms = np.random.default_rng(0), rows // 10, rows // 100
+    home = rng.integers(firms, size=workers)
+    steps = {
+        "on a ring": rng.choice([-3, -2, -1, 1, 2, 3], workers),
+        "on a grid": rng.choice([-1, 1], workers) * rng.choice([1, int(firms**0.5)], workers),
+        "between blocks": rng.integers(100, size=workers) - home % 100 + 100 * (rng.random(workers) < 0.02),
+    }[shape] * (rng.random(workers) < 0.1)
+    worker, year = np.divmod(np.arange(rows), 10)
+    firm = (home[worker] + steps[worker] * (year >= rng.integers(1, 10, workers)[worker])) % firms
+    level = rng.normal(size=workers)[worker] + rng.normal(size=firms)[firm] + year / 10
+    x = level + rng.normal(size=rows)
+    return pd.DataFrame(
+        {"worker": worker, "firm": firm, "year": year, "x": x, "y": x + level + rng.normal(size=rows)}
+    )
+
+
+def mover_rows():
+    import within
+
+    for rows, shape in itertools.product((10**6, 10**7), ("on a ring", "on a grid", "between blocks")):
+        frame = movers(rows, shape)
+        ids = np.asfortranarray(frame[["worker", "firm", "year"]], np.uint32)
+        (ours, fit), (theirs, peer) = timed(
+            partial(tg.regress, frame, "y ~ x | worker + firm + year"),
+            partial(within.solve_batch, ids, frame[["x", "y"]].to_numpy()),
+            repeats=2,
+        )
+        x, y = np.asarray(peer.demeaned).T
+        note = f"{fit.iterations} iterations. The slopes differ by {abs(fit.coef[0] * (x @ x) / (x @ y) - 1):.0e}"
+        work = f"`regress`, {rows:,} rows, three effects with few movers {shape}"
+        yield overhead(work, "`within`'s demeaning", ours, theirs, 1, note)
 
 
 def poisson_rows():

@@ -30,6 +30,7 @@ SECTIONS = {
         "auto": "choices:rows",
         "widths": "hardware:width_rows",
         "krylov": "hardware:krylov_rows",
+        "gaps": "close_values:rows",
         "memory": "tall:memory_rows",
     },
     "Files": {
@@ -43,6 +44,7 @@ SECTIONS = {
         "regress": "models:regress_rows",
         "formula": "models:formula_rows",
         "effects": "panels:effect_rows",
+        "movers": "panels:mover_rows",
         "long-panel": "panels:large_rows",
         "poisson": "panels:poisson_rows",
         "logit": "panels:logit_rows",

@@ -56,6 +56,27 @@ def test_weakly_connected_and_disconnected_graphs(graph):
             fit.predict(frame.assign(worker=0)).compute()
 
 
+@pytest.mark.parametrize(("rings", "weights", "stored"), [(1, None, False), (40, "w", False), (1, "w", True)])
+def test_few_movers_on_long_rings_take_few_iterations(rings, weights, stored, monkeypatch):
+    """The response is fitted exactly, so the answer is known."""
+    rng, firms = np.random.default_rng(0), 4000 // rings
+    worker, year = np.divmod(np.arange(80_000), 5)
+    home, has_moved = worker // 4, (worker % 4 == 0) & (year > rng.integers(4, size=16_000)[worker])
+    firm = home // firms * firms + (home + has_moved) % firms
+    frame = pd.DataFrame({"worker": worker, "firm": firm, "year": year, "w": rng.uniform(0.1, 9, len(year))})
+    frame["a"] = rng.normal(size=len(year)) + (premium := rng.normal(size=4000).cumsum()[firm])
+    frame["y"] = 2 * frame.a + premium + rng.normal(size=16_000)[worker] + year**2
+    if stored:
+        monkeypatch.setattr(cells, "MOST_HELD_CODES", 0)
+        monkeypatch.setattr(cells, "PART_CODES", 100_000)
+    fit, again = (tg.regress(frame, "y ~ a | worker + firm + year", weights) for _ in range(2))
+    assert (fit.converged, fit.disconnected) == (True, rings > 1)
+    assert fit.iterations < 80
+    assert_allclose(fit.coef, [2], rtol=1e-10)
+    assert_allclose(fit.fitted, frame.y, atol=1e-5)
+    assert fit.effects["firm"].equals(again.effects["firm"])
+
+
 def test_a_missed_residual_is_said():
     with pytest.warns(tg.ConvergenceWarning, match="in 3 iterations.*Raise max_iter"):
         fit = tg.regress(panel(1, graph="chain"), "y ~ a | worker + firm", max_iter=3)

@@ -95,6 +95,10 @@ def cells_of(
         yield Cells(run, cuts, scratch=scratch)
 
 
+def stack_parts(first: Floats, second: Floats) -> Floats:
+    return np.concatenate([first, second])
+
+
 def _sorted(counts: Any, first: int, main_levels: int, pieces: Sequence[Piece]) -> tuple[Any, Any, Floats]:
     ends = np.append(0, np.cumsum(counts, dtype=np.int64))
     free, cells = ends[:-1].copy(), np.empty((ends[-1], len(pieces[0][0]) - 1), np.int32)

@@ -1,19 +1,20 @@
 """The normal equations of the effects. The main one is eliminated exactly, and the others are found by
-conjugate gradients, preconditioned by the diagonal."""
+conjugate gradients."""
 
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tallgrass.engine.results import record
 from tallgrass.engine.run import Run
+from tallgrass.linalg.core.conjugate_gradients import Iterate, LinearSystem, dot_columns
 from tallgrass.linalg.core.small import Floats, nonzero
 from tallgrass.stats.effects import loops
-from tallgrass.stats.effects.cells import Cells
+from tallgrass.stats.effects.cells import Cells, stack_parts
 from tallgrass.streams import stream
 
 _AT_ONCE = 1 << 14
+_DIAGONAL_ITERATIONS = 25
 
 
 class Solved(NamedTuple):
@@ -27,17 +28,6 @@ class Solved(NamedTuple):
     explained: Floats
     slack: Floats | None
     residual: float
-    iterations: int
-
-
-@record("stats.Descent")
-class Descent(NamedTuple):
-    """`sizes` are the squared norms of the residuals, in the preconditioner's metric."""
-
-    values: Floats
-    residuals: Floats
-    directions: Floats
-    sizes: Floats
     iterations: int
 
 
@@ -69,24 +59,7 @@ def solved(
         random = stream(0, "slack").standard_normal((others, 1))
         wanted = np.hstack([wanted, cells.over_parts("multiply", _multiplied, random) / scale])
 
-    def advance(state: Descent) -> Descent:
-        products, active = cells.over_parts("multiply", _multiplied, state.directions), state.sizes > tol**2
-        bends = np.einsum("ij,ij->j", state.directions, products)
-        steps = np.where(active & (bends > 0), state.sizes / bends, 0.0)
-        residuals = state.residuals - steps * products
-        sizes = np.einsum("ij,ij->j", residuals, scaled := inverse * residuals)
-        run.report(residual=np.sqrt(sizes.max()))
-        directions = scaled + np.where(steps > 0, sizes / state.sizes, 0.0) * state.directions
-        return Descent(
-            state.values + steps * state.directions, residuals, directions, sizes, state.iterations + 1
-        )
-
-    start = Descent(
-        np.zeros_like(wanted), wanted, inverse * wanted, np.einsum("ij,ij->j", wanted, inverse * wanted), 0
-    )
-    end = run.loop(
-        "effects", start, advance, until=lambda state: not (state.sizes > tol**2).any(), limit=max_iter
-    )
+    end = _iterate(run, cells, wanted, inverse, tol, max_iter)
     found, width = end.values, len(norms)
     # With the residuals, its error is of the second order in theirs.
     explained = (
@@ -94,12 +67,30 @@ def solved(
     )
     if with_slack:
         found = np.hstack([found[:, :width], random - scale * found[:, width:]])
-    taken = cells.over_parts("substitute", _means_of_others, found, _stacked)
+    taken = cells.over_parts("substitute", _means_of_others, found, stack_parts)
     means -= taken[:, :width]
     values[main:] = found[:, :width]
     values *= norms
     slack = np.append(-taken[:, -1], found[:, -1]) if with_slack else None
-    return Solved(values, explained, slack, float(np.sqrt(end.sizes.max())), end.iterations)
+    return Solved(values, explained, slack, float(_measure(inverse, end.residuals).max()), end.iterations)
+
+
+def _iterate(run: Run, cells: Cells, wanted: Floats, inverse: Floats, tol: float, max_iter: int) -> Iterate:
+    """The `inverse` of the diagonal is all the preconditioner that levels need if they mix well."""
+    multiply = partial(cells.over_parts, "multiply", _multiplied)
+    system = LinearSystem(multiply, partial(np.multiply, inverse), partial(_measure, inverse), tol)
+    first = system.solve(run, "effects", np.zeros_like(wanted), wanted, min(max_iter, _DIAGONAL_ITERATIONS))
+    if system.is_solved(first) or first.iterations == max_iter:
+        return first
+    from tallgrass.stats.effects.multigrid import make_preconditioner
+
+    system = system._replace(precondition=make_preconditioner(cells, len(wanted)))
+    last = system.solve(run, "multigrid", first.values, first.residuals, max_iter - first.iterations)
+    return last._replace(iterations=first.iterations + last.iterations)
+
+
+def _measure(inverse: Floats, residuals: Floats) -> Floats:
+    return np.sqrt(dot_columns(residuals, inverse * residuals))
 
 
 def _multiplied(ends: Any, cells: Any, weights: Floats, values: Floats) -> Floats:
@@ -122,7 +113,3 @@ def _in_lanes(values: Floats) -> Floats:
     padded = np.zeros((len(values), values.shape[1] + -values.shape[1] % loops.LANES))
     padded[:, : values.shape[1]] = values
     return padded
-
-
-def _stacked(first: Floats, second: Floats) -> Floats:
-    return np.concatenate([first, second])

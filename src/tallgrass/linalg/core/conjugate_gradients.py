@@ -1,0 +1,59 @@
+"""Preconditioned conjugate gradients for A X = B, with A symmetric and positive semi-definite.
+
+Each column takes its own steps, and all share one product with A.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from tallgrass.engine.results import record
+from tallgrass.engine.run import Run
+from tallgrass.linalg.core.small import Floats
+
+
+@record("linalg.Iterate")
+class Iterate(NamedTuple):
+    """`sizes` are the squared norms of the `residuals`, in the preconditioner's metric."""
+
+    values: Floats
+    residuals: Floats
+    directions: Floats
+    sizes: Floats
+    iterations: int
+
+
+class LinearSystem(NamedTuple):
+    """`measure` gives the norm of each column of residuals, which is to fall to `tol`."""
+
+    multiply: Callable[[Floats], Floats]
+    precondition: Callable[[Floats], Floats]
+    measure: Callable[[Floats], Floats]
+    tol: float
+
+    def is_solved(self, state: Iterate) -> bool:
+        return not (self.measure(state.residuals) > self.tol).any()
+
+    def solve(self, run: Run, name: str, values: Floats, residuals: Floats, limit: int) -> Iterate:
+        """From these values, with their residuals."""
+
+        @np.errstate(all="ignore")
+        def advance(state: Iterate) -> Iterate:
+            products, is_active = self.multiply(state.directions), self.measure(state.residuals) > self.tol
+            curvatures = dot_columns(state.directions, products)
+            steps = np.where(is_active & (curvatures > 0), state.sizes / curvatures, 0.0)
+            residuals = state.residuals - steps * products
+            sizes = dot_columns(residuals, scaled := self.precondition(residuals))
+            run.report(residual=self.measure(residuals).max())
+            directions = scaled + np.where(steps > 0, sizes / state.sizes, 0.0) * state.directions
+            values = state.values + steps * state.directions
+            return Iterate(values, residuals, directions, sizes, state.iterations + 1)
+
+        scaled = self.precondition(residuals)
+        start = Iterate(values, residuals, scaled, dot_columns(residuals, scaled), 0)
+        return run.loop(name, start, advance, until=self.is_solved, limit=limit)
+
+
+def dot_columns(left: Floats, right: Floats) -> Floats:
+    return np.asarray(np.einsum("ij,ij->j", left, right))
