@@ -51,10 +51,7 @@ class Standing:
         """The address and the process of each worker in which a submitted job's driver runs."""
 
         def pid_if_driving(dask_worker):
-            return (
-                any(str(task.key).startswith("driver") for task in dask_worker.state.long_running)
-                and os.getpid()
-            )
+            return any("driver" in str(task.key) for task in dask_worker.state.long_running) and os.getpid()
 
         return [each for each in self.client.run(pid_if_driving, on_error="ignore").items() if each[1]]
 

@@ -8,6 +8,7 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
+from stats.panels import assert_agrees, fixest
 
 import tallgrass as tg
 from tallgrass.stats.regression.observations import assign_folds
@@ -37,6 +38,25 @@ def test_the_reference_that_is_named_is_the_level_left_out(rest):
     coef = fit.summary().coef.filter(like="treated")
     assert [name[name.index("[") :] for name in fit.aliased] == ["[-1]:treated"]
     assert_allclose(coef.dropna(), [0, 0, 1, 1, 1], atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "terms",
+    ["i(h, a, ref=2) + b | g", "i(h, a) | g", "i(h, ref=3) + a | g", "i(h) + a | g", "i(h, a, ref=0) + a"],
+)
+def test_indicators_are_pyfixests(terms):
+    fit, peer = (
+        tg.regress(frame := panel(), f"y ~ {terms}"),
+        fixest("feols", f"y ~ {terms}", frame, vcov="iid"),
+    )
+    assert_agrees(fit, peer.coef(), peer.se())
+    assert_allclose(fit.predict(frame), peer.predict(), atol=1e-7)
+
+
+@pytest.mark.parametrize("terms", ["i(h, a, ref=9)", "i(h, a, keep=1)", "i(h, a, 1, 2)", "i()"])
+def test_indicators_that_mean_nothing_are_refused(terms):
+    with pytest.raises(tg.InputError, match=r"has no level|formula"):
+        tg.regress(panel(), f"y ~ {terms}")
 
 
 @pytest.mark.parametrize("rest", ["", "| g"])

@@ -86,6 +86,9 @@ def parse_factor(text: str) -> Node:
             ):
                 reference = ast.literal_eval(given[0] if given else named[0].value)
                 node = Node("category", spell_level(str(reference)), (_node(inner),))
+            case ast.Call(ast.Name("i"), [inner], [] | [ast.keyword("ref")] as named):
+                reference = spell_level(str(ast.literal_eval(named[0].value))) if named else None
+                node = Node("category", reference, (_node(inner),))
             case _:
                 node = _node(tree)
     if not node.columns():

@@ -68,7 +68,6 @@ class Payload(NamedTuple):
 
 def drive(payload: Payload) -> None:
     """The driver's task."""
-    error: Exception | None = None
     worker = distributed.get_worker()
     try:
         # On a thread of its own, or Dask would rank all its tasks before those of any later job.
@@ -76,12 +75,13 @@ def drive(payload: Payload) -> None:
             payload.requirements.check(worker.address)
             keep_file_names()
             thread.submit(_execute_payload, payload, client).result()
-    except Exception as raised:
+            # At once, since leaving waits for a free thread of the worker.
+            record_ending(payload.folder, payload.submission.attempt, None)
+    except Exception as error:
         # A worker that is being retired breaks its driver in all sorts of ways.
-        if isinstance(raised, ClusterLost) or worker.status.name.startswith("clos"):
+        if isinstance(error, ClusterLost) or worker.status.name.startswith("clos"):
             raise distributed.Reschedule from None
-        error = raised
-    record_ending(payload.folder, payload.submission.attempt, error)
+        record_ending(payload.folder, payload.submission.attempt, error)
 
 
 def record_ending(folder: Folder, attempt: str, error: BaseException | None) -> None:
@@ -217,7 +217,8 @@ class _SupervisedJob:
 
     async def _run_driver(self, client: distributed.Client, reached: set[object]) -> None:
         """Adds the points that it gets to."""
-        key, stall_check = f"driver-{uuid.uuid4().hex}", StallCheck()
+        # A tuple makes it a group of its own. Dask would queue a large group behind other jobs' tasks.
+        key, stall_check = (f"driver-{uuid.uuid4().hex}", 0), StallCheck()
         with dask.config.set(QUIET):
             driver = client.submit(drive, self._payload, key=key, priority=just_above(self._priority))
         try:

@@ -13,7 +13,7 @@ from tallgrass.data.expressions.tree import Node
 from tallgrass.engine.results import record
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.small import Floats
-from tallgrass.stats.formula.terms import Formula
+from tallgrass.stats.formula.terms import Formula, is_indicators
 
 INTERCEPT = "Intercept"
 
@@ -106,6 +106,10 @@ class Design(NamedTuple):
         def labelled(label: str, reduced: bool) -> list[str]:
             if label not in self.levels:
                 return [label]
+            if is_indicators(label):
+                return [
+                    f"{self.node(label).columns()[0]}::{each}" for each in self.levels[label].labels[reduced:]
+                ]
             return [f"{label}[{'T.' * reduced}{level}]" for level in self.levels[label].labels[reduced:]]
 
         return [

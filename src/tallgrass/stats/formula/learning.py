@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tallgrass.data.block import Block
+from tallgrass.data.expressions.parsing import parse_factor
 from tallgrass.data.expressions.tree import Node
 from tallgrass.data.levels import fold_case, spell_level
 from tallgrass.data.source import EXACT_BELOW
@@ -21,7 +22,7 @@ from tallgrass.linalg.core.small import Floats, column_norms, dense
 from tallgrass.linalg.core.summarize import require_rows
 from tallgrass.linalg.core.summary import Summary, empty_summary, householder_summary, merge_summaries
 from tallgrass.stats.formula.design import Design, Levels, plain_design
-from tallgrass.stats.formula.terms import Formula
+from tallgrass.stats.formula.terms import Formula, is_indicators
 
 MOST_COLUMNS = 5000
 _MOST_CROSSED = 10
@@ -223,7 +224,7 @@ def _ordered(
 
 def blocks_of_terms(formula: Formula, categories: set[str]) -> list[list[tuple[str, bool]]]:
     """formulaic decides which factors leave out a level, given the earlier terms. It sees stand-ins, so that
-    it evaluates nothing."""
+    it evaluates nothing. An i() with a reference or a second factor leaves out just what it names."""
     if not categories:
         return [[(label, False) for label in term] for term in formula.terms]
     import formulaic
@@ -235,16 +236,20 @@ def blocks_of_terms(formula: Formula, categories: set[str]) -> list[list[tuple[s
         name: pd.Categorical(["a", "b"]) if label in categories else [0.0, 1.0]
         for name, label in labels.items()
     }
-    terms = [
-        str(int(formula.intercept)),
-        *(":".join(map(stand_ins.__getitem__, term)) for term in formula.terms),
+    named = {each for each in categories if is_indicators(each) and parse_factor(each).value is not None}
+    is_fixed = [
+        any(each in named or (is_indicators(each) and term[1:]) for each in term) for term in formula.terms
     ]
+    free = [term for term, fixed in zip(formula.terms, is_fixed, strict=True) if not fixed]
+    terms = [str(int(formula.intercept)), *(":".join(map(stand_ins.__getitem__, term)) for term in free)]
     structure = formulaic.model_matrix(
         formulaic.Formula(" + ".join(terms), _ordering="none"), pd.DataFrame(example), context={}
     ).model_spec.structure
-    return [
-        [(labels[each.factor.expr], bool(each.reduced)) for each in scoped.factors]
-        for term in structure
-        for scoped in term.scoped_terms
-        if scoped.factors
-    ]
+    coded, blocks = (term for term in structure if str(term.term) != "1"), []
+    for term, fixed in zip(formula.terms, is_fixed, strict=True):
+        if fixed:
+            blocks.append([(each, each in named) for each in term])
+            continue
+        for scoped in (each for each in next(coded).scoped_terms if each.factors):
+            blocks.append([(labels[each.factor.expr], bool(each.reduced)) for each in scoped.factors])
+    return blocks

@@ -78,6 +78,11 @@ def is_offset(label: str) -> bool:
     return label.startswith(f"{OFFSET}(")
 
 
+def is_indicators(expression: str) -> bool:
+    """Whether it is fixest's i()."""
+    return expression.startswith("i(")
+
+
 def parse_sides(text: str, available: Sequence[str] = ()) -> tuple[list[str], Formula]:
     """The labels of all the responses, of which the formula has the last."""
     from formulaic.errors import FormulaicError
@@ -100,7 +105,11 @@ def parse_sides(text: str, available: Sequence[str] = ()) -> tuple[list[str], Fo
         reason = _COLOURS.sub("", str(error)).partition("\n")[0].rstrip(".")
         raise InputError(f"The formula {text!r:.200} can't be read: {reason}. {_EXAMPLE}") from None
     responses = [factor for term in getattr(sides, "lhs", ()) for factor in term.factors]
-    if not responses or any(len(term.factors) > 1 for term in sides.lhs):
+    if (
+        not responses
+        or any(is_indicators(each.expr) for each in responses)
+        or any(len(term.factors) > 1 for term in sides.lhs)
+    ):
         raise InputError(f"The formula {text!r} needs exactly one response before its ~. {_EXAMPLE}")
     terms = sorted((term.factors for term in sides.rhs if term != "1"), key=len)
     expressions = {
@@ -111,11 +120,16 @@ def parse_sides(text: str, available: Sequence[str] = ()) -> tuple[list[str], Fo
     expressions |= {
         label: f"I{label.removeprefix(OFFSET)}" for label in expressions if is_offset(expressions[label])
     }
+    crossed = {label: _split_indicators(each) for label, each in expressions.items() if is_indicators(each)}
+    expressions = {label: each for label, each in expressions.items() if label not in crossed}
+    expressions |= {label: each for own in crossed.values() for label, each in own.items()}
     for expression in expressions.values():
         parse_factor(expression)
     intercept = len(terms) < len(sides.rhs)
     require_no_arithmetic(tree, available, intercept)
-    labels = [[factor.expr for factor in factors] for factors in terms]
+    labels = [
+        [label for each in factors for label in crossed.get(each.expr, [each.expr])] for factors in terms
+    ]
     formula = Formula(responses[-1].expr, labels, expressions, intercept)
     return [each.expr for each in responses], formula
 
@@ -128,6 +142,18 @@ def split_at(text: str, sign: str) -> list[str]:
         if token[0] == sign and not depth:
             cuts.append(token.start())
     return [text[start + 1 : stop] for start, stop in zip(cuts, [*cuts[1:], len(text)], strict=True)]
+
+
+def _split_indicators(text: str) -> dict[str, str]:
+    """The factors of i(f, x, ref), by their labels: f with any reference, and any x."""
+    first, *others = (each.strip() for each in split_at(text[2:-1], ","))
+    named = [each for each in others if split_at(each, "=")[1:] and not split_at(each, "=")[2:]]
+    others = [each for each in others if each not in named]
+    category = f"i({', '.join([first, *(f'ref={each}' for each in others[1:]), *named])})"
+    factors = {category: category}
+    for each in others[:1]:
+        factors[node.value if (node := parse_factor(each)).kind == "column" else each] = each
+    return factors
 
 
 def _compute_response(text: str) -> str:
