@@ -149,11 +149,11 @@ def test_a_skewed_gamma_with_effects_converges():
     assert abs(score @ frame.a[score.index]) < 1e-6 and score.groupby(frame.worker).sum().abs().max() < 1e-6
 
 
-def test_effects_that_separate_together_are_said():
+def test_effects_that_separate_together_leave_out_the_row():
     rows = [(worker, firm, count) for worker, firm in [(0, 0), (1, 1)] for count in (1, 4, 2)] + [(0, 1, 0)]
     frame = pd.DataFrame(rows, columns=["worker", "firm", "visits"]).assign(a=[0, 2, 1, 1, 3, 0, 5])
-    with pytest.warns(tg.ConvergenceWarning, match="the effects predict 1 rows perfectly"):
-        fit = tg.glm(frame, "visits ~ a | worker + firm", "poisson")
+    fit = tg.glm(frame, "visits ~ a | worker + firm", "poisson")
+    assert (fit.separated, fit.converged) == (1, True)
     assert_allclose(fit.coef, tg.glm(frame[:-1], "visits ~ a | worker", "poisson").coef, rtol=1e-6)
 
 

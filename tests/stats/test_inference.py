@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.optimize import linprog
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from stats.panels import assert_agrees, fixest
@@ -135,6 +136,39 @@ def test_gamma_has_fixests_errors_and_tests(errors, stderr, p):
     fit = tg.glm(panel(), "cost ~ a | g", "gamma", **errors)
     assert_allclose(fit.stderr, [stderr], rtol=1e-5)
     assert_allclose([*fit.pvalues, fit.wald("a = 0").pvalue], [p, p], rtol=1e-3)
+
+
+def test_rows_that_two_effects_separate_together_are_left_out():
+    frame = pd.DataFrame({"a": list("pppqqqpp"), "b": list("rrrsssss"), "x": [0, 1, 2, 0, 1, 3, 1, 2]})
+    frame["y"] = [1, 2, 4, 3, 2, 6, 0, 0]
+    fit = tg.glm(frame, "y ~ x | a + b", "poisson")
+    peer = sm.GLM.from_formula("y ~ x + a", frame[:6], family=sm.families.Poisson()).fit(tol=1e-13)
+    assert (fit.separated, fit.nobs, fit.dropped, fit.converged) == (2, 6, 0, True)
+    assert_allclose([*fit.coef, fit.deviance], [peer.params.x, peer.deviance], rtol=1e-8)
+    assert_allclose(fit.fitted, [*peer.fittedvalues, np.nan, np.nan], rtol=1e-8)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_separated_rows_are_those_that_a_linear_program_finds(seed):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(rng.integers(14, size=(70, 3)), columns=list("abc")).assign(x=rng.normal(size=70))
+    frame["y"] = rng.poisson(3, 70) * (rng.random(70) < 0.5)
+    fit = tg.glm(frame, "y ~ 1 | a + b + c", "poisson")
+    while (alone := frame[["a", "b", "c"]].apply(lambda ids: ~ids.duplicated(keep=False)).any(axis=1)).any():
+        frame = frame[~alone]
+    # The most rows with y = 0 that some effects can lower by 1, while they raise none and move no others.
+    dummies = pd.get_dummies(frame[["a", "b", "c"]].astype(str)).to_numpy(float)
+    zeros, others = dummies[frame.y == 0], dummies[frame.y > 0]
+    count, width = zeros.shape
+    best = linprog(
+        np.append(np.zeros(width), -np.ones(count)),
+        np.hstack([zeros, np.eye(count)]),
+        np.zeros(count),
+        np.pad(others, ((0, 0), (0, count))),
+        np.zeros(len(others)),
+        [(None, None)] * width + [(0, 1)] * count,
+    )
+    assert (fit.separated, fit.converged) == (round(-best.fun), True)
 
 
 @pytest.mark.parametrize(("rows", "mean"), [(50, 0), (50, 1000), (20_000, 0)])

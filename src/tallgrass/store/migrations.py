@@ -231,6 +231,7 @@ def _may_misstate(job: Any, tables: Sequence[Any]) -> bool:
             and any(
                 [
                     fields.get("ridge") or fields.get("penalties") or fields.get("aliased"),
+                    fields.get("problems"),
                     fields.get("cov", "classical") != "classical" or fields.get("family") == "gamma",
                     job.request.arguments.get("intercept") is False,
                 ]

@@ -55,12 +55,14 @@ class Index(NamedTuple):
 class Coding(NamedTuple):
     """For each effect, the main one first: its columns of the table, and the keys of the levels that count.
 
-    Their codes run on from one effect to the next. `main_counts` are the rows of each main level.
+    Their codes run on from one effect to the next. `main_counts` are the rows of each main level. Rows that
+    are `separated` don't count either.
     """
 
     columns: list[list[int]]
     indexes: list[Index]
     main_counts: Any = None
+    separated: "Separation | None" = None
 
     @property
     def ends(self) -> list[int]:
@@ -68,6 +70,14 @@ class Coding(NamedTuple):
 
     def coded(self, batch: Floats) -> tuple[Floats, Any]:
         """The rows that count, and a row of their codes for each effect."""
+        codes = self.find_codes(batch)
+        if codes.min(initial=0) >= 0:
+            return batch, codes
+        counts = (codes >= 0).all(axis=0)
+        return np.compress(counts, batch.T, axis=1).T, np.compress(counts, codes, axis=1)
+
+    def find_codes(self, batch: Floats) -> Any:
+        """A row that does not count has a -1 among them."""
         codes, first = np.empty((len(self.indexes), len(batch)), np.int32), 0
         for columns, index, own in zip(self.columns, self.indexes, codes, strict=True):
             if index.by_id is None:
@@ -77,10 +87,22 @@ class Coding(NamedTuple):
                     index.by_id, index.lowest, np.ascontiguousarray(batch[:, columns[0]]), first, own
                 )
             first += len(index.keys)
-        if codes.min(initial=0) >= 0:
-            return batch, codes
-        counts = (codes >= 0).all(axis=0)
-        return np.compress(counts, batch.T, axis=1).T, np.compress(counts, codes, axis=1)
+        if self.separated is not None:
+            codes[0, self.separated.find_rows(batch)] = -1
+        return codes
+
+
+class Separation(NamedTuple):
+    """A change of the effects, by their codes, that raises the likelihood without end. It is scaled so that
+    it moves the rows which it fits perfectly by more than 1, and no others."""
+
+    coding: Coding
+    direction: Floats
+
+    def find_rows(self, batch: Floats) -> Any:
+        """Those, and any that did not count before."""
+        codes = self.coding.find_codes(batch)
+        return (codes < 0).any(axis=0) | (np.abs(self.direction[codes].sum(axis=0)) > 1)
 
 
 @record("stats.Tally")
@@ -126,13 +148,15 @@ class Found(NamedTuple):
         ]
         return 1 + sum(free), 1 + sum(outside)
 
-    def coding(self, columns: Sequence[list[int]]) -> Coding:
+    def coding(self, columns: Sequence[list[int]], separated: Separation | None) -> Coding:
         indexes = [
             Index.of(each.keys[kept]).with_ids([ids[kept] for ids in each.labels])
             for each, kept in zip(self.tallies, self.kept, strict=True)
         ]
         main = self.counts[self.order[0]]
-        return Coding([columns[at] for at in self.order], [indexes[at] for at in self.order], main[main > 0])
+        return Coding(
+            [columns[at] for at in self.order], [indexes[at] for at in self.order], main[main > 0], separated
+        )
 
 
 def id_columns(observations: Observations, effects: Sequence[Sequence[str]]) -> list[list[int]]:
@@ -149,6 +173,7 @@ def find_levels(
     columns: list[list[int]],
     drops_singletons: bool,
     ends: int,
+    separated: Separation | None = None,
 ) -> Found:
     """A response with so many `ends`, 0 and then 1, is fitted perfectly by a level that is always at one."""
     roles, first = observations.roles, 0 if ends or table.drop else observations.design.table_width
@@ -161,17 +186,19 @@ def find_levels(
     if drops_singletons:
         _peel(tallies, sums)
     with_company = int(sums[0][:, 0].sum())
-    while ends and (perfect := _perfect(sums, ends)):
+    perfect = [np.zeros(len(each), bool) for each in sums] if separated else _perfect(sums, ends)
+    while perfect:
         kept = [
             tally.keys[(own[:, 0] > 0) & ~each]
             for tally, own, each in zip(tallies, sums, perfect, strict=True)
         ]
-        again = counting._replace(coding=Coding(shifted, list(map(Index.of, kept))))
+        again = counting._replace(coding=Coding(shifted, list(map(Index.of, kept)), None, separated))
         for own, tally, left in zip(
             sums, tallies, run.fold("levels", narrow, again.leaf, _merged), strict=True
         ):
             own[:] = 0
             own[np.searchsorted(tally.keys, left.keys)] = left.sums
+        perfect = _perfect(sums, ends)
     require_rows(table, rows)
     if not (left_over := int(sums[0][:, 0].sum())):
         cause = "is alone in a level of an effect" + ", or in one whose response never varies" * bool(ends)

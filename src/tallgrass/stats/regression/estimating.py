@@ -25,12 +25,13 @@ from tallgrass.stats.regression.scoring import Scoring, Totals
 from tallgrass.stats.regression.stages import Stages, StageScores, in_one_stage, staged
 
 if TYPE_CHECKING:
-    from tallgrass.stats.effects.levels import Found
+    from tallgrass.stats.effects.levels import Found, Separation
 
 
 class _Solution(NamedTuple):
     """The errors follow from the `stages` of the last least-squares `problem`, whose residuals have the norms
-    `units`. `fit` has the coefficients, and `values` the levels' effects."""
+    `units`. `fit` has the coefficients, and `values` the levels' effects, which have no finite value if some
+    change of them is `separating`."""
 
     problem: Problem
     projection: Projected
@@ -41,6 +42,7 @@ class _Solution(NamedTuple):
     slack: Floats | None
     iterations: int
     problems: list[str]
+    separating: Floats | None = None
 
 
 class Estimator(NamedTuple):
@@ -98,15 +100,14 @@ class Estimator(NamedTuple):
         if not (columns or self.roles.intercept):
             raise InputError("The model has neither predictors nor an intercept, so there is nothing to fit.")
         aliasing = observations.find_coarseness(table)[[*columns, -1]], design.find_turns()[columns]
-        problem, levels = self._with_levels(
-            run, table, Problem(observations, offsets, None, self.tol, self.max_iter, *aliasing)
-        )
-        absorbed = levels.parameters(self.parts.has_bar) if levels else (0, 0)
+        problem = Problem(observations, offsets, None, self.tol, self.max_iter, *aliasing)
+        problem, levels = self._with_levels(run, table, problem)
         names = list(map(design.names().__getitem__, columns))
         if self.family is None:
             found = self._least_squares(run, table, problem, [kinds[at] for at in columns], names)
         else:
-            found = self._most_likely(run, table, problem, names, absorbed[0])
+            found, levels = self._without_separated(run, table, problem, names, levels)
+        absorbed = self._count_absorbed(levels)
         by_levels = None if not levels or levels.clusters is None else levels.order.index(levels.clusters)
         fields, covariance = self._statistics(run, table, found, absorbed, names, by_levels)
         effects = effects_of(self.effects, levels, found.values, found.slack) if levels else []
@@ -152,7 +153,12 @@ class Estimator(NamedTuple):
     def _intercept(self) -> bool:
         return self.roles.intercept and not self.effects
 
-    def _with_levels(self, run: Run, table: Table, problem: Problem) -> tuple[Problem, "Found | None"]:
+    def _count_absorbed(self, levels: "Found | None") -> tuple[int, int]:
+        return levels.parameters(self.parts.has_bar) if levels else (0, 0)
+
+    def _with_levels(
+        self, run: Run, table: Table, problem: Problem, separated: "Separation | None" = None
+    ) -> tuple[Problem, "Found | None"]:
         if not self.effects:
             return problem, None
         from tallgrass.stats.effects.levels import find_levels, id_columns
@@ -161,8 +167,8 @@ class Estimator(NamedTuple):
             id_columns(problem.observations, self.effects),
             FAMILIES[self.family].ends if self.family else 0,
         )
-        levels = find_levels(run, table, problem.observations, ids, self.parts.has_bar, ends)
-        return problem._replace(coding=levels.coding(ids)), levels
+        levels = find_levels(run, table, problem.observations, ids, self.parts.has_bar, ends, separated)
+        return problem._replace(coding=levels.coding(ids, separated)), levels
 
     def _least_squares(
         self, run: Run, table: Table, problem: Problem, kinds: list[str], names: list[str]
@@ -176,6 +182,24 @@ class Estimator(NamedTuple):
         values = None if found.means is None else found.means @ stages.misfits[:, 0]
         problem = problem._replace(means=found.means)
         return _Solution(problem, found, stages, units, stages.fit, values, found.slack, found.iterations, [])
+
+    def _without_separated(
+        self, run: Run, table: Table, problem: Problem, names: list[str], levels: "Found | None"
+    ) -> tuple[_Solution, "Found | None"]:
+        """Fits again without the rows that the effects together predict perfectly, until there are none."""
+        while True:
+            found = self._most_likely(run, table, problem, names, self._count_absorbed(levels)[0])
+            if found.separating is None:
+                return found, levels
+            from tallgrass.stats.effects.levels import Separation
+
+            assert levels is not None and problem.coding is not None
+            problem, fewer = self._with_levels(
+                run, table, problem, Separation(problem.coding, found.separating)
+            )
+            if fewer is None or fewer.separated == levels.separated:
+                return found, levels
+            levels = fewer
 
     def _most_likely(
         self, run: Run, table: Table, problem: Problem, names: list[str], absorbed: int
@@ -196,6 +220,7 @@ class Estimator(NamedTuple):
             last.slack,
             climb.rounds,
             problems,
+            climb.found.find_separation(),
         )
 
     def _statistics(

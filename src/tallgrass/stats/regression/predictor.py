@@ -147,7 +147,8 @@ class Predictor(NamedTuple):
                 "A row has levels that no chain of fitted rows joins, such as a worker and a firm from "
                 "separate groups, so the sum of their effects is not known. Leave out those rows."
             )
-        return eta + values, x
+        # Rows that the effects together separate were left out, and no others join their levels.
+        return eta + (np.where(is_apart, np.nan, values) if self.family else values), x
 
     def _of_levels(self, batch: Floats, first: int) -> tuple[Floats, Any, Any]:
         """The sum of each row's effects; for each effect, whose level is unknown; and whose are not

@@ -55,9 +55,9 @@ class Regression(Labelled):
     of 0. `cv_errors` has the cross-validated mean squared error of each of the `penalties`. With a penalty
     there are no tests or intervals. `notes` say why a robust error is missing, or how it was mended.
 
-    `singletons` and `separated` count the rows that were left out for being alone in a level, or in one that
-    fits them perfectly. Several effects are solved to a `residual`, and are `disconnected` if some of their
-    levels can't be compared.
+    `singletons` and `separated` count the rows that were left out for being alone in a level, or since the
+    effects fit them perfectly. Several effects are solved to a `residual`, and are `disconnected` if some
+    of their levels can't be compared.
     """
 
     names: list[str]

@@ -131,6 +131,15 @@ class Round(NamedTuple):
     def totals(self) -> Totals:
         return Totals(*self.projection.sums.totals)
 
+    def find_separation(self) -> Floats | None:
+        """If the effects alone separate some rows: their change that moves just those by more than 1."""
+        if self.separates is None or not self.seeming:
+            return None
+        moves = self.moves(self.separates)
+        if moves[:-1].sum() > 1e-3 * moves[-1]:
+            return None
+        return np.asarray(self.separates[1 + len(self.reach) :] / (_FELT * max(1, moves[-1])))
+
     def moves(self, step: Floats) -> Floats:
         """The most by which the intercept, each slope, and the effects change a row's η."""
         size = 1 + len(self.reach)
@@ -206,10 +215,7 @@ class Scoring(NamedTuple):
             return [] if _has_arrived(climb) else [missed]
         moves, rows = last.moves(last.separates), f"{int(last.totals.moved):,} rows"
         if moves[:-1].sum() <= 1e-3 * moves[-1]:
-            return [
-                f"Together, the effects predict {rows} perfectly. The slopes are right, but those rows' "
-                "effects have no finite value."
-            ]
+            return [f"The effects seem to predict {rows} perfectly, and have no finite value. Absorb fewer."]
         culprits = [name for name, move in zip(names, moves[1:-1], strict=True) if move > 1e-3 * moves.max()]
         if not culprits:
             raise InputError(
@@ -337,13 +343,7 @@ def _has_arrived(climb: Climb) -> bool:
 
 
 def _is_over(climb: Climb) -> bool:
-    """Where the effects alone separate some rows, the slopes still have a limit."""
-    if climb.found is None or climb.found.separates is None:
-        return _has_arrived(climb)
-    moves = climb.found.moves(climb.found.separates)
-    return bool(
-        moves[:-1].sum() > 1e-3 * moves[-1] or climb.found.moves(climb.step)[:-1].sum() <= _ARRIVED / 100
-    )
+    return (climb.found is not None and climb.found.separates is not None) or _has_arrived(climb)
 
 
 def _first_rows(count: int, block: Block) -> Floats:
