@@ -137,7 +137,8 @@ def mover_rows():
             repeats=2,
         )
         x, y = np.asarray(peer.demeaned).T
-        note = f"{fit.iterations} iterations. The slopes differ by {abs(fit.coef[0] * (x @ x) / (x @ y) - 1):.0e}"
+        gap = abs(fit.coef[0] * (x @ x) / (x @ y) - 1)
+        note = f"{fit.iterations} iterations. The slopes differ by {gap:.0e}"
         work = f"`regress`, {rows:,} rows, three effects with few movers {shape}"
         yield overhead(work, "`within`'s demeaning", ours, theirs, 1, note)
 

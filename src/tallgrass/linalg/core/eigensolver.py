@@ -27,7 +27,8 @@ Multiply = Callable[[Floats], Floats]
 Which = Literal["magnitude", "largest", "smallest"]
 
 _BASIS_BYTES = 1 << 27
-_LEAST_BLOCKS, _MOST_BLOCKS = 4, 12
+# A basis has at least so many blocks and, within those bytes, as many more as make so many vectors.
+_LEAST_BLOCKS, _USUAL_BLOCKS, _MOST_BLOCKS, _VECTORS = 4, 12, 20, 200
 # Of two values whose magnitudes differ by less, the positive comes first.
 _TIE = 1e-8
 
@@ -148,7 +149,8 @@ def _take_in(problem: Eigenproblem, state: KrylovState, product: Floats) -> Kryl
     edge = basis.T @ product
     small = np.block([[state.small, edge[:known]], [edge[:known].T, (edge[known:] + edge[known:].T) / 2]])
     state = state._replace(basis=basis, image=image, small=small, passes=state.passes + 1)
-    most = count * int(np.clip(_BASIS_BYTES // (8 * count * len(basis)), _LEAST_BLOCKS, _MOST_BLOCKS))
+    blocks = np.clip(_VECTORS // count, _USUAL_BLOCKS, _MOST_BLOCKS)
+    most = count * int(np.clip(_BASIS_BYTES // (8 * count * len(basis)), _LEAST_BLOCKS, blocks))
     is_full = basis.shape[1] + count > most
     # Convergence speeds up as it goes, so the last gain is counted twice over.
     is_far = problem.find_excess(state.best) > 4 * max(state.gain, 1) ** 2

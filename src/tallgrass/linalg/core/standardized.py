@@ -102,7 +102,7 @@ def products_cost(a: Table, vectors: int, most_passes: int) -> Cost:
         (1, most_passes),
         8 * vectors * (12 * a.width + 4 * rows) + 4 * a.sparse * a.held_bytes,
         8 * vectors * a.width,
-        held=min(1 << 28, 200 * vectors * a.width),
+        held=min(1 << 28, (200 * vectors + 1300) * a.width),
     )
 
 
