@@ -27,7 +27,8 @@ c.DaskGateway.backend_class = "dask_gateway_server.backends.local.UnsafeLocalBac
 c.DaskGateway.address = "127.0.0.1:{private}"
 c.Proxy.address = "127.0.0.1:{public}"
 c.UnsafeLocalBackend.clusters_directory = {str(folder / "clusters")!r}
-c.UnsafeLocalBackend.inherited_environment = ["PATH"]
+# The same bits need the same BLAS kernels, which these choose.
+c.UnsafeLocalBackend.inherited_environment = ["PATH", "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"]
 c.UnsafeLocalBackend.cluster_status_period = 1
 c.UnsafeLocalBackend.cluster_options = Options(
     Float("worker_memory", 2), handler=lambda options: {{"worker_memory": int(options.worker_memory * 1e9)}}
