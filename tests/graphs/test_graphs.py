@@ -153,6 +153,21 @@ def test_hits_takes_few_passes_whatever_the_gap(ratio):
     assert found.iterations <= 50
 
 
+@pytest.mark.parametrize(
+    ("parts", "unique"),
+    [
+        ([nx.cycle_graph(40)], False),
+        ([nx.cycle_graph(41)], True),
+        ([nx.random_regular_graph(5, 200, seed=1)], True),
+        ([nx.random_regular_graph(5, 2000, seed=1), nx.complete_graph(6)], False),
+    ],
+)
+def test_hits_looks_for_a_repeated_value_though_equal_hubs_are_exact(parts, unique):
+    found = tg.hits(nx.disjoint_union_all(parts))
+    assert (found.unique, found.converged) == (unique, True)
+    assert_allclose(found.authorities, 1 / len(found.nodes), rtol=1e-8)
+
+
 def misplaced(found, truth):
     return min(np.sum(found != truth), np.sum(found == truth))
 

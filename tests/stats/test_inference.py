@@ -94,6 +94,8 @@ def test_a_term_that_marks_one_of_two_clusters_has_no_error(formula):
     fit = tg.regress(frame, formula, cov="cluster", groups="d")
     assert np.isnan([*fit.stderr, *fit.pvalues, fit.fvalue, fit.wald("d = 0").pvalue]).all()
     assert "one of two clusters" in " ".join(str(fit).split())
+    with pytest.raises(tg.InputError, match=r"no intervals.*one of two clusters"):
+        fit.predict(frame, interval="confidence")
 
 
 def test_two_way_errors_are_mended_as_in_fixest():
@@ -185,6 +187,20 @@ def test_float32_columns_that_add_up_are_dependent(rows, mean):
     assert_allclose(tg.pinv(x) @ frame.y.to_numpy(), expected, atol=1e-3)
     with pytest.raises(tg.InputError, match="total depend"):
         tg.bayes_regress(frame, "y ~ a + b + total")
+
+
+def test_rows_of_float32_keep_their_rounding_through_an_update():
+    more = with_total(80).astype(float).assign(total=lambda each: each.a + each.b)
+    assert tg.regress(with_total(50), "y ~ a + b + total").update(more).aliased == ["total"]
+
+
+@pytest.mark.parametrize("mean", [0, 1000])
+def test_float32_rows_lie_in_the_plane_of_their_own_gaussian(mean):
+    x = with_total(50, mean)[["a", "b", "total"]].to_numpy()
+    fit = tg.fit_gaussian(x)
+    assert_allclose(np.asarray(fit.logpdf(x)).sum(), fit.log_likelihood, rtol=1e-6)
+    assert np.isfinite(np.asarray(fit.marginal([2, 0, 1]).logpdf(x[:, [2, 0, 1]]))).all()
+    assert fit.logpdf(x[0] + [0, 0, 0.1]) == -np.inf
 
 
 def test_powers_of_a_float32_column_stay_independent():

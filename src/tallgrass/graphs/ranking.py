@@ -208,10 +208,15 @@ def _scored(tol: float, max_iter: int, run: Run, graph: Adjacency, label: str) -
     def is_over(pairs: RitzPairs) -> bool:
         """The error is at most the residual over the gap, and √n times that summed over the nodes."""
         residuals, top = pairs.residual_norms, pairs.vectors[:, 0]
-        if residuals[: count_top(pairs)].max() <= NOISE * pairs.norm:
-            return True
-        gap = pairs.values[0] - pairs.values[-1] - residuals[-1]
-        return bool(2 * np.sqrt(size) * residuals[0] <= tol * gap * np.abs(top).sum())
+        is_exact, second = residuals <= NOISE * pairs.norm, pairs.values[-1] + residuals[-1]
+        if is_exact.all() or (gap := pairs.values[0] - second) <= 0:
+            return bool(is_exact.all())
+        # Equal hubs may be exact at once. By Chebyshev's bound, a copy of their value would show by now.
+        if not is_exact[-1] and (pairs.passes - 1) * np.arccosh(1 + 2 * gap / second) < np.log(
+            2e3 * size**0.5
+        ):
+            return False
+        return bool(is_exact[0] or 2 * np.sqrt(size) * residuals[0] <= tol * gap * np.abs(top).sum())
 
     problem = Eigenproblem(
         lambda each: graph.inward(graph.outward(each / unit)) / unit, min(2, size), 0, enough=is_over

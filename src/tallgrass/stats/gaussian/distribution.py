@@ -55,13 +55,14 @@ class _Support(NamedTuple):
     whitening: Floats
     scales: Floats
     log_volume: float
+    rounding: float
 
     def distances(self, batch: Batch) -> Floats:
         offsets = dense(batch) - self.mean
         white = offsets @ self.whitening
         distances: Floats = np.sqrt(np.einsum("ij,ij->i", white, white))
         if len(self.root) < len(self.mean):
-            allowed = _NEAR * self.scales * (1 + distances[:, None]) + 1e-13 * np.abs(self.mean)
+            allowed = _NEAR * self.scales * (1 + distances[:, None]) + self.rounding * np.abs(self.mean)
             distances[(np.abs(offsets - white @ self.root) > allowed).any(axis=1)] = np.inf
         return distances
 
@@ -140,6 +141,8 @@ class Gaussian(Density):
     log_likelihood: float | None = None
     parameters: NormalInverseWishart | None = None
     root: Any = dataclasses.field(default=None, metadata={"hidden": True})
+    # The share of the mean by which rounding may have moved a row off the support.
+    _rounding: float = dataclasses.field(default=1e-13, metadata={"hidden": True})
 
     def __post_init__(self) -> None:
         mean = _finite("mean", self.mean).reshape(-1) if np.ndim(self.mean) < 2 else np.zeros(0)
@@ -234,14 +237,21 @@ class Gaussian(Density):
         lengths = column_norms(self.root)
         if plainly_regular(self.root / nonzero(lengths)):
             log_volume = float(np.log(np.abs(np.diag(self.root))).sum())
-            return _Support(self.mean, self.root, lapack.dtrtri(self.root)[0], lengths, log_volume)
+            return _Support(
+                self.mean, self.root, lapack.dtrtri(self.root)[0], lengths, log_volume, self._rounding
+            )
         _, s, vt, scales = scaled_svd(pad_rows(self.root, 1))
         root = s[:, None] * vt * scales
         # Rows in falling size keep the determinant's digits where the units differ widely.
         volume = np.diag(upper_factor(root.T[np.argsort(-scales, kind="stable")])) if len(s) else s
         whitening = vt.T / s / scales[:, None]
         return _Support(
-            self.mean, root, whitening, np.linalg.norm(root, axis=0), float(np.log(np.abs(volume)).sum())
+            self.mean,
+            root,
+            whitening,
+            np.linalg.norm(root, axis=0),
+            float(np.log(np.abs(volume)).sum()),
+            self._rounding,
         )
 
     def _distances(self, batch: Batch) -> Floats:
@@ -252,7 +262,9 @@ class Gaussian(Density):
 
     def _part(self, chosen: list[int], mean: Floats, root: Floats) -> "Gaussian":
         columns = self.columns and [self.columns[at] for at in chosen]
-        return self._prepared_alike(from_root(mean[chosen], root[:, chosen], columns=columns), chosen)
+        return self._prepared_alike(
+            from_root(mean[chosen], root[:, chosen], columns=columns, _rounding=self._rounding), chosen
+        )
 
     def _joint(self, A: Any, b: Any, noise_cov: Any) -> "Gaussian":
         A, b, size = np.atleast_2d(_finite("A", A)), _finite("b", 0.0 if b is None else b), len(self.mean)
@@ -262,7 +274,7 @@ class Gaussian(Density):
             )
         noise = _root(_square("noise_cov", noise_cov, len(A)))
         root = np.block([[self.root, self.root @ A.T], [np.zeros((len(noise), size)), noise]])
-        return from_root(np.append(self.mean, A @ self.mean + b), root)
+        return from_root(np.append(self.mean, A @ self.mean + b), root, _rounding=self._rounding)
 
 
 def from_root(mean: Floats, root: Floats, **fields: Any) -> Gaussian:

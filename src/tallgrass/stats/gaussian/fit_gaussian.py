@@ -113,7 +113,13 @@ def _fitted(ddof: int, known: Any, run: Run, table: Table) -> Gaussian:
     else:
         root = root / np.sqrt(rows - ddof)
     fitted = from_root(
-        mean, root, columns=table.given_names, rows=rows, dropped=table.rows - rows, parameters=parameters
+        mean,
+        root,
+        columns=table.given_names,
+        rows=rows,
+        dropped=table.rows - rows,
+        parameters=parameters,
+        _rounding=RANK_CUTOFF * float(find_coarseness(table).max()),
     )
     support = fitted._support
     squares = np.sum((summary.r @ support.whitening) ** 2) + rows * np.sum(

@@ -81,6 +81,9 @@ def fit_fields(
 
     summary, effects = totals.summary, observations.effects
     coarseness = observations.find_coarseness(table)
+    if earlier is not None:  # The old rows keep their rounding.
+        old = _find_old_places(earlier[0], observations)
+        coarseness[old] = np.maximum(coarseness[old], earlier[0].coarseness)
     is_centred = (
         design.spans_constant
         or bool(roles.absorbed)
@@ -179,16 +182,19 @@ def more_rows(
     return table, roles
 
 
+def _find_old_places(earlier: FittedModel, now: Observations) -> list[int]:
+    """Where the earlier fit's predictors are among the present ones."""
+    if not now.design.formula:
+        return list(range(now.design.width))
+    places = {name: place for place, name in enumerate(now.design.names())}
+    return [places[name] for name in earlier.observations.design.names()]
+
+
 def _with_earlier(
     earlier: FittedModel, now: Observations, totals: RowTotals
 ) -> tuple[Observations, RowTotals]:
     """The old rows are 0 in the columns of new levels."""
-    places = {name: place for place, name in enumerate(now.design.names())}
-    old = (
-        [*map(places.__getitem__, earlier.observations.design.names()), -1]
-        if now.design.formula
-        else slice(None)
-    )
+    old = [*_find_old_places(earlier, now), -1]
 
     def widened(values: Floats) -> Floats:
         wide = np.zeros((*values.shape[:-1], now.design.width + 1))

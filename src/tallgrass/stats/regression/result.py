@@ -167,6 +167,8 @@ class Regression(Labelled):
         if interval is None:
             return application.lazily(missing)
         self._require_no_penalty()
+        if self.notes and np.isnan(self.stderr[~np.isnan(self.coef)]).any():
+            raise InputError(f"There are no intervals. {self.notes[-1]} Choose another cov.")
         if isinstance(model, Predictor) and (model.effects or (model.family and interval == "prediction")):
             raise InputError(
                 "There are no intervals with effects after a bar, and for a glm only those of confidence."
