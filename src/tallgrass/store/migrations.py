@@ -193,6 +193,8 @@ def _from_format_2(job: Json) -> Json:
         arguments = {name: UNKNOWN if _is_in_clear(name, each) else each for name, each in arguments.items()}
     if request["operation"] == "power_iteration":
         arguments = arguments | {"which": "magnitude"}
+    elif request["operation"] == "apply":  # A model's digest changes when its class gains a field.
+        arguments = arguments | {"model": UNKNOWN}
     elif (
         request["operation"] in ("svd", "pca") and job["result"] and not job["result"]["fields"]["converged"]
     ):
