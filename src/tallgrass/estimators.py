@@ -281,7 +281,7 @@ class LinearRegression(base.RegressorMixin, _Estimator):  # type: ignore[misc]
         if not fit.aliased:
             return fit.coef[first:], float(fit.coef[0]) if first else 0.0, fit.rank - first
         r = pad_rows(factor_of(summary, self.fit_intercept), 1)
-        coef, rank = minimum_norm(r[:, :-1], r[:, -1:], fit.model.coarseness)
+        coef, rank = minimum_norm(r[:, :-1], r[:, -1:], fit.model.cutoff_factors)
         return coef[:, 0], first * float(summary.mean[-1] - summary.mean[:-1] @ coef[:, 0]), rank
 
     def __sklearn_tags__(self) -> Any:

@@ -18,7 +18,7 @@ from tallgrass.engine.results import Application, Labelled, array, hidden, resul
 from tallgrass.engine.run import Run
 from tallgrass.linalg.core import refine as refinement
 from tallgrass.linalg.core.pictures import of_vector
-from tallgrass.linalg.core.rank import find_coarseness, minimum_norm, numerical_rank, truncated
+from tallgrass.linalg.core.rank import find_cutoff_factors, minimum_norm, numerical_rank, truncated
 from tallgrass.linalg.core.small import Floats, column_norms, dense
 from tallgrass.linalg.core.summarize import fastest_leaf, householder_leaf, summarize
 
@@ -94,13 +94,13 @@ def _solved(
     factor = summary.uncentred()
     r, explained, unexplained = factor[:width, :width], factor[:width, width:], factor[width:, width:]
 
-    coarseness = find_coarseness(table)[:width]
+    cutoff_factors = find_cutoff_factors(table)[:width]
     if rcond is not None:
         coef, rank = truncated(r, explained, rcond)
-    elif method != "svd" and numerical_rank(r, coarseness) == width:
+    elif method != "svd" and numerical_rank(r, cutoff_factors) == width:
         coef, rank = solve_triangular(r, explained), width
     else:
-        coef, rank = minimum_norm(r, explained, coarseness)
+        coef, rank = minimum_norm(r, explained, cutoff_factors)
     if rank < len(r):
         unexplained = np.vstack([unexplained, r @ coef - explained])
 

@@ -17,7 +17,7 @@ from tallgrass.engine.results import Counted, Result, array, hidden, per_row, re
 from tallgrass.engine.run import Run
 from tallgrass.linalg.core.orthonormal import Basis, basis_field, basis_rows, orthonormal_basis
 from tallgrass.linalg.core.pictures import of_rows
-from tallgrass.linalg.core.rank import find_coarseness, minimum_norm, numerical_rank, scaled_svd
+from tallgrass.linalg.core.rank import find_cutoff_factors, minimum_norm, numerical_rank, scaled_svd
 from tallgrass.linalg.core.small import EPS, Floats
 from tallgrass.linalg.core.summarize import summarize, summary_cost
 
@@ -95,12 +95,12 @@ def _factored(run: Run, a: Table) -> QR:
     basis, weights = orthonormal_basis(run, a, (vt / scales).T / s, min(summary.rows, a.width), loss)
     rotation, r = np.linalg.qr(weights @ (s[:, None] * vt * scales))
     signs = np.where(np.diag(r) < 0, -1.0, 1.0)
-    rank = numerical_rank(summary.uncentred(), find_coarseness(a))
+    rank = numerical_rank(summary.uncentred(), find_cutoff_factors(a))
     return QR(r=np.triu(signs[:, None] * r), rank=rank, basis=basis.times(rotation * signs))
 
 
 def _inverted(run: Run, a: Table) -> Pseudoinverse:
     """A⁺ = R⁺Qᵀ, in which the columns of Q that lie outside A's range have no part."""
     factors = _factored(run, a)
-    inverse, rank = minimum_norm(factors.r, np.eye(len(factors.r)), find_coarseness(a))
+    inverse, rank = minimum_norm(factors.r, np.eye(len(factors.r)), find_cutoff_factors(a))
     return Pseudoinverse(rank=rank, basis=factors.basis.times(inverse.T))

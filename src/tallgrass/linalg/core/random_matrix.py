@@ -12,7 +12,7 @@ from scipy import sparse
 from tallgrass.data.source import Batch
 from tallgrass.linalg.core.products import times
 from tallgrass.linalg.core.small import dense
-from tallgrass.streams import stream
+from tallgrass.streams import split_mix, stream
 
 # Each piece has a stream of its own, so this size is part of what a seed means: it can never change.
 _PIECE_ENTRIES = 2048
@@ -80,7 +80,7 @@ class SparseMatrix(RandomMatrix):
         count = self.row_entries
         bands = np.arange(count + 1, dtype=np.uint64) * np.uint64(self.k) // np.uint64(count)
         counters = wanted.astype(np.uint64)[:, None] * np.uint64(count) + np.arange(count, dtype=np.uint64)
-        bits = _split_mix(counters, stream(self.seed, "project").bit_generator.random_raw())
+        bits = split_mix(counters, stream(self.seed, "project").bit_generator.random_raw())
         places = (bands[:-1] + (bits >> np.uint64(1)) % np.diff(bands)).astype(np.int32)
         values = np.where(bits & np.uint64(1), count**-0.5, -(count**-0.5)).astype(self.dtype)
         return sparse.csr_array(
@@ -89,11 +89,3 @@ class SparseMatrix(RandomMatrix):
 
 
 KINDS: dict[str, type[RandomMatrix]] = {"gaussian": GaussianMatrix, "sparse": SparseMatrix}
-
-
-def _split_mix(counters: NDArray[np.uint64], key: int) -> NDArray[np.uint64]:
-    """SplitMix64, whose n-th number costs no more than its first."""
-    bits = counters * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
-        bits = (bits ^ bits >> np.uint64(shift)) * np.uint64(factor)
-    return bits

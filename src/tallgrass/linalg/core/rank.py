@@ -15,14 +15,14 @@ RANK_CUTOFF = 1e-13
 SINGLE_CUTOFF = 2 * float(np.finfo(np.float32).eps)
 
 
-def find_coarseness(table: Table, cutoff: float = RANK_CUTOFF) -> Floats:
+def find_cutoff_factors(table: Table, cutoff: float = RANK_CUTOFF) -> Floats:
     """For each column, the factor on its norm with which `cutoff` suits the precision that it came in."""
     return np.where([each.is_single for each in table.describe()], SINGLE_CUTOFF / cutoff, 1.0)
 
 
-def scaled_svd(r: Floats, coarseness: Any = 1.0) -> tuple[Floats, Floats, Floats, Floats]:
+def scaled_svd(r: Floats, cutoff_factors: Any = 1.0) -> tuple[Floats, Floats, Floats, Floats]:
     """(u, s, vt, scales) with R = u diag(s) vt diag(scales), cut at the rank. Units don't affect it."""
-    scales = nonzero(column_norms(r)) * coarseness
+    scales = nonzero(column_norms(r)) * cutoff_factors
     u, s, vt = np.linalg.svd(r / scales, full_matrices=False)
     rank = np.count_nonzero(s > RANK_CUTOFF * max(s[0], 1))
     return u[:, :rank], s[:rank], vt[:rank], scales
@@ -37,20 +37,20 @@ def plainly_regular(scaled: Floats) -> bool:
     return bool(not singular and np.linalg.norm(inverse) * np.sqrt(len(scaled)) < 1e-3 / RANK_CUTOFF)
 
 
-def numerical_rank(r: Floats, coarseness: Any = 1.0) -> int:
-    scaled = r / nonzero(column_norms(r)) / coarseness
+def numerical_rank(r: Floats, cutoff_factors: Any = 1.0) -> int:
+    scaled = r / nonzero(column_norms(r)) / cutoff_factors
     if plainly_regular(scaled):
         return len(r)
     s = np.linalg.svd(scaled, compute_uv=False)
     return int(np.count_nonzero(s > RANK_CUTOFF * max(s[0], 1)))
 
 
-def minimum_norm(r: Floats, targets: Floats, coarseness: Any = 1.0) -> tuple[Floats, int]:
+def minimum_norm(r: Floats, targets: Floats, cutoff_factors: Any = 1.0) -> tuple[Floats, int]:
     """The shortest x that minimises ‖R x - targets‖, and the rank of R.
 
     The rank is decided on scaled columns, but length is measured in the columns' own units.
     """
-    u, s, vt, scales = scaled_svd(r, coarseness)
+    u, s, vt, scales = scaled_svd(r, cutoff_factors)
     rank, width = vt.shape
     x = np.zeros((width, targets.shape[1]))
     if rank == 0:
@@ -61,7 +61,9 @@ def minimum_norm(r: Floats, targets: Floats, coarseness: Any = 1.0) -> tuple[Flo
     values = solve_triangular(triangle[:, :rank], q.T @ (u.T @ targets / s[:, None]))
     links = solve_triangular(triangle[:, :rank], triangle[:, rank:])
     # Between columns of very different units, a link of rounding size would carry real weight.
-    links[np.abs(links) < RANK_CUTOFF / np.sqrt(width) * np.broadcast_to(coarseness, width)[basic, None]] = 0
+    links[
+        np.abs(links) < RANK_CUTOFF / np.sqrt(width) * np.broadcast_to(cutoff_factors, width)[basic, None]
+    ] = 0
     tied = links.any(axis=1)
     x[basic] = values / scales[basic, None]
     if tied.any():
@@ -78,10 +80,10 @@ def truncated(r: Floats, targets: Floats, rcond: float) -> tuple[Floats, int]:
     return vt[:rank].T @ (u[:, :rank].T @ targets / s[:rank, None]), rank
 
 
-def independent_columns(r: Floats, scales: Floats, turns: Any = None) -> list[int]:
+def independent_columns(r: Floats, scales: Floats, sort_keys: Any = None) -> list[int]:
     """The columns that don't depend on earlier ones, given the norms that their rounding goes with.
 
-    With `turns`, the earlier ones are those of a lower turn.
+    With `sort_keys`, the earlier ones are those of a lower key.
     """
     scaled = r / nonzero(scales)
     height, width = scaled.shape
@@ -91,7 +93,7 @@ def independent_columns(r: Floats, scales: Floats, turns: Any = None) -> list[in
         return list(range(width))
     kept: list[int] = []
     q, inverse = np.zeros((height, height)), np.zeros((height, height))
-    for index in range(width) if turns is None else np.argsort(turns, kind="stable").tolist():
+    for index in range(width) if sort_keys is None else np.argsort(sort_keys, kind="stable").tolist():
         rank, column = len(kept), scaled[:, index]
         basis = q[:, :rank]
         along = basis.T @ column

@@ -67,7 +67,7 @@ class Design(NamedTuple):
         )
         return self.intercept or any(whole)
 
-    def find_coarseness(self, of_inputs: Floats) -> Floats:
+    def find_cutoff_factors(self, of_inputs: Floats) -> Floats:
         """That of each predictor. Rounding hides no dependence between an input and a function of it."""
         if self.formula is None:
             return of_inputs[: self.inputs]
@@ -81,22 +81,22 @@ class Design(NamedTuple):
         by_block = [max(own.get(label, 1.0) for label, _ in block) for block in self.blocks]
         return np.repeat(by_block, list(map(self.block_width, self.blocks)))
 
-    def find_turns(self) -> Any:
-        """Of predictors that depend on each other, the one of the highest turn is aliased.
+    def find_sort_keys(self) -> Any:
+        """Of predictors that depend on each other, the one with the highest key is aliased.
 
         That is their order, except that in each term a reference level that the formula names comes last.
         """
         if self.formula is None:
             return np.arange(self.inputs)
-        turns = [np.zeros(0)]
+        sort_keys = [np.zeros(0)]
         for at, block in enumerate(self.blocks):
             is_reference = np.zeros(1, bool)
             for label, reduced in (factor for factor in block if factor[0] in self.levels):
                 node, places = self.node(label), np.arange(reduced, len(self.levels[label].labels))
                 is_named = node.kind == "category" and node.value is not None
                 is_reference = np.logical_or.outer(is_named & (places == 0), is_reference).ravel()
-            turns.append(2 * at + is_reference)
-        return np.concatenate(turns)
+            sort_keys.append(2 * at + is_reference)
+        return np.concatenate(sort_keys)
 
     def names(self) -> list[str]:
         """Of the predictors, without the intercept."""

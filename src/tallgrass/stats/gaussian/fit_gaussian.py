@@ -15,7 +15,7 @@ from tallgrass.engine.plan import Cost, Plan, TallOptions
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.moments import moments, moments_cost
-from tallgrass.linalg.core.rank import RANK_CUTOFF, find_coarseness, plainly_regular
+from tallgrass.linalg.core.rank import RANK_CUTOFF, find_cutoff_factors, plainly_regular
 from tallgrass.linalg.core.small import Floats, column_norms, nonzero, norm, pad_rows, upper_factor
 from tallgrass.linalg.core.summarize import require_rows, summarize, summary_cost
 from tallgrass.linalg.core.summary import Summary
@@ -119,7 +119,7 @@ def _fitted(ddof: int, known: Any, run: Run, table: Table) -> Gaussian:
         rows=rows,
         dropped=table.rows - rows,
         parameters=parameters,
-        _rounding=RANK_CUTOFF * float(find_coarseness(table).max()),
+        _rounding=RANK_CUTOFF * float(find_cutoff_factors(table).max()),
     )
     support = fitted._support
     squares = np.sum((summary.r @ support.whitening) ** 2) + rows * np.sum(
@@ -130,7 +130,7 @@ def _fitted(ddof: int, known: Any, run: Run, table: Table) -> Gaussian:
 
 def _without_rounding(summary: Summary, table: Table) -> Floats:
     """R, less any direction that is small enough beside the uncentred columns to be their rounding."""
-    scales = nonzero(summary.norms()) * find_coarseness(table, RANK_CUTOFF / 100)
+    scales = nonzero(summary.norms()) * find_cutoff_factors(table, RANK_CUTOFF / 100)
     if plainly_regular(summary.r / scales):
         return summary.r
     _, s, vt = np.linalg.svd(pad_rows(summary.r, 1) / scales, full_matrices=False)

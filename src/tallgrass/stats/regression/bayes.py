@@ -137,7 +137,7 @@ def _posterior(
     turn, shift = np.eye(size), np.eye(first, size).sum(axis=0) * means[-1]
     turn[:first, first:] = -means[:-1]
     if prior is None:
-        norms = summary.norms() * observations.find_coarseness(table)
+        norms = summary.norms() * observations.find_cutoff_factors(table)
         kept = {at + first for at in independent_columns(r[:, :-1], norms[:-1])}
         if aliased := [names[at] for at in range(first, size) if at not in kept]:
             raise InputError(

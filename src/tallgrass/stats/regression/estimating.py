@@ -99,7 +99,7 @@ class Estimator(NamedTuple):
         )
         if not (columns or self.roles.intercept):
             raise InputError("The model has neither predictors nor an intercept, so there is nothing to fit.")
-        aliasing = observations.find_coarseness(table)[[*columns, -1]], design.find_turns()[columns]
+        aliasing = observations.find_cutoff_factors(table)[[*columns, -1]], design.find_sort_keys()[columns]
         problem = Problem(observations, offsets, None, self.tol, self.max_iter, *aliasing)
         problem, levels = self._with_levels(run, table, problem)
         names = list(map(design.names().__getitem__, columns))
@@ -176,8 +176,8 @@ class Estimator(NamedTuple):
         found = run.once(
             "project", lambda: projected(run, table, problem, added_up(run, table, problem), True)
         )
-        norms = np.maximum(found.norms, problem.coarseness * found.sums.summary.norms())
-        stages = staged(found.within, self._intercept, norms, problem.turns, kinds, names, self.ridge)
+        norms = np.maximum(found.norms, problem.cutoff_factors * found.sums.summary.norms())
+        stages = staged(found.within, self._intercept, norms, problem.sort_keys, kinds, names, self.ridge)
         units = nonzero(column_norms(factor_of(found.within, self._intercept) @ stages.misfits))
         values = None if found.means is None else found.means @ stages.misfits[:, 0]
         problem = problem._replace(means=found.means)
@@ -291,7 +291,7 @@ class Estimator(NamedTuple):
         if self.effects or found.problem.observations.design.spans_constant:
             return True
         within = found.projection.within
-        norms = within.norms() * found.problem.coarseness
+        norms = within.norms() * found.problem.cutoff_factors
         return inference.spans_constant(within, norms, found.stages.regressors)
 
     def _of_response(self, found: _Solution, freedom: float, centred: bool) -> tuple[dict[str, Any], float]:

@@ -23,7 +23,7 @@ from tallgrass.stats.regression.sandwich import leverages
 class FittedModel(NamedTuple):
     """`covariance` is in the fit's whitened coordinates, and in squares of `unit`.
 
-    `named` has the columns of absorb and weights, and `coarseness` is the predictors'.
+    `named` has the columns of absorb and weights, and `cutoff_factors` is the predictors'.
     """
 
     observations: Observations
@@ -32,7 +32,7 @@ class FittedModel(NamedTuple):
     totals: RowTotals
     named: tuple[str | None, str | None]
     unit: float = 1.0
-    coarseness: Any = 1.0
+    cutoff_factors: Any = 1.0
 
     def residuals(self, batch: Batch) -> Floats:
         return self.fit.residuals(self.fit.centred(self.observations.read(batch)[0]))

@@ -80,17 +80,17 @@ def fit_fields(
     penalty = float(ridge[0 if errors is None else int(np.argmin(errors))])
 
     summary, effects = totals.summary, observations.effects
-    coarseness = observations.find_coarseness(table)
+    cutoff_factors = observations.find_cutoff_factors(table)
     if earlier is not None:  # The old rows keep their rounding.
         old = _find_old_places(earlier[0], observations)
-        coarseness[old] = np.maximum(coarseness[old], earlier[0].coarseness)
+        cutoff_factors[old] = np.maximum(cutoff_factors[old], earlier[0].cutoff_factors)
     is_centred = (
         design.spans_constant
         or bool(roles.absorbed)
-        or spans_constant(summary, summary.norms() * coarseness, list(range(design.width)))
+        or spans_constant(summary, summary.norms() * cutoff_factors, list(range(design.width)))
     )
     norms, total = _sizes(summary, effects, is_centred)
-    fit, unexplained = solve(summary, intercept, penalty, norms * coarseness, design.find_turns())
+    fit, unexplained = solve(summary, intercept, penalty, norms * cutoff_factors, design.find_sort_keys())
     coef = coefficients(fit)
     r = factor_of(summary, intercept)[:, :-1]
     refined = not (penalty or roles.absorbed or earlier) and refinement.should_refine(
@@ -148,7 +148,7 @@ def fit_fields(
                 totals,
                 named,
                 scale,
-                coarseness[:-1],
+                cutoff_factors[:-1],
             ),
         )
 

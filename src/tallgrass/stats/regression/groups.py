@@ -12,6 +12,7 @@ from tallgrass.data.table import Table
 from tallgrass.engine.results import record
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.small import Floats
+from tallgrass.streams import mix_bits
 
 Keys = NDArray[np.uint64]
 
@@ -32,9 +33,7 @@ def keys_of(ids: Floats) -> Keys:
     """A key for each row of ids, spread evenly over all 64-bit numbers by the SplitMix64 finaliser."""
     keys = np.zeros(len(ids), np.uint64)
     for column in ids.T:
-        keys += (column + 0.0).view(np.uint64)
-        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
-            keys = (keys ^ (keys >> np.uint64(shift))) * np.uint64(factor)
+        keys = mix_bits(keys + (column + 0.0).view(np.uint64))
     return keys
 
 

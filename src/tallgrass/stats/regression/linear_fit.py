@@ -69,12 +69,12 @@ def factor_of(summary: Summary, intercept: bool) -> Floats:
 
 
 def solve(
-    summary: Summary, intercept: bool, ridge: float, norms: Floats, turns: Any = None
+    summary: Summary, intercept: bool, ridge: float, norms: Floats, sort_keys: Any = None
 ) -> tuple[LinearFit, float]:
-    """The fit, and the norm of its residuals. `norms` and `turns` decide which columns are aliased."""
+    """The fit, and the norm of its residuals. `norms` and `sort_keys` decide which columns are aliased."""
     r = factor_of(summary, intercept)
     width = r.shape[1] - 1
-    kept = list(range(width)) if ridge else independent_columns(r[:, :width], norms[:width], turns)
+    kept = list(range(width)) if ridge else independent_columns(r[:, :width], norms[:width], sort_keys)
     rank = len(kept)
     penalty = np.sqrt(ridge) * np.eye(rank if ridge else 0, rank + 1)
     # Where every column is kept, R is already triangular and passes through QR unchanged.

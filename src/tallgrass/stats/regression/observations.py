@@ -16,7 +16,7 @@ from tallgrass.engine.plan import MemoryRequired
 from tallgrass.engine.results import Application, Labelled, record
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
-from tallgrass.linalg.core.rank import find_coarseness
+from tallgrass.linalg.core.rank import find_cutoff_factors
 from tallgrass.linalg.core.small import Floats, dense
 from tallgrass.linalg.core.summarize import checked, fastest_leaf, in_tall_blocks, summary_need
 from tallgrass.linalg.core.summary import Summary, empty_summary, merge_summaries
@@ -34,6 +34,7 @@ from tallgrass.stats.regression.groups import (
 )
 from tallgrass.stats.regression.roles import Roles
 from tallgrass.stats.regression.weighing import weighted_summary
+from tallgrass.streams import split_mix
 
 GROUPED_BATCH_ENTRIES = 1 << 19
 _FOLD_BATCH_ENTRIES = 1 << 18
@@ -64,9 +65,9 @@ class Observations(NamedTuple):
             rows = rows - self.effects.sums[self.effects.places(self.absorbed(batch)), 1:]
         return rows, weights_of(self.roles, batch)
 
-    def find_coarseness(self, table: Table) -> Floats:
+    def find_cutoff_factors(self, table: Table) -> Floats:
         """Of each column of [X | y]."""
-        return np.append(self.design.find_coarseness(find_coarseness(table)), 1)
+        return np.append(self.design.find_cutoff_factors(find_cutoff_factors(table)), 1)
 
     def absorbed(self, batch: Floats) -> Keys:
         return keys_of(batch[:, self.design.table_width, None])
@@ -151,10 +152,7 @@ def assign_folds(numbers: Any, folds: int) -> Any:
 
     So the folds are equal, and follow neither the order of the rows nor a period in them.
     """
-    # The finaliser of SplitMix64.
-    mixed = (numbers // folds).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
-        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
+    mixed = split_mix((numbers // folds).astype(np.uint64), 0)
     return (numbers + (mixed % np.uint64(folds)).astype(np.int64)) % folds
 
 

@@ -51,7 +51,7 @@ class Problem(NamedTuple):
     are 0.
 
     `means` is what each level takes from the columns. The effects are solved to `tol`, in up to `max_iter`
-    rounds. `coarseness` and `turns` decide which columns are aliased.
+    rounds. `cutoff_factors` and `sort_keys` decide which columns are aliased.
     """
 
     observations: Observations
@@ -59,8 +59,8 @@ class Problem(NamedTuple):
     coding: "Coding | None"
     tol: float
     max_iter: int
-    coarseness: Floats
-    turns: Any
+    cutoff_factors: Floats
+    sort_keys: Any
     response: Response | None = None
     means: Floats | None = None
     ignored: Any = ()

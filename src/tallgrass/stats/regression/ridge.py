@@ -104,7 +104,7 @@ def ridge_fits(
             [cross_validate(each, roles.intercept, np.array(penalties)) for each in each_fold], axis=0
         )
     penalty, coef, r2 = float(penalties[0 if errors is None else int(np.argmin(errors))]), [], []
-    norms = whole.summary.norms() * observations.find_coarseness(table)
+    norms = whole.summary.norms() * observations.find_cutoff_factors(table)
     is_centred = design.spans_constant or spans_constant(whole.summary, norms, predictors)
     for at in responses.tolist():
         summary = _of(whole.summary, [*predictors, at])

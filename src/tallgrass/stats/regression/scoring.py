@@ -312,9 +312,9 @@ class Scoring(NamedTuple):
             0 if self.origin is None or last else np.append(np.abs(self.origin), 0) * np.sqrt(within.rows)
         )
         # Later weights may shrink a column to its rounding, though it was told from the others.
-        stored = 0 if last else problem.coarseness * (sums.summary.norms() + rounded)
+        stored = 0 if last else problem.cutoff_factors * (sums.summary.norms() + rounded)
         fit = solve(
-            within, self.intercept, self.ridge, np.maximum(found.norms + rounded, stored), problem.turns
+            within, self.intercept, self.ridge, np.maximum(found.norms + rounded, stored), problem.sort_keys
         )[0]
         # The penalty pulls on the slopes so far, too.
         pull = self.ridge * fit.whitening @ (fit.whitening.T @ slopes)

@@ -41,7 +41,7 @@ def staged(
     summary: Summary,
     intercept: bool,
     norms: Floats,
-    turns: Any,
+    sort_keys: Any,
     kinds: Sequence[str],
     names: Sequence[str],
     ridge: float,
@@ -50,11 +50,11 @@ def staged(
         [at for at, each in enumerate(kinds) if each == kind] for kind in (CONTROL, ENDOGENOUS, INSTRUMENT)
     )
     if not (endogenous or instruments):
-        return in_one_stage(solve(summary, intercept, ridge, norms, turns)[0])
+        return in_one_stage(solve(summary, intercept, ridge, norms, sort_keys)[0])
     r, identity, regressors = factor_of(summary, intercept), np.eye(len(norms)), controls + endogenous
 
     def independent(columns: list[int]) -> list[int]:
-        return [columns[at] for at in independent_columns(r[:, columns], norms[columns], turns[columns])]
+        return [columns[at] for at in independent_columns(r[:, columns], norms[columns], sort_keys[columns])]
 
     used, wanted = independent(controls + instruments), independent(regressors)
     exogenous, count = sum(at in controls for at in used), len(wanted)
@@ -69,7 +69,7 @@ def staged(
         intercept,
         0.0,
         norms[own],
-        turns[regressors],
+        sort_keys[regressors],
     )[0]
     if len(fit.kept) < count:
         raise InputError(
