@@ -236,3 +236,11 @@ def test_uniqueness_is_unknown_until_hits_has_converged():
     with pytest.warns(tg.ConvergenceWarning):
         assert tg.hits(edges, max_iter=3).unique is None
     assert tg.hits(edges).unique is True
+
+
+def test_a_combination_whose_robust_variance_is_zero_is_not_tested():
+    frame = panel().assign(d=lambda each: (each.index == 7) * 1.0)
+    fit = tg.regress(frame, "y ~ d", cov="hc1")
+    assert fit.wald("d = 0").pvalue == pytest.approx(fit.pvalues[1])
+    with pytest.raises(tg.InputError, match="robust variance of 0"):
+        fit.wald("Intercept + d = 0")

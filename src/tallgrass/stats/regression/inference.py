@@ -15,7 +15,7 @@ from tallgrass.stats.regression.linear_fit import LinearFit
 # How the absorbed levels are counted.
 AREG, FIXEST = "areg: every level counts", "fixest"
 # A robust variance under this share of the others, or of the classical one, is the rounding of 0.
-_NO_VARIANCE = 1e-12
+NO_VARIANCE = 1e-12
 
 
 def shrinkage_of(fit: LinearFit, penalty: float) -> tuple[Floats, float, float]:
@@ -50,9 +50,9 @@ def repair_covariance(covariance: Floats, classical: float, fit: LinearFit) -> t
     if not (covariance.size and np.isfinite(covariance).all()):
         return covariance, []
     variances = np.linalg.eigvalsh(covariance)
-    if np.abs(variances).max() < _NO_VARIANCE * classical:
+    if np.abs(variances).max() < NO_VARIANCE * classical:
         return 0 * covariance, []
-    if not (count := np.count_nonzero(variances < -_NO_VARIANCE * np.abs(variances).max())):
+    if not (count := np.count_nonzero(variances < -NO_VARIANCE * np.abs(variances).max())):
         return covariance, []
     first = len(fit.level)
     loadings = fit.loadings()[[*range(first), *(first + at for at in fit.kept)]]
@@ -77,7 +77,7 @@ def term_fields(
     sizes = nonzero(column_norms((loadings := fit.loadings()).T))
     units = loadings / sizes[:, None]
     variances = ((units @ covariance) * units).sum(axis=1) + 0 * coef
-    if notes is not None and (is_zero := variances <= _NO_VARIANCE * np.abs(np.trace(covariance))).any():
+    if notes is not None and (is_zero := variances <= NO_VARIANCE * np.abs(np.trace(covariance))).any():
         variances[is_zero], shown = np.nan, ", ".join(np.array(names)[is_zero][:20])
         notes = [
             *notes,
@@ -134,7 +134,7 @@ def f_of_slopes(fit: LinearFit, covariance: Floats, unit: float, means: Floats |
     if means is not None:
         others = np.linalg.qr((means @ fit.whitening)[:, None], mode="complete").Q[:, 1:]
         effect, spread = effect @ others, others.T @ spread @ others
-    if np.trace(spread) <= _NO_VARIANCE * np.trace(covariance):
+    if np.trace(spread) <= NO_VARIANCE * np.trace(covariance):
         return np.nan, len(effect)
     return f_statistic(effect, spread)
 

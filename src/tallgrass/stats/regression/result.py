@@ -34,7 +34,7 @@ from tallgrass.errors import InputError
 from tallgrass.linalg.core.small import Floats
 from tallgrass.stats.regression.fitted_model import FittedModel
 from tallgrass.stats.regression.fitting import Settings, fit_fields, more_rows
-from tallgrass.stats.regression.inference import find_test_freedom
+from tallgrass.stats.regression.inference import NO_VARIANCE, find_test_freedom
 from tallgrass.stats.regression.predictor import Predictor
 from tallgrass.stats.regression.ridge import penalty_charts
 from tallgrass.stats.regression.wald import WaldTest, wald_test
@@ -131,7 +131,9 @@ class Regression(Labelled):
     def wald(self, constraints: str) -> WaldTest:
         """Test linear constraints together, such as "a = b, c = 0": by F or, if normal, by chi-squared."""
         self._require_no_penalty()
-        return wald_test(constraints, self.names, self.coef, self.cov_params(), self._tested)
+        loadings = self.model.unit * self.model.fit.loadings()
+        rounding = NO_VARIANCE * np.trace(self.model.covariance) * loadings @ loadings.T
+        return wald_test(constraints, self.names, self.coef, self.cov_params(), self._tested, rounding)
 
     def to_dict(self) -> dict[str, Json]:
         return super().to_dict() | (

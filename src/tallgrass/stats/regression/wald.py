@@ -27,7 +27,10 @@ class WaldTest:
     pvalue: float
 
 
-def wald_test(text: str, names: list[str], coef: Floats, covariance: Floats, tested: float) -> WaldTest:
+def wald_test(
+    text: str, names: list[str], coef: Floats, covariance: Floats, tested: float, rounding: Floats
+) -> WaldTest:
+    """A constraint's variance is 0 if it is under that by the covariance `rounding`."""
     matrix, values = _constraints(text, names)
     used = matrix.any(axis=0)
     for at in np.flatnonzero(used & np.isnan(coef))[:1]:
@@ -40,6 +43,10 @@ def wald_test(text: str, names: list[str], coef: Floats, covariance: Floats, tes
     ):
         raise InputError(f"The constraints {text!r:.200} contradict one another, or name no coefficient.")
     spread = matrix @ covariance[np.ix_(used, used)] @ matrix.T
+    if (np.diag(spread) < np.diag(matrix @ rounding[np.ix_(used, used)] @ matrix.T)).any():
+        raise InputError(
+            f"{text!r:.200} has a robust variance of 0, so it can't be tested. Choose another cov."
+        )
     sizes = nonzero(np.sqrt(np.abs(np.diag(spread))))
     statistic, df = f_statistic((matrix @ coef[used] - values) / sizes, spread / np.outer(sizes, sizes))
     if df < rank:
