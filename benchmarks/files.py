@@ -134,4 +134,5 @@ def add_counts(path, shape, each, rows, entries):
             group.create_dataset("indices", (size,), "i4"),
         )
         for start in range(0, size, step):
-            indices[start : start + step], data[start : start + step] = entries(rows)
+            some = entries(min(step, size - start) // each)
+            indices[start : start + step], data[start : start + step] = some

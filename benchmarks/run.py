@@ -30,7 +30,10 @@ SECTIONS = {
         "auto": "choices:rows",
         "widths": "hardware:width_rows",
         "krylov": "hardware:krylov_rows",
-        "gaps": "close_values:rows",
+        "gaps": "solvers:gap_rows",
+        "sparse-pca": "solvers:sparse_pca_rows",
+        "tf-idf": "solvers:text_rows",
+        "wide-pca": "solvers:wide_rows",
         "memory": "tall:memory_rows",
     },
     "Files": {

@@ -189,6 +189,57 @@ def test_float32_columns_that_add_up_are_dependent(rows, mean):
         tg.bayes_regress(frame, "y ~ a + b + total")
 
 
+def coarse_inputs(folder):
+    """Tables of a, b, total and y whose floats were once coarser than those that they are read as."""
+    single = with_total(60)
+    half = single.astype({"a": "f2", "b": "f2"}).assign(total=lambda frame: frame.a + frame.b)
+    double = single.astype(float).assign(total=lambda frame: frame.a + frame.b)
+    for at, each in enumerate((single, double)):
+        each.to_parquet(folder / f"{at}.parquet")
+        np.save(folder / f"{at}.npy", each.to_numpy()[:, :3].astype(each.a.dtype))
+    return {
+        "float16": lambda: half,
+        "a float16 array": lambda: half[["a", "b", "total"]].to_numpy(),
+        "mixed Parquet": lambda: str(folder / "*.parquet"),
+        "mixed arrays": lambda: [folder / "0.npy", folder / "1.npy"],
+        "ingested": lambda: tg.ingest(single, folder / "store"),
+        "filled": lambda: tg.read(single).fill(0),
+        "assigned": lambda: tg.read(single).assign(a="2 * a", b="2 * b", total="2 * total"),
+        "mapped": lambda: tg.read(single).map(lambda rows: 2 * rows.astype(float)),
+    }
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "float16",
+        "a float16 array",
+        "mixed Parquet",
+        "mixed arrays",
+        "ingested",
+        "filled",
+        "assigned",
+        "mapped",
+    ],
+)
+def test_the_rank_follows_the_coarsest_floats_that_a_column_was_stored_as(name, tmp_path):
+    table = tg.read(coarse_inputs(tmp_path)[name]()).only(range(3))
+    assert tg.qr(table).rank == 2
+    assert len(tg.regress(table, np.arange(table.rows) % 7).aliased) == 1
+    assert np.abs(tg.pca(table, 3, whiten=True).scores.compute()[:, 2]).max() < 0.01
+
+
+@pytest.mark.parametrize("function", ["center", "scale", "2 * I"])
+def test_a_function_of_a_float32_column_keeps_its_rounding(function):
+    terms = [
+        f"I({function}({name}))" if " " in function else f"{function}({name})" for name in ("a", "b", "total")
+    ]
+    assert (
+        tg.regress(with_total(50, 0 if " " in function else 100), f"y ~ {' + '.join(terms)}").aliased
+        == terms[2:]
+    )
+
+
 def test_rows_of_float32_keep_their_rounding_through_an_update():
     more = with_total(80).astype(float).assign(total=lambda each: each.a + each.b)
     assert tg.regress(with_total(50), "y ~ a + b + total").update(more).aliased == ["total"]

@@ -14,7 +14,7 @@ from tallgrass.data.block import Block
 from tallgrass.data.block_tasks import MOST_BLOCK_BYTES
 from tallgrass.data.names import Part
 from tallgrass.data.read import Data, Missing, read
-from tallgrass.data.source import EXACT_BELOW, overlaps
+from tallgrass.data.source import EXACT_BELOW, find_epsilon, overlaps
 from tallgrass.data.sources.ingested import SOURCE_ROW, TEXT_GROUP, VALUES
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart, Histogram, label
@@ -58,6 +58,8 @@ class Ingested(Counted):
     _whole: list[str] | None = hidden(None)
     _spellings: dict[str, str] | None = hidden(None)
     _levels: dict[str, list[str]] | None = hidden(None)
+    # Of the columns that came in coarser floats than `values` has.
+    _epsilons: dict[str, float] | None = hidden(None)
 
     def _value(self) -> Table:
         assert isinstance(self.values.chunks, StoredArray)
@@ -180,6 +182,7 @@ def _write_store(run: Run, table: Table) -> Ingested:
         [name for name in names if columns[name].is_whole and name not in spellings],
         spellings,
         {name: levels for name, each in columns.items() if each.levels and (levels := each.levels())},
+        {name: each.epsilon for name, each in columns.items() if each.epsilon > find_epsilon(numbers.dtype)},
     )
 
 

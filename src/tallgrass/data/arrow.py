@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tallgrass.data.dates import utc_offsets
-from tallgrass.data.source import Column
+from tallgrass.data.source import Column, find_epsilon
 
 _UNITS = ["s", "ms", "us", "ns"]
 
@@ -32,7 +32,8 @@ def is_date(kind: Any) -> bool:
 def describe_column(kind: Any, fault: str | None) -> Column:
     if fault is None:
         is_whole = pa.types.is_integer(kind) or pa.types.is_decimal(kind)
-        return Column(is_single=kind in (pa.float32(), pa.float16()), is_whole=is_whole)
+        epsilon = find_epsilon(np.dtype(kind.to_pandas_dtype())) if pa.types.is_floating(kind) else 0.0
+        return Column(is_single=epsilon > 0, epsilon=epsilon, is_whole=is_whole)
     if is_date(kind):
         return Column("date", fault, has_time=pa.types.is_timestamp(kind), zone=getattr(kind, "tz", None))
     return Column("text", fault)

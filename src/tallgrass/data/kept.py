@@ -22,7 +22,8 @@ class KeptSource(Source):
     def __init__(self, table: Table, counts: Sequence[int]) -> None:
         self._table, self._edges = table, [0, *itertools.accumulate(map(int, counts))]
         self.label, self.rows = table.label, self._edges[-1]
-        self.schema, self.origin = Schema(table.width, table.dtype, table.sparse), Origin(graph=table.graph())
+        self.schema = Schema(table.width, table.dtype, table.sparse, epsilons=table.find_epsilons())
+        self.origin = Origin(graph=table.graph())
 
     def read(self, start: int, stop: int, columns: Columns) -> GraphNode:
         first = bisect_right(self._edges, start) - 1

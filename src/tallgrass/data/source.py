@@ -10,6 +10,7 @@ import dask.threaded
 import numpy as np
 from dask.task_spec import GraphNode, Task
 from dask.typing import Key
+from numpy.typing import NDArray
 
 from tallgrass.data.grid import Grid
 from tallgrass.data.options import Options
@@ -55,12 +56,14 @@ class Reader(Protocol):
 class Column(NamedTuple):
     """Of a table. `fault` is a sentence that says where it is not numbers. An empty one has no values yet.
 
-    `levels` gives those of a column that is declared a category, in their order.
+    `levels` gives those of a column that is declared a category, in their order. `epsilon` is that of the
+    coarsest floats that its values were ever stored as, or 0 for float64.
     """
 
     kind: Literal["number", "text", "date", "empty"] = "number"
     fault: str | None = None
     is_single: bool = False
+    epsilon: float = 0.0
     is_whole: bool = False
     spelling: Spelling | None = None
     # Of dates: whether they have a time of day, and its zone.
@@ -88,6 +91,8 @@ class Schema:
     # Of a labelled array: its dimensions as they are stored, and a time that may be meant for its rows.
     dims: tuple[str, ...] = ()
     likelier_dim: str | None = None
+    # Of a matrix whose values were once stored more coarsely than `dtype`: one for all columns, or each's.
+    epsilons: Any = field(default=0.0, compare=False)
 
     @property
     def cells(self) -> tuple[int, ...] | None:
@@ -97,10 +102,14 @@ class Schema:
     def column(self, at: int) -> Column:
         if self.columns is not None:
             return self.columns[at]
-        return _SINGLE if is_single(self.dtype) else _DOUBLE
+        own = self.epsilons[at] if np.ndim(self.epsilons) else self.epsilons
+        return Column(is_single=is_single(self.dtype), epsilon=max(own, find_epsilon(self.dtype)))
 
-
-_SINGLE, _DOUBLE = Column(is_single=True), Column()
+    def find_epsilons(self) -> NDArray[np.float64]:
+        """The `epsilon` of each column."""
+        if self.columns is not None:
+            return np.array([each.epsilon for each in self.columns])
+        return np.broadcast_to(np.maximum(self.epsilons, find_epsilon(self.dtype)), self.width)
 
 
 class RowLabels(NamedTuple):
@@ -279,6 +288,10 @@ def matrix_schema(label: str, shape: Sequence[int], dtype: np.dtype[Any], sparse
 
 def is_single(dtype: np.dtype[Any]) -> bool:
     return dtype.kind == "f" and dtype.itemsize <= 4
+
+
+def find_epsilon(dtype: np.dtype[Any]) -> float:
+    return float(np.finfo(dtype).eps) if is_single(dtype) else 0.0
 
 
 def match_columns(names: Sequence[str], label: str, others: Sequence[str], other_label: str) -> Sequence[int]:

@@ -235,6 +235,11 @@ class Table:
         """Of text that is not parsed yet, only the head is judged."""
         return [column for part in self.parts for column in part.describe()]
 
+    def find_epsilons(self) -> NDArray[np.float64]:
+        """For each column, that of the coarsest floats that its values were ever stored as; 0 for float64."""
+        parts = [part.source.schema.find_epsilons()[np.array(part.positions, int)] for part in self.parts]
+        return np.concatenate([np.zeros(0), *parts])
+
     def faults(self) -> list[str | None]:
         """For each column, why it is not numbers."""
         return [column.fault for column in self.describe()]

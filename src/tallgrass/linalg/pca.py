@@ -36,6 +36,7 @@ from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.cells import naming_cells, used_cells, weights_of
 from tallgrass.linalg.core.pictures import of_rows, of_vector
+from tallgrass.linalg.core.rank import CUTOFF_EPSILONS
 from tallgrass.linalg.core.small import Floats, column_norms
 from tallgrass.linalg.core.spectrum import MAX_ITER, Method, Spectrum, choose_solver, unconverged
 from tallgrass.linalg.core.standardized import Standardized
@@ -67,6 +68,7 @@ class PCA(Labelled):
     used: Any = hidden()
     whiten: bool = if_any(default=False)
     _dtype: str = hidden(default="float64")
+    _epsilons: Any = hidden(default=0.0)
 
     @per_row("component")
     def scores(self) -> RowMap:
@@ -121,7 +123,8 @@ class PCA(Labelled):
             return np.ones(len(spreads))
         means = (self.matrix.origin + self.matrix.offset) / self.matrix.scale
         sizes = np.hypot(means, column_norms(spreads[:, None] * axes))
-        rounding = 2 * np.finfo(self._dtype).eps * column_norms((axes * sizes).T)
+        epsilons = np.maximum(self._epsilons, np.finfo(self._dtype).eps)
+        rounding = CUTOFF_EPSILONS * column_norms((axes * sizes * epsilons).T)
         return np.where(spreads > rounding, spreads, 1.0)
 
     @property
@@ -198,7 +201,8 @@ def pca(
             found = method_for.solve(
                 run, a.only(used), columns, weights if weights is None or used is None else weights[used]
             )
-        return replace(_components(a, found, used), whiten=bool(whiten))
+        fit = _components(a, found, used)
+        return replace(fit, whiten=True, _epsilons=a.only(used).find_epsilons()) if whiten else fit
 
     return Plan(
         work,

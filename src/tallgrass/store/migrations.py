@@ -228,7 +228,7 @@ def _may_misstate(job: Any, tables: Sequence[Any]) -> bool:
     operation, fields = job.request.operation, job.result["fields"] if job.result else {}
     decides_rank = operation in ("lstsq", "qr", "pinv", "regress", "glm", "bayes_regress", "fit_gaussian")
     if decides_rank or fields.get("whiten"):
-        return any(column.is_single for table in tables for column in table.describe()) or (
+        return any(table.find_epsilons().any() for table in tables) or (
             operation in ("regress", "glm")
             and any(
                 [

@@ -84,7 +84,8 @@ class ExpressionSource(DerivedSource):
     def __init__(self, text: str, name: str | None, inputs: Table) -> None:
         self._text, self._name, self.inputs, self.label = text, name, inputs, inputs.label
         self.step = Step("where" if name is None else "assign", name or "", text)
-        self.schema, node = Schema(1, names=(name or "",)), parse_expression(text)
+        self.schema = Schema(1, names=(name or "",), epsilons=inputs.find_epsilons().max(initial=0))
+        node = parse_expression(text)
         places = [(part.source, at) for part in inputs.parts for at in part.positions]
         self._places = dict(zip(names_in(text), places, strict=True))
         binder = Binder(text, self._places, [])

@@ -57,7 +57,8 @@ class FilledSource(DerivedSource):
     def __init__(self, step: Step, inputs: Table) -> None:
         self.step, self.inputs, self.label = step, inputs, inputs.label
         self.pending = step.argument == "mean" and step.means is None
-        self.schema = name_like(Schema(inputs.width, inputs.dtype, inputs.sparse), inputs)
+        schema = Schema(inputs.width, inputs.dtype, inputs.sparse, epsilons=inputs.find_epsilons())
+        self.schema = name_like(schema, inputs)
         self._every_row = replace(inputs, filters=())
 
     def over(self, inputs: Table) -> DerivedSource:

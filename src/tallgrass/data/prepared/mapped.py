@@ -70,7 +70,11 @@ class MappedSource(DerivedSource):
 
     def __init__(self, step: Step, inputs: Table, schema: Schema | None = None) -> None:
         self.step, self.inputs, self.label = step, inputs, inputs.label
-        self.schema = schema or Schema(inputs.width, inputs.dtype, inputs.sparse)
+        epsilons = inputs.find_epsilons()
+        self.schema = replace(
+            schema or Schema(inputs.width, inputs.dtype, inputs.sparse),
+            epsilons=epsilons if step.verb == "log1p" else epsilons.max(initial=0),
+        )
         if self.schema.width == inputs.width:
             self.schema = name_like(self.schema, inputs)
 

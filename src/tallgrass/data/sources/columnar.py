@@ -121,7 +121,10 @@ class ColumnarSource(ColumnSource):
         known = [kind for kind in kinds if not pa.types.is_null(kind)] or list(kinds)
         other, kind = next((each for each in known if not is_number(each)), None), common_type(known)
         if other is None:
-            return describe_column(kind, None)._replace(is_whole=any(map(_is_whole, known)))
+            parts = [describe_column(each, None) for each in known]
+            return describe_column(kind, None)._replace(
+                epsilon=max(each.epsilon for each in parts), is_whole=any(each.is_whole for each in parts)
+            )
         if pa.types.is_timestamp(kind) and len({bool(getattr(each, "tz", None)) for each in known}) > 1:
             kind = pa.string()  # Times with a zone and without can't be set against each other.
         described = describe_column(kind, f'{kinds[other]}, column "{name}": {other} values are not numbers.')
@@ -154,10 +157,6 @@ class ColumnarSource(ColumnSource):
         stored = [each for each in self._of_pandas["index_columns"] if isinstance(each, str)]
         first, *others = (self._kind.whole(each, stored).to_pandas().index for each in self.origin.listings)
         return first.append(others)
-
-
-def _is_whole(kind: Any) -> bool:
-    return describe_column(kind, None).is_whole
 
 
 def _counts_rows(schema: Any) -> bool:

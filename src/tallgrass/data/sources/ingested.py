@@ -10,7 +10,7 @@ import numpy as np
 from dask.task_spec import GraphNode, Task
 
 from tallgrass.data.options import TEXT_MARKS
-from tallgrass.data.source import Column, Columns, Origin, RowLabels, Schema, Source, is_single
+from tallgrass.data.source import Column, Columns, Origin, RowLabels, Schema, Source, find_epsilon, is_single
 from tallgrass.data.sources.chunk_files import ChunkFileReader, ChunkFiles
 from tallgrass.data.values import Conversion, Values
 from tallgrass.errors import StoreError
@@ -110,7 +110,9 @@ class IngestedSource(Source):
             return Column("text", fault, levels=levels.copy if levels else None)
         spelling = (fields.get("_spellings") or {}).get(name, "long") if name in self._text else None
         is_whole = name in (fields.get("_whole") or ()) or spelling == "long"
-        return Column(is_single=is_single(self._files.dtype), is_whole=is_whole, spelling=spelling)
+        dtype = self._files.dtype
+        epsilon = (fields.get("_epsilons") or {}).get(name, find_epsilon(dtype))
+        return Column(is_single=is_single(dtype), epsilon=epsilon, is_whole=is_whole, spelling=spelling)
 
     def _find_chunks(self, start: int, stop: int) -> range:
         return range(start // self._files.chunk_rows, -(-stop // self._files.chunk_rows))

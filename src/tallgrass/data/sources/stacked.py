@@ -46,6 +46,7 @@ class StackedSource(StagedSource):
         self.schema = replace(
             first.schema,
             dtype=first.schema.dtype if len({schema.dtype for schema in schemas}) == 1 else np.dtype(float),
+            epsilons=max(each.find_epsilons().max(initial=0) for each in schemas),
             vector=all(schema.vector for schema in schemas),
             grid=first.schema.grid if all(schema.grid for schema in schemas) else None,
             columns=list(map(self._describe, range(first.schema.width))) if is_table else None,
@@ -116,7 +117,9 @@ class StackedSource(StagedSource):
             for source, order in zip(self.sources, self._orders, strict=True)
         ]
         return max(found, key=lambda each: (bool(each.fault), bool(each.spelling)))._replace(
-            is_single=all(each.is_single for each in found), is_whole=any(each.is_whole for each in found)
+            is_single=all(each.is_single for each in found),
+            epsilon=max(each.epsilon for each in found),
+            is_whole=any(each.is_whole for each in found),
         )
 
     def _over(self, sources: Sequence[Source]) -> Source:

@@ -11,13 +11,13 @@ from tallgrass.linalg.core.small import Floats, column_norms, nonzero
 # Singular values of the column-scaled matrix below this share of the largest are rounding error. It does
 # not grow with the rows: the error of the summary hardly does, and NIST's Filip has a true one at 2e-10.
 RANK_CUTOFF = 1e-13
-# The same for columns that were stored as float32: about ten times what one rounding moves them.
-SINGLE_CUTOFF = 2 * float(np.finfo(np.float32).eps)
+# For columns that were stored in coarser floats, it is so many epsilons: about ten times their rounding.
+CUTOFF_EPSILONS = 2
 
 
 def find_cutoff_factors(table: Table, cutoff: float = RANK_CUTOFF) -> Floats:
     """For each column, the factor on its norm with which `cutoff` suits the precision that it came in."""
-    return np.where([each.is_single for each in table.describe()], SINGLE_CUTOFF / cutoff, 1.0)
+    return np.maximum(CUTOFF_EPSILONS * table.find_epsilons() / cutoff, 1.0)
 
 
 def scaled_svd(r: Floats, cutoff_factors: Any = 1.0) -> tuple[Floats, Floats, Floats, Floats]:

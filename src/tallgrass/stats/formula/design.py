@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -68,17 +69,21 @@ class Design(NamedTuple):
         return self.intercept or any(whole)
 
     def find_cutoff_factors(self, of_inputs: Floats) -> Floats:
-        """That of each predictor. Rounding hides no dependence between an input and a function of it."""
+        """That of each predictor. Rounding hides no dependence between several functions of one input."""
         if self.formula is None:
             return of_inputs[: self.inputs]
         nodes = {label: self.node(label) for block in self.blocks for label, _ in block}
-        computed = {name for node in nodes.values() if node.kind != "column" for name in node.columns()}
-        own = {
-            label: of_inputs[self.position(node.value)]
-            for label, node in nodes.items()
-            if node.kind == "column" and node.value not in computed
-        }
-        by_block = [max(own.get(label, 1.0) for label, _ in block) for block in self.blocks]
+        uses = Counter(name for node in nodes.values() for name in set(node.columns()))
+
+        def find_factor(node: Node) -> float:
+            own = [of_inputs[self.position(name)] for name in node.columns() if uses[name] == 1]
+            if node.kind == "category" or (factor := max(own, default=1.0)) == 1:
+                return 1.0
+            # A centred column keeps the rounding that went with its mean.
+            mean, deviation = self.moments[node.value] if node.kind in ("center", "scale") else (0, 1)
+            return float(factor * np.hypot(1, mean / (deviation or np.inf)))
+
+        by_block = [max(find_factor(nodes[label]) for label, _ in block) for block in self.blocks]
         return np.repeat(by_block, list(map(self.block_width, self.blocks)))
 
     def find_sort_keys(self) -> Any:
