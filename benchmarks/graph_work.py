@@ -53,12 +53,12 @@ def per_edge(call, count):
     def noting(original):
         return lambda self, values: (moments.append(time.perf_counter()), original(self, values))[1]
 
-    originals = {kind: kind.inward for kind in (adjacency.Held, adjacency.Stored)}
+    originals = {kind: kind.rmatmat for kind in (adjacency.HeldAdjacency, adjacency.StoredAdjacency)}
     for kind, original in originals.items():
-        kind.inward = noting(original)
+        kind.rmatmat = noting(original)
     [(seconds, ranks)] = timed(call, repeats=1)
     for kind, original in originals.items():
-        kind.inward = original
+        kind.rmatmat = original
     return 1e9 * np.diff(moments).mean() / count, seconds, ranks.iterations
 
 

@@ -54,8 +54,10 @@ def one_width(client, a, b, work):
 
 
 def krylov_rows():
-    a, basis, moments, extend = wide_store()[0], np.ones((4000, 24)), [], eigensolver._extend
-    eigensolver._extend = lambda *arguments: moments.append(time.perf_counter()) or extend(*arguments)
+    a, basis, moments, extend = wide_store()[0], np.ones((4000, 24)), [], eigensolver._Lanczos._extend
+    eigensolver._Lanczos._extend = lambda *arguments: (
+        moments.append(time.perf_counter()) or extend(*arguments)
+    )
     with warm_cluster() as client:
         [(bare, _)] = timed(lambda: bare_pass(client, a, lambda panel: (panel @ basis).T @ panel))
         tg.svd(a, k=20, out=fresh("svd"))

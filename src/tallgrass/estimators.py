@@ -18,7 +18,7 @@ from tallgrass.linalg.pca import pca
 from tallgrass.linalg.project import project
 from tallgrass.linalg.svd import svd
 from tallgrass.stats.describe import describe
-from tallgrass.stats.regression.linear_fit import factor_of
+from tallgrass.stats.regression.linear_fit import choose_factor
 from tallgrass.stats.regression.regress import regress
 
 try:
@@ -277,10 +277,10 @@ class LinearRegression(base.RegressorMixin, _Estimator):  # type: ignore[misc]
         return float(r2_score(np.asarray(y), np.asarray(self.predict(X)), sample_weight=sample_weight))
 
     def _shortest(self, fit: Any) -> tuple[Any, float, int]:
-        first, summary = int(self.fit_intercept), fit.model.totals.summary
+        first, summary = int(self.fit_intercept), fit.model.sums.summary
         if not fit.aliased:
             return fit.coef[first:], float(fit.coef[0]) if first else 0.0, fit.rank - first
-        r = pad_rows(factor_of(summary, self.fit_intercept), 1)
+        r = pad_rows(choose_factor(summary, self.fit_intercept), 1)
         coef, rank = minimum_norm(r[:, :-1], r[:, -1:], fit.model.cutoff_factors)
         return coef[:, 0], first * float(summary.mean[-1] - summary.mean[:-1] @ coef[:, 0]), rank
 

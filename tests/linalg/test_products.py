@@ -1,14 +1,12 @@
 """The compiled loops against SciPy, and the methods that are built on them."""
 
-import threading
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import tallgrass as tg
-from tallgrass.linalg.core import eigensolver, products
+from tallgrass.linalg.core import products
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -87,18 +85,3 @@ def test_auto_gives_way_to_the_exact_method_only_where_the_values_lie_close():
     assert (flat.method, falling.method) == ("exact", "randomized")
     assert flat.converged and falling.converged
     assert flat.passes <= 6
-
-
-def test_triplets_are_extracted_during_the_next_pass_at_no_cost_in_passes(monkeypatch):
-    values = np.random.default_rng(0).standard_normal((3000, 400))
-    threads, extracted = [], eigensolver._extract
-    monkeypatch.setattr(
-        eigensolver,
-        "_extract",
-        lambda *given: threads.append(threading.current_thread()) or extracted(*given),
-    )
-    overlapped = tg.svd(values, 5, "randomized", 1e-8)
-    assert sum(each is not threading.current_thread() for each in threads) > overlapped.passes / 2
-    assert_allclose(overlapped.s, np.linalg.svd(values, compute_uv=False)[:5], rtol=1e-13)
-    monkeypatch.setattr(eigensolver, "quickly_orthonormalized", lambda columns: None)
-    assert tg.svd(values, 5, "randomized", 1e-8).passes == overlapped.passes

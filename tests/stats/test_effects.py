@@ -235,12 +235,10 @@ def test_several_endogenous_regressors_agree_with_statsmodels():
         ("y ~ a | frim", {}, 'Did you mean "firm"'),
         ("y ~ a | firm", {"absorb": "year"}, "not both"),
         ("y ~ a | firm", {"cov": "hc3"}, "needs leverages"),
-        ("y ~ a | firm", {"ridge": [1, 2]}, "one penalty"),
         ("y ~ a | x + b ~ z1", {}, "1 independent instruments for 2"),
         ("y ~ a | firm | x ~ region", {}, "0 independent instruments for 1"),
         ("y ~ a + x | x ~ z1", {}, "two parts"),
         ("y ~ a:offset(b)", {}, "can't be crossed"),
-        ("y + x ~ a | firm", {"ridge": 1}, "only one response"),
     ],
 )
 def test_mistakes_are_named(formula, options, said):

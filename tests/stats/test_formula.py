@@ -91,7 +91,7 @@ def test_a_dot_and_backticks(frame):
         ("y ~ log(c)", 'column "c"'),
         ("c ~ a", 'column "c"'),
         ("y ~ C(c, Treatment('nowhere'))", "no level"),
-        *((text, r"y ~ a \+ b") for text in ["~ a", "y + b ~ a", "y ~ a b", "y ~ (a", "y ~ a ~ b", "y ~ 3"]),
+        *((text, r"y ~ a \+ b") for text in ["~ a", "y ~ a b", "y ~ (a", "y ~ a ~ b", "y ~ 3"]),
     ],
 )
 def test_a_faulty_formula_is_explained(formula, message, frame):

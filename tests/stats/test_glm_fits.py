@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from stats.panels import ERRORS, assert_agrees, fixest, panel
 
 import tallgrass as tg
-from tallgrass.stats.regression import scoring
+from tallgrass.stats.regression import irls
 
 FRAME = panel()
 FAMILIES = {
@@ -161,13 +161,11 @@ def test_a_tall_fit_starts_from_some_rows_and_takes_few_passes(monkeypatch):
     rng, passes = np.random.default_rng(0), []
     x = rng.normal(size=(200_000, 4))
     y = (x @ [1, -2, 0.5, 0] > rng.logistic(size=len(x))).astype(float)
-    monkeypatch.setattr(scoring, "_SAMPLE_NUMBERS", 100_000)
+    monkeypatch.setattr(irls, "_SAMPLE_NUMBERS", 100_000)
     monkeypatch.setattr(
-        scoring,
-        "added_up",
-        lambda run, table, *rest, whole=scoring.added_up: (
-            passes.append(table.rows) or whole(run, table, *rest)
-        ),
+        irls,
+        "sum_rows",
+        lambda run, table, *rest, whole=irls.sum_rows: passes.append(table.rows) or whole(run, table, *rest),
     )
     fit, peer = tg.glm(x, y), sm.Logit(y, sm.add_constant(x)).fit(disp=0, tol=1e-12)
     assert_allclose([fit.coef, fit.stderr], [peer.params, peer.bse], rtol=1e-6)

@@ -146,6 +146,8 @@ def test_a_formula_that_does_not_suit_the_table_is_refused(frame, formula, messa
         tg.regress(frame, formula)
 
 
-def test_several_responses_are_pointed_to_lstsq():
-    with pytest.raises(tg.InputError, match="lstsq"):
-        tg.regress(normal(9, 2), normal(9, 2))
+def test_a_family_has_one_response_and_one_penalty():
+    with pytest.raises(tg.InputError, match="only one response"):
+        tg.glm(normal(9, 2), normal(9, 2))
+    with pytest.raises(tg.InputError, match="one penalty"):
+        tg.glm(normal(9, 2), normal(9, 1), ridge=[1, 2])

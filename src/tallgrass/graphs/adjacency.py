@@ -27,6 +27,8 @@ from tallgrass.graphs.edges import (
     require_weights,
 )
 from tallgrass.graphs.graph import Graph
+from tallgrass.linalg.core.eigensolver import count_basis_vectors
+from tallgrass.linalg.core.operators import Operator
 from tallgrass.linalg.core.small import Floats
 
 # A graph of up to so many edges is quicker in one process than on any cluster.
@@ -37,16 +39,16 @@ _MOST_SPANS = 1 << 16
 R = TypeVar("R", bound=Result)
 
 
-class Adjacency(Protocol):
+class Adjacency(Operator, Protocol):
     """A[i, j] is the weight from node i to node j."""
 
     nodes: Any
 
-    def inward(self, values: Floats) -> Floats:
-        """Aᵀ values."""
+    def rmatmat(self, x: Floats) -> Floats:
+        """Aᵀ x."""
 
-    def outward(self, values: Floats) -> Floats:
-        """A values."""
+    def gram(self, x: Floats) -> Floats:
+        return self.rmatmat(self.matmat(x))
 
     def degrees(self) -> tuple[Floats, Any]:
         """Each node's total weight outward, and its number of edges either way."""
@@ -55,7 +57,7 @@ class Adjacency(Protocol):
         """For each node, a number that it shares with those that it is joined to, in either direction."""
 
 
-class Held:
+class HeldAdjacency(Adjacency):
     def __init__(self, table: Table, reading: EdgeReading) -> None:
         blocks = compute_blocks(require_weights(table), read_edges)
         ids = _declared(reading) or ids_of(*(ends for edges in blocks for ends in edges[:2]))
@@ -63,11 +65,11 @@ class Held:
         self._edges = _joined([_placed(ids, reading.mirror, edges) for edges in blocks])
         self.transposed = _rows(self._edges, 0, len(self.nodes), len(self.nodes))
 
-    def inward(self, values: Floats) -> Floats:
-        return np.asarray(self.transposed @ values)
+    def rmatmat(self, x: Floats) -> Floats:
+        return np.asarray(self.transposed @ x)
 
-    def outward(self, values: Floats) -> Floats:
-        return np.asarray(self.transposed.T @ values)
+    def matmat(self, x: Floats) -> Floats:
+        return np.asarray(self.transposed.T @ x)
 
     def components(self) -> Any:
         return _components(self.transposed)
@@ -99,15 +101,15 @@ class _Blocks(NamedTuple):
         ends = np.pad(rows.indptr, (self.cuts[block], self.cuts[-1] - self.cuts[block + 1]), "edge")
         return _components(sparse.csr_array((rows.data, rows.indices, ends), shape=(self.cuts[-1],) * 2))
 
-    def inward(self, block: int) -> Floats:
+    def rmatmat(self, block: int) -> Floats:
         return np.asarray(self.load(block) @ self.scratch.load("operand", copy=False))
 
-    def outward(self, block: int) -> Floats:
+    def matmat(self, block: int) -> Floats:
         values = self.scratch.load("operand", copy=False)[self.cuts[block] : self.cuts[block + 1]]
         return np.asarray(self.load(block).T @ values)
 
 
-class Stored:
+class StoredAdjacency(Adjacency):
     def __init__(self, run: Run, table: Table, reading: EdgeReading, scratch: Checkpoints) -> None:
         table = require_weights(table).replanned(max(table.longest_block, BLOCK_EDGES))
         ids = _declared(reading) or run.fold("nodes", table, block_ids, merge_ids)
@@ -130,13 +132,13 @@ class Stored:
             partial(_part, cuts),
         )
 
-    def inward(self, values: Floats) -> Floats:
-        self._blocks.scratch.save("operand", values)
-        return np.concatenate(self._run.map("multiply", self._blocks.inward, self._numbers))
+    def rmatmat(self, x: Floats) -> Floats:
+        self._blocks.scratch.save("operand", x)
+        return np.concatenate(self._run.map("multiply", self._blocks.rmatmat, self._numbers))
 
-    def outward(self, values: Floats) -> Floats:
-        self._blocks.scratch.save("operand", values)
-        product: Floats = self._run.fold("multiply", self._numbers, self._blocks.outward, np.add)
+    def matmat(self, x: Floats) -> Floats:
+        self._blocks.scratch.save("operand", x)
+        product: Floats = self._run.fold("multiply", self._numbers, self._blocks.matmat, np.add)
         return product
 
     def components(self) -> Any:
@@ -150,10 +152,10 @@ class Stored:
 @contextmanager
 def adjacency(run: Run, table: Table, reading: EdgeReading) -> Iterator[Adjacency]:
     if _is_held(table, reading):
-        yield Held(table, reading)
+        yield HeldAdjacency(table, reading)
     else:
         with run.scratch("graph") as scratch:
-            yield Stored(run, table, reading, scratch)
+            yield StoredAdjacency(run, table, reading, scratch)
 
 
 def graph_plan(
@@ -162,9 +164,13 @@ def graph_plan(
     reading: EdgeReading,
     job: JobOptions,
     passes: int,
+    vectors: int = 0,
     **arguments: object,
 ) -> Plan[R]:
-    """`work` takes the adjacency matrix and the graph's label, and multiplies up to so many times."""
+    """`work` takes the adjacency matrix and the graph's label, and multiplies up to so many times.
+
+    It may search for so many eigenvectors.
+    """
     reading = reading if job.get("out") is None else reading.storable()
     require_weights(graph.edges)
 
@@ -172,7 +178,7 @@ def graph_plan(
         with adjacency(run, table, reading) as matrix:
             return work(run, matrix, table.label)
 
-    cost = partial(_cost, reading, passes)
+    cost = partial(_cost, reading, passes, vectors)
     return Plan(on_adjacency, [graph.edges], cost=cost, arguments={"reading": reading, **arguments})
 
 
@@ -180,13 +186,17 @@ def _is_held(table: Table, reading: EdgeReading) -> bool:
     return table.rows * (1 + reading.mirror) <= MOST_HELD_EDGES
 
 
-def _cost(reading: EdgeReading, max_iter: int, table: Table) -> Cost:
+def _cost(reading: EdgeReading, max_iter: int, vectors: int, table: Table) -> Cost:
     """As if each node had ten edges, which only a pass would tell."""
     edges = table.rows * (1 + reading.mirror)
+    nodes = edges // 10 + 1
+    basis = vectors and 8 * nodes * (count_basis_vectors(nodes, vectors, vectors) + 4 * vectors)
     if _is_held(table, reading):
-        return Cost((1, 1), 0, 2 * edges, blocks=1, held=80 * edges)
+        return Cost((1, 1), 0, 2 * edges, blocks=1, held=80 * edges + basis)
     blocks = -(-edges // BLOCK_EDGES)
-    return Cost((4, 3 + max_iter), 100 * BLOCK_EDGES + 6 * edges, 14 * edges, blocks=blocks, held=6 * edges)
+    return Cost(
+        (4, 3 + max_iter), 100 * BLOCK_EDGES + 6 * edges, 14 * edges, blocks=blocks, held=6 * edges + basis
+    )
 
 
 def _components(matrix: Any) -> Any:

@@ -17,7 +17,7 @@ from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.graphs.adjacency import Adjacency, graph_plan
 from tallgrass.graphs.graph import read_graph
-from tallgrass.linalg.core.eigensolver import Eigenproblem, RitzPairs, find_eigenpairs
+from tallgrass.linalg.core.eigensolver import Eigenproblem, KrylovState, find_eigenpairs
 from tallgrass.linalg.core.small import Floats, nonzero, orthonormalize
 
 _TOLERANCE = 1e-5
@@ -74,11 +74,16 @@ def communities(graph: Data, k: int = 2, *, seed: int = 0, **job: Unpack[JobOpti
     """
     edges = read_graph(graph)
     return graph_plan(
-        partial(_divided, whole_number("k", k)), edges, edges.undirected(), job, _MOST_ITERATIONS
+        partial(_divide, whole_number("k", k)),
+        edges,
+        edges.undirected(),
+        job,
+        _MOST_ITERATIONS,
+        _count_vectors(k),
     )
 
 
-def _divided(k: int, run: Run, graph: Adjacency, label: str) -> Communities:
+def _divide(k: int, run: Run, graph: Adjacency, label: str) -> Communities:
     size, degrees = len(graph.nodes), graph.degrees()[0]
     if k > size or not degrees.any():
         raise InputError(
@@ -86,18 +91,18 @@ def _divided(k: int, run: Run, graph: Adjacency, label: str) -> Communities:
         )
     scales = (degrees + degrees.mean())[:, None] ** -0.5
 
-    def is_settled(pairs: RitzPairs) -> bool:
+    def is_settled(pairs: KrylovState) -> bool:
         return bool(pairs.residual_norms[:k].max() <= _TOLERANCE)
 
+    count = size if size <= _MOST_DENSE else min(size, _count_vectors(k))
     problem = Eigenproblem(
-        lambda each: scales * graph.inward(scales * each), k, _TOLERANCE, enough=is_settled
+        lambda x: scales * graph.rmatmat(scales * x), k, count, _TOLERANCE, enough=is_settled
     )
-    count = size if size <= _MOST_DENSE else min(size, k + max(2, k // 4))
     start = orthonormalize(run.rng("start").standard_normal((size, count)))
     found = find_eigenpairs(run, problem, start, _MOST_ITERATIONS)
-    labels = _assign(found.vectors[:, :k])
+    labels = _assign(np.ascontiguousarray(found.find_vectors(k)))
     members = np.eye(k)[labels]
-    volumes, inside = degrees @ members, (graph.inward(members) * members).sum(axis=0)
+    volumes, inside = degrees @ members, (graph.rmatmat(members) * members).sum(axis=0)
     total = degrees.sum()
     conductances = np.maximum(volumes - inside, 0) / nonzero(np.minimum(volumes, total - volumes))
     parts = np.bincount(graph.components())
@@ -113,6 +118,10 @@ def _divided(k: int, run: Run, graph: Adjacency, label: str) -> Communities:
         components=len(parts),
         largest_component=int(parts.max()),
     )
+
+
+def _count_vectors(k: int) -> int:
+    return k + max(2, k // 4)
 
 
 def _assign(vectors: Floats) -> Any:

@@ -18,7 +18,7 @@ from tallgrass.errors import InputError
 from tallgrass.graphs.adjacency import Adjacency, graph_plan
 from tallgrass.graphs.graph import read_graph
 from tallgrass.graphs.node_values import NodeValues
-from tallgrass.linalg.core.eigensolver import Eigenproblem, RitzPairs, find_eigenpairs
+from tallgrass.linalg.core.eigensolver import Eigenproblem, KrylovState, find_eigenpairs
 from tallgrass.linalg.core.small import EPS, NOISE, Floats, nonzero, orthonormalize
 from tallgrass.streams import stream
 
@@ -111,8 +111,8 @@ class Hits(Ranking):
         return {"authority": self.authorities, "hub": self.hubs}
 
 
-@record("graphs.Iterate")
-class Iterate(NamedTuple):
+@record("graphs.PageRankState")
+class PageRankState(NamedTuple):
     """`changes` has the L1 norm of each iteration's step."""
 
     values: Floats
@@ -133,7 +133,7 @@ def pagerank(
 
     Args:
         graph: The edges.
-        damping: The chance of following an edge, and not restarting.
+        damping: The probability of following an edge, and not restarting.
         personalization: Where the walk restarts: weights by node, or an array of them. By default, anywhere.
         tol: The most that the scores may be off, summed over the nodes.
         max_iter: The most iterations. A larger number carries a stored job on.
@@ -143,11 +143,11 @@ def pagerank(
     _check(tol, max_iter)
     edges = read_graph(graph)
     restart = None if personalization is None else NodeValues(personalization, "personalization")
-    work = partial(_ranked, damping, restart, tol, max_iter)
+    work = partial(_rank_pages, damping, restart, tol, max_iter)
     return graph_plan(work, edges, edges.reading, job, max_iter, personalization=restart)
 
 
-def _ranked(
+def _rank_pages(
     damping: float,
     personalization: NodeValues | None,
     tol: float,
@@ -162,7 +162,7 @@ def _ranked(
     shares = damping / nonzero(weights)
 
     def walk(scores: Floats) -> Floats:
-        followed = graph.inward(scores * shares)
+        followed = graph.rmatmat(scores * shares)
         followed += max(1 - followed.sum(), 0.0) * restart
         return followed
 
@@ -187,27 +187,27 @@ def hits(graph: Data, *, tol: float = 1e-10, max_iter: int = 10_000, **job: Unpa
     """
     _check(tol, max_iter)
     edges = read_graph(graph)
-    return graph_plan(partial(_scored, tol, max_iter), edges, edges.reading, job, max_iter)
+    return graph_plan(partial(_score_hubs, tol, max_iter), edges, edges.reading, job, max_iter, vectors=2)
 
 
-def _scored(tol: float, max_iter: int, run: Run, graph: Adjacency, label: str) -> Hits:
+def _score_hubs(tol: float, max_iter: int, run: Run, graph: Adjacency, label: str) -> Hits:
     """The part of equal hubs' authorities that lies along the top eigenvectors of AᵀA.
 
     A second, random start shows whether the top value is repeated, or else the gap that bounds the error.
     """
     size = len(graph.nodes)
-    start = graph.inward(np.column_stack([np.ones(size), stream(0, "hits").lognormal(size=size)]))
+    start = graph.rmatmat(np.column_stack([np.ones(size), stream(0, "hits").lognormal(size=size)]))
     if not start.any():
         raise InputError(f"{label} has no edge of any weight, so no node is a hub or an authority.")
     unit = start[:, 0].max()
     start /= unit
 
-    def count_top(pairs: RitzPairs) -> int:
+    def count_top(pairs: KrylovState) -> int:
         return int(np.count_nonzero(pairs.values >= (1 - _REPEATED) * pairs.values[0]))
 
-    def is_over(pairs: RitzPairs) -> bool:
+    def is_over(pairs: KrylovState) -> bool:
         """The error is at most the residual over the gap, and √n times that summed over the nodes."""
-        residuals, top = pairs.residual_norms, pairs.vectors[:, 0]
+        residuals = pairs.estimates
         is_exact, second = residuals <= NOISE * pairs.norm, pairs.values[-1] + residuals[-1]
         if is_exact.all() or (gap := pairs.values[0] - second) <= 0:
             return bool(is_exact.all())
@@ -216,16 +216,19 @@ def _scored(tol: float, max_iter: int, run: Run, graph: Adjacency, label: str) -
             2e3 * size**0.5
         ):
             return False
-        return bool(is_exact[0] or 2 * np.sqrt(size) * residuals[0] <= tol * gap * np.abs(top).sum())
+        error = 2 * pairs.residual_norms[0] / gap
+        return bool(
+            is_exact[0] or (error <= tol and error * size**0.5 <= tol * np.abs(pairs.find_vectors(1)).sum())
+        )
 
     problem = Eigenproblem(
-        lambda each: graph.inward(graph.outward(each / unit)) / unit, min(2, size), 0, enough=is_over
+        lambda each: graph.gram(each / unit) / unit, min(2, size), min(2, size), 0, enough=is_over
     )
     pairs = find_eigenpairs(run, problem, orthonormalize(start), max_iter)
-    top = pairs.vectors[:, : count_top(pairs)]
+    top = pairs.find_vectors(count_top(pairs))
     # One more step makes the scores of nodes without such edges exactly 0.
-    hubs = graph.outward(np.abs(top @ (start[:, 0] @ top)))
-    authorities = graph.inward(hubs := hubs / hubs.sum())
+    hubs = graph.matmat(np.abs(top @ (start[:, 0] @ top)))
+    authorities = graph.rmatmat(hubs := hubs / hubs.sum())
     return Hits(
         graph.nodes,
         hubs,
@@ -255,14 +258,14 @@ def _iterate(
     step: Callable[[Floats], Floats],
     is_over: Callable[[Floats], bool],
     limit: int,
-) -> Iterate:
-    def ended(state: Iterate) -> bool:
+) -> PageRankState:
+    def ended(state: PageRankState) -> bool:
         return len(state.changes) >= limit or (len(state.changes) > 0 and is_over(state.changes))
 
-    def advance(state: Iterate) -> Iterate:
+    def advance(state: PageRankState) -> PageRankState:
         values = step(state.values)
         changes = np.append(state.changes, np.abs(values - state.values).sum())
         run.report(change=changes[-1])
-        return Iterate(values, changes)
+        return PageRankState(values, changes)
 
-    return run.loop("power", Iterate(start, np.zeros(0)), advance, until=ended, limit=limit)
+    return run.loop("power", PageRankState(start, np.zeros(0)), advance, until=ended, limit=limit)

@@ -35,11 +35,11 @@ from tallgrass.engine.results import (
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.cells import naming_cells, used_cells, weights_of
+from tallgrass.linalg.core.operators import Standardized
 from tallgrass.linalg.core.pictures import of_rows, of_vector
 from tallgrass.linalg.core.rank import CUTOFF_EPSILONS
 from tallgrass.linalg.core.small import Floats, column_norms
 from tallgrass.linalg.core.spectrum import MAX_ITER, Method, Spectrum, choose_solver, unconverged
-from tallgrass.linalg.core.standardized import Standardized
 
 
 @result("linalg.PCA")

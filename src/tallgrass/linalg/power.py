@@ -4,26 +4,24 @@ One that is not symmetric takes block power iteration with Rayleigh-Ritz (Rutish
 space may settle on a value that stands apart before it has seen one of larger magnitude.
 """
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
 from tallgrass.arguments import check_not_negative, is_a, whole_number
-from tallgrass.data.block import Block
 from tallgrass.data.read import Data, read
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart, Curve
 from tallgrass.engine.operation import operation
-from tallgrass.engine.plan import Code, Cost, Plan, TallOptions
+from tallgrass.engine.plan import Code, Plan, TallOptions
 from tallgrass.engine.results import Counted, array, record, result
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
-from tallgrass.linalg.core.arguments import check_at_most
 from tallgrass.linalg.core.eigensolver import Eigenproblem, Multiply, Which, find_eigenpairs
+from tallgrass.linalg.core.operators import MatrixOperator, Operator, TableOperator, estimate_search_cost
 from tallgrass.linalg.core.small import NOISE, Floats, column_norms, fix_signs, nonzero, orthonormalize
-from tallgrass.linalg.core.standardized import products_cost, unchanged_columns
+from tallgrass.linalg.core.spectrum import check_at_most
 from tallgrass.linalg.core.summarize import summarize, summary_cost
 
 _LEAST_SPARE_VECTORS = 7
@@ -95,19 +93,24 @@ def power_iteration(
     """
     whole_number("k", k)
     check_not_negative("tol", tol)
-    search = _Search(k, tol, whole_number("max_iter", max_iter), which)
+    search = _Search(k, tol, whole_number("max_iter", max_iter), which, gram)
     if is_a(A, "scipy.sparse.linalg", "LinearOperator"):
-        return _plan_operator(A, gram, search)
+        return _plan_operator(A, search)
     table = read(A)
     check_at_most(k, table.width, table)
     if not (gram or table.pending or table.filters):
         _require_square(table.label, table.rows, table.width)
+    is_summarized = gram and table.width <= _MOST_SUMMARIZED_COLUMNS and not table.sparse
+
+    def work(run: Run, a: Table) -> Eigenpairs:
+        if not gram:
+            _require_square(a.label, run.count_rows(a), a.width)
+        operator = MatrixOperator(summarize(run, a).uncentred()) if is_summarized else TableOperator(run, a)
+        return search.solve(run, operator, a.width, a.label)
+
     vectors = search.count_vectors(table.width)
-    cost: Callable[[Table], Cost] = partial(products_cost, vectors=vectors, most_passes=max_iter)
-    operator: Callable[[Run, Table], Multiply] = _by_gram_passes if gram else _by_passes
-    if gram and table.width <= _MOST_SUMMARIZED_COLUMNS and not table.sparse:
-        operator, cost = _by_summary, summary_cost
-    return Plan(lambda run, a: search.solve(run, operator(run, a), a.width, a.label), [table], cost=cost)
+    cost = partial(estimate_search_cost, count=vectors, width=vectors, most_passes=max_iter)
+    return Plan(work, [table], cost=summary_cost if is_summarized else cost)
 
 
 class _Search(NamedTuple):
@@ -115,14 +118,15 @@ class _Search(NamedTuple):
     tol: float
     max_iter: int
     which: Which
+    gram: bool
 
     def count_vectors(self, size: int) -> int:
         """Spare ones speed it up, and let it tell apart eigenvalues of equal magnitude."""
         return min(size, self.k + max(self.k, _LEAST_SPARE_VECTORS))
 
-    def solve(self, run: Run, multiply: Multiply, size: int, label: str) -> Eigenpairs:
+    def solve(self, run: Run, operator: Operator, size: int, label: str) -> Eigenpairs:
         """The first pass shows whether the matrix is symmetric."""
-        multiply = partial(_multiply_in_range, multiply, label)
+        multiply = partial(_multiply_in_range, operator.gram if self.gram else operator.matmat, label)
         start = orthonormalize(run.rng("power").standard_normal((size, self.count_vectors(size))))
         image = run.once("start", lambda: multiply(start))
         small = start.T @ image
@@ -136,7 +140,7 @@ class _Search(NamedTuple):
         return self._solve_general(run, multiply, start, image)
 
     def _solve_symmetric(self, run: Run, multiply: Multiply, start: Floats, image: Floats) -> Eigenpairs:
-        problem = Eigenproblem(multiply, self.k, self.tol, self.which)
+        problem = Eigenproblem(multiply, self.k, start.shape[1], self.tol, self.which)
         pairs = find_eigenpairs(run, problem, start, self.max_iter, image)
         cause = None
         if problem.find_excess(pairs) > 1:
@@ -144,42 +148,39 @@ class _Search(NamedTuple):
                 f"After {pairs.passes:,} iterations it has not settled; the largest residual is "
                 f"{pairs.history[-1]:.1e} of its eigenvalue. Others lie close to these. Raise max_iter, or k."
             )
-        values, vectors, residual_norms = (each[..., : self.k] for each in pairs[:3])
+        values, residual_norms = pairs.values[: self.k], pairs.residual_norms[: self.k]
+        vectors = np.ascontiguousarray(pairs.find_vectors(self.k))
         return Eigenpairs(
             values, fix_signs(vectors), residual_norms, pairs.history, pairs.passes, cause is None, cause
         )
 
     def _solve_general(self, run: Run, multiply: Multiply, start: Floats, image: Floats) -> Eigenpairs:
-        def take_in(basis: Floats, image: Floats, history: Floats) -> PowerState:
+        def extract(basis: Floats, image: Floats, history: Floats) -> PowerState:
             pairs, is_over = _rayleigh_ritz(basis, image, self.k, self.tol, history)
             run.report(residual=pairs.history[-1])
             return PowerState(orthonormalize(image), pairs, is_over)
 
         return run.loop(
             "power",
-            take_in(start, image, np.zeros(0)),
-            lambda state: take_in(state.basis, multiply(state.basis), state.pairs.history),
+            extract(start, image, np.zeros(0)),
+            lambda state: extract(state.basis, multiply(state.basis), state.pairs.history),
             until=lambda state: state.is_over,
             limit=self.max_iter - 1,
         ).pairs
 
 
-def _plan_operator(operator: Any, gram: bool, search: _Search) -> Plan[Eigenpairs]:
+def _plan_operator(operator: Any, search: _Search) -> Plan[Eigenpairs]:
     """It is applied in the process that drives the job."""
     label, (rows, size) = "the operator", operator.shape
     if np.dtype(operator.dtype).kind == "c":
         raise InputError("The operator is complex, and only real ones are supported.")
-    if not gram:
+    if not search.gram:
         _require_square(label, rows, size)
     if search.k > size:
         raise InputError(f"k is {search.k:,}, but the operator has only {size:,} columns.")
 
-    def multiply(basis: Floats) -> Floats:
-        image = operator.matmat(basis.copy())
-        return np.array(operator.rmatmat(image) if gram else image, np.float64)
-
     return Plan(
-        lambda run: search.solve(run, multiply, size, label),
+        lambda run: search.solve(run, MatrixOperator(operator), size, label),
         arguments={"A": None},
         code=Code({"A": operator}, "operator"),
     )
@@ -188,28 +189,10 @@ def _plan_operator(operator: Any, gram: bool, search: _Search) -> Plan[Eigenpair
 def _multiply_in_range(multiply: Multiply, label: str, basis: Floats) -> Floats:
     with np.errstate(over="ignore", invalid="ignore"):
         image = multiply(basis)
+    _require_square(label, len(image), len(basis))
     if not np.isfinite(image).all():
         raise InputError(f"The products of {label} are not numbers, or too large for float64. Rescale it.")
     return image
-
-
-def _by_summary(run: Run, a: Table) -> Multiply:
-    r = summarize(run, a).uncentred()
-    return lambda basis: r.T @ (r @ basis)
-
-
-def _by_gram_passes(run: Run, a: Table) -> Multiply:
-    return partial(unchanged_columns(a.width).gram_times, run, a)
-
-
-def _by_passes(run: Run, a: Table) -> Multiply:
-    def multiply(basis: Floats) -> Floats:
-        image = run.fold("multiply", a, partial(_times, basis), _stack)
-        _require_square(a.label, len(image), a.width)
-        return image
-
-    _require_square(a.label, run.count_rows(a), a.width)
-    return multiply
 
 
 def _require_square(label: str, rows: int, columns: int) -> None:
@@ -218,14 +201,6 @@ def _require_square(label: str, rows: int, columns: int) -> None:
             f"{label} has {rows:,} rows and {columns:,} columns, and only a square matrix has "
             "eigenvalues. For those of AᵀA, pass gram=True (--gram)."
         )
-
-
-def _times(basis: Floats, block: Block) -> Floats:
-    return np.vstack([basis[:0], *(batch @ basis for batch in block.batches())])
-
-
-def _stack(upper: Floats, lower: Floats) -> Floats:
-    return np.vstack([upper, lower])
 
 
 def _rayleigh_ritz(

@@ -17,12 +17,12 @@ from tallgrass.engine.operation import operation
 from tallgrass.engine.plan import Plan, TallOptions
 from tallgrass.engine.results import Application, Labelled, array, hidden, if_any, result
 from tallgrass.engine.run import Run
+from tallgrass.linalg.core.operators import Standardized
 from tallgrass.linalg.core.orthonormal import Basis, basis_field, basis_rows, orthonormal_basis
 from tallgrass.linalg.core.pictures import of_rows
-from tallgrass.linalg.core.remainder import with_remainder
+from tallgrass.linalg.core.remainder import measure_remainder
 from tallgrass.linalg.core.small import EPS, Floats
 from tallgrass.linalg.core.spectrum import MAX_ITER, Method, Solver, choose_solver, unconverged
-from tallgrass.linalg.core.standardized import unchanged_columns
 
 
 @result("linalg.SVD")
@@ -63,7 +63,7 @@ class SVD(Labelled):
 
     def _applied(self, data: Data) -> Application:
         width = self.vt.shape[1]
-        scoring = RowMap(partial(unchanged_columns(width).times, self.vt.T), (len(self.s),))
+        scoring = RowMap(partial(Standardized.unchanged(width).times, self.vt.T), (len(self.s),))
         return Application("scores", self._matching(data, self.columns, width), scoring)
 
     def _charts(self) -> list[Chart]:
@@ -97,12 +97,12 @@ def svd(
     """
     table = read(A)
     solver = choose_solver(table, None if k is None else whole_number("k", k), method, tol, seed, max_iter)
-    return Plan(partial(_decomposed, solver), [table], cost=lambda a: solver.cost(a).more(0, 1))
+    return Plan(partial(_decompose, solver), [table], cost=lambda a: solver.cost(a).more(0, 1))
 
 
-def _decomposed(solver: Solver, run: Run, a: Table) -> SVD:
+def _decompose(solver: Solver, run: Run, a: Table) -> SVD:
     """U = A V S⁻¹, made orthonormal by one more pass where the values are too far apart for that."""
-    found = with_remainder(run, a, solver.solve(run, a, "raw"))
+    found = measure_remainder(run, a, solver.solve(run, a, "raw"))
     s, v, residual_norms, passes = found.triplets
     rank = int(np.count_nonzero(s))
     spread = s[0] / s[rank - 1] if rank else 1.0

@@ -13,7 +13,7 @@ from tallgrass.arguments import whole_number
 from tallgrass.data.read import Data
 from tallgrass.engine.plan import JobOptions
 from tallgrass.errors import InputError
-from tallgrass.graphs.adjacency import Held
+from tallgrass.graphs.adjacency import HeldAdjacency
 from tallgrass.graphs.graph import read_graph
 from tallgrass.graphs.node_values import NodeValues
 from tallgrass.linalg.core.small import Floats, nonzero
@@ -49,7 +49,7 @@ class MarkovChain:
     def random_walk(cls, graph: Data) -> Self:
         """Follow an edge with a chance in step with its weight. A node without one keeps the walker."""
         graph = read_graph(graph)
-        held = Held(graph.edges.parsed(), graph.reading)
+        held = HeldAdjacency(graph.edges.parsed(), graph.reading)
         weights = held.degrees()[0]
         moves = sparse.diags_array(1 / nonzero(weights)) @ held.transposed.T + sparse.diags_array(
             1.0 * (weights == 0)
@@ -60,7 +60,7 @@ class MarkovChain:
     def metropolis(cls, graph: Data, target: Any) -> Self:
         """P[i, j] = min(1, target[j] / target[i]) / r for neighbours, where r is the largest degree."""
         graph = read_graph(graph)
-        held = Held(graph.edges.parsed(), graph.undirected())
+        held = HeldAdjacency(graph.edges.parsed(), graph.undirected())
         law, (rows, columns) = (
             NodeValues(target, "target").shares(held.nodes),
             off_diagonal(held.transposed).nonzero(),

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from tallgrass.credentials import is_credential
 from tallgrass.hashes import hash_array, hash_json
 from tallgrass.store.arrays import FORMAT_VERSION
-from tallgrass.store.records import Json
+from tallgrass.store.records import OLDER_RECORDS, Json, record_class
 
 # In place of an argument that no call can be compared with.
 UNKNOWN = "(not recorded)"
@@ -199,6 +199,8 @@ def _from_format_2(job: Json) -> Json:
         request["operation"] in ("svd", "pca") and job["result"] and not job["result"]["fields"]["converged"]
     ):
         arguments = arguments | {"max_iter": 100}
+    elif request["operation"] in ("regress", "glm"):
+        arguments = _upgrade_regression_arguments(arguments)
     result = _with_full_names(job["result"]) if is_first else job["result"]
     renamed = {"vacant": "replaceable", "home": "staging", "meaning": "checkpoint_version"}
     job.pop("input_warnings", None)
@@ -210,8 +212,8 @@ def _from_format_2(job: Json) -> Json:
         "checkpoint_version": {"format": 1 if is_first else 2},
         "also_read": {},
         # A result of format 1 stayed as it was while format 2 worked on its job.
-        "kind": _FIRST_CLASSES.get(job["kind"], job["kind"]),
-        "result": _with_verbatim_levels(_without_witness(result)),
+        "kind": (_FIRST_CLASSES | {"stats.RidgeFits": "stats.Regressions"}).get(job["kind"], job["kind"]),
+        "result": _with_verbatim_levels(_without_witness(_without_level_means(result))),
     }
 
 
@@ -221,6 +223,73 @@ def _with_verbatim_levels(result: Json) -> Json:
     recipe = result["fields"].get("_recipe") or {"record": "data.Recipe", "fields": {}}
     recipe = recipe | {"fields": recipe["fields"] | {"verbatim": True}}
     return result | {"fields": result["fields"] | {"_recipe": recipe}}
+
+
+def _upgrade_regression_arguments(arguments: Json) -> Json:
+    """Plain least squares noted others than the rest did. One that is left out is not compared."""
+    found = {name: each for name, each in arguments.items() if each is not None and name != "named"}
+    if "named" in arguments and arguments["roles"][3]:
+        found["absorb"] = arguments["named"][0] or ""
+    _, kinds, _, has_bar = parts = arguments.get("parts", [None, [], [], False])
+    found["parts"] = parts if has_bar or set(kinds) - {"control"} else None
+    return found | {"ridge": np.ravel(arguments["ridge"]).tolist()}
+
+
+def _without_level_means(tree: Json) -> Json:
+    """The observations of a regression held the means of `absorb`. They go to the record around those."""
+    match tree:
+        case {"fields": dict(fields)}:
+            fields = _without_level_means(fields)
+            if tree["record"] == "stats.Observations":
+                fields.pop("effects")
+            elif tree["record"] == "stats.FittedModel":
+                fields["means"] = tree["fields"]["observations"]["fields"]["effects"]
+            return tree | {"fields": fields}
+        case dict():
+            return {key: _without_level_means(each) for key, each in tree.items()}
+    return tree
+
+
+def _upgrade_plain_model(
+    observations: Any, fit: Any, covariance: Any, totals: Any, named: Any, means: Any, unit: float = 1.0
+) -> Any:
+    """It kept the absorbed levels' means, but neither their effects nor their labels."""
+    width, effects = len(fit.slopes), []
+    if means is not None:
+        values = means.sums[:, -1] - means.sums[:, 1:-1] @ fit.slopes
+        levels = means._replace(sums=np.column_stack([values, 0 * values]))
+        effects = [record_class("stats.Effect")([named[0] or ""], levels, [])]
+    columns = ["control"] * width, list(range(width))
+    return record_class("stats.Predictor")(
+        observations,
+        *columns,
+        fit,
+        covariance,
+        unit,
+        effects,
+        None,
+        means=means,
+        sums=totals,
+        weights=named[1],
+    )
+
+
+def _upgrade_ridge_fits(_observations: Any, _is_predictor: list[bool], **fields: Any) -> Any:
+    """They kept only their coefficients."""
+    first, coef = int(_observations.design.intercept), fields["coef"]
+    offset = np.append(np.zeros(len(coef) - first), coef[:first].sum(axis=0))
+    fit = record_class("stats.LinearFit")(0 * offset, offset, coef[first:], coef[:0], np.ones(first), [])
+    kinds = ["control" if each else "response" for each in _is_predictor]
+    regressors = np.flatnonzero(_is_predictor).tolist()
+    model = record_class("stats.Predictor")(_observations, kinds, regressors, fit, coef[:0], 1.0, [], None)
+    return record_class("stats.Regressions")(**fields, stderr=None, _model=model, _estimates=None)
+
+
+OLDER_RECORDS["stats.FittedModel"] = _upgrade_plain_model
+OLDER_RECORDS["stats.RidgeFits"] = _upgrade_ridge_fits
+OLDER_RECORDS["stats.RowTotals"] = lambda summary, nobs, log_weights: record_class("stats.Sums")(
+    summary, nobs, log_weights
+)
 
 
 def _may_misstate(job: Any, tables: Sequence[Any]) -> bool:

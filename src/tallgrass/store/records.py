@@ -21,6 +21,8 @@ T = TypeVar("T")
 
 _classes: dict[str, type] = {}
 _names: dict[type, str] = {}
+# For each record that only older formats have: a function of its fields, which gives today's value.
+OLDER_RECORDS: dict[str, Callable[..., Any]] = {}
 
 
 class UnknownRecordError(StoreError):
@@ -91,7 +93,7 @@ def decode(tree: Json, get: Callable[[Json], object]) -> Any:
         case {"dict": members}:
             return {name: decode(item, get) for name, item in members.items()}
         case {"record": name, "fields": members}:
-            return record_class(name)(**decode({"dict": members}, get))
+            return (OLDER_RECORDS.get(name) or record_class(name))(**decode({"dict": members}, get))
         case {"float": text}:
             return float(text)
         case {"leaf": reference}:

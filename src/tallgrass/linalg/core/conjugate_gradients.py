@@ -13,8 +13,13 @@ from tallgrass.engine.run import Run
 from tallgrass.linalg.core.small import Floats
 
 
-@record("linalg.Iterate")
-class Iterate(NamedTuple):
+class Tolerance(NamedTuple):
+    tol: float
+    max_iter: int
+
+
+@record("linalg.CGState")
+class CGState(NamedTuple):
     """`sizes` are the squared norms of the `residuals`, in the preconditioner's metric."""
 
     values: Floats
@@ -32,14 +37,14 @@ class LinearSystem(NamedTuple):
     measure: Callable[[Floats], Floats]
     tol: float
 
-    def is_solved(self, state: Iterate) -> bool:
+    def is_solved(self, state: CGState) -> bool:
         return not (self.measure(state.residuals) > self.tol).any()
 
-    def solve(self, run: Run, name: str, values: Floats, residuals: Floats, limit: int) -> Iterate:
+    def solve(self, run: Run, name: str, values: Floats, residuals: Floats, limit: int) -> CGState:
         """From these values, with their residuals."""
 
         @np.errstate(all="ignore")
-        def advance(state: Iterate) -> Iterate:
+        def advance(state: CGState) -> CGState:
             products, is_active = self.multiply(state.directions), self.measure(state.residuals) > self.tol
             curvatures = dot_columns(state.directions, products)
             steps = np.where(is_active & (curvatures > 0), state.sizes / curvatures, 0.0)
@@ -48,10 +53,10 @@ class LinearSystem(NamedTuple):
             run.report(residual=self.measure(residuals).max())
             directions = scaled + np.where(steps > 0, sizes / state.sizes, 0.0) * state.directions
             values = state.values + steps * state.directions
-            return Iterate(values, residuals, directions, sizes, state.iterations + 1)
+            return CGState(values, residuals, directions, sizes, state.iterations + 1)
 
         scaled = self.precondition(residuals)
-        start = Iterate(values, residuals, scaled, dot_columns(residuals, scaled), 0)
+        start = CGState(values, residuals, scaled, dot_columns(residuals, scaled), 0)
         return run.loop(name, start, advance, until=self.is_solved, limit=limit)
 
 

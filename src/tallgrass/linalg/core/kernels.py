@@ -3,12 +3,11 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tallgrass.linalg.core.compiling import compiled, lane_adder
+from tallgrass.linalg.core.products import LANES
+from tallgrass.linalg.core.small import Floats
 
-Floats = NDArray[np.floating]
-LANES = 8
 _add_lanes = lane_adder(LANES)
 _TILE_ROWS = 2048
 
@@ -65,6 +64,23 @@ def add_product(
                         _add_lanes(target, to + lane, value, source, start + lane)
                     at += np.uint64(1)
                 cursors[row] = at
+
+
+@compiled
+def add_gram_product(
+    data: Any, indices: Any, indptr: Any, weights: Floats, centre: Floats, sums: Floats
+) -> None:
+    """sums += [X | 1]ᵀ (X @ weights - centre), for `LANES` columns. Each row is used twice while at hand."""
+    image = np.empty(LANES)
+    for row in range(len(indptr) - 1):
+        first, stop = np.uint64(indptr[row]), np.uint64(indptr[row + 1])
+        for lane in range(LANES):
+            image[lane] = -centre[lane]
+        for at in range(first, stop):
+            _add_lanes(image, 0, np.float64(data[at]), weights, np.int64(indices[at]) * LANES)
+        for at in range(first, stop):
+            _add_lanes(sums, np.int64(indices[at]) * LANES, np.float64(data[at]), image, 0)
+        _add_lanes(sums, len(weights) * LANES, 1.0, image, 0)
 
 
 @compiled

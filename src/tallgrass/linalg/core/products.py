@@ -1,5 +1,7 @@
 """Products of batches, dense or sparse, with dense matrices."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from scipy import sparse
 
@@ -9,13 +11,15 @@ from tallgrass.linalg.core.small import Floats
 # Below this, loading the compiled loops would take longer than SciPy's own.
 _LEAST_COMPILED_ENTRIES = 1 << 14
 _STRIP_BYTES = 1 << 20
+# The numbers in a cache line, which the compiled loops take at once.
+LANES = 8
 # Above this share of entries, BLAS makes a Gram matrix sooner, zeros and all.
 MOST_GRAM_DENSITY = 0.15
 
 
 def in_lanes(rows: int, count: int, values: Floats | None = None) -> Floats:
     """Zeros, or those values, padded to whole cache lines: as the compiled loops take a matrix."""
-    size = -(-count // 8) * 8
+    size = -(-count // LANES) * LANES
     flat = np.zeros(rows * size + 8)
     first = -flat.ctypes.data % 64 // 8
     matrix = flat[first : first + rows * size].reshape(rows, size)
@@ -36,6 +40,46 @@ def add_sparse_product(target: Floats, rows: Batch, source: Floats, transposed: 
     strip = max(_STRIP_BYTES // source[0].nbytes, 4 * width * height // rows.nnz, 1)
     kernels.add_product(rows.data, rows.indices, rows.indptr, transposed, source, target, strip)
     return target
+
+
+class SparseGram:
+    """For Y = X @ weights - centre: XᵀY, with the sums of Y as a last row."""
+
+    def __init__(self, weights: Floats, centre: Floats) -> None:
+        # A line's worth of columns at a time, whose share of the weights and of the sums stays in the cache.
+        spans = [slice(first, first + LANES) for first in range(0, len(centre), LANES)]
+        self._parts = [
+            (in_lanes(len(weights), len(centre[span]), weights[:, span]), centre[span]) for span in spans
+        ]
+
+    def sum_over(self, batches: Iterable[Batch]) -> Floats:
+        # On the way to a worker, they may have lost their place in memory.
+        parts = [
+            (
+                in_lanes(len(each), LANES, each)
+                if each.ctypes.data % 64 or not each.flags.writeable
+                else each,
+                centre,
+            )
+            for each, centre in self._parts
+        ]
+        sums = [in_lanes(len(weights) + 1, LANES) for weights, _ in parts]
+        for rows in batches:
+            for (weights, centre), own in zip(parts, sums, strict=True):
+                _add_gram_product(own, rows, weights, np.pad(centre, (0, LANES - len(centre))))
+        found = [own[:, : len(centre)] for own, (_, centre) in zip(sums, parts, strict=True)]
+        return np.hstack(found) if found[1:] else np.ascontiguousarray(found[0])
+
+
+def _add_gram_product(sums: Floats, rows: Batch, weights: Floats, centre: Floats) -> None:
+    if rows.nnz < _LEAST_COMPILED_ENTRIES:
+        image = rows @ weights - centre
+        sums[:-1] += rows.T @ image
+        sums[-1] += image.sum(axis=0)
+        return
+    from tallgrass.linalg.core import kernels
+
+    kernels.add_gram_product(rows.data, rows.indices, rows.indptr, weights, centre, sums)
 
 
 def times(batch: Batch, matrix: Floats) -> Floats:

@@ -1,19 +1,18 @@
 """The norms of what a truncated SVD leaves, where its own search has not shown them.
 
 Beside far larger values the remainder is lost in the rounding of AᵀA, and a search that ends in a pass or two
-has hardly looked at it. Then it is measured by itself: A (I - V Vᵀ), by block Lanczos.
+has hardly looked at it. Then it is measured by itself, as the norm of A (I - V Vᵀ).
 """
 
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
 from tallgrass.data.block import Block, batch_rows
 from tallgrass.data.table import Table
-from tallgrass.engine.results import record
 from tallgrass.engine.run import Run
-from tallgrass.linalg.core.eigensolver import new_directions
+from tallgrass.linalg.core.eigensolver import Eigenproblem, KrylovState, find_eigenpairs, find_new_directions
+from tallgrass.linalg.core.operators import TableOperator
 from tallgrass.linalg.core.small import NOISE, Floats, dense, norm
 from tallgrass.linalg.core.spectrum import Spectrum
 
@@ -24,47 +23,30 @@ _SMALL = 1e-5
 _SETTLED = 0.15
 
 
-@record("linalg.Remainder")
-class Remainder(NamedTuple):
-    """`image` is the remainder's Gram matrix times `basis`."""
-
-    basis: Floats
-    image: Floats
-    pending: Floats
-    largest: float
-    passes: int
-
-
-def with_remainder(run: Run, a: Table, found: Spectrum) -> Spectrum:
+def measure_remainder(run: Run, a: Table, found: Spectrum) -> Spectrum:
     values, vectors, _, passes = found.triplets
     is_small = found.frobenius_error < _SMALL * found.total
-    if found.method == "exact" or not found.total or len(values) >= min(found.rows, a.width):
+    if found.method == "exact" or not found.total:
         return found
+    if len(values) >= min(found.rows, a.width):
+        return found._replace(frobenius_error=0.0, spectral_error=0.0)
     if not is_small and found.next_residual <= _SETTLED * found.spectral_error:
         return found
     vectors = np.linalg.qr(vectors)[0]
-    start = new_directions(vectors, run.rng("remainder").standard_normal((a.width, _VECTORS)))
+    start = find_new_directions(vectors, run.rng("remainder").standard_normal((a.width, _VECTORS)))
+    operator = TableOperator(run, a, found.matrix._replace(scale=found.matrix.scale * found.total))
 
-    matrix = found.matrix._replace(scale=found.matrix.scale * found.total)
+    def deflate(x: Floats) -> Floats:
+        return np.asarray(x - vectors @ (vectors.T @ x))
 
-    def advance(state: Remainder) -> Remainder:
-        product = matrix.gram_times(run, a, state.pending)
-        product -= vectors @ (vectors.T @ product)
-        basis, image = np.hstack([state.basis, state.pending]), np.hstack([state.image, product])
-        largest = float(np.sqrt(max(np.linalg.eigvalsh(basis.T @ image)[-1], 0)))
-        is_over = state.passes + 1 >= _LEAST_PASSES and largest < 1.02 * state.largest
-        more = (
-            basis[:, :0] if is_over or not largest else new_directions(np.hstack([vectors, basis]), product)
-        )
-        return Remainder(basis, image, more, largest, state.passes + 1)
+    def is_settled(state: KrylovState) -> bool:
+        return state.passes >= _LEAST_PASSES and state.history[-1] <= _SETTLED
 
-    first = Remainder(start[:, :0], start[:, :0], start, 0.0, 0)
-    last = run.loop(
-        "remainder", first, advance, until=lambda state: not state.pending.size, limit=_MOST_PASSES
-    )
-    spectral, frobenius = last.largest * found.total, found.frobenius_error
+    problem = Eigenproblem(lambda x: deflate(deflate(operator.gram(deflate(x)))), 1, 1, 0, enough=is_settled)
+    last = find_eigenpairs(run, problem, start, _MOST_PASSES)
+    spectral, frobenius = np.sqrt(max(last.values[0], 0)) * found.total, found.frobenius_error
     if is_small:
-        frobenius = run.fold("rest", a, partial(_norm_of_rest, vectors), np.hypot)
+        frobenius = run.fold("rest", a, partial(_measure_rest, vectors), np.hypot)
     else:
         spectral = max(spectral, found.spectral_error)
     if frobenius < NOISE * values[0]:
@@ -76,6 +58,6 @@ def with_remainder(run: Run, a: Table, found: Spectrum) -> Spectrum:
     )
 
 
-def _norm_of_rest(vectors: Floats, block: Block) -> float:
+def _measure_rest(vectors: Floats, block: Block) -> float:
     batches = (np.asarray(dense(batch), float) for batch in block.batches(batch_rows(block.width)))
     return norm(np.array([0, *(norm(rows - rows @ vectors @ vectors.T) for rows in batches)]))

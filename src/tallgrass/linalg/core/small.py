@@ -47,14 +47,8 @@ def orthonormalize(columns: Floats) -> Floats:
     return np.linalg.qr(columns).Q
 
 
-def quickly_orthonormalized(columns: Floats) -> Floats | None:
-    """A basis of their span, orthonormal to 1e-6. None unless they are independent, beside a length of 1."""
-    values, vectors = np.linalg.eigh(columns.T @ columns)
-    return (
-        columns @ (vectors / np.sqrt(values))
-        if len(values) and values[0] > 1e-10 * max(values[-1], 1)
-        else None
-    )
+def stack_rows(upper: Floats, lower: Floats) -> Floats:
+    return np.concatenate([upper, lower])
 
 
 def upper_factor(matrix: Floats) -> Floats:

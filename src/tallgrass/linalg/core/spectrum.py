@@ -9,12 +9,17 @@ from scipy import linalg
 
 from tallgrass.arguments import check_not_negative, whole_number
 from tallgrass.data.table import Table
-from tallgrass.engine.plan import Cost
+from tallgrass.engine.plan import Cost, MemoryRequired
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
-from tallgrass.linalg.core.arguments import check_at_most
-from tallgrass.linalg.core.choice import exact_in_passes
+from tallgrass.linalg.core.choice import choose_width, count_vectors, estimate_exact, estimate_passes
 from tallgrass.linalg.core.moments import Moments
+from tallgrass.linalg.core.operators import (
+    Standardized,
+    TableOperator,
+    estimate_search_cost,
+    join_for_products,
+)
 from tallgrass.linalg.core.scatter import scatter
 from tallgrass.linalg.core.small import (
     EPS,
@@ -26,22 +31,20 @@ from tallgrass.linalg.core.small import (
     orthonormalize,
     pad_rows,
 )
-from tallgrass.linalg.core.standardized import Standardized, products_cost, unchanged_columns
-from tallgrass.linalg.core.summarize import summarize, summary_cost, summary_fits
+from tallgrass.linalg.core.summarize import gather_rows, summarize, summary_cost, summary_fits
 from tallgrass.linalg.core.summary import Summary
 from tallgrass.linalg.core.survey import Survey, survey
-from tallgrass.linalg.core.triplets import Triplets, block_width, leading_triplets
+from tallgrass.linalg.core.triplets import Triplets, find_triplets
 
 Method = Literal["auto", "exact", "randomized"]
 Columns = Literal["raw", "centred", "standardized"]
 
 MAX_ITER = 1000
-_MOST_VECTOR_ENTRIES = 1 << 26
 _FIRST_GUESS = 20
-# Below the first, a search could gain less than it would lose by giving way. Pure noise takes the second.
-_FEWEST_PASSES, _MOST_PATIENCE = 9, 40
+# Pure noise takes so many times the usual passes.
+_MOST_PATIENCE = 4.5
 # A search that gives way must not be refused for the memory of the exact method.
-_MOST_SWITCHED_COLUMNS = 3200
+_MOST_SWITCHED_ENTRIES = 3200**2
 
 _Prepare = Callable[[Summary | Survey | Moments, Floats], Standardized]
 
@@ -79,14 +82,10 @@ class Solver(NamedTuple):
     def cost(self, a: Table) -> Cost:
         count = min(a.rows, a.width) if self.k is None else int(self.k) or _FIRST_GUESS
         if self.is_exact:
-            return (
-                summary_cost(a)._replace(row=8 * count).more(0, a.sparse and _is_few(self.k, a.rows, a.width))
-            )
-        cost = (
-            products_cost(a, block_width(count, a.width), 1 + self.max_iter)
-            ._replace(row=8 * count)
-            .more(1, 0)
-        )
+            return summary_cost(a)._replace(row=8 * count).more(0, _tries_gram(a, self.k))
+        vectors = count_vectors(count, a.width)
+        cost = estimate_search_cost(a, vectors, choose_width(a, vectors), 1 + self.max_iter)
+        cost = cost._replace(row=8 * count, needs=(_find_need(cost.memory, vectors, a),)).more(1, 0)
         return (
             cost._replace(memory=max(cost.memory, summary_cost(a).memory)) if self.patience < np.inf else cost
         )
@@ -122,15 +121,22 @@ def choose_solver(a: Table, k: float | None, method: Method, tol: float, seed: i
     outline = a.outline()
     if k is None or not summary_fits(outline):
         return Solver(k is None, k, tol, seed, max_iter)
-    price = 0 if k < 1 else exact_in_passes(outline, int(k), a.sparse and _is_few(k, outline.rows, a.width))
-    return Solver(
-        price < _FEWEST_PASSES,
-        k,
-        tol,
-        seed,
-        max_iter,
-        price if a.width <= _MOST_SWITCHED_COLUMNS and price < _MOST_PATIENCE else np.inf,
+    if k < 1:
+        return Solver(True, k, tol, seed, max_iter)
+    count = count_vectors(int(k), a.width)
+    width, by_gram = choose_width(outline, count), _is_few(k, outline.rows, a.width)
+    price = estimate_exact(outline, count, width, by_gram and (a.sparse or outline.rows < a.width))
+    # Under the usual passes, a search could gain less than it would lose by giving way.
+    usual = 1 + estimate_passes(count, width)
+    can_switch = (
+        min(outline.rows, a.width) * a.width <= _MOST_SWITCHED_ENTRIES and price < _MOST_PATIENCE * usual
     )
+    return Solver(price < usual, k, tol, seed, max_iter, price if can_switch else np.inf)
+
+
+def check_at_most(k: int, most: int, table: Table) -> None:
+    if most and k > most:
+        raise InputError(f"k is {k:,}, but {table.label} has only {most:,} to find. Pass a smaller k.")
 
 
 def unconverged(passes: int, values: Floats, residual_norms: Floats) -> str:
@@ -145,7 +151,7 @@ def _directly(
     run: Run, a: Table, columns: Columns, prepare: _Prepare, k: float | None, earlier: int
 ) -> Spectrum:
     """After so many `earlier` passes."""
-    tries_gram = a.sparse and _is_few(k, a.rows, a.width)
+    tries_gram = _tries_gram(a, k)
     found = _by_gram(run, a, columns, prepare, int(k or 0)) if tries_gram else None
     passes = earlier + 1 + (tries_gram and found is None)
     found = found or _exact(run, a, columns, prepare, k)
@@ -153,10 +159,13 @@ def _directly(
 
 
 def _exact(run: Run, a: Table, columns: Columns, prepare: _Prepare, k: float | None) -> Spectrum:
-    summary = summarize(run, a)
+    summary = gather_rows(run, a) if a.rows < a.width else summarize(run, a)
     most = min(summary.rows, a.width)
     matrix = prepare(summary, column_norms(summary.r))
-    r = summary.uncentred() if columns == "raw" else pad_rows(summary.r, most) / matrix.scale
+    if columns == "raw":
+        r = summary.r + summary.mean if a.rows < a.width else summary.uncentred()
+    else:
+        r = (summary.r if len(summary.r) >= most else pad_rows(summary.r, most)) / matrix.scale
     total = norm(r)
     u, values, vt = _leading_few(r, total, k) or np.linalg.svd(r, full_matrices=False)
     triplets = Triplets(values, vt.T, column_norms(r.T @ u - vt.T * values), 1)
@@ -169,7 +178,11 @@ def _exact(run: Run, a: Table, columns: Columns, prepare: _Prepare, k: float | N
 
 
 def _is_few(k: float | None, rows: int, width: int) -> bool:
-    return k is not None and 1 <= k < width / 8 and 256 <= width <= rows
+    return k is not None and 1 <= k < min(rows, width) / 8 and min(rows, width) >= 256
+
+
+def _tries_gram(a: Table, k: float | None) -> bool:
+    return a.sparse and a.rows >= a.width and _is_few(k, a.rows, a.width)
 
 
 @np.errstate(all="ignore")
@@ -196,27 +209,35 @@ def _by_gram(run: Run, a: Table, columns: Columns, prepare: _Prepare, k: int) ->
 
 
 def _leading_few(r: Floats, total: float, k: float | None) -> tuple[Floats, Floats, Floats] | None:
-    """From RᵀR, several times sooner than by a whole SVD. None where squaring would cost them digits."""
-    width = r.shape[1]
-    if k is None or not _is_few(k, *r.shape) or not total:
+    """From the smaller Gram matrix, several times sooner than by a whole SVD.
+
+    None where squaring would cost them digits.
+    """
+    if k is None or not _is_few(k, *r.shape) or not 1e-100 < total < 1e100:
         return None
-    unit = r / total
-    squares, v = linalg.eigh(unit.T @ unit, subset_by_index=(width - int(k) - 1, width - 1))
-    if squares[0] < 1e-3 * squares[-1]:
+    tall, size = r if len(r) >= r.shape[1] else r.T, min(r.shape)
+    squares, short = linalg.eigh(tall.T @ tall, subset_by_index=(size - int(k) - 1, size - 1))
+    if squares[0] < 1e-4 * squares[-1]:
         return None
-    values, v = np.sqrt(squares[::-1]), np.ascontiguousarray(v[:, ::-1])
-    return unit @ v / values, total * values, v.T
+    values, short = np.sqrt(squares[::-1]), np.ascontiguousarray(short[:, ::-1])
+    long = tall @ short / values
+    return (long, values, short.T) if tall is r else (short, values, long.T)
+
+
+def _find_need(size: int, vectors: int, a: Table) -> MemoryRequired:
+    return MemoryRequired(
+        size, f"A search for {vectors:,} vectors of {a.width:,} entries", "pass a smaller k"
+    )
 
 
 def _randomized(run: Run, a: Table, columns: Columns, prepare: _Prepare, solver: Solver) -> Spectrum:
     _, k, tol, seed, max_iter, patience = solver
-    width = block_width(max(1, min(a.rows, a.width)) if k is None else int(k), a.width)
-    if width * a.width > _MOST_VECTOR_ENTRIES:
-        raise InputError(
-            f"{width:,} vectors of {a.width:,} entries would take {width * a.width / 2**27:,.1f} GiB in "
-            "every task; the limit is 0.5 GiB. Pass a smaller k, or reduce the columns first with project."
-        )
-    found = survey(run, a, width, seed)
+    vectors = count_vectors(max(1, min(a.rows, a.width)) if k is None else int(k), a.width)
+    width = choose_width(a, vectors)
+    cost = estimate_search_cost(a, vectors, width, max_iter)
+    run.require_memory(_find_need(cost.memory, vectors, a))
+    Run.inline().require_memory(_find_need(cost.held, vectors, a))  # The basis stays in this process.
+    found = survey(run, join_for_products(a), width, seed)
     count = min(found.rows, a.width) if k is None else int(k)
     check_at_most(count, found.rows, a)
     matrix = prepare(found, np.sqrt(found.squares))
@@ -225,12 +246,12 @@ def _randomized(run: Run, a: Table, columns: Columns, prepare: _Prepare, solver:
     squares = found.squares + found.rows * found.mean**2 if raw else found.squares
     total = norm(np.sqrt(squares) / matrix.scale)
 
-    start = orthonormalize((sketch / matrix.scale).T)
-    best = Triplets(np.zeros(width), start, np.zeros(width), 0)
     if total:
-        best = leading_triplets(
-            run, a, matrix._replace(scale=matrix.scale * total), start, count, tol, max_iter, patience
-        )
+        operator = TableOperator(run, a, matrix._replace(scale=matrix.scale * total))
+        start = orthonormalize((sketch / matrix.scale).T)
+        best = find_triplets(run, operator, start, count, vectors, tol, max_iter, patience)
+    else:
+        best = Triplets(np.zeros(vectors), np.eye(a.width, vectors), np.zeros(vectors), 0)
     triplets = Triplets(best.values * total, best.vectors, best.residual_norms * total, best.passes + 1)
     unseen = 1 - float(best.values @ best.values)
     beyond = total * np.sqrt(unseen) if unseen > NOISE else 0.0
@@ -241,7 +262,7 @@ def _matrix(
     a: Table, columns: Columns, weights: Floats | None, moments: Summary | Survey | Moments, spreads: Floats
 ) -> Standardized:
     """`spreads` are the norms of the centred columns."""
-    plain = unchanged_columns(a.width)
+    plain = Standardized.unchanged(a.width)
     if columns == "raw":
         return plain
     if moments.rows < 2:
@@ -269,7 +290,7 @@ def _cut(found: Spectrum, k: int, tol: float) -> Spectrum:
     values = np.where(values > NOISE * values[0], values, 0.0)
     return found._replace(
         triplets=Triplets(values[:k], fix_signs(vectors[:, :k]), residual_norms[:k], passes),
-        converged=found.converged or bool(found.triplets.excess(k, tol).max() <= 1),
+        converged=found.converged or found.triplets.find_excess(k, tol) <= 1,
         frobenius_error=norm(np.append(values[k:], found.frobenius_error)),
         spectral_error=float(values[k]) if k < len(values) else found.spectral_error,
         next_residual=float(residual_norms[k]) if k < len(values) else np.inf,

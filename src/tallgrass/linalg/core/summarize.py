@@ -57,6 +57,22 @@ def summarize(run: Run, table: Table, leaf: Callable[[Block], Summary] = fastest
     return checked(table, run.fold("summarize", in_tall_blocks(table, table.width), leaf, merge_summaries))
 
 
+def gather_rows(run: Run, table: Table) -> Summary:
+    """Of a table with fewer rows than columns. Its centred rows are as small a factor as a triangular one."""
+    run.require_memory(summary_need(table, table.width))
+    rows = np.concatenate(run.fold("gather", table, _read_rows), dtype=np.float64)
+    require_rows(table, len(rows))
+    with np.errstate(all="ignore"):
+        origin = rows[0].copy()
+        rows -= origin
+        rows -= (offset := rows.mean(axis=0))
+        return checked(table, Summary(len(rows), origin, offset, rows))
+
+
+def _read_rows(block: Block) -> tuple[Batch, ...]:
+    return (dense(block.read()),)
+
+
 def summary_cost(table: Table) -> Cost:
     factor, blocks = 8 * min(table.rows, table.width) * table.width, in_tall_blocks(table, table.width)
     batch = 8 * table.width * min(_batch_rows(table.width), blocks.longest_block)

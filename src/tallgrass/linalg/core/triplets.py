@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tallgrass.data.table import Table
 from tallgrass.engine.results import record
 from tallgrass.engine.run import Run
-from tallgrass.linalg.core.eigensolver import Eigenproblem, RitzPairs, find_eigenpairs, new_directions
+from tallgrass.linalg.core.eigensolver import Eigenproblem, KrylovState, find_eigenpairs, find_new_directions
+from tallgrass.linalg.core.operators import TableOperator
 from tallgrass.linalg.core.small import EPS, NOISE, Floats, column_norms, nonzero, orthonormalize
-from tallgrass.linalg.core.standardized import Standardized, merge_factored
 
-# Later, convergence is quicker than the gap says.
+# The passes to come are estimated from so many, once there are all the vectors. Later, convergence is
+# quicker than the gap says.
 _JUDGED_PASSES = 3
 
 
@@ -28,17 +28,10 @@ class Triplets(NamedTuple):
     residual_norms: Floats
     passes: int
 
-    def excess(self, k: int, tol: float) -> Floats:
-        """The first k residual norms, each over what it may be."""
+    def find_excess(self, k: int, tol: float) -> float:
+        """The largest of the first k residual norms, over what it may be."""
         allowed = np.maximum(tol * self.values[:k], NOISE * self.values[0])
-        return self.residual_norms[:k] / nonzero(allowed)
-
-    def passes_left(self, k: int, tol: float) -> float:
-        """From the gap below the k-th value, by Chebyshev's bound, of which it takes about three quarters."""
-        if not 1 <= self.passes <= _JUDGED_PASSES or not self.values[-1] or k >= len(self.values):
-            return 0.0
-        gap = max(float(self.values[k - 1] / self.values[-1]), 1 + 1e-6)
-        return 0.75 * float(np.log(max(self.excess(k, tol).max(), 1)) / (2 * np.arccosh(gap)))
+        return float((self.residual_norms[:k] / nonzero(allowed)).max())
 
 
 @record("linalg.PolishState")
@@ -49,43 +42,47 @@ class PolishState(NamedTuple):
     best: Triplets
 
 
-def block_width(k: int, width: int) -> int:
-    """Spare vectors widen the gap that sets the rate, and BLAS kernels work in multiples of 8."""
-    return min(width, 8 * -(-(k + max(4, k // 5)) // 8))
-
-
-def leading_triplets(
-    run: Run, a: Table, b: Standardized, start: Floats, k: int, tol: float, max_iter: int, patience: float
+def find_triplets(
+    run: Run, b: TableOperator, start: Floats, k: int, count: int, tol: float, max_iter: int, patience: float
 ) -> Triplets:
-    """As many triplets as `start` has columns, the first k of them to `tol` if the passes allow.
+    """So many, the first k of them to `tol` if the passes allow.
 
     It stops early where it expects to need more further passes than its `patience`.
     """
+    judged = _JUDGED_PASSES * count / start.shape[1]
 
-    def is_slow(pairs: RitzPairs) -> bool:
-        return _to_triplets(pairs).passes_left(k, tol) > patience
+    def is_slow(state: KrylovState) -> bool:
+        return judged - 3 < state.passes <= judged and _estimate_passes_left(state, k, tol) > patience
 
-    problem = Eigenproblem(partial(b.gram_times, run, a), k, tol, enough=is_slow)
-    pairs = find_eigenpairs(run, problem, start, max_iter)
-    best = _to_triplets(pairs)
-    if (patience < np.inf and problem.find_excess(pairs) > 1) or best.excess(k, tol).max() <= 1:
+    problem = Eigenproblem(b.gram, k, count, tol, enough=is_slow)
+    state = find_eigenpairs(run, problem, start, max_iter)
+    best = _to_triplets(state, state.find_vectors())
+    if (patience < np.inf and problem.find_excess(state) > 1) or best.find_excess(k, tol) <= 1:
         return best
-    first, polish = PolishState(orthonormalize(best.vectors), best), partial(_polish, run, a, b, k, tol)
-    return run.loop(
-        "polish", first, polish, until=lambda state: not state.pending.size, limit=max_iter - best.passes
-    ).best
+    first, polish = PolishState(orthonormalize(best.vectors), best), partial(_polish, run, b, k, tol)
+    limit = max(0, max_iter - best.passes)
+    return run.loop("polish", first, polish, until=lambda state: not state.pending.size, limit=limit).best
 
 
-def _to_triplets(pairs: RitzPairs) -> Triplets:
+def _to_triplets(state: KrylovState, vectors: Floats) -> Triplets:
     """The rounding of BᵀB is counted in, so that a value which it hides is never called converged."""
-    values = np.sqrt(np.maximum(pairs.values, 0))
-    residual_norms = (pairs.residual_norms + 4 * EPS * pairs.norm) / np.maximum(values, EPS)
-    return Triplets(values, pairs.vectors, residual_norms, pairs.passes)
+    values = np.sqrt(np.maximum(state.values, 0))
+    residual_norms = (state.estimates + state.rounding) / np.maximum(values, EPS)
+    return Triplets(values, vectors, residual_norms, state.passes)
 
 
-def _polish(run: Run, a: Table, b: Standardized, k: int, tol: float, state: PolishState) -> PolishState:
+def _estimate_passes_left(state: KrylovState, k: int, tol: float) -> float:
+    """From the gap below the k-th value, by Chebyshev's bound, of which it takes about three quarters."""
+    found = _to_triplets(state, np.zeros(0))
+    if not found.values[-1] or k >= len(found.values):
+        return 0.0
+    gap = max(float(found.values[k - 1] / found.values[-1]), 1 + 1e-6)
+    return 0.75 * float(np.log(max(found.find_excess(k, tol), 1)) / (2 * np.arccosh(gap)))
+
+
+def _polish(run: Run, b: TableOperator, k: int, tol: float, state: PolishState) -> PolishState:
     """The next basis is the best vectors, their residuals and the best before, as in Knyazev's LOBPCG."""
-    r, projected = run.fold("factor", a, partial(b.factor, state.pending), merge_factored)
+    r, projected = b.factor(state.pending)
     count = len(state.best.values)
     left, values, right = np.linalg.svd(r)
     values, vectors = values[:count], state.pending @ right[:count].T
@@ -94,6 +91,6 @@ def _polish(run: Run, a: Table, b: Standardized, k: int, tol: float, state: Poli
     run.report(residual=(best.residual_norms / nonzero(values))[:k].max())
 
     basis = orthonormalize(vectors)
-    more = new_directions(basis, np.hstack([residuals, state.best.vectors]))
-    is_over = best.excess(k, tol).max() <= 1 or not more.size
+    more = find_new_directions(basis, np.hstack([residuals, state.best.vectors]))
+    is_over = best.find_excess(k, tol) <= 1 or not more.size
     return PolishState(basis[:, :0] if is_over else np.hstack([basis, more]), best)

@@ -14,8 +14,9 @@ from tallgrass.data.table import Table
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.mcmc.constraints import Array
-from tallgrass.stats.regression.families import FAMILIES
+from tallgrass.stats.regression.irls import Totals, WorkingResponse
 from tallgrass.stats.regression.observations import Observations
+from tallgrass.stats.regression.problem import Problem, sum_rows
 
 # A tile of rows by points stays in the cache, and a product of so many numbers up to 2 is finite.
 _TILE_ROWS, _TILE_POINTS = 256, 256
@@ -83,8 +84,17 @@ class Tall(NamedTuple):
         return self.run.fold("score", self.table, partial(_heights, self.rows, points), np.add)
 
     def curvature(self, point: Array) -> tuple[float, Array, Array]:
-        sums = self.run.fold("newton", self.table, partial(_curvature, self.rows, point), np.add)
-        return sums[-1, -1], sums[-1, :-1], sums[:-1, :-1]
+        """From the weighted least-squares problem of `glm` at that point."""
+        observations, family, means, scales = self.rows
+        first = int(observations.design.intercept)
+        working = WorkingResponse(
+            family, np.append(point[:first].sum(), point[first:] / scales), origin=means
+        )
+        sums = sum_rows(self.run, self.table, Problem(observations, reweighting=working))
+        weight, r = sums.summary.rows, sums.summary.r
+        whole = np.vstack([np.sqrt(weight) * np.append(1, sums.summary.mean), np.pad(r, ((0, 0), (1, 0)))])
+        x = whole[:, 1 - first : -1] / np.append(np.ones(first), scales)
+        return Totals(*sums.totals).kernel, whole[:, -1] @ x, x.T @ x
 
 
 @np.errstate(all="ignore")
@@ -108,14 +118,3 @@ def _heights(rows: Rows, points: Array, block: Block) -> Array:
                 else:
                     heights[span] -= ones[: len(tile)] @ np.exp(eta, out=eta)
     return heights
-
-
-@np.errstate(all="ignore")
-def _curvature(rows: Rows, point: Array, block: Block) -> Array:
-    sums = np.zeros((len(point) + 1, len(point) + 1))
-    for x, y in rows.of(block):
-        height, slope, bend = FAMILIES[rows.family].at(y, x @ point)
-        sums[-1] += np.append(slope @ x, height.sum())
-        x *= np.sqrt(bend)[:, None]
-        sums[:-1, :-1] += x.T @ x
-    return sums

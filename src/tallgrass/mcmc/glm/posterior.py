@@ -13,9 +13,10 @@ from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.glm.likelihoods import GaussianErrors, Likelihood, Rows, Tall
 from tallgrass.stats.formula.design import INTERCEPT
 from tallgrass.stats.priors import normal_prior
-from tallgrass.stats.regression.linear_fit import factor_of
-from tallgrass.stats.regression.newton import Climb
-from tallgrass.stats.regression.observations import observe, total_up
+from tallgrass.stats.regression.irls import NewtonState
+from tallgrass.stats.regression.linear_fit import choose_factor
+from tallgrass.stats.regression.observations import Observations, find_design
+from tallgrass.stats.regression.problem import summarize_observations
 from tallgrass.stats.regression.roles import Roles
 
 _WEAK = 2.5
@@ -45,10 +46,10 @@ class Posterior(NamedTuple):
 
     def laplace(self) -> tuple[Array, Array]:
         """The mode, by Newton's method with halved steps, and a root of the covariance there."""
-        climb = Climb(self.start, np.zeros_like(self.start))
-        while climb.rounds < _MOST_NEWTON_STEPS and not (climb.found and climb.found[1] < 1e-3):
-            climb = climb.further(self._evaluated)
-        return climb.point + climb.step, climb.found[0]
+        state = NewtonState(self.start, np.zeros_like(self.start))
+        while state.iterations < _MOST_NEWTON_STEPS and not (state.found and state.found[1] < 1e-3):
+            state = state.advance(self._evaluated)
+        return state.point + state.step, state.found[0]
 
     def _evaluated(self, point: Array, last_step: Array, least: float) -> tuple[float, Array, Any] | None:
         """It finds the root, and twice the height that the step promises."""
@@ -76,12 +77,13 @@ class Posterior(NamedTuple):
 def posterior_of(
     run: Run, table: Table, roles: Roles, family: str, prior: Mapping[str, Array] | None
 ) -> Posterior:
-    observations = observe(run, table, roles)
-    ((summary, rows, _),) = total_up(run, table, observations)
+    observations = Observations(roles, find_design(run, table, roles))
+    sums = summarize_observations(run, table, observations)
+    summary, rows = sums.summary, sums.rows
     first, names = int(roles.intercept), [INTERCEPT] * roles.intercept + observations.design.names()
     if not names:
         raise InputError("The model has neither predictors nor an intercept, so there is nothing to sample.")
-    r = factor_of(summary, roles.intercept)
+    r = choose_factor(summary, roles.intercept)
     means, scales = summary.mean * first, nonzero(column_norms(r) / np.sqrt(rows))
     noise = float(scales[-1]) if family == "gaussian" else None
     turn, shift = np.diag(np.append(np.ones(first), 1 / scales[:-1])), np.zeros(len(names))

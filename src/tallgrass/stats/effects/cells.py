@@ -15,6 +15,7 @@ from tallgrass.data.table import Table
 from tallgrass.engine.run import Checkpoints, Columns, Run, load_part
 from tallgrass.linalg.core.small import Floats
 from tallgrass.stats.effects import loops
+from tallgrass.stats.effects.levels import Coding
 
 # Up to so many codes, one process is quicker than any cluster.
 MOST_HELD_CODES = 1 << 25
@@ -24,7 +25,7 @@ _HELD_PARTS, _LEAST_HELD_CODES = 4, 1 << 20
 # The codes of some rows, a row for each effect, and their weights or none.
 Piece = tuple[Any, Floats]
 # Takes a part's `ends`, `cells` and `weights`, and an operand.
-OfPart = Callable[[Any, Any, Floats, Floats], Floats]
+OfPart = Callable[[Any, Any, Floats, Floats], Any]
 
 
 class Cells(NamedTuple):
@@ -37,12 +38,12 @@ class Cells(NamedTuple):
 
     def over_parts(
         self, name: str, function: OfPart, operand: Floats, merge: Any = np.add, by_level: bool = False
-    ) -> Floats:
+    ) -> Any:
         """An operand that is `by_level` has a row for each main level, and each part gets its own."""
         if self.held is not None:
             ends, cells, weights = self.held
 
-            def of_span(first: int, stop: int) -> Floats:
+            def of_span(first: int, stop: int) -> Any:
                 return function(
                     ends[first : stop + 1], cells, weights, operand[first:stop] if by_level else operand
                 )
@@ -66,15 +67,14 @@ class Cells(NamedTuple):
 
 
 @contextmanager
-def cells_of(
-    run: Run,
-    table: Table,
-    counts: Any,
-    effects: int,
-    pieces: list[Piece] | Callable[[Block], Iterator[Piece]],
-) -> Iterator[Cells]:
-    """`counts` are the rows of each main level. Pieces that are at hand are used up, and others take a
-    pass."""
+def sort_cells(
+    run: Run, table: Table, coding: Coding, pieces: list[Piece] | Callable[[Block], Iterator[Piece]]
+) -> Iterator[Cells | None]:
+    """One effect needs none. Pieces that are at hand are used up, and others take a pass."""
+    counts, effects = coding.main_counts, len(coding.indexes)
+    if effects == 1:
+        yield None
+        return
     load, is_held = np.cumsum(counts) * effects, isinstance(pieces, list)
     most = max(load[-1] // _HELD_PARTS + 1, _LEAST_HELD_CODES) if is_held else PART_CODES
     cuts = np.unique([*np.searchsorted(load, np.arange(0, load[-1], most)), len(counts)]).tolist()
@@ -95,8 +95,38 @@ def cells_of(
         yield Cells(run, cuts, scratch=scratch)
 
 
-def stack_parts(first: Floats, second: Floats) -> Floats:
-    return np.concatenate([first, second])
+def find_connected_sets(cells: Cells | None, coding: Coding) -> Any:
+    """Each level's, numbered from that with the most rows down.
+
+    Each other effect has the sets of its own graph with the main one. Main levels share a set if they do in
+    all those graphs.
+    """
+    if cells is None:
+        return np.zeros(coding.ends[-1], np.int32)
+    ends = np.array(coding.ends[1:]) - coding.ends[1]
+    roots, firsts = cells.over_parts("connect", partial(_connect, ends[-1]), np.zeros(0), _merge_connections)
+
+    def rank_by_rows(labels: Any, count: int) -> Any:
+        return np.argsort(np.argsort(-np.bincount(labels, coding.main_counts, count), kind="stable"))
+
+    main, sets = np.zeros(len(firsts), np.int64), []
+    for own, span in zip(roots[firsts].T, pairwise(ends), strict=True):
+        sets.append(rank_by_rows(own, len(roots))[roots[slice(*span)]])
+        if sets[-1].any():
+            main = np.unique(main * len(roots) + own, return_inverse=True)[1]
+    return np.concatenate([rank_by_rows(main, 0)[main], *sets], dtype=np.int32, casting="unsafe")
+
+
+def _connect(others: int, ends: Any, cells: Any, weights: Floats, _: Floats) -> tuple[Any, Any]:
+    """For each other level, the lowest that this part joins it to; and each main level's first cell."""
+    loops.join_levels(ends, cells, roots := np.arange(others, dtype=np.int32))
+    return roots, cells[ends[:-1]]
+
+
+def _merge_connections(a: tuple[Any, Any], b: tuple[Any, Any]) -> tuple[Any, Any]:
+    pairs = np.column_stack([a[0], b[0]]).reshape(-1, 1)
+    loops.join_levels(np.arange(0, len(pairs) + 1, 2), pairs, roots := a[0].copy())
+    return roots, np.concatenate([a[1], b[1]])
 
 
 def _sorted(counts: Any, first: int, main_levels: int, pieces: Sequence[Piece]) -> tuple[Any, Any, Floats]:
@@ -108,7 +138,7 @@ def _sorted(counts: Any, first: int, main_levels: int, pieces: Sequence[Piece]) 
     return ends, cells, filed
 
 
-def _of_part(scratch: Checkpoints, function: OfPart, shared: Floats | None, item: tuple[int, Any]) -> Floats:
+def _of_part(scratch: Checkpoints, function: OfPart, shared: Floats | None, item: tuple[int, Any]) -> Any:
     ends, cells, weights = load_part(scratch, item[0])
     return function(ends, cells, weights, item[1] if shared is None else shared)
 

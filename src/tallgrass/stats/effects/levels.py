@@ -14,8 +14,8 @@ from tallgrass.linalg.core.small import Floats
 from tallgrass.linalg.core.summarize import require_rows
 from tallgrass.stats.effects import loops
 from tallgrass.stats.regression.groups import Keys, keys_of, numeric_ids, require_exact
-from tallgrass.stats.regression.observations import Observations, counted
-from tallgrass.stats.regression.weighing import column_batches
+from tallgrass.stats.regression.observations import Observations, drop_weightless
+from tallgrass.stats.regression.weighted import column_batches
 
 _BATCH_ROWS = 1 << 16
 
@@ -68,7 +68,7 @@ class Coding(NamedTuple):
     def ends(self) -> list[int]:
         return [0, *np.cumsum([len(each.keys) for each in self.indexes]).tolist()]
 
-    def coded(self, batch: Floats) -> tuple[Floats, Any]:
+    def encode(self, batch: Floats) -> tuple[Floats, Any]:
         """The rows that count, and a row of their codes for each effect."""
         codes = self.find_codes(batch)
         if codes.min(initial=0) >= 0:
@@ -118,7 +118,7 @@ class Tally(NamedTuple):
     labels: list[Any]
 
 
-class Found(NamedTuple):
+class Levels(NamedTuple):
     """In the order of the formula: each effect's levels, the rows that count in each, and whether it lies
     inside a cluster. `clusters` is the effect whose ids are those of the only clustering, if any. The rest
     count the rows."""
@@ -139,7 +139,19 @@ class Found(NamedTuple):
         """The main effect is the one with the most levels."""
         return sorted(range(len(self.counts)), key=lambda at: -np.count_nonzero(self.counts[at]))
 
-    def parameters(self, by_fixest: bool) -> tuple[int, int]:
+    def find_clustered_effect(self) -> int | None:
+        """Its place in the order of the codes."""
+        return None if self.clusters is None else self.order.index(self.clusters)
+
+    def include(self, keys: Keys, labels: list[Any]) -> "Levels":
+        """With more levels of its only effect. Unless they have labels, none has."""
+        (own,) = self.tallies
+        both = np.append(own.keys, keys)
+        labels = list(map(np.append, own.labels, labels))
+        tally = _sum_by_key(both, np.ones((len(both), 1), np.uint64), labels)
+        return self._replace(tallies=[tally], counts=[tally.sums[:, 0]])
+
+    def count_parameters(self, by_fixest: bool) -> tuple[int, int]:
         """How many the effects count for, and how many under clustering. Each but the first has a reference
         level."""
         free = [int(np.count_nonzero(each)) - 1 for each in self.counts]
@@ -148,7 +160,7 @@ class Found(NamedTuple):
         ]
         return 1 + sum(free), 1 + sum(outside)
 
-    def coding(self, columns: Sequence[list[int]], separated: Separation | None) -> Coding:
+    def make_coding(self, columns: Sequence[list[int]], separated: Separation | None) -> Coding:
         indexes = [
             Index.of(each.keys[kept]).with_ids([ids[kept] for ids in each.labels])
             for each, kept in zip(self.tallies, self.kept, strict=True)
@@ -159,7 +171,7 @@ class Found(NamedTuple):
         )
 
 
-def id_columns(observations: Observations, effects: Sequence[Sequence[str]]) -> list[list[int]]:
+def find_id_columns(observations: Observations, effects: Sequence[Sequence[str]]) -> list[list[int]]:
     places = iter(
         range(observations.design.table_width, observations.design.table_width + observations.roles.absorbed)
     )
@@ -174,19 +186,19 @@ def find_levels(
     drops_singletons: bool,
     ends: int,
     separated: Separation | None = None,
-) -> Found:
+) -> Levels:
     """A response with so many `ends`, 0 and then 1, is fitted perfectly by a level that is always at one."""
     roles, first = observations.roles, 0 if ends or table.drop else observations.design.table_width
     narrow = table.only(range(first, table.width))
     shifted = [[at - first for at in each] for each in columns]
     numeric = numeric_ids(narrow, (at for each in shifted for at in each))
     counting = _Counting(observations, shifted, numeric, bool(ends), None)
-    tallies: list[Tally] = run.fold("levels", narrow, counting.leaf, _merged)
+    tallies: list[Tally] = run.fold("levels", narrow, counting.leaf, _merge)
     sums, rows = [each.sums.copy() for each in tallies], int(tallies[0].sums[:, 0].sum())
     if drops_singletons:
-        _peel(tallies, sums)
+        _drop_singletons(tallies, sums)
     with_company = int(sums[0][:, 0].sum())
-    perfect = [np.zeros(len(each), bool) for each in sums] if separated else _perfect(sums, ends)
+    perfect = [np.zeros(len(each), bool) for each in sums] if separated else _find_perfect(sums, ends)
     while perfect:
         kept = [
             tally.keys[(own[:, 0] > 0) & ~each]
@@ -194,11 +206,11 @@ def find_levels(
         ]
         again = counting._replace(coding=Coding(shifted, list(map(Index.of, kept)), None, separated))
         for own, tally, left in zip(
-            sums, tallies, run.fold("levels", narrow, again.leaf, _merged), strict=True
+            sums, tallies, run.fold("levels", narrow, again.leaf, _merge), strict=True
         ):
             own[:] = 0
             own[np.searchsorted(tally.keys, left.keys)] = left.sums
-        perfect = _perfect(sums, ends)
+        perfect = _find_perfect(sums, ends)
     require_rows(table, rows)
     if not (left_over := int(sums[0][:, 0].sum())):
         cause = "is alone in a level of an effect" + ", or in one whose response never varies" * bool(ends)
@@ -216,17 +228,17 @@ def find_levels(
         if len(clusters) == 1 and nested[at] and (own[:, 0] * tally.keys == own[:, clusters[0]]).all()
     ]
     counts = [each[:, 0].astype(np.int64) for each in sums]
-    return Found(
+    return Levels(
         tallies, counts, nested, next(iter(same), None), rows - with_company, with_company - left_over
     )
 
 
-def _perfect(sums: list[Any], ends: int) -> list[Any] | None:
+def _find_perfect(sums: list[Any], ends: int) -> list[Any] | None:
     found = [(each[:, 0] > 0) & (each[:, -2:][:, :ends] == 0).any(axis=1) for each in sums]
     return found if any(each.any() for each in found) else None
 
 
-def _peel(tallies: list[Tally], sums: list[Any]) -> None:
+def _drop_singletons(tallies: list[Tally], sums: list[Any]) -> None:
     """Take out each row that is alone in a level, until none is."""
     count, indexes = len(sums), list[Index]()
     waiting = [np.flatnonzero(each[:, 0] == 1) for each in sums]
@@ -257,7 +269,9 @@ class _Counting(NamedTuple):
         found, first, spellings = [], 0, block.spellings()
         for effect, columns in enumerate(self.columns):
             own = np.ascontiguousarray(np.delete(everything, 1 + effect, axis=0).T)
-            tally = _summed(everything[1 + effect], own, list(ids[first : (first := first + len(columns))]))
+            tally = _sum_by_key(
+                everything[1 + effect], own, list(ids[first : (first := first + len(columns))])
+            )
             labels = [
                 each if at in self.numeric else np.array([spellings[code] for code in each.tolist()], str)
                 for at, each in zip(columns, tally.labels, strict=True)
@@ -268,8 +282,8 @@ class _Counting(NamedTuple):
     def _of_batch(self, batch: Floats) -> tuple[Any, Floats]:
         """A row for each sum, with the keys of all the effects; and a row for each column of ids."""
         roles, design = self.observations.roles, self.observations.design
-        batch = counted(roles, batch) if batch.shape[0] else batch
-        batch = self.coding.coded(batch)[0] if self.coding else batch
+        batch = drop_weightless(roles, batch) if batch.shape[0] else batch
+        batch = self.coding.encode(batch)[0] if self.coding else batch
         flat = [at for each in self.columns for at in each]
         require_exact(batch, self.numeric)
         rows = [np.ones(len(batch), np.uint64), *(keys_of(batch[:, each]) for each in self.columns)]
@@ -285,7 +299,7 @@ class _Counting(NamedTuple):
         return np.array(rows, np.uint64), batch[:, flat].T
 
 
-def _summed(keys: Keys, sums: Any, labels: list[Any]) -> Tally:
+def _sum_by_key(keys: Keys, sums: Any, labels: list[Any]) -> Tally:
     rising = np.sort(keys)
     distinct = rising[np.append(True, rising[1:] != rising[:-1])[: len(keys)]]
     places, total = Index.of(distinct).places(keys), np.zeros((len(distinct), sums.shape[1]), np.uint64)
@@ -294,9 +308,9 @@ def _summed(keys: Keys, sums: Any, labels: list[Any]) -> Tally:
     return Tally(distinct, total, [each[some_row] for each in labels])
 
 
-def _merged(first: list[Tally], second: list[Tally]) -> list[Tally]:
+def _merge(first: list[Tally], second: list[Tally]) -> list[Tally]:
     return [
-        _summed(
+        _sum_by_key(
             np.concatenate([a.keys, b.keys]),
             np.concatenate([a.sums, b.sums]),
             list(map(np.append, a.labels, b.labels)),

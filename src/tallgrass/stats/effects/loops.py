@@ -130,6 +130,23 @@ def spread_means(ends: Any, cells: Any, weights: Any, means: Any, sums: Any) -> 
 
 
 @compiled
+def join_levels(ends: Any, cells: Any, roots: Any) -> None:
+    """Union-find: a level's root becomes the lowest of its effect that main levels join it to."""
+    for level in range(len(ends) - 1):
+        for cell in range(ends[level] + 1, ends[level + 1]):
+            for effect in range(cells.shape[1]):
+                one, other = roots[cells[cell - 1, effect]], roots[cells[cell, effect]]
+                while one != other:
+                    low, high = min(one, other), max(one, other)
+                    one, other = low, roots[high]
+                    roots[high] = min(other, low)
+                    if other == high:
+                        break
+    for level in range(len(roots)):
+        roots[level] = roots[roots[level]]
+
+
+@compiled
 def _add_group(start: int, stop: int, cells: Any, weights: Any, values: Any, sums: Any, at: int) -> float:
     """Gives their total weight."""
     total, width = 0.0, values.shape[1]

@@ -14,8 +14,8 @@ import pyamg
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from tallgrass.linalg.core.small import Floats, nonzero
-from tallgrass.stats.effects.cells import Cells, stack_parts
+from tallgrass.linalg.core.small import Floats, nonzero, stack_rows
+from tallgrass.stats.effects.cells import Cells
 
 # This share of the diagonal makes the Laplacian regular.
 _SHIFT = 1e-10
@@ -23,7 +23,7 @@ _SHIFT = 1e-10
 
 def make_preconditioner(cells: Cells, levels: int) -> Callable[[Floats], Floats]:
     """For so many levels of the other effects."""
-    ends, others, weights = cells.over_parts("link", partial(_find_links, levels), np.zeros(0), stack_parts).T
+    ends, others, weights = cells.over_parts("link", partial(_find_links, levels), np.zeros(0), stack_rows).T
     links = sparse.csr_array((weights, (ends.astype(np.int32), others.astype(np.int32))), (levels, levels))
     links = links + links.T
     degrees = nonzero(links.sum(axis=1))

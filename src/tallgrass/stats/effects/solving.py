@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tallgrass.engine.run import Run
-from tallgrass.linalg.core.conjugate_gradients import Iterate, LinearSystem, dot_columns
-from tallgrass.linalg.core.small import Floats, nonzero
+from tallgrass.linalg.core.conjugate_gradients import CGState, LinearSystem, Tolerance, dot_columns
+from tallgrass.linalg.core.small import Floats, nonzero, stack_rows
 from tallgrass.stats.effects import loops
-from tallgrass.stats.effects.cells import Cells, stack_parts
+from tallgrass.stats.effects.cells import Cells
 from tallgrass.streams import stream
 
 _AT_ONCE = 1 << 14
 _DIAGONAL_ITERATIONS = 25
 
 
-class Solved(NamedTuple):
+class EffectsSolution(NamedTuple):
     """`values` has a row for each level, and `explained` is the Gram matrix of the columns' parts that they
     fit, in units of the norms.
 
@@ -32,9 +32,9 @@ class Solved(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def solved(
-    run: Run, cells: Cells | None, sums: Floats, norms: Floats, tol: float, max_iter: int, with_slack: bool
-) -> Solved:
+def solve_effects(
+    run: Run, cells: Cells | None, sums: Floats, norms: Floats, tolerance: Tolerance, with_slack: bool
+) -> EffectsSolution:
     """`sums` has each level's weight, and then its sums of the columns, whose residuals count beside their
     `norms`.
 
@@ -49,7 +49,7 @@ def solved(
     explained = np.sum([means[span].T @ (means[span] * sums[span, :1]) for span in spans], axis=0)
     if cells is None:
         values *= norms
-        return Solved(values, explained, np.zeros(main), 0.0, 0)
+        return EffectsSolution(values, explained, np.zeros(main) if with_slack else None, 0.0, 0)
     others = len(sums) - main
     spread = cells.over_parts("eliminate", partial(_spread, others), means, by_level=True)
     # A level that shares its rows with no other adds nothing to the main effect.
@@ -57,9 +57,9 @@ def solved(
     wanted, scale = sums[main:, 1:] / norms - spread[:, 1:], np.sqrt(sums[:main, 0].sum())
     if with_slack:
         random = stream(0, "slack").standard_normal((others, 1))
-        wanted = np.hstack([wanted, cells.over_parts("multiply", _multiplied, random) / scale])
+        wanted = np.hstack([wanted, cells.over_parts("multiply", _multiply, random) / scale])
 
-    end = _iterate(run, cells, wanted, inverse, tol, max_iter)
+    end = _iterate(run, cells, wanted, inverse, *tolerance)
     found, width = end.values, len(norms)
     # With the residuals, its error is of the second order in theirs.
     explained = (
@@ -67,17 +67,19 @@ def solved(
     )
     if with_slack:
         found = np.hstack([found[:, :width], random - scale * found[:, width:]])
-    taken = cells.over_parts("substitute", _means_of_others, found, stack_parts)
+    taken = cells.over_parts("substitute", _means_of_others, found, stack_rows)
     means -= taken[:, :width]
     values[main:] = found[:, :width]
     values *= norms
     slack = np.append(-taken[:, -1], found[:, -1]) if with_slack else None
-    return Solved(values, explained, slack, float(_measure(inverse, end.residuals).max()), end.iterations)
+    return EffectsSolution(
+        values, explained, slack, float(_measure(inverse, end.residuals).max()), end.iterations
+    )
 
 
-def _iterate(run: Run, cells: Cells, wanted: Floats, inverse: Floats, tol: float, max_iter: int) -> Iterate:
+def _iterate(run: Run, cells: Cells, wanted: Floats, inverse: Floats, tol: float, max_iter: int) -> CGState:
     """The `inverse` of the diagonal is all the preconditioner that levels need if they mix well."""
-    multiply = partial(cells.over_parts, "multiply", _multiplied)
+    multiply = partial(cells.over_parts, "multiply", _multiply)
     system = LinearSystem(multiply, partial(np.multiply, inverse), partial(_measure, inverse), tol)
     first = system.solve(run, "effects", np.zeros_like(wanted), wanted, min(max_iter, _DIAGONAL_ITERATIONS))
     if system.is_solved(first) or first.iterations == max_iter:
@@ -93,7 +95,7 @@ def _measure(inverse: Floats, residuals: Floats) -> Floats:
     return np.sqrt(dot_columns(residuals, inverse * residuals))
 
 
-def _multiplied(ends: Any, cells: Any, weights: Floats, values: Floats) -> Floats:
+def _multiply(ends: Any, cells: Any, weights: Floats, values: Floats) -> Floats:
     loops.multiply(ends, cells, weights, padded := _in_lanes(values), products := np.zeros_like(padded))
     return products[:, : values.shape[1]]
 

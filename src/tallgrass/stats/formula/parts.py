@@ -45,8 +45,8 @@ class Parts(NamedTuple):
         }
         return self._replace(formula=whole, kinds=[kinds[tuple(term)] for term in whole.terms])
 
-    def coded(self, design: Design) -> tuple[Design, list[str]]:
-        """With the kind of each of its columns. A part's categories leave out only what the controls span."""
+    def order_columns(self, design: Design) -> tuple[Design, list[str]]:
+        """By their kinds, which it gives too. A part's categories leave out only what the controls span."""
         if design.formula is None or set(self.kinds) <= {CONTROL}:
             return design, self.kinds if design.formula is None else [CONTROL] * design.width
 
@@ -63,7 +63,7 @@ class Parts(NamedTuple):
             )
 
         found = {CONTROL: blocks_with(CONTROL)}
-        for kind in (OFFSET, RESPONSE, ENDOGENOUS, INSTRUMENT):
+        for kind in (OFFSET, ENDOGENOUS, INSTRUMENT, RESPONSE):
             found[kind] = blocks_with(CONTROL, kind)[len(found[CONTROL]) :] if kind in self.kinds else []
         kinds = [
             kind

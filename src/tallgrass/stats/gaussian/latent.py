@@ -18,10 +18,10 @@ from tallgrass.engine.plan import Plan, TallOptions
 from tallgrass.engine.results import Application, Labelled, array, per_row, result
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
+from tallgrass.linalg.core.operators import Standardized
 from tallgrass.linalg.core.pictures import of_rows, of_vector
 from tallgrass.linalg.core.small import Floats, column_norms, fix_signs, pad_rows
 from tallgrass.linalg.core.spectrum import MAX_ITER, Solver, choose_solver
-from tallgrass.linalg.core.standardized import Standardized
 from tallgrass.linalg.core.summarize import summarize, summary_cost
 
 # A column's noise is held to this share of its variance, where the likelihood would take it to zero.

@@ -26,8 +26,9 @@ from tallgrass.linalg.core.small import Floats, dense, pad_rows, upper_factor
 from tallgrass.linalg.core.summarize import summary_cost
 from tallgrass.stats.formula.design import INTERCEPT
 from tallgrass.stats.priors import normal_prior, positive_entry, read_prior
-from tallgrass.stats.regression.linear_fit import factor_of
-from tallgrass.stats.regression.observations import Observations, check_columns, observe, total_up
+from tallgrass.stats.regression.linear_fit import choose_factor
+from tallgrass.stats.regression.observations import Observations, check_columns, find_design
+from tallgrass.stats.regression.problem import summarize_observations
 from tallgrass.stats.regression.roles import Roles, assign_roles
 
 
@@ -40,8 +41,8 @@ class Predictive(NamedTuple):
     dof: float
 
     def interval(self, alpha: float = 0.05) -> da.Array:
-        reach = -special.stdtrit(self.dof, alpha / 2) * self.scale
-        bounds: da.Array = da.stack([self.mean - reach, self.mean + reach], axis=1)
+        margin = -special.stdtrit(self.dof, alpha / 2) * self.scale
+        bounds: da.Array = da.stack([self.mean - margin, self.mean + margin], axis=1)
         return bounds
 
 
@@ -70,7 +71,7 @@ class BayesianRegression(Labelled):
     def predict(self, data: Data, missing: Missing = "error") -> Predictive:
         """The distribution of a new observation at each row."""
         rows = RowMap(partial(_predict, self.observations, *self.about_means), (2,))
-        both = self.observations.application(self, data, rows).lazily(missing)
+        both = self.observations.apply(self, data, rows).lazily(missing)
         scale = both[:, 1] * np.sqrt(self.scale / self.shape)
         return Predictive(
             both[:, 0], both[:, 1] * np.sqrt(_mean_variance(self.shape, self.scale)), scale, self.dof
@@ -78,7 +79,7 @@ class BayesianRegression(Labelled):
 
     def _applied(self, data: Data) -> Application:
         both = partial(_predict, self.observations, *self.about_means)
-        return self.observations.application(self, data, RowMap(lambda batch: both(batch)[:, 0]))
+        return self.observations.apply(self, data, RowMap(lambda batch: both(batch)[:, 0]))
 
     def _charts(self) -> list[Chart]:
         bounds = self.mean[:, None] + np.outer(self.sd, [-2, 2])
@@ -125,11 +126,12 @@ def _posterior(
     roles: Roles, prior: Mapping[str, Floats] | None, run: Run, table: Table
 ) -> BayesianRegression:
     """The prior is more rows of a least-squares problem, in coefficients about the means."""
-    observations = observe(run, table, roles)
-    ((summary, count, log_weights),) = total_up(run, table, observations)
+    observations = Observations(roles, find_design(run, table, roles))
+    sums = summarize_observations(run, table, observations)
+    summary, count, log_weights = sums.summary, sums.rows, sums.log_weights
     first, names = int(roles.intercept), [INTERCEPT] * roles.intercept + observations.design.names()
     size, means = len(names), summary.mean * first
-    r = factor_of(summary, roles.intercept)
+    r = choose_factor(summary, roles.intercept)
     rows = np.vstack(
         [np.sqrt(summary.rows) * np.eye(first, size + 1), np.hstack([np.zeros((len(r), first)), r])]
     )

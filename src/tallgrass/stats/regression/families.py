@@ -1,4 +1,4 @@
-"""The laws of a generalised linear model's response, as functions of the linear predictor η."""
+"""The distributions of a generalised linear model's response, as functions of the linear predictor η."""
 
 from typing import Any
 
@@ -28,8 +28,8 @@ class Family:
     def mean(self, eta: Floats) -> Floats:
         return np.exp(eta)
 
-    def at(self, y: Floats, eta: Floats) -> tuple[Floats, Floats, Floats]:
-        """The part of the log-likelihood that depends on η, its slope, and its downward curvature."""
+    def evaluate(self, y: Floats, eta: Floats) -> tuple[Floats, Floats, Floats]:
+        """The part of the log-likelihood that depends on η, its gradient, and minus its curvature."""
         raise NotImplementedError
 
     def information(self, eta: Floats) -> Floats:
@@ -59,7 +59,7 @@ class _Logistic(Family):
     def mean(self, eta: Floats) -> Floats:
         return np.asarray(special.expit(eta))
 
-    def at(self, y: Floats, eta: Floats) -> tuple[Floats, Floats, Floats]:
+    def evaluate(self, y: Floats, eta: Floats) -> tuple[Floats, Floats, Floats]:
         # From the nearer end, so that no digits are lost beside either.
         odds, gap = np.exp(-np.abs(eta)), y - ~np.signbit(eta)
         rare = odds / (1 + odds)
@@ -85,10 +85,10 @@ class _Probit(_Logistic):
     def mean(self, eta: Floats) -> Floats:
         return np.asarray(special.ndtr(eta))
 
-    def at(self, y: Floats, eta: Floats) -> tuple[Floats, Floats, Floats]:
+    def evaluate(self, y: Floats, eta: Floats) -> tuple[Floats, Floats, Floats]:
         up, down = y * (rise := _hazard(-eta)), (1 - y) * (fall := _hazard(eta))
-        height = y * special.log_ndtr(eta) + (1 - y) * special.log_ndtr(-eta)
-        return height, up - down, up * (rise + eta) + down * (fall - eta)
+        log_likelihood = y * special.log_ndtr(eta) + (1 - y) * special.log_ndtr(-eta)
+        return log_likelihood, up - down, up * (rise + eta) + down * (fall - eta)
 
     def information(self, eta: Floats) -> Floats:
         return _hazard(eta) * _hazard(-eta)
@@ -100,7 +100,7 @@ class _Poisson(Family):
     def allows(self, y: Floats) -> Any:
         return y >= 0
 
-    def at(self, y: Floats, eta: Floats) -> tuple[Floats, Floats, Floats]:
+    def evaluate(self, y: Floats, eta: Floats) -> tuple[Floats, Floats, Floats]:
         mean = np.exp(np.minimum(eta, _MOST_LOG_MEAN))
         return y * eta - mean, y - mean, mean
 
@@ -114,7 +114,7 @@ class _Gamma(Family):
     def allows(self, y: Floats) -> Any:
         return y > 0
 
-    def at(self, y: Floats, eta: Floats) -> tuple[Floats, Floats, Floats]:
+    def evaluate(self, y: Floats, eta: Floats) -> tuple[Floats, Floats, Floats]:
         ratio = np.exp(np.minimum(np.log(y) - eta, _MOST_LOG_MEAN))
         return -ratio - eta, ratio - 1, ratio
 

@@ -1,6 +1,6 @@
 """Sums over groups of rows, known by ids of any size. No array is sized by an id."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -62,7 +62,3 @@ def sum_by(keys: Keys, values: Floats) -> GroupSums:
 
 def add_sums(*parts: GroupSums) -> GroupSums:
     return sum_by(*(np.concatenate(field) for field in zip(*parts, strict=True)))
-
-
-def all_sums(parts: Sequence[GroupSums], width: int) -> GroupSums:
-    return add_sums(GroupSums(np.zeros(0, np.uint64), np.zeros((0, width))), *parts)

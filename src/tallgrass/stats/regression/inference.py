@@ -1,44 +1,80 @@
 """From a fit and its covariance, in whitened coordinates, to the figures that every regression reports."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 from scipy.linalg import solve_triangular
 
+from tallgrass.engine.results import record
 from tallgrass.linalg.core.rank import independent_columns
 from tallgrass.linalg.core.small import Floats, column_norms, nonzero
 from tallgrass.linalg.core.summary import Summary
 from tallgrass.stats.regression.families import FAMILIES
 from tallgrass.stats.regression.linear_fit import LinearFit
+from tallgrass.stats.regression.model import FittedModel
 
-# How the absorbed levels are counted.
-AREG, FIXEST = "areg: every level counts", "fixest"
 # A robust variance under this share of the others, or of the classical one, is the rounding of 0.
 NO_VARIANCE = 1e-12
 
 
-def shrinkage_of(fit: LinearFit, penalty: float) -> tuple[Floats, float, float]:
+@record("stats.Estimates")
+class Estimates(NamedTuple):
+    """What a fit has found beside its model.
+
+    Attributes:
+        common: The fields of the result that all the responses share.
+        figures: Others, each with an entry for each response.
+        units: Each response's variances are in squares of its own.
+        variances: Those of the noise.
+        robust: Each response's sandwich, unless the errors are classical.
+        means: The regressors', if they span a constant in place of an intercept.
+    """
+
+    common: dict[str, Any]
+    figures: dict[str, Floats]
+    units: Floats
+    variances: Floats
+    robust: Floats | None
+    means: Floats | None
+
+    @np.errstate(all="ignore")
+    def find_fields(self, model: FittedModel, response: int) -> dict[str, Any]:
+        """Those of one response's result."""
+        common, fit, unit = self.common, model.fit.select(response), float(self.units[response])
+        if self.robust is None:
+            covariance, notes = self.variances[response] * find_shrinkage(fit, common["ridge"])[0], None
+        else:
+            covariance, notes = repair_covariance(self.robust[response], self.variances[response], fit)
+        df = find_test_df(model.family, common["ridge"], common["clusters"], common["df_resid"])
+        fvalue, constraints = _test_slopes(fit, covariance, unit, self.means)
+        return {
+            **common,
+            **{name: float(each[response]) for name, each in self.figures.items()},
+            **_test_terms(common["names"], fit, covariance, unit, df, notes),
+            "fvalue": np.nan if common["ridge"] else fvalue,
+            "f_pvalue": f_pvalue(fvalue, constraints, df),
+            "model": model.select(response, covariance, unit),
+        }
+
+
+def find_shrinkage(fit: LinearFit, penalty: float) -> tuple[Floats, float, float]:
     """The classical covariance, which is the identity unless a penalty shrinks it; the parameters that the
     fit uses; and the degrees of freedom that it takes from the residuals."""
     first = len(fit.level)
-    shrinkage: Floats = np.eye(first + len(fit.kept))
+    shrinkage: Floats = np.eye(fit.rank)
     if penalty:
         shrinkage[first:, first:] -= penalty * fit.whitening.T @ fit.whitening
-    return shrinkage, float(np.trace(shrinkage)), float(np.trace(2 * shrinkage - shrinkage @ shrinkage))
+    return shrinkage, float(np.trace(shrinkage)), float(2 * np.trace(shrinkage) - np.sum(shrinkage**2))
 
 
-def find_test_freedom(family: str | None, ridge: float, clusters: list[int], freedom: float) -> float:
+def find_test_df(family: str | None, ridge: float, clusters: list[int], df_resid: float) -> float:
     """Of Student's t. Tests are normal where the dispersion is known, and a penalty's bias allows none."""
     if ridge:
         return np.nan
     if family and not FAMILIES[family].has_dispersion:
         return np.inf
-    return min(clusters) - 1 if clusters else freedom
-
-
-def coefficients(fit: LinearFit) -> Floats:
-    return np.append(fit.predicted(np.zeros((len(fit.level), len(fit.slopes)))), fit.slopes)
+    return min(clusters) - 1 if clusters else df_resid
 
 
 def repair_covariance(covariance: Floats, classical: float, fit: LinearFit) -> tuple[Floats, list[str]]:
@@ -55,7 +91,7 @@ def repair_covariance(covariance: Floats, classical: float, fit: LinearFit) -> t
     if not (count := np.count_nonzero(variances < -NO_VARIANCE * np.abs(variances).max())):
         return covariance, []
     first = len(fit.level)
-    loadings = fit.loadings()[[*range(first), *(first + at for at in fit.kept)]]
+    loadings = fit.find_loadings()[[*range(first), *(first + at for at in fit.kept)]]
     loadings /= np.abs(loadings).max()
     values, vectors = np.linalg.eigh(loadings @ covariance @ loadings.T)
     lacking = np.linalg.solve(loadings, vectors[:, :count] * np.sqrt(np.maximum(-values[:count], 0)))
@@ -63,18 +99,13 @@ def repair_covariance(covariance: Floats, classical: float, fit: LinearFit) -> t
     return (covariance + lacking @ lacking.T) * (count < len(values)), [note]
 
 
-def term_fields(
-    names: list[str],
-    coef: Floats,
-    fit: LinearFit,
-    covariance: Floats,
-    unit: float,
-    tested: float,
-    notes: list[str] | None,
+def _test_terms(
+    names: list[str], fit: LinearFit, covariance: Floats, unit: float, tested: float, notes: list[str] | None
 ) -> dict[str, Any]:
     """`tested` is the degrees of freedom of Student's t, or NaN for no tests. Robust errors have `notes`."""
-    coef = np.where(np.isin(np.arange(-len(fit.level), len(fit.slopes)), [-1, *fit.kept]), coef, np.nan)
-    sizes = nonzero(column_norms((loadings := fit.loadings()).T))
+    is_kept = np.isin(np.arange(-len(fit.level), len(fit.slopes)), [-1, *fit.kept])
+    coef = np.where(is_kept, fit.coefficients, np.nan)
+    sizes = nonzero(column_norms((loadings := fit.find_loadings()).T))
     units = loadings / sizes[:, None]
     variances = ((units @ covariance) * units).sum(axis=1) + 0 * coef
     if notes is not None and (is_zero := variances <= NO_VARIANCE * np.abs(np.trace(covariance))).any():
@@ -96,26 +127,21 @@ def term_fields(
     }
 
 
-def gaussian_fields(
-    unexplained: float, total: float, rows: int, log_weights: float, freedom: float, centred: bool
-) -> dict[str, float]:
-    """From the norms of the residuals, and of the response: about its mean, if `centred`."""
-    share = np.float64(unexplained) / total
+def measure_gaussian_fit(
+    unexplained: Floats, total: Floats, rows: int, log_weights: float, df: float, is_centred: bool
+) -> dict[str, Floats]:
+    """From the norms of the residuals, and of the responses: about their means, if `is_centred`."""
+    share = unexplained / total
     return {
-        "r2": float(1 - share**2) if total else np.nan,
-        "adjusted_r2": float(1 - share**2 * (rows - centred) / freedom),
-        "residual_sd": float(unexplained / np.sqrt(freedom)) if freedom > 0 else np.nan,
-        "log_likelihood": float(
-            log_weights / 2 - rows * ((np.log(2 * np.pi / rows) + 1) / 2 + np.log(unexplained))
-        ),
+        "r2": np.where(total > 0, 1 - share**2, np.nan),
+        "adjusted_r2": 1 - share**2 * (rows - is_centred) / df,
+        "residual_sd": unexplained / np.sqrt(df if df > 0 else np.nan),
+        "log_likelihood": log_weights / 2 - rows * ((np.log(2 * np.pi / rows) + 1) / 2 + np.log(unexplained)),
     }
 
 
-def criteria(log_likelihood: float, used: float, rows: int) -> dict[str, float]:
-    return {
-        "aic": float(2 * used - 2 * log_likelihood),
-        "bic": float(np.log(rows) * used - 2 * log_likelihood),
-    }
+def find_criteria(log_likelihood: Floats, parameters: float, rows: int) -> dict[str, Floats]:
+    return {"aic": 2 * parameters - 2 * log_likelihood, "bic": np.log(rows) * parameters - 2 * log_likelihood}
 
 
 def spans_constant(summary: Summary, norms: Floats, columns: list[int]) -> bool:
@@ -126,7 +152,7 @@ def spans_constant(summary: Summary, norms: Floats, columns: list[int]) -> bool:
     return len(centred) < len(whole)
 
 
-def f_of_slopes(fit: LinearFit, covariance: Floats, unit: float, means: Floats | None) -> tuple[float, int]:
+def _test_slopes(fit: LinearFit, covariance: Floats, unit: float, means: Floats | None) -> tuple[float, int]:
     """F against a constant alone. Given the predictors' `means`, they span it in place of an intercept."""
     first = len(fit.level)
     effect = solve_triangular(fit.whitening[fit.kept], fit.slopes[fit.kept] / unit, check_finite=False)

@@ -13,6 +13,7 @@ from tallgrass.data.block import RowMap
 from tallgrass.data.dask_array import da
 from tallgrass.data.prepared.steps import Recipe
 from tallgrass.data.read import Data, Missing
+from tallgrass.data.table import Table
 from tallgrass.display.charts import Bars, Chart, Histogram, Points
 from tallgrass.display.tables import TextTable
 from tallgrass.engine.operation import operation
@@ -30,13 +31,13 @@ from tallgrass.engine.results import (
     result,
     some_rows,
 )
-from tallgrass.errors import InputError
+from tallgrass.engine.run import Run
+from tallgrass.errors import InputError, StoreError
 from tallgrass.linalg.core.small import Floats
-from tallgrass.stats.regression.fitted_model import FittedModel
-from tallgrass.stats.regression.fitting import Settings, fit_fields, more_rows
-from tallgrass.stats.regression.inference import NO_VARIANCE, find_test_freedom
-from tallgrass.stats.regression.predictor import Predictor
-from tallgrass.stats.regression.ridge import penalty_charts
+from tallgrass.stats.regression.estimator import Estimator
+from tallgrass.stats.regression.inference import NO_VARIANCE, find_test_df
+from tallgrass.stats.regression.model import Effect, FittedModel
+from tallgrass.stats.regression.update import open_more_rows
 from tallgrass.stats.regression.wald import WaldTest, wald_test
 
 if TYPE_CHECKING:
@@ -85,7 +86,7 @@ class Regression(Labelled):
     cv_errors: Floats | None = array("penalty")
     refined: bool
     aliased: list[str]
-    model: FittedModel | Predictor = hidden()
+    model: FittedModel = hidden()
     r2_within: float | None = None
     convention: str | None = None
     converged: bool | None = None
@@ -101,15 +102,15 @@ class Regression(Labelled):
     @cached_property
     def effects(self) -> dict[str, pd.Series]:
         """Each absorbed effect's values by level. In each but the first, the lowest level has 0."""
-        model = self.model
-        found = (
-            model.effects
-            if isinstance(model, Predictor)
-            else model.effects_in(input_of(self))
-            if self.absorbed
-            else []
-        )
-        return {"^".join(each.columns) or "absorb": each.series() for each in found}
+        return {each.name: each.label_values() for each in self._label_effects()}
+
+    @cached_property
+    def connected_sets(self) -> dict[str, pd.Series]:
+        """For each effect, the connected set of each level: 0 for that with the most rows.
+
+        Only levels of one set can be compared.
+        """
+        return {each.name: each.label_sets() for each in self._label_effects()}
 
     @property
     def first_stage_f(self) -> float | pd.Series | None:
@@ -131,9 +132,9 @@ class Regression(Labelled):
     def wald(self, constraints: str) -> WaldTest:
         """Test linear constraints together, such as "a = b, c = 0": by F or, if normal, by chi-squared."""
         self._require_no_penalty()
-        loadings = self.model.unit * self.model.fit.loadings()
+        loadings = self.model.unit * self.model.fit.find_loadings()
         rounding = NO_VARIANCE * np.trace(self.model.covariance) * loadings @ loadings.T
-        return wald_test(constraints, self.names, self.coef, self.cov_params(), self._tested, rounding)
+        return wald_test(constraints, self.names, self.coef, self.cov_params(), self._test_df, rounding)
 
     def to_dict(self) -> dict[str, Json]:
         return super().to_dict() | (
@@ -142,12 +143,12 @@ class Regression(Labelled):
 
     def conf_int(self, alpha: float = 0.05) -> Floats:
         """Each term's lower and upper bound, at confidence 1 - alpha."""
-        reach = self._reach(alpha) * self.stderr
-        return np.column_stack([self.coef - reach, self.coef + reach])
+        margin = self._find_quantile(alpha) * self.stderr
+        return np.column_stack([self.coef - margin, self.coef + margin])
 
     def cov_params(self) -> Floats:
         """The covariance of the coefficients."""
-        loadings = self.model.unit * self.model.fit.loadings() + 0 * self.stderr[:, None]
+        loadings = self.model.unit * self.model.fit.find_loadings() + 0 * self.stderr[:, None]
         return loadings @ self.model.covariance @ loadings.T
 
     def predict(
@@ -171,16 +172,12 @@ class Regression(Labelled):
         self._require_no_penalty()
         if self.notes and np.isnan(self.stderr[~np.isnan(self.coef)]).any():
             raise InputError(f"There are no intervals. {self.notes[-1]} Choose another cov.")
-        if isinstance(model, Predictor) and (model.effects or (model.family and interval == "prediction")):
+        if (model.effects and model.means is None) or (model.family and interval == "prediction"):
             raise InputError(
                 "There are no intervals with effects after a bar, and for a glm only those of confidence."
             )
-        bounds = partial(
-            model.intervals,
-            (self.residual_sd / model.unit) ** 2,
-            interval == "prediction",
-            self._reach(alpha),
-        )
+        variance = (self.residual_sd / model.unit) ** 2
+        bounds = partial(model.predict_bounds, variance, interval == "prediction", self._find_quantile(alpha))
         return application._replace(rows=RowMap(bounds, (3,))).lazily(missing)
 
     def update(
@@ -202,25 +199,38 @@ class Regression(Labelled):
     @per_row()
     def fitted(self) -> RowMap:
         """The fitted mean of each row."""
-        return RowMap(self.model.fitted)
+        return RowMap(self.model.find_fitted)
 
     @per_row()
     def residuals(self) -> RowMap:
         """The response minus the fitted mean."""
-        return RowMap(self.model.residuals)
+        return RowMap(self.model.find_residuals)
 
     @per_row()
     def leverage(self) -> RowMap:
         """The diagonal of the hat matrix."""
-        return RowMap(self.model.leverage)
+        return RowMap(self.model.find_leverages)
 
     def _applied(self, data: Data) -> Application:
-        return self.model.application(self, data)
+        return self.model.apply(self, data)
+
+    def _label_effects(self) -> list[Effect]:
+        """Where the levels' labels were not stored, they are read from the input."""
+        effects, observations = self.model.effects, self.model.observations
+        if all(each.labels for each in effects):
+            return effects
+        from tallgrass.stats.effects.levels import find_levels
+
+        ids = [[observations.design.table_width]]
+        (tally,) = find_levels(Run.unstored(), input_of(self).parsed(), observations, ids, False, 0).tallies
+        if len(tally.keys) < len(effects[0].levels.keys):
+            raise StoreError("The levels of the earlier rows have no labels. Fit all the rows at once.")
+        return [effects[0]._replace(labels=tally.labels)]
 
     @property
-    def _tested(self) -> float:
+    def _test_df(self) -> float:
         """The degrees of freedom of Student's t."""
-        return find_test_freedom(getattr(self, "family", None), self.ridge, self.clusters, self.df_resid)
+        return find_test_df(getattr(self, "family", None), self.ridge, self.clusters, self.df_resid)
 
     def _require_no_penalty(self) -> None:
         if self.ridge:
@@ -232,10 +242,10 @@ class Regression(Labelled):
     def _warning(self) -> str | None:
         return "\n".join(self.problems) or None
 
-    def _reach(self, alpha: float) -> float:
+    def _find_quantile(self, alpha: float) -> float:
         if not 0 < alpha < 1:
             raise InputError(f"alpha must lie strictly between 0 and 1, not {alpha!r}.")
-        return float(-special.stdtrit(self._tested, alpha / 2))
+        return float(-special.stdtrit(self._test_df, alpha / 2))
 
     def _description(self) -> object:
         return [self.names, self.coef, self.nobs]
@@ -258,7 +268,7 @@ class Regression(Labelled):
         if rows is not None:
             charts.append(Points("A sample of residuals", "fitted", "residual", rows))
             charts.append(Histogram("Their distribution", "residual", "rows", rows[:, 1]))
-        return charts + penalty_charts(self)
+        return charts + draw_penalties(self)
 
     def _labels(self) -> dict[str, Any]:
         return {"term": self.names}
@@ -294,30 +304,38 @@ class GeneralizedRegression(Regression):
     dispersion: float = 1.0
 
 
+def draw_penalties(fit: Any) -> list[Chart]:
+    """One chart, if the penalty was chosen among several."""
+    if fit.cv_errors is None:
+        return []
+    names = [f"{penalty:.3g}" for penalty in fit.penalties]
+    return [Bars("Cross-validation", "mean squared error", "penalty", names, fit.cv_errors)]
+
+
 def _plan_update(
     earlier: Regression, data: Data, y: Data, weights: Data, missing: Missing, **job: Unpack[JobOptions]
 ) -> Plan[Regression]:
-    if isinstance(earlier.model, Predictor):
+    model = earlier.model
+    if model.sums is None:
         raise InputError(
-            "A fit with a bar, an offset or a family needs the old rows. Fit again on all the files together."
+            "A fit with a bar, an offset, a family or several responses needs the old rows. Fit again on all "
+            "the files together."
         )
     if earlier.cov != "classical":
         raise InputError(
             f'Errors of the kind "{earlier.cov}" need the old rows. Fit again on all the files together.'
         )
-    model, ridge, dropped = earlier.model, [earlier.ridge], earlier.dropped
-    table, roles = more_rows(earlier, model, data, y, weights, missing)
-    settings = Settings(roles, model.named, ridge, 1, "classical", False)
-    return Plan(
-        lambda run, table: Regression(
-            **fit_fields(run, table, settings, (model, dropped)),
-            _grid=earlier._grid,
-            _recipe=earlier._recipe or Recipe(),
-            filtered=earlier.filtered,
-        ),
-        [table],
-        arguments=settings._asdict(),
-    )
+    table, roles, parts = open_more_rows(earlier, model, data, y, weights, missing)
+    estimator = Estimator(roles, parts, model.absorb, model.weights, [earlier.ridge])
+
+    def work(run: Run, table: Table) -> Regression:
+        whole, estimates = estimator.fit(run, table, model)
+        fields = estimates.find_fields(whole, 0)
+        fields["dropped"] += earlier.dropped
+        recipe = earlier._recipe or Recipe()
+        return Regression(**fields, _grid=earlier._grid, _recipe=recipe, filtered=earlier.filtered)
+
+    return Plan(work, [table], arguments={"roles": roles, "absorb": model.absorb, "ridge": [earlier.ridge]})
 
 
 _update = operation(_plan_update, name="regress")

@@ -39,7 +39,7 @@ def assign_roles(
     table, roles, parts = assign_parts(data, formula, intercept, missing, absorb, weights)
     if not parts.is_plain:
         raise InputError(
-            "Only regress and glm take a bar or an offset in the formula, and only ridge several responses."
+            "Only regress and glm take a bar or an offset in the formula, and only regress several responses."
         )
     return table, roles
 

@@ -5,7 +5,7 @@ All are in the fit's whitened coordinates, where the bread of the sandwich is th
 
 from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,68 +14,78 @@ from tallgrass.data.table import Table
 from tallgrass.engine.results import record
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
-from tallgrass.linalg.core.small import Floats, column_norms, nonzero
+from tallgrass.linalg.core.small import Floats
 from tallgrass.stats.regression.groups import (
     GroupSums,
     add_sums,
-    all_sums,
     keys_of,
     numeric_ids,
     require_exact,
     sum_by,
 )
-from tallgrass.stats.regression.linear_fit import LinearFit
-from tallgrass.stats.regression.observations import GROUPED_BATCH_ENTRIES, Observations, counted_rows
+from tallgrass.stats.regression.problem import Problem, Rows, join_for_levels
+from tallgrass.stats.regression.projection import Projection
+from tallgrass.stats.regression.stages import Stages
 
 # Sums over more clusters than this holds are taken in several passes, each for a range of keys.
 MOST_SUMS = 1 << 24
 LEVERAGE_POWERS = {"hc2": 0.5, "hc3": 1.0}
+_BATCH_ENTRIES = 1 << 18
 _LAST_KEY = 2**64 - 1
 
 
-class Scores(Protocol):
-    @property
-    def width(self) -> int: ...
+class Scores(NamedTuple):
+    """Each row's scores for the fit of each response, and then for each first stage.
 
-    def of_block(self, block: Block, rows: int | None) -> Iterator[tuple[Floats, Floats]]:
-        """The rows that count, a batch at a time: as the table has them, and their scores."""
+    `to_residuals` gives each of those's residuals in units of their norm, from the columns less the `centre`.
+    """
 
-
-class _Scores(NamedTuple):
-    """Each row's pull on the coefficients. Whitening waits for the sums, where that costs no digits."""
-
-    observations: Observations
-    fit: LinearFit
+    problem: Problem
+    stages: Stages
+    centre: tuple[Floats, ...]
+    to_residuals: Floats
     leverage_power: float
-    whiten_rows: bool
-    unit: float
+    level_weights: Floats | None
 
-    def of_block(self, block: Block, rows: int | None) -> Iterator[tuple[Floats, Floats]]:
-        return ((batch, self._of(batch)) for batch in counted_rows(self.observations, block).batches(rows))
-
-    def _of(self, batch: Floats) -> Floats:
-        rows, weights = self.observations.read(batch)
-        centred = self.fit.centred(rows)
-        pull = self.fit.residuals(centred) / self.unit * (1 if weights is None else weights)
-        if self.whiten_rows:
-            centred = self.fit.whitened(centred)
-        else:
-            centred[:, -1] = 1
-        if self.leverage_power:
-            pull *= inflation(leverages(self.observations, batch, centred), self.leverage_power)
-        centred *= pull[:, None]
-        return centred
+    @classmethod
+    def of_fit(cls, problem: Problem, found: Projection, stages: Stages, units: Floats, cov: str) -> "Scores":
+        centre = (found.within.origin, found.within.offset) if len(stages.fit.level) else ()
+        power = LEVERAGE_POWERS.get(cov, 0.0)
+        weights = found.level_weights if power else None
+        return cls(problem, stages, centre, stages.to_residuals / units, power, weights)
 
     @property
     def width(self) -> int:
-        return len(self.fit.level) + len(self.fit.kept) if self.whiten_rows else len(self.fit.slopes) + 1
+        return sum(self.stages.sizes)
 
-    def whitened(self, meat: Floats) -> Floats:
-        if self.whiten_rows:
-            return meat
-        turn = self.fit.whitened(np.eye(self.width))
-        turn[:-1, : len(self.fit.level)] = 0
-        return turn.T @ meat @ turn
+    def read_block(self, block: Block) -> Iterator[tuple[Rows, Floats]]:
+        size = max(256, _BATCH_ENTRIES // max(self.width, self.problem.width))
+        return ((rows, self._score(rows)) for rows in self.problem.read_block(block, size))
+
+    def square(self, scores: Floats) -> Floats:
+        """The Gram matrix of each fit's own scores, one after another in a flat array."""
+        parts = np.hsplit(scores, np.cumsum(self.stages.sizes)[:-1])
+        return np.concatenate([(each.T @ each).ravel() for each in parts])
+
+    def _score(self, rows: Rows) -> Floats:
+        stages, level, responses = self.stages, self.stages.fit.level, self.problem.responses
+        centred, weights = rows.values, 1.0 if rows.weights is None else rows.weights
+        for part in self.centre:
+            centred -= part
+        residuals = (centred @ self.to_residuals).T * weights
+        white = np.empty((stages.fit.rank, len(centred)))
+        white[: len(level)] = level[:, None]
+        np.matmul(stages.white.T, centred.T, out=white[len(level) :])
+        if self.leverage_power:
+            of_level = 0 if self.level_weights is None else 1 / self.level_weights[rows.codes[0]]
+            rest = 1 - weights * (np.einsum("ij,ij->j", white, white) + of_level)
+            residuals *= np.where(rest > 1e-12, rest, np.inf) ** -self.leverage_power
+        if len(residuals) == 1:
+            return np.multiply(white, residuals, out=white).T
+        excluded = stages.excluded.T @ centred.T
+        return np.vstack(
+            [(white if at < responses else excluded) * own for at, own in enumerate(residuals)]
+        ).T
 
 
 @record("stats.ClusterSums")
@@ -86,106 +96,97 @@ class ClusterSums(NamedTuple):
     last: int
 
 
-def leverages(observations: Observations, batch: Floats, white: Floats) -> Floats:
-    leverage: Floats = np.einsum("ij,ij->i", white, white)
-    if (effects := observations.effects) is not None:
-        leverage += 1 / effects.sums[effects.places(observations.absorbed(batch)), 0]
-    return (
-        leverage * batch[:, -1 - observations.roles.clusterings] if observations.roles.weighted else leverage
-    )
+def find_meats(
+    run: Run, table: Table, scores: Scores, by_fewest: bool, effect: int | None
+) -> tuple[list[Floats], list[int]]:
+    """The meat of each fit's sandwich, and how many clusters there are in each way of clustering.
 
-
-def inflation(leverage: Floats, power: float) -> Floats:
-    return np.where(1 - leverage > 1e-12, 1 - leverage, np.inf) ** -power
-
-
-def is_moderate(size: float) -> bool:
-    """Whether products of a few such numbers are safe."""
-    return bool(not size or 1e-30 < size < 1e30)
-
-
-def sandwich(
-    run: Run,
-    table: Table,
-    observations: Observations,
-    fit: LinearFit,
-    kind: str,
-    rows: int,
-    freedom: float,
-    unit: float,
-) -> tuple[Floats, list[int]]:
-    """The covariance in squares of `unit`, and how many clusters there are in each way of clustering."""
-    power = LEVERAGE_POWERS.get(kind, 0.0)
-    norms = column_norms(fit.whitening[fit.kept].T)
-    spread = fit.whitening[fit.kept] / nonzero(norms)[:, None]
-    is_tame = all(map(is_moderate, norms)) and all(map(is_moderate, fit.level))
-    whiten_rows = power or not is_tame or (spread.size and np.linalg.cond(spread) > 30)
-    scores = _Scores(observations, fit, power, bool(whiten_rows), unit)
-    meat, counts = meat_of(run, table, scores, observations.roles.clusterings, by_fewest=False)
-    return scores.whitened(meat) * small_sample_factor(kind, rows, freedom), counts
-
-
-def small_sample_factor(kind: str, rows: int, freedom: float) -> float:
-    return {"hc1": rows, "cluster": rows - 1}.get(kind, freedom) / np.float64(freedom)
-
-
-def meat_of(run: Run, table: Table, scores: Scores, ways: int, by_fewest: bool) -> tuple[Floats, list[int]]:
-    """The ids of the clusters are the table's last columns, for so many `ways`. Each of their sums has the
-    factor G / (G - 1) of its own count or, as in fixest, all have that of the fewest."""
+    Each sum over clusters has the factor G / (G - 1) of its own count or, as in fixest, all have that of the
+    fewest. Where the clusters are the levels of an `effect`, its codes spare all sorting.
+    """
+    ways, counts = scores.problem.observations.roles.clusterings, list[int]()
     if not ways:
-        return run.fold("errors", table, partial(_meat, scores), np.add), []
-    numeric = numeric_ids(table, range(-ways, 0))
-    meats, counts = [], []
-    for columns, sign in [([-1], 1)] if ways == 1 else [([-2], 1), ([-1], 1), ([-2, -1], -1)]:
-        meat, count = _clustered(run, table, partial(_cluster_sums, scores, columns, numeric))
-        require_clusters(count)
-        meats.append(sign * meat)
-        counts.append(count)
-    used = np.full(len(counts), min(counts)) if by_fewest else np.array(counts)
-    return np.tensordot(used / (used - 1), meats, 1), counts[:ways]
+        flat: Floats = run.fold("errors", table, partial(_square_block, scores), np.add)
+    else:
+        # The ids of the clusters are the table's last columns.
+        signs = {(-1,): 1} if ways == 1 else {(-2,): 1, (-1,): 1, (-2, -1): -1}
+        meats = []
+        for columns, sign in signs.items():
+            if effect is None:
+                meat, count = _square_by_cluster(run, table, scores, list(columns))
+            else:
+                meat, count = run.once("clusters", partial(_square_by_level, run, table, scores, effect))
+            if count < 2:
+                raise InputError(
+                    "All rows are in one cluster, and clustered errors need several. Check groups."
+                )
+            meats.append(sign * meat)
+            counts.append(count)
+        used = np.full(len(counts), min(counts)) if by_fewest else np.array(counts)
+        flat = used / (used - 1) @ meats
+    sizes = scores.stages.sizes
+    parts = np.split(flat, np.cumsum(np.square(sizes))[:-1])
+    return [each.reshape(size, size) for each, size in zip(parts, sizes, strict=True)], counts[:ways]
 
 
-def require_clusters(count: int) -> None:
-    if count < 2:
-        raise InputError("All rows are in one cluster, and clustered errors need several. Check groups.")
+def small_sample_factor(cov: str, rows: int, df: float) -> float:
+    return {"hc1": rows, "cluster": rows - 1}.get(cov, df) / df if df > 0 else np.nan
 
 
-def _meat(scores: Scores, block: Block) -> Floats:
-    return sum(
-        (part.T @ part for _, part in scores.of_block(block, None)), np.zeros((scores.width, scores.width))
-    )
+def _square_block(scores: Scores, block: Block) -> Floats:
+    nothing = scores.square(np.zeros((0, scores.width)))
+    return sum((scores.square(part) for _, part in scores.read_block(block)), nothing)
 
 
-def _clustered(run: Run, table: Table, leaf: partial[ClusterSums]) -> tuple[Floats, int]:
-    meat, count, first, reach = np.zeros(()), 0, 0, _LAST_KEY
+def _square_by_level(run: Run, table: Table, scores: Scores, effect: int) -> tuple[Floats, int]:
+    assert scores.problem.coding is not None
+    first, stop = scores.problem.coding.ends[effect : effect + 2]
+    blocks = join_for_levels(table, count := stop - first, 8 * count * scores.width)
+    sums: Floats = run.fold("errors", blocks, partial(_sum_by_level, scores, effect, first, count), np.add)
+    return scores.square(sums), count
+
+
+def _sum_by_level(scores: Scores, effect: int, first: int, count: int, block: Block) -> Floats:
+    from tallgrass.stats.effects.loops import add_rows
+
+    sums = np.zeros((count, scores.width))
+    for rows, own in scores.read_block(block):
+        add_rows(rows.codes[effect] - np.int32(first), own, sums)
+    return sums
+
+
+def _square_by_cluster(run: Run, table: Table, scores: Scores, columns: list[int]) -> tuple[Floats, int]:
+    leaf = partial(_sum_by_cluster, scores, columns, numeric_ids(table, columns))
+    meat, count, first, span = np.zeros(()), 0, 0, _LAST_KEY
     while first <= _LAST_KEY:
         (keys, sums), last = run.fold(
-            "errors", table, partial(leaf, first, min(first + reach, _LAST_KEY)), _merge
+            "errors", table, partial(leaf, first, min(first + span, _LAST_KEY)), _merge
         )
-        meat, count, first, reach = meat + sums.T @ sums, count + len(keys), last + 1, last - first
+        meat, count = meat + scores.square(sums), count + len(keys)
+        first, span = last + 1, last - first
     return meat, count
 
 
-def _cluster_sums(
+def _sum_by_cluster(
     scores: Scores, columns: list[int], numeric: dict[int, str], first: int, last: int, block: Block
 ) -> ClusterSums:
-    parts = []
-    for batch, pulls in scores.of_block(block, max(256, GROUPED_BATCH_ENTRIES // max(1, scores.width))):
-        require_exact(batch, numeric)
-        keys = keys_of(batch[:, columns])
+    parts = [GroupSums(np.zeros(0, np.uint64), np.zeros((0, scores.width)))]
+    for rows, own in scores.read_block(block):
+        require_exact(rows.batch, numeric)
+        keys = keys_of(rows.batch[:, columns])
         if last - first < _LAST_KEY:
             wanted = (keys >= np.uint64(first)) & (keys <= np.uint64(last))
-            keys, pulls = keys[wanted], pulls[wanted]
+            keys, own = keys[wanted], own[wanted]
         if len(keys):
-            parts.append(sum_by(keys, pulls))
-    return _trimmed(all_sums(parts, scores.width), last)
+            parts.append(sum_by(keys, own))
+    return _trim(add_sums(*parts), last)
 
 
 def _merge(a: ClusterSums, b: ClusterSums) -> ClusterSums:
-    return _trimmed(add_sums(a.sums, b.sums), min(a.last, b.last))
+    return _trim(add_sums(a.sums, b.sums), min(a.last, b.last))
 
 
-def _trimmed(found: GroupSums, last: int) -> ClusterSums:
+def _trim(found: GroupSums, last: int) -> ClusterSums:
     most = max(1, MOST_SUMS // max(1, found.sums.shape[1]))
     if len(found.keys) > most:
         last = min(last, int(found.keys[most - 1]))
