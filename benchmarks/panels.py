@@ -24,6 +24,12 @@ options = dict(vcov={"CRV1": cluster}, demeaner=demeaner, lean=True, copy_data=F
 fit = getattr(pf, function)(formula, pd.read_parquet(path), **options)
 print(json.dumps([fit.coef().tolist(), fit.se().tolist()]))
 """
+WITHIN = """
+import sys, numpy as np, pandas as pd, within
+frame = pd.read_parquet(sys.argv[1])
+ids = np.asfortranarray(frame[["worker", "firm", "year"]], np.uint32)
+within.solve_batch(ids, frame[["x", "y"]].to_numpy())
+"""
 LOGIT = """
 import json, sys, pandas as pd, statsmodels.api as sm
 frame = pd.read_parquet(sys.argv[1])
@@ -102,7 +108,7 @@ def effect_rows():
     words = ["regress", path, formula, "--cov", "cluster", "--groups", "worker"]
     ours, _, peak, peer, theirs, their_peak, note = compared(words, fixest_peers(path, "feols", formula))
     work = "`tallgrass regress`, 10,000,000 x 10, effects of 1,000,000, 50,000 and 20 levels, clustered"
-    yield speedup(work, peer, ours, theirs, 2, note)
+    yield speedup(work, peer, ours, theirs, 4, note)
     sizes = f"{peak / 1e6:,.0f} MB", f"{their_peak / 1e6:,.0f} MB", f"{their_peak / peak:.1f}x less"
     yield Row("Its memory", "pyfixest", *sizes, "5x", their_peak >= 5 * peak)
 
@@ -141,6 +147,13 @@ def mover_rows():
         note = f"{fit.iterations} iterations. The slopes differ by {gap:.0e}"
         work = f"`regress`, {rows:,} rows, three effects with few movers {shape}"
         yield overhead(work, "`within`'s demeaning", ours, theirs, 1, note)
+    path = made("movers.parquet", lambda path: frame.to_parquet(path, row_group_size=GROUP_ROWS))
+    ours = whole_command(TALLGRASS, "regress", path, "y ~ x | worker + firm + year").peak
+    theirs = whole_command(sys.executable, "-c", WITHIN, path).peak
+    sizes = f"{ours / 1e6:,.0f} MB", f"{theirs / 1e6:,.0f} MB", f"{theirs / ours:.1f}x less"
+    yield Row(
+        "The memory of the last, as commands from Parquet", "`within`", *sizes, "3x", theirs >= 3 * ours
+    )
 
 
 def poisson_rows():

@@ -122,7 +122,9 @@ class Block:
     def gapped(self, rows: int | None = None, judged: bool = True) -> Iterator[tuple[Batch, Mask]]:
         """The same with missing values left in, each with the rows that have any, if those are `judged`."""
         size = self.stop - self.start
-        rows = min(rows or self._shape.sparse or batch_rows(self.width), size)
+        if rows is None and self._shape.sparse:  # Equal ones, since each may be a request to a file.
+            rows = -(-size // max(1, round(size / self._shape.sparse)))
+        rows = min(rows or batch_rows(self.width), size)
         buffer = None if self._shape.sparse else np.empty((min(rows, self.count), self.width), self.dtype)
         complete = [np.zeros(0, bool)]
         for parts in self._side_by_side(rows):

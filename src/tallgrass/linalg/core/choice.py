@@ -61,10 +61,10 @@ def _estimate_pass(a: Table, count: int, width: int) -> float:
 def _count_entries(a: Table) -> _Entries:
     origins = [each.origin for each in a.owners]
     is_slow = any(each.lazy is not None or "://" in str(each.locator) for each in origins) or a.functions
-    slowness = _SLOW_READING if is_slow else 0.7 if all(each.is_held for each in origins) else 1
+    is_held, slowness = all(each.is_held for each in origins), _SLOW_READING if is_slow else 1
     if not a.sparse:
-        return _Entries(a.rows * a.width, 1.0, 2.1 * slowness * a.rows * a.width)
+        return _Entries(a.rows * a.width, 1.0, (1.5 if is_held else 2.1) * slowness * a.rows * a.width)
     # All of a row is read, whichever columns are used.
     stored = max(1.0, (a.row_bytes - 8) / 12)
     density = min(1.0, stored / sum(each.schema.width for each in a.owners))
-    return _Entries(a.rows * a.width * density, density, 2 * slowness * a.rows * stored)
+    return _Entries(a.rows * a.width * density, density, (2 if is_held else 6) * slowness * a.rows * stored)

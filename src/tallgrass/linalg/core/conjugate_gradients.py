@@ -30,12 +30,13 @@ class CGState(NamedTuple):
 
 
 class LinearSystem(NamedTuple):
-    """`measure` gives the norm of each column of residuals, which is to fall to `tol`."""
+    """`measure` gives the norm of each column of residuals, which is to fall to `tol` unless it `gives_up`."""
 
     multiply: Callable[[Floats], Floats]
     precondition: Callable[[Floats], Floats]
     measure: Callable[[Floats], Floats]
     tol: float
+    gives_up: Callable[[CGState], bool] = lambda state: False
 
     def is_solved(self, state: CGState) -> bool:
         return not (self.measure(state.residuals) > self.tol).any()
@@ -57,7 +58,13 @@ class LinearSystem(NamedTuple):
 
         scaled = self.precondition(residuals)
         start = CGState(values, residuals, scaled, dot_columns(residuals, scaled), 0)
-        return run.loop(name, start, advance, until=self.is_solved, limit=limit)
+        return run.loop(
+            name,
+            start,
+            advance,
+            until=lambda state: self.is_solved(state) or self.gives_up(state),
+            limit=limit,
+        )
 
 
 def dot_columns(left: Floats, right: Floats) -> Floats:

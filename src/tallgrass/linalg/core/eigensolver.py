@@ -185,26 +185,26 @@ class _Lanczos:
         if state.basis.base is not self._room:
             self._room[:total] = state.basis
         basis, rest = self._room[:total], np.array(product.T, order="C")
-        norm = max(state.norm, float(column_norms(product).max()))
-        unit = norm or 1.0  # No square overflows in it.
-        rest /= unit
+        scale = max(state.norm, rest.max(), -rest.min()) or 1.0  # No square overflows in it.
+        rest /= scale
+        norm = max(state.norm, scale * float(_measure_rows(rest).max()))
         # But for rounding, the product lies along the vectors that are coupled to the pending ones.
         first = np.append(state.projected[known:].any(axis=0), True).argmax()
         edge = np.zeros((total, len(rest)))
         edge[first:] = basis[first:] @ rest.T
         rest -= edge[first:].T @ basis[first:]
-        sizes = np.sqrt(np.einsum("ij,ij->i", rest, rest))
+        sizes = _measure_rows(rest)
         edge += (along := basis @ rest.T)
         rest -= along.T @ basis
-        directions, lost = _orthonormalize_quickly(rest, sizes), 0.0
-        least = min(self._width, problem.vectors - total)
+        noise, least, lost = NOISE * norm / scale, min(self._width, problem.vectors - total), 0.0
+        directions = _orthonormalize_quickly(rest, sizes) if sizes.min() > noise else None
         if directions is None or len(directions) < least or total + len(directions) > basis.shape[1]:
-            directions, lost = _complete_basis(basis, rest, NOISE / 4, least, total)
+            directions, lost = _complete_basis(basis, rest, noise / 4, least, total)
         projected = np.zeros((total + len(directions), total))
         projected[:total, :known] = state.projected
-        projected[:, known:] = unit * np.vstack([edge, directions @ rest.T])
+        projected[:, known:] = scale * np.vstack([edge, directions @ rest.T])
         self._room[total : len(projected)] = directions
-        rounding = max(np.hypot(state.rounding, lost * unit), 4 * EPS * norm)
+        rounding = max(np.hypot(state.rounding, lost * scale), 4 * EPS * norm)
         state = state._replace(
             basis=self._room[: len(projected)], projected=projected, rounding=rounding, norm=norm
         )
@@ -248,14 +248,16 @@ class _Lanczos:
         )
 
 
+def _measure_rows(rows: Floats) -> Floats:
+    return np.asarray(np.sqrt(np.einsum("ij,ij->i", rows, rows)))
+
+
 def _orthogonalize(basis: Floats, rows: Floats) -> Floats:
     return np.asarray(rows - (rows @ basis.T) @ basis)
 
 
 def _orthonormalize_quickly(rows: Floats, sizes: Floats) -> Floats | None:
     """By their Gram matrix, twice. None unless they are far from dependent, beside these earlier sizes."""
-    if not sizes.min() > NOISE:
-        return None
     squares, axes = np.linalg.eigh(rows @ rows.T / np.outer(sizes, sizes))
     if not squares[0] > 1e-3:
         return None

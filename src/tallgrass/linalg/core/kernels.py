@@ -4,11 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from tallgrass.linalg.core.compiling import compiled, lane_adder
+from tallgrass.linalg.core.compiling import add_from, add_to, compiled, prefetch, zero_lanes
 from tallgrass.linalg.core.products import LANES
 from tallgrass.linalg.core.small import Floats
 
-_add_lanes = lane_adder(LANES)
 _TILE_ROWS = 2048
 
 
@@ -61,7 +60,9 @@ def add_product(
                     value, column = np.float64(data[at]), np.int64(indices[at])
                     to, start = (column * count, row * count) if transposed else (row * count, column * count)
                     for lane in range(0, count, LANES):
-                        _add_lanes(target, to + lane, value, source, start + lane)
+                        add_to(
+                            add_from(zero_lanes(LANES), 1.0, source, start + lane), value, target, to + lane
+                        )
                     at += np.uint64(1)
                 cursors[row] = at
 
@@ -71,16 +72,15 @@ def add_gram_product(
     data: Any, indices: Any, indptr: Any, weights: Floats, centre: Floats, sums: Floats
 ) -> None:
     """sums += [X | 1]ᵀ (X @ weights - centre), for `LANES` columns. Each row is used twice while at hand."""
-    image = np.empty(LANES)
     for row in range(len(indptr) - 1):
         first, stop = np.uint64(indptr[row]), np.uint64(indptr[row + 1])
-        for lane in range(LANES):
-            image[lane] = -centre[lane]
+        image = add_from(zero_lanes(LANES), -1.0, centre, 0)
         for at in range(first, stop):
-            _add_lanes(image, 0, np.float64(data[at]), weights, np.int64(indices[at]) * LANES)
+            image = add_from(image, np.float64(data[at]), weights, np.int64(indices[at]) * LANES)
+            prefetch(sums, np.int64(indices[at]) * LANES)
         for at in range(first, stop):
-            _add_lanes(sums, np.int64(indices[at]) * LANES, np.float64(data[at]), image, 0)
-        _add_lanes(sums, len(weights) * LANES, 1.0, image, 0)
+            add_to(image, np.float64(data[at]), sums, np.int64(indices[at]) * LANES)
+        add_to(image, 1.0, sums, len(weights) * LANES)
 
 
 @compiled

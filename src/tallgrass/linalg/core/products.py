@@ -17,9 +17,9 @@ LANES = 8
 MOST_GRAM_DENSITY = 0.15
 
 
-def in_lanes(rows: int, count: int, values: Floats | None = None) -> Floats:
-    """Zeros, or those values, padded to whole cache lines: as the compiled loops take a matrix."""
-    size = -(-count // LANES) * LANES
+def in_lanes(rows: int, count: int, values: Floats | None = None, lanes: int = LANES) -> Floats:
+    """Zeros, or those values, padded to whole lanes and aligned: as the compiled loops take a matrix."""
+    size = -(-count // lanes) * lanes
     flat = np.zeros(rows * size + 8)
     first = -flat.ctypes.data % 64 // 8
     matrix = flat[first : first + rows * size].reshape(rows, size)

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from tallgrass.linalg.core.compiling import compiled, lane_adder
+from tallgrass.linalg.core.compiling import add_from, add_to, compiled, prefetch, zero_lanes
 
 LANES = 4
-_add_lanes = lane_adder(LANES)
+# Levels lie anywhere in memory, so each is asked for so many rows before it is needed.
+_AHEAD = 24
 
 
 @compiled
@@ -41,6 +42,9 @@ def add_to_levels(codes: Any, columns: Any, weights: Any, sums: Any) -> None:
     for effect in range(len(codes)):
         for row in range(columns.shape[1]):
             weight, code = weights[row] if len(weights) else 1.0, np.uint32(codes[effect, row])
+            later = codes[effect, min(row + _AHEAD, codes.shape[1] - 1)] * sums.shape[1]
+            prefetch(sums, later)
+            prefetch(sums, later + len(columns))
             sums[code, 0] += weight
             for column in range(len(columns)):
                 sums[code, column + 1] += weight * columns[column, row]
@@ -51,6 +55,9 @@ def subtract_levels(codes: Any, values: Any, columns: Any) -> None:
     for effect in range(len(codes)):
         for row in range(columns.shape[1]):
             code = np.uint32(codes[effect, row])
+            later = codes[effect, min(row + _AHEAD, codes.shape[1] - 1)] * values.shape[1]
+            prefetch(values, later)
+            prefetch(values, later + len(columns) - 1)
             for column in range(len(columns)):
                 columns[column, row] -= values[code, column]
 
@@ -58,9 +65,11 @@ def subtract_levels(codes: Any, values: Any, columns: Any) -> None:
 @compiled
 def add_rows(places: Any, rows: Any, sums: Any) -> None:
     for row in range(len(rows)):
-        own = sums[places[row]]
+        later = places[min(row + _AHEAD, len(rows) - 1)] * sums.shape[1]
+        prefetch(sums, later)
+        prefetch(sums, later + sums.shape[1] - 1)
         for column in range(rows.shape[1]):
-            own[column] += rows[row, column]
+            sums[places[row], column] += rows[row, column]
 
 
 @compiled
@@ -82,30 +91,43 @@ def multiply(ends: Any, cells: Any, weights: Any, values: Any, products: Any) ->
 
     Here and in `means_of_others`, the columns are a multiple of `LANES`.
     """
-    width = values.shape[1]
-    sums, own = np.zeros(width), np.zeros(width)
+    width, mean = values.shape[1], np.zeros(LANES)
     for level in range(len(ends) - 1):
-        sums[:] = 0
-        share = 1 / _add_group(ends[level], ends[level + 1], cells, weights, values, sums, 0)
-        for cell in range(ends[level], ends[level + 1]):
-            weight = weights[cell] if len(weights) else 1.0
-            for lane in range(0, width, LANES):
-                _add_lanes(own, lane, -1.0, own, lane)
-                _add_lanes(own, lane, -share, sums, lane)
+        first, stop = np.uint64(ends[level]), np.uint64(ends[level + 1])
+        for lane in range(0, width, LANES):
+            sums, total = zero_lanes(LANES), 0.0
+            for cell in range(first, stop):
+                weight = weights[cell] if len(weights) else 1.0
+                total += weight
                 for effect in range(cells.shape[1]):
-                    _add_lanes(own, lane, 1.0, values, cells[cell, effect] * width + lane)
+                    sums = add_from(sums, weight, values, cells[cell, effect] * width + lane)
+                    later = cells[min(np.int64(cell) + _AHEAD, len(cells) - 1), effect] * width + lane
+                    prefetch(values, later)
+                    prefetch(products, later)
+            for at in range(LANES):
+                mean[at] = 0.0
+            add_to(sums, 1 / total, mean, 0)
+            for cell in range(first, stop):
+                weight = weights[cell] if len(weights) else 1.0
+                own = add_from(zero_lanes(LANES), -1.0, mean, 0)
                 for effect in range(cells.shape[1]):
-                    _add_lanes(products, cells[cell, effect] * width + lane, weight, own, lane)
+                    own = add_from(own, 1.0, values, cells[cell, effect] * width + lane)
+                for effect in range(cells.shape[1]):
+                    add_to(own, weight, products, cells[cell, effect] * width + lane)
 
 
 @compiled
 def means_of_others(ends: Any, cells: Any, weights: Any, values: Any, means: Any) -> None:
+    width = values.shape[1]
     for level in range(len(ends) - 1):
-        total = _add_group(
-            ends[level], ends[level + 1], cells, weights, values, means, level * means.shape[1]
-        )
-        for column in range(means.shape[1]):
-            means[level, column] /= total
+        for lane in range(0, width, LANES):
+            sums, total = zero_lanes(LANES), 0.0
+            for cell in range(np.uint64(ends[level]), np.uint64(ends[level + 1])):
+                weight = weights[cell] if len(weights) else 1.0
+                total += weight
+                for effect in range(cells.shape[1]):
+                    sums = add_from(sums, weight, values, cells[cell, effect] * width + lane)
+            add_to(sums, 1 / total, means, level * width + lane)
 
 
 @compiled
@@ -144,16 +166,3 @@ def join_levels(ends: Any, cells: Any, roots: Any) -> None:
                         break
     for level in range(len(roots)):
         roots[level] = roots[roots[level]]
-
-
-@compiled
-def _add_group(start: int, stop: int, cells: Any, weights: Any, values: Any, sums: Any, at: int) -> float:
-    """Gives their total weight."""
-    total, width = 0.0, values.shape[1]
-    for cell in range(start, stop):
-        weight = weights[cell] if len(weights) else 1.0
-        total += weight
-        for effect in range(cells.shape[1]):
-            for lane in range(0, width, LANES):
-                _add_lanes(sums, at + lane, weight, values, cells[cell, effect] * width + lane)
-    return total

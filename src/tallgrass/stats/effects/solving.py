@@ -8,13 +8,15 @@ import numpy as np
 
 from tallgrass.engine.run import Run
 from tallgrass.linalg.core.conjugate_gradients import CGState, LinearSystem, Tolerance, dot_columns
+from tallgrass.linalg.core.products import in_lanes
 from tallgrass.linalg.core.small import Floats, nonzero, stack_rows
 from tallgrass.stats.effects import loops
 from tallgrass.stats.effects.cells import Cells
 from tallgrass.streams import stream
 
 _AT_ONCE = 1 << 14
-_DIAGONAL_ITERATIONS = 25
+# After the first so many iterations, the diagonal is kept only while it gains so many digits in each.
+_DIAGONAL_ITERATIONS, _DIGITS = 8, 0.4
 
 
 class EffectsSolution(NamedTuple):
@@ -80,8 +82,14 @@ def solve_effects(
 def _iterate(run: Run, cells: Cells, wanted: Floats, inverse: Floats, tol: float, max_iter: int) -> CGState:
     """The `inverse` of the diagonal is all the preconditioner that levels need if they mix well."""
     multiply = partial(cells.over_parts, "multiply", _multiply)
-    system = LinearSystem(multiply, partial(np.multiply, inverse), partial(_measure, inverse), tol)
-    first = system.solve(run, "effects", np.zeros_like(wanted), wanted, min(max_iter, _DIAGONAL_ITERATIONS))
+    measure, start = partial(_measure, inverse), _measure(inverse, wanted).max()
+
+    def is_slow(state: CGState) -> bool:
+        expected = start * 10 ** (-_DIGITS * state.iterations)
+        return state.iterations >= _DIAGONAL_ITERATIONS and not measure(state.residuals).max() <= expected
+
+    system = LinearSystem(multiply, partial(np.multiply, inverse), measure, tol)
+    first = system._replace(gives_up=is_slow).solve(run, "effects", np.zeros_like(wanted), wanted, max_iter)
     if system.is_solved(first) or first.iterations == max_iter:
         return first
     from tallgrass.stats.effects.multigrid import make_preconditioner
@@ -96,7 +104,8 @@ def _measure(inverse: Floats, residuals: Floats) -> Floats:
 
 
 def _multiply(ends: Any, cells: Any, weights: Floats, values: Floats) -> Floats:
-    loops.multiply(ends, cells, weights, padded := _in_lanes(values), products := np.zeros_like(padded))
+    padded, products = (in_lanes(len(values), values.shape[1], each, loops.LANES) for each in (values, None))
+    loops.multiply(ends, cells, weights, padded, products)
     return products[:, : values.shape[1]]
 
 
@@ -106,12 +115,6 @@ def _spread(others: int, ends: Any, cells: Any, weights: Floats, means: Floats) 
 
 
 def _means_of_others(ends: Any, cells: Any, weights: Floats, values: Floats) -> Floats:
-    padded = _in_lanes(values)
+    padded = in_lanes(len(values), values.shape[1], values, loops.LANES)
     loops.means_of_others(ends, cells, weights, padded, means := np.zeros((len(ends) - 1, padded.shape[1])))
     return means[:, : values.shape[1]]
-
-
-def _in_lanes(values: Floats) -> Floats:
-    padded = np.zeros((len(values), values.shape[1] + -values.shape[1] % loops.LANES))
-    padded[:, : values.shape[1]] = values
-    return padded
