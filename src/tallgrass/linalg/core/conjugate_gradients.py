@@ -30,7 +30,7 @@ class CGState(NamedTuple):
 
 
 class LinearSystem(NamedTuple):
-    """`measure` gives the norm of each column of residuals, which is to fall to `tol` unless it `gives_up`."""
+    """`measure` gives the norm of each column of residuals, which is to fall to `tol`."""
 
     multiply: Callable[[Floats], Floats]
     precondition: Callable[[Floats], Floats]
