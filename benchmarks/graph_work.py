@@ -93,5 +93,5 @@ def sparse_chain():
         tracemalloc.stop()
     note = f"{seconds:.0f} s; residual {np.abs(law @ moves - law).sum():.0e}"
     figures = f"{peaks[1]:.0f} bytes", f"{peaks[0]:.0f} bytes", f"{peaks[1] / peaks[0]:.2f}x"
-    work = "stationary law of 1,000,000 states, memory for each non-zero"
+    work = "stationary distribution of 1,000,000 states, memory for each non-zero"
     return Row(work, "the same on 250,000", *figures, "level", peaks[1] < 1.2 * peaks[0], note)

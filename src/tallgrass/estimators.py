@@ -12,7 +12,7 @@ import numpy as np
 from tallgrass.data.read import read
 from tallgrass.data.table import Table
 from tallgrass.errors import missing_extra
-from tallgrass.linalg.core.rank import minimum_norm
+from tallgrass.linalg.core.rank import solve_least_norm
 from tallgrass.linalg.core.small import pad_rows
 from tallgrass.linalg.pca import pca
 from tallgrass.linalg.project import project
@@ -281,7 +281,7 @@ class LinearRegression(base.RegressorMixin, _Estimator):  # type: ignore[misc]
         if not fit.aliased:
             return fit.coef[first:], float(fit.coef[0]) if first else 0.0, fit.rank - first
         r = pad_rows(choose_factor(summary, self.fit_intercept), 1)
-        coef, rank = minimum_norm(r[:, :-1], r[:, -1:], fit.model.cutoff_factors)
+        coef, rank = solve_least_norm(r[:, :-1], r[:, -1:], fit.model.cutoff_factors)
         return coef[:, 0], first * float(summary.mean[-1] - summary.mean[:-1] @ coef[:, 0]), rank
 
     def __sklearn_tags__(self) -> Any:

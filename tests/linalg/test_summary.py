@@ -10,7 +10,7 @@ import tallgrass as tg
 from tallgrass.engine.executors.threads import Threads
 from tallgrass.engine.run import Run
 from tallgrass.linalg.core import summarize as summarizing
-from tallgrass.linalg.core.shift import central_point
+from tallgrass.linalg.core.shift import find_central_point
 from tallgrass.linalg.core.summary import empty_summary, householder_summary, merge_summaries
 
 ROWS = 20_000
@@ -90,7 +90,7 @@ def test_merged_summaries_of_any_split_give_the_covariance(sizes, width):
     parts = np.split(x, np.cumsum(sizes)[:-1])
     summary = reduce(
         merge_summaries,
-        [householder_summary([p], central_point(p)) if len(p) else empty_summary(width) for p in parts],
+        [householder_summary([p], find_central_point(p)) if len(p) else empty_summary(width) for p in parts],
     )
     centred = x - x.mean(axis=0)
     assert summary.r.shape == (min(len(x) - 1, width), width)

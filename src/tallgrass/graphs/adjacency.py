@@ -60,9 +60,9 @@ class Adjacency(Operator, Protocol):
 class HeldAdjacency(Adjacency):
     def __init__(self, table: Table, reading: EdgeReading) -> None:
         blocks = compute_blocks(require_weights(table), read_edges)
-        ids = _declared(reading) or ids_of(*(ends for edges in blocks for ends in edges[:2]))
+        ids = _find_declared_ids(reading) or ids_of(*(ends for edges in blocks for ends in edges[:2]))
         self.nodes = _labels(table, ids, reading)
-        self._edges = _joined([_placed(ids, reading.mirror, edges) for edges in blocks])
+        self._edges = _join_edges([_number_edges(ids, reading.mirror, edges) for edges in blocks])
         self.transposed = _rows(self._edges, 0, len(self.nodes), len(self.nodes))
 
     def rmatmat(self, x: Floats) -> Floats:
@@ -112,14 +112,14 @@ class _Blocks(NamedTuple):
 class StoredAdjacency(Adjacency):
     def __init__(self, run: Run, table: Table, reading: EdgeReading, scratch: Checkpoints) -> None:
         table = require_weights(table).replanned(max(table.longest_block, BLOCK_EDGES))
-        ids = _declared(reading) or run.fold("nodes", table, block_ids, merge_ids)
+        ids = _find_declared_ids(reading) or run.fold("nodes", table, block_ids, merge_ids)
         self.nodes, self._run = _labels(table, ids, reading), run
         scratch.save("ids", ids)
-        placed = partial(_stored_edges, scratch, reading.mirror)
+        placed = partial(_read_numbered_edges, scratch, reading.mirror)
         size, counter = len(self.nodes), np.min_scalar_type(2 * table.rows)
         span = -(-size // _MOST_SPANS)
         leaf = partial(_degrees, placed, size, span, counter)
-        self._counts, self._weights, arriving = run.fold("degrees", table, leaf, _added)
+        self._counts, self._weights, arriving = run.fold("degrees", table, leaf, _add_degrees)
         # Each block gets about as many edges, and nodes, as fit a task.
         load = np.cumsum(arriving + span)
         cuts = np.unique([*span * np.searchsorted(load, np.arange(0, load[-1], BLOCK_EDGES)), size]).tolist()
@@ -129,7 +129,7 @@ class StoredAdjacency(Adjacency):
             table,
             len(cuts) - 1,
             partial(_by_target, placed, cuts),
-            partial(_part, cuts),
+            partial(_build_block, cuts),
         )
 
     def rmatmat(self, x: Floats) -> Floats:
@@ -142,7 +142,7 @@ class StoredAdjacency(Adjacency):
         return product
 
     def components(self) -> Any:
-        return self._run.fold("components", self._numbers, self._blocks.components, _joined_components)
+        return self._run.fold("components", self._numbers, self._blocks.components, _merge_components)
 
     def degrees(self) -> tuple[Floats, Any]:
         inward = np.concatenate(self._run.map("count", self._blocks.counts, self._numbers))
@@ -158,7 +158,7 @@ def adjacency(run: Run, table: Table, reading: EdgeReading) -> Iterator[Adjacenc
             yield StoredAdjacency(run, table, reading, scratch)
 
 
-def graph_plan(
+def plan_on_graph(
     work: Callable[[Run, Adjacency, str], R],
     graph: Graph,
     reading: EdgeReading,
@@ -178,7 +178,7 @@ def graph_plan(
         with adjacency(run, table, reading) as matrix:
             return work(run, matrix, table.label)
 
-    cost = partial(_cost, reading, passes, vectors)
+    cost = partial(_estimate_cost, reading, passes, vectors)
     return Plan(on_adjacency, [graph.edges], cost=cost, arguments={"reading": reading, **arguments})
 
 
@@ -186,7 +186,7 @@ def _is_held(table: Table, reading: EdgeReading) -> bool:
     return table.rows * (1 + reading.mirror) <= MOST_HELD_EDGES
 
 
-def _cost(reading: EdgeReading, max_iter: int, vectors: int, table: Table) -> Cost:
+def _estimate_cost(reading: EdgeReading, max_iter: int, vectors: int, table: Table) -> Cost:
     """As if each node had ten edges, which only a pass would tell."""
     edges = table.rows * (1 + reading.mirror)
     nodes = edges // 10 + 1
@@ -207,14 +207,14 @@ def _components(matrix: Any) -> Any:
     return connected_components(matrix, directed=False)[1]
 
 
-def _joined_components(one: Any, other: Any) -> Any:
+def _merge_components(one: Any, other: Any) -> Any:
     """Each node ties its component in the one to its component in the other."""
     size = len(one)
     ties = sparse.csr_array((np.ones(size), (one, size + other.astype(np.int64))), shape=(2 * size,) * 2)
     return np.unique(_components(ties)[one], return_inverse=True)[1].astype(np.int32)
 
 
-def _declared(reading: EdgeReading) -> Ids | None:
+def _find_declared_ids(reading: EdgeReading) -> Ids | None:
     return None if reading.labels is None else Ids(np.arange(len(reading.labels)))
 
 
@@ -225,22 +225,25 @@ def _labels(table: Table, ids: Ids, reading: EdgeReading) -> Any:
     return labels
 
 
-def _placed(ids: Ids, mirror: bool, edges: Edges) -> Edges:
+def _number_edges(ids: Ids, mirror: bool, edges: Edges) -> Edges:
     edges = ids.places(edges)
     if not mirror:
         return edges
-    return _joined(
-        [edges, _taken(Edges(edges.targets, edges.sources, edges.weights), edges.sources != edges.targets)]
+    return _join_edges(
+        [
+            edges,
+            _take_edges(Edges(edges.targets, edges.sources, edges.weights), edges.sources != edges.targets),
+        ]
     )
 
 
-def _taken(edges: Edges, index: Any) -> Edges:
+def _take_edges(edges: Edges, index: Any) -> Edges:
     return Edges(
         edges.sources[index], edges.targets[index], None if edges.weights is None else edges.weights[index]
     )
 
 
-def _joined(parts: list[Edges]) -> Edges:
+def _join_edges(parts: list[Edges]) -> Edges:
     weights = [each.weights for each in parts if each.weights is not None]
     sources, targets = (np.concatenate([each[end] for each in parts]) for end in (0, 1))
     return Edges(sources, targets, np.concatenate(weights) if weights else None)
@@ -255,8 +258,8 @@ def _rows(edges: Edges, first: int, stop: int, size: int) -> Any:
     return entries.tocsr()
 
 
-def _stored_edges(scratch: Checkpoints, mirror: bool, block: Block) -> Edges:
-    return _placed(scratch.load("ids", copy=False), mirror, read_edges(block))
+def _read_numbered_edges(scratch: Checkpoints, mirror: bool, block: Block) -> Edges:
+    return _number_edges(scratch.load("ids", copy=False), mirror, read_edges(block))
 
 
 def _degrees(placed: Any, size: int, span: int, counter: Any, block: Block) -> tuple[Any, Any, Any]:
@@ -270,7 +273,7 @@ def _degrees(placed: Any, size: int, span: int, counter: Any, block: Block) -> t
     )
 
 
-def _added(one: tuple[Any, ...], other: tuple[Any, ...]) -> tuple[Any, ...]:
+def _add_degrees(one: tuple[Any, ...], other: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(map(np.add, one, other))
 
 
@@ -281,7 +284,7 @@ def _by_target(placed: Any, cuts: list[int], block: Block) -> tuple[Any, Edges]:
     ], edges
 
 
-def _part(cuts: list[int], block: int, pieces: list[Columns]) -> tuple[Any, Any, Any]:
-    edges = _joined([Edges(*each) for each in pieces])
+def _build_block(cuts: list[int], block: int, pieces: list[Columns]) -> tuple[Any, Any, Any]:
+    edges = _join_edges([Edges(*each) for each in pieces])
     rows = _rows(edges, cuts[block], cuts[block + 1], cuts[-1])
     return None if edges.weights is None else rows.data, rows.indices, rows.indptr

@@ -15,7 +15,7 @@ from tallgrass.engine.plan import JobOptions, Plan
 from tallgrass.engine.results import Result, array, result
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
-from tallgrass.graphs.adjacency import Adjacency, graph_plan
+from tallgrass.graphs.adjacency import Adjacency, plan_on_graph
 from tallgrass.graphs.graph import read_graph
 from tallgrass.linalg.core.eigensolver import Eigenproblem, KrylovState, find_eigenpairs
 from tallgrass.linalg.core.small import Floats, nonzero, orthonormalize
@@ -73,7 +73,7 @@ def communities(graph: Data, k: int = 2, *, seed: int = 0, **job: Unpack[JobOpti
         seed: The seed of the starting vectors.
     """
     edges = read_graph(graph)
-    return graph_plan(
+    return plan_on_graph(
         partial(_divide, whole_number("k", k)),
         edges,
         edges.undirected(),

@@ -19,11 +19,17 @@ from tallgrass.data.options import Options
 from tallgrass.data.read import Data, read
 from tallgrass.data.source import is_pending
 from tallgrass.data.table import Table
-from tallgrass.data.text.header import ROLES
+from tallgrass.data.text.header import ROLES, is_header
+from tallgrass.data.text.layout import TextLayout, find_layout
+from tallgrass.data.text.parsing import find_line, parse_head
+from tallgrass.data.text.parts import read_runs
+from tallgrass.data.text.records import read_at
 from tallgrass.errors import InputError
-from tallgrass.graphs.edge_files import edge_options, stated_direction
 from tallgrass.graphs.edges import EdgeReading, find_nodes
-from tallgrass.graphs.square import rows_by_column, whole_matrix, with_row_labels
+from tallgrass.graphs.square import match_rows_to_columns, read_whole_matrix, split_row_labels
+from tallgrass.store.remote import AnyPath
+
+_HEAD_BYTES = 1 << 14
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -95,10 +101,10 @@ def read_graph(
 
         source = pd.DataFrame(source).infer_objects()
     if form == "text":
-        directed = stated_direction(paths, options) if directed is None else directed
+        directed = find_stated_direction(paths, options) if directed is None else directed
         # Any word may be an id, and any edge may happen to be the sum of the others.
         options = options._replace(na=(), totals=False)
-        options = options if kind == "matrix" else edge_options(paths[0], options)
+        options = options if kind == "matrix" else find_edge_options(paths[0], options)
     table = (
         source.current()
         if isinstance(source, Table)
@@ -140,8 +146,8 @@ def _of_square(table: Table, is_stated: bool, directed: bool) -> Graph | None:
         table.filters or table.outline().rows > 2 * table.width or table.width > table.rows + 1
     ):
         return None
-    numbers, labels = with_row_labels(table)
-    rows = rows_by_column(numbers, labels)
+    numbers, labels = split_row_labels(table)
+    rows = match_rows_to_columns(numbers, labels)
     is_plain = table.parts[0].source.schema.columns is None or table.columns in (
         [f"{prefix}{at}" for at in range(table.width)] for prefix in ("", "x")
     )
@@ -150,14 +156,14 @@ def _of_square(table: Table, is_stated: bool, directed: bool) -> Graph | None:
             return None
         if table.width < 4 and not _is_no_edges(table):
             return None
-    matrix = whole_matrix(numbers, rows, True)
+    matrix = read_whole_matrix(numbers, rows, True)
     return _of_matrix(matrix, table.label, directed, None if rows is None else _as_ids(labels[rows].tolist()))
 
 
 def _is_no_edges(table: Table) -> bool:
     """Of a small square of numbers. A text file is doubted only if it looks like an adjacency matrix."""
     try:
-        values = whole_matrix(table, None, False)
+        values = read_whole_matrix(table, None, False)
     except InputError:
         return False
     if (values[:, :2] % 1).any():
@@ -240,3 +246,67 @@ def _of_networkx(graph: Any, directed: bool | None) -> Graph:
 def _as_ids(nodes: list[Any]) -> Any:
     is_whole = all(isinstance(node, int | np.integer) and abs(int(node)) < 2**63 for node in nodes)
     return np.fromiter(nodes, np.int64 if is_whole else object, len(nodes))
+
+
+def find_edge_options(path: AnyPath, options: Options) -> Options:
+    """Ids may be any text, so a first row is an edge unless something shows that it is not."""
+    lines = _head(path, options).splitlines()[options.skip_rows or 0 :]
+    first = next((line for line in map(bytes.strip, lines) if line[:1] not in b"#%"), b"")
+    if re.search(rb"[\s,;|]\{('.*)?\}$", first):
+        options = options._replace(attributes=True)
+    if options.header is not None:
+        return options
+    layout = find_layout(path, options._replace(header=False))
+    facts, batch = parse_head(layout)
+    if len(layout.names) < 2 or not facts.rows:
+        return options._replace(header=False)
+    columns = (batch[f"{at} text"].fill_null("").to_pylist() for at in range(min(3, len(layout.names))))
+    top, *below = map(list, zip(*columns, strict=True))
+    found, line = is_header(top, below, are_edges=True), layout.line + find_line(batch, 0)
+    is_marked = top[0].startswith(layout.comment_marks)
+    if found is None and not _recurs(layout, top[:2]):
+        raise InputError(
+            f"{path}, line {line}: the row could be the header or an edge, since its words never recur. Say "
+            "which, with header=True or False (--header, --no-header)."
+        )
+    if found and is_marked:
+        return options._replace(header=False, skip_rows=line)
+    return options._replace(header=bool(found))
+
+
+def find_stated_direction(paths: Sequence[AnyPath], options: Options) -> bool | None:
+    """As in the comments of SNAP and KONECT."""
+    found = {}
+    for path in paths:
+        comments = b"\n".join(re.findall(rb"(?m)^[#%].*", _head(path, options).replace(b"\r", b"\n").lower()))
+        if stated := re.search(
+            rb"(?m)^[#%]+\s*(?:\w+:\s*)?(undirected|directed|sym|asym)\b(?!\s*[:=])", comments
+        ):
+            found[stated[1] in (b"directed", b"asym")] = path
+        elif re.search(rb"\bundirected\b", comments):
+            raise InputError(
+                f'{path} has a comment with the word "undirected", which may or may not be said of it. '
+                "Pass directed (--directed, --no-directed)."
+            )
+    if len(found) > 1:
+        raise InputError(
+            f"{found[True]} is directed, and {found[False]} is not. Pass directed (--directed, "
+            "--no-directed)."
+        )
+    return next(iter(found), None)
+
+
+def _recurs(layout: TextLayout, words: list[str]) -> bool:
+    """Whether one of them is a whole word somewhere after the first row."""
+    patterns, seen = [re.compile(re.escape(word.encode()) + rb"(?!\w)") for word in words], 0
+    for _, _, run in read_runs(layout):
+        data = b"\n" + run
+        for match in (match for pattern in patterns for match in pattern.finditer(data)):
+            seen += not data[match.start() - 1 : match.start()].isalnum()
+            if seen > len(words) + 2 * (words[0] == words[1]):
+                return True
+    return False
+
+
+def _head(path: AnyPath, options: Options) -> bytes:
+    return read_at(path, options.encoding, 0, _HEAD_BYTES).removeprefix(b"\xef\xbb\xbf")

@@ -15,7 +15,7 @@ from tallgrass.engine.plan import JobOptions, Plan
 from tallgrass.engine.results import Result, array, record, result
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
-from tallgrass.graphs.adjacency import Adjacency, graph_plan
+from tallgrass.graphs.adjacency import Adjacency, plan_on_graph
 from tallgrass.graphs.graph import read_graph
 from tallgrass.graphs.node_values import NodeValues
 from tallgrass.linalg.core.eigensolver import Eigenproblem, KrylovState, find_eigenpairs
@@ -144,7 +144,7 @@ def pagerank(
     edges = read_graph(graph)
     restart = None if personalization is None else NodeValues(personalization, "personalization")
     work = partial(_rank_pages, damping, restart, tol, max_iter)
-    return graph_plan(work, edges, edges.reading, job, max_iter, personalization=restart)
+    return plan_on_graph(work, edges, edges.reading, job, max_iter, personalization=restart)
 
 
 def _rank_pages(
@@ -187,7 +187,7 @@ def hits(graph: Data, *, tol: float = 1e-10, max_iter: int = 10_000, **job: Unpa
     """
     _check(tol, max_iter)
     edges = read_graph(graph)
-    return graph_plan(partial(_score_hubs, tol, max_iter), edges, edges.reading, job, max_iter, vectors=2)
+    return plan_on_graph(partial(_score_hubs, tol, max_iter), edges, edges.reading, job, max_iter, vectors=2)
 
 
 def _score_hubs(tol: float, max_iter: int, run: Run, graph: Adjacency, label: str) -> Hits:

@@ -11,7 +11,7 @@ from tallgrass.data.lazy import compute_blocks
 from tallgrass.data.table import Table
 
 
-def with_row_labels(table: Table) -> tuple[Table, Any]:
+def split_row_labels(table: Table) -> tuple[Table, Any]:
     """The numbers, and the rows' labels if they have any. A first column may hold them."""
     source = table.parts[0].source
     if table.width > 1 and source.schema.names and (table.faults()[0] or table.width == table.rows + 1):
@@ -22,7 +22,7 @@ def with_row_labels(table: Table) -> tuple[Table, Any]:
     return table, table.row_labels().to_numpy() if source.labels.names else None
 
 
-def rows_by_column(table: Table, labels: Any) -> list[int] | None:
+def match_rows_to_columns(table: Table, labels: Any) -> list[int] | None:
     """The row that has each column's name, where there is one for each."""
     names, rows = (
         table.given_names,
@@ -32,7 +32,7 @@ def rows_by_column(table: Table, labels: Any) -> list[int] | None:
     return [rows[name] for name in names or ()] if is_matched else None
 
 
-def whole_matrix(table: Table, rows: list[int] | None, is_sparse: bool) -> Any:
+def read_whole_matrix(table: Table, rows: list[int] | None, is_sparse: bool) -> Any:
     def read(block: Block) -> Any:
         return (sparse.csr_array(block.read()) if is_sparse else block.read()).astype(float)
 

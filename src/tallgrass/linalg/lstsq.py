@@ -17,8 +17,8 @@ from tallgrass.engine.plan import Plan, TallOptions
 from tallgrass.engine.results import Application, Labelled, array, hidden, result
 from tallgrass.engine.run import Run
 from tallgrass.linalg.core import refine as refinement
-from tallgrass.linalg.core.pictures import of_vector
-from tallgrass.linalg.core.rank import find_cutoff_factors, minimum_norm, numerical_rank, truncated
+from tallgrass.linalg.core.charts import draw_vector
+from tallgrass.linalg.core.rank import find_cutoff_factors, find_rank, solve_least_norm, solve_truncated
 from tallgrass.linalg.core.small import Floats, column_norms, dense
 from tallgrass.linalg.core.summarize import fastest_leaf, householder_leaf, summarize
 
@@ -47,7 +47,7 @@ class LeastSquares(Labelled):
 
     def _charts(self) -> list[Chart]:
         return [
-            of_vector("Largest coefficients", self.coef.reshape(len(self.coef), -1)[:, 0], self.columns),
+            draw_vector("Largest coefficients", self.coef.reshape(len(self.coef), -1)[:, 0], self.columns),
             Curve("Singular values", "number", "", self.singular_values, log=True),
         ]
 
@@ -78,14 +78,14 @@ def lstsq(
     right = read(b)
     targets = None if right.vector else right.width
     return Plan(
-        lambda run, table: _solved(run, table, targets, method, rcond, refine),
+        lambda run, table: _solve(run, table, targets, method, rcond, refine),
         [read(A).beside(right)],
-        cost=partial(refinement.refined_cost, refine=refine),
+        cost=partial(refinement.estimate_refined_cost, refine=refine),
         arguments={"targets": targets},
     )
 
 
-def _solved(
+def _solve(
     run: Run, table: Table, targets: int | None, method: str, rcond: float | None, refine: bool | None
 ) -> LeastSquares:
     """With [A | b] = Q [[R, c], [0, d]], coef = R⁺c. `targets` is b's width, or None for a vector."""
@@ -96,11 +96,11 @@ def _solved(
 
     cutoff_factors = find_cutoff_factors(table)[:width]
     if rcond is not None:
-        coef, rank = truncated(r, explained, rcond)
-    elif method != "svd" and numerical_rank(r, cutoff_factors) == width:
+        coef, rank = solve_truncated(r, explained, rcond)
+    elif method != "svd" and find_rank(r, cutoff_factors) == width:
         coef, rank = solve_triangular(r, explained), width
     else:
-        coef, rank = minimum_norm(r, explained, cutoff_factors)
+        coef, rank = solve_least_norm(r, explained, cutoff_factors)
     if rank < len(r):
         unexplained = np.vstack([unexplained, r @ coef - explained])
 
@@ -111,7 +111,7 @@ def _solved(
     refined = rank == width and refinement.should_refine(refine, table, r, len(rss))
     for target in range(len(rss)) if refined else ():
         rows = partial(_with_target, width, width + target)
-        better = refinement.refine(run, table, rows, coef[:, target], partial(_correction, r))
+        better = refinement.refine(run, table, rows, coef[:, target], partial(_find_correction, r))
         coef[:, target], rss[target] = (
             better.coef[0],
             np.nan_to_num(better.rss, nan=rss[target], posinf=np.inf),
@@ -138,5 +138,5 @@ def _with_target(width: int, target: int, batch: Batch) -> tuple[Floats, None]:
     return np.asarray(dense(batch)[:, [*range(width), target]], np.float64), None
 
 
-def _correction(r: Floats, gradient: Floats) -> Floats:
+def _find_correction(r: Floats, gradient: Floats) -> Floats:
     return np.asarray(cho_solve((r, False), gradient[0], check_finite=False))

@@ -34,12 +34,12 @@ from tallgrass.engine.results import (
 )
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
-from tallgrass.linalg.core.cells import naming_cells, used_cells, weights_of
+from tallgrass.linalg.core.charts import draw_rows, draw_vector
+from tallgrass.linalg.core.fields import find_used_cells, naming_cells, read_column_weights
 from tallgrass.linalg.core.operators import Standardized
-from tallgrass.linalg.core.pictures import of_rows, of_vector
 from tallgrass.linalg.core.rank import CUTOFF_EPSILONS
 from tallgrass.linalg.core.small import Floats, column_norms
-from tallgrass.linalg.core.spectrum import MAX_ITER, Method, Spectrum, choose_solver, unconverged
+from tallgrass.linalg.core.spectrum import MAX_ITER, Method, Spectrum, choose_solver, explain_unconverged
 
 
 @result("linalg.PCA")
@@ -142,15 +142,19 @@ class PCA(Labelled):
     def _charts(self) -> list[Chart]:
         return [
             Curve("Scree", "component", "share of the variance", self.explained_variance_ratio),
-            *of_rows(self, "scores", "component"),
+            *draw_rows(self, "scores", "component"),
             *(
-                of_vector(f"Component {at}", each, self.columns, self._grid)
+                draw_vector(f"Component {at}", each, self.columns, self._grid)
                 for at, each in enumerate(self.components[: 2 if self.mean.ndim > 1 else 1], 1)
             ),
         ]
 
     def _warning(self) -> str | None:
-        return None if self.converged else unconverged(self.passes, self.singular_values, self.residual_norms)
+        return (
+            None
+            if self.converged
+            else explain_unconverged(self.passes, self.singular_values, self.residual_norms)
+        )
 
 
 @operation(grows=("max_iter",))
@@ -186,7 +190,7 @@ def pca(
     if k is not None and not (isinstance(k, Real) and 0 < k < 1):
         whole_number("k, unless it is a share of the variance between 0 and 1,", k)
     table = read(A)
-    weights = None if column_weights is None else weights_of(column_weights, table)
+    weights = None if column_weights is None else read_column_weights(column_weights, table)
     solver = choose_solver(table, k, method, tol, seed, max_iter)
 
     if drop_cells and table.cells is None and not table.grid:
@@ -194,7 +198,7 @@ def pca(
 
     def work(run: Run, a: Table) -> PCA:
         columns: Any = "standardized" if scale else "centred"
-        used = used_cells(run, a, drop_cells)
+        used = find_used_cells(run, a, drop_cells)
         # Only a pass has told that a field has cells with no values, and the rest may suit another method.
         method_for = solver if used is None else choose_solver(a.only(used), k, method, tol, seed, max_iter)
         with naming_cells(run, a):

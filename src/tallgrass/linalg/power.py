@@ -22,7 +22,7 @@ from tallgrass.linalg.core.eigensolver import Eigenproblem, Multiply, Which, fin
 from tallgrass.linalg.core.operators import MatrixOperator, Operator, TableOperator, estimate_search_cost
 from tallgrass.linalg.core.small import NOISE, Floats, column_norms, fix_signs, nonzero, orthonormalize
 from tallgrass.linalg.core.spectrum import check_at_most
-from tallgrass.linalg.core.summarize import summarize, summary_cost
+from tallgrass.linalg.core.summarize import estimate_summary_cost, summarize
 
 _LEAST_SPARE_VECTORS = 7
 # Up to this width, the summary costs no more than ten passes, and then none are needed.
@@ -110,7 +110,7 @@ def power_iteration(
 
     vectors = search.count_vectors(table.width)
     cost = partial(estimate_search_cost, count=vectors, width=vectors, most_passes=max_iter)
-    return Plan(work, [table], cost=summary_cost if is_summarized else cost)
+    return Plan(work, [table], cost=estimate_summary_cost if is_summarized else cost)
 
 
 class _Search(NamedTuple):

@@ -15,11 +15,11 @@ from tallgrass.engine.operation import operation
 from tallgrass.engine.plan import Cost, Plan, TallOptions
 from tallgrass.engine.results import Counted, Result, array, hidden, per_row, result
 from tallgrass.engine.run import Run
-from tallgrass.linalg.core.orthonormal import Basis, basis_field, basis_rows, orthonormal_basis
-from tallgrass.linalg.core.pictures import of_rows
-from tallgrass.linalg.core.rank import find_cutoff_factors, minimum_norm, numerical_rank, scaled_svd
+from tallgrass.linalg.core.charts import draw_rows
+from tallgrass.linalg.core.orthonormal import Basis, basis_field, basis_rows, find_orthonormal_basis
+from tallgrass.linalg.core.rank import find_cutoff_factors, find_rank, scaled_svd, solve_least_norm
 from tallgrass.linalg.core.small import EPS, Floats
-from tallgrass.linalg.core.summarize import summarize, summary_cost
+from tallgrass.linalg.core.summarize import estimate_summary_cost, summarize
 
 
 @result("linalg.QR")
@@ -53,7 +53,7 @@ class Pseudoinverse(Result):
         return RowMap(self.basis.rows, (len(self.basis.first),))
 
     def _charts(self) -> list[Chart]:
-        return of_rows(self, "transposed", "column")
+        return draw_rows(self, "transposed", "column")
 
     def _value(self) -> da.Array:
         transpose: da.Array = self.transposed.T
@@ -67,7 +67,7 @@ def qr(A: Data, **job: Unpack[TallOptions]) -> Plan[QR]:
     Args:
         A: The matrix.
     """
-    return Plan(_factored, [read(A)], cost=_cost)
+    return Plan(_factor, [read(A)], cost=_estimate_cost)
 
 
 @operation
@@ -77,14 +77,14 @@ def pinv(A: Data, **job: Unpack[TallOptions]) -> Plan[da.Array]:
     Args:
         A: The matrix.
     """
-    return Plan(_inverted, [read(A)], cost=_cost, kind=Pseudoinverse)
+    return Plan(_invert, [read(A)], cost=_estimate_cost, kind=Pseudoinverse)
 
 
-def _cost(a: Table) -> Cost:
-    return summary_cost(a).more(0, 1)
+def _estimate_cost(a: Table) -> Cost:
+    return estimate_summary_cost(a).more(0, 1)
 
 
-def _factored(run: Run, a: Table) -> QR:
+def _factor(run: Run, a: Table) -> QR:
     """With the summary's R = U S Vᵀ D, the columns of A D⁻¹ V S⁻¹ are orthonormal; Q is a rotation of them.
 
     Unlike A R⁻¹, that product is backward stable, and exists at any rank.
@@ -92,15 +92,15 @@ def _factored(run: Run, a: Table) -> QR:
     summary = summarize(run, a)
     _, s, vt, scales = scaled_svd(summary.uncentred())
     loss = EPS * (s[0] / s[-1]) ** 2 if len(s) else 0.0
-    basis, weights = orthonormal_basis(run, a, (vt / scales).T / s, min(summary.rows, a.width), loss)
+    basis, weights = find_orthonormal_basis(run, a, (vt / scales).T / s, min(summary.rows, a.width), loss)
     rotation, r = np.linalg.qr(weights @ (s[:, None] * vt * scales))
     signs = np.where(np.diag(r) < 0, -1.0, 1.0)
-    rank = numerical_rank(summary.uncentred(), find_cutoff_factors(a))
+    rank = find_rank(summary.uncentred(), find_cutoff_factors(a))
     return QR(r=np.triu(signs[:, None] * r), rank=rank, basis=basis.times(rotation * signs))
 
 
-def _inverted(run: Run, a: Table) -> Pseudoinverse:
+def _invert(run: Run, a: Table) -> Pseudoinverse:
     """A⁺ = R⁺Qᵀ, in which the columns of Q that lie outside A's range have no part."""
-    factors = _factored(run, a)
-    inverse, rank = minimum_norm(factors.r, np.eye(len(factors.r)), find_cutoff_factors(a))
+    factors = _factor(run, a)
+    inverse, rank = solve_least_norm(factors.r, np.eye(len(factors.r)), find_cutoff_factors(a))
     return Pseudoinverse(rank=rank, basis=factors.basis.times(inverse.T))

@@ -17,12 +17,12 @@ from tallgrass.engine.operation import operation
 from tallgrass.engine.plan import Plan, TallOptions
 from tallgrass.engine.results import Application, Labelled, array, hidden, if_any, result
 from tallgrass.engine.run import Run
+from tallgrass.linalg.core.charts import draw_rows
 from tallgrass.linalg.core.operators import Standardized
-from tallgrass.linalg.core.orthonormal import Basis, basis_field, basis_rows, orthonormal_basis
-from tallgrass.linalg.core.pictures import of_rows
+from tallgrass.linalg.core.orthonormal import Basis, basis_field, basis_rows, find_orthonormal_basis
 from tallgrass.linalg.core.remainder import measure_remainder
 from tallgrass.linalg.core.small import EPS, Floats
-from tallgrass.linalg.core.spectrum import MAX_ITER, Method, Solver, choose_solver, unconverged
+from tallgrass.linalg.core.spectrum import MAX_ITER, Method, Solver, choose_solver, explain_unconverged
 
 
 @result("linalg.SVD")
@@ -67,10 +67,10 @@ class SVD(Labelled):
         return Application("scores", self._matching(data, self.columns, width), scoring)
 
     def _charts(self) -> list[Chart]:
-        return [Curve("Singular values", "number", "", self.s, log=True), *of_rows(self, "u", "vector")]
+        return [Curve("Singular values", "number", "", self.s, log=True), *draw_rows(self, "u", "vector")]
 
     def _warning(self) -> str | None:
-        return None if self.converged else unconverged(self.passes, self.s, self.residual_norms)
+        return None if self.converged else explain_unconverged(self.passes, self.s, self.residual_norms)
 
 
 @operation(grows=("max_iter",))
@@ -107,7 +107,7 @@ def _decompose(solver: Solver, run: Run, a: Table) -> SVD:
     rank = int(np.count_nonzero(s))
     spread = s[0] / s[rank - 1] if rank else 1.0
     loss = EPS * (4 * spread if found.method == "exact" else spread**2)
-    basis, _ = orthonormal_basis(run, a, v[:, :rank] / s[:rank], len(s), loss)
+    basis, _ = find_orthonormal_basis(run, a, v[:, :rank] / s[:rank], len(s), loss)
     return SVD(
         s=s,
         vt=np.ascontiguousarray(v.T),

@@ -6,7 +6,7 @@ from tallgrass.data.read import Data
 from tallgrass.engine.operation import operation
 from tallgrass.engine.plan import Cost, JobOptions, Plan
 from tallgrass.hashes import hash_json
-from tallgrass.markov.analysis import ChainAnalysis, analysis_of
+from tallgrass.markov.analysis import ChainAnalysis, analyse
 from tallgrass.markov.chain import MarkovChain, check_distance
 
 
@@ -14,7 +14,7 @@ from tallgrass.markov.chain import MarkovChain, check_distance
 def analyse_chain(
     P: Data, eps: float = 0.25, *, graph: bool = False, **job: Unpack[JobOptions]
 ) -> Plan[ChainAnalysis]:
-    """Analyse a Markov chain: its classes, stationary laws, return times, mixing time and conductance.
+    """Analyse a Markov chain: its classes, stationary distributions, times and conductance.
 
     Args:
         P: The transition matrix, whose rows sum to 1.
@@ -24,7 +24,7 @@ def analyse_chain(
     check_distance(eps)
     chain = P if isinstance(P, MarkovChain) else MarkovChain.random_walk(P) if graph else MarkovChain(P)
     return Plan(
-        lambda run: analysis_of(chain, eps),
+        lambda run: analyse(chain, eps),
         cost=lambda: Cost((0, 0), held=200 * chain._moves.nnz + 250 * min(len(chain.states), 1000) ** 2),
         arguments={"chain": chain, "states": hash_json(list(map(str, chain.states.tolist())))},
     )

@@ -9,7 +9,7 @@ from tallgrass.display.charts import Bars, Chart, Curve
 from tallgrass.display.tables import TextTable
 from tallgrass.engine.results import Result, array, result
 from tallgrass.linalg.core.small import Floats
-from tallgrass.markov.mixing import distances_from
+from tallgrass.markov.mixing import measure_distances
 
 _MOST_STATES = 2500
 _MOST_CLASSES = 8
@@ -74,7 +74,7 @@ class ChainAnalysis(Result):
         return [TextTable(None, rows), *others]
 
 
-def analysis_of(chain: Any, eps: float) -> ChainAnalysis:
+def analyse(chain: Any, eps: float) -> ChainAnalysis:
     """Of a `MarkovChain`, whose own picture is this."""
     size, closed = len(chain.states), int(chain._structure.closed.sum())
     passing = not chain.recurrent.all()
@@ -99,5 +99,5 @@ def analysis_of(chain: Any, eps: float) -> ChainAnalysis:
         conductance=[cut.lower, cut.upper] if cut else None,
         cut=cut.subset if cut else None,
         order_bound=time.order_bound if time and cut else None,
-        distances=distances_from(chain._moves, chain._masses, starts, eps / 10, steps) if time else None,
+        distances=measure_distances(chain._moves, chain._masses, starts, eps / 10, steps) if time else None,
     )

@@ -10,28 +10,27 @@ import numpy as np
 from scipy import sparse
 
 from tallgrass.arguments import whole_number
-from tallgrass.data.read import Data
+from tallgrass.data.read import Data, read
 from tallgrass.engine.plan import JobOptions
 from tallgrass.errors import InputError
 from tallgrass.graphs.adjacency import HeldAdjacency
 from tallgrass.graphs.graph import read_graph
 from tallgrass.graphs.node_values import NodeValues
+from tallgrass.graphs.square import match_rows_to_columns, read_whole_matrix, split_row_labels
 from tallgrass.linalg.core.small import Floats, nonzero
 from tallgrass.markov import mixing
-from tallgrass.markov.analysis import analysis_of
+from tallgrass.markov.analysis import analyse
 from tallgrass.markov.conductance import Conductance, Flows
-from tallgrass.markov.simulation import first_states, next_states
-from tallgrass.markov.solve import solve_within, stationary_law
-from tallgrass.markov.structure import Structure, distances, off_diagonal, periods_of, structure_of
-from tallgrass.markov.transitions import read_transitions
-from tallgrass.mcmc.own_kernel import UsersFunction, run_chains
+from tallgrass.markov.solve import solve_stationary, solve_within
+from tallgrass.markov.structure import Structure, distances, find_classes, find_periods, off_diagonal
+from tallgrass.mcmc.own_kernel import State, Step, UsersFunction, run_chains
 from tallgrass.mcmc.samples import Samples
 
 _MOST_ENTRIES = 1 << 27
 
 
 class MarkovChain:
-    """P[i, j] is the chance of moving from state i to state j. `states` has their names.
+    """P[i, j] is the probability of moving from state i to state j. `states` has their names.
 
     Args:
         P: A dense or sparse square matrix whose rows sum to 1, or its file.
@@ -47,7 +46,7 @@ class MarkovChain:
 
     @classmethod
     def random_walk(cls, graph: Data) -> Self:
-        """Follow an edge with a chance in step with its weight. A node without one keeps the walker."""
+        """Follow an edge with a probability in proportion to its weight. A node without one is absorbing."""
         graph = read_graph(graph)
         held = HeldAdjacency(graph.edges.parsed(), graph.reading)
         weights = held.degrees()[0]
@@ -61,13 +60,13 @@ class MarkovChain:
         """P[i, j] = min(1, target[j] / target[i]) / r for neighbours, where r is the largest degree."""
         graph = read_graph(graph)
         held = HeldAdjacency(graph.edges.parsed(), graph.undirected())
-        law, (rows, columns) = (
+        pi, (rows, columns) = (
             NodeValues(target, "target").shares(held.nodes),
             off_diagonal(held.transposed).nonzero(),
         )
         with np.errstate(all="ignore"):
-            chances = np.fmin(1, law[columns] / law[rows]) / max(1, np.bincount(rows, minlength=1).max())
-        moves = sparse.csr_array((chances, (rows, columns)), shape=held.transposed.shape)
+            probabilities = np.fmin(1, pi[columns] / pi[rows]) / max(1, np.bincount(rows, minlength=1).max())
+        moves = sparse.csr_array((probabilities, (rows, columns)), shape=held.transposed.shape)
         staying = 1 - moves.sum(axis=1)
         return cls._named(moves + sparse.diags_array(np.where(staying > 1e-14, staying, 0)), held.nodes)
 
@@ -93,41 +92,43 @@ class MarkovChain:
     @cached_property
     def period(self) -> int:
         """Of several closed classes, the least common multiple of theirs."""
-        return math.lcm(*np.unique(periods_of(self._moves, self._structure)[self._structure.closed]).tolist())
+        return math.lcm(
+            *np.unique(find_periods(self._moves, self._structure)[self._structure.closed]).tolist()
+        )
 
     @cached_property
     def is_reversible(self) -> bool:
-        """Whether detailed balance holds, to nine digits, under every stationary law."""
+        """Whether detailed balance holds, to nine digits, under every stationary distribution."""
         flows = sparse.diags_array(self._masses) @ self._rates
         return bool((abs(flows - flows.T) - 1e-9 * (flows + flows.T)).max() <= 1e-290)
 
     def stationary(self) -> Floats:
         if (count := int(self._structure.closed.sum())) > 1:
             raise InputError(
-                f"The chain has {count:,} closed classes, so its stationary law is not unique. "
+                f"The chain has {count:,} closed classes, so its stationary distribution is not unique. "
                 "See stationary_laws()."
             )
         return self._masses.copy()
 
     def stationary_laws(self) -> Any:
         """A row for each closed class. It is sparse where it would be very large."""
-        laws = self._membership().T @ sparse.diags_array(self._masses)
-        return laws.toarray() if math.prod(laws.shape) <= _MOST_ENTRIES else laws
+        pis = self._membership().T @ sparse.diags_array(self._masses)
+        return pis.toarray() if math.prod(pis.shape) <= _MOST_ENTRIES else pis
 
     def distribution(self, p0: Any, t: int) -> Floats:
         """After t steps from a state, or from a distribution."""
-        return self._after(self._law(p0), whole_number("t", t, 0))[0]
+        return self._advance(self._check_distribution(p0), whole_number("t", t, 0))[0]
 
     def average_distribution(self, p0: Any, t: int) -> Floats:
         """(p(0) + ... + p(t - 1)) / t."""
-        return self._after(self._law(p0), whole_number("t", t))[1] / t
+        return self._advance(self._check_distribution(p0), whole_number("t", t))[1] / t
 
     def return_probabilities(self) -> Floats:
-        """The chance that the chain, from each state, ever comes back to it."""
-        chances = np.where(self.recurrent, 1.0, self._moves.diagonal())
+        """The probability that the chain, from each state, ever comes back to it."""
+        probabilities = np.where(self.recurrent, 1.0, self._moves.diagonal())
         for label in np.flatnonzero(~self._structure.closed & (np.bincount(self._structure.labels) > 1)):
-            chances[self.classes[label]] = 1 - 1 / np.diag(self._visits(self.classes[label]))
-        return chances
+            probabilities[self.classes[label]] = 1 - 1 / np.diag(self._visits(self.classes[label]))
+        return probabilities
 
     def return_times(self) -> Floats:
         """The mean number of steps until that: infinite for a transient state."""
@@ -136,7 +137,7 @@ class MarkovChain:
 
     def expected_visits(self) -> Floats:
         """From state i to state j, the start included: infinite for a recurrent j that i can reach."""
-        self._require_room(len(self.states), len(self.states))
+        self._require_memory(len(self.states), len(self.states))
         passing, visits = np.flatnonzero(~self.recurrent), np.zeros(self._moves.shape)
         for label in np.flatnonzero(self._structure.closed):
             visits[
@@ -148,7 +149,7 @@ class MarkovChain:
 
     def hitting_times(self, targets: Any) -> Floats:
         """The mean steps from each state to any of the targets: infinite if they might be missed."""
-        outside = ~self._marked(targets)
+        outside = ~self._mark(targets)
         backward = (sparse.diags_array(1.0 * outside) @ self._rates).T.tocsr()
         backward.eliminate_zeros()
         lost = np.flatnonzero(np.isinf(distances(backward, np.flatnonzero(~outside))))
@@ -158,19 +159,19 @@ class MarkovChain:
         return times
 
     def absorption_probabilities(self) -> Floats:
-        """The chance of ending in each closed class, a column each, from each state."""
+        """The probability of ending in each closed class, a column each, from each state."""
         membership, passing = self._membership(), np.flatnonzero(~self.recurrent)
-        self._require_room(*membership.shape)
-        chances: Floats = membership.toarray()
+        self._require_memory(*membership.shape)
+        probabilities: Floats = membership.toarray()
         if len(passing):
-            chances[passing] = solve_within(self._rates, passing, self._rates[passing] @ chances)
-        return chances
+            probabilities[passing] = solve_within(self._rates, passing, self._rates[passing] @ probabilities)
+        return probabilities
 
     def conductance(self, subset: Any = None) -> Conductance:
         """Q(S) / min(π(S), 1 - π(S)), for the stationary flow Q(S) out of S: of a subset, or the least."""
         if subset is None:
             return self._least_cut[0]
-        flows, marked = Flows(self._rates, self.stationary()), self._marked(subset)
+        flows, marked = Flows(self._rates, self.stationary()), self._mark(subset)
         if marked[flows.states].all() or not marked[flows.states].any():
             raise InputError("A cut needs stationary mass on both sides. Choose another subset.")
         value = flows.of_cut(marked[flows.states])
@@ -179,17 +180,15 @@ class MarkovChain:
     def mixing_time(self, eps: float = 0.25) -> mixing.MixingTime:
         """The least t at which the average distribution is within eps of π, in L1, from every start."""
         check_distance(eps)
-        law = self.stationary()
-        cut, gap = (
-            self._least_cut if np.count_nonzero(law) > 1 else (Conductance(0, 0, np.flatnonzero(law)), 0)
-        )
-        if len(law) <= mixing.MOST_EXACT:
-            bounds = mixing.by_all_starts(self._moves.toarray(), law, eps)
+        pi = self.stationary()
+        cut, gap = self._least_cut if np.count_nonzero(pi) > 1 else (Conductance(0, 0, np.flatnonzero(pi)), 0)
+        if len(pi) <= mixing.MOST_EXACT:
+            bounds = mixing.by_all_starts(self._moves.toarray(), pi, eps)
         else:
-            bounds = mixing.by_bounds(self._moves, law, eps, cut.subset, cut.upper, gap)
+            bounds = mixing.by_bounds(self._moves, pi, eps, cut.subset, cut.upper, gap)
         with np.errstate(all="ignore"):
             return mixing.MixingTime(
-                *bounds, float(-np.log(law.min()) / (np.float64(cut.upper) ** 2 * eps**3))
+                *bounds, float(-np.log(pi.min()) / (np.float64(cut.upper) ** 2 * eps**3))
             )
 
     def simulate(
@@ -197,7 +196,7 @@ class MarkovChain:
     ) -> Samples:
         """Run many chains. `samples["state"]` has the state after each step.
 
-        `start` is a state or a distribution. By default, the stationary law if unique, and else uniform.
+        `start` is a state or a distribution. By default, the stationary one if unique, and else uniform.
         """
         if start is None:
             start = (
@@ -205,7 +204,10 @@ class MarkovChain:
                 if self._structure.closed.sum() == 1
                 else np.full(len(self.states), 1 / len(self.states))
             )
-        step, init = next_states(self._moves), partial(first_states, np.cumsum(self._law(start)))
+        step, init = (
+            make_step(self._moves),
+            partial(draw_first_states, np.cumsum(self._check_distribution(start))),
+        )
         return run_chains(
             UsersFunction(step, "step", self._description()),
             UsersFunction(init, "init", init.args[0]),
@@ -216,23 +218,23 @@ class MarkovChain:
         )
 
     def plot(self) -> Any:
-        """The stationary law and the distance to it, as a Matplotlib figure."""
-        return analysis_of(self, 0.25).plot()
+        """The stationary distribution and the distance to it, as a Matplotlib figure."""
+        return analyse(self, 0.25).plot()
 
     def _description(self) -> object:
         return [self._moves.data, self._moves.indices, self._moves.indptr]
 
     @cached_property
     def _structure(self) -> Structure:
-        return structure_of(self._moves)
+        return find_classes(self._moves)
 
     @cached_property
     def _masses(self) -> Floats:
-        """Each state's mass under the stationary law of its own class."""
+        """Each state's mass under the stationary distribution of its own class."""
         masses, sizes = 1.0 * self.recurrent, np.bincount(self._structure.labels)
         for label in np.flatnonzero(self._structure.closed & (sizes > 1)):
             states = self.classes[label]
-            masses[states] = stationary_law(
+            masses[states] = solve_stationary(
                 self._rates if len(sizes) == 1 else self._rates[states][:, states]
             )
         return np.asarray(masses)
@@ -260,12 +262,12 @@ class MarkovChain:
         )
 
     def _visits(self, states: Any) -> Floats:
-        self._require_room(len(states), len(states))
+        self._require_memory(len(states), len(states))
         return solve_within(self._rates, states, np.eye(len(states)))
 
-    def _after(self, law: Floats, steps: int) -> tuple[Floats, Floats]:
+    def _advance(self, masses: Floats, steps: int) -> tuple[Floats, Floats]:
         """p(t), and the sum of those before it."""
-        total, size = np.zeros_like(law), len(law)
+        total, size = np.zeros_like(masses), len(masses)
         if (
             steps * (self._moves.nnz + 10_000) > steps.bit_length() * size**3 / 10
             and size**2 <= _MOST_ENTRIES
@@ -274,21 +276,21 @@ class MarkovChain:
                 range(steps.bit_length()), mixing.doublings(self._moves.toarray()), strict=False
             ):
                 if steps >> bit & 1:
-                    law, total = law @ power, total + law @ sums
-            return law, total
+                    masses, total = masses @ power, total + masses @ sums
+            return masses, total
         for _ in range(steps):
-            law, total = law @ self._moves, total + law
-        return law, total
+            masses, total = masses @ self._moves, total + masses
+        return masses, total
 
-    def _law(self, given: Any) -> Floats:
+    def _check_distribution(self, given: Any) -> Floats:
         if isinstance(given, Integral | str):
-            return np.asarray(1.0 * self._marked(given))
-        law = np.array(given, float)
-        if law.shape != self.states.shape or not (law >= 0).all() or not abs(law.sum() - 1) < 1e-6:
+            return np.asarray(1.0 * self._mark(given))
+        masses = np.array(given, float)
+        if masses.shape != self.states.shape or not (masses >= 0).all() or not abs(masses.sum() - 1) < 1e-6:
             raise InputError(f"A start is a state, or {len(self.states):,} probabilities that sum to 1.")
-        return law
+        return masses
 
-    def _marked(self, states: Any) -> Any:
+    def _mark(self, states: Any) -> Any:
         """From positions, names or flags."""
         given, size = (
             np.atleast_1d(list(states) if isinstance(states, set | frozenset) else states),
@@ -315,7 +317,7 @@ class MarkovChain:
             raise InputError(f"States are given by {ways}, not as {states!r:.60}.")
         return np.isin(known, given)
 
-    def _require_room(self, rows: int, columns: int) -> None:
+    def _require_memory(self, rows: int, columns: int) -> None:
         if rows * columns > _MOST_ENTRIES:
             raise InputError(
                 f"The answer needs {rows:,} x {columns:,} numbers; the limit is 1 GiB. Try hitting_times."
@@ -325,3 +327,42 @@ class MarkovChain:
 def check_distance(eps: float) -> None:
     if not eps >= 1e-9:
         raise InputError(f"eps must be 1e-9 or more, not {eps!r}.")
+
+
+def draw_first_states(totals: Any, rng: np.random.Generator, count: int) -> State:
+    return {"state": np.searchsorted(totals, rng.random(count) * totals[-1], "right")}
+
+
+def make_step(moves: Any) -> Step:
+    return partial(_step, np.append(0, np.cumsum(moves.data)), moves.indptr, moves.indices.astype(np.int64))
+
+
+def _step(totals: Any, starts: Any, targets: Any, state: State, rng: np.random.Generator) -> State:
+    first, stop = starts[state["state"]], starts[state["state"] + 1]
+    drawn = totals[first] + rng.random(len(first)) * (totals[stop] - totals[first])
+    return {"state": targets[np.minimum(np.searchsorted(totals, drawn, "right"), stop) - 1]}
+
+
+def read_transitions(given: Data) -> tuple[Any, list[str] | None]:
+    """The matrix, dense or CSR as it was given, and the states' names if its columns have any."""
+    table, labels = split_row_labels(read(given))
+    if table.rows != table.width or table.cells or not table.rows:
+        raise InputError(
+            f"{table.label} has {table.rows:,} rows and {table.width:,} columns, but a transition matrix is "
+            "square. For a walk on a list of edges, use MarkovChain.random_walk (--graph)."
+        )
+    matrix = read_whole_matrix(table, match_rows_to_columns(table, labels), table.sparse)
+    rows, columns = (matrix < 0).nonzero()
+    if len(rows):
+        raise InputError(
+            f"{table.label}, row {rows[0]}, column {columns[0]}: a probability can't be negative."
+        )
+    tolerance, sums = 1e-6 if table.dtype == np.float32 else 1e-9, matrix.sum(axis=1)
+    for row in np.flatnonzero(np.abs(sums - 1) > tolerance)[:1]:
+        transposed = np.abs(matrix.sum(axis=0) - 1).max() <= tolerance
+        remedy = "Its columns do, so pass its transpose." if transposed else "Divide each row by its sum."
+        raise InputError(
+            f"{table.label}, row {row} (counting from 0) sums to {sums[row]:.12g}, not to 1. {remedy}"
+        )
+    names = table.given_names
+    return matrix, None if names == [f"x{at}" for at in range(table.width)] else names

@@ -39,7 +39,7 @@ def doublings(moves: Floats) -> Iterator[tuple[Floats, Floats]]:
         power /= power.sum(axis=1, keepdims=True)
 
 
-def by_all_starts(moves: Floats, law: Floats, eps: float) -> tuple[float, float]:
+def by_all_starts(moves: Floats, pi: Floats, eps: float) -> tuple[float, float]:
     """Exact, unless that takes too long. The distance need not fall with t, so bisection would be wrong.
 
     But t x the distance falls by at most ‖p(t) - π‖ a step, which never grows: that allows long jumps.
@@ -47,53 +47,53 @@ def by_all_starts(moves: Floats, law: Floats, eps: float) -> tuple[float, float]
     ladder, upper = [], math.inf
     for level, (power, total) in zip(range(200), doublings(moves), strict=False):
         ladder.append((power, total))
-        if _distance(total / 2**level, law) <= eps + _ROUNDING:
+        if _distance(total / 2**level, pi) <= eps + _ROUNDING:
             upper = 2**level
             break
     (power, total), time = ladder[0], 1
-    for _ in range(int(min(_MOST_STEPS, _OPERATIONS / (4 * len(law) ** 3)))):
-        excess = _distance(total / time, law) - eps - _ROUNDING
+    for _ in range(int(min(_MOST_STEPS, _OPERATIONS / (4 * len(pi) ** 3)))):
+        excess = _distance(total / time, pi) - eps - _ROUNDING
         if excess <= 0:
             return time, time
-        safe = time * excess / (_distance(power, law) + eps + _ROUNDING)
+        safe = time * excess / (_distance(power, pi) + eps + _ROUNDING)
         level = min(max(0, int(safe).bit_length() - 1), len(ladder) - 1)
         power, total, time = power @ ladder[level][0], total + power @ ladder[level][1], time + 2**level
     return time, upper
 
 
 def by_bounds(
-    moves: Any, law: Floats, eps: float, cut: Any, conductance: float, gap: float
+    moves: Any, pi: Floats, eps: float, cut: Any, conductance: float, gap: float
 ) -> tuple[float, float]:
     """From below by a cut and by a few starts, and from above by the spectral gap of (P + P*) / 2."""
-    # From the stationary law on the cut's light side, at most t x conductance has left by step t.
+    # From the stationary distribution on the cut's light side, at most t x conductance has left by step t.
     lower = (
-        max(1, math.ceil((1 + (2 * (1 - law[cut].sum()) - eps) / conductance) * (1 - 1e-9)))
+        max(1, math.ceil((1 + (2 * (1 - pi[cut].sum()) - eps) / conductance) * (1 - 1e-9)))
         if conductance
         else 1
     )
-    starts = np.unique([np.argmin(law), cut[0], 0, len(law) - 1])
-    steps = int(min(_MOST_STEPS / 10, _SPARSE_OPERATIONS / (len(starts) * (moves.nnz + 3 * len(law)))))
-    far = distances_from(moves, law, starts, eps if lower < steps else 2, steps)
+    starts = np.unique([np.argmin(pi), cut[0], 0, len(pi) - 1])
+    steps = int(min(_MOST_STEPS / 10, _SPARSE_OPERATIONS / (len(starts) * (moves.nnz + 3 * len(pi)))))
+    far = measure_distances(moves, pi, starts, eps if lower < steps else 2, steps)
     lower = max(lower, len(far) + int(far[-1] > eps + _ROUNDING))
-    if gap <= 0 or law.min() <= 0:
+    if gap <= 0 or pi.min() <= 0:
         return lower, math.inf
     # t (a(t) - π) = (I - P^t) D, where D is half the sum over s of the lazy chain's distance at step s.
     # That distance is at most 2, and at most exp(-s x gap / 4) / √π_min (Fill 1991).
-    deviation = 4 / gap * (1 + max(0, math.log(0.5 / math.sqrt(law.min())))) + 2
+    deviation = 4 / gap * (1 + max(0, math.log(0.5 / math.sqrt(pi.min())))) + 2
     return lower, max(lower, math.ceil(2 * deviation / eps))
 
 
-def distances_from(moves: Any, law: Floats, starts: Any, eps: float, steps: int) -> Floats:
-    """The worst distance of a(t) from the law, over these starts, for t from 1 until it is within eps."""
-    here = np.zeros((len(starts), len(law)))
+def measure_distances(moves: Any, pi: Floats, starts: Any, eps: float, steps: int) -> Floats:
+    """The worst distance of a(t) from π, over these starts, for t from 1 until it is within eps."""
+    here = np.zeros((len(starts), len(pi)))
     here[np.arange(len(starts)), starts] = 1
-    total, found = here.copy(), [_distance(here, law)]
+    total, found = here.copy(), [_distance(here, pi)]
     while len(found) < steps and found[-1] > eps + _ROUNDING:
         here = here @ moves
         total += here
-        found.append(_distance(total / (len(found) + 1), law))
+        found.append(_distance(total / (len(found) + 1), pi))
     return np.array(found)
 
 
-def _distance(rows: Floats, law: Floats) -> float:
-    return float(np.abs(rows - law).sum(axis=1).max())
+def _distance(rows: Floats, pi: Floats) -> float:
+    return float(np.abs(rows - pi).sum(axis=1).max())

@@ -1,7 +1,7 @@
-"""Stationary laws and linear systems of a chain.
+"""Stationary distributions and linear systems of a chain.
 
-All work on `rates`, the chances of moving to another state. The chance of leaving a state is their sum, never
-1 minus that of staying, which would lose a rate of 1e-17.
+All work on `rates`, the probabilities of moving to another state. That of leaving a state is their sum,
+never 1 minus that of staying, which would lose a rate of 1e-17.
 """
 
 import warnings
@@ -23,27 +23,27 @@ _GTH_PANEL = 64
 _TINY = 1e-280
 
 
-def stationary_law(rates: Any) -> Floats:
+def solve_stationary(rates: Any) -> Floats:
     """Of an irreducible chain."""
-    if rates.shape[0] > _FEW and (law := _by_detailed_balance(rates)) is not None:
-        return law
+    if rates.shape[0] > _FEW and (pi := _by_detailed_balance(rates)) is not None:
+        return pi
     rounds = []
-    while rates.shape[0] > _FEW and (gone := _cheap_states(rates)).sum() > len(gone) / 20:
+    while rates.shape[0] > _FEW and (gone := _find_cheap_states(rates)).sum() > len(gone) / 20:
         # As in GTH, paths through the eliminated states become moves between the others.
         kept = rates[~gone]
         inflow = kept[:, gone] @ sparse.diags_array(1 / rates[gone].sum(axis=1))
         rates = off_diagonal(kept[:, ~gone] + inflow @ rates[gone][:, ~gone])
         rounds.append((gone, inflow))
-    law = (
+    pi = (
         _by_elimination(rates.toarray())
         if rates.shape[0] <= max(_MOST_DENSE, 2 * rates.nnz**0.5)
         else _by_iteration(rates)
     )
     for gone, inflow in reversed(rounds):
         whole = np.empty(len(gone))
-        whole[~gone], whole[gone] = law, law @ inflow
-        law = whole / whole.sum()
-    return law
+        whole[~gone], whole[gone] = pi, pi @ inflow
+        pi = whole / whole.sum()
+    return pi
 
 
 def solve_within(rates: Any, states: Any, right: Floats, transpose: bool = False) -> Floats:
@@ -55,7 +55,7 @@ def solve_within(rates: Any, states: Any, right: Floats, transpose: bool = False
     if len(states) <= _MOST_DENSE:
         outside = np.ones(rates.shape[0])
         outside[states] = 0
-        lower, upper = _eliminated(np.column_stack([own[:, states].toarray(), own @ outside]))
+        lower, upper = _eliminate(np.column_stack([own[:, states].toarray(), own @ outside]))
         if transpose:
             return np.asarray(
                 linalg.solve_triangular(lower.T, linalg.solve_triangular(upper.T, right, lower=True))
@@ -66,7 +66,7 @@ def solve_within(rates: Any, states: Any, right: Floats, transpose: bool = False
     return np.asarray(found / scale if transpose else found)
 
 
-def _eliminated(rates: Floats) -> tuple[Floats, Floats]:
+def _eliminate(rates: Floats) -> tuple[Floats, Floats]:
     """L and U of I - P, without a subtraction (Grassmann, Taksar and Heyman 1985). The last column is the
     rate of leaving the states altogether."""
     size = len(rates)
@@ -83,11 +83,11 @@ def _eliminated(rates: Floats) -> tuple[Floats, Floats]:
 
 
 def _by_elimination(rates: Floats) -> Floats:
-    lower, law = _eliminated(np.column_stack([rates, np.zeros(len(rates))]))[0], np.ones(len(rates))
+    lower, pi = _eliminate(np.column_stack([rates, np.zeros(len(rates))]))[0], np.ones(len(rates))
     for at in range(len(rates) - 2, -1, -1):
-        law[at] = -law[at + 1 :] @ lower[at + 1 :, at]
-        law[at:] /= law[at:].sum()
-    return law
+        pi[at] = -pi[at + 1 :] @ lower[at + 1 :, at]
+        pi[at:] /= pi[at:].sum()
+    return pi
 
 
 def _by_detailed_balance(rates: Any) -> Floats | None:
@@ -107,11 +107,11 @@ def _by_detailed_balance(rates: Any) -> Floats | None:
     sources = np.repeat(np.arange(len(logs)), np.diff(rates.indptr))
     if np.abs(logs[sources] + ratios.data - logs[rates.indices]).max() > 1e-11:
         return None
-    law = np.exp((logs - logs.max()).astype(float))
-    return np.asarray(law / law.sum())
+    pi = np.exp((logs - logs.max()).astype(float))
+    return np.asarray(pi / pi.sum())
 
 
-def _cheap_states(rates: Any) -> Any:
+def _find_cheap_states(rates: Any) -> Any:
     """States whose elimination adds no moves, and of which no two are neighbours."""
     size, (sources, targets) = rates.shape[0], rates.nonzero()
     inward, outward = np.bincount(targets, minlength=size), np.diff(rates.indptr)
@@ -128,42 +128,41 @@ def _by_iteration(rates: Any) -> Floats:
     """On the chain of jumps. Two starts must agree, since a small step may only mean a slow chain."""
     size, leaving = rates.shape[0], np.maximum(rates.sum(axis=1), _TINY)
     jumps = sparse.csr_array(rates.T @ sparse.diags_array(1 / leaving))
-    laws = np.column_stack([np.ones(size), stream(size, "start").exponential(size=size) ** 4])
-    laws /= laws.sum(axis=0)
+    pis = np.column_stack([np.ones(size), stream(size, "start").exponential(size=size) ** 4])
+    pis /= pis.sum(axis=0)
     for _ in range(30):
         for _ in range(20):
-            laws = 0.2 * laws + 0.8 * (jumps @ laws)
-        if np.abs(np.diff(laws)).sum() < 1e-13:
-            law = laws[:, 0] / leaving
-            return np.asarray(law / law.sum())
-    anchor = int(np.argmax(laws[:, 0]))
+            pis = 0.2 * pis + 0.8 * (jumps @ pis)
+        if np.abs(np.diff(pis)).sum() < 1e-13:
+            pi = pis[:, 0] / leaving
+            return np.asarray(pi / pi.sum())
+    anchor = int(np.argmax(pis[:, 0]))
     others = np.delete(np.arange(size), anchor)
-    law = np.insert(
+    pi = np.insert(
         solve_within(rates, others, rates[[anchor]].toarray()[0, others], transpose=True).clip(min=0),
         anchor,
         1,
     )
-    return np.asarray(law / law.sum())
+    return np.asarray(pi / pi.sum())
 
 
 def _solve_sparse(system: Any, columns: Floats) -> Floats:
     """By BiCGSTAB, and where that is slow by GMRES with an incomplete LU, whose fill is bounded."""
     found, factors = np.empty_like(columns), None
 
-    def misfit(x: Floats, right: Floats) -> float:
+    def find_residual(x: Floats, right: Floats) -> float:
         return float(np.abs(system @ x - right).max() / max(np.abs(x).max(), _TINY))
 
     for at, right in enumerate(columns.T):
         with np.errstate(all="ignore"):
             x = iterative.bicgstab(system, right, rtol=1e-14, maxiter=1 if factors else 150)[0]
-        if not misfit(x, right) < 1e-14:
+        if not find_residual(x, right) < 1e-14:
             factors = factors or iterative.spilu(system, drop_tol=1e-14, fill_factor=30, diag_pivot_thresh=0)
             guide = iterative.LinearOperator(system.shape, factors.solve)
             x = iterative.gmres(system, right, factors.solve(right), rtol=1e-13, M=guide, maxiter=10)[0]
-        if not misfit(x, right) < 1e-11:
-            message = (
-                f"A sparse solve stopped with a residual of {misfit(x, right):.1e}, so the result is rough."
-            )
+        if not find_residual(x, right) < 1e-11:
+            residual = find_residual(x, right)
+            message = f"A sparse solve stopped with a residual of {residual:.1e}, so the result is rough."
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
         found[:, at] = x
     return found

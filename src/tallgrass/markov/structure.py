@@ -17,14 +17,14 @@ class Structure(NamedTuple):
         return np.split(np.argsort(self.labels, kind="stable"), np.cumsum(np.bincount(self.labels))[:-1])
 
 
-def structure_of(moves: Any) -> Structure:
+def find_classes(moves: Any) -> Structure:
     count, labels = csgraph.connected_components(moves, connection="strong")
     labels = np.argsort(np.argsort(np.unique(labels, return_index=True)[1]))[labels]
     sources, targets = (labels[ends] for ends in moves.nonzero())
     return Structure(labels, np.bincount(sources[sources != targets], minlength=count) == 0)
 
 
-def periods_of(moves: Any, structure: Structure) -> Any:
+def find_periods(moves: Any, structure: Structure) -> Any:
     """For each class, the greatest common divisor of its cycles' lengths: 0 if it has none."""
     labels, (sources, targets) = structure.labels, moves.nonzero()
     within = labels[sources] == labels[targets]

@@ -13,8 +13,8 @@ from tallgrass.engine.operation import operation
 from tallgrass.engine.plan import Plan, TallOptions
 from tallgrass.engine.results import Labelled, array, result
 from tallgrass.engine.run import Run
-from tallgrass.linalg.core.moments import moments, moments_cost
-from tallgrass.linalg.core.pictures import of_vector
+from tallgrass.linalg.core.charts import draw_vector
+from tallgrass.linalg.core.moments import estimate_moments_cost, moments
 from tallgrass.linalg.core.small import Floats
 
 _STATISTICS = ("count", "missing", "mean", "sd", "min", "max", "nonzero")
@@ -51,7 +51,7 @@ class Description(Labelled):
     def _charts(self) -> list[Chart]:
         shape = self._grid.shape if self._grid and np.prod(self._grid.shape) == len(self.mean) else -1
         return [
-            of_vector(title, values.reshape(shape), self._labels()["column"], self._grid)
+            draw_vector(title, values.reshape(shape), self._labels()["column"], self._grid)
             for title, values in (("Mean", self.mean), ("Standard deviation", self.sd))
         ]
 
@@ -63,11 +63,11 @@ def describe(data: Data, **job: Unpack[TallOptions]) -> Plan[Description]:
     Args:
         data: The table.
     """
-    return Plan(_described, [replace(read(data), text=True, text_gaps=True)], cost=moments_cost)
+    return Plan(_describe, [replace(read(data), text=True, text_gaps=True)], cost=estimate_moments_cost)
 
 
 @np.errstate(all="ignore")
-def _described(run: Run, table: Table) -> Description:
+def _describe(run: Run, table: Table) -> Description:
     found = moments(run, table, with_gaps=not table.drop)
     is_known = found.counts > 0
     if any(part.source.schema.names for part in table.parts):

@@ -159,7 +159,7 @@ class _Lanczos:
     def __init__(self, problem: Eigenproblem, size: int, width: int) -> None:
         self._problem, self._width = problem, width
         self._most = count_basis_vectors(size, problem.vectors, width)
-        self._room = np.empty((self._most + width, size))
+        self._buffer = np.empty((self._most + width, size))
 
     def search(
         self, run: Run, state: KrylovState, most_passes: int, image: Floats | None = None
@@ -182,9 +182,9 @@ class _Lanczos:
     def _extend(self, state: KrylovState, product: Floats) -> KrylovState:
         """With the product of the pending directions."""
         problem, known, total = self._problem, len(state.rotation), len(state.basis)
-        if state.basis.base is not self._room:
-            self._room[:total] = state.basis
-        basis, rest = self._room[:total], np.array(product.T, order="C")
+        if state.basis.base is not self._buffer:
+            self._buffer[:total] = state.basis
+        basis, rest = self._buffer[:total], np.array(product.T, order="C")
         scale = max(state.norm, rest.max(), -rest.min()) or 1.0  # No square overflows in it.
         rest /= scale
         norm = max(state.norm, scale * float(_measure_rows(rest).max()))
@@ -203,10 +203,10 @@ class _Lanczos:
         projected = np.zeros((total + len(directions), total))
         projected[:total, :known] = state.projected
         projected[:, known:] = scale * np.vstack([edge, directions @ rest.T])
-        self._room[total : len(projected)] = directions
+        self._buffer[total : len(projected)] = directions
         rounding = max(np.hypot(state.rounding, lost * scale), 4 * EPS * norm)
         state = state._replace(
-            basis=self._room[: len(projected)], projected=projected, rounding=rounding, norm=norm
+            basis=self._buffer[: len(projected)], projected=projected, rounding=rounding, norm=norm
         )
         return self._extract(state)
 
@@ -235,13 +235,13 @@ class _Lanczos:
 
     def _restart(self, state: KrylovState, rotation: Floats, values: Floats, coupling: Floats) -> KrylovState:
         """With the Ritz vectors of these values, and the pending directions of the `coupling`."""
-        known, kept, room = len(rotation), len(values), self._room
+        known, kept, buffer = len(rotation), len(values), self._buffer
         turn, step = np.ascontiguousarray(rotation[:, :kept].T), max(1, _RESTART_ENTRIES // known)
-        for first in range(0, room.shape[1], step):
-            room[:kept, first : first + step] = turn @ room[:known, first : first + step]
-        room[kept : kept + len(coupling)] = room[known : known + len(coupling)]
+        for first in range(0, buffer.shape[1], step):
+            buffer[:kept, first : first + step] = turn @ buffer[:known, first : first + step]
+        buffer[kept : kept + len(coupling)] = buffer[known : known + len(coupling)]
         return state._replace(
-            basis=room[: kept + len(coupling)],
+            basis=buffer[: kept + len(coupling)],
             projected=np.vstack([np.diag(values), coupling[:, :kept]]),
             rotation=np.eye(kept, len(state.values)),
             rounding=float(np.hypot(state.rounding, 4 * EPS * state.norm)),

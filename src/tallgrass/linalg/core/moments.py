@@ -1,4 +1,7 @@
-"""Each column by itself, in one pass at any width: its count, mean, spread and extremes."""
+"""Each column by itself, in one pass at any width: its count, mean, spread and extremes.
+
+For sparse rows, the same pass can sum the Gram matrix, which needs no factoring but squares the condition.
+"""
 
 from functools import partial, reduce
 from typing import NamedTuple
@@ -12,7 +15,12 @@ from tallgrass.data.table import Table
 from tallgrass.engine.plan import Cost, MemoryRequired
 from tallgrass.engine.results import record
 from tallgrass.engine.run import Run
+from tallgrass.linalg.core.products import add_upper_gram
 from tallgrass.linalg.core.small import Floats
+from tallgrass.linalg.core.summarize import find_summary_memory, require_rows
+
+# Each task makes a p x p matrix, so it takes at least so many rows for each column.
+_ROWS_A_COLUMN = 16
 
 
 @record("linalg.Moments")
@@ -35,18 +43,18 @@ class Moments(NamedTuple):
 
 def moments(run: Run, table: Table, with_gaps: bool) -> Moments:
     """`with_gaps`, a missing value is passed over by its own column alone."""
-    run.require_memory(*moments_cost(table).needs)
+    run.require_memory(*estimate_moments_cost(table).needs)
     found = run.fold("moments", table, partial(_of_block, with_gaps), merge_moments)
-    return found or moments_of(np.zeros((0, table.width)))
+    return found or measure_moments(np.zeros((0, table.width)))
 
 
-def moments_cost(table: Table) -> Cost:
+def estimate_moments_cost(table: Table) -> Cost:
     need = MemoryRequired(400 * table.width, f"The moments of {table.width:,} columns", "use fewer columns")
     return Cost((1, 1), need.size, 56 * table.width, needs=(need,))
 
 
 @np.errstate(all="ignore")
-def moments_of(batch: Batch) -> Moments:
+def measure_moments(batch: Batch) -> Moments:
     """Two rounds: the second removes the rounding of the first, in units that no square overflows in."""
     if is_sparse := sparse.issparse(batch):
         from tallgrass.linalg.core import kernels
@@ -91,7 +99,7 @@ def moments_of(batch: Batch) -> Moments:
 
 def _of_block(with_gaps: bool, block: Block) -> Moments | None:
     batches = (batch for batch, _ in block.gapped(judged=False)) if with_gaps else block.batches()
-    return reduce(merge_moments, map(moments_of, batches), None)
+    return reduce(merge_moments, map(measure_moments, batches), None)
 
 
 @np.errstate(all="ignore")
@@ -105,3 +113,38 @@ def merge_moments(a: Moments | None, b: Moments | None) -> Moments | None:
     return Moments(
         a.rows + b.rows, counts, a.nonzero + b.nonzero, low, high, origin, a.offset + gap * share, spread
     )
+
+
+@record("linalg.GramSums")
+class GramSums(NamedTuple):
+    """`upper` is the upper triangle of XᵀX, row by row."""
+
+    moments: Moments | None
+    upper: Floats
+
+
+def sum_gram(run: Run, table: Table) -> tuple[Moments, Floats]:
+    run.require_memory(find_summary_memory(table, table.width))
+    joined = table.joined(min(_ROWS_A_COLUMN * table.width // max(1, table.longest_block), table.blocks // 8))
+    found = run.fold(
+        "gram", joined if joined.held_bytes <= table.held_bytes else table, _scatter_block, _merge_scatters
+    )
+    require_rows(table, found.moments.rows if found.moments else 0)
+    assert found.moments is not None
+    gram, is_upper = np.zeros((table.width, table.width)), ~np.tri(table.width, k=-1, dtype=bool)
+    gram[is_upper] = gram.T[is_upper] = found.upper
+    return found.moments, gram
+
+
+@np.errstate(all="ignore")
+def _scatter_block(block: Block) -> GramSums:
+    gram, moments = np.zeros((block.width, block.width)), None
+    for rows in block.batches():
+        add_upper_gram(gram, rows)
+        moments = merge_moments(moments, measure_moments(rows))
+    return GramSums(moments, gram[~np.tri(block.width, k=-1, dtype=bool)])
+
+
+@np.errstate(all="ignore")
+def _merge_scatters(a: GramSums, b: GramSums) -> GramSums:
+    return GramSums(merge_moments(a.moments, b.moments), a.upper + b.upper)

@@ -48,7 +48,9 @@ class Basis(NamedTuple):
         return Basis(self.first, self.second @ matrix, self.head @ matrix)
 
 
-def orthonormal_basis(run: Run, a: Table, first: Floats, count: int, loss: float) -> tuple[Basis, Floats]:
+def find_orthonormal_basis(
+    run: Run, a: Table, first: Floats, count: int, loss: float
+) -> tuple[Basis, Floats]:
     """W with `count` orthonormal columns, and an upper triangular C with A @ first = W C.
 
     A @ first is orthonormal but for an error of about `loss`. Where that matters, a second pass measures

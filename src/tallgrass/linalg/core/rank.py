@@ -29,7 +29,7 @@ def scaled_svd(r: Floats, cutoff_factors: Any = 1.0) -> tuple[Floats, Floats, Fl
 
 
 @np.errstate(all="ignore")
-def plainly_regular(scaled: Floats) -> bool:
+def is_plainly_regular(scaled: Floats) -> bool:
     """Whether a triangular factor of columns no longer than 1 is far from singular. It spares a large SVD."""
     if scaled.shape[0] != scaled.shape[1] or not scaled.size or np.tril(scaled, -1).any():
         return False
@@ -37,15 +37,15 @@ def plainly_regular(scaled: Floats) -> bool:
     return bool(not singular and np.linalg.norm(inverse) * np.sqrt(len(scaled)) < 1e-3 / RANK_CUTOFF)
 
 
-def numerical_rank(r: Floats, cutoff_factors: Any = 1.0) -> int:
+def find_rank(r: Floats, cutoff_factors: Any = 1.0) -> int:
     scaled = r / nonzero(column_norms(r)) / cutoff_factors
-    if plainly_regular(scaled):
+    if is_plainly_regular(scaled):
         return len(r)
     s = np.linalg.svd(scaled, compute_uv=False)
     return int(np.count_nonzero(s > RANK_CUTOFF * max(s[0], 1)))
 
 
-def minimum_norm(r: Floats, targets: Floats, cutoff_factors: Any = 1.0) -> tuple[Floats, int]:
+def solve_least_norm(r: Floats, targets: Floats, cutoff_factors: Any = 1.0) -> tuple[Floats, int]:
     """The shortest x that minimises ‖R x - targets‖, and the rank of R.
 
     The rank is decided on scaled columns, but length is measured in the columns' own units.
@@ -69,25 +69,25 @@ def minimum_norm(r: Floats, targets: Floats, cutoff_factors: Any = 1.0) -> tuple
     if tied.any():
         shared = np.concatenate([basic[tied], free])
         constraints = np.hstack([np.eye(int(tied.sum())), links[tied]]) * scales[shared]
-        x[shared] = _shortest_solution(constraints, values[tied])
+        x[shared] = _solve_underdetermined(constraints, values[tied])
     return x, rank
 
 
-def truncated(r: Floats, targets: Floats, rcond: float) -> tuple[Floats, int]:
+def solve_truncated(r: Floats, targets: Floats, rcond: float) -> tuple[Floats, int]:
     """The same with singular values up to `rcond` times the largest taken as zero, as in NumPy."""
     u, s, vt = np.linalg.svd(r, full_matrices=False)
     rank = int(np.count_nonzero(s > rcond * s[0]))
     return vt[:rank].T @ (u[:, :rank].T @ targets / s[:rank, None]), rank
 
 
-def independent_columns(r: Floats, scales: Floats, sort_keys: Any = None) -> list[int]:
+def find_independent_columns(r: Floats, scales: Floats, sort_keys: Any = None) -> list[int]:
     """The columns that don't depend on earlier ones, given the norms that their rounding goes with.
 
     With `sort_keys`, the earlier ones are those of a lower key.
     """
     scaled = r / nonzero(scales)
     height, width = scaled.shape
-    if plainly_regular(scaled) or (
+    if is_plainly_regular(scaled) or (
         height >= width > 0 and np.linalg.svd(scaled, compute_uv=False)[-1] > RANK_CUTOFF
     ):
         return list(range(width))
@@ -108,7 +108,7 @@ def independent_columns(r: Floats, scales: Floats, sort_keys: Any = None) -> lis
     return sorted(kept)
 
 
-def _shortest_solution(constraints: Floats, values: Floats) -> Floats:
+def _solve_underdetermined(constraints: Floats, values: Floats) -> Floats:
     """Sorting and pivoting keep QR stable when the scales differ widely (Cox and Higham, 1998)."""
     by_size = np.argsort(-np.abs(constraints).max(axis=0), kind="stable")
     q, triangle, order = qr(constraints.T[by_size], mode="economic", pivoting=True)

@@ -13,9 +13,9 @@ from tallgrass.engine.plan import Cost
 from tallgrass.engine.results import record
 from tallgrass.engine.run import Run
 from tallgrass.linalg.core import doubled
-from tallgrass.linalg.core.rank import plainly_regular
+from tallgrass.linalg.core.rank import is_plainly_regular
 from tallgrass.linalg.core.small import EPS, Floats, column_norms, nonzero
-from tallgrass.linalg.core.summarize import summary_cost
+from tallgrass.linalg.core.summarize import estimate_summary_cost
 
 _MOST_PASSES = 8
 _FREE_ENTRIES, _FREE_TARGETS = 250_000, 4
@@ -43,11 +43,11 @@ def should_refine(wanted: bool | None, table: Table, r: Floats, targets: int = 1
     if targets <= _FREE_TARGETS and table.rows * r.shape[1] <= _FREE_ENTRIES and not table.graph():
         return True
     scaled = r / nonzero(column_norms(r))
-    return not plainly_regular(scaled) and bool(np.linalg.cond(scaled) > _ILL_CONDITIONED)
+    return not is_plainly_regular(scaled) and bool(np.linalg.cond(scaled) > _ILL_CONDITIONED)
 
 
-def refined_cost(table: Table, refine: bool | None) -> Cost:
-    cost = summary_cost(table)
+def estimate_refined_cost(table: Table, refine: bool | None) -> Cost:
+    cost = estimate_summary_cost(table)
     return (
         cost
         if refine is False

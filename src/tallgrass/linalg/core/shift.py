@@ -8,7 +8,7 @@ from tallgrass.linalg.core.small import Floats
 _SAMPLE_ROWS = 256
 
 
-def central_point(batch: Batch) -> Floats:
+def find_central_point(batch: Batch) -> Floats:
     """Nearly the mean of the rows, and exactly the value of each constant column."""
     first = batch[0].astype(np.float64)
     point: Floats = first + np.full(len(batch), 1 / len(batch)) @ (batch - first)
@@ -18,7 +18,7 @@ def central_point(batch: Batch) -> Floats:
 def choose_origin(batch: Batch) -> Floats:
     """A central point, or zero, which saves a copy, where every mean is small beside the spread."""
     sample = batch[:_SAMPLE_ROWS]
-    point = central_point(sample)
+    point = find_central_point(sample)
     spread = np.abs(sample - point).mean(axis=0)
     return np.zeros_like(point) if (np.abs(point) <= 2 * spread).all() else point
 

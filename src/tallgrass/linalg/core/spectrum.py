@@ -13,14 +13,13 @@ from tallgrass.engine.plan import Cost, MemoryRequired
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.choice import choose_width, count_vectors, estimate_exact, estimate_passes
-from tallgrass.linalg.core.moments import Moments
+from tallgrass.linalg.core.moments import Moments, sum_gram
 from tallgrass.linalg.core.operators import (
     Standardized,
     TableOperator,
     estimate_search_cost,
     join_for_products,
 )
-from tallgrass.linalg.core.scatter import scatter
 from tallgrass.linalg.core.small import (
     EPS,
     NOISE,
@@ -31,7 +30,7 @@ from tallgrass.linalg.core.small import (
     orthonormalize,
     pad_rows,
 )
-from tallgrass.linalg.core.summarize import gather_rows, summarize, summary_cost, summary_fits
+from tallgrass.linalg.core.summarize import estimate_summary_cost, gather_rows, summarize, summary_fits
 from tallgrass.linalg.core.summary import Summary
 from tallgrass.linalg.core.survey import Survey, survey
 from tallgrass.linalg.core.triplets import Triplets, find_triplets
@@ -82,29 +81,36 @@ class Solver(NamedTuple):
     def cost(self, a: Table) -> Cost:
         count = min(a.rows, a.width) if self.k is None else int(self.k) or _FIRST_GUESS
         if self.is_exact:
-            return summary_cost(a)._replace(row=8 * count).more(0, _tries_gram(a, self.k))
+            return estimate_summary_cost(a)._replace(row=8 * count).more(0, _tries_gram(a, self.k))
         vectors = count_vectors(count, a.width)
         cost = estimate_search_cost(a, vectors, choose_width(a, vectors), 1 + self.max_iter)
         cost = cost._replace(row=8 * count, needs=(_find_need(cost.memory, vectors, a),)).more(1, 0)
         return (
-            cost._replace(memory=max(cost.memory, summary_cost(a).memory)) if self.patience < np.inf else cost
+            cost._replace(memory=max(cost.memory, estimate_summary_cost(a).memory))
+            if self.patience < np.inf
+            else cost
         )
 
     def solve(self, run: Run, a: Table, columns: Columns, weights: Floats | None = None) -> Spectrum:
         """`weights` multiply the squares in each column."""
-        k, tol, patience, prepare = self.k, self.tol, self.patience, partial(_matrix, a, columns, weights)
+        k, tol, patience, prepare = (
+            self.k,
+            self.tol,
+            self.patience,
+            partial(_standardize, a, columns, weights),
+        )
         if k is not None and k >= 1:
             check_at_most(int(k), min(a.rows, a.width), a)
         if self.is_exact:
-            return _directly(run, a, columns, prepare, k, 0)
+            return _solve_directly(run, a, columns, prepare, k, 0)
         if k is None or k >= 1:
-            found = _randomized(run, a, columns, prepare, self)
+            found = _solve_by_krylov(run, a, columns, prepare, self)
             gave_way = patience < np.inf and not found.converged
-            return _directly(run, a, columns, prepare, k, found.triplets.passes) if gave_way else found
+            return _solve_directly(run, a, columns, prepare, k, found.triplets.passes) if gave_way else found
         count = _FIRST_GUESS
         while True:
             guess = self._replace(k=count if count < min(a.rows, a.width) else None)
-            found = _randomized(run, a, columns, prepare, guess)
+            found = _solve_by_krylov(run, a, columns, prepare, guess)
             needed = _count_for_share(k, found.triplets.values, found.total)
             if needed <= count or count >= min(found.rows, a.width):
                 return _cut(found, min(needed, found.rows, a.width), tol)
@@ -139,7 +145,7 @@ def check_at_most(k: int, most: int, table: Table) -> None:
         raise InputError(f"k is {k:,}, but {table.label} has only {most:,} to find. Pass a smaller k.")
 
 
-def unconverged(passes: int, values: Floats, residual_norms: Floats) -> str:
+def explain_unconverged(passes: int, values: Floats, residual_norms: Floats) -> str:
     worst = np.max(residual_norms / np.maximum(values, NOISE * values[0]))
     return (
         f"After {passes} passes, the largest residual is still {worst:.1e} of its singular value. "
@@ -147,18 +153,18 @@ def unconverged(passes: int, values: Floats, residual_norms: Floats) -> str:
     )
 
 
-def _directly(
+def _solve_directly(
     run: Run, a: Table, columns: Columns, prepare: _Prepare, k: float | None, earlier: int
 ) -> Spectrum:
     """After so many `earlier` passes."""
     tries_gram = _tries_gram(a, k)
-    found = _by_gram(run, a, columns, prepare, int(k or 0)) if tries_gram else None
+    found = _solve_by_gram(run, a, columns, prepare, int(k or 0)) if tries_gram else None
     passes = earlier + 1 + (tries_gram and found is None)
-    found = found or _exact(run, a, columns, prepare, k)
+    found = found or _solve_by_factor(run, a, columns, prepare, k)
     return found._replace(triplets=found.triplets._replace(passes=passes))
 
 
-def _exact(run: Run, a: Table, columns: Columns, prepare: _Prepare, k: float | None) -> Spectrum:
+def _solve_by_factor(run: Run, a: Table, columns: Columns, prepare: _Prepare, k: float | None) -> Spectrum:
     summary = gather_rows(run, a) if a.rows < a.width else summarize(run, a)
     most = min(summary.rows, a.width)
     matrix = prepare(summary, column_norms(summary.r))
@@ -167,7 +173,7 @@ def _exact(run: Run, a: Table, columns: Columns, prepare: _Prepare, k: float | N
     else:
         r = (summary.r if len(summary.r) >= most else pad_rows(summary.r, most)) / matrix.scale
     total = norm(r)
-    u, values, vt = _leading_few(r, total, k) or np.linalg.svd(r, full_matrices=False)
+    u, values, vt = _find_leading_few(r, total, k) or np.linalg.svd(r, full_matrices=False)
     triplets = Triplets(values, vt.T, column_norms(r.T @ u - vt.T * values), 1)
     beyond = (
         total * np.sqrt(max(0.0, 1 - np.sum((values / total) ** 2))) if len(values) < min(r.shape) else 0.0
@@ -186,9 +192,9 @@ def _tries_gram(a: Table, k: float | None) -> bool:
 
 
 @np.errstate(all="ignore")
-def _by_gram(run: Run, a: Table, columns: Columns, prepare: _Prepare, k: int) -> Spectrum | None:
+def _solve_by_gram(run: Run, a: Table, columns: Columns, prepare: _Prepare, k: int) -> Spectrum | None:
     """None where squaring and centring would leave the k-th value fewer than ten digits."""
-    moments, gram = scatter(run, a)
+    moments, gram = sum_gram(run, a)
     matrix = prepare(moments, moments.spread)
     size = float(np.diag(gram) @ matrix.scale**-2)
     if not 1e-200 < size < 1e200 or (np.diag(gram)[moments.nonzero > 0] < 1e-280).any() or moments.rows <= k:
@@ -208,7 +214,7 @@ def _by_gram(run: Run, a: Table, columns: Columns, prepare: _Prepare, k: int) ->
     return _cut(found, k, np.inf)
 
 
-def _leading_few(r: Floats, total: float, k: float | None) -> tuple[Floats, Floats, Floats] | None:
+def _find_leading_few(r: Floats, total: float, k: float | None) -> tuple[Floats, Floats, Floats] | None:
     """From the smaller Gram matrix, several times sooner than by a whole SVD.
 
     None where squaring would cost them digits.
@@ -230,7 +236,7 @@ def _find_need(size: int, vectors: int, a: Table) -> MemoryRequired:
     )
 
 
-def _randomized(run: Run, a: Table, columns: Columns, prepare: _Prepare, solver: Solver) -> Spectrum:
+def _solve_by_krylov(run: Run, a: Table, columns: Columns, prepare: _Prepare, solver: Solver) -> Spectrum:
     _, k, tol, seed, max_iter, patience = solver
     vectors = count_vectors(max(1, min(a.rows, a.width)) if k is None else int(k), a.width)
     width = choose_width(a, vectors)
@@ -258,7 +264,7 @@ def _randomized(run: Run, a: Table, columns: Columns, prepare: _Prepare, solver:
     return _cut(Spectrum("randomized", matrix, found.rows, triplets, False, total, beyond, 0.0), count, tol)
 
 
-def _matrix(
+def _standardize(
     a: Table, columns: Columns, weights: Floats | None, moments: Summary | Survey | Moments, spreads: Floats
 ) -> Standardized:
     """`spreads` are the norms of the centred columns."""

@@ -12,7 +12,7 @@ from tallgrass.engine.plan import Cost, MemoryRequired
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.gram import GramSum, precondition
-from tallgrass.linalg.core.shift import central_point, choose_origin
+from tallgrass.linalg.core.shift import choose_origin, find_central_point
 from tallgrass.linalg.core.small import dense
 from tallgrass.linalg.core.summary import Summary, empty_summary, householder_summary, merge_summaries
 
@@ -24,7 +24,7 @@ _LEAST_BATCH_ROWS = 512
 def householder_leaf(block: Block) -> Summary:
     batches = _dense_batches(block)
     for first in batches:
-        return householder_summary(chain([first], batches), central_point(first))
+        return householder_summary(chain([first], batches), find_central_point(first))
     return empty_summary(block.width)
 
 
@@ -53,36 +53,38 @@ def fastest_leaf(block: Block) -> Summary:
 
 
 def summarize(run: Run, table: Table, leaf: Callable[[Block], Summary] = fastest_leaf) -> Summary:
-    run.require_memory(summary_need(table, table.width))
-    return checked(table, run.fold("summarize", in_tall_blocks(table, table.width), leaf, merge_summaries))
+    run.require_memory(find_summary_memory(table, table.width))
+    return check_summary(
+        table, run.fold("summarize", join_short_blocks(table, table.width), leaf, merge_summaries)
+    )
 
 
 def gather_rows(run: Run, table: Table) -> Summary:
     """Of a table with fewer rows than columns. Its centred rows are as small a factor as a triangular one."""
-    run.require_memory(summary_need(table, table.width))
+    run.require_memory(find_summary_memory(table, table.width))
     rows = np.concatenate(run.fold("gather", table, _read_rows), dtype=np.float64)
     require_rows(table, len(rows))
     with np.errstate(all="ignore"):
         origin = rows[0].copy()
         rows -= origin
         rows -= (offset := rows.mean(axis=0))
-        return checked(table, Summary(len(rows), origin, offset, rows))
+        return check_summary(table, Summary(len(rows), origin, offset, rows))
 
 
 def _read_rows(block: Block) -> tuple[Batch, ...]:
     return (dense(block.read()),)
 
 
-def summary_cost(table: Table) -> Cost:
-    factor, blocks = 8 * min(table.rows, table.width) * table.width, in_tall_blocks(table, table.width)
+def estimate_summary_cost(table: Table) -> Cost:
+    factor, blocks = 8 * min(table.rows, table.width) * table.width, join_short_blocks(table, table.width)
     batch = 8 * table.width * min(_batch_rows(table.width), blocks.longest_block)
     memory = 12 * factor + 5 * batch + 2 * (blocks.held_bytes - table.held_bytes)
     return Cost(
-        (1, 1), memory, 2 * factor, 8 * table.width, blocks.blocks, (summary_need(table, table.width),)
+        (1, 1), memory, 2 * factor, 8 * table.width, blocks.blocks, (find_summary_memory(table, table.width),)
     )
 
 
-def summary_need(table: Table, width: int) -> MemoryRequired:
+def find_summary_memory(table: Table, width: int) -> MemoryRequired:
     """Refuses a factor that is past the limit."""
     size = 8 * min(table.rows, width) * width
     remedy = "use fewer columns, or reduce them first with project, or with svd or pca and a small k"
@@ -95,7 +97,7 @@ def summary_need(table: Table, width: int) -> MemoryRequired:
     return MemoryRequired(5 * size, f"Merging the triangular factors of {width:,} columns", remedy)
 
 
-def checked(table: Table, summary: Summary) -> Summary:
+def check_summary(table: Table, summary: Summary) -> Summary:
     require_rows(table, summary.rows)
     if not np.isfinite(summary.norms()).all():
         raise InputError(f"The columns of {table.label} are too long for float64. Rescale them.")
@@ -114,7 +116,7 @@ def require_rows(table: Table, kept: int) -> None:
         )
 
 
-def in_tall_blocks(table: Table, width: int) -> Table:
+def join_short_blocks(table: Table, width: int) -> Table:
     """Factoring and merging cost as much as a few times `width` rows, so short blocks are joined. Those that
     are streamed take no more memory for it, and are joined further."""
     longest = max(1, table.longest_block)

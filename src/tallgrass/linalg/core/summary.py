@@ -1,13 +1,15 @@
 """The mergeable summary of a set of rows: their count, their mean and the R of their centred columns."""
 
-from collections.abc import Iterable
+import ctypes
+from collections.abc import Callable, Iterable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import cython_lapack
 
 from tallgrass.data.source import Batch
 from tallgrass.engine.results import record
-from tallgrass.linalg.core.lapack import absorb_rows
 from tallgrass.linalg.core.small import Floats, column_norms, pad_rows, upper_factor
 
 
@@ -85,3 +87,37 @@ def centred_summary(rows: int, origin: Floats, r: Floats) -> Summary:
     """From the R of [1 | X - origin]."""
     # A view would come back from a checkpoint or a worker in another layout, and then round differently.
     return Summary(rows, origin, r[0, 1:] / r[0, 0], np.ascontiguousarray(r[1:, 1:]))
+
+
+def absorb_rows(r: Floats, rows: Floats, triangular_rows: int = 0) -> None:
+    """Overwrite the square R with the R of [R; rows] by Householder reflections (`dtpqrt`).
+
+    NumPy lacks it, and SciPy's wrapper holds the GIL. Its Cython interface, called through ctypes, does not.
+    Both are in Fortran order, and `rows` is destroyed. Its last `triangular_rows` are upper trapezoidal.
+    """
+    height, width = rows.shape
+    if r.shape != (width, width):
+        raise ValueError(f"a factor of shape {r.shape} can't absorb rows of width {width}")
+    batch = min(width, 8 if width < 256 else 32)
+    reflectors, work = np.empty((2, batch * width))
+    arguments = height, width, triangular_rows, batch, r, width, rows, height, reflectors, batch, work, 0
+    _dtpqrt()(*map(_reference, arguments))
+
+
+def _reference(argument: int | Floats) -> object:
+    if isinstance(argument, int):
+        return ctypes.byref(ctypes.c_int(argument))
+    if argument.dtype != np.float64 or not argument.flags.f_contiguous:
+        raise ValueError("LAPACK needs contiguous float64 columns")
+    return ctypes.c_void_p(argument.ctypes.data)
+
+
+@cache
+def _dtpqrt() -> Callable[..., None]:
+    capsule = cython_lapack.__pyx_capi__["dtpqrt"]
+    get_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
+    get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    signature = get_name(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
+    if not signature.startswith(b"void (int *"):
+        raise RuntimeError(f"this SciPy's dtpqrt does not take 32-bit integers: {signature.decode()}")
+    return ctypes.CFUNCTYPE(None)(get_pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, signature))

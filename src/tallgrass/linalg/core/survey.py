@@ -13,7 +13,7 @@ from tallgrass.data.table import Table
 from tallgrass.engine.results import record
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
-from tallgrass.linalg.core.moments import moments_of
+from tallgrass.linalg.core.moments import measure_moments
 from tallgrass.linalg.core.products import left_times
 from tallgrass.linalg.core.shift import Shift, choose_origin
 from tallgrass.linalg.core.small import Floats
@@ -82,7 +82,7 @@ def _dense_moments(rows: Floats) -> tuple[Floats, Floats]:
 
 
 def _sparse_moments(rows: Batch) -> tuple[Floats, Floats]:
-    found = moments_of(rows)
+    found = measure_moments(rows)
     return found.mean, found.spread**2
 
 

@@ -14,7 +14,7 @@ from tallgrass.data.table import Table
 from tallgrass.engine.operation import operation
 from tallgrass.engine.plan import Cost, Plan, TallOptionsBesideMissing
 from tallgrass.engine.run import Run
-from tallgrass.linalg.core.summarize import summary_cost
+from tallgrass.linalg.core.summarize import estimate_summary_cost
 from tallgrass.mcmc.conclusion import conclude
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.glm.posterior import Posterior, posterior_of
@@ -55,7 +55,10 @@ class _Proposal(NamedTuple):
 
 
 def _cost(family: str, chains: int, draws: int, table: Table) -> Cost:
-    drawn, summary = draws_cost({"coef": Variable((table.width,))}, chains, draws), summary_cost(table)
+    drawn, summary = (
+        draws_cost({"coef": Variable((table.width,))}, chains, draws),
+        estimate_summary_cost(table),
+    )
     scoring = 0 if family == "gaussian" else 3 + math.ceil(draws / _SEGMENT)
     return summary._replace(
         memory=summary.memory + drawn.memory, stored=drawn.stored, files=drawn.files

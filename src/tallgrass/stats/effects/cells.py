@@ -60,7 +60,7 @@ class Cells(NamedTuple):
         found: Floats = self.run.fold(
             name,
             items,
-            partial(_of_part, self.scratch, function, None if by_level else operand),
+            partial(_apply_to_part, self.scratch, function, None if by_level else operand),
             merge,
         )
         return found
@@ -79,7 +79,7 @@ def sort_cells(
     most = max(load[-1] // _HELD_PARTS + 1, _LEAST_HELD_CODES) if is_held else PART_CODES
     cuts = np.unique([*np.searchsorted(load, np.arange(0, load[-1], most)), len(counts)]).tolist()
     if isinstance(pieces, list):
-        held = _sorted(counts, 0, len(counts), pieces)
+        held = _sort_by_level(counts, 0, len(counts), pieces)
         pieces.clear()
         yield Cells(run, cuts, held)
         return
@@ -89,8 +89,8 @@ def sort_cells(
             scratch,
             table,
             len(cuts) - 1,
-            partial(_rows_of, cuts, pieces),
-            partial(_part, cuts, counts),
+            partial(_assign_parts, cuts, pieces),
+            partial(_build_part, cuts, counts),
         )
         yield Cells(run, cuts, scratch=scratch)
 
@@ -129,7 +129,9 @@ def _merge_connections(a: tuple[Any, Any], b: tuple[Any, Any]) -> tuple[Any, Any
     return roots, np.concatenate([a[1], b[1]])
 
 
-def _sorted(counts: Any, first: int, main_levels: int, pieces: Sequence[Piece]) -> tuple[Any, Any, Floats]:
+def _sort_by_level(
+    counts: Any, first: int, main_levels: int, pieces: Sequence[Piece]
+) -> tuple[Any, Any, Floats]:
     ends = np.append(0, np.cumsum(counts, dtype=np.int64))
     free, cells = ends[:-1].copy(), np.empty((ends[-1], len(pieces[0][0]) - 1), np.int32)
     filed = np.empty(ends[-1] * any(len(weights) for _, weights in pieces))
@@ -138,20 +140,22 @@ def _sorted(counts: Any, first: int, main_levels: int, pieces: Sequence[Piece]) 
     return ends, cells, filed
 
 
-def _of_part(scratch: Checkpoints, function: OfPart, shared: Floats | None, item: tuple[int, Any]) -> Any:
+def _apply_to_part(
+    scratch: Checkpoints, function: OfPart, shared: Floats | None, item: tuple[int, Any]
+) -> Any:
     ends, cells, weights = load_part(scratch, item[0])
     return function(ends, cells, weights, item[1] if shared is None else shared)
 
 
-def _rows_of(
+def _assign_parts(
     cuts: list[int], pieces: Callable[[Block], Iterator[Piece]], block: Block
 ) -> tuple[Any, Columns]:
     own = list(pieces(block)) or [(np.zeros((1, 0), np.int32), np.zeros(0))]
     codes, weights = (np.concatenate(each, axis=-1) for each in zip(*own, strict=True))
-    homes = np.repeat(np.arange(len(cuts) - 1, dtype=np.int32), np.diff(cuts))[codes[0]]
-    return homes, (codes.T, weights if len(weights) else None)
+    parts = np.repeat(np.arange(len(cuts) - 1, dtype=np.int32), np.diff(cuts))[codes[0]]
+    return parts, (codes.T, weights if len(weights) else None)
 
 
-def _part(cuts: list[int], counts: Any, part: int, pieces: list[Columns]) -> tuple[Any, Any, Floats]:
+def _build_part(cuts: list[int], counts: Any, part: int, pieces: list[Columns]) -> tuple[Any, Any, Floats]:
     own = [(codes.T.copy(), np.zeros(0) if weights is None else weights.copy()) for codes, weights in pieces]
-    return _sorted(counts[cuts[part] : cuts[part + 1]], cuts[part], cuts[-1], own)
+    return _sort_by_level(counts[cuts[part] : cuts[part + 1]], cuts[part], cuts[-1], own)

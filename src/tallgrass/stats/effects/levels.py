@@ -13,7 +13,7 @@ from tallgrass.errors import InputError
 from tallgrass.linalg.core.small import Floats
 from tallgrass.linalg.core.summarize import require_rows
 from tallgrass.stats.effects import loops
-from tallgrass.stats.regression.groups import Keys, keys_of, numeric_ids, require_exact
+from tallgrass.stats.regression.groups import Keys, find_numeric_ids, hash_ids, require_exact
 from tallgrass.stats.regression.observations import Observations, drop_weightless
 from tallgrass.stats.regression.weighted import column_batches
 
@@ -81,7 +81,7 @@ class Coding(NamedTuple):
         codes, first = np.empty((len(self.indexes), len(batch)), np.int32), 0
         for columns, index, own in zip(self.columns, self.indexes, codes, strict=True):
             if index.by_id is None:
-                index.places(keys_of(batch[:, columns]), first, own)
+                index.places(hash_ids(batch[:, columns]), first, own)
             else:
                 loops.look_up_whole(
                     index.by_id, index.lowest, np.ascontiguousarray(batch[:, columns[0]]), first, own
@@ -105,8 +105,8 @@ class Separation(NamedTuple):
         return (codes < 0).any(axis=0) | (np.abs(self.direction[codes].sum(axis=0)) > 1)
 
 
-@record("stats.Tally")
-class Tally(NamedTuple):
+@record("stats.LevelTally")
+class LevelTally(NamedTuple):
     """Of an effect's levels, by their rising keys. `labels` has the ids in each of its columns.
 
     `sums` wrap around. They are of 1; of the other effects' keys; of each cluster's key and its square; and
@@ -118,12 +118,12 @@ class Tally(NamedTuple):
     labels: list[Any]
 
 
-class Levels(NamedTuple):
+class LevelCounts(NamedTuple):
     """In the order of the formula: each effect's levels, the rows that count in each, and whether it lies
     inside a cluster. `clusters` is the effect whose ids are those of the only clustering, if any. The rest
     count the rows."""
 
-    tallies: list[Tally]
+    tallies: list[LevelTally]
     counts: list[Any]
     nested: list[bool]
     clusters: int | None
@@ -143,7 +143,7 @@ class Levels(NamedTuple):
         """Its place in the order of the codes."""
         return None if self.clusters is None else self.order.index(self.clusters)
 
-    def include(self, keys: Keys, labels: list[Any]) -> "Levels":
+    def include(self, keys: Keys, labels: list[Any]) -> "LevelCounts":
         """With more levels of its only effect. Unless they have labels, none has."""
         (own,) = self.tallies
         both = np.append(own.keys, keys)
@@ -186,14 +186,14 @@ def find_levels(
     drops_singletons: bool,
     ends: int,
     separated: Separation | None = None,
-) -> Levels:
+) -> LevelCounts:
     """A response with so many `ends`, 0 and then 1, is fitted perfectly by a level that is always at one."""
     roles, first = observations.roles, 0 if ends or table.drop else observations.design.table_width
     narrow = table.only(range(first, table.width))
     shifted = [[at - first for at in each] for each in columns]
-    numeric = numeric_ids(narrow, (at for each in shifted for at in each))
+    numeric = find_numeric_ids(narrow, (at for each in shifted for at in each))
     counting = _Counting(observations, shifted, numeric, bool(ends), None)
-    tallies: list[Tally] = run.fold("levels", narrow, counting.leaf, _merge)
+    tallies: list[LevelTally] = run.fold("levels", narrow, counting.leaf, _merge)
     sums, rows = [each.sums.copy() for each in tallies], int(tallies[0].sums[:, 0].sum())
     if drops_singletons:
         _drop_singletons(tallies, sums)
@@ -228,7 +228,7 @@ def find_levels(
         if len(clusters) == 1 and nested[at] and (own[:, 0] * tally.keys == own[:, clusters[0]]).all()
     ]
     counts = [each[:, 0].astype(np.int64) for each in sums]
-    return Levels(
+    return LevelCounts(
         tallies, counts, nested, next(iter(same), None), rows - with_company, with_company - left_over
     )
 
@@ -238,7 +238,7 @@ def _find_perfect(sums: list[Any], ends: int) -> list[Any] | None:
     return found if any(each.any() for each in found) else None
 
 
-def _drop_singletons(tallies: list[Tally], sums: list[Any]) -> None:
+def _drop_singletons(tallies: list[LevelTally], sums: list[Any]) -> None:
     """Take out each row that is alone in a level, until none is."""
     count, indexes = len(sums), list[Index]()
     waiting = [np.flatnonzero(each[:, 0] == 1) for each in sums]
@@ -261,7 +261,7 @@ class _Counting(NamedTuple):
     with_response: bool
     coding: Coding | None
 
-    def leaf(self, block: Block) -> list[Tally]:
+    def leaf(self, block: Block) -> list[LevelTally]:
         batches = [self._of_batch(batch) for batch in column_batches(block, _BATCH_ROWS)] or [
             self._of_batch(np.zeros((0, block.width)))
         ]
@@ -286,9 +286,9 @@ class _Counting(NamedTuple):
         batch = self.coding.encode(batch)[0] if self.coding else batch
         flat = [at for each in self.columns for at in each]
         require_exact(batch, self.numeric)
-        rows = [np.ones(len(batch), np.uint64), *(keys_of(batch[:, each]) for each in self.columns)]
+        rows = [np.ones(len(batch), np.uint64), *(hash_ids(batch[:, each]) for each in self.columns)]
         for way in range(-roles.clusterings, 0):
-            rows += [key := keys_of(batch[:, [way]]), key**2]
+            rows += [key := hash_ids(batch[:, [way]]), key**2]
         if self.with_response:
             response = (
                 batch[:, design.inputs]
@@ -299,16 +299,16 @@ class _Counting(NamedTuple):
         return np.array(rows, np.uint64), batch[:, flat].T
 
 
-def _sum_by_key(keys: Keys, sums: Any, labels: list[Any]) -> Tally:
+def _sum_by_key(keys: Keys, sums: Any, labels: list[Any]) -> LevelTally:
     rising = np.sort(keys)
     distinct = rising[np.append(True, rising[1:] != rising[:-1])[: len(keys)]]
     places, total = Index.of(distinct).places(keys), np.zeros((len(distinct), sums.shape[1]), np.uint64)
     loops.add_rows(places, sums, total)
     (some_row := np.empty(len(distinct), np.intp))[places] = np.arange(len(keys))
-    return Tally(distinct, total, [each[some_row] for each in labels])
+    return LevelTally(distinct, total, [each[some_row] for each in labels])
 
 
-def _merge(first: list[Tally], second: list[Tally]) -> list[Tally]:
+def _merge(first: list[LevelTally], second: list[LevelTally]) -> list[LevelTally]:
     return [
         _sum_by_key(
             np.concatenate([a.keys, b.keys]),

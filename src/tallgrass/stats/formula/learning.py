@@ -17,7 +17,7 @@ from tallgrass.data.table import Table
 from tallgrass.engine.results import record
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
-from tallgrass.linalg.core.shift import central_point
+from tallgrass.linalg.core.shift import find_central_point
 from tallgrass.linalg.core.small import Floats, column_norms, dense
 from tallgrass.linalg.core.summarize import require_rows
 from tallgrass.linalg.core.summary import Summary, empty_summary, householder_summary, merge_summaries
@@ -31,8 +31,8 @@ _NUMBER_OR_DATE = re.compile(r"[-+−$€£¥₹(]?\s?[.,]?\d[-+\d.,:/\s'’eETZ
 _QUANTITY = re.compile(r"[^\w\s]?\s?[-+−]?\d[\d.,\s]*\D{0,6}")
 
 
-@record("stats.Seen")
-class Seen(NamedTuple):
+@record("stats.FactorSummary")
+class FactorSummary(NamedTuple):
     """For each category, the key of each level by its label; and the summary of what is centred."""
 
     rows: int
@@ -59,9 +59,11 @@ def learn_design(
     )
     if any(nodes[label].learnt() for label in categories):
         raise InputError("A category can't be made of a centred or scaled column. Use the column as it is.")
-    seen = Seen(0, {}, empty_summary(0))
+    seen = FactorSummary(0, {}, empty_summary(0))
     if categories or learnt:
-        seen = run.fold("levels", table, partial(_see, design, categories, learnt, counted), _merge)
+        seen = run.fold(
+            "levels", table, partial(_summarize_factors, design, categories, learnt, counted), _merge
+        )
         require_rows(table, seen.rows)
     deviations = column_norms(seen.summary.r) / np.sqrt(max(1, seen.rows - 1))
     moments = dict(
@@ -84,7 +86,7 @@ def learn_design(
             )
         if label in bare_text and order is None:
             _refuse_typos(label, seen.levels[label], column.fault)
-        levels[label] = _ordered(
+        levels[label] = _order_levels(
             label, seen.levels[label], nodes[label], is_text, order, design.levels.get(label)
         )
     # Before formulaic, which takes each subset of a term's categories in turn.
@@ -97,7 +99,7 @@ def learn_design(
                 "Combine them into one column."
             )
     design = design._replace(
-        blocks=blocks_of_terms(formula, set(categories)), levels=levels, moments=design.moments | moments
+        blocks=expand_terms(formula, set(categories)), levels=levels, moments=design.moments | moments
     )
     _require_few(design.width, "The formula")
     return design
@@ -137,13 +139,13 @@ def require_numbers(design: Design, table: Table, labels: list[str] | None = Non
         raise InputError(f"{fault} Correct the data, or choose other columns.")
 
 
-def _see(
+def _summarize_factors(
     design: Design,
     categories: list[str],
     learnt: dict[str, Node],
     counted: Callable[[Floats], Floats],
     block: Block,
-) -> Seen:
+) -> FactorSummary:
     rows, summary = 0, empty_summary(len(learnt))
     keys: dict[str, list[Floats]] = {label: [np.zeros(0)] for label in categories}
     for batch in block.batches(_BATCH_ROWS):
@@ -153,20 +155,20 @@ def _see(
             found.append(np.unique(design.factor(label, batch)))
         if learnt and len(batch):
             values = np.column_stack([design.factor(key, batch, node) for key, node in learnt.items()])
-            summary = merge_summaries(summary, householder_summary([values], central_point(values)))
+            summary = merge_summaries(summary, householder_summary([values], find_central_point(values)))
     levels, spellings = {}, block.spellings()
     for label, found in keys.items():
         distinct = np.unique(np.concatenate(found)).tolist()
         _require_few(len(distinct), label)
         levels[label] = {spellings.get(key) or repr(key + 0).removesuffix(".0"): key for key in distinct}
-    return Seen(rows, levels, summary)
+    return FactorSummary(rows, levels, summary)
 
 
-def _merge(first: Seen, second: Seen) -> Seen:
+def _merge(first: FactorSummary, second: FactorSummary) -> FactorSummary:
     levels = {label: known | second.levels[label] for label, known in first.levels.items()}
     for label, known in levels.items():
         _require_few(len(known), label)
-    return Seen(first.rows + second.rows, levels, merge_summaries(first.summary, second.summary))
+    return FactorSummary(first.rows + second.rows, levels, merge_summaries(first.summary, second.summary))
 
 
 def _require_few(columns: int, culprit: str) -> None:
@@ -195,7 +197,7 @@ def _refuse_typos(label: str, levels: dict[str, float], fault: str | None) -> No
         )
 
 
-def _ordered(
+def _order_levels(
     label: str,
     keys: dict[str, float],
     node: Node,
@@ -222,7 +224,7 @@ def _ordered(
     return Levels(labels, np.array([keys[level] for level in labels]))
 
 
-def blocks_of_terms(formula: Formula, categories: set[str]) -> list[list[tuple[str, bool]]]:
+def expand_terms(formula: Formula, categories: set[str]) -> list[list[tuple[str, bool]]]:
     """formulaic decides which factors leave out a level, given the earlier terms. It sees stand-ins, so that
     it evaluates nothing. An i() with a reference or a second factor leaves out just what it names."""
     if not categories:

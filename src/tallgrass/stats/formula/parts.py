@@ -8,7 +8,7 @@ from tallgrass.data.expressions.parsing import parse_factor
 from tallgrass.engine.results import record
 from tallgrass.errors import InputError
 from tallgrass.stats.formula.design import Design
-from tallgrass.stats.formula.learning import blocks_of_terms
+from tallgrass.stats.formula.learning import expand_terms
 from tallgrass.stats.formula.terms import OFFSET, Formula, is_offset, parse_sides, split_at
 
 CONTROL, ENDOGENOUS, INSTRUMENT, RESPONSE = "control", "endogenous", "instrument", "response"
@@ -57,7 +57,7 @@ class Parts(NamedTuple):
                 for term, own in zip(self.formula.terms, self.kinds, strict=True)
                 if own == kind
             ]
-            return blocks_of_terms(
+            return expand_terms(
                 self.formula._replace(terms=terms),
                 design.levels.keys() & {label for term in terms for label in term},
             )

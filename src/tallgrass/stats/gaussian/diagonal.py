@@ -11,7 +11,7 @@ from tallgrass.data.source import Batch
 from tallgrass.display.charts import Chart
 from tallgrass.engine.results import Json, array, plain, result
 from tallgrass.errors import InputError
-from tallgrass.linalg.core.pictures import of_vector
+from tallgrass.linalg.core.charts import draw_vector
 from tallgrass.linalg.core.small import Floats, dense
 from tallgrass.stats.gaussian.distribution import Density, Gaussian
 from tallgrass.streams import stream
@@ -96,8 +96,8 @@ class DiagonalGaussian(Density):
 
     def _charts(self) -> list[Chart]:
         return [
-            of_vector("Largest means", self.mean, self.columns),
-            of_vector("Largest variances", self.variances, self.columns),
+            draw_vector("Largest means", self.mean, self.columns),
+            draw_vector("Largest variances", self.variances, self.columns),
         ]
 
 

@@ -15,8 +15,8 @@ from tallgrass.data.source import Batch
 from tallgrass.display.charts import Chart, Heat
 from tallgrass.engine.results import Application, Labelled, array, origin_of, record, result
 from tallgrass.errors import InputError
-from tallgrass.linalg.core.pictures import of_gaussians
-from tallgrass.linalg.core.rank import plainly_regular, scaled_svd
+from tallgrass.linalg.core.charts import draw_gaussians
+from tallgrass.linalg.core.rank import is_plainly_regular, scaled_svd
 from tallgrass.linalg.core.small import (
     Floats,
     column_norms,
@@ -211,7 +211,7 @@ class Gaussian(Density):
         return self._prepared_alike(given, range(len(self.mean)))
 
     def predictive(self) -> Any:
-        """Of a fit with a prior, the law of a new row: a frozen `scipy.stats.multivariate_t`."""
+        """Of a fit with a prior, the distribution of a new row: a frozen `scipy.stats.multivariate_t`."""
         from scipy.stats import multivariate_t
 
         if self.parameters is None:
@@ -225,7 +225,7 @@ class Gaussian(Density):
     def _charts(self) -> list[Chart]:
         deviations = nonzero(np.sqrt(np.diag(self.cov)))
         return [
-            of_gaussians(self.mean[None], self.cov[None], self.columns),
+            draw_gaussians(self.mean[None], self.cov[None], self.columns),
             Heat("Correlations", "column", "column", self.cov / np.outer(deviations, deviations), 1.0),
         ]
 
@@ -235,7 +235,7 @@ class Gaussian(Density):
     @cached_property
     def _support(self) -> _Support:
         lengths = column_norms(self.root)
-        if plainly_regular(self.root / nonzero(lengths)):
+        if is_plainly_regular(self.root / nonzero(lengths)):
             log_volume = float(np.log(np.abs(np.diag(self.root))).sum())
             return _Support(
                 self.mean, self.root, lapack.dtrtri(self.root)[0], lengths, log_volume, self._rounding

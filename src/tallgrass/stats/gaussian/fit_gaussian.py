@@ -14,10 +14,10 @@ from tallgrass.engine.operation import operation
 from tallgrass.engine.plan import Cost, Plan, TallOptions
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
-from tallgrass.linalg.core.moments import moments, moments_cost
-from tallgrass.linalg.core.rank import RANK_CUTOFF, find_cutoff_factors, plainly_regular
+from tallgrass.linalg.core.moments import estimate_moments_cost, moments
+from tallgrass.linalg.core.rank import RANK_CUTOFF, find_cutoff_factors, is_plainly_regular
 from tallgrass.linalg.core.small import Floats, column_norms, nonzero, norm, pad_rows, upper_factor
-from tallgrass.linalg.core.summarize import require_rows, summarize, summary_cost
+from tallgrass.linalg.core.summarize import estimate_summary_cost, require_rows, summarize
 from tallgrass.linalg.core.summary import Summary
 from tallgrass.stats.gaussian.diagonal import diagonal_gaussian
 from tallgrass.stats.gaussian.distribution import Covariance, Gaussian, NormalInverseWishart, from_root
@@ -54,19 +54,19 @@ def fit_gaussian(
         root_entry(given, "scale", table.columns),
     )
     if covariance != "full":
-        return Plan(partial(_independent, covariance, ddof), [table], cost=moments_cost)
+        return Plan(partial(_independent, covariance, ddof), [table], cost=estimate_moments_cost)
     if table.width > _MOST_COLUMNS:
         raise InputError(
             f"{table.label} has {table.width:,} columns, whose covariance would take "
             f"{8 * table.width**2 / 2**30:,.1f} GiB; the limit is {_MOST_COLUMNS:,} columns. "
             'Pass covariance="diagonal", or use ppca.'
         )
-    return Plan(partial(_fitted, ddof, known), [table], cost=_cost)
+    return Plan(partial(_fit, ddof, known), [table], cost=_estimate_cost)
 
 
-def _cost(table: Table) -> Cost:
+def _estimate_cost(table: Table) -> Cost:
     """With few rows, the covariance is much larger than the factor."""
-    cost, covariance = summary_cost(table), 8 * table.width**2
+    cost, covariance = estimate_summary_cost(table), 8 * table.width**2
     return cost._replace(held=max(0, 3 * covariance - cost.memory), stored=max(cost.stored, covariance))
 
 
@@ -96,7 +96,7 @@ def _require_enough(table: Table, rows: int, ddof: int) -> None:
         raise InputError(f"{table.label} has {rows} rows, too few for ddof={ddof}.")
 
 
-def _fitted(ddof: int, known: Any, run: Run, table: Table) -> Gaussian:
+def _fit(ddof: int, known: Any, run: Run, table: Table) -> Gaussian:
     """With a `known` prior, the joint mode of the posterior (Murphy 2012, section 4.6.3)."""
     summary = summarize(run, table)
     rows, mean, root, parameters = summary.rows, summary.mean, _without_rounding(summary, table), None
@@ -131,7 +131,7 @@ def _fitted(ddof: int, known: Any, run: Run, table: Table) -> Gaussian:
 def _without_rounding(summary: Summary, table: Table) -> Floats:
     """R, less any direction that is small enough beside the uncentred columns to be their rounding."""
     scales = nonzero(summary.norms()) * find_cutoff_factors(table, RANK_CUTOFF / 100)
-    if plainly_regular(summary.r / scales):
+    if is_plainly_regular(summary.r / scales):
         return summary.r
     _, s, vt = np.linalg.svd(pad_rows(summary.r, 1) / scales, full_matrices=False)
     if s[-1] > RANK_CUTOFF / 100:

@@ -18,11 +18,11 @@ from tallgrass.engine.plan import Plan, TallOptions
 from tallgrass.engine.results import Application, Labelled, array, per_row, result
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
+from tallgrass.linalg.core.charts import draw_rows, draw_vector
 from tallgrass.linalg.core.operators import Standardized
-from tallgrass.linalg.core.pictures import of_rows, of_vector
 from tallgrass.linalg.core.small import Floats, column_norms, fix_signs, pad_rows
 from tallgrass.linalg.core.spectrum import MAX_ITER, Solver, choose_solver
-from tallgrass.linalg.core.summarize import summarize, summary_cost
+from tallgrass.linalg.core.summarize import estimate_summary_cost, summarize
 
 # A column's noise is held to this share of its variance, where the likelihood would take it to zero.
 _LEAST_UNIQUENESS = 1e-8
@@ -62,10 +62,10 @@ class LatentModel(Labelled):
 
     def _charts(self) -> list[Chart]:
         factors = [
-            of_vector(f"Loadings of factor {at}", each, self.columns)
+            draw_vector(f"Loadings of factor {at}", each, self.columns)
             for at, each in enumerate(self.loadings.T[:2], 1)
         ]
-        return [*factors, *of_rows(self, "scores", "factor")]
+        return [*factors, *draw_rows(self, "scores", "factor")]
 
     def _warning(self) -> str | None:
         return (
@@ -84,12 +84,12 @@ def ppca(data: Data, k: int, *, seed: int = 0, **job: Unpack[TallOptions]) -> Pl
         k: The number of factors.
         seed: The seed of the randomized method, which wide data takes.
     """
-    table = _checked(data, k)
+    table = _check_size(data, k)
     solver = choose_solver(table, k, "auto", 1e-8, seed, MAX_ITER)
-    return Plan(partial(_equal_noise, solver, k), [table], cost=solver.cost)
+    return Plan(partial(_fit_ppca, solver, k), [table], cost=solver.cost)
 
 
-def _equal_noise(solver: Solver, k: int, run: Run, table: Table) -> LatentModel:
+def _fit_ppca(solver: Solver, k: int, run: Run, table: Table) -> LatentModel:
     """The closed form of Tipping and Bishop (1999)."""
     found = solver.solve(run, table, "centred")
     variances = found.triplets.values**2 / found.rows
@@ -120,13 +120,13 @@ def factor_analysis(data: Data, k: int, **job: Unpack[TallOptions]) -> Plan[Late
         k: The number of factors.
     """
     return Plan(
-        partial(_own_noise, k),
-        [_checked(data, k)],
-        cost=lambda table: summary_cost(table)._replace(row=8 * k),
+        partial(_fit_factors, k),
+        [_check_size(data, k)],
+        cost=lambda table: estimate_summary_cost(table)._replace(row=8 * k),
     )
 
 
-def _own_noise(k: int, run: Run, table: Table) -> LatentModel:
+def _fit_factors(k: int, run: Run, table: Table) -> LatentModel:
     """The loadings are profiled out, and L-BFGS finds the noise from several starts (Jöreskog 1967)."""
     summary = summarize(run, table)
     lengths = column_norms(summary.r)
@@ -153,7 +153,7 @@ def _own_noise(k: int, run: Run, table: Table) -> LatentModel:
     )
 
 
-def _checked(data: Data, k: int) -> Table:
+def _check_size(data: Data, k: int) -> Table:
     table = read(data)
     if whole_number("k", k) >= table.width:
         raise InputError(f"k is {k:,}, but must be less than the {table.width:,} columns of {table.label}.")

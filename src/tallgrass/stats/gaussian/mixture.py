@@ -30,10 +30,10 @@ from tallgrass.engine.results import (
 )
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError, StoreError
-from tallgrass.linalg.core.pictures import of_gaussians
+from tallgrass.linalg.core.charts import draw_gaussians
 from tallgrass.linalg.core.small import Floats, dense, nonzero
+from tallgrass.linalg.core.summarize import require_rows
 from tallgrass.stats.gaussian.distribution import Covariance
-from tallgrass.stats.gaussian.row_sample import sample_rows
 from tallgrass.streams import stream
 
 _STARTS = 8
@@ -59,12 +59,12 @@ class Components(NamedTuple):
         mix = np.concatenate([whitening, whitening @ (origin - self.means)[..., None]], axis=2).reshape(
             -1, size + 1
         )
-        heights = np.log(self.weights) - np.linalg.slogdet(self.roots)[1] - size / 2 * np.log(2 * np.pi)
+        log_constants = np.log(self.weights) - np.linalg.slogdet(self.roots)[1] - size / 2 * np.log(2 * np.pi)
         for batch in batches:
             rows = np.ones((size + 1, batch.shape[0]))
             np.subtract(dense(batch).T, origin[:, None], out=rows[:-1])
             white = (mix @ rows).reshape(k, size, -1)
-            shares = heights[:, None] - np.einsum("kij,kij->kj", white, white) / 2
+            shares = log_constants[:, None] - np.einsum("kij,kij->kj", white, white) / 2
             top = shares.max(axis=0)
             # Smaller shares count for nothing, and their squares would be slow subnormal numbers.
             shares = np.exp(np.maximum(shares - top, -200))
@@ -144,7 +144,7 @@ class Mixture(Labelled):
         except StoreError:
             rows = None
         return [
-            of_gaussians(self.means, self.covariances, self.columns, rows),
+            draw_gaussians(self.means, self.covariances, self.columns, rows),
             Bars("Weights", "", "component", range(len(self.weights)), self.weights),
             Curve("Convergence", "iteration", "log-likelihood", self.log_likelihoods),
         ]
@@ -163,7 +163,7 @@ class _Em(NamedTuple):
     covariance: str
     floor: Floats
 
-    def maximise(self, state: EmState, moments: Floats) -> EmState:
+    def maximize(self, state: EmState, moments: Floats) -> EmState:
         """`moments` are those of [whitened rows | 1] in each component, and last the likelihood."""
         old, counts = state.proposed, moments[:-1, -1, -1]
         shifts = moments[:-1, :-1, -1:] / counts[:, None, None]
@@ -190,11 +190,11 @@ class _Em(NamedTuple):
         state, height = EmState(start, start, np.zeros(0), len(rows)), _batch_rows(start)
         batches = [rows[first : first + height] for first in range(0, len(rows), height)]
         while len(state.log_likelihoods) < limit and state.gain() > tol:
-            state = self.maximise(state, _moments(state.proposed, batches))
+            state = self.maximize(state, _moments(state.proposed, batches))
         return state
 
 
-def _cost(k: int, max_iter: int, table: Table) -> Cost:
+def _estimate_cost(k: int, max_iter: int, table: Table) -> Cost:
     squares, sample = (
         8 * k * table.width**2,
         8 * (table.width + k) * max(_SAMPLED_ROWS, 10 * k * min(table.width, 100)),
@@ -203,11 +203,11 @@ def _cost(k: int, max_iter: int, table: Table) -> Cost:
         (2, 1 + max_iter),
         8 * squares + 6 * sample + 24 * table.longest_block + k * (1 << 21),
         2 * squares + sample,
-        needs=(_need(k, table),),
+        needs=(_find_memory(k, table),),
     )
 
 
-def _need(k: int, table: Table) -> MemoryRequired:
+def _find_memory(k: int, table: Table) -> MemoryRequired:
     return MemoryRequired(64 * k * table.width**2, f"{k:,} covariances", "reduce the columns with pca")
 
 
@@ -236,9 +236,9 @@ def mixture(
     whole_number("max_iter", max_iter)
     check_not_negative("tol", tol)
     return Plan(
-        lambda run, table: _fitted(run, table, k, covariance, tol, max_iter, seed),
+        lambda run, table: _fit(run, table, k, covariance, tol, max_iter, seed),
         [read(data)],
-        cost=partial(_cost, k, max_iter),
+        cost=partial(_estimate_cost, k, max_iter),
     )
 
 
@@ -251,9 +251,9 @@ def _require_squares(table: Table, rows: Floats) -> None:
         )
 
 
-def _fitted(run: Run, table: Table, k: int, covariance: str, tol: float, max_iter: int, seed: int) -> Mixture:
+def _fit(run: Run, table: Table, k: int, covariance: str, tol: float, max_iter: int, seed: int) -> Mixture:
     size = table.width
-    run.require_memory(_need(k, table))
+    run.require_memory(_find_memory(k, table))
     rows = sample_rows(run, table, max(_SAMPLED_ROWS, 10 * k * size if size < 100 else 0), seed)
     if len(np.unique(rows, axis=0)) < k:
         raise InputError(f"{table.label} has fewer than {k:,} distinct rows to sample. Pass a smaller k.")
@@ -270,7 +270,7 @@ def _fitted(run: Run, table: Table, k: int, covariance: str, tol: float, max_ite
             raise InputError(
                 f"Some rows of {table.label} lie too far from the others for float64. Leave them out."
             )
-        state = em.maximise(state, moments)
+        state = em.maximize(state, moments)
         run.report(gain=state.gain())
         return state
 
@@ -346,3 +346,26 @@ def _moments(components: Components, batches: Iterable[Batch]) -> Floats:
         moments[:-1, -1, -1] += shares.sum(axis=1)
         moments[-1, 0, 0] += log_density.sum()
     return moments
+
+
+def sample_rows(run: Run, table: Table, count: int, seed: int) -> Floats:
+    """Each row draws a ticket, and the lowest tickets win."""
+    drawn = run.fold("sample", table, partial(_draw_rows, count, seed), partial(_keep_lowest, count))
+    require_rows(table, len(drawn))
+    return np.asarray(drawn[:, 1:])
+
+
+def _draw_rows(count: int, seed: int, block: Block) -> Floats:
+    tickets = stream(seed, "rows", block.start).random(block.stop - block.start)
+    # Where rows are dropped, all tickets are kept at first, since it is not known how many will be used.
+    bar = np.partition(tickets, count)[count] if count < len(tickets) and not block.drops else 1.0
+    parts, first = [np.zeros((0, block.width + 1))], 0
+    for batch in block.batches():
+        own = tickets[first : (first := first + batch.shape[0])]
+        parts.append(np.column_stack([own[own < bar], dense(batch[own < bar])]))
+    return _keep_lowest(count, *parts)
+
+
+def _keep_lowest(count: int, *parts: Floats) -> Floats:
+    rows = np.vstack(parts)
+    return rows[np.argsort(rows[:, 0], kind="stable")[:count]]

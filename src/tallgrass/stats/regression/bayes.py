@@ -21,9 +21,9 @@ from tallgrass.engine.plan import Plan, TallOptionsBesideMissing
 from tallgrass.engine.results import Application, Labelled, array, hidden, result
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
-from tallgrass.linalg.core.rank import independent_columns
+from tallgrass.linalg.core.rank import find_independent_columns
 from tallgrass.linalg.core.small import Floats, dense, pad_rows, upper_factor
-from tallgrass.linalg.core.summarize import summary_cost
+from tallgrass.linalg.core.summarize import estimate_summary_cost
 from tallgrass.stats.formula.design import INTERCEPT
 from tallgrass.stats.priors import normal_prior, positive_entry, read_prior
 from tallgrass.stats.regression.linear_fit import choose_factor
@@ -117,7 +117,7 @@ def bayes_regress(
     return Plan(
         partial(_posterior, roles, given),
         [table],
-        cost=lambda table: summary_cost(table).more(0, 1),
+        cost=lambda table: estimate_summary_cost(table).more(0, 1),
         arguments={"roles": roles, "intercept": roles.intercept},
     )
 
@@ -140,7 +140,7 @@ def _posterior(
     turn[:first, first:] = -means[:-1]
     if prior is None:
         norms = summary.norms() * observations.find_cutoff_factors(table)
-        kept = {at + first for at in independent_columns(r[:, :-1], norms[:-1])}
+        kept = {at + first for at in find_independent_columns(r[:, :-1], norms[:-1])}
         if aliased := [names[at] for at in range(first, size) if at not in kept]:
             raise InputError(
                 f"{', '.join(aliased)} depend on earlier columns. Leave them out, or give a prior."

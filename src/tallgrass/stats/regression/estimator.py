@@ -25,14 +25,14 @@ from tallgrass.stats.regression.linear_fit import LinearFit, choose_factor, cros
 from tallgrass.stats.regression.model import FittedModel, collect_effects
 from tallgrass.stats.regression.observations import Observations, find_design
 from tallgrass.stats.regression.problem import Problem, Sums, merge_sums, sum_folds, sum_rows
-from tallgrass.stats.regression.projection import Projection, project_out
+from tallgrass.stats.regression.projection import Demeaned, project_out
 from tallgrass.stats.regression.roles import Roles
 from tallgrass.stats.regression.sandwich import LEVERAGE_POWERS, Scores, find_meats, small_sample_factor
 from tallgrass.stats.regression.stages import Stages, solve_stages
 from tallgrass.stats.regression.update import add_earlier
 
 if TYPE_CHECKING:
-    from tallgrass.stats.effects.levels import Levels, Separation
+    from tallgrass.stats.effects.levels import LevelCounts, Separation
 
 # How the absorbed levels are counted.
 _AREG, _FIXEST = "areg: every level counts", "fixest"
@@ -46,8 +46,8 @@ class _Solution(NamedTuple):
     """
 
     problem: Problem
-    levels: "Levels | None"
-    projection: Projection
+    levels: "LevelCounts | None"
+    projection: Demeaned
     stages: Stages
     residual_norms: Floats
     fit: LinearFit
@@ -95,7 +95,10 @@ class Estimator(NamedTuple):
 
     def estimate_cost(self, table: Table) -> Cost:
         """As if no category had more than two levels, and the main effect one for every ten rows."""
-        count, cost = len(self.effects), refinement.refined_cost(table, self._can_refine and self.refine)
+        count, cost = (
+            len(self.effects),
+            refinement.estimate_refined_cost(table, self._can_refine and self.refine),
+        )
         further = (self.cov != "classical") + bool(count) + bool(count and self.ridge[1:])
         fewest, most = (2, 8) if self.family else (0, bool(self.roles.formula) + bool(count))
         levels = 8 * min(table.rows // 10, 10**6) * table.width * bool(count)
@@ -148,12 +151,12 @@ class Estimator(NamedTuple):
         """Leverages and `update` need them, but they are as many as the levels times the columns."""
         return self.absorb is not None and self.family is None
 
-    def _count_absorbed(self, levels: "Levels | None") -> tuple[int, int]:
+    def _count_absorbed(self, levels: "LevelCounts | None") -> tuple[int, int]:
         return levels.count_parameters(self.parts.has_bar) if levels else (0, 0)
 
     def _code_levels(
         self, run: Run, table: Table, problem: Problem, separated: "Separation | None" = None
-    ) -> tuple[Problem, "Levels | None"]:
+    ) -> tuple[Problem, "LevelCounts | None"]:
         if not self.effects:
             return problem, None
         from tallgrass.stats.effects.levels import find_id_columns, find_levels
@@ -197,10 +200,10 @@ class Estimator(NamedTuple):
         problem = problem._replace(means=found.means)
         return _Solution(problem, levels, found, stages, residual_norms, fit, values, fields)
 
-    def _project(self, run: Run, table: Table, problem: Problem) -> tuple[Projection, Floats | None]:
+    def _project(self, run: Run, table: Table, problem: Problem) -> tuple[Demeaned, Floats | None]:
         """With each penalty's cross-validated error, if there are several."""
 
-        def project(sums: Sums | None = None) -> Projection:
+        def project(sums: Sums | None = None) -> Demeaned:
             return project_out(run, table, problem, sums or sum_rows(run, table, problem), self.tolerance)
 
         # The sums of the levels are large, and are not kept.

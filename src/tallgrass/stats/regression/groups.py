@@ -29,7 +29,7 @@ class GroupSums(NamedTuple):
         return np.where(self.keys[places] == keys, places, -1)
 
 
-def keys_of(ids: Floats) -> Keys:
+def hash_ids(ids: Floats) -> Keys:
     """A key for each row of ids, spread evenly over all 64-bit numbers by the SplitMix64 finaliser."""
     keys = np.zeros(len(ids), np.uint64)
     for column in ids.T:
@@ -37,7 +37,7 @@ def keys_of(ids: Floats) -> Keys:
     return keys
 
 
-def numeric_ids(table: Table, places: Iterable[int]) -> dict[int, str]:
+def find_numeric_ids(table: Table, places: Iterable[int]) -> dict[int, str]:
     """Those of these columns that hold numbers, each with its name."""
     faults, names = table.faults(), table.columns
     return {at: names[at] for at in places if not faults[at]}

@@ -7,7 +7,7 @@ from scipy import special
 from scipy.linalg import solve_triangular
 
 from tallgrass.engine.results import record
-from tallgrass.linalg.core.rank import independent_columns
+from tallgrass.linalg.core.rank import find_independent_columns
 from tallgrass.linalg.core.small import Floats, column_norms, nonzero
 from tallgrass.linalg.core.summary import Summary
 from tallgrass.stats.regression.families import FAMILIES
@@ -147,7 +147,7 @@ def find_criteria(log_likelihood: Floats, parameters: float, rows: int) -> dict[
 def spans_constant(summary: Summary, norms: Floats, columns: list[int]) -> bool:
     """Whether some combination of these columns is a constant other than 0, as a column of ones is."""
     centred, whole = (
-        independent_columns(r[:, columns], norms[columns]) for r in (summary.r, summary.uncentred())
+        find_independent_columns(r[:, columns], norms[columns]) for r in (summary.r, summary.uncentred())
     )
     return len(centred) < len(whole)
 

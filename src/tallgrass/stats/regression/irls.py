@@ -14,14 +14,14 @@ from tallgrass.engine.results import record, spread
 from tallgrass.engine.run import Items, Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.conjugate_gradients import Tolerance
-from tallgrass.linalg.core.shift import central_point
+from tallgrass.linalg.core.shift import find_central_point
 from tallgrass.linalg.core.small import Floats, dense
 from tallgrass.linalg.core.summarize import require_rows
 from tallgrass.stats.formula.design import INTERCEPT
 from tallgrass.stats.regression.families import FAMILIES
 from tallgrass.stats.regression.linear_fit import LinearFit, solve
 from tallgrass.stats.regression.problem import Problem, Rows, Sums, sum_rows
-from tallgrass.stats.regression.projection import Connections, Projection, project_out
+from tallgrass.stats.regression.projection import Connections, Demeaned, project_out
 
 # It has converged when a step would move no row's η by more than this. That step is still taken.
 _CONVERGED = 1e-6
@@ -166,7 +166,7 @@ class Linearization(NamedTuple):
     Steps have been `suspect` of that for so many iterations.
     """
 
-    projection: Projection
+    projection: Demeaned
     fit: LinearFit
     ignored: list[int]
     sizes: Floats
@@ -215,7 +215,7 @@ class IRLS(NamedTuple):
         rows = self.run.fold("sample", blocks, leaf, lambda a, b: np.vstack([a, b]))
         if (found := self.problem.read(rows.copy()) if len(rows) else None) is None:
             return self
-        centre = central_point(x := found.values[:, :-1])
+        centre = find_central_point(x := found.values[:, :-1])
         mean = self.problem.observations.read(found.batch)[0][:, -1].mean()
         has_level = self.intercept or self.problem.coding is not None
         is_far = (np.abs(centre) > _FAR * np.abs(x - centre).max(axis=0)) & has_level

@@ -9,7 +9,7 @@ from scipy.linalg import solve_triangular
 
 from tallgrass.engine.results import record
 from tallgrass.linalg.core import doubled
-from tallgrass.linalg.core.rank import independent_columns
+from tallgrass.linalg.core.rank import find_independent_columns
 from tallgrass.linalg.core.small import EPS, Floats, pad_rows, upper_factor
 from tallgrass.linalg.core.summary import Summary, merge_summaries
 
@@ -108,7 +108,9 @@ def solve(
     r = choose_factor(summary, intercept)
     width = r.shape[1] - responses
     kept = (
-        list(range(width)) if ridge else independent_columns(r[:, :width], norms[:width], sort_keys[:width])
+        list(range(width))
+        if ridge
+        else find_independent_columns(r[:, :width], norms[:width], sort_keys[:width])
     )
     rank = len(kept)
     penalty = np.sqrt(ridge) * np.eye(rank if ridge else 0, rank + responses)

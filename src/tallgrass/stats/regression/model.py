@@ -16,14 +16,14 @@ from tallgrass.stats.formula.design import Design
 from tallgrass.stats.formula.parts import INSTRUMENT, RESPONSE
 from tallgrass.stats.formula.terms import OFFSET
 from tallgrass.stats.regression.families import FAMILIES
-from tallgrass.stats.regression.groups import GroupSums, keys_of
+from tallgrass.stats.regression.groups import GroupSums, hash_ids
 from tallgrass.stats.regression.linear_fit import LinearFit
 from tallgrass.stats.regression.observations import Observations
 from tallgrass.stats.regression.problem import Sums
 from tallgrass.stats.regression.projection import Connections
 
 if TYPE_CHECKING:
-    from tallgrass.stats.effects.levels import Levels
+    from tallgrass.stats.effects.levels import LevelCounts
 
 # Of the slack of a row's levels, which is of size 1 where nothing joins them.
 _JOINED = 1e-4
@@ -221,7 +221,7 @@ class FittedModel(NamedTuple):
         sums = np.zeros((len(batch), 1 + self.fit.responses))
         unknown = np.zeros((len(self.effects), len(batch)), bool)
         for effect, own in zip(self.effects, unknown, strict=True):
-            places = effect.levels.places(keys_of(batch[:, first : (first := first + len(effect.columns))]))
+            places = effect.levels.places(hash_ids(batch[:, first : (first := first + len(effect.columns))]))
             sums += np.where(places[:, None] < 0, np.nan, effect.levels.sums[places])
             own[:] = places < 0
         return sums[:, :-1], unknown, np.abs(sums[:, -1]) > _JOINED
@@ -230,7 +230,7 @@ class FittedModel(NamedTuple):
         """The regressors, about their level's means; and 1 over the level's weight."""
         if self.means is None:
             return self.fit.whiten(self.fit.centre(x)), 0.0
-        places = self.means.places(keys_of(np.asarray(dense(batch[:, [ids_at]]), np.float64)))
+        places = self.means.places(hash_ids(np.asarray(dense(batch[:, [ids_at]]), np.float64)))
         level = np.where(places[:, None] < 0, np.nan, self.means.sums[places])
         return self.fit.whiten(x - level[:, 1:-1]), 1 / level[:, 0]
 
@@ -241,7 +241,7 @@ class FittedModel(NamedTuple):
 
 
 def collect_effects(
-    names: list[list[str]], levels: "Levels", values: Floats, found: Connections
+    names: list[list[str]], levels: "LevelCounts", values: Floats, found: Connections
 ) -> list[Effect]:
     """From each response's `values` by code. After the first effect, the lowest level has 0."""
     kept, effects, first = levels.kept, dict[int, Effect](), 0

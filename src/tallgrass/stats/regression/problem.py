@@ -15,7 +15,12 @@ from tallgrass.engine.results import record
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.small import Floats
-from tallgrass.linalg.core.summarize import checked, fastest_leaf, in_tall_blocks, summary_need
+from tallgrass.linalg.core.summarize import (
+    check_summary,
+    fastest_leaf,
+    find_summary_memory,
+    join_short_blocks,
+)
 from tallgrass.linalg.core.summary import empty_summary, merge_summaries
 from tallgrass.stats.regression.observations import Observations, drop_weightless
 from tallgrass.stats.regression.weighted import BATCH_NUMBERS, column_batches, weighted_summary
@@ -118,8 +123,8 @@ class Sums:
 
 def sum_rows(run: Run, table: Table, problem: Problem, by_level: bool = True) -> Sums:
     """One pass."""
-    run.require_memory(summary_need(table, problem.width))
-    table, coding = in_tall_blocks(table, problem.width), problem.coding if by_level else None
+    run.require_memory(find_summary_memory(table, problem.width))
+    table, coding = join_short_blocks(table, problem.width), problem.coding if by_level else None
     levels, holds_codes = 0, False
     if coding is not None:
         from tallgrass.stats.effects.cells import MOST_HELD_CODES
@@ -136,14 +141,14 @@ def sum_rows(run: Run, table: Table, problem: Problem, by_level: bool = True) ->
 def summarize_observations(run: Run, table: Table, observations: Observations) -> Sums:
     """Of a model that has one response, and only predictors beside it."""
     sums = sum_rows(run, table, Problem(observations))
-    checked(table, sums.summary)
+    check_summary(table, sums.summary)
     return sums
 
 
 def sum_folds(run: Run, table: Table, problem: Problem, folds: int) -> list[Sums]:
     """One pass, for the sums of each fold of cross-validation."""
-    run.require_memory(summary_need(table, problem.width))
-    table, firsts = in_tall_blocks(table, problem.width), None
+    run.require_memory(find_summary_memory(table, problem.width))
+    table, firsts = join_short_blocks(table, problem.width), None
     if run.count_rows(table) < folds:
         raise InputError(f"{table.label} has fewer rows than the {folds} folds. Pass a smaller folds.")
     if table.filters:

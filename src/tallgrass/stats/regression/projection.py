@@ -11,7 +11,7 @@ from tallgrass.engine.run import Run
 from tallgrass.linalg.core.conjugate_gradients import Tolerance
 from tallgrass.linalg.core.rank import RANK_CUTOFF
 from tallgrass.linalg.core.small import Floats, column_norms, nonzero, pad_rows, upper_factor
-from tallgrass.linalg.core.summarize import checked
+from tallgrass.linalg.core.summarize import check_summary
 from tallgrass.linalg.core.summary import Summary
 from tallgrass.stats.regression.problem import Problem, Sums, sum_rows
 
@@ -27,8 +27,8 @@ class Connections(NamedTuple):
     slack: Floats
 
 
-@record("stats.Projection")
-class Projection(NamedTuple):
+@record("stats.Demeaned")
+class Demeaned(NamedTuple):
     """`sums` are of the columns as they came, and `within` is their summary once the levels' `means` are out.
 
     A column is aliased if it is within rounding of its `norms`. One effect has its `level_weights`.
@@ -46,12 +46,12 @@ class Projection(NamedTuple):
 
 def project_out(
     run: Run, table: Table, problem: Problem, sums: Sums, tolerance: Tolerance, with_connections: bool = True
-) -> Projection:
+) -> Demeaned:
     """From the sums of a pass, which it uses up."""
-    summary, coding = checked(table, sums.summary), problem.coding
+    summary, coding = check_summary(table, sums.summary), problem.coding
     small = Sums(summary, sums.rows, sums.log_weights, sums.totals, sums.peaks)
     if coding is None:
-        return Projection(small, summary, summary.norms())
+        return Demeaned(small, summary, summary.norms())
     from tallgrass.stats.effects.cells import find_connected_sets, sort_cells
     from tallgrass.stats.effects.solving import solve_effects
 
@@ -73,9 +73,7 @@ def project_out(
     # What is left of a column that the effects explain grows with the condition, and so with the iterations.
     left = 100 * min(tolerance.tol, 1e-8) * max(1, found.iterations / 10) if found.iterations else 0
     norms = np.maximum(10 * summary.norms(), left / RANK_CUTOFF * norms)
-    return Projection(
-        small, within, norms, means, level_weights, connections, found.residual, found.iterations
-    )
+    return Demeaned(small, within, norms, means, level_weights, connections, found.residual, found.iterations)
 
 
 @np.errstate(all="ignore")

@@ -18,13 +18,13 @@ from tallgrass.linalg.core.small import Floats
 from tallgrass.stats.regression.groups import (
     GroupSums,
     add_sums,
-    keys_of,
-    numeric_ids,
+    find_numeric_ids,
+    hash_ids,
     require_exact,
     sum_by,
 )
 from tallgrass.stats.regression.problem import Problem, Rows, join_for_levels
-from tallgrass.stats.regression.projection import Projection
+from tallgrass.stats.regression.projection import Demeaned
 from tallgrass.stats.regression.stages import Stages
 
 # Sums over more clusters than this holds are taken in several passes, each for a range of keys.
@@ -48,7 +48,7 @@ class Scores(NamedTuple):
     level_weights: Floats | None
 
     @classmethod
-    def of_fit(cls, problem: Problem, found: Projection, stages: Stages, units: Floats, cov: str) -> "Scores":
+    def of_fit(cls, problem: Problem, found: Demeaned, stages: Stages, units: Floats, cov: str) -> "Scores":
         centre = (found.within.origin, found.within.offset) if len(stages.fit.level) else ()
         power = LEVERAGE_POWERS.get(cov, 0.0)
         weights = found.level_weights if power else None
@@ -156,7 +156,7 @@ def _sum_by_level(scores: Scores, effect: int, first: int, count: int, block: Bl
 
 
 def _square_by_cluster(run: Run, table: Table, scores: Scores, columns: list[int]) -> tuple[Floats, int]:
-    leaf = partial(_sum_by_cluster, scores, columns, numeric_ids(table, columns))
+    leaf = partial(_sum_by_cluster, scores, columns, find_numeric_ids(table, columns))
     meat, count, first, span = np.zeros(()), 0, 0, _LAST_KEY
     while first <= _LAST_KEY:
         (keys, sums), last = run.fold(
@@ -173,7 +173,7 @@ def _sum_by_cluster(
     parts = [GroupSums(np.zeros(0, np.uint64), np.zeros((0, scores.width)))]
     for rows, own in scores.read_block(block):
         require_exact(rows.batch, numeric)
-        keys = keys_of(rows.batch[:, columns])
+        keys = hash_ids(rows.batch[:, columns])
         if last - first < _LAST_KEY:
             wanted = (keys >= np.uint64(first)) & (keys <= np.uint64(last))
             keys, own = keys[wanted], own[wanted]

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from tallgrass.errors import InputError
-from tallgrass.linalg.core.rank import independent_columns
+from tallgrass.linalg.core.rank import find_independent_columns
 from tallgrass.linalg.core.small import Floats, upper_factor
 from tallgrass.linalg.core.summary import Summary
 from tallgrass.stats.formula.parts import CONTROL, ENDOGENOUS, INSTRUMENT, RESPONSE
@@ -63,7 +63,9 @@ def solve_stages(
     r, identity, regressors = choose_factor(summary, intercept), np.eye(len(norms)), controls + endogenous
 
     def find_independent(columns: list[int]) -> list[int]:
-        return [columns[at] for at in independent_columns(r[:, columns], norms[columns], sort_keys[columns])]
+        return [
+            columns[at] for at in find_independent_columns(r[:, columns], norms[columns], sort_keys[columns])
+        ]
 
     used, wanted = find_independent(controls + instruments), find_independent(regressors)
     exogenous, count = sum(at in controls for at in used), len(wanted)

@@ -18,11 +18,11 @@ from tallgrass.stats.formula.parts import Parts
 from tallgrass.stats.regression.groups import GroupSums, add_sums
 from tallgrass.stats.regression.model import FittedModel
 from tallgrass.stats.regression.problem import Problem, merge_sums
-from tallgrass.stats.regression.projection import Connections, Projection
+from tallgrass.stats.regression.projection import Connections, Demeaned
 from tallgrass.stats.regression.roles import Roles, assign_parts
 
 if TYPE_CHECKING:
-    from tallgrass.stats.effects.levels import Levels
+    from tallgrass.stats.effects.levels import LevelCounts
 
 
 def open_more_rows(
@@ -54,8 +54,8 @@ def open_more_rows(
 
 
 def add_earlier(
-    earlier: FittedModel, problem: Problem, found: Projection, levels: "Levels | None"
-) -> tuple[Problem, Projection, "Levels | None"]:
+    earlier: FittedModel, problem: Problem, found: Demeaned, levels: "LevelCounts | None"
+) -> tuple[Problem, Demeaned, "LevelCounts | None"]:
     """As if the earlier rows had been read too. They are 0 in the columns of a category's new levels."""
     assert earlier.sums is not None
     places = [*_find_places(earlier.observations.design, problem.observations.design), -1]
@@ -72,7 +72,7 @@ def add_earlier(
     before = Summary(weight, widen(origin), widen(offset), upper_factor(widen(r)))
     sums = merge_sums(replace(earlier.sums, summary=before), replace(found.sums, summary=found.within))
     if levels is None:
-        return problem, Projection(sums, sums.summary, sums.summary.norms()), None
+        return problem, Demeaned(sums, sums.summary, sums.summary.norms()), None
 
     assert earlier.means is not None and found.means is not None and found.level_weights is not None
     old_keys, old = earlier.means
@@ -89,7 +89,7 @@ def add_earlier(
     between = Summary(0, mean, 0 * mean, stack_factors(within.uncentred(), np.sqrt(weights) * (means - mean)))
     whole = between._replace(rows=within.rows)
     connections = Connections(np.zeros(len(means), np.int32), np.zeros(len(means)))
-    found = Projection(
+    found = Demeaned(
         replace(sums, summary=whole), within, 10 * whole.norms(), means, weights[:, 0], connections
     )
     return problem, found, levels.include(old_keys, earlier.effects[0].labels)

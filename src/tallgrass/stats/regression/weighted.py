@@ -20,7 +20,7 @@ BATCH_NUMBERS = 1 << 18
 Reader = Callable[[Batch, T], tuple[Floats, Floats | None]]
 
 
-class _Room:
+class _Buffer:
     """Memory that is used again, since fresh pages cost more than the arithmetic on them."""
 
     _numbers = np.zeros(0)
@@ -34,9 +34,9 @@ class _Room:
 def column_batches(block: Block, rows: int) -> Iterator[Floats]:
     """Dense float64 batches with each column in one piece, as files have them. Each is the caller's to
     change, until the next."""
-    room = _Room()
+    buffer = _Buffer()
     for parts in block.unchecked(rows):
-        batch = room.matrix(parts[0].shape[0], block.width)
+        batch = buffer.matrix(parts[0].shape[0], block.width)
         flat = np.concatenate([dense(part).T for part in parts], out=batch.T).ravel()
         if not np.isfinite(np.vdot(flat, flat)) and not np.isfinite(flat).all():
             deque(block.batches(), maxlen=0)  # It raises, and names the cell.
@@ -63,7 +63,7 @@ class _Reading(MappedBlock, Generic[T]):
     def __init__(self, block: Block, width: int, has_weights: bool, begin: Callable[[], T], read: Reader[T]):
         # Its own method would make a cycle, in which large totals would outlive the task.
         super().__init__(block, dense, width + has_weights)
-        self._begin, self._read, self._room = begin, read, _Room()
+        self._begin, self._read, self._buffer = begin, read, _Buffer()
         self.origin: Floats | None = None
 
     def batches(self, rows: int | None = None) -> Iterator[Batch]:
@@ -81,7 +81,7 @@ class _Reading(MappedBlock, Generic[T]):
             # A row of little weight may lie anywhere. A constant column has its value exactly.
             heaviest = rows[weights.argmax()]
             self.origin = heaviest + weights / weights.sum() @ (rows - heaviest)
-        scaled = self._room.matrix(len(rows), self.width)
+        scaled = self._buffer.matrix(len(rows), self.width)
         scaled[:, 0] = 1
         np.subtract(rows, self.origin, out=scaled[:, 1:])
         # Signs change no product, and with means near 0 the leaf need not shift the rows.

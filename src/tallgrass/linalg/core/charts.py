@@ -11,7 +11,7 @@ from tallgrass.engine.results import Result, some_rows
 from tallgrass.linalg.core.small import Floats
 
 
-def of_rows(result: Result, name: str, axis: str) -> list[Chart]:
+def draw_rows(result: Result, name: str, axis: str) -> list[Chart]:
     """The first two columns of a per-row field."""
     rows, title = some_rows(result, name), f"A sample of {name}"
     if rows is None:
@@ -21,7 +21,7 @@ def of_rows(result: Result, name: str, axis: str) -> list[Chart]:
     return [Points(title, f"{axis} 1", f"{axis} 2", rows)]
 
 
-def of_vector(title: str, vector: Floats, names: Sequence[str] | None, grid: Grid | None = None) -> Chart:
+def draw_vector(title: str, vector: Floats, names: Sequence[str] | None, grid: Grid | None = None) -> Chart:
     """Its largest entries; or of a field, a map of the first plane."""
     if vector.ndim > 1:
         return _map(title, vector, grid) or Heat(title, "", "", vector[(0,) * (vector.ndim - 2)])
@@ -63,7 +63,7 @@ def _map(title: str, field: Floats, grid: Grid | None) -> Map | None:
     return Map(title, label(x.name), label(y.name), values, east, north)
 
 
-def of_gaussians(
+def draw_gaussians(
     means: Floats, covariances: Floats, names: Sequence[str] | None, rows: Floats | None = None
 ) -> Chart:
     """In the first two columns. `rows` has those columns, and then each row's Gaussian."""

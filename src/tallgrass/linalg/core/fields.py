@@ -23,7 +23,7 @@ from tallgrass.errors import InputError, MissingValue
 from tallgrass.linalg.core.small import Floats
 
 
-def used_cells(run: Run, table: Table, only_complete: bool) -> Any:
+def find_used_cells(run: Run, table: Table, only_complete: bool) -> Any:
     """Where those lie that have a value in some row, or in every row; None for all.
 
     Unless they must be complete, only gaps in row 0 cost a pass.
@@ -63,7 +63,7 @@ def naming_cells(run: Run, table: Table) -> Iterator[None]:
         ) from None
 
 
-def weights_of(given: Data, table: Table) -> Floats:
+def read_column_weights(given: Data, table: Table) -> Floats:
     """One for each column, from weights that may have length 1 along some axes of a field."""
     shape = table.cells or (table.width,)
     try:
