@@ -14,7 +14,7 @@ from sklearn.random_projection import johnson_lindenstrauss_min_dim
 
 import tallgrass as tg
 from tallgrass.bounds import jl_dimension
-from tallgrass.linalg.core import random_matrix
+from tallgrass.linalg import project as projecting
 
 
 @pytest.mark.parametrize("dtype, atol", [(np.float32, 1e-5), (np.float64, 1e-13)])
@@ -40,7 +40,7 @@ def test_the_matrix_is_gaussian_with_variance_one_over_k_and_follows_the_seed():
 def test_the_matrix_in_pieces_is_the_whole_matrix(layout, monkeypatch):
     a = normal(30, 700) * (normal(30, 700, seed=1) > 2)
     whole = tg.project(a, 20).array.compute()
-    monkeypatch.setattr(random_matrix, "MOST_HELD_ENTRIES", 5000)
+    monkeypatch.setattr(projecting, "MOST_HELD_ENTRIES", 5000)
     assert_allclose(tg.project(layout(a), 20).array, whole, atol=1e-13)
 
 
@@ -110,6 +110,6 @@ def test_the_sparse_kind_keeps_distances_within_the_guarantee_however_it_is_made
     assert 0.05 < found.distortion <= worst + 1e-12 < found.guarantee <= 0.5
     assert tg.bounds.jl_dimension(60, found.guarantee + 1e-9) == found.k
     assert np.allclose(np.linalg.norm(found.transform(np.eye(9, 3000)).compute(), axis=1), 1)
-    monkeypatch.setattr(random_matrix, "MOST_HELD_ENTRIES", 1000)
+    monkeypatch.setattr(projecting, "MOST_HELD_ENTRIES", 1000)
     for form in (rows, rows.toarray()):
         assert np.allclose(found.transform(form).compute(), projected)

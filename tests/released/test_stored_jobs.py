@@ -19,6 +19,7 @@ from tallgrass.engine.results.fields import Result
 from tallgrass.identity.identify import DIGEST_VERSION, digest_of_code, digest_of_data, keys_of_items
 from tallgrass.registry import OPERATIONS
 from tallgrass.store.arrays import FORMAT_VERSION
+from tallgrass.store.job import open_folder, published_job
 from tallgrass.store.records import _classes, record_name
 
 # Together, since the inputs have one place.
@@ -242,7 +243,7 @@ def test_the_last_release_is_kept_with_every_operation_and_every_class_of_result
         getattr(tg, name)
     ours = [kind for kind in _classes.values() if kind.__module__.startswith("tallgrass.")]
     assert {record_name(kind) for kind in ours if issubclass(kind, Result)} == {
-        each["result"]["record"] for each in manifests
+        published_job(open_folder(HOME / "finished" / name)).kind for name in JOBS[version]
     }
 
 

@@ -49,7 +49,7 @@ def test_weakly_connected_and_disconnected_graphs(graph):
     dummies = smf.ols("y ~ a + b + C(worker) + C(firm)", frame).fit()
     kept = ~np.isnan(fitted := fit.predict(frame).compute())
     assert_allclose(fitted[kept], dummies.fittedvalues[kept], atol=1e-7)
-    assert fit.residual <= 1e-10 and (fit.iterations > 30) == (graph == "chain")
+    assert fit.residual <= 1e-10 and (fit.iterations > 15) == (graph == "chain")
     if graph == "islands":
         assert fit.disconnected and "disconnected" in str(fit)
         with pytest.raises(tg.InputError, match="no chain of fitted rows joins"):
