@@ -14,7 +14,7 @@ from tall import bare_gram, bare_pass, new_array, wide_store
 import tallgrass as tg
 from tallgrass.demo import schools
 from tallgrass.linalg.core import eigensolver
-from tallgrass.mcmc.walk import EagerDensity
+from tallgrass.mcmc.kernels.base import EagerDensity
 
 ROWS = {20: 10_000_000, 100: 2_000_000, 1000: 200_000}
 

@@ -44,14 +44,14 @@ FACTORS = """
 import jax, jax.numpy as jnp, numpy as np
 import tallgrass as tg
 from tallgrass.blas import one_blas_thread
-from tallgrass.mcmc.jax_target import Compiled
+from tallgrass.mcmc.targets.jax import Compiled
 
 def factor(density, roots):
     return [jnp.linalg.cholesky(each @ each.T) for each in roots]
 
 roots = np.random.default_rng(0).normal(size=(16, 300, 300))
 with one_blas_thread():
-    found = Compiled.of(tg.Model.from_jax(jnp.sum, 1)).call("factor", factor, list(roots))
+    found = Compiled.of(tg.Model.from_jax(jnp.sum, 1)._adapt()).call("factor", factor, list(roots))
     jax.block_until_ready(found)
 """
 DIGESTS = """

@@ -25,14 +25,14 @@ MODEL = normal_model()
 @pytest.fixture(autouse=True)
 def compiled_once(monkeypatch):
     """Each call would compile anew, which is most of the time of these tests."""
-    of_model = fitting.family_of
+    of_model = fitting.adapt_for_data
 
-    def family_of(model):
+    def adapt_for_data(model):
         family = of_model(model)
         family.key = "normal" if model is MODEL else family.key
         return family
 
-    monkeypatch.setattr(fitting, "family_of", family_of)
+    monkeypatch.setattr(fitting, "adapt_for_data", adapt_for_data)
 
 
 @pytest.fixture

@@ -5,7 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import tallgrass as tg
-from tallgrass.mcmc.target import target_of
+from tallgrass.mcmc.model import adapt
+from tallgrass.mcmc.targets.base import target_of
 
 numpyro = pytest.importorskip("numpyro")
 jax = pytest.importorskip("jax")
@@ -59,7 +60,7 @@ MODELS = {
 @pytest.mark.parametrize("name", MODELS)
 def test_the_density_is_the_one_that_nuts_gets(name):
     model = tg.Model.from_numpyro(MODELS[name])
-    program = model._program
+    program = adapt(model)
     points = np.random.default_rng(0).normal(0.4, 1.2, (program.size, 24))
     initialize_model, inside = (
         numpyro.infer.util.initialize_model,
@@ -75,4 +76,4 @@ def test_the_density_is_the_one_that_nuts_gets(name):
 
         expected = np.asarray(jax.jit(jax.vmap(theirs))(points.T))
     assert np.isfinite(expected).any()
-    assert_allclose(target_of(model, 24).logp(points), expected, rtol=1e-9)
+    assert_allclose(target_of(program, 24).logp(points), expected, rtol=1e-9)

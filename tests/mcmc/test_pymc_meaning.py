@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose
 from scipy import integrate, stats
 
 import tallgrass as tg
-from tallgrass.mcmc.target import target_of
+from tallgrass.mcmc.model import adapt
+from tallgrass.mcmc.targets.base import target_of
 
 pm = pytest.importorskip("pymc")
 pytensor = pytest.importorskip("pytensor")
@@ -65,7 +66,7 @@ def test_the_density_is_pymcs_own_inside_and_outside_the_support(name):
     with pm.Model() as theirs:
         MODELS[name]()
     model = tg.Model.from_pymc(theirs)
-    program, logp = model._program, theirs.compile_logp(mode=pytensor.compile.mode.Mode("py", "stabilize"))
+    program, logp = adapt(model), theirs.compile_logp(mode=pytensor.compile.mode.Mode("py", "stabilize"))
     shapes = getattr(program, "_plain", program).shapes
     ends = np.cumsum([np.prod(shape, dtype=int) for shape in shapes.values()])
     points = np.random.default_rng(0).normal(0.4, 1.2, (program.size, 24))
@@ -79,7 +80,7 @@ def test_the_density_is_pymcs_own_inside_and_outside_the_support(name):
             )
             for point in points.T
         ]
-        found = target_of(model, 24).logp(points)
+        found = target_of(program, 24).logp(points)
     assert np.isfinite(expected).any()
     assert_allclose(found, expected, rtol=1e-7)
 

@@ -112,6 +112,7 @@ class Plan(Generic[T]):
         tables: The input.
         cost: Takes the first table's outline, if there is one.
         arguments: What identifies the job, where that is not an argument as it was given.
+        open_arguments: Those in which a stored job may differ, and is carried on all the same.
         code: The user's.
         is_complete: Whether a finished result leaves a call nothing to add.
         kind: The class of the result, where that is not T.
@@ -123,6 +124,7 @@ class Plan(Generic[T]):
     _: KW_ONLY
     cost: Callable[..., Cost] = lambda *tables: Cost()
     arguments: Mapping[str, Any] = field(default_factory=dict)
+    open_arguments: Sequence[str] = ()
     code: Code = field(default_factory=Code)
     is_complete: Callable[[Any], bool] = lambda result: True
     kind: type[Result] | None = None

@@ -1,7 +1,7 @@
 """From stored draws, however they were made, to their summary and verdict."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,16 +10,15 @@ import numpy as np
 from tallgrass.engine.results import ChunkedArray
 from tallgrass.engine.run import Run
 from tallgrass.mcmc.constraints import Array
-from tallgrass.mcmc.diagnostics import verdict
 from tallgrass.mcmc.diagnostics.expectation import expectation
 from tallgrass.mcmc.diagnostics.flags import count_events
 from tallgrass.mcmc.diagnostics.summary import DrawSummary, summarise
-from tallgrass.mcmc.diagnostics.verdict import Circumstances
+from tallgrass.mcmc.diagnostics.verdict import Circumstances, passing_problems, problems_in_steps
 from tallgrass.mcmc.layout import DRAW_DIMS, POSTERIOR, STATS
 from tallgrass.mcmc.samples import Samples, in_group, labels_of
 
 
-class Judged(NamedTuple):
+class Verdict(NamedTuple):
     """More draws may cure the `passing` problems, but not the `lasting` ones."""
 
     summary: DrawSummary
@@ -27,13 +26,13 @@ class Judged(NamedTuple):
     lasting: list[str]
     passing: list[str]
 
-    def with_sighting(self, sighting: str | None, seen: Circumstances) -> "Judged":
+    def with_sighting(self, sighting: str | None, seen: Circumstances) -> "Verdict":
         counts = (
             self.events["diverging"],
             self.events["nan_density"],
             len(self.summary.moves) * self.summary.draws,
         )
-        return self._replace(lasting=verdict.problems_in_steps(*counts, seen, sighting))
+        return self._replace(lasting=problems_in_steps(*counts, seen, sighting))
 
 
 def judge(
@@ -41,11 +40,14 @@ def judge(
     arrays: Mapping[str, ChunkedArray],
     seen: Circumstances,
     superchains: bool,
-    coords: Mapping[str, Array],
+    coords: Mapping[str, Array] = {},
     names: list[str] | None = None,
     with_lp: bool = False,
-) -> Judged:
-    """`with_lp` judges the log density too, which speaks for the unknowns that were not stored."""
+) -> Verdict:
+    """`superchains` says that the chains began in groups that shared a start.
+
+    `with_lp` judges the log density too, which speaks for the unknowns that were not stored.
+    """
     posterior, stats = in_group(arrays, POSTERIOR), in_group(arrays, STATS)
     events = count_events(run, stats)
     summary = summarise(run, posterior, superchains)._replace(names=names or labels_of(posterior, coords))
@@ -53,35 +55,29 @@ def judge(
     run.report(("draw", summary.draws), rhat=rhat.max(), ess=ess.min(), divergences=events["diverging"])
     above = seen.peak and expectation(run, {"lp": stats["lp"]}, partial(_is_above, seen.peak[0])).mean
     of_lp = partial(summarise, run, {"lp": stats["lp"]}, superchains) if with_lp or seen.peak else None
-    passing = verdict.passing_problems(summary, events["round_trips"], seen, above, of_lp)
-    return Judged(summary, events, [], passing).with_sighting(None, seen)
+    passing = passing_problems(summary, events["round_trips"], seen, above, of_lp)
+    return Verdict(summary, events, [], passing).with_sighting(None, seen)
 
 
 def conclude(
     run: Run,
     arrays: dict[str, ChunkedArray],
+    verdict: Verdict,
     kernel: str,
     warmup: int,
-    problems: Sequence[str],
+    problems: Sequence[str] = (),
     *,
-    superchains: bool = True,
     coords: Mapping[str, Array] = {},
     names: list[str] | None = None,
     prior: str | None = None,
-    further: Callable[[], dict[str, ChunkedArray]] | None = None,
-    judged: Judged | None = None,
     gradients: int | None = None,
     tuning: Any = None,
 ) -> Samples:
-    """`superchains` says that the chains began in groups that shared a start. `names` label the scalars."""
+    """`problems` are those of the warm-up, and `names` label the scalars."""
     posterior = in_group(arrays, POSTERIOR)
     chains, draws = next(iter(posterior.values())).spec.shape[:2]
-    summary, events, lasting, passing = judged or judge(
-        run, arrays, Circumstances(kernel), superchains, coords, names
-    )
+    summary, events, lasting, passing = verdict
     problems = [*problems, *lasting, *passing]
-    if further is not None:
-        arrays = arrays | further()
     return Samples(
         kernel=kernel,
         chains=chains,

@@ -1,82 +1,55 @@
-"""The tasks of tuned chains: a round of burn-in, and a segment of draws."""
+"""The one driver of chains: it stores their draws segment by segment, and judges them until they suffice."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
-import numpy as np
-
-from tallgrass.engine.results import ArraySpec
+from tallgrass.engine.results import ChunkedArray
+from tallgrass.engine.run import Run
+from tallgrass.mcmc.conclusion import Verdict
 from tallgrass.mcmc.constraints import Array
-from tallgrass.mcmc.kernels.hmc import Hmc
-from tallgrass.mcmc.kernels.isokinetic import Isokinetic
-from tallgrass.mcmc.kernels.tempering import Tempering
-from tallgrass.mcmc.layout import POSTERIOR, STATS, Layout, Variable
-from tallgrass.mcmc.model import Model
-from tallgrass.mcmc.target import Key, long_walk, target_of
-from tallgrass.mcmc.walk import FIGURES, Kernel
+from tallgrass.mcmc.diagnostics.running import RunningFigures
+from tallgrass.mcmc.goal import Length
+from tallgrass.mcmc.layout import STRIDE, Layout, Variable
 
-# Few states of a burn-in are kept, since only their events are wanted.
-_LOOKS = 64
+# (state, block, segment, length) -> (state, a chunk for each array's path)
+Advance = Callable[[Any, int, int, int], tuple[Any, Mapping[str, Array]]]
 
 
-def stats_of(kernel: Kernel) -> dict[str, Variable]:
-    """What is stored of each step, under ArviZ's names."""
-    types = {"lp": "float64", "diverging": "bool", "nan_density": "bool", "n_steps": "int32"}
-    types |= {"acceptance_rate": "float32"}
-    types |= {"energy": "float64", "step_size": "float32"} if isinstance(kernel, Hmc | Isokinetic) else {}
-    types |= {"round_trips": "int32"} if isinstance(kernel, Tempering) else {}
-    return {name: Variable(dtype=dtype) for name, dtype in types.items()}
+def fix_layout(run: Run, layout: Layout, length: Length, *more: int) -> tuple[Layout, tuple[int, ...]]:
+    """A later call, with another goal or another JAX, finds here what the first one chose, and `more` too."""
+    if length.goal is not None:
+        layout = layout._replace(segment=min(layout.segment, STRIDE))
+    (chosen,) = run.map("layout", tuple, [(*layout, *more)])
+    return Layout(*chosen[: len(layout)]), chosen[len(layout) :]
 
 
-def stream_of_leg(layout: Layout, lane: int, segment: int, leg: int) -> Key:
-    """By the leg's place in the chain, so that the draws don't depend on the length of a segment."""
-    return "draws", lane, segment * layout.segment // layout.leg + leg
+def draw(
+    run: Run,
+    advance: Advance,
+    starts: Sequence[Any],
+    layout: Layout,
+    groups: Mapping[str, Mapping[str, Variable]],
+    length: Length,
+    judge: Callable[[dict[str, ChunkedArray]], Verdict],
+) -> tuple[dict[str, ChunkedArray], Verdict]:
+    """From a start for each block of chains. `groups` has the variables that `advance` gives."""
+    goal = length.goal
+    # A run with a goal is judged as it goes.
+    segments = run.write_segments("draws", advance, starts, None if goal else RunningFigures(run, layout))
 
-
-class Walker(NamedTuple):
-    model: Model
-    layout: Layout
-    variables: Mapping[str, Variable]
-    stats: Mapping[str, Variable]
-    thin: int
-    seed: int
-
-    def specs(self, draws: int) -> list[ArraySpec]:
-        return [
-            *self.layout.specs(POSTERIOR, self.variables, draws),
-            *self.layout.specs(STATS, self.stats, draws),
+    def fill(draws: int) -> tuple[dict[str, ChunkedArray], Verdict]:
+        specs = [
+            spec for group, variables in groups.items() for spec in layout.specs(group, variables, draws)
         ]
+        return (arrays := segments.fill(specs)), judge(arrays)
 
-    @np.errstate(all="ignore")
-    def burn(self, kernel: Kernel, taken: int, steps: int, item: tuple[int, Any]) -> tuple[Any, float, int]:
-        lane, chains = item
-        target, looks = target_of(self.model, len(chains.logp)), min(steps, _LOOKS)
-        keys = [(self.seed, "burn", lane, taken, number) for number in range(looks)]
-        chains, kept = long_walk(target, kernel, chains, keys, looks, steps // looks, self.layout.leg)
-        counts = dict(zip(FIGURES, kept.figures.sum(axis=(0, 2)), strict=True))
-        return chains, counts["diverging"] / (steps * len(chains.logp)), int(counts["n_steps"])
-
-    @np.errstate(all="ignore")
-    def segment(
-        self, kernel: Kernel, chains: Any, lane: int, segment: int, length: int
-    ) -> tuple[Any, dict[str, Array]]:
-        layout, width = self.layout, self.layout.width(lane)
-        target = target_of(self.model, len(chains.logp))
-        keys = [
-            (self.seed, *stream_of_leg(layout, lane, segment, leg)) for leg in range(-(-length // layout.leg))
-        ]
-        chains, kept = long_walk(target, kernel, chains, keys, length, self.thin, layout.leg)
-        points = kept.position[..., :width].transpose(1, 2, 0).reshape(-1, width * length)
-        chunks = {
-            f"{POSTERIOR}/{name}": np.ascontiguousarray(values, each.dtype).reshape(
-                width, length, *each.shape
-            )
-            for (name, each), values in zip(
-                self.variables.items(), target.values(points, list(self.variables)), strict=True
-            )
-        }
-        series = dict(zip(FIGURES, kept.figures.swapaxes(0, 1), strict=True))
-        series |= {"lp": kept.logp, "acceptance_rate": series["acceptance"] / (self.thin * kernel.stride)}
-        for name, variable in self.stats.items():
-            chunks[f"{STATS}/{name}"] = series[name].T[:width].astype(variable.dtype, order="C")
-        return chains, chunks
+    if goal is None:
+        return fill(length.draws)
+    earlier = run.previous_result()
+    least, wanted = earlier.draws if earlier else 0, goal.first(layout.chains)
+    while True:
+        # Only the last segment may be short.
+        draws = min(-(-wanted // layout.segment) * layout.segment, max(goal.limit(layout.chains), least))
+        arrays, verdict = fill(draws)
+        if (wanted := goal.find_next(verdict) or least) <= draws:
+            return arrays, verdict._replace(passing=[*verdict.passing, *goal.explain_miss(verdict)])

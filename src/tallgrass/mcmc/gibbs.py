@@ -17,6 +17,8 @@ from tallgrass.mcmc import own_kernel
 from tallgrass.mcmc.conclusion import conclude
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.diagnostics import verdict
+from tallgrass.mcmc.drawing import fix_layout
+from tallgrass.mcmc.goal import Length, check_goal
 from tallgrass.mcmc.layout import SUPERCHAINS, Variable, draws_cost, lay_out
 from tallgrass.mcmc.own_kernel import State, Step, UsersFunction
 from tallgrass.mcmc.samples import Samples
@@ -30,16 +32,19 @@ _TRIED_STARTS = 256
 _LEAST_CHAINS = 8 * SUPERCHAINS
 
 
-@operation(grows=("draws",))
+@operation(grows=("draws", "ess", "rhat", "max_draws"))
 def gibbs(
     energy: Callable[..., Any],
     sites: int,
     levels: int = 2,
     beta: float = 1.0,
     init: Any = None,
-    chains: int = 1024,
-    draws: int = 500,
+    chains: int | None = None,
+    draws: int | None = None,
     *,
+    ess: float | None = None,
+    rhat: float | None = None,
+    max_draws: int | None = None,
     thin: int = 1,
     seed: int = 0,
     **job: Unpack[JobOptions],
@@ -52,22 +57,27 @@ def gibbs(
         levels: A site takes the values from 0 to levels - 1.
         beta: The inverse temperature.
         init: A state to start from, or rows of several. By default, constant and random ones.
-        chains: How many chains to run.
-        draws: The draws kept from each chain. A step is as many updates as there are sites.
+        chains: How many chains to run: 1,024, or with ess as many as suit it.
+        draws: The draws kept from each chain, without ess: 500. A step has as many updates as sites.
+        ess: As for sample: draw until every scalar has this effective sample size.
+        rhat: As for sample.
+        max_draws: As for sample.
         thin: Keep one step in this many.
         seed: Fixes all random numbers.
     """
     if not (isinstance(beta, Real) and math.isfinite(beta)):
         raise InputError(f"beta must be a finite number, not {beta!r}.")
     function, start = UsersFunction(energy, "energy"), None if init is None else np.asarray(init)
-    for name, count in {"sites": sites, "chains": chains, "draws": draws, "thin": thin}.items():
-        whole_number(name, count)
+    length = Length.of_call(chains, draws, check_goal(ess, rhat, draws, max_draws), 2 * SUPERCHAINS)
+    whole_number("sites", sites)
+    whole_number("thin", thin)
     starts = choose_starts(energy, sites, whole_number("levels", levels, 2), start, seed)
     step = partial(_sweep, energy, levels, float(beta))
     return Plan(
-        lambda run: _sampled(run, energy, step, starts, chains, draws, thin, seed),
-        cost=lambda: draws_cost({"x": Variable((sites + 1,))}, chains, draws),
-        arguments={"energy": function, "init": start},
+        lambda run: _sampled(run, energy, step, starts, length, thin, seed),
+        cost=lambda: draws_cost({"x": Variable((sites + 1,))}, length.chains, length.likely_draws),
+        arguments={"energy": function, "init": start, **length.describe()},
+        open_arguments=length.list_open(),
         code=Code({"energy": energy}, "kernel"),
     )
 
@@ -77,25 +87,24 @@ def _sampled(
     energy: Energy,
     step: Step,
     starts: Array,
-    chains: int,
-    draws: int,
+    length: Length,
     thin: int,
     seed: int,
 ) -> Samples:
     variables = {"x": Variable(starts.shape[1:], "int64", ("site",)), "energy": Variable()}
+    layout, _ = fix_layout(run, lay_out(variables, length.chains), length)
     blocks = [
         {"x": starts[block % SUPERCHAINS], "energy": _energies(energy, starts)[block % SUPERCHAINS]}
-        for block in lay_out(variables, max(chains, _LEAST_CHAINS)).members()
+        for block in lay_out(variables, max(layout.chains, _LEAST_CHAINS)).members()
     ]
     warm = burn_in(run, "rounds", partial(_burn, step, seed), None, blocks, _watched)
     everyone = {name: np.concatenate([block[name] for block in warm.blocks]) for name in variables}
-    layout = lay_out(variables, chains)
     blocks = [{name: values[block] for name, values in everyone.items()} for block in layout.members()]
-    arrays = own_kernel.draw(run, step, blocks, variables, layout, draws, thin, seed)
     problems = [] if warm.mixed else [verdict.unmixed_burn_in(warm.steps, 1, "gibbs")]
     # Superchains that all began at one state can't disagree, so then the chains are compared one by one.
     apart = len(np.unique(starts, axis=0)) > 1
-    return conclude(run, arrays, "gibbs", warm.steps, problems, superchains=apart)
+    found = own_kernel.draw_by_steps(run, step, blocks, variables, layout, length, thin, seed, apart)
+    return conclude(run, *found, "gibbs", warm.steps, problems)
 
 
 def choose_starts(energy: Energy, sites: int, levels: int, init: Array | None, seed: int) -> Array:

@@ -1,17 +1,17 @@
-"""What the user declares: a log density and the parameters that it takes."""
+"""What the user declares: a log density and the parameters that it takes, or a model of another library."""
 
-import copy
-import importlib.util
 import uuid
 from collections.abc import Callable, Mapping
 from functools import partial
 from numbers import Integral
 from typing import Any, Self
 
-from tallgrass.errors import InputError, missing_extra
+from tallgrass.arguments import is_a
+from tallgrass.errors import InputError
+from tallgrass.mcmc.adapters.base import Adapter, ModelOfData, require_package
+from tallgrass.mcmc.adapters.functions import FunctionAdapter, FunctionOfData
 from tallgrass.mcmc.constraints import Constraint, real
-from tallgrass.mcmc.layout import Variable, check_name
-from tallgrass.mcmc.programs.program import Program
+from tallgrass.mcmc.layout import check_name
 
 
 class Model:
@@ -40,110 +40,93 @@ class Model:
         self.params = _named(params)
         self.grad = grad
         self.vectorized = vectorized
-        # Names a JAX model's compiled code, which a worker keeps across the copies that it receives.
-        self._jax_key: str | None = None
-        self._program: Program | None = None
-        # The JAX platform on which whole walks are compiled, if any.
-        self._device = ""
-        # Of one among many data sets: what `logp` takes as keywords, and the code that its like share.
-        self._data: Mapping[str, Any] | None = None
-        self._compiled: Any = None
-        # Gives the program of another library's model as that is now, since its data may be changed.
-        self._rebuild: Callable[[], Program] | None = None
+        self._in_jax, self._key = False, uuid.uuid4().hex
+        # Of another library's model: gives its adapter as it is now, since its data may be changed.
+        self._of_library: Callable[[], Adapter] | None = None
 
     @classmethod
     def from_jax(cls, logp: Callable[..., Any], params: int | Mapping[str, Constraint]) -> Self:
         """A model whose `logp` takes one point and is written in JAX. It runs compiled, in float64."""
         require_package("jax", "Model.from_jax")
         model = cls(logp, params, vectorized=False)
-        model._jax_key = uuid.uuid4().hex
+        model._in_jax = True
         return model
 
     @classmethod
     def from_numpyro(cls, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Self:
         """The model of a NumPyro function called with these arguments. Its plates name the dimensions."""
         require_package("numpyro", "Model.from_numpyro")
-        from tallgrass.mcmc.programs.numpyro import NumpyroProgram
+        from tallgrass.mcmc.adapters.numpyro import NumpyroAdapter
 
-        model = cls._of_program(NumpyroProgram(fn, args, kwargs))
-        model._rebuild = partial(NumpyroProgram, fn, args, kwargs)
-        return model
+        return cls._from_library(partial(NumpyroAdapter, fn, args, kwargs))
 
     @classmethod
     def from_pymc(cls, pymc_model: Any) -> Self:
         """The model of a `pymc.Model`, with its dimensions and coordinates. It runs in JAX where it can."""
         require_package("pymc", "Model.from_pymc")
-        from tallgrass.mcmc.programs.pymc_in_jax import CurrentProgram
+        from tallgrass.mcmc.adapters.pymc_in_jax import CurrentAdapter
 
-        rebuild = CurrentProgram(pymc_model)
-        model = cls._of_program(rebuild())
-        model._rebuild = rebuild
-        return model
+        return cls._from_library(CurrentAdapter(pymc_model))
 
     @classmethod
-    def _of_program(cls, program: Program) -> Self:
-        for name in (*program.variables, *program.observed, *program.coords):
-            check_name(name)
-        if program.in_jax:
-            model = cls.from_jax(program.logp, program.size)
-        else:
-            model = cls(program.logp, program.size, program.grad, vectorized=False)
-        model._program = program
+    def _from_library(cls, adapt: Callable[[], Adapter]) -> Self:
+        adapter = adapt().check_names()
+        model = cls(adapter.logp, adapter.params, adapter.grad, vectorized=False)
+        model._of_library = adapt
         return model
 
-    def _current(self) -> Self:
-        """As it is now, for a job."""
-        if self._rebuild is None:
-            return self
-        model = self._of_program(self._rebuild())
-        model._jax_key = model._jax_key and self._jax_key
-        return model
-
-    def _on(self, platform: str) -> Self:
-        if self._jax_key is None:
-            raise InputError(
-                "Only JAX, NumPyro and PyMC models run on a GPU, and PyMC's only if each operation has a JAX "
-                "version. Leave out device."
-            )
-        model = copy.copy(self)
-        model._device = platform
-        return model
-
-    @property
-    def _has_grad(self) -> bool:
-        return self.grad is not None or self._jax_key is not None
-
-    @property
-    def _is_batched(self) -> bool:
-        """Whether many points cost less than as many calls."""
-        return self.vectorized or self._jax_key is not None
-
-    @property
-    def _variables(self) -> Mapping[str, Variable]:
-        """What is stored of each draw."""
-        if self._program is not None:
-            return self._program.variables
-        return {name: Variable(kind.shape) for name, kind in self.params.items()}
-
-    def _description(self) -> dict[str, Any]:
-        """What a job records beside the identity of the code."""
-        kinds = {} if self._program else self.params
-        return {
-            "params": [[name, repr(kinds.get(name)), each.shape] for name, each in self._variables.items()],
-            "device": self._device,
-            "functions": "jax" if self._jax_key else "vectorized" if self.vectorized else "pointwise",
-        }
+    def _adapt(self) -> Adapter:
+        if self._of_library is not None:
+            return self._of_library()
+        return FunctionAdapter(self.logp, self.params, self.grad, self.vectorized, self._in_jax)
 
     def _identity(self) -> object:
-        return (self.logp, self.grad) if self._program is None else self._program.functions()
+        return self._adapt()._identity()
 
     def __repr__(self) -> str:
-        return f"Model({', '.join(f'{name}: {each.shape}' for name, each in self._variables.items())})"
+        return (
+            f"Model({', '.join(f'{name}: {each.shape}' for name, each in self._adapt().variables.items())})"
+        )
 
 
-def require_package(package: str, purpose: str) -> None:
-    if importlib.util.find_spec(package) is None or importlib.util.find_spec("jax") is None:
-        raise missing_extra(purpose, package)
+def adapt(model: Any) -> Adapter:
+    """Whatever `sample` takes, as it is now."""
+    if is_a(model, "pymc", "Model"):
+        model = Model.from_pymc(model)
+    if not isinstance(model, Model):
+        raise InputError(
+            f"model must be a tg.Model(logp, params) or a PyMC model, not a {type(model).__name__}."
+        )
+    adapter = model._adapt()
+    if not adapter.in_jax:
+        return adapter
+    from tallgrass.mcmc.targets.traced import add_current_key
+
+    return add_current_key(adapter, model._key)
+
+
+def adapt_for_data(model: Any) -> ModelOfData:
+    """Whatever `sample_each` takes."""
+    if is_a(model, "pymc", "Model"):
+        require_package("pymc", "A PyMC model")
+        from tallgrass.mcmc.adapters.pymc_in_jax import PymcOfData
+
+        return PymcOfData(model)
+    if isinstance(model, Model):
+        if not isinstance(adapter := model._adapt(), FunctionAdapter):
+            raise InputError(
+                "This model has its data built in. Pass the NumPyro function or the PyMC model itself."
+            )
+        return FunctionOfData(adapter)
+    if not callable(model):
+        raise InputError(
+            "model must be a NumPyro function, a PyMC model or a tg.Model whose logp takes the data as "
+            f"keywords, not a {type(model).__name__}."
+        )
+    require_package("numpyro", "A NumPyro model")
+    from tallgrass.mcmc.adapters.numpyro import NumpyroOfData
+
+    return NumpyroOfData(model)
 
 
 def _named(params: Any) -> dict[str, Constraint]:

@@ -5,16 +5,18 @@ from typing import NamedTuple
 import numpy as np
 
 from tallgrass.errors import InputError
+from tallgrass.mcmc.adapters.base import Adapter
 from tallgrass.mcmc.constraints import Array
+from tallgrass.mcmc.kernels.base import Density
 from tallgrass.mcmc.layout import pilots_of
-from tallgrass.mcmc.model import Model
-from tallgrass.mcmc.target import Target, block_of, target_of
-from tallgrass.mcmc.tuning.lanes import Forgiving
+from tallgrass.mcmc.targets.base import Target, block_of, target_of
+from tallgrass.mcmc.tuning.blocks import Forgiving
 from tallgrass.mcmc.tuning.starts import Starts, found_start, given_starts
-from tallgrass.mcmc.walk import Density
 from tallgrass.streams import stream
 
 _MOST_CHECKED_COORDINATES = 256
+# One step of float32 is about 3.5 times its usual rounding.
+_MOST_ROUNDING = 0.5
 
 
 class Start(NamedTuple):
@@ -26,31 +28,55 @@ class Start(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def checked_start(model: Model, given: Array | None, chains: int, seed: int) -> tuple[Model, Start]:
+def checked_start(model: Adapter, given: Array | None, chains: int, seed: int) -> tuple[Adapter, Start]:
     """Also gives the model to sample. A black box is called here only twice, as a rule."""
-    width, program = block_of(model, pilots_of(chains)), model._program
-    target, rng, at_once = target_of(model, width), stream(seed, "start"), 8 if model._is_batched else 1
+    require_indices_in_range(model)
+    width = block_of(model, pilots_of(chains))
+    target, rng, at_once = target_of(model, width), stream(seed, "start"), 8 if model.is_batched else 1
     if given is None:
-        centre = np.zeros(target.space.size) if program is None else program.centre
-        starts, logp = found_start(target, centre[:, None], 4 if model._is_batched else 1, rng)
+        starts, logp = found_start(target, model.initial_point[:, None], 4 if model.is_batched else 1, rng)
     else:
-        starts, logp = given_starts(target, given, given.shape[1] if model._is_batched else 1)
+        starts, logp = given_starts(target, given, given.shape[1] if model.is_batched else 1)
     near = starts.points[:, :1] + (starts.scale or 0.1) * rng.uniform(-1, 1, (target.space.size, at_once))
     if model.vectorized:
         _check_independence(Forgiving(target), starts.points[:, :1], near)
-    elif model._jax_key is None:
+    elif not model.in_jax:
         _require_same(target.logp(starts.points[:, :1]), logp)
-    elif program is not None and program.at_home is not None:
+    elif model.fallback is not None:
         heights, grad = target.both(near)
         # In JAX a NaN in the branch of a switch that is not taken still reaches the gradient.
-        if np.isnan(grad[:, np.isfinite(heights)]).any() and not model._device:
-            return checked_start(Model._of_program(program.at_home()), given, chains, seed)
+        if np.isnan(grad[:, np.isfinite(heights)]).any() and not model.device:
+            return checked_start(model.fallback(), given, chains, seed)
     start = Start(starts, width, target.evaluations)
     if model.grad is not None:
         _check_gradient(
             target, starts.drawn_in(Forgiving(target), near if at_once > 1 else near[:, [0, 0]] * [1, 0.9])[0]
         )
     return model, start
+
+
+def require_indices_in_range(model: Adapter) -> None:
+    """JAX would take the nearest element in place of one that is not there."""
+    if not model.in_jax:
+        return
+    from tallgrass.mcmc.targets.jax import Compiled
+
+    if fault := Compiled.of(model).find_index_fault(model.data or {}):
+        raise InputError(f"An index in the data is out of range: {fault}. Indices count from 0.")
+
+
+def require_enough_digits(model: Adapter, position: Array) -> None:
+    """Given draws from the posterior. JAX rounds an array to float32 unless it is told not to."""
+    if not model.in_jax:
+        return
+    from tallgrass.mcmc.targets.jax import Compiled
+
+    if Compiled.of(model).measure_rounding(model, position) > _MOST_ROUNDING:
+        raise InputError(
+            "The model has float32 values whose last digit moves the posterior, so their rounding would too. "
+            "jnp.asarray rounds to float32 by default: give the model the NumPy arrays as they were "
+            "before, or subtract a large common part such as a date first."
+        )
 
 
 def _check_independence(density: Density, first: Array, near: Array) -> None:

@@ -12,9 +12,11 @@ from tallgrass.engine.plan import Code, JobOptions, Plan
 from tallgrass.engine.results import ChunkedArray
 from tallgrass.engine.run import Run, reduce_resumably
 from tallgrass.errors import InputError
-from tallgrass.mcmc.conclusion import conclude
+from tallgrass.mcmc.conclusion import Verdict, conclude, judge
 from tallgrass.mcmc.constraints import Array
-from tallgrass.mcmc.diagnostics.running import RunningFigures
+from tallgrass.mcmc.diagnostics.verdict import Circumstances
+from tallgrass.mcmc.drawing import draw, fix_layout
+from tallgrass.mcmc.goal import Length, check_goal
 from tallgrass.mcmc.layout import POSTERIOR, Layout, Variable, check_name, draws_cost, lay_out
 from tallgrass.mcmc.samples import Samples
 from tallgrass.streams import stream
@@ -46,14 +48,17 @@ def as_argument(function: Any, role: str) -> UsersFunction:
     return function if isinstance(function, UsersFunction) else UsersFunction(function, role)
 
 
-@operation(grows=("draws",))
+@operation(grows=("draws", "ess", "rhat", "max_draws"))
 def run_chains(
     step: Callable[..., Any],
     init: Callable[..., Any],
-    chains: int,
-    draws: int,
+    chains: int | None = None,
+    draws: int | None = None,
     warmup: int = 0,
     *,
+    ess: float | None = None,
+    rhat: float | None = None,
+    max_draws: int | None = None,
     thin: int = 1,
     seed: int = 0,
     **job: Unpack[JobOptions],
@@ -63,28 +68,32 @@ def run_chains(
     Args:
         step: step(state, rng) gives the next state, a dict of arrays with a leading chain axis.
         init: init(rng, n) gives the first state of n chains.
-        chains: How many chains to run.
-        draws: The draws kept from each chain. A larger number on the same out extends the run.
+        chains: How many chains to run: 1,024, or with ess as many as suit it.
+        draws: The draws kept from each chain, without ess: 500. More on the same out extend the run.
         warmup: The steps before the first that is kept.
+        ess: As for sample: draw until every scalar has this effective sample size.
+        rhat: As for sample.
+        max_draws: As for sample.
         thin: Keep one step in this many.
         seed: Fixes the random numbers that rng gives.
     """
     functions = {"step": as_argument(step, "step"), "init": as_argument(init, "init")}
-    for name, count in {"chains": chains, "draws": draws, "thin": thin}.items():
-        whole_number(name, count)
+    length = Length.of_call(chains, draws, check_goal(ess, rhat, draws, max_draws))
+    whole_number("thin", thin)
     whole_number("warmup", warmup, 0)
     variables = find_variables(step, init, seed)
-    layout = lay_out(variables, chains)
 
     def work(run: Run) -> Samples:
+        layout, _ = fix_layout(run, lay_out(variables, length.chains), length)
         starts = run.map("burn", partial(_warmed_up, step, init, layout, warmup, seed), range(layout.lanes))
-        arrays = draw(run, step, starts, variables, layout, draws, thin, seed)
-        return conclude(run, arrays, "own", warmup, [], superchains=False)
+        found = draw_by_steps(run, step, starts, variables, layout, length, thin, seed, superchains=False)
+        return conclude(run, *found, "own", warmup)
 
     return Plan(
         work,
-        cost=lambda: draws_cost(variables, chains, draws),
-        arguments=functions,
+        cost=lambda: draws_cost(variables, length.chains, length.likely_draws),
+        arguments=functions | length.describe(),
+        open_arguments=length.list_open(),
         code=Code({name: each.call for name, each in functions.items()}, "kernel"),
     )
 
@@ -122,19 +131,28 @@ def long_walk(step: Step, state: State, key: tuple[Any, ...], steps: int) -> Sta
     return reduce_resumably(state, advance, range(-(-steps // _LEG)))
 
 
-def draw(
+def draw_by_steps(
     run: Run,
     step: Step,
     starts: Sequence[State],
     variables: Mapping[str, Variable],
     layout: Layout,
-    draws: int,
+    length: Length,
     thin: int,
     seed: int,
-) -> dict[str, ChunkedArray]:
-    segment = partial(_segment, step, variables, layout, thin, seed)
-    segments = run.write_segments("chains", segment, starts, RunningFigures(run, layout))
-    return segments.fill(layout.specs(POSTERIOR, variables, draws))
+    superchains: bool,
+) -> tuple[dict[str, ChunkedArray], Verdict]:
+    advance = partial(_segment, step, variables, layout, thin, seed)
+    seen = Circumstances("own", goal=length.goal and length.goal.ess)
+    return draw(
+        run,
+        advance,
+        starts,
+        layout,
+        {POSTERIOR: variables},
+        length,
+        lambda arrays: judge(run, arrays, seen, superchains),
+    )
 
 
 def _warmed_up(step: Step, init: Init, layout: Layout, warmup: int, seed: int, lane: int) -> State:
@@ -154,8 +172,11 @@ def _segment(
     segment: int,
     length: int,
 ) -> tuple[State, dict[str, Array]]:
-    def advance(states: list[State], draw: int) -> list[State]:
-        return [*states, walk(step, states[-1], stream(seed, "draws", lane, segment, draw), thin)]
+    def advance(states: list[State], number: int) -> list[State]:
+        return [
+            *states,
+            walk(step, states[-1], stream(seed, "draws", lane, segment * layout.segment + number), thin),
+        ]
 
     _, *states = reduce_resumably([state], advance, range(length))
     chunks = {}

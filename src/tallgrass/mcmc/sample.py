@@ -1,32 +1,37 @@
-"""The `sample` operation: its arguments, and the checks that come before any work."""
+"""The `sample` operation: its arguments and its steps."""
 
-import math
-import sys
 from collections.abc import Mapping, Sequence
 from functools import partial
 from numbers import Real
-from typing import Any, Literal, Unpack
+from typing import Any, Literal, NamedTuple, Unpack
 
 from tallgrass.arguments import whole_number
 from tallgrass.engine.operation import operation
-from tallgrass.engine.plan import Code, JobOptions, Plan
+from tallgrass.engine.plan import Code, Cost, JobOptions, Plan
+from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
-from tallgrass.mcmc.constraints import Array
-from tallgrass.mcmc.goal import LEAST_LIMIT, Goal, chains_for
-from tallgrass.mcmc.model import Model
-from tallgrass.mcmc.model_checks import checked_start
-from tallgrass.mcmc.samples import Samples
-from tallgrass.mcmc.sampling import Settings, sampled, sampling_cost
-from tallgrass.mcmc.space import Space
-from tallgrass.mcmc.tuning.pilot import Tuning
-from tallgrass.mcmc.tuning.warm_up import Method
+from tallgrass.mcmc.adapters.base import Adapter
+from tallgrass.mcmc.conclusion import conclude, judge
+from tallgrass.mcmc.diagnostics.nans import nan_sighting
+from tallgrass.mcmc.drawing import draw, fix_layout
+from tallgrass.mcmc.goal import Length, check_goal
+from tallgrass.mcmc.layout import POSTERIOR, STATS, STRIDE, Layout, draws_cost
+from tallgrass.mcmc.model import Model, adapt
+from tallgrass.mcmc.model_checks import Start, checked_start
+from tallgrass.mcmc.predictive import draw_predictive_groups
+from tallgrass.mcmc.runner import Walker, stats_of
+from tallgrass.mcmc.samples import Samples, in_group
+from tallgrass.mcmc.targets.base import block_of
+from tallgrass.mcmc.tuning.schedule import Tuning
+from tallgrass.mcmc.tuning.warm_up import Method, warm_up
 
-_CHAINS, _DRAWS = 1024, 500
+# What JAX calls each device.
+_PLATFORMS = {"cuda": "cuda"}
 
 KernelName = Literal["auto", "hmc", "metropolis", "slice", "tempering"]
 
 
-@operation(grows=("draws", "ess", "max_draws", "predictive", "log_likelihood"))
+@operation(grows=("draws", "ess", "rhat", "max_draws", "predictive", "log_likelihood"))
 def sample(
     model: Model,
     chains: int | None = None,
@@ -37,6 +42,7 @@ def sample(
     seed: int = 0,
     *,
     ess: float | None = None,
+    rhat: float | None = None,
     max_draws: int | None = None,
     target_accept: float | None = None,
     var_names: Sequence[str] | None = None,
@@ -58,7 +64,8 @@ def sample(
         thin: Keep one step in this many.
         seed: Fixes all random numbers.
         ess: Draw until every scalar has this bulk effective sample size, and half of it in its tails.
-            A larger number on the same out extends the run.
+            A larger number on the same out extends the run, as does any after a run of fixed length.
+        rhat: Draw also until ArviZ's R-hat of every scalar is under this.
         max_draws: With ess, the most draws of each chain. By default 100 x ess / chains, and at least 2,000.
         target_accept: The share of proposals that the step size is tuned to accept: 0.8 with a gradient, and
             else 0.3. Raise it where steps diverge.
@@ -68,65 +75,114 @@ def sample(
         log_likelihood: The same for the log-likelihood of each observation.
         device: Where the chains of a JAX, NumPyro or PyMC model run.
     """
-    model = _as_model(model)
-    check_kernel(kernel, model._has_grad, target_accept)
+    adapter = adapt(model)
+    check_kernel(kernel, adapter.has_grad, target_accept)
     further = {"predictive": predictive, "log_likelihood": log_likelihood}
     further = {
         name: 4000 if count is True else whole_number(name, count or 0, 0) for name, count in further.items()
     }
-    if device == "cuda":
-        model = model._on(device)
-        if job.get("client") is None:  # Else the workers may have what this machine lacks.
-            from tallgrass.mcmc.jax_setup import device_of
-
-            device_of(device)
-    chains = None if chains is None else whole_number("chains", chains)
-    goal = checked_goal(ess, draws, max_draws)
-    if goal is None:
-        chains, draws = chains or _CHAINS, whole_number("draws", _DRAWS if draws is None else draws)
-    count = chains_for(goal.ess, model) if goal and not chains else chains or _CHAINS
-    names = _stored_names(model, var_names, any(further.values()))
-    tuning = _tuning_of(model, init) if isinstance(init, Samples) else None
-    points = tuning.position if tuning else None if init is None else _free_init(model, init)
-    model, start = checked_start(model, points, count, seed)
-    method = Method.of(kernel, model, target_accept)
-    settings = Settings(
-        method, count, draws or 0, goal, whole_number("thin", thin), int(seed), names, **further
-    )
+    if device != "cpu":
+        adapter = _place_on(adapter, _PLATFORMS[device], job.get("client") is None)
+    # A black box takes more chains, for more workers.
+    least_chains = 8 if adapter.has_grad or adapter.is_batched else 16
+    length = Length.of_call(chains, draws, check_goal(ess, rhat, draws, max_draws), least_chains)
+    names = _choose_names(adapter, var_names, any(further.values()))
+    tuning = _find_tuning(adapter, init) if isinstance(init, Samples) else None
+    points = tuning.position if tuning else None if init is None else adapter.unconstrain(init)
+    adapter, start = checked_start(adapter, points, length.chains, seed)
+    method = Method.of(kernel, adapter, target_accept)
+    sampling = _Sampling(adapter, method, length, whole_number("thin", thin), int(seed), names, **further)
+    is_traced = adapter.in_jax or adapter.constrain is not None
     return Plan(
-        partial(sampled, model, settings, start, tuning),
-        cost=partial(sampling_cost, model, settings),
-        arguments=further
-        | {
-            "model": model,
-            "chains": chains,
-            "draws": draws,
+        partial(sampling.run, start, tuning),
+        cost=sampling.estimate_cost,
+        arguments={
+            **further,
+            **length.describe(),
+            "model": adapter,
             "kernel": method.kernel,
             "dynamics": method.dynamics,
             "init": list(tuning[:3]) if tuning else points,
-            # The default depends on the chains that the first call chose. It is this or more.
-            "max_draws": goal and (goal.most or LEAST_LIMIT),
             "var_names": None if var_names is None else names,
         },
-        code=Code(
-            {"model": model}, "model", partial(_traced, model) if model._jax_key or model._program else None
-        ),
+        open_arguments=length.list_open(),
+        code=Code({"model": adapter}, "model", partial(_identify, adapter) if is_traced else None),
     )
 
 
-def _as_model(model: Any) -> Model:
-    if "pymc" in sys.modules and isinstance(model, sys.modules["pymc"].Model):
-        return Model.from_pymc(model)
-    if not isinstance(model, Model):
-        raise InputError(
-            f"model must be a tg.Model(logp, params) or a PyMC model, not a {type(model).__name__}."
-        )
-    current: Model = model._current()
-    if current._jax_key is None:
-        return current
-    from tallgrass.mcmc.traced import with_current_key
+class _Sampling(NamedTuple):
+    """`names` are of the variables to store."""
 
-    return with_current_key(current)
+    model: Adapter
+    method: Method
+    length: Length
+    thin: int
+    seed: int
+    names: list[str]
+    predictive: int
+    log_likelihood: int
+
+    def estimate_cost(self) -> Cost:
+        variables, layout = {name: self.model.variables[name] for name in self.names}, self._lay_out()
+        layout = layout._replace(segment=min(layout.segment, STRIDE)) if self.length.goal else layout
+        cost = draws_cost(variables, layout.chains, self.length.likely_draws, layout)
+        return cost._replace(libraries=self.model.libraries)
+
+    def run(self, start: Start, tuning: Tuning | None, run: Run) -> Samples:
+        model, goal = self.model, self.length.goal
+        variables = {name: model.variables[name] for name in self.names}
+        layout, (width, checks) = fix_layout(
+            run, self._lay_out(), self.length, start.width, start.evaluations
+        )
+        walker = Walker(model, layout, variables, {}, self.thin, self.seed)
+        warm = warm_up(run, walker, self.method, start.starts, width, tuning)
+        walker, seen = walker._replace(stats=stats_of(warm.kernel)), warm.describe(goal and goal.ess)
+        arrays, verdict = draw(
+            run,
+            partial(walker.segment, warm.kernel),
+            warm.blocks,
+            layout,
+            {POSTERIOR: variables, STATS: walker.stats},
+            self.length,
+            lambda arrays: judge(
+                run, arrays, seen, warm.in_superchains, model.coords, with_lp=variables != model.variables
+            ),
+        )
+        if verdict.lasting and (verdict.events["nan_density"] or verdict.events["diverging"]):
+            verdict = verdict.with_sighting(nan_sighting(run, walker, warm.kernel, warm.blocks, arrays), seen)
+        if model.constrain is not None:
+            counts = self.predictive, self.log_likelihood, self.seed
+            arrays = arrays | draw_predictive_groups(run, model, in_group(arrays, POSTERIOR), *counts)
+        return conclude(
+            run,
+            arrays,
+            verdict,
+            warm.method.kernel,
+            warm.steps,
+            warm.problems,
+            coords=model.coords,
+            gradients=checks + warm.evaluations + verdict.events["n_steps"],
+            tuning=warm.tuning,
+        )
+
+    def _lay_out(self) -> Layout:
+        model, chains = self.model, self.length.chains
+        return Layout.of_model(
+            model.variables, chains, block_of(model, chains), model.is_batched, bool(model.device)
+        )
+
+
+def _place_on(model: Adapter, platform: str, is_here: bool) -> Adapter:
+    if not model.in_jax:
+        raise InputError(
+            "Only JAX, NumPyro and PyMC models run on a GPU, and PyMC's only if each operation has a JAX "
+            "version. Leave out device."
+        )
+    if is_here:  # Else the workers may have what this machine lacks.
+        from tallgrass.mcmc.targets.jax_setup import device_of
+
+        device_of(platform)
+    return model.replace(device=platform)
 
 
 def check_kernel(kernel: str, has_grad: bool, target_accept: Any) -> None:
@@ -136,35 +192,23 @@ def check_kernel(kernel: str, has_grad: bool, target_accept: Any) -> None:
         raise InputError(f"target_accept must lie between 0 and 1, such as 0.95, not {target_accept!r}.")
 
 
-def checked_goal(ess: Any, draws: Any, max_draws: Any) -> Goal | None:
-    if ess is None:
-        if max_draws is not None:
-            raise InputError("max_draws limits a run that has ess. For a fixed length, give draws.")
-        return None
-    if isinstance(ess, bool) or not (isinstance(ess, Real) and 1 <= float(ess) < math.inf):
-        raise InputError(f"ess must be a number, 1 or more, such as 1000, not {ess!r}.")
-    if draws is not None:
-        raise InputError("Give ess or draws, not both. max_draws limits a run that has ess.")
-    return Goal(float(ess), None if max_draws is None else whole_number("max_draws", max_draws, 4))
-
-
-def _stored_names(model: Model, var_names: Any, goes_further: bool) -> list[str]:
-    program, known = model._program, list(model._variables)
-    if goes_further and not (program and program.observed):
+def _choose_names(model: Adapter, var_names: Any, goes_further: bool) -> list[str]:
+    known = list(model.variables)
+    if goes_further and not model.observed:
         raise InputError(
             "predictive and log_likelihood need a NumPyro or PyMC model with observed variables."
         )
     asked = known if var_names is None else [var_names] if isinstance(var_names, str) else list(var_names)
     if not asked or any(name not in known for name in asked):
         raise InputError(f"var_names must be some of {', '.join(known)}, not {var_names!r}.")
-    if goes_further and program and (lacking := [name for name in program.latent if name not in asked]):
+    if goes_further and (lacking := [name for name in model.latent if name not in asked]):
         raise InputError(
             f"predictive and log_likelihood need every unknown. Add {', '.join(lacking)} to var_names."
         )
     return [name for name in known if name in asked]
 
 
-def _tuning_of(model: Model, earlier: Samples) -> Tuning:
+def _find_tuning(model: Adapter, earlier: Samples) -> Tuning:
     tuning: Tuning | None = earlier._tuning
     if tuning is None and earlier._positions is not None and earlier._positions.ndim == 2:
         tuning = Tuning.of_points(earlier._positions)
@@ -172,7 +216,7 @@ def _tuning_of(model: Model, earlier: Samples) -> Tuning:
         raise InputError(
             "init takes the samples of a finished tg.sample. From others, give a dict of values."
         )
-    if len(tuning.position) != (size := Space(model.params).size):
+    if len(tuning.position) != (size := model.size):
         raise InputError(
             f"init was tuned for {len(tuning.position):,} unknowns, but this model has {size:,}. "
             "Give a dict of values instead."
@@ -180,17 +224,7 @@ def _tuning_of(model: Model, earlier: Samples) -> Tuning:
     return tuning
 
 
-def _free_init(model: Model, init: Any) -> Array:
-    """Positions on the free scale, one in each column."""
-    program = model._program
-    if program is None:
-        return Space(model.params).unconstrain(init)
-    if not isinstance(init, Mapping) or init.keys() - program.variables.keys():
-        raise InputError(f"init must be a dict with values for some of {', '.join(program.variables)}.")
-    return Space(model.params).unconstrain(program.unconstrain(init))
+def _identify(model: Adapter) -> Mapping[str, object]:
+    from tallgrass.mcmc.targets.traced import identify
 
-
-def _traced(model: Model) -> Mapping[str, object]:
-    from tallgrass.mcmc.traced import traced
-
-    return traced(model)
+    return identify(model)

@@ -14,12 +14,12 @@ from tallgrass.display.tables import TextTable
 from tallgrass.engine.results import ChunkedArray, Counted, Json, array, hidden, result
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError, StoreError
+from tallgrass.mcmc.charts import of_scalar
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.diagnostics.expectation import Expectation, Function, expectation
 from tallgrass.mcmc.diagnostics.flags import count_events
 from tallgrass.mcmc.diagnostics.summary import COLUMNS, FURTHER_COLUMNS, summarise
 from tallgrass.mcmc.layout import DRAW_DIMS, POSTERIOR, STATS, Layout, Variable
-from tallgrass.mcmc.pictures import of_scalar
 from tallgrass.mcmc.space import scalar_names
 
 if TYPE_CHECKING:
@@ -121,17 +121,29 @@ class Samples(Counted):
             raise StoreError("The job has no finished draws yet. Load it again later.")
         return expectation(Run.unstored(), in_group(self._kept, POSTERIOR), f)
 
-    def to_datatree(self) -> Any:
-        """An `xarray.DataTree` with the groups that ArviZ expects. Draws are read when they are used."""
+    def to_datatree(self, all_draws: bool = False) -> Any:
+        """An `xarray.DataTree` with the groups that ArviZ expects. Draws are read when they are used.
+
+        Args:
+            all_draws: Also those that have no log-likelihood, where others have. ArviZ's `loo` would then
+                misjudge the effective sample size.
+        """
         from tallgrass.mcmc.datatree import datatree_of
 
-        return datatree_of(self._kept)
+        tree, likelihoods = datatree_of(self._kept), list(in_group(self._arrays, "log_likelihood").values())
+        if all_draws or not likelihoods:
+            return tree
+        own = dict(zip(DRAW_DIMS, map(slice, likelihoods[0].spec.shape), strict=False))
+        groups = {
+            name: each.to_dataset().isel(own, missing_dims="ignore") for name, each in tree.children.items()
+        }
+        return type(tree).from_dict(groups)
 
-    def to_arviz(self) -> Any:
-        """All the draws in memory: an `InferenceData` for ArviZ 0.x, and a `DataTree` for later ones."""
+    def to_arviz(self, all_draws: bool = False) -> Any:
+        """The same in memory: an `InferenceData` for ArviZ 0.x, and a `DataTree` for later ones."""
         import arviz
 
-        tree = self.to_datatree().load()
+        tree = self.to_datatree(all_draws).load()
         return arviz.from_datatree(tree) if arviz.__version__.startswith("0.") else tree
 
     @property

@@ -130,6 +130,7 @@ def refusal(folder: Folder, conflict: str) -> StoreError:
 
 def is_same_size(call: Call, earlier: Manifest) -> bool:
     now, then = call.stored.request.arguments, earlier.request.arguments
+    then = call.parameters.optional | then
     return all(now[name] == then.get(name, now[name]) for name in call.parameters.grows if name in now)
 
 
@@ -195,7 +196,8 @@ def _compare_arguments(call: Call, earlier: Manifest) -> _Comparison:
         given, before = now.arguments.get(name), then.arguments.get(name, optional.get(name))
         # An unfinished job may also be concluded at a smaller size.
         is_resized = _is_larger(given, before) or (earlier.result is None and _is_larger(before, given))
-        if given == before or (name in call.parameters.grows and is_resized):
+        has_grown = name in call.parameters.grows and (is_resized or before is None)
+        if given == before or has_grown or name in call.plan.open_arguments:
             continue
         if not migrations.is_comparable(
             before, call.kind is Value and now.digest_version != then.digest_version

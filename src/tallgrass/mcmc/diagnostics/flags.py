@@ -9,7 +9,7 @@ from tallgrass.engine.results import ChunkedArray
 from tallgrass.engine.run import Run
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.diagnostics.tiles import Tile, tiles
-from tallgrass.mcmc.walk import EVENTS
+from tallgrass.mcmc.kernels.base import EVENTS
 
 
 def count_events(run: Run, stats: Mapping[str, ChunkedArray]) -> Counter[str]:

@@ -18,6 +18,7 @@ from tallgrass.mcmc.diagnostics.ranks import (
     order_statistics,
     sketch_points,
 )
+from tallgrass.mcmc.diagnostics.tails import find_heavy_tails
 from tallgrass.mcmc.diagnostics.tiles import Tile, tiles
 from tallgrass.mcmc.layout import SUPERCHAINS
 from tallgrass.mcmc.space import scalar_names
@@ -48,7 +49,9 @@ class DrawSummary(NamedTuple):
 
 @record("mcmc.ScalarSums")
 class _ScalarSums(NamedTuple):
-    """`powers` sums the offsets from the median, and their squares. `series` is empty with too few draws."""
+    """`powers` sums the offsets from the median, their squares and their fourth powers.
+
+    `series` is empty with too few draws."""
 
     powers: Array
     series: dict[str, HalfSums]
@@ -86,7 +89,7 @@ def summarise(
     unit = np.where(high != low, high - low, sketch.points[:, -1] - sketch.points[:, 0])
     scales = _Scales(sketch.points, low, median, high, np.where(unit != 0, unit, 1.0))
     sums, moves = run.fold("lags", pieces, partial(_sums, scales), _add)
-    count, (total, squares) = chains * draws, sums.powers.T
+    count, (total, squares, fourths) = chains * draws, sums.powers.T
     columns = {name: np.full(len(names), np.nan) for name in (*COLUMNS, *FURTHER_COLUMNS)} | {
         "mean": median + scales.unit * total / count,
         "sd": scales.unit * np.sqrt(np.maximum(squares - total**2 / count, 0) / (count - 1)),
@@ -108,6 +111,8 @@ def summarise(
         "rhat": np.fmax(*map(mixing.nested_rhat, ranked)) if nested else split.copy(),
         "split_rhat": split,
     }
+    is_heavy = find_heavy_tails(sketch.points, ess["mean"], count * fourths / squares**2)
+    columns["mcse_mean"][is_heavy] = np.inf
     errors = _quantile_error(sketch, shares, np.array([ess[name] for name in _SHARES]))
     columns |= dict(zip(FURTHER_COLUMNS[1:], errors, strict=True))
     drifted = np.zeros(len(names))
@@ -147,7 +152,9 @@ def _batch_sums(values: Array, scales: _Scales, first_chain: int) -> _ScalarSums
     offsets = np.subtract(values, median, order="C")
     offsets *= 1 / unit
     flat = offsets.reshape(len(values), -1)
-    powers = np.column_stack([flat.sum(axis=1), np.vecdot(flat, flat)])
+    powers = np.column_stack(
+        [flat.sum(axis=1), np.vecdot(flat, flat), np.vecdot(squares := flat * flat, squares)]
+    )
     if values.shape[2] < LEAST_DRAWS:
         return _ScalarSums(powers, {})
     offsets = offsets.astype(np.float32)
@@ -169,7 +176,10 @@ def _add(first: tuple[_ScalarSums, Array], second: tuple[_ScalarSums, Array]) ->
 
 
 def _quantile_error(sketch: Sketch, share: Array, ess: Array) -> Array:
-    """The error of the quantile's rank, from sampling and from the sketch, times the slope around it."""
+    """The error of the quantile's rank, from sampling and from the sketch, times the slope around it.
+
+    The slope is taken over three errors each way. Over one, it is too noisy for a skewed tail.
+    """
     rank_error = np.hypot(np.sqrt(share * (1 - share) / ess), 0.5 / sketch.points.shape[1])
-    reach = np.clip(np.nan_to_num(rank_error), 0.004, 0.05)
+    reach = np.clip(3 * np.nan_to_num(rank_error), 0.004, 0.04)
     return rank_error * (sketch.quantile(share + reach) - sketch.quantile(share - reach)) / (2 * reach)

@@ -1,6 +1,5 @@
 """The model of one data set, on code that is compiled for as many others as is safe."""
 
-import copy
 import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -8,17 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tallgrass.errors import InputError
+from tallgrass.mcmc.adapters.base import MASK, REAL_ROWS, Adapter, Dataset, ModelOfData
 from tallgrass.mcmc.constraints import Array
-from tallgrass.mcmc.each.family import MASK, Dataset, Family
 from tallgrass.mcmc.each.padding import first_gap, first_rows, is_numbers, padded, padded_length, row_counts
-from tallgrass.mcmc.model import Model
-from tallgrass.mcmc.programs.program import REAL_ROWS
 
 CHAINS = 8
 _MOST_FORMS, _MOST_REFUSALS = 24, 4096
 _ROUNDING = 1e-9
 
-_forms: dict[object, Model] = {}
+_forms: dict[object, Adapter] = {}
 _refused: set[object] = set()
 _lock = threading.Lock()
 
@@ -32,30 +29,30 @@ class Bound(NamedTuple):
     only good if it has some.
     """
 
-    model: Model
+    model: Adapter
     names: list[str]
-    controls: Sequence[Model] = ()
+    controls: Sequence[Adapter] = ()
     is_padded: bool = False
     needs_slopes: bool = False
-    shorter: Sequence[Model] = ()
+    shorter: Sequence[Adapter] = ()
 
 
-def bindings(family: Family, data: Dataset, wanted: Sequence[str] | None) -> Iterator[Bound]:
+def bindings(family: ModelOfData, data: Dataset, wanted: Sequence[str] | None) -> Iterator[Bound]:
     """To be tried in turn: padded, at its own size, and with the data built in.
 
     Whole numbers are taken as data where they can be, and else as settings, such as the size of a plate.
     """
     counts = row_counts(data) or [0]
-    for as_settings in (False, True) if family.is_traced else ():
+    for as_settings in (False, True) if family.in_jax else ():
         forms = _Forms(family, data, as_settings, wanted)
         yield from filter(None, map(forms.with_padding, counts))
         yield from filter(None, map(forms.at_own_size, counts))
     whole = padded(data, counts[0], counts[0], MASK if family.has_mask else None)
-    model = family.alone(
+    model = family.bind(
         {name: each.item() if _is_whole_number(each) else each for name, each in whole.items()}
     )
-    if model._jax_key:
-        model = _with_data(_compiled(model, {}), {})
+    if model.in_jax:
+        model = _compiled(model, {}).replace(data={})
     yield Bound(model, _names(model, None, wanted))
 
 
@@ -64,9 +61,9 @@ def are_sound(alike: Sequence[Bound], position: Array, control: int) -> Array:
     first = alike[0]
     if not (first.controls or first.needs_slopes):
         return np.ones(len(alike), bool)
-    from tallgrass.mcmc.fused_target import Together
+    from tallgrass.mcmc.targets.batched import Together
 
-    def rows_of(models: list[Model], among: Any = slice(None)) -> Array:
+    def rows_of(models: list[Adapter], among: Any = slice(None)) -> Array:
         target = Together(models, CHAINS)
         logp, grad = target.both(position[among])
         return np.hstack([logp[:, None], grad, target.scalars(position[among], first.names)])
@@ -82,17 +79,10 @@ def are_sound(alike: Sequence[Bound], position: Array, control: int) -> Array:
         sound &= _agree(own, rows_of([each.controls[control] for each in alike])) | [
             not each.is_padded for each in alike
         ]
-    for code in {each.shorter[1]._compiled for each in alike if each.shorter and not control}:
-        some = [at for at, each in enumerate(alike) if each.shorter and each.shorter[1]._compiled is code]
+    for code in {each.shorter[1].compiled for each in alike if each.shorter and not control}:
+        some = [at for at, each in enumerate(alike) if each.shorter and each.shorter[1].compiled is code]
         sound[some] &= _agree(*(rows_of([alike[at].shorter[side] for at in some], some) for side in (0, 1)))
     return sound
-
-
-def require_indices_in_range(model: Model) -> None:
-    """JAX would take the nearest element in place of one that is not there."""
-    has_indices = any(each.dtype.kind == "i" for each in (model._data or {}).values())
-    if has_indices and (fault := model._compiled.index_fault(model._data)):
-        raise InputError(f"An index in the data is out of range: {fault}. Indices count from 0.")
 
 
 def _agree(own: Array, other: Array) -> Array:
@@ -101,7 +91,7 @@ def _agree(own: Array, other: Array) -> Array:
 
 
 class _Forms(NamedTuple):
-    family: Family
+    family: ModelOfData
     data: Dataset
     as_settings: bool
     wanted: Sequence[str] | None
@@ -122,9 +112,11 @@ class _Forms(NamedTuple):
         shorter = [each for each in pair if each is not None and each.params == model.params]
         if low is None or high is None or low.params != model.params or len(shorter) < len(pair):
             return None
+        if rows < length and self.family.is_python and not self._is_same_program(model, rows, length, mask):
+            return None
         names = _names(model, low, self.wanted)
         if any(
-            each._variables.get(name) != model._variables[name] for name in names for each in (low, *shorter)
+            each.variables.get(name) != model.variables[name] for name in names for each in (low, *shorter)
         ):
             return None
         # Padding may be why there is no density, unless the data have a gap.
@@ -134,14 +126,25 @@ class _Forms(NamedTuple):
         mask = MASK if self.family.has_mask else None
         if (model := self._model(padded(self.data, rows, rows, mask))) is None:
             return None
-        program = model._program
-        derives = rows and program and len(program.variables) > len(program.latent) and self.wanted is None
+        derives = rows and len(model.variables) > len(model.latent) and self.wanted is None
         longer = self._model(padded(self.data, rows, rows + 1, mask)) if derives else None
         # In JAX a NaN in the branch of a switch that is not taken still reaches the gradient.
-        needs_slopes = self.family.has_twin and not first_gap(self.data)
+        needs_slopes = self.family.has_fallback and not first_gap(self.data)
         return Bound(model, _names(model, longer, self.wanted), needs_slopes=needs_slopes)
 
-    def _model(self, data: Dataset) -> Model | None:
+    def _is_same_program(self, model: Adapter, rows: int, length: int, mask: str) -> bool:
+        """Whether the model does with its own rows what it does with the padded ones."""
+        from tallgrass.mcmc.targets.traced import differ_in_length_alone
+
+        known = model.compiled.serves_rows
+        if rows not in known:
+            own = self._model(padded(self.data, rows, rows, mask))
+            known[rows] = bool(
+                own and differ_in_length_alone(own.compiled.jaxpr, model.compiled.jaxpr, rows, length)
+            )
+        return bool(known[rows])
+
+    def _model(self, data: Dataset) -> Adapter | None:
         """None if it can't be traced without knowing the data's values."""
         fixed = {
             name: each.item() if is_numbers(each) else each
@@ -161,7 +164,7 @@ class _Forms(NamedTuple):
                 return None
             try:
                 form = _forms[key] = (
-                    _forms.pop(key) if key in _forms else _compiled(self.family.traced(fixed, free), free)
+                    _forms.pop(key) if key in _forms else _compiled(self.family.trace(fixed, free), free)
                 )
             except (ImportError, MemoryError):
                 raise
@@ -172,33 +175,25 @@ class _Forms(NamedTuple):
                 return None
             if len(_forms) > _MOST_FORMS:
                 del _forms[next(iter(_forms))]
-        return _with_data(form, free)
+        return form.replace(data=free)
 
 
-def _compiled(model: Model, example: Dataset) -> Model:
-    from tallgrass.mcmc.jax_target import Compiled
+def _compiled(model: Adapter, example: Dataset) -> Adapter:
+    from tallgrass.mcmc.targets.jax import Compiled
 
-    model._compiled = Compiled(_with_data(model, example))
-    _ = model._compiled.jaxpr
+    model.compiled = Compiled(model.replace(data=example))
+    _ = model.compiled.jaxpr
     return model
 
 
-def _with_data(form: Model, data: Dataset) -> Model:
-    model = copy.copy(form)
-    model._data = data
-    return model
-
-
-def _names(model: Model, longer: Model | None, wanted: Sequence[str] | None) -> list[str]:
+def _names(model: Adapter, longer: Adapter | None, wanted: Sequence[str] | None) -> list[str]:
     """By default all the variables, but for derived ones with a value for each row."""
-    known, program = model._variables, model._program
+    known = model.variables
     if wanted is None:
         return [
             name
             for name in known
-            if not (longer and program)
-            or name in program.latent
-            or longer._variables.get(name) == known[name]
+            if not longer or name in model.latent or longer.variables.get(name) == known[name]
         ]
     if unknown := [name for name in wanted if name not in known]:
         raise InputError(f'The model has no variable "{unknown[0]}". It has: {", ".join(known)}.')

@@ -9,8 +9,8 @@ import numpy as np
 from tallgrass.arguments import is_a
 from tallgrass.engine.plan import keys_of_items
 from tallgrass.errors import InputError
+from tallgrass.mcmc.adapters.base import ModelOfData
 from tallgrass.mcmc.constraints import Array
-from tallgrass.mcmc.each.family import Family
 
 MOST_DATASETS = 1_000_000
 
@@ -28,7 +28,7 @@ class Datasets(NamedTuple):
     opened: Callable[[Any], Any]
 
 
-def listed(datasets: Any, family: Family, is_stored: bool) -> Datasets:
+def listed(datasets: Any, family: ModelOfData, is_stored: bool) -> Datasets:
     keys = list(datasets) if isinstance(datasets, Mapping) else None
     is_table = isinstance(datasets, str | np.ndarray) or hasattr(datasets, "columns")
     given = [] if is_table or not isinstance(datasets, Iterable) else list(datasets)
@@ -49,7 +49,7 @@ def listed(datasets: Any, family: Family, is_stored: bool) -> Datasets:
         else each
         for each in given
     ]
-    if family.has_twin:
+    if family.has_fallback:
         _require_same_entries(keys or range(len(given)), given)
     digests = (
         b"".join(keys_of_items(list(zip(keys, given, strict=True)) if keys else given, False))

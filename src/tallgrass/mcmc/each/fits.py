@@ -12,6 +12,7 @@ import numpy as np
 from tallgrass.display.charts import Chart, Histogram, label
 from tallgrass.display.tables import TextTable
 from tallgrass.engine.results import ChunkedArray, Counted, Json, array, hidden, if_any, plain, result
+from tallgrass.mcmc.charts import of_scalar
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.diagnostics.summary import COLUMNS
 from tallgrass.mcmc.each.judging import (
@@ -24,7 +25,6 @@ from tallgrass.mcmc.each.judging import (
     variables_in,
 )
 from tallgrass.mcmc.layout import DRAW_DIMS, POSTERIOR, Variable
-from tallgrass.mcmc.pictures import of_scalar
 from tallgrass.mcmc.samples import Samples, no_draws
 
 if TYPE_CHECKING:
@@ -79,6 +79,8 @@ class Fits(Counted, Mapping[Any, Samples]):
     _max_draws: int = hidden()
     _arrays: dict[str, ChunkedArray] = hidden()
     dropped: int = if_any(default=0)
+    # The ess and the rhat that were asked for.
+    _goal: list[float | None] | None = hidden(None)
 
     @cached_property
     def converged(self) -> pd.Series:

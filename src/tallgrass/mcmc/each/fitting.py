@@ -13,24 +13,23 @@ from tallgrass.credentials import redact_error
 from tallgrass.engine.plan import Cost
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError, TallgrassError
+from tallgrass.mcmc.adapters.base import Dataset, ModelOfData
 from tallgrass.mcmc.constraints import Array
-from tallgrass.mcmc.diagnostics.verdict import Circumstances
-from tallgrass.mcmc.drawing import Walker
-from tallgrass.mcmc.each.binding import CHAINS, Bound, are_sound, bindings, require_indices_in_range
+from tallgrass.mcmc.each.binding import CHAINS, Bound, are_sound, bindings
 from tallgrass.mcmc.each.blocks import MOST_FITS
-from tallgrass.mcmc.each.family import Dataset, Family, family_of
 from tallgrass.mcmc.each.judging import ESTIMATES, Brief, Fit, assessed, thinned
-from tallgrass.mcmc.each.padding import as_dataset, first_gap
-from tallgrass.mcmc.goal import Goal
+from tallgrass.mcmc.each.padding import as_dataset, find_float32, first_gap
+from tallgrass.mcmc.goal import Goal, check_goal
+from tallgrass.mcmc.kernels.base import Stretch
 from tallgrass.mcmc.layout import Layout
-from tallgrass.mcmc.model_checks import checked_start
-from tallgrass.mcmc.sample import check_kernel, checked_goal
-from tallgrass.mcmc.space import Space
-from tallgrass.mcmc.target import target_of
+from tallgrass.mcmc.model import adapt_for_data
+from tallgrass.mcmc.model_checks import checked_start, require_enough_digits, require_indices_in_range
+from tallgrass.mcmc.runner import Walker
+from tallgrass.mcmc.sample import check_kernel
+from tallgrass.mcmc.targets.base import target_of
 from tallgrass.mcmc.tuning.metrics import MOST_DENSE_FOR_GRADIENTS
 from tallgrass.mcmc.tuning.starts import NoDensity
 from tallgrass.mcmc.tuning.warm_up import Method, warm_up
-from tallgrass.mcmc.walk import Stretch
 from tallgrass.streams import stream
 
 # The most steps between kept draws in a first attempt, and the least in a second. That has to be the better
@@ -68,13 +67,14 @@ class _Case:
 class Fitter(NamedTuple):
     """`max_draws` counts steps, kept or not."""
 
-    family: Family
+    family: ModelOfData
     ess: float
     max_draws: int
     kernel: str
     acceptance: float | None
     names: Sequence[str] | None
     seed: int
+    rhat: float | None = None
 
     @property
     def draws(self) -> int:
@@ -87,7 +87,7 @@ class Fitter(NamedTuple):
 
     @property
     def is_batched(self) -> bool:
-        return self.family.is_traced and self.kernel_name == "hmc"
+        return self.family.in_jax and self.kernel_name == "hmc"
 
     @np.errstate(all="ignore")
     def fits(self, datasets: Sequence[tuple[object, Any]]) -> list[Fit]:
@@ -100,7 +100,7 @@ class Fitter(NamedTuple):
             for case in filter(self._is_bound_anew, waiting):
                 models = case.bound.model, *case.bound.controls
                 alike.setdefault(
-                    (*(each._compiled or id(each) for each in models), *case.bound.names), []
+                    (*(each.compiled or id(each) for each in models), *case.bound.names), []
                 ).append(case)
             for some in alike.values():
                 self._try(some)
@@ -119,8 +119,12 @@ class Fitter(NamedTuple):
         try:
             if case.left is None:
                 case.data = as_dataset(case.given)
-                case.left = bindings(self.family, self.family.checked(case.data), self.names)
+                case.left = bindings(self.family, self.family.check_data(case.data), self.names)
             case.bound = next(case.left)
+            rounded = tuple(
+                name for name in find_float32(case.given) if name in (case.bound.model.data or ())
+            )
+            case.bound = case.bound._replace(model=case.bound.model.replace(rounded=rounded))
             require_indices_in_range(case.bound.model)
         except _WORKERS_FAULTS:
             raise
@@ -149,27 +153,32 @@ class Fitter(NamedTuple):
         """Each with the place where its chains ended."""
         model = cases[0].bound.model
         method, centre = Method.of(self.kernel, model, self.acceptance), _centre(cases[0].bound)
-        if model._data is None or method.kernel != "hmc" or len(centre) > MOST_DENSE_FOR_GRADIENTS:
+        if model.data is None or method.kernel != "hmc" or len(centre) > MOST_DENSE_FOR_GRADIENTS:
             return [self._in_full(case, method, 1) for case in cases]
-        from tallgrass.mcmc.each.quick import attempted
+        from tallgrass.mcmc.each.batched import attempted
 
-        rngs, goal = [stream(case.seed, "quick") for case in cases], Goal(self.ess, _FIRST_THIN * self.draws)
+        rngs, goal = (
+            [stream(case.seed, "quick") for case in cases],
+            Goal(self.ess, _FIRST_THIN * self.draws, self.rhat),
+        )
         quick = attempted([case.bound for case in cases], centre, rngs, method, goal, self.draws)
+        for case, each in zip(cases, quick, strict=True):
+            if each is not None:
+                require_enough_digits(case.bound.model, each[1])
         return [
             each or self._in_full(case, method, _FIRST_THIN) for case, each in zip(cases, quick, strict=True)
         ]
 
     def _in_full(self, case: _Case, method: Method, thin: int) -> tuple[Fit, Array]:
         """As `sample` would."""
-        bound, goal = case.bound, Goal(self.ess, self.max_draws)
+        bound, goal = case.bound, Goal(self.ess, self.max_draws, self.rhat)
         try:
             start = checked_start(bound.model, None, CHAINS, case.seed)[1]
         except NoDensity as error:
             return _failed(error, case.data), _somewhere([case])[0]
         walker = Walker(bound.model, Layout(CHAINS, CHAINS, self.draws, self.draws), {}, {}, 1, case.seed)
         warm = warm_up(Run.inline(), walker, method, start.starts, CHAINS, None)
-        acceptance, peak = method.acceptance if method.dynamics else None, warm.tuning and warm.tuning.peak
-        seen = Circumstances(method.kernel, warm.modes, self.ess, acceptance, peak)
+        seen = warm.describe(self.ess)
         target, rng, chains, kept = (
             target_of(bound.model, CHAINS),
             stream(case.seed, "draws"),
@@ -191,16 +200,23 @@ class Fitter(NamedTuple):
 
 
 def fitter_of(
-    model: Any, ess: Any, max_draws: Any, kernel: str, acceptance: Any, names: Any, seed: int
+    model: Any,
+    ess: Any,
+    max_draws: Any,
+    kernel: str,
+    acceptance: Any,
+    names: Any,
+    seed: int,
+    rhat: Any = None,
 ) -> Fitter:
-    family, goal = family_of(model), checked_goal(ess, None, max_draws)
+    family, goal = adapt_for_data(model), check_goal(ess, rhat, None, max_draws)
     if goal is None:
         raise InputError("ess must be a number, such as 400.")
     check_kernel(kernel, family.has_grad, acceptance)
     names = None if names is None else [names] if isinstance(names, str) else list(names)
     if names == []:
         raise InputError("var_names must name at least one variable.")
-    fitter = Fitter(family, goal.ess, goal.limit(CHAINS), kernel, acceptance, names, int(seed))
+    fitter = Fitter(family, goal.ess, goal.limit(CHAINS), kernel, acceptance, names, int(seed), goal.rhat)
     if fitter.max_draws < fitter.draws:
         raise InputError(f"An ess of {ess:,} takes {fitter.draws:,} draws a chain or more. Raise max_draws.")
     return fitter
@@ -216,14 +232,13 @@ def fitting_cost(fitter: Fitter, count: int, keep_draws: bool) -> Cost:
         count * (summary + keep_draws * draws),
         blocks=-(-count // MOST_FITS),
         held=count * (1500 + 2 * summary),
-        libraries=COMPILING_BYTES * fitter.family.is_traced,
+        libraries=COMPILING_BYTES * fitter.family.in_jax,
         files=50 + keep_draws * (scalars + 3) * (2 + count * draws // (1 << 23)),
     )
 
 
 def _centre(bound: Bound) -> Array:
-    program = bound.model._program
-    return (program.centre if program else np.zeros(Space(bound.model.params).size))[:, None]
+    return bound.model.initial_point[:, None]
 
 
 def _somewhere(cases: list[_Case]) -> Array:

@@ -9,14 +9,13 @@ import numpy as np
 
 from tallgrass.data.frames import FrameBlock, frame_blocks
 from tallgrass.data.names import Part
-from tallgrass.data.source import quoted
 from tallgrass.data.table import Table
 from tallgrass.engine.results import record
 from tallgrass.engine.run import Checkpoints, Columns, Items, Run, load_part
 from tallgrass.errors import InputError, MissingValue
+from tallgrass.mcmc.adapters.base import MASK, ModelOfData
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.each.datasets import Datasets, require_few
-from tallgrass.mcmc.each.family import MASK, Family
 
 PART_BYTES = 1 << 25
 _BLOCK_NUMBERS = 1 << 22
@@ -74,7 +73,7 @@ class Census(NamedTuple):
     example: list[Array]
 
 
-def grouped(table: Table, by: str, family: Family) -> tuple[Table, Grouping]:
+def grouped(table: Table, by: str, family: ModelOfData) -> tuple[Table, Grouping]:
     """Only the key, and the columns that the model takes."""
     if not isinstance(by, str):
         raise InputError(f"by is the name of one column, not {by!r:.60}.")
@@ -87,19 +86,15 @@ def grouped(table: Table, by: str, family: Family) -> tuple[Table, Grouping]:
             for name in (*family.takes, *[MASK] * family.has_mask)
             if name in family.needs or known.spelled(name) in known
         ]
-    if lacking := family.left_unset(names) or ([] if names else family.takes):
-        known.places(lacking[0])  # Raises, with the names that are near.
+    if not names and family.takes:
+        known.places(family.takes[0])  # Raises, with the names that are near.
     if not names:
         raise InputError(f"The model takes no column of {table.label}. Name its parameters after them.")
     entries, width = dict[str, int | list[int]](), 0
     for name in names:
         count = len(known.elements(name))
         entries[name], width = list(range(width, width + count)) if count else width, width + (count or 1)
-    if unset := family.built_in(names):
-        raise InputError(
-            f"{table.label} has no column for the pm.Data {quoted(unset)}, which has a value for each row. "
-            "Rename the column or, if all fits share those values, give the model a plain array."
-        )
+    family.require_set(names, table.label)
     ((source, place),) = known.places(by)
     chosen = replace(table, parts=(Part(source, (place,)), *table[names].parts), vector=False, text=True)
     return chosen.with_ids([0]), Grouping(table.label, key, entries)

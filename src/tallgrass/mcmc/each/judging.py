@@ -12,15 +12,15 @@ import numpy as np
 from tallgrass.engine.results import ArraySpec, ChunkedArray, record
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
-from tallgrass.mcmc.conclusion import Judged
+from tallgrass.mcmc.conclusion import Verdict
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.diagnostics import verdict
 from tallgrass.mcmc.diagnostics.summary import COLUMNS, FURTHER_COLUMNS, DrawSummary, summarise
 from tallgrass.mcmc.each.binding import Bound
 from tallgrass.mcmc.goal import Goal
+from tallgrass.mcmc.kernels.base import EVENTS, FIGURES, SUMMED, Stretch
 from tallgrass.mcmc.layout import DRAW_DIMS, Variable
 from tallgrass.mcmc.space import scalar_names
-from tallgrass.mcmc.walk import EVENTS, FIGURES, SUMMED, Stretch
 
 ESTIMATES = (*COLUMNS, *FURTHER_COLUMNS)
 COUNTS = ("thin", "warmup", "divergences", "nan_rejections", "padded")
@@ -53,9 +53,9 @@ class Fit(NamedTuple):
 
 def layout_of(bound: Bound) -> str:
     """The stored variables, and the labels along their dimensions."""
-    variables, program = {name: bound.model._variables[name] for name in bound.names}, bound.model._program
+    variables = {name: bound.model.variables[name] for name in bound.names}
     used = {dim for each in variables.values() for dim in each.dims}
-    coords = {dim: each.tolist() for dim, each in (program.coords if program else {}).items() if dim in used}
+    coords = {dim: each.tolist() for dim, each in bound.model.coords.items() if dim in used}
     return json.dumps([variables, coords])
 
 
@@ -114,19 +114,19 @@ class Assessed(NamedTuple):
     """`draws` are as a `Fit` has them. The summary that is `judged` counts all the steps, kept or not."""
 
     draws: Array
-    judged: Judged
+    judged: Verdict
     thin: int
 
     def goes_on(self, goal: Goal) -> bool:
         return (
             2 * self.judged.summary.draws <= goal.limit(len(self.draws))
-            and goal.after(self.judged) is not None
+            and goal.find_next(self.judged) is not None
         )
 
     def fit(self, bound: Bound, goal: Goal, warmup: int, earlier: Sequence[str] = ()) -> Fit:
         """The `earlier` problems are those of the warm-up."""
         summary, events, lasting, passing = self.judged
-        problems = [*earlier, *lasting, *passing, *goal.missed(self.judged)]
+        problems = [*earlier, *lasting, *passing, *goal.explain_miss(self.judged)]
         counts = self.thin, warmup, events["diverging"], events["nan_density"], bound.is_padded
         estimates = np.array([summary.columns[name] for name in ESTIMATES])
         return Fit(
@@ -138,13 +138,12 @@ def assessed(
     bound: Bound, kept: Stretch, scalars: Array, thin: int, seen: verdict.Circumstances
 ) -> list[Assessed]:
     """`kept` has a leading axis for the fits, and `scalars` is (fits, scalars, draws, chains)."""
-    names = scalars_of({name: bound.model._variables[name] for name in bound.names})
+    names = scalars_of({name: bound.model.variables[name] for name in bound.names})
     figures = dict(zip(FIGURES, np.moveaxis(kept.figures, 2, 0), strict=True))
     draws = np.hstack([scalars, kept.logp[:, None], figures["diverging"][:, None] > 0]).transpose(0, 3, 2, 1)
     moves = (np.diff(kept.position, axis=1) != 0).any(axis=2).sum(axis=1)
     # The log density speaks for the unknowns that are not stored.
-    program = bound.model._program
-    with_lp = seen.peak or set(program.latent if program else bound.model.params) - set(bound.names)
+    with_lp = seen.peak or set(bound.model.latent) - set(bound.names)
     found = []
     for at, summary in enumerate(_summaries(scalars, names, moves)):
         events = Counter({name: int(figures[name][at].sum()) for name in EVENTS})
@@ -153,7 +152,7 @@ def assessed(
         passing = verdict.passing_problems(
             summary, events["round_trips"], seen, above, of_lp if with_lp else None
         )
-        judged = Judged(summary._replace(draws=thin * summary.draws), events, [], passing)
+        judged = Verdict(summary._replace(draws=thin * summary.draws), events, [], passing)
         found.append(Assessed(np.ascontiguousarray(draws[at]), judged.with_sighting(None, seen), thin))
     return found
 

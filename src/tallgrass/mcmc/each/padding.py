@@ -8,8 +8,8 @@ import numpy as np
 
 from tallgrass.arguments import is_a
 from tallgrass.errors import InputError
+from tallgrass.mcmc.adapters.base import MASK, Dataset
 from tallgrass.mcmc.constraints import Array
-from tallgrass.mcmc.each.family import MASK, Dataset
 
 _SHORTEST = 16
 # From here on, rows cost more than one more compilation does.
@@ -21,6 +21,10 @@ def as_dataset(given: Any) -> dict[str, Any]:
     if not (isinstance(given, Mapping) or is_a(given, "pandas", "DataFrame")):
         raise InputError(f"A data set must be a dict of arrays, not a {type(given).__name__}.")
     return {name: _numbers(each) for name, each in given.items()}
+
+
+def find_float32(given: Any) -> list[str]:
+    return [name for name, each in given.items() if getattr(each, "dtype", None) == np.float32]
 
 
 def is_numbers(value: Any) -> bool:

@@ -39,7 +39,7 @@ from tallgrass.mcmc.sample import KernelName
 _MANY_SIZES = 10
 
 
-@operation(grows=("datasets", "max_draws"))
+@operation(grows=("datasets", "ess", "rhat", "max_draws"))
 def sample_each(
     model: Model | Callable[..., Any],
     datasets: Data,
@@ -47,6 +47,7 @@ def sample_each(
     keep_draws: bool = True,
     *,
     by: str | None = None,
+    rhat: float | None = None,
     max_draws: int | None = None,
     kernel: KernelName = "auto",
     target_accept: float | None = None,
@@ -62,8 +63,10 @@ def sample_each(
         datasets: A list of dicts of arrays, to which a later call may append; a dict of such dicts; or a
             table.
         ess: The bulk effective sample size for every scalar of every fit, and half of it for the tails.
+            A larger number on the same out fits them all again.
         keep_draws: Whether to store the draws, beside their summary.
         by: The column whose values divide a table into data sets.
+        rhat: As for sample.
         max_draws: The most steps of each chain of a hard fit: by default 100 x ess / 8, and at least 2,000. A
             larger number on the same out tries those again that did not converge.
         kernel: As for sample.
@@ -71,7 +74,7 @@ def sample_each(
         var_names: The variables to store. By default all, but for derived ones with a value for each row.
         seed: With a data set's key, fixes its random numbers.
     """
-    fitter = fitter_of(model, ess, max_draws, kernel, target_accept, var_names, seed)
+    fitter = fitter_of(model, ess, max_draws, kernel, target_accept, var_names, seed, rhat)
     code = Code({"model": model}, "model", lambda: {"model": fitter.family.identity()})
     arguments = {"max_draws": fitter.max_draws, "keep_draws": bool(keep_draws), "var_names": fitter.names}
     if by is None:
@@ -80,6 +83,7 @@ def sample_each(
             partial(_of_list, fitter, keep_draws, given),
             cost=lambda: fitting_cost(fitter, len(given.keys), keep_draws),
             arguments=arguments | {"datasets": len(given.keys)},
+            open_arguments=["rhat"],
             is_complete=partial(_is_complete, given),
             code=code,
         )
@@ -89,6 +93,7 @@ def sample_each(
         [table],
         cost=partial(_table_cost, fitter, keep_draws),
         arguments=arguments | {"by": grouping.by},
+        open_arguments=["rhat"],
         is_complete=lambda earlier: earlier._digests.all(),
         code=code,
     )
@@ -120,7 +125,7 @@ def _of_table(fitter: Fitter, keep_draws: bool, grouping: Grouping, run: Run, ta
 def _order(run: Run, fitter: Fitter, sizes: Array, examples: list[Any]) -> Array:
     """Those that share compiled code come together, and the largest first. No fit depends on it."""
     distinct, places = np.unique(sizes, return_inverse=True)
-    if len(distinct) >= _MANY_SIZES and fitter.family.is_traced:
+    if len(distinct) >= _MANY_SIZES and fitter.family.in_jax:
         with run.independent():
             (can_pad,) = run.map("padding", fitter.can_pad, [examples])
         if can_pad is False:
@@ -149,6 +154,8 @@ def _fitted(run: Run, fitter: Fitter, keep_draws: bool, given: Datasets, order: 
     briefs: dict[int, Brief] = {}
     if earlier is not None:
         _is_complete(given, earlier)
+        earlier = earlier if earlier._goal == [fitter.ess, fitter.rhat] else None
+    if earlier is not None:
         settled = (earlier._digests == digests[: len(earlier)]) & (
             earlier._is_converged | (earlier._max_draws == fitter.max_draws)
         )
@@ -158,7 +165,7 @@ def _fitted(run: Run, fitter: Fitter, keep_draws: bool, given: Datasets, order: 
     blocks = blocks_of(order[~np.isin(order, list(briefs))], given.sizes, fitter.is_batched)
     fits: list[Fit | InBatch | None] = [None] * count
     before = len(briefs), sum(bool(each.problems) for each in briefs.values())
-    for done in fitting.each(run, fitter.max_draws, blocks, digests, before):
+    for done in fitting.each(run, (fitter.ess, fitter.rhat, fitter.max_draws), blocks, digests, before):
         fit = done.value or Fit(Brief.of_failure(KILLED.replace("item", "data set")))
         briefs[done.position], fits[done.position] = (
             fit.brief,
@@ -184,6 +191,7 @@ def _fitted(run: Run, fitter: Fitter, keep_draws: bool, given: Datasets, order: 
         _max_draws=fitter.max_draws,
         _arrays=arrays,
         dropped=dropped,
+        _goal=[fitter.ess, fitter.rhat],
     )
 
 

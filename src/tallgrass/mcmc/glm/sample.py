@@ -15,9 +15,12 @@ from tallgrass.engine.operation import operation
 from tallgrass.engine.plan import Cost, Plan, TallOptionsBesideMissing
 from tallgrass.engine.run import Run
 from tallgrass.linalg.core.summarize import estimate_summary_cost
-from tallgrass.mcmc.conclusion import conclude
+from tallgrass.mcmc.conclusion import conclude, judge
 from tallgrass.mcmc.constraints import Array
+from tallgrass.mcmc.diagnostics.verdict import Circumstances
+from tallgrass.mcmc.drawing import draw
 from tallgrass.mcmc.glm.posterior import Posterior, posterior_of
+from tallgrass.mcmc.goal import Length
 from tallgrass.mcmc.layout import POSTERIOR, Layout, Variable, draws_cost
 from tallgrass.mcmc.samples import Samples
 from tallgrass.stats.priors import read_prior
@@ -130,18 +133,18 @@ def _sampled(
     start, _ = walk.through(0, (np.zeros((len(proposal.centre), chains)), np.full(chains, -np.inf)))
     variables = {"coef": Variable((len(posterior.names),), dims=("term",))}
     variables |= {} if posterior.noise is None else {"sigma": Variable()}
-    specs = Layout(chains, chains, _SEGMENT).specs(POSTERIOR, variables, draws)
-    return conclude(
+    names, seen = [*posterior.names, *list(variables)[1:]], Circumstances("independence")
+    found = draw(
         run,
-        run.write_segments("chains", partial(_segment, walk), [start]).fill(specs),
-        "independence",
-        _WARMUP,
-        [],
-        superchains=False,
-        coords={"term": np.array(posterior.names)},
-        names=[*posterior.names, *list(variables)[1:]],
-        prior=posterior.prior,
+        partial(_segment, walk),
+        [start],
+        Layout(chains, chains, _SEGMENT),
+        {POSTERIOR: variables},
+        Length(chains, draws, None, chains),
+        lambda arrays: judge(run, arrays, seen, superchains=False, names=names),
     )
+    coords = {"term": np.array(posterior.names)}
+    return conclude(run, *found, seen.kernel, _WARMUP, coords=coords, names=names, prior=posterior.prior)
 
 
 def _tuned(posterior: Posterior, seed: int) -> tuple[_Proposal, int]:

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 from tallgrass.engine.results import record
 from tallgrass.mcmc.constraints import Array
+from tallgrass.mcmc.kernels.base import Chains, Density, Noise, Outcome, accept, chance_of, lengths_squared
 from tallgrass.mcmc.kernels.metric import Metric
-from tallgrass.mcmc.walk import Chains, Density, Noise, Outcome, accept, chance_of, lengths_squared
 
 # The error in the energy beyond which the integrator has failed, as in Stan.
 _DIVERGENT = 1000.0

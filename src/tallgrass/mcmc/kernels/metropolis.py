@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from tallgrass.engine.results import record
 from tallgrass.mcmc.constraints import Array
+from tallgrass.mcmc.kernels.base import Chains, Density, Noise, Outcome, accept
 from tallgrass.mcmc.kernels.metric import Metric
-from tallgrass.mcmc.walk import Chains, Density, Noise, Outcome, accept
 
 # Even, so that a chi-squared variate is -2 log of a product of uniforms.
 FREEDOM = 8

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from tallgrass.engine.results import record
 from tallgrass.mcmc.constraints import Array
+from tallgrass.mcmc.kernels.base import Chains, Density, Noise, Outcome
 from tallgrass.mcmc.kernels.metric import Metric
 from tallgrass.mcmc.kernels.metropolis import FREEDOM, log_student
-from tallgrass.mcmc.walk import Chains, Density, Noise, Outcome
 
 # A chain that has found nothing after so many tries stays put, which keeps the kernel reversible.
 _MOST_TRIES = 32

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from tallgrass.engine.results import record
 from tallgrass.mcmc.constraints import Array
+from tallgrass.mcmc.kernels.base import Chains, Density, Noise, Outcome, accept, chance_of
 from tallgrass.mcmc.kernels.hmc import Hmc
 from tallgrass.mcmc.kernels.metric import Metric
-from tallgrass.mcmc.walk import Chains, Density, Noise, Outcome, accept, chance_of
 
 
 @record("mcmc.Ladders")

@@ -4,9 +4,11 @@ from functools import partial
 
 import numpy as np
 
+from tallgrass.mcmc.kernels.base import side_by_side, take
 from tallgrass.mcmc.kernels.metric import Metric
-from tallgrass.mcmc.tuning.ascent import Places
-from tallgrass.mcmc.tuning.lanes import Lanes
+from tallgrass.mcmc.tuning.blocks import Lanes
+from tallgrass.mcmc.tuning.initial import Settlers, settle
+from tallgrass.mcmc.tuning.lbfgs import Places
 from tallgrass.mcmc.tuning.modes import (
     Survey,
     climbed,
@@ -16,10 +18,8 @@ from tallgrass.mcmc.tuning.modes import (
     nearest,
     refilled,
 )
-from tallgrass.mcmc.tuning.pilot import Tuning
-from tallgrass.mcmc.tuning.settling import Settlers, settle
+from tallgrass.mcmc.tuning.schedule import Tuning
 from tallgrass.mcmc.tuning.starts import Starts
-from tallgrass.mcmc.walk import side_by_side, take
 from tallgrass.streams import stream
 
 

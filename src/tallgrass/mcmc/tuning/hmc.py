@@ -10,6 +10,8 @@ from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.kernels.hmc import Hmc
 from tallgrass.mcmc.kernels.isokinetic import Isokinetic, log_force
 from tallgrass.mcmc.kernels.metric import Metric
+from tallgrass.mcmc.kernels.scaling import Scaling
+from tallgrass.mcmc.tuning.funnels import fit_scaling
 from tallgrass.mcmc.tuning.metrics import balanced_metric, shaped_for_gradients
 from tallgrass.mcmc.tuning.window import Window, as_columns, stretch
 
@@ -28,29 +30,39 @@ class GradientTuner:
     acceptance: float
 
     def begin(self, metric: Metric, centre: Array) -> Kernel:
-        return self._spanning(shaped_for_gradients(metric), len(centre) ** -0.25, _TURN, 8)
+        kernel = self._spanning(shaped_for_gradients(metric), len(centre) ** -0.25, _TURN, 8)
+        return kernel if isinstance(kernel, Hmc) else kernel._replace(scaling=Scaling.none(len(centre)))
 
     def windows(self, size: int) -> tuple[int, int]:
         return (2 if size <= 16 else 4, 7)
 
     def refitted(self, kernel: Kernel, window: Window, number: int, rng: Any) -> tuple[Kernel, Array]:
+        scaling, window = self._fit_scaling(window)
         metric = balanced_metric(window, kernel.metric, rng)
         length = _TURN * _widest(window.white_positions(metric), rng)
         # Early metrics are poor, and long trajectories in them are wasted.
         fitted = self._spanning(metric, window.step_size, _within_bounds(kernel, window, length), 8 << number)
         has_seen_enough = window.efficiency() * math.prod(window.walked.logp.shape[-2:]) > _LEAST_ESS
-        return _wary(fitted, window), has_seen_enough & (stretch(kernel.metric, metric) < 1.6)
+        return _fit_to_funnels(fitted, window, scaling), has_seen_enough & (
+            stretch(kernel.metric, metric) < 1.6
+        )
 
     def frozen(self, kernel: Kernel, window: Window) -> Kernel:
+        scaling, window = self._fit_scaling(window)
         # Chains that only swing learn little of the tails, and the errors of their means are hard to tell.
         share = 1 - 0.25 * window.overshoots()
         length = _within_bounds(kernel, window, share * kernel.step_size * kernel.leapfrogs)
-        return _wary(self._spanning(kernel.metric, window.step_size, length, _MOST_LEAPFROGS), window)
+        return _fit_to_funnels(
+            self._spanning(kernel.metric, window.step_size, length, _MOST_LEAPFROGS), window, scaling
+        )
 
     def softened(self, kernel: Kernel) -> Kernel:
         """The same trajectory in steps of half the size, for when too many diverge."""
         leapfrogs = np.minimum(2 * kernel.leapfrogs, _MOST_LEAPFROGS)
         return kernel._replace(step_size=kernel.step_size / 2, leapfrogs=leapfrogs)
+
+    def _fit_scaling(self, window: Window) -> tuple[Scaling | None, Window]:
+        return fit_scaling(window) if self.kind is Isokinetic else (None, window)
 
     def _spanning(self, metric: Metric, step_size: Array, length: Array, most: int) -> Kernel:
         """A trajectory of about this length, in steps no larger than `step_size`."""
@@ -58,13 +70,13 @@ class GradientTuner:
         return self.kind(metric, np.minimum(step_size, length / leapfrogs), leapfrogs.astype(int))
 
 
-def _wary(kernel: Kernel, window: Window) -> Kernel:
-    """With the force beyond which its steps shrink."""
+def _fit_to_funnels(kernel: Kernel, window: Window, scaling: Scaling | None) -> Kernel:
+    """With the force beyond which its steps shrink, and the moves across any funnels."""
     if isinstance(kernel, Hmc):
         return kernel
     forces = log_force(np, kernel.metric.pull(as_columns(window.walked.grad)))
     middle, high = np.quantile(forces, [0.5, 0.8], axis=-1)
-    return kernel._replace(usual_force=middle + 2.0 * (high - middle))
+    return kernel._replace(usual_force=middle + 2.0 * (high - middle), scaling=scaling)
 
 
 @np.errstate(divide="ignore")

@@ -8,12 +8,12 @@ import numpy as np
 
 from tallgrass.engine.results import record
 from tallgrass.mcmc.constraints import Array
+from tallgrass.mcmc.kernels.base import Chains
 from tallgrass.mcmc.kernels.hmc import Hmc
 from tallgrass.mcmc.kernels.metric import Metric
 from tallgrass.mcmc.kernels.tempering import Ladders, Tempering
-from tallgrass.mcmc.target import Target, counted_legs
-from tallgrass.mcmc.tuning.lanes import Lanes, Streams
-from tallgrass.mcmc.walk import Chains
+from tallgrass.mcmc.targets.base import Target, counted_legs
+from tallgrass.mcmc.tuning.blocks import Lanes, Streams
 
 _FIRST_RUNGS = 16
 _MOST_RUNGS = 64

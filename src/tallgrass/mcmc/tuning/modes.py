@@ -13,11 +13,11 @@ from scipy.special import expit, logsumexp
 
 from tallgrass.engine.results import record
 from tallgrass.mcmc.constraints import Array
+from tallgrass.mcmc.kernels.base import take
 from tallgrass.mcmc.kernels.metric import Metric
-from tallgrass.mcmc.tuning.ascent import Places, climb
-from tallgrass.mcmc.tuning.lanes import Lanes
+from tallgrass.mcmc.tuning.blocks import Lanes
+from tallgrass.mcmc.tuning.lbfgs import Places, climb
 from tallgrass.mcmc.tuning.starts import Starts, opposite_pairs
-from tallgrass.mcmc.walk import take
 
 # The curvature of a black box takes the square of its size in calls.
 _MOST_CURVED = 100

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tallgrass.errors import InputError
+from tallgrass.errors import InputError, TallgrassError
 from tallgrass.mcmc.constraints import Array
-from tallgrass.mcmc.target import Target
-from tallgrass.mcmc.walk import Density
+from tallgrass.mcmc.kernels.base import Density
+from tallgrass.mcmc.targets.base import Target
 
 
 class NoDensity(InputError):
@@ -46,13 +46,26 @@ def found_start(
     target: Target, centre: Array, at_once: int, rng: np.random.Generator
 ) -> tuple[Starts, Array]:
     """One point of finite density, as near the centre as there is one, and that density."""
+    errors: list[Exception] = []
     for scale in (1.0, 0.1, 10.0, 0.01, 100.0, 1e-4, 1e4):
         for spread in (0.01, *[2.0] * 15):
             offsets = scale * spread * rng.uniform(-1, 1, (len(centre), at_once))
             # Mixed signs would never find a density that needs all its many coordinates positive.
             for tried in (centre + offsets, centre + np.abs(offsets)):
-                if len(finite := np.flatnonzero(np.isfinite(logp := target.logp(tried)))[:1]):
+                try:
+                    logp = target.logp(tried)
+                except TallgrassError:
+                    raise
+                except Exception as error:
+                    errors.append(error)
+                    continue
+                if len(finite := np.flatnonzero(np.isfinite(logp))[:1]):
                     return Starts(tried[:, finite], scale), logp[finite]
+        # Where every start so far has raised, the fault is in the code and not in the place.
+        if len(errors) == 32:
+            break
+    if errors:
+        raise errors[0]
     raise NoDensity(
         "logp is NaN or infinite at every start that was tried. Declare each parameter's constraint, "
         "such as tg.positive(), or pass init with a point where logp is finite."

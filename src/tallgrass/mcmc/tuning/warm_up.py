@@ -1,28 +1,29 @@
 """The one warm-up: a pilot of a few chains, which are the chains themselves unless more are asked for."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tallgrass.engine.run import Run
+from tallgrass.mcmc.adapters.base import Adapter
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.diagnostics import verdict
-from tallgrass.mcmc.drawing import Walker
+from tallgrass.mcmc.kernels.base import take
 from tallgrass.mcmc.kernels.hmc import Hmc
 from tallgrass.mcmc.kernels.isokinetic import Isokinetic
 from tallgrass.mcmc.layout import SUPERCHAINS, pilots_of
-from tallgrass.mcmc.model import Model
-from tallgrass.mcmc.space import Space
+from tallgrass.mcmc.model_checks import require_enough_digits
+from tallgrass.mcmc.runner import Walker
+from tallgrass.mcmc.tuning.blocks import Lanes
 from tallgrass.mcmc.tuning.burn_in import burn_in
 from tallgrass.mcmc.tuning.exploring import explored
 from tallgrass.mcmc.tuning.hmc import GradientTuner
 from tallgrass.mcmc.tuning.ladder import laddered
-from tallgrass.mcmc.tuning.lanes import Lanes
 from tallgrass.mcmc.tuning.metropolis import LeapTuner
 from tallgrass.mcmc.tuning.modes import narrow_peak
-from tallgrass.mcmc.tuning.pilot import Tuner, Tuning, tuned
+from tallgrass.mcmc.tuning.schedule import Tuner, Tuning, tuned
 from tallgrass.mcmc.tuning.starts import Starts
-from tallgrass.mcmc.walk import take
 from tallgrass.streams import stream
 
 
@@ -34,10 +35,10 @@ class Method(NamedTuple):
     acceptance: float
 
     @classmethod
-    def of(cls, kernel: str, model: Model, acceptance: float | None) -> "Method":
-        if not model._has_grad or kernel in ("metropolis", "slice"):
+    def of(cls, kernel: str, model: Adapter, acceptance: float | None) -> "Method":
+        if not model.has_grad or kernel in ("metropolis", "slice"):
             return cls("metropolis" if kernel == "auto" else kernel, None, acceptance or 0.3)
-        dynamics = "isokinetic" if kernel == "auto" and Space(model.params).size > 1 else "newtonian"
+        dynamics = "isokinetic" if kernel == "auto" and model.size > 1 else "newtonian"
         return cls("hmc" if kernel == "auto" else kernel, dynamics, acceptance or 0.8)
 
     def tuner(self) -> Tuner:
@@ -49,6 +50,7 @@ class Method(NamedTuple):
 class Warmed(NamedTuple):
     """Blocks of chains that are ready to draw."""
 
+    method: Method
     kernel: Any
     blocks: list[Any]
     steps: int
@@ -57,6 +59,12 @@ class Warmed(NamedTuple):
     modes: int = 1
     evaluations: int = 0
     tuning: Tuning | None = None
+
+    def describe(self, goal: float | None) -> verdict.Circumstances:
+        method, peak = self.method, self.tuning and self.tuning.peak
+        return verdict.Circumstances(
+            method.kernel, self.modes, goal, method.acceptance if method.dynamics else None, peak
+        )
 
 
 def warm_up(
@@ -77,6 +85,8 @@ def warm_up(
         pilot, peak = tuned(lanes, tuner, earlier.resized(pilots), True), earlier.peak
     chains: Any
     kernel, chains, modes = pilot.kernel, pilot.walked.last(), len(np.unique(pilot.origin))
+    if walker.model.in_jax:
+        run.map("digits", partial(require_enough_digits, walker.model), [chains.position])
     tuning = Tuning(chains.position, pilot.origin, kernel.metric, peak)
     softened = tuner.softened
     if method.kernel == "tempering":
@@ -87,7 +97,7 @@ def warm_up(
     blocks = [take(chains, members[at : at + layout.block]) for at in range(0, layout.chains, layout.block)]
     unseen = modes > layout.chains and method.kernel != "tempering"
     problems = [verdict.unweighed_modes(modes, method.kernel)] if unseen else []
-    warm = Warmed(kernel, blocks, pilot.steps, problems, many, modes, lanes.evaluations, tuning)
+    warm = Warmed(method, kernel, blocks, pilot.steps, problems, many, modes, lanes.evaluations, tuning)
     if not (many or (softened and pilot.diverged)):
         return warm
     burnt = burn_in(run, "burn-in", walker.burn, kernel, blocks, _watched if many else None, softened)

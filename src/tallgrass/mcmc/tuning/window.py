@@ -10,10 +10,10 @@ import numpy as np
 
 from tallgrass.engine.results import record
 from tallgrass.mcmc.constraints import Array
+from tallgrass.mcmc.kernels.base import Chains, Move, adapting_move
 from tallgrass.mcmc.kernels.metric import Metric
-from tallgrass.mcmc.target import counted_legs, legs_of
-from tallgrass.mcmc.tuning.lanes import Streams
-from tallgrass.mcmc.walk import Chains, Move, adapting_move
+from tallgrass.mcmc.targets.base import counted_legs, legs_of
+from tallgrass.mcmc.tuning.blocks import Streams
 
 _STATES = (-2, -1)
 
@@ -70,6 +70,9 @@ class Window:
 
     def __init__(self, walked: Walked, origin: Array) -> None:
         self.walked, self._origin = walked, origin
+
+    def with_points(self, position: Array, grad: Array) -> "Window":
+        return Window(self.walked._replace(position=position, grad=grad), self._origin)
 
     def centre(self) -> Array:
         return self.walked.position.mean(axis=_STATES)[..., None]

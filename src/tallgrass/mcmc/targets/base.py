@@ -7,15 +7,18 @@ import numpy as np
 
 from tallgrass.engine.run import reduce_resumably
 from tallgrass.errors import InputError
-from tallgrass.mcmc.constraints import Array
+from tallgrass.mcmc.adapters.base import Adapter
+from tallgrass.mcmc.constraints import Array, Positive
+from tallgrass.mcmc.kernels.base import Density, EagerDensity, Kernel, Stretch, Turn
 from tallgrass.mcmc.layout import batched_block, device_block, pointwise_block
-from tallgrass.mcmc.model import Model
 from tallgrass.mcmc.space import Space
-from tallgrass.mcmc.walk import Density, EagerDensity, Kernel, Stretch, Turn
 from tallgrass.streams import stream
 
 T = TypeVar("T")
 
+
+# Under this, a positive parameter would round to 0.
+_LEAST_LOG = -708.0
 
 # A seed, and the name of a stream.
 Key = tuple[Any, ...]
@@ -50,30 +53,30 @@ class Target(Density, Protocol):
         """
 
 
-def target_of(model: Model, width: int) -> Target:
+def target_of(model: Adapter, width: int) -> Target:
     """`width` is the number of chains for which a compiled density is made."""
-    if model._jax_key is None:
+    if not model.in_jax:
         return NumpyTarget(model)
-    from tallgrass.mcmc.device_target import DeviceTarget
-    from tallgrass.mcmc.fused_target import FusedTarget
-    from tallgrass.mcmc.jax_target import JaxTarget
+    from tallgrass.mcmc.targets.batched import FusedTarget
+    from tallgrass.mcmc.targets.device import DeviceTarget
+    from tallgrass.mcmc.targets.jax import JaxTarget
 
-    if model._data is not None:
+    if model.data is not None:
         return FusedTarget(model, width)
-    return (DeviceTarget if model._device else JaxTarget)(model, width)
+    return (DeviceTarget if model.device else JaxTarget)(model, width)
 
 
-def block_of(model: Model, chains: int) -> int:
+def block_of(model: Adapter, chains: int) -> int:
     """How many of the chains move together, in one task. No timing has a say, since the bits depend on it."""
-    if model._data is not None:
+    if model.data is not None:
         return chains
-    if model._device:
-        return device_block(model._variables, chains)
-    if model._jax_key is None:
-        return batched_block(model._variables, chains, None) if model.vectorized else pointwise_block(chains)
-    from tallgrass.mcmc.jax_target import Compiled
+    if model.device:
+        return device_block(model.variables, chains)
+    if not model.in_jax:
+        return batched_block(model.variables, chains, None) if model.vectorized else pointwise_block(chains)
+    from tallgrass.mcmc.targets.jax import Compiled
 
-    return batched_block(model._variables, chains, Compiled.of(model).work)
+    return batched_block(model.variables, chains, Compiled.of(model).work)
 
 
 def long_walk(
@@ -108,10 +111,12 @@ def legs_of(at_once: bool, turns: int) -> list[Array]:
 
 
 class NumpyTarget(EagerDensity):
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Adapter) -> None:
         self.model = model
         self.space = Space(model.params)
         self.has_grad = model.grad is not None
+        kinds = model.params.values()
+        self._logs = np.repeat([isinstance(each, Positive) for each in kinds], [each.size for each in kinds])
         self.evaluations = 0
 
     def logp(self, position: Array) -> Array:
@@ -152,20 +157,21 @@ class NumpyTarget(EagerDensity):
         return np.array(grad, order="C") if lost is None else np.where(lost, np.nan, grad)
 
     def values(self, position: Array, names: Sequence[str]) -> list[Array]:
-        if (program := self.model._program) is None:
+        if (constrain := self.model.constrain) is None:
             return self.space.values(position, names)
-        points = [dict(zip(program.variables, program.values(point), strict=True)) for point in position.T]
+        points = [dict(zip(self.model.variables, constrain(point), strict=True)) for point in position.T]
         return [np.array([point[name] for point in points]) for name in names]
 
     def _finite(self, position: Array) -> tuple[Array, list[Array], Array | None]:
         """Positions and values that are safe to show the user's code, and which chains had overflowed.
 
-        A diverging trajectory reaches infinity, which many libraries refuse with an exception.
+        A diverging trajectory reaches infinity or 0, which many libraries refuse with an exception.
         """
         values = self.space.constrain(np, position)
         lost = None
-        if not all(np.isfinite(value).all() for value in values):
-            lost = ~np.isfinite(np.concatenate(values)).all(axis=0)
+        is_lost = ~np.isfinite(np.concatenate(values) if values[1:] else values[0])
+        if is_lost.any() or position[self._logs].min(initial=0) < _LEAST_LOG:
+            lost = is_lost.any(axis=0) | (position[self._logs] < _LEAST_LOG).any(axis=0)
             position = np.where(lost, 0.0, position)
             values = self.space.constrain(np, position)
         return position, values, lost

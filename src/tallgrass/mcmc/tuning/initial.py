@@ -7,12 +7,12 @@ import numpy as np
 
 from tallgrass.engine.results import record
 from tallgrass.mcmc.constraints import Array
+from tallgrass.mcmc.kernels.base import Chains, Density, EagerDensity
 from tallgrass.mcmc.kernels.hmc import Hmc
-from tallgrass.mcmc.target import Target, counted_legs, legs_of
-from tallgrass.mcmc.tuning.ascent import secant_widths
-from tallgrass.mcmc.tuning.lanes import Forgiving, Streams
+from tallgrass.mcmc.targets.base import Target, counted_legs, legs_of
+from tallgrass.mcmc.tuning.blocks import Forgiving, Streams
+from tallgrass.mcmc.tuning.lbfgs import secant_widths
 from tallgrass.mcmc.tuning.starts import Starts
-from tallgrass.mcmc.walk import Chains, Density, EagerDensity
 
 _ROUNDS, _LEAPFROGS = 40, 5
 _HEATS = np.where(np.arange(_ROUNDS) < 18, 2.0, 1.0)

@@ -17,12 +17,14 @@ from pymc.initial_point import make_initial_point_fn
 from pymc.model.transform.conditioning import remove_value_transforms
 from pymc.model.transform.optimization import freeze_dims_and_data
 from pytensor.compile.mode import Mode
+from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import graph_inputs, toposort
+from pytensor.scalar import Cast
 
 from tallgrass.errors import InputError
-from tallgrass.mcmc.constraints import Array
+from tallgrass.mcmc.adapters.base import Adapter, Draws, Observed, check_init, require_continuous, split
+from tallgrass.mcmc.constraints import Array, real
 from tallgrass.mcmc.layout import DRAW_DIMS, Variable
-from tallgrass.mcmc.programs.program import Draws, Observed, require_continuous, split
 
 # PyTensor's settings and caches are not safe for threads.
 lock = threading.RLock()
@@ -32,30 +34,30 @@ _INTERPRETED = {"mode": "FAST_COMPILE"}
 _STABLE = {"mode": Mode("py", "stabilize")}
 
 
-class PymcProgram:
-    """It has no `variables` and no `grad` until it is `completed`. The pm.Data that are `variable` stay
-    so."""
+class PymcAdapter(Adapter):
+    """It has no `variables` and no `grad` until it is completed. The pm.Data that are `variable` stay so."""
 
-    in_jax = False
-    grad: Any = None
-    at_home: Any = None
+    libraries = 100_000_000
 
     def __init__(self, model: Any, variable: Collection[str] = ()) -> None:
         if not isinstance(model, pymc.Model):
             raise InputError(f"from_pymc takes a pymc.Model, not a {type(model).__name__}.")
         require_continuous(model.free_RVs, (each.name for each in model.discrete_value_vars))
+        if not variable:
+            require_counts(model)
+        self.logp, self.constrain = self._logp, self._constrain
         self.latent, self._key = [each.name for each in model.free_RVs], uuid.uuid4().hex
         # In the order in which they were declared, which a copy does not keep.
         self._names = [*self.latent, *(each.name for each in model.deterministics)]
         given = [each.name for each in model.free_RVs if model.rvs_to_initial_values.get(each) is not None]
         first = _initial_point(model, {}, transformed=False) if given else {}
         self._initial_values = {name: first[name] for name in given}
-        self.model = model = _frozen(model, variable)
+        self.model = model = _freeze(model, variable)
         start = _initial_point(model, self._initial_values)
         self.inputs = [model.rvs_to_values[model[name]] for name in self.latent]
         self.shapes = {each.name: start[each.name].shape for each in self.inputs}
-        self.size = sum(map(math.prod, self.shapes.values()))
-        self.centre = np.nan_to_num(self._joined(start), posinf=0, neginf=0)
+        self.params = {"x": real(sum(map(math.prod, self.shapes.values())))}
+        self._initial_point = np.nan_to_num(self._join(start), posinf=0, neginf=0)
         self.observed = {
             each.name: Observed(
                 np.asarray(model.rvs_to_values[each].eval(**_INTERPRETED)), self._dims(each.name)
@@ -63,41 +65,45 @@ class PymcProgram:
             for each in model.observed_RVs
         }
         self.coords = {dim: _labels(values) for dim, values in model.coords.items() if values is not None}
-        self.variables: dict[str, Variable] = {}
+        self.variables = {}
 
-    def completed(self) -> "PymcProgram":
+    @property
+    def initial_point(self) -> Array:
+        return self._initial_point
+
+    def complete(self) -> "PymcAdapter":
         try:
             with lock:
                 self.model.dlogp()
             self.grad = self._grad
         except (NotImplementedError, pytensor.gradient.NullTypeGradError):
             self.grad = None
-        self.variables = self.variables or self.described(self.values(self.centre))
-        return self
+        self.variables = self.variables or self.describe(self._constrain(self.initial_point))
+        return self.check_names()
 
-    def described(self, examples: list[Any]) -> dict[str, Variable]:
+    def describe(self, examples: list[Any]) -> dict[str, Variable]:
         return {
             name: Variable(example.shape, example.dtype.name, self._dims(name))
             for name, example in zip(self._names, examples, strict=True)
         }
 
-    def reported(self) -> list[Any]:
+    def find_variable_graphs(self) -> list[Any]:
         """The graphs of the variables, from the free coordinates."""
         return list(self.model.replace_rvs_by_values([self.model[name] for name in self._names]))
 
-    def functions(self) -> tuple[Any, ...]:
+    def _identity(self) -> object:
         with lock:
-            return tuple(_tokens([self.model.logp(), *self.reported()]))
+            return tuple(_tokens([self.model.logp(), *self.find_variable_graphs()]))
 
-    def logp(self, point: Array, /, **data: Array) -> Array:
-        return self._computed("logp", lambda: [self.model.logp()], point)[0]
+    def _logp(self, point: Array, /, **data: Array) -> Array:
+        return self._compute("logp", lambda: [self.model.logp()], point)[0]
 
-    def values(self, point: Array, /, **data: Array) -> list[Array]:
-        return self._computed("values", self.reported, point)
+    def _constrain(self, point: Array, /, **data: Array) -> list[Array]:
+        return self._compute("values", self.find_variable_graphs, point)
 
-    def unconstrain(self, init: Mapping[str, Any]) -> Array:
-        given = {name: np.asarray(value, float) for name, value in init.items()}
-        return self._joined(_initial_point(self.model, self._initial_values | given))
+    def unconstrain(self, init: Any) -> Array:
+        given = self._initial_values | check_init(init, self.variables)
+        return super().unconstrain(self._join(_initial_point(self.model, given)))
 
     def log_likelihood(self, draws: Draws) -> Draws:
         leading = draws[self.latent[0]].shape[:2]
@@ -132,11 +138,11 @@ class PymcProgram:
                 logger.disabled = was_disabled
 
     def _grad(self, point: Array) -> Array:
-        return self._computed(
+        return self._compute(
             "grad", lambda: [self.model.dlogp([self.model[name] for name in self.latent])], point
         )[0]
 
-    def _computed(self, name: str, outputs: Callable[[], list[Any]], point: Array) -> list[Array]:
+    def _compute(self, name: str, outputs: Callable[[], list[Any]], point: Array) -> list[Array]:
         """A compiled function serves one thread at a time, so as many are made as are needed at once."""
         idle, inputs = _idle_functions(self._key, name), self.inputs
         try:
@@ -154,7 +160,7 @@ class PymcProgram:
         finally:
             idle.append(function)
 
-    def _joined(self, point: Mapping[str, Array]) -> Array:
+    def _join(self, point: Mapping[str, Array]) -> Array:
         return np.concatenate([np.ravel(point[name]) for name in self.shapes], dtype=float)
 
     def _dims(self, name: str) -> tuple[str | None, ...]:
@@ -167,21 +173,52 @@ def _idle_functions(key: str, name: str) -> list[Any]:
     return []
 
 
-def data_of(model: Any) -> dict[str, Array]:
+def read_data(model: Any) -> dict[str, Array]:
     """The values of its pm.Data."""
     return {each.name: each.get_value() for each in model.data_vars if hasattr(each, "get_value")}
 
 
-def observed_data(model: Any) -> list[str]:
+def find_observed_data(model: Any) -> list[str]:
     """The names of the pm.Data that its observations come from."""
     sources = set(graph_inputs([model.rvs_to_values[each] for each in model.observed_RVs]))
-    return [name for name in data_of(model) if model[name] in sources]
+    return [name for name in read_data(model) if model[name] in sources]
+
+
+def find_rounded_observations(model: Any) -> dict[str, Any]:
+    """For each discrete variable that observes floats, their graph. PyMC cuts them to whole numbers."""
+    found = {}
+    for each in model.observed_RVs:
+        node = model.rvs_to_values[each].owner
+        is_cast = node is not None and isinstance(getattr(node.op, "scalar_op", None), Cast)
+        if is_cast and not each.dtype.startswith("float") and node.inputs[0].dtype.startswith("float"):
+            found[each.name] = node.inputs[0]
+    return found
+
+
+def evaluate_with(graph: Any, data: Mapping[Any, Array]) -> Array:
+    """With these values in place of some of its pm.Data."""
+    constants = {each: pytensor.tensor.constant(values) for each, values in data.items()}
+    with lock:
+        return clone_replace(graph, constants, rebuild_strict=False).eval(**_INTERPRETED)
+
+
+def require_counts(model: Any) -> None:
+    for name, graph in find_rounded_observations(model).items():
+        require_whole(name, evaluate_with(graph, {}))
+
+
+def require_whole(name: str, values: Array) -> None:
+    if len(bad := np.argwhere(~np.isfinite(values := np.atleast_1d(values)) | (np.floor(values) != values))):
+        raise InputError(
+            f'"{name}" is discrete, but observes {values[tuple(bad[0])]:g} in row {bad[0, 0]:,}, '
+            "which PyMC would take for a whole number. Correct that row, or leave it out."
+        )
 
 
 def with_data(model: Any, data: Mapping[str, Array]) -> Any:
     """A copy. A dimension whose length changes loses its labels."""
     with lock:
-        copied = _copied(model)
+        copied = _copy(model)
         for name, each in model.rvs_to_initial_values.items():
             copied.rvs_to_initial_values[copied[name.name]] = each
         declared = list(model.named_vars)
@@ -195,7 +232,7 @@ def with_data(model: Any, data: Mapping[str, Array]) -> Any:
         return copied
 
 
-def _copied(model: Any) -> Any:
+def _copy(model: Any) -> Any:
     # PyMC refuses to copy initial values.
     bare = object.__new__(type(model))
     vars(bare).update(vars(model), rvs_to_initial_values=dict.fromkeys(model.free_RVs))
@@ -204,11 +241,11 @@ def _copied(model: Any) -> Any:
     return copied
 
 
-def _frozen(model: Any, variable: Collection[str]) -> Any:
+def _freeze(model: Any, variable: Collection[str]) -> Any:
     """A copy, so that a later pm.set_data does not reach a running job. Frozen, or PyMC would take the data
     for changed, and predict from the prior."""
     copied = freeze_dims_and_data(
-        _copied(model), data=[name for name in data_of(model) if name not in variable]
+        _copy(model), data=[name for name in read_data(model) if name not in variable]
     )
     copied.check_bounds = model.check_bounds
     return copied

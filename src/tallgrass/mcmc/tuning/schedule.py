@@ -7,11 +7,12 @@ import numpy as np
 
 from tallgrass.engine.results import record
 from tallgrass.mcmc.constraints import Array
+from tallgrass.mcmc.kernels.base import take
 from tallgrass.mcmc.kernels.metric import Metric
-from tallgrass.mcmc.target import Target
-from tallgrass.mcmc.tuning.ascent import secant_widths
+from tallgrass.mcmc.targets.base import Target
+from tallgrass.mcmc.tuning.blocks import Lanes, Streams
 from tallgrass.mcmc.tuning.hmc import GradientTuner
-from tallgrass.mcmc.tuning.lanes import Lanes, Streams
+from tallgrass.mcmc.tuning.lbfgs import secant_widths
 from tallgrass.mcmc.tuning.metropolis import LeapTuner
 from tallgrass.mcmc.tuning.modes import (
     Peak,
@@ -19,7 +20,6 @@ from tallgrass.mcmc.tuning.modes import (
     refilled,
 )
 from tallgrass.mcmc.tuning.window import Walked, Window, as_columns, walk_on
-from tallgrass.mcmc.walk import take
 from tallgrass.streams import stream
 
 # The states of each of eight chains in successive windows. More chains take fewer.

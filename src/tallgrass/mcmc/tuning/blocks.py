@@ -8,10 +8,10 @@ import numpy as np
 
 from tallgrass.engine.run import Run
 from tallgrass.errors import TallgrassError
+from tallgrass.mcmc.adapters.base import Adapter
 from tallgrass.mcmc.constraints import Array
-from tallgrass.mcmc.model import Model
-from tallgrass.mcmc.target import Target, target_of
-from tallgrass.mcmc.walk import Density, EagerDensity, side_by_side, take
+from tallgrass.mcmc.kernels.base import Density, EagerDensity, side_by_side, take
+from tallgrass.mcmc.targets.base import Target, target_of
 from tallgrass.streams import stream
 
 # Gives a generator for each leg of a task.
@@ -21,7 +21,7 @@ Streams = Callable[[int], np.random.Generator]
 class Lanes:
     """`count` tasks of `width` chains. `evaluations` adds up those of the steps taken through it."""
 
-    def __init__(self, run: Run, model: Model, width: int, count: int, seed: int) -> None:
+    def __init__(self, run: Run, model: Adapter, width: int, count: int, seed: int) -> None:
         self.run, self.model, self.width, self.count, self.seed = run, model, width, count, seed
         self.evaluations = 0
 
@@ -51,7 +51,7 @@ class Lanes:
 
 
 class Forgiving(EagerDensity):
-    """The search visits wild places, where a sound model may overflow or fail to factor a matrix.
+    """The search visits wild places, where a sound model may overflow, or refuse to compute.
 
     Such errors count as zero density there, and there alone: one that a tuned chain meets reaches the user.
     """
@@ -80,12 +80,12 @@ def _finite(logp: Array) -> Array:
 
 
 def _forgiving(function: Callable[[Array], Array], points: Array, shape: tuple[int, ...]) -> Array:
-    """The function's values, with NaN for the points at which its arithmetic raises."""
+    """The function's values, with NaN for the points at which it raises."""
     try:
         return function(points)
-    except TallgrassError:
+    except (TallgrassError, MemoryError):
         raise
-    except (ArithmeticError, ValueError):
+    except Exception:
         if points.shape[1] == 1:
             return np.full((*shape, 1), np.nan)
     halves = np.array_split(points, 2, axis=1)
@@ -100,7 +100,7 @@ def _heights(target: Target, points: Array, streams: Streams) -> Array:
 
 @np.errstate(all="ignore")
 def _counted(
-    model: Model,
+    model: Adapter,
     width: int,
     function: Callable[[Target, Any, Streams], Any],
     key: tuple[Any, ...],

@@ -15,13 +15,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from tallgrass.mcmc.adapters.base import Adapter
 from tallgrass.mcmc.constraints import Array
-from tallgrass.mcmc.jax_setup import over_points
-from tallgrass.mcmc.jax_target import Compiled, JaxTarget, TracedDensity
-from tallgrass.mcmc.model import Model
-from tallgrass.mcmc.programs.program import Program
+from tallgrass.mcmc.kernels.base import FIGURES, SUMMED, Chains, Move, Stretch, Turn, adapting_move
 from tallgrass.mcmc.space import Space
-from tallgrass.mcmc.walk import FIGURES, SUMMED, Chains, Move, Stretch, Turn, adapting_move
+from tallgrass.mcmc.targets.jax import Compiled, JaxTarget, TracedDensity
+from tallgrass.mcmc.targets.jax_setup import over_points
 
 T = TypeVar("T")
 
@@ -34,11 +33,11 @@ class Together:
 
     is_fused, evaluations = True, 0
 
-    def __init__(self, models: Sequence[Model], width: int) -> None:
+    def __init__(self, models: Sequence[Adapter], width: int) -> None:
         model = models[0]
-        self._compiled, self._program, self._width = Compiled.of(model), model._program, width
+        self._compiled, self._model, self._width = Compiled.of(model), model, width
         self.space, self._count = Space(model.params), len(models)
-        self._data = jax.tree.map(lambda *each: np.array(each), *(each._data for each in models))
+        self._data = jax.tree.map(lambda *each: np.array(each), *(each.data for each in models))
         numbers = sum(each[0].size for each in self._data.values()) + _MOST_TURNS * width * self.space.size
         self._slots = min(max(1, _MOST_NUMBERS // numbers), _MOST_SLOTS)
 
@@ -53,7 +52,7 @@ class Together:
 
     def scalars(self, position: Array, names: Sequence[str]) -> Array:
         """A row for each scalar of these variables."""
-        if (program := self._program) is None:
+        if self._model.constrain is None:
             count, size, points = position.shape
             values = dict(
                 zip(
@@ -63,8 +62,8 @@ class Together:
                 )
             )
             return np.concatenate([values[name] for name in names]).reshape(-1, count, points).swapaxes(0, 1)
-        rows = sum(math.prod(program.variables[name].shape) for name in names)
-        return self._of_points(tuple(names), partial(_values, program, names), position, rows)
+        rows = sum(math.prod(self._model.variables[name].shape) for name in names)
+        return self._of_points(tuple(names), partial(_values, self._model, names), position, rows)
 
     def scan(
         self,
@@ -157,9 +156,9 @@ class FusedTarget(JaxTarget):
 
     is_fused = True
 
-    def __init__(self, model: Model, width: int) -> None:
+    def __init__(self, model: Adapter, width: int) -> None:
         super().__init__(model, width)
-        self._alone, self._variables = Together([model], width), model._variables
+        self._alone = Together([model], width)
 
     def slope(self, position: Array) -> tuple[Array, Array]:
         self.evaluations += position.shape[1]
@@ -167,7 +166,7 @@ class FusedTarget(JaxTarget):
         return grad[0], logp[0]
 
     def values(self, position: Array, names: Sequence[str]) -> list[Array]:
-        shapes = [self._variables[name].shape for name in names]
+        shapes = [self._model.variables[name].shape for name in names]
         pieces = np.split(
             self._alone.scalars(position[None], names)[0], list(accumulate(map(math.prod, shapes[:-1])))
         )
@@ -243,8 +242,9 @@ def _slope(density: Any, _: object, state: T, position: Array, noise: object) ->
 
 
 def _values(
-    program: Program, names: Sequence[str], density: Any, _: object, state: T, position: Array, noise: object
+    model: Adapter, names: Sequence[str], density: Any, _: object, state: T, position: Array, noise: object
 ) -> tuple[T, list[Array]]:
-    values = over_points(partial(program.values, **density.data), position.T)
-    found = dict(zip(program.variables, values, strict=True))
+    assert model.constrain is not None
+    values = over_points(partial(model.constrain, **density.data), position.T)
+    found = dict(zip(model.variables, values, strict=True))
     return state, [found[name].reshape(position.shape[1], -1).T for name in names]

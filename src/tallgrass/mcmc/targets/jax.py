@@ -10,21 +10,25 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental import checkify
+from jax.extend import core
 
 from tallgrass.errors import InputError
+from tallgrass.hashes import hash_array
+from tallgrass.mcmc.adapters.base import Adapter
 from tallgrass.mcmc.constraints import Array
-from tallgrass.mcmc.jax_setup import (
+from tallgrass.mcmc.kernels.base import Chains, EagerDensity, Kernel, Outcome
+from tallgrass.mcmc.kernels.hmc import Hmc
+from tallgrass.mcmc.kernels.isokinetic import Isokinetic
+from tallgrass.mcmc.space import Space
+from tallgrass.mcmc.targets.jax_setup import (
     equations_in,
     in_float64,
+    map_constants,
     over_points,
     stacks_matrices,
     wait_for_arguments,
 )
-from tallgrass.mcmc.kernels.hmc import Hmc
-from tallgrass.mcmc.kernels.isokinetic import Isokinetic
-from tallgrass.mcmc.model import Model
-from tallgrass.mcmc.space import Space
-from tallgrass.mcmc.walk import Chains, EagerDensity, Kernel, Outcome
+from tallgrass.streams import stream
 
 _MOST_MODELS = 4
 # Draws are turned into the model's variables so many at a time, unless these are large.
@@ -37,23 +41,24 @@ _lock, _turn = threading.Lock(), threading.Lock()
 class Compiled:
     """A model's compiled functions, which a process keeps across the copies of the model that it receives."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Adapter) -> None:
         self.density = TracedDensity(model.logp, Space(model.params), over_points)
         self._on_device = TracedDensity(
             model.logp, Space(model.params), lambda f, points: jax.vmap(f)(points)
         )
         self._example = {
-            name: jax.ShapeDtypeStruct(each.shape, each.dtype) for name, each in (model._data or {}).items()
+            name: jax.ShapeDtypeStruct(each.shape, each.dtype) for name, each in (model.data or {}).items()
         }
         self._functions: dict[Any, Any] = {}
+        # For code of a padded length: whether it is right for data of each number of rows.
+        self.serves_rows: dict[int, bool] = {}
         self._lock = threading.Lock()
 
     @classmethod
-    def of(cls, model: Model) -> "Compiled":
-        assert model._jax_key is not None
-        if isinstance(model._compiled, Compiled):
-            return model._compiled
-        return (_latest.get(model._jax_key) or cls(model)).register(model._jax_key)
+    def of(cls, model: Adapter) -> "Compiled":
+        if isinstance(model.compiled, Compiled):
+            return model.compiled
+        return (_latest.get(model.key) or cls(model)).register(model.key)
 
     def register(self, key: str) -> "Compiled":
         """Gives the one that the process keeps under the key, which is this unless it has one."""
@@ -82,19 +87,43 @@ class Compiled:
         """A density that has a stack of matrices of its own runs for one thread at a time."""
         return stacks_matrices(self.jaxpr)
 
-    def index_fault(self, data: Mapping[str, Array]) -> str | None:
+    def find_index_fault(self, data: Mapping[str, Array]) -> str | None:
         """Of plain indexing with these data. A model that asks for clipping or filling is left alone."""
         if not self._indexes_plainly:
             return None
-        fault = self.call("indices", _index_errors, self.density.zeros(), data).get()
+        fault = self.call("indices", _find_index_errors, self.density.zeros(), data).get()
         return None if fault is None else fault.rpartition(": ")[2].strip(". ")
 
     @cached_property
     def _indexes_plainly(self) -> bool:
-        modes = {
-            each.params["mode"] for each, _ in equations_in(self.jaxpr) if each.primitive.name == "gather"
-        }
-        return modes == {jax.lax.GatherScatterMode.PROMISE_IN_BOUNDS}
+        plain, equations = jax.lax.GatherScatterMode.PROMISE_IN_BOUNDS, equations_in(self.jaxpr)
+        indexing = [each for each, _ in equations if each.primitive.name in ("gather", "dynamic_slice")]
+        return {each.params.get("mode", plain) for each in indexing} == {plain}
+
+    def measure_rounding(self, model: Adapter, position: Array) -> float:
+        """How far the last bit of its float32 values moves the posterior, in about its standard deviations.
+
+        That is the spread, over these draws, of the change in the log density.
+        """
+        data = dict(model.data or {})
+        if not (model.rounded or self._nudged is not self.jaxpr):
+            return 0.0
+        nudged = data | {name: _nudge(data[name].astype(np.float32)).astype(float) for name in model.rounded}
+
+        def find_changes(density: TracedDensity, position: Array, data: Any, nudged: Any) -> Array:
+            def of_point(point: list[Array]) -> Array:
+                (moved,) = core.jaxpr_as_fun(self._nudged)(*jax.tree.leaves((point, nudged)))
+                return moved - density.of_point(point, data)
+
+            return over_points(of_point, model_space.arguments(model_space.constrain(jnp, position)))
+
+        model_space = Space(model.params)
+        changes = np.asarray(self.call(("rounding", position.shape), find_changes, position, data, nudged))
+        return float(changes[np.isfinite(changes)].std()) if np.isfinite(changes).any() else 0.0
+
+    @cached_property
+    def _nudged(self) -> Any:
+        return map_constants(_nudge, self.jaxpr)
 
     def call(self, key: object, function: Callable[..., Any], *arguments: Any, platform: str = "cpu") -> Any:
         """`function(density, *arguments)`, compiled for each `key`: once, however many threads ask."""
@@ -117,9 +146,9 @@ class JaxTarget(EagerDensity):
 
     has_grad = True
 
-    def __init__(self, model: Model, width: int) -> None:
+    def __init__(self, model: Adapter, width: int) -> None:
         self.space, self.evaluations = Space(model.params), 0
-        self._compiled, self._program, self._width = Compiled.of(model), model._program, width
+        self._compiled, self._model, self._width = Compiled.of(model), model, width
 
     def logp(self, position: Array) -> Array:
         return self.slope(position)[1]
@@ -134,10 +163,12 @@ class JaxTarget(EagerDensity):
         return both[1:], both[0]
 
     def move(self, kernel: Kernel, chains: Any, noise: Any) -> tuple[Any, Outcome]:
-        if not isinstance(kernel, Hmc | Isokinetic) or len(chains.logp) != self._width:
+        is_trajectory = isinstance(kernel, Hmc) or (isinstance(kernel, Isokinetic) and kernel.scaling is None)
+        if not is_trajectory or len(chains.logp) != self._width:
             before = self.evaluations
             chains, outcome = kernel.move(self, chains, noise)
             return chains, outcome._replace(n_steps=(self.evaluations - before) // len(chains.logp))
+        assert isinstance(kernel, Hmc | Isokinetic)
         kernel = kernel._replace(step_size=np.full(self._width, kernel.step_size))
         key = (type(kernel), self._width, *map(np.shape, kernel.metric))
         rows, size = np.asarray(self._compiled.call(key, _moved, kernel, chains, noise)), self.space.size
@@ -146,14 +177,15 @@ class JaxTarget(EagerDensity):
         return Chains(rows[:size], rows[size], rows[size + 1 : 2 * size + 1]), outcome
 
     def values(self, position: Array, names: Sequence[str]) -> list[Array]:
-        if (program := self._program) is None:
+        variables = self._model.variables
+        if (constrain := self._model.constrain) is None:
             return self.space.values(position, names)
 
         def of_point(point: Array) -> list[Array]:
-            found = dict(zip(program.variables, program.values(point), strict=True))
+            found = dict(zip(variables, constrain(point), strict=True))
             return [found[name] for name in names]
 
-        size = sum(math.prod(program.variables[name].shape) for name in names)
+        size = sum(math.prod(variables[name].shape) for name in names)
         pieces = [
             self._compiled.call(tuple(names), lambda _, piece: over_points(of_point, piece.T), piece)
             for piece in _padded(position, int(np.clip(_VALUE_NUMBERS // max(size, 1), 1, _VALUES_AT_ONCE)))
@@ -167,7 +199,19 @@ def _padded(position: Array, width: int) -> list[Array]:
     return [padded[:, at : at + width] for at in range(0, count, width)]
 
 
-def _index_errors(density: "TracedDensity", point: list[Array], data: Any) -> Any:
+def _nudge(values: Any) -> Any:
+    """Each float32 one step up or down, unless it is a whole number that float32 holds exactly."""
+    if getattr(values, "dtype", None) != np.float32:
+        return values
+    old = np.asarray(values)
+    is_rounded = np.isfinite(old) & ((old % 1 != 0) | (np.abs(old) > 2**24))
+    if not is_rounded.any():
+        return values
+    ways = stream(0, "nudge", hash_array(old)).choice(np.array([-np.inf, np.inf], np.float32), old.shape)
+    return np.where(is_rounded, np.nextafter(old, ways), old)
+
+
+def _find_index_errors(density: "TracedDensity", point: list[Array], data: Any) -> Any:
     return checkify.checkify(density.of_point, checkify.index_checks)(point, data)[0]
 
 

@@ -9,10 +9,10 @@ import numpy as np
 from tallgrass.engine.results import ChunkedArray
 from tallgrass.engine.run import Run
 from tallgrass.mcmc.constraints import Array
-from tallgrass.mcmc.drawing import Walker, stream_of_leg
+from tallgrass.mcmc.kernels.base import EagerDensity
 from tallgrass.mcmc.layout import STATS
-from tallgrass.mcmc.target import Target, target_of
-from tallgrass.mcmc.walk import EagerDensity
+from tallgrass.mcmc.runner import Walker, stream_of_leg
+from tallgrass.mcmc.targets.base import Target, target_of
 from tallgrass.streams import stream
 
 # In standard deviations. Farther out, a NaN is only the overflow of a trajectory that has diverged.
@@ -47,8 +47,7 @@ def _walk_again(walker: Walker, kernel: Any, lane: int, draws: int, chains: Any)
         chains, _ = watched.walk(kernel, chains, rng, 1, walker.thin, 1)
         if watched.found is not None:
             column, point = watched.found
-            program = walker.model._program
-            names = list(program.latent if program else walker.model.params)
+            names = walker.model.latent
             shown = map(_shown, names[:8], target.values(point, names))
             return f"in chain {lane * layout.block + column}, at {', '.join(shown)}"
         watched.here = chains.position

@@ -15,26 +15,37 @@ from numpyro.infer import init_to_feasible, util
 from numpyro.primitives import Messenger
 
 from tallgrass.errors import InputError
-from tallgrass.mcmc.constraints import Array
-from tallgrass.mcmc.jax_setup import in_float64, over_points, wait_for_arguments
+from tallgrass.mcmc.adapters.base import (
+    REAL_ROWS,
+    Adapter,
+    Dataset,
+    Draws,
+    ModelOfData,
+    Observed,
+    check_init,
+    find_keywords,
+    require_continuous,
+    split,
+    spread_mask,
+)
+from tallgrass.mcmc.adapters.functions import JAX_BYTES
+from tallgrass.mcmc.constraints import Array, real
 from tallgrass.mcmc.layout import Variable
-from tallgrass.mcmc.programs.program import REAL_ROWS, Draws, Observed, along_rows, require_continuous, split
+from tallgrass.mcmc.targets.jax_setup import in_float64, over_points, wait_for_arguments
 
 # NumPyro has one stack of handlers for all threads. Only tracing needs it, not compiled code.
 _lock = threading.RLock()
 
 
-class NumpyroProgram:
-    in_jax = True
-    grad: Any = None
-    at_home: Any = None
+class NumpyroAdapter(Adapter):
+    in_jax, libraries = True, JAX_BYTES + 100_000_000
 
     def __init__(
         self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], data: Draws | None = None
     ) -> None:
         """With `data`, it takes further keywords of such shapes, and knows nothing of their values."""
         self._call = fn, args, kwargs
-        self.coords: dict[str, Array] = {}
+        self.logp, self.constrain = self._logp, self._constrain
         with in_float64():
             if data is None:
                 observed = self._learn({})
@@ -57,8 +68,7 @@ class NumpyroProgram:
             name: biject_to(site["fn"].support).inverse_shape(np.shape(site["value"]))
             for name, site in latent.items()
         }
-        self.size = sum(map(math.prod, self._shapes.values()))
-        self.centre, self.latent = np.zeros(self.size), list(latent)
+        self.params, self.latent = {"x": real(sum(map(math.prod, self._shapes.values())))}, list(latent)
         self.variables = {
             name: Variable(np.shape(site["value"]), jnp.asarray(site["value"]).dtype.name, _dims(site))
             for name, site in sites.items()
@@ -66,14 +76,14 @@ class NumpyroProgram:
         }
         return {name: site for name, site in samples.items() if site["is_observed"]}
 
-    def functions(self) -> tuple[Any, ...]:
+    def _identity(self) -> object:
         return self._call
 
-    def logp(self, point: Array, /, **data: Array) -> Array:
+    def _logp(self, point: Array, /, **data: Array) -> Array:
         with _lock:
             return -util.potential_energy(*self._given(data), split(point, self._shapes))
 
-    def values(self, point: Array, /, **data: Array) -> list[Array]:
+    def _constrain(self, point: Array, /, **data: Array) -> list[Array]:
         with _lock:
             values = util.constrain_fn(*self._given(data), split(point, self._shapes), True)
         return [values[name] for name in self.variables]
@@ -83,20 +93,22 @@ class NumpyroProgram:
         fn = _Masking(fn, data[REAL_ROWS]) if REAL_ROWS in data else fn
         return handlers.seed(fn, 0), args, kwargs | {name: data[name] for name in data if name != REAL_ROWS}
 
-    def unconstrain(self, init: Mapping[str, Any]) -> Array:
+    def unconstrain(self, init: Any) -> Array:
         with in_float64():
-            sites = self._trace({name: np.asarray(value, float) for name, value in init.items()})
+            sites = self._trace(check_init(init, self.variables))
             free = [biject_to(sites[name]["fn"].support).inv(sites[name]["value"]) for name in self._shapes]
-        return np.concatenate(list(map(np.ravel, free)))
+        return super().unconstrain(np.concatenate(list(map(np.ravel, free))))
 
     def log_likelihood(self, draws: Draws) -> Draws:
         return self._of_observed(draws, 0, lambda site, key: site["fn"].log_prob(site["value"]))
 
     def predict(self, draws: Draws, seed: int) -> Draws:
         def again(site: Any, key: Array) -> Array:
-            law, shape = site["fn"], np.shape(site["value"])
-            batch = np.broadcast_shapes(law.batch_shape, shape[: len(shape) - law.event_dim])
-            return law.expand(batch).sample(key)
+            distribution, shape = site["fn"], np.shape(site["value"])
+            batch = np.broadcast_shapes(
+                distribution.batch_shape, shape[: len(shape) - distribution.event_dim]
+            )
+            return distribution.expand(batch).sample(key)
 
         return self._of_observed(draws, seed, again)
 
@@ -125,9 +137,23 @@ class NumpyroProgram:
             return values[site["name"]] if site["name"] in values else init_to_feasible(site)
 
         given = handlers.substitute(fn, substitute_fn=value_of)
-        # A feasible value of one site, such as 0, need not suit the law of the next.
+        # A feasible value of one site, such as 0, need not suit the distribution of the next.
         with _lock, validation_enabled(False):
             return handlers.trace(given).get_trace(*args, **kwargs)
+
+
+class NumpyroOfData(ModelOfData):
+    masks_itself = True
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(*find_keywords(function, 0))
+        self._function = function
+
+    def trace(self, fixed: Dataset, examples: Dataset) -> Adapter:
+        return NumpyroAdapter(self._function, (), dict(fixed), examples).check_names()
+
+    def identity(self) -> object:
+        return self._function
 
 
 class _Masking(Messenger):  # type: ignore[misc]
@@ -137,9 +163,11 @@ class _Masking(Messenger):  # type: ignore[misc]
 
     def process_message(self, site: dict[str, Any]) -> None:
         if site["type"] == "sample" and site["is_observed"]:
-            law, shape = site["fn"], np.shape(site["value"])
-            terms = np.broadcast_shapes(law.batch_shape, shape[: len(shape) - law.event_dim])
-            site["fn"] = law.mask(along_rows(self._mask, terms))
+            distribution, shape = site["fn"], np.shape(site["value"])
+            terms = np.broadcast_shapes(
+                distribution.batch_shape, shape[: len(shape) - distribution.event_dim]
+            )
+            site["fn"] = distribution.mask(spread_mask(self._mask, terms))
 
 
 def _require_some(observed: Mapping[str, Any]) -> None:

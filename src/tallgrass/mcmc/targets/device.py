@@ -7,16 +7,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from tallgrass.mcmc.adapters.base import Adapter
 from tallgrass.mcmc.constraints import Array
-from tallgrass.mcmc.jax_target import JaxTarget, TracedDensity
-from tallgrass.mcmc.model import Model
-from tallgrass.mcmc.walk import FIGURES, Kernel, Stretch, tallied
+from tallgrass.mcmc.kernels.base import FIGURES, Kernel, Stretch, tallied
+from tallgrass.mcmc.targets.jax import JaxTarget, TracedDensity
 
 
 class DeviceTarget(JaxTarget):
-    def __init__(self, model: Model, width: int) -> None:
+    def __init__(self, model: Adapter, width: int) -> None:
         super().__init__(model, width)
-        self._platform = model._device
+        self._platform = model.device
 
     def walk(
         self, kernel: Kernel, chains: Any, rng: np.random.Generator, draws: int, thin: int, room: int

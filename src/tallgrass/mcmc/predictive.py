@@ -9,17 +9,17 @@ import numpy as np
 
 from tallgrass.engine.results import ChunkedArray, Region
 from tallgrass.engine.run import Items, Run
+from tallgrass.mcmc.adapters.base import Adapter, Draws
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.layout import Layout, Variable
-from tallgrass.mcmc.programs.program import Draws, Program
 from tallgrass.streams import stream
 
 _CHUNK_NUMBERS = 1 << 22
 
 
-def further_groups(
+def draw_predictive_groups(
     run: Run,
-    program: Program,
+    model: Adapter,
     posterior: Mapping[str, ChunkedArray],
     predictive: int,
     likelihood: int,
@@ -28,13 +28,13 @@ def further_groups(
     """The counts are of draws, over all chains."""
     arrays: dict[str, ChunkedArray] = {}
     if predictive:
-        arrays |= _group(run, "posterior_predictive", program, posterior, predictive, program.predict, seed)
+        arrays |= _group(run, "posterior_predictive", model, posterior, predictive, model.predict, seed)
     if likelihood:
-        pointwise = partial(_log_likelihood, program)
-        arrays |= _group(run, "log_likelihood", program, posterior, likelihood, pointwise, seed)
+        pointwise = partial(_log_likelihood, model)
+        arrays |= _group(run, "log_likelihood", model, posterior, likelihood, pointwise, seed)
     observed = {
         f"observed_data/{name}": (Variable(values.shape, dims=dims).named_dims(name), values)
-        for name, (values, dims) in program.observed.items()
+        for name, (values, dims) in model.observed.items()
     }
     return arrays | run.write_arrays(observed)
 
@@ -42,7 +42,7 @@ def further_groups(
 def _group(
     run: Run,
     group: str,
-    program: Program,
+    model: Adapter,
     posterior: Mapping[str, ChunkedArray],
     count: int,
     function: Callable[[Draws, int], Draws],
@@ -56,11 +56,11 @@ def _group(
         {name: each.region((slice(1), slice(1))).read() for name, each in posterior.items()}, 0
     )
     variables = {}
-    for name, (values, dims) in program.observed.items():
+    for name, (values, dims) in model.observed.items():
         shape = example[name].shape[2:]
         known = dims[: len(shape)] if values.shape[: len(shape)] == shape else ()
         variables[name] = Variable(shape, example[name].dtype.name, known)
-    size = draws * sum(math.prod(each.shape) for each in (*variables.values(), *program.variables.values()))
+    size = draws * sum(math.prod(each.shape) for each in (*variables.values(), *model.variables.values()))
     layout = Layout(chains, max(1, min(chains, spec.chunks[0], _CHUNK_NUMBERS // size)), draws)
     spans = [slice(first, min(first + layout.block, chains)) for first in range(0, chains, layout.block)]
     items = [
@@ -73,8 +73,8 @@ def _group(
     return run.write_chunks(group.rpartition("_")[2], specs, lanes, chunk)
 
 
-def _log_likelihood(program: Program, draws: Draws, seed: int) -> Draws:
-    return program.log_likelihood(draws)
+def _log_likelihood(model: Adapter, draws: Draws, seed: int) -> Draws:
+    return model.log_likelihood(draws)
 
 
 def _chunk(

@@ -6,10 +6,10 @@ import numpy as np
 
 from tallgrass.engine.results import record
 from tallgrass.mcmc.constraints import Array
-from tallgrass.mcmc.target import Target, counted_legs
-from tallgrass.mcmc.tuning.lanes import Forgiving, Streams
+from tallgrass.mcmc.kernels.base import take
+from tallgrass.mcmc.targets.base import Target, counted_legs
+from tallgrass.mcmc.tuning.blocks import Forgiving, Streams
 from tallgrass.mcmc.tuning.starts import Starts
-from tallgrass.mcmc.walk import take
 
 _MEMORY = 8
 _MOST_ITERATIONS = 80

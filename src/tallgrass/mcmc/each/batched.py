@@ -13,17 +13,17 @@ from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.diagnostics.verdict import Circumstances
 from tallgrass.mcmc.each.binding import CHAINS, Bound
 from tallgrass.mcmc.each.judging import Fit, assessed, thinned
-from tallgrass.mcmc.fused_target import Streams, Together, picked
 from tallgrass.mcmc.goal import Goal
+from tallgrass.mcmc.kernels.base import Chains
 from tallgrass.mcmc.kernels.metric import Metric
+from tallgrass.mcmc.targets.batched import Streams, Together, picked
 from tallgrass.mcmc.tuning.hmc import GradientTuner
+from tallgrass.mcmc.tuning.initial import Settlers, fallen
 from tallgrass.mcmc.tuning.modes import Survey, holds_mass, refilled
-from tallgrass.mcmc.tuning.pilot import LAST_WINDOW, WINDOWS, near_mass, refitted
-from tallgrass.mcmc.tuning.settling import Settlers, fallen
+from tallgrass.mcmc.tuning.schedule import LAST_WINDOW, WINDOWS, near_mass, refitted
 from tallgrass.mcmc.tuning.starts import opposite_pairs
 from tallgrass.mcmc.tuning.warm_up import Method
 from tallgrass.mcmc.tuning.window import Walked, Window, walk_on
-from tallgrass.mcmc.walk import Chains
 
 T = TypeVar("T")
 

@@ -1,6 +1,7 @@
 """Where JAX computes, how exactly, and how for many points. The caller's own settings stay."""
 
 import math
+import operator
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -138,3 +139,30 @@ def equations_in(program: Any, times: int = 1) -> Iterator[tuple[Any, int]]:
             yield from equations_in(each, times * (equation.params.get("length") or 1))
         if not inner:
             yield equation, times
+
+
+def map_constants(function: Callable[[Any], Any], program: Any) -> Any:
+    """A traced program with the function of each of its constants. It is the same object if they all are."""
+
+    def map_each(old: Any) -> Any:
+        new = [map_constants(function, each) for each in old]
+        return old if all(map(operator.is_, old, new)) else type(old)(new)
+
+    if isinstance(program, core.Literal):
+        value = function(program.val)
+        return program if value is program.val else core.Literal(value, program.aval)
+    if isinstance(program, core.JaxprEqn):
+        inputs, old = map_each(program.invars), list(program.params.values())
+        params = map_each(old)
+        if inputs is program.invars and params is old:
+            return program
+        return program.replace(invars=inputs, params=dict(zip(program.params, params, strict=True)))
+    if isinstance(program, core.ClosedJaxpr | core.Jaxpr):
+        inner: Any = getattr(program, "jaxpr", program)
+        old = list(getattr(program, "consts", ()))
+        equations, constants = map_each(inner.eqns), list(map(function, old))
+        if equations is inner.eqns and all(map(operator.is_, old, constants)):
+            return program
+        inner = inner.replace(eqns=equations)
+        return core.ClosedJaxpr(inner, constants) if isinstance(program, core.ClosedJaxpr) else inner
+    return map_each(program) if type(program) in (tuple, list) else program

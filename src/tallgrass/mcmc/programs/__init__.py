@@ -1,1 +1,0 @@
-"""Models written in probabilistic programming languages."""

@@ -1,0 +1,75 @@
+"""The tasks of tuned chains: a round of burn-in, and a segment of draws."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tallgrass.mcmc.adapters.base import Adapter
+from tallgrass.mcmc.constraints import Array
+from tallgrass.mcmc.kernels.base import FIGURES, Kernel
+from tallgrass.mcmc.kernels.hmc import Hmc
+from tallgrass.mcmc.kernels.isokinetic import Isokinetic
+from tallgrass.mcmc.kernels.tempering import Tempering
+from tallgrass.mcmc.layout import POSTERIOR, STATS, Layout, Variable
+from tallgrass.mcmc.targets.base import Key, long_walk, target_of
+
+# Few states of a burn-in are kept, since only their events are wanted.
+_LOOKS = 64
+
+
+def stats_of(kernel: Kernel) -> dict[str, Variable]:
+    """What is stored of each step, under ArviZ's names."""
+    types = {"lp": "float64", "diverging": "bool", "nan_density": "bool", "n_steps": "int32"}
+    types |= {"acceptance_rate": "float32"}
+    types |= {"energy": "float64", "step_size": "float32"} if isinstance(kernel, Hmc | Isokinetic) else {}
+    types |= {"round_trips": "int32"} if isinstance(kernel, Tempering) else {}
+    return {name: Variable(dtype=dtype) for name, dtype in types.items()}
+
+
+def stream_of_leg(layout: Layout, lane: int, segment: int, leg: int) -> Key:
+    """By the leg's place in the chain, so that the draws don't depend on the length of a segment."""
+    return "draws", lane, segment * layout.segment // layout.leg + leg
+
+
+class Walker(NamedTuple):
+    model: Adapter
+    layout: Layout
+    variables: Mapping[str, Variable]
+    stats: Mapping[str, Variable]
+    thin: int
+    seed: int
+
+    @np.errstate(all="ignore")
+    def burn(self, kernel: Kernel, taken: int, steps: int, item: tuple[int, Any]) -> tuple[Any, float, int]:
+        lane, chains = item
+        target, looks = target_of(self.model, len(chains.logp)), min(steps, _LOOKS)
+        keys = [(self.seed, "burn", lane, taken, number) for number in range(looks)]
+        chains, kept = long_walk(target, kernel, chains, keys, looks, steps // looks, self.layout.leg)
+        counts = dict(zip(FIGURES, kept.figures.sum(axis=(0, 2)), strict=True))
+        return chains, counts["diverging"] / (steps * len(chains.logp)), int(counts["n_steps"])
+
+    @np.errstate(all="ignore")
+    def segment(
+        self, kernel: Kernel, chains: Any, lane: int, segment: int, length: int
+    ) -> tuple[Any, dict[str, Array]]:
+        layout, width = self.layout, self.layout.width(lane)
+        target = target_of(self.model, len(chains.logp))
+        keys = [
+            (self.seed, *stream_of_leg(layout, lane, segment, leg)) for leg in range(-(-length // layout.leg))
+        ]
+        chains, kept = long_walk(target, kernel, chains, keys, length, self.thin, layout.leg)
+        points = kept.position[..., :width].transpose(1, 2, 0).reshape(-1, width * length)
+        chunks = {
+            f"{POSTERIOR}/{name}": np.ascontiguousarray(values, each.dtype).reshape(
+                width, length, *each.shape
+            )
+            for (name, each), values in zip(
+                self.variables.items(), target.values(points, list(self.variables)), strict=True
+            )
+        }
+        series = dict(zip(FIGURES, kept.figures.swapaxes(0, 1), strict=True))
+        series |= {"lp": kept.logp, "acceptance_rate": series["acceptance"] / (self.thin * kernel.stride)}
+        for name, variable in self.stats.items():
+            chunks[f"{STATS}/{name}"] = series[name].T[:width].astype(variable.dtype, order="C")
+        return chains, chunks

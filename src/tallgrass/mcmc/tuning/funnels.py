@@ -1,0 +1,93 @@
+"""Finding funnels in a window's draws, and the fields of the moves that cross them.
+
+Along a field u, the log density and the log volume change at the rate u . gradient + div u. For each
+coordinate, least squares gives the field that moves it at unit speed, stretches each other one about some
+centre, and has the least mean square of that rate.
+"""
+
+import numpy as np
+
+from tallgrass.mcmc.constraints import Array
+from tallgrass.mcmc.kernels.scaling import MOST_MOVES, Scaling, follow_field
+from tallgrass.mcmc.tuning.window import Window, as_columns
+
+# A field has two numbers for each coordinate, and is fitted only from so many draws for each of those.
+_DRAWS_A_NUMBER = 4
+# It is a funnel if some log width changes by so much over one standard deviation of the scale, and the field
+# leaves under this share of the mean square that a shift would.
+_LEAST_RATE, _MOST_SHARE = 0.3, 0.7
+# A move must go so many standard deviations, and changes no log width by more than the second, as a rule.
+_LEAST_STEP, _MOST_STRETCH = 0.7, 1.5
+# Trajectories are tuned for the width at this quantile. In narrower places their steps shrink.
+_REFERENCE = 0.25
+
+
+@np.errstate(all="ignore")
+def fit_scaling(window: Window) -> tuple[Scaling, Window]:
+    """Two moves for each of the two clearest funnels, and what is left of the window for trajectories."""
+    centre, position, grad = (
+        window.centre(),
+        as_columns(window.walked.position),
+        as_columns(window.walked.grad),
+    )
+    *leading, size, draws = position.shape
+    if draws < 2 * size * _DRAWS_A_NUMBER:
+        return Scaling.none(size, tuple(leading)), window
+    units = position.std(axis=-1, keepdims=True)
+    terms = np.concatenate([grad * units, (position - centre) * grad + 1], axis=-2)
+    terms = np.where(np.abs(terms).max(axis=(-2, -1), keepdims=True) < 1e100, terms, 0)
+    gram = terms @ terms.mT / draws
+    gram += 1e-12 * (1 + gram) * np.eye(2 * size)
+    fields, squares = _find_fields(np.linalg.inv(gram))
+    by_shift = 1 / np.linalg.diagonal(np.linalg.inv(gram[..., :size, :size]))
+    # As they would be on other draws.
+    squares, by_shift = squares / (1 - 2 * size / draws) ** 2, by_shift / (1 - size / draws) ** 2
+    rates = np.abs(fields[..., size:, :]).max(axis=-2)
+    steps = np.minimum(2 / np.sqrt(squares), _MOST_STRETCH / rates)
+    is_funnel = (
+        (rates > _LEAST_RATE) & (squares < _MOST_SHARE * by_shift) & (2 / np.sqrt(squares) > _LEAST_STEP)
+    )
+    is_funnel &= np.isfinite(steps) & (units > 0).all(axis=-2)
+    best = np.argsort(np.where(is_funnel, squares / by_shift, np.inf), kind="stable")
+    count = np.minimum(is_funnel.sum(axis=-1), MOST_MOVES // 2)
+    chosen = np.take_along_axis(best, np.arange(MOST_MOVES) % np.maximum(count, 1)[..., None], -1)
+    scaled = np.where(is_funnel[..., None, :], fields * steps[..., None, :], 0)
+    own = np.take_along_axis(scaled, chosen[..., None, :], -1).mT[..., None]
+    drifts = own[..., :size, :] * units[..., None, :, :]
+    scaling = Scaling(
+        np.ascontiguousarray(own[..., size:, :]), drifts, centre, np.asarray(2 * count, np.int64)
+    )
+    for at in range(int(count.max())):
+        is_scale = (np.arange(size) == chosen[..., at, None])[..., None] & np.expand_dims(
+            at < count, (-2, -1)
+        )
+        position, grad = _narrow(scaling, at, is_scale, position, grad)
+    shape = window.walked.position.shape
+    return scaling, window.with_points(
+        position.reshape(shape), grad.reshape(shape)
+    ) if count.any() else window
+
+
+def _narrow(scaling: Scaling, at: int, is_scale: Array, position: Array, grad: Array) -> tuple[Array, Array]:
+    """The draws and their gradients, moved to one place toward the neck.
+
+    The scale itself gets the spread that it has given all the others, as its gradients tell.
+    """
+    rates, drifts = scaling.rates[..., at, :, :], scaling.drifts[..., at, :, :]
+    widening = np.where(rates.sum(axis=-2, keepdims=True) < 0, -1, 1)
+    times = widening * np.where(is_scale, (position - scaling.centre) / drifts, 0).sum(axis=-2, keepdims=True)
+    time = widening * (np.quantile(times, _REFERENCE, axis=-1, keepdims=True) - times)
+    moved, logs = follow_field(np, rates, drifts, scaling.centre, position, time)
+    return np.where(is_scale, moved - grad / grad.var(axis=-1, keepdims=True), moved), grad * np.exp(-logs)
+
+
+def _find_fields(inverse: Array) -> tuple[Array, Array]:
+    """A column for each coordinate, whose own drift is 1 and own rate 0; and their mean squares."""
+    size = inverse.shape[-1] // 2
+    by_drift, by_rate = inverse[..., :size], inverse[..., size:]
+    drift, both, rate = (
+        np.linalg.diagonal(each)
+        for each in (by_drift[..., :size, :], by_rate[..., :size, :], by_rate[..., size:, :])
+    )
+    squares = 1 / (drift - both**2 / rate)
+    return (by_drift - by_rate * (both / rate)[..., None, :]) * squares[..., None, :], squares
