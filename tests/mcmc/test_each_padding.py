@@ -165,6 +165,6 @@ def test_an_index_out_of_range_fails_its_own_fit_and_a_gap_leaves_the_others_who
 def test_a_pymc_predictor_without_a_column_is_refused():
     with pm.Model() as model:
         pm.Normal("seen", pm.Normal("b") * pm.Data("x", np.ones(2)), observed=pm.Data("y", np.zeros(2)))
-    with pytest.raises(tg.InputError, match=r'no column for the pm\.Data "x"'):
+    with pytest.raises(tg.InputError, match=r'has no "x", so that pm\.Data'):
         each = tg.sample_each._operation
         each.plan(each.bind(model, pd.DataFrame({"unit": 1, "dose": [1.0, 2.0], "y": 1.0}), by="unit"))

@@ -1,5 +1,6 @@
 """Mistakes in a model, caught before any sampling."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from tallgrass.errors import InputError
 from tallgrass.mcmc.adapters.base import Adapter
 from tallgrass.mcmc.constraints import Array
-from tallgrass.mcmc.kernels.base import Density
+from tallgrass.mcmc.kernels.base import Chains, Density, take
 from tallgrass.mcmc.layout import pilots_of
 from tallgrass.mcmc.targets.base import Target, block_of, target_of
 from tallgrass.mcmc.tuning.blocks import Forgiving
@@ -17,6 +18,7 @@ from tallgrass.streams import stream
 _MOST_CHECKED_COORDINATES = 256
 # One step of float32 is about 3.5 times its usual rounding.
 _MOST_ROUNDING = 0.5
+_LEAST_JUMP = 0.05
 
 
 class Start(NamedTuple):
@@ -77,6 +79,28 @@ def require_enough_digits(model: Adapter, position: Array) -> None:
             "jnp.asarray rounds to float32 by default: give the model the NumPy arrays as they were "
             "before, or subtract a large common part such as a date first."
         )
+
+
+def find_jump(target: Target, chains: Chains, streams: object) -> bool:
+    """Whether the density jumps on the way from some chain to the next.
+
+    Each way is halved again and again, toward where the gradient explains less of the density's change.
+    """
+    density, start = Forgiving(target), chains
+    end: Chains = take(chains, np.roll(np.arange(len(chains.logp)), 1))
+
+    def find_gaps(one: Chains, other: Chains) -> Array:
+        explained = ((one.grad + other.grad) * (other.position - one.position)).sum(axis=0) / 2
+        return np.nan_to_num(np.abs(other.logp - one.logp - explained), posinf=0)
+
+    for _ in range(30):
+        position = (start.position + end.position) / 2
+        middle = Chains(position, *density.both(position))
+        is_first = find_gaps(start, middle) > find_gaps(middle, end)
+        start, end = (
+            Chains(*map(partial(np.where, is_first), *pair)) for pair in ((start, middle), (middle, end))
+        )
+    return bool((find_gaps(start, end) > _LEAST_JUMP).any())
 
 
 def _check_independence(density: Density, first: Array, near: Array) -> None:

@@ -36,7 +36,7 @@ class Samples(Counted):
     `warmup` is the steps that each chain took before its first draw. `gradients` counts the points at which
     the model was evaluated, in the warm-up too. `round_trips` counts the states that tempering brought from
     its reference to the posterior. `mcse_q05` and its like are the Monte Carlo errors of the quantiles, and
-    `split_rhat` is ArviZ's default R-hat.
+    `split_rhat` is ArviZ's default R-hat. `mcse_mean` is infinite where a tail is too heavy for one.
     """
 
     _group = "summary"
@@ -169,6 +169,12 @@ class Samples(Counted):
             each._replace(rows=[(label, *row[1:]) for label, row in zip(labels, each.rows, strict=True)])
             for each in others
         ]
+        if heavy := [label for label, error in zip(labels, self.mcse_mean, strict=True) if np.isinf(error)]:
+            note = [
+                "tails too heavy for a mean",
+                f"{', '.join(heavy[:5])}{', ...' * (len(heavy) > 5)}: use the quantiles",
+            ]
+            scalars = scalars._replace(rows=[*scalars.rows, note])
         prior = TextTable(["prior"], [[law] for law in self.prior.split("; ")] if self.prior else [])
         return [scalars._replace(rows=[row for row in scalars.rows if row[0] != "prior"]), prior, *others]
 

@@ -6,6 +6,7 @@ from tallgrass.engine.results import record
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.kernels.base import Chains, Density, Noise, Outcome, accept, chance_of, lengths_squared
 from tallgrass.mcmc.kernels.metric import Metric
+from tallgrass.mcmc.kernels.scaling import Scaling, draw_scaling_noise, move_and_scale
 
 # The error in the energy beyond which the integrator has failed, as in Stan.
 _DIVERGENT = 1000.0
@@ -22,16 +23,22 @@ class Hmc(NamedTuple):
     metric: Metric
     step_size: Array
     leapfrogs: int
+    scaling: Scaling | None = None
 
     @property
     def stride(self) -> int:
         return 1
 
-    @staticmethod
-    def noise(rng: Noise, size: int, chains: int) -> tuple[Array, Array]:
-        return rng.standard_normal((size, chains)), rng.random((3, chains))
+    def noise(self, rng: Noise, size: int, chains: int) -> tuple[Array, ...]:
+        return (
+            rng.standard_normal((size, chains)),
+            rng.random((3, chains)),
+            *draw_scaling_noise(self, rng, chains),
+        )
 
-    def move(self, density: Density, chains: Chains, noise: tuple[Array, Array]) -> tuple[Chains, Outcome]:
+    def move(self, density: Density, chains: Chains, noise: tuple[Array, ...]) -> tuple[Chains, Outcome]:
+        if self.scaling is not None:
+            return move_and_scale(self, density, chains, noise)
         xp = density.xp
         momentum, (jitter, caution, uniform) = noise
         step = self.step_size * (2 + 2 * jitter) / 3 * xp.exp2(xp.minimum(40 * caution - 4, 0.0))

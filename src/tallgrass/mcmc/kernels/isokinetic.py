@@ -8,7 +8,7 @@ from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.kernels.base import Chains, Density, Noise, Outcome, lengths_squared
 from tallgrass.mcmc.kernels.hmc import concluded
 from tallgrass.mcmc.kernels.metric import Metric
-from tallgrass.mcmc.kernels.scaling import MOST_MOVES, Scaling
+from tallgrass.mcmc.kernels.scaling import Scaling, draw_scaling_noise, move_and_scale
 
 # This share of the trajectories take far smaller steps, by a factor of up to exp(depth).
 _CAUTIOUS, _DEPTH = 0.08, 1.2
@@ -56,23 +56,18 @@ class Isokinetic(NamedTuple):
     def stride(self) -> int:
         return 1
 
-    def noise(self, rng: Noise, size: int, chains: int) -> tuple[Array, Array]:
-        return rng.standard_normal((size + 1 + MOST_MOVES, chains)), rng.random((4 + MOST_MOVES, chains))
+    def noise(self, rng: Noise, size: int, chains: int) -> tuple[Array, ...]:
+        return (
+            rng.standard_normal((size + 1, chains)),
+            rng.random((4, chains)),
+            *draw_scaling_noise(self, rng, chains),
+        )
 
-    def move(self, density: Density, chains: Chains, noise: tuple[Array, Array]) -> tuple[Chains, Outcome]:
-        if self.scaling is None:
-            return self._integrate(density, chains, noise)
-        # The trajectory is a move of its own, which a density may have compiled.
-        chains, outcome = density.move(self._replace(scaling=None), chains, noise)
-        chains = self.scaling.apply(density, chains, *(each[-MOST_MOVES:] for each in noise))
-        energy = len(chains.position) / 2 - chains.logp
-        return chains, outcome._replace(n_steps=outcome.n_steps + self.scaling.moves, energy=energy)
-
-    def _integrate(
-        self, density: Density, chains: Chains, noise: tuple[Array, Array]
-    ) -> tuple[Chains, Outcome]:
+    def move(self, density: Density, chains: Chains, noise: tuple[Array, ...]) -> tuple[Chains, Outcome]:
+        if self.scaling is not None:
+            return move_and_scale(self, density, chains, noise)
         xp, size, force = density.xp, len(chains.position), self.metric.pull(chains.grad)
-        normal, (caution, plain, uniform, length) = noise[0], noise[1][:4]
+        normal, (caution, plain, uniform, length) = noise
         law = self._step_law(xp, force)
         shift = law.drawn(xp, normal[size], caution, plain)
         step = self.step_size * xp.exp(shift)

@@ -6,6 +6,7 @@ from tallgrass.engine.results import record
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.kernels.base import Chains, Density, Noise, Outcome, accept
 from tallgrass.mcmc.kernels.metric import Metric
+from tallgrass.mcmc.kernels.scaling import Scaling, draw_scaling_noise, move_and_scale
 
 # Even, so that a chi-squared variate is -2 log of a product of uniforms.
 FREEDOM = 8
@@ -25,15 +26,22 @@ class Metropolis(NamedTuple):
     step_size: Array
     leap_share: float
     stride: int
+    scaling: Scaling | None = None
 
-    def noise(self, rng: Noise, size: int, chains: int) -> tuple[Array, Array]:
-        return rng.standard_normal((size, chains)), rng.random((3 + FREEDOM // 2, chains))
+    def noise(self, rng: Noise, size: int, chains: int) -> tuple[Array, ...]:
+        return (
+            rng.standard_normal((size, chains)),
+            rng.random((3 + FREEDOM // 2, chains)),
+            *draw_scaling_noise(self, rng, chains),
+        )
 
-    def leaps(self, noise: tuple[Array, Array]) -> Array:
+    def leaps(self, noise: tuple[Array, ...]) -> Array:
         """Which chains this noise makes leap."""
         return noise[1][0] < self.leap_share
 
-    def move(self, density: Density, chains: Chains, noise: tuple[Array, Array]) -> tuple[Chains, Outcome]:
+    def move(self, density: Density, chains: Chains, noise: tuple[Array, ...]) -> tuple[Chains, Outcome]:
+        if self.scaling is not None:
+            return move_and_scale(self, density, chains, noise)
         xp = density.xp
         normal, uniforms = noise
         leaps = self.leaps(noise)

@@ -10,7 +10,7 @@ import numpy as np
 
 from tallgrass.engine.results import record
 from tallgrass.mcmc.constraints import Array
-from tallgrass.mcmc.kernels.base import Chains, Density, accept
+from tallgrass.mcmc.kernels.base import Chains, Density, Noise, Outcome, accept
 
 MOST_MOVES = 4
 
@@ -37,11 +37,26 @@ class Scaling(NamedTuple):
             position, logs = follow_field(
                 xp, self.rates[at], self.drifts[at], self.centre, old.position, normal[at]
             )
-            new = Chains(position, *density.both(position))
+            found = density.both(position) if len(old.grad) else (density.logp(position), old.grad)
+            new = Chains(position, *found)
             log_ratio = xp.where(xp.isfinite(new.grad).all(axis=0), new.logp - old.logp, -xp.inf)
             return at + 1, accept(xp, old, new, log_ratio + logs.sum(axis=0), uniform[at])[0]
 
         return density.repeat(self.moves, move, (0, chains))[1]
+
+
+def draw_scaling_noise(kernel: Any, rng: Noise, chains: int) -> tuple[Array, ...]:
+    """What a kernel that has `scaling` moves adds to its own two arrays."""
+    shape = MOST_MOVES, chains
+    return () if kernel.scaling is None else (rng.standard_normal(shape), rng.random(shape))
+
+
+def move_and_scale(kernel: Any, density: Density, chains: Chains, noise: Any) -> tuple[Chains, Outcome]:
+    """The kernel's own move, which the density may have compiled, and then its scaling moves."""
+    moved, outcome = density.move(kernel._replace(scaling=None), chains, noise[:2])
+    chains = kernel.scaling.apply(density, moved, *noise[2:])
+    energy = outcome.energy + moved.logp - chains.logp
+    return chains, outcome._replace(n_steps=outcome.n_steps + kernel.scaling.moves, energy=energy)
 
 
 def follow_field(

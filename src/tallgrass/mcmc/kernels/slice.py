@@ -8,6 +8,7 @@ from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.kernels.base import Chains, Density, Noise, Outcome
 from tallgrass.mcmc.kernels.metric import Metric
 from tallgrass.mcmc.kernels.metropolis import FREEDOM, log_student
+from tallgrass.mcmc.kernels.scaling import Scaling, draw_scaling_noise, move_and_scale
 
 # A chain that has found nothing after so many tries stays put, which keeps the kernel reversible.
 _MOST_TRIES = 32
@@ -21,11 +22,18 @@ class Slice(NamedTuple):
     whitener: Metric
     centre: Array
     stride: int
+    scaling: Scaling | None = None
 
-    def noise(self, rng: Noise, size: int, chains: int) -> tuple[Array, Array]:
-        return rng.standard_normal((2 * size + FREEDOM, chains)), rng.random((2 + _MOST_TRIES, chains))
+    def noise(self, rng: Noise, size: int, chains: int) -> tuple[Array, ...]:
+        return (
+            rng.standard_normal((2 * size + FREEDOM, chains)),
+            rng.random((2 + _MOST_TRIES, chains)),
+            *draw_scaling_noise(self, rng, chains),
+        )
 
-    def move(self, density: Density, chains: Chains, noise: tuple[Array, Array]) -> tuple[Chains, Outcome]:
+    def move(self, density: Density, chains: Chains, noise: tuple[Array, ...]) -> tuple[Chains, Outcome]:
+        if self.scaling is not None:
+            return move_and_scale(self, density, chains, noise)
         xp, size = density.xp, len(chains.position)
         normal, uniforms = noise
         here = self.whitener.colour(chains.position - self.centre)

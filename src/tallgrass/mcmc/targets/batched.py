@@ -74,7 +74,7 @@ class Together:
         noise: Callable[[Any], Any],
         rng: "Streams",
     ) -> tuple[T, Array]:
-        key, room, found = (turn, *map(type, settings[:1])), self._room(self.space.size), []
+        key, room, found = (turn, jax.tree.structure(settings)), self._room(self.space.size), []
         settings = jax.tree.map(lambda each: each if np.ndim(each) else np.full(self._count, each), settings)
         for first in range(0, len(marks), room):
             some = np.tile(marks[first : first + room], (self._count, 1))

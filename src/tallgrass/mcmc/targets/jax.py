@@ -163,7 +163,7 @@ class JaxTarget(EagerDensity):
         return both[1:], both[0]
 
     def move(self, kernel: Kernel, chains: Any, noise: Any) -> tuple[Any, Outcome]:
-        is_trajectory = isinstance(kernel, Hmc) or (isinstance(kernel, Isokinetic) and kernel.scaling is None)
+        is_trajectory = isinstance(kernel, Hmc | Isokinetic) and kernel.scaling is None
         if not is_trajectory or len(chains.logp) != self._width:
             before = self.evaluations
             chains, outcome = kernel.move(self, chains, noise)
@@ -204,7 +204,7 @@ def _nudge(values: Any) -> Any:
     if getattr(values, "dtype", None) != np.float32:
         return values
     old = np.asarray(values)
-    is_rounded = np.isfinite(old) & ((old % 1 != 0) | (np.abs(old) > 2**24))
+    is_rounded = np.isfinite(old) & ((np.floor(old) != old) | (np.abs(old) > 2**24))
     if not is_rounded.any():
         return values
     ways = stream(0, "nudge", hash_array(old)).choice(np.array([-np.inf, np.inf], np.float32), old.shape)

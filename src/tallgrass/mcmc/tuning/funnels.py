@@ -5,6 +5,8 @@ coordinate, least squares gives the field that moves it at unit speed, stretches
 centre, and has the least mean square of that rate.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from tallgrass.mcmc.constraints import Array
@@ -20,6 +22,26 @@ _LEAST_RATE, _MOST_SHARE = 0.3, 0.7
 _LEAST_STEP, _MOST_STRETCH = 0.7, 1.5
 # Trajectories are tuned for the width at this quantile. In narrower places their steps shrink.
 _REFERENCE = 0.25
+# Without gradients, it is looked for where a coordinate's distance from its median goes so well with another.
+_LEAST_CORRELATION = 0.35
+
+
+@np.errstate(all="ignore")
+def add_differences(window: Window, logp: Callable[[Array], Array]) -> Window:
+    """The window of a density without gradients, with their estimates if it looks like a funnel."""
+    position = as_columns(window.walked.position)
+    size, draws = position.shape
+    if draws < 2 * size * _DRAWS_A_NUMBER:
+        return window
+    distances = np.abs(position - np.median(position, axis=1, keepdims=True))
+    logs = np.log(distances + 0.05 * np.median(distances, axis=1, keepdims=True))
+    correlations = np.corrcoef(position, logs)[:size, size:]
+    if not (np.abs(correlations[~np.eye(size, dtype=bool)]) > _LEAST_CORRELATION).any():
+        return window
+    steps = 1e-6 * position.std(axis=1)
+    moved = np.hstack([position + each[:, None] for each in np.diag(steps)])
+    grad = (logp(moved).reshape(size, draws) - window.walked.logp.ravel()) / steps[:, None]
+    return window.with_points(window.walked.position, grad.reshape(window.walked.position.shape))
 
 
 @np.errstate(all="ignore")

@@ -31,13 +31,13 @@ class GradientTuner:
 
     def begin(self, metric: Metric, centre: Array) -> Kernel:
         kernel = self._spanning(shaped_for_gradients(metric), len(centre) ** -0.25, _TURN, 8)
-        return kernel if isinstance(kernel, Hmc) else kernel._replace(scaling=Scaling.none(len(centre)))
+        return kernel._replace(scaling=Scaling.none(len(centre)))
 
     def windows(self, size: int) -> tuple[int, int]:
         return (2 if size <= 16 else 4, 7)
 
     def refitted(self, kernel: Kernel, window: Window, number: int, rng: Any) -> tuple[Kernel, Array]:
-        scaling, window = self._fit_scaling(window)
+        scaling, window = fit_scaling(window)
         metric = balanced_metric(window, kernel.metric, rng)
         length = _TURN * _widest(window.white_positions(metric), rng)
         # Early metrics are poor, and long trajectories in them are wasted.
@@ -48,7 +48,7 @@ class GradientTuner:
         )
 
     def frozen(self, kernel: Kernel, window: Window) -> Kernel:
-        scaling, window = self._fit_scaling(window)
+        scaling, window = fit_scaling(window)
         # Chains that only swing learn little of the tails, and the errors of their means are hard to tell.
         share = 1 - 0.25 * window.overshoots()
         length = _within_bounds(kernel, window, share * kernel.step_size * kernel.leapfrogs)
@@ -61,19 +61,16 @@ class GradientTuner:
         leapfrogs = np.minimum(2 * kernel.leapfrogs, _MOST_LEAPFROGS)
         return kernel._replace(step_size=kernel.step_size / 2, leapfrogs=leapfrogs)
 
-    def _fit_scaling(self, window: Window) -> tuple[Scaling | None, Window]:
-        return fit_scaling(window) if self.kind is Isokinetic else (None, window)
-
     def _spanning(self, metric: Metric, step_size: Array, length: Array, most: int) -> Kernel:
         """A trajectory of about this length, in steps no larger than `step_size`."""
         leapfrogs: Array = np.ceil(np.fmax(np.fmin(length / step_size - 0.15, min(most, _MOST_LEAPFROGS)), 1))
         return self.kind(metric, np.minimum(step_size, length / leapfrogs), leapfrogs.astype(int))
 
 
-def _fit_to_funnels(kernel: Kernel, window: Window, scaling: Scaling | None) -> Kernel:
+def _fit_to_funnels(kernel: Kernel, window: Window, scaling: Scaling) -> Kernel:
     """With the force beyond which its steps shrink, and the moves across any funnels."""
     if isinstance(kernel, Hmc):
-        return kernel
+        return kernel._replace(scaling=scaling)
     forces = log_force(np, kernel.metric.pull(as_columns(window.walked.grad)))
     middle, high = np.quantile(forces, [0.5, 0.8], axis=-1)
     return kernel._replace(usual_force=middle + 2.0 * (high - middle), scaling=scaling)

@@ -9,6 +9,7 @@ from tallgrass.engine.results import record
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.kernels.base import Chains, Density, EagerDensity
 from tallgrass.mcmc.kernels.hmc import Hmc
+from tallgrass.mcmc.kernels.metric import Metric
 from tallgrass.mcmc.targets.base import Target, counted_legs, legs_of
 from tallgrass.mcmc.tuning.blocks import Forgiving, Streams
 from tallgrass.mcmc.tuning.lbfgs import secant_widths
@@ -67,7 +68,11 @@ def settle(starts: Starts, by_gradient: bool, target: Target, chains: Settlers, 
 
 def fallen(target: Any, chains: Settlers, rng: Any, rounds: Array = slice(None)) -> Settlers:
     """After these rounds along the gradient."""
-    noise = partial(Hmc.noise, size=chains.position.shape[-2], chains=chains.position.shape[-1])
+    noise = partial(
+        Hmc(Metric(chains.widths), chains.step_size, _LEAPFROGS).noise,
+        size=chains.position.shape[-2],
+        chains=chains.position.shape[-1],
+    )
     ended: Settlers = target.scan(_trajectory, (), chains, _HEATS[rounds], noise, rng)[0]
     return ended
 

@@ -8,7 +8,9 @@ import numpy as np
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.kernels.metric import Metric
 from tallgrass.mcmc.kernels.metropolis import Metropolis
+from tallgrass.mcmc.kernels.scaling import Scaling
 from tallgrass.mcmc.kernels.slice import Slice
+from tallgrass.mcmc.tuning.funnels import fit_scaling
 from tallgrass.mcmc.tuning.metrics import fitted_metric, shaped_for_leaps
 from tallgrass.mcmc.tuning.window import Window, stretch
 
@@ -36,6 +38,7 @@ class LeapTuner:
     def refitted(
         self, kernel: Metropolis, window: Window, number: int, rng: np.random.Generator
     ) -> tuple[Metropolis, bool]:
+        scaling, window = _fit_scaling(window)
         metric, spacing = fitted_metric(window, kernel.metric), _spacing(len(kernel.centre), number)
         fitted = Metropolis(
             metric,
@@ -44,22 +47,37 @@ class LeapTuner:
             window.step_size,
             _leap_share(kernel, window),
             spacing,
+            scaling,
         )
         return fitted, stretch(kernel.metric, metric) < 1.3
 
     def frozen(self, kernel: Metropolis, window: Window) -> Metropolis | Slice:
+        scaling, window = _fit_scaling(window)
         stride = math.ceil(_WORTH * kernel.stride / window.efficiency())
         if self.slices:  # A slice is worth about four proposals.
             return Slice(
-                kernel.metric, kernel.whitener, kernel.centre, min(-(-stride // 4), _LONGEST_STRIDE // 4)
+                kernel.metric,
+                kernel.whitener,
+                kernel.centre,
+                min(-(-stride // 4), _LONGEST_STRIDE // 4),
+                scaling,
             )
         return kernel._replace(
             step_size=window.step_size,
             leap_share=_leap_share(kernel, window),
             stride=min(stride, _LONGEST_STRIDE),
+            scaling=scaling,
         )
 
     softened = None
+
+
+def _fit_scaling(window: Window) -> tuple[Scaling | None, Window]:
+    """A window has gradients, by differences, only if it looks like a funnel."""
+    if not window.walked.grad.size:
+        return None, window
+    scaling, narrowed = fit_scaling(window)
+    return scaling if scaling.moves else None, narrowed
 
 
 def _spacing(size: int, window: int) -> int:

@@ -11,6 +11,7 @@ from tallgrass.mcmc.kernels.base import take
 from tallgrass.mcmc.kernels.metric import Metric
 from tallgrass.mcmc.targets.base import Target
 from tallgrass.mcmc.tuning.blocks import Lanes, Streams
+from tallgrass.mcmc.tuning.funnels import add_differences
 from tallgrass.mcmc.tuning.hmc import GradientTuner
 from tallgrass.mcmc.tuning.lbfgs import secant_widths
 from tallgrass.mcmc.tuning.metropolis import LeapTuner
@@ -119,6 +120,9 @@ def _walked(lanes: Lanes, tuner: Tuner, pilot: Piloted, states: int) -> tuple[Pi
     walk = partial(walk_on, pilot.kernel, states, tuner.acceptance)
     walked: Walked = own.each("window", walk, pilot.walked, pilot.windows).after(states // 6)
     kept = near_mass(walked, pilot.kernel.metric)
+    window = Window(take(walked, np.flatnonzero(kept)), pilot.origin[kept])
+    if isinstance(tuner, LeapTuner):
+        window = add_differences(window, partial(own.heights, "differences"))
     source = refilled(kept)
     after = pilot._replace(
         walked=take(walked.after(-1), source),
@@ -128,7 +132,7 @@ def _walked(lanes: Lanes, tuner: Tuner, pilot: Piloted, states: int) -> tuple[Pi
         evaluations=pilot.evaluations + own.evaluations,
         diverged=bool(walked.diverging[:, kept].any()),
     )
-    return after, Window(take(walked, np.flatnonzero(kept)), pilot.origin[kept])
+    return after, window
 
 
 @np.errstate(all="ignore")

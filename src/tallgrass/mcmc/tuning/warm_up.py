@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tallgrass.engine.run import Run
+from tallgrass.errors import InputError
 from tallgrass.mcmc.adapters.base import Adapter
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.diagnostics import verdict
@@ -13,7 +14,7 @@ from tallgrass.mcmc.kernels.base import take
 from tallgrass.mcmc.kernels.hmc import Hmc
 from tallgrass.mcmc.kernels.isokinetic import Isokinetic
 from tallgrass.mcmc.layout import SUPERCHAINS, pilots_of
-from tallgrass.mcmc.model_checks import require_enough_digits
+from tallgrass.mcmc.model_checks import find_jump, require_enough_digits
 from tallgrass.mcmc.runner import Walker
 from tallgrass.mcmc.tuning.blocks import Lanes
 from tallgrass.mcmc.tuning.burn_in import burn_in
@@ -26,20 +27,24 @@ from tallgrass.mcmc.tuning.schedule import Tuner, Tuning, tuned
 from tallgrass.mcmc.tuning.starts import Starts
 from tallgrass.streams import stream
 
+# Steps so short that a trajectory takes this many may be held down by jumps in the density.
+_SUSPECT_LEAPFROGS = 64
+
 
 class Method(NamedTuple):
-    """`dynamics` is None for a kernel that takes no gradient."""
+    """`dynamics` is None for a kernel that takes no gradient. One that `is_automatic` may give way."""
 
     kernel: str
     dynamics: str | None
     acceptance: float
+    is_automatic: bool = False
 
     @classmethod
     def of(cls, kernel: str, model: Adapter, acceptance: float | None) -> "Method":
         if not model.has_grad or kernel in ("metropolis", "slice"):
             return cls("metropolis" if kernel == "auto" else kernel, None, acceptance or 0.3)
         dynamics = "isokinetic" if kernel == "auto" and model.size > 1 else "newtonian"
-        return cls("hmc" if kernel == "auto" else kernel, dynamics, acceptance or 0.8)
+        return cls("hmc" if kernel == "auto" else kernel, dynamics, acceptance or 0.8, kernel == "auto")
 
     def tuner(self) -> Tuner:
         if self.dynamics is None:
@@ -85,6 +90,18 @@ def warm_up(
         pilot, peak = tuned(lanes, tuner, earlier.resized(pilots), True), earlier.peak
     chains: Any
     kernel, chains, modes = pilot.kernel, pilot.walked.last(), len(np.unique(pilot.origin))
+    if (
+        method.dynamics
+        and kernel.leapfrogs >= _SUSPECT_LEAPFROGS
+        and lanes.map("jumps", find_jump, [chains])[0]
+    ):
+        if not method.is_automatic:
+            raise InputError(
+                "The density jumps, as at a switch point, and its gradient can't see that. Pass "
+                'kernel="metropolis", or make the switch smooth.'
+            )
+        warm = warm_up(run, walker, Method.of("metropolis", walker.model, None), starts, width, None)
+        return warm._replace(evaluations=warm.evaluations + lanes.evaluations)
     if walker.model.in_jax:
         run.map("digits", partial(require_enough_digits, walker.model), [chains.position])
     tuning = Tuning(chains.position, pilot.origin, kernel.metric, peak)
