@@ -58,6 +58,7 @@ SECTIONS = {
         "defaults": "samplers:default_rows",
         "coverage": "samplers:coverage_rows",
         "hard": "hard_targets:rows",
+        "funnels": "funnels:rows",
         "costly": "costly:rows",
         "volatility": "costly:long_run_rows",
         "costly-box": "costly:black_box_rows",

@@ -7,7 +7,7 @@ from mcmc.families import normal_logp, simulate_normal
 from mcmc.test_each import MODEL, compiled_once, fitted  # noqa: F401
 
 import tallgrass as tg
-from tallgrass.mcmc.each.calibration import judged_ranks
+from tallgrass.mcmc.each.calibration import judge_ranks
 
 
 def with_fault(**fault):
@@ -22,7 +22,7 @@ def with_fault(**fault):
 def test_uniform_ranks_fail_one_time_in_a_hundred(count, scalars):
     rng, names = np.random.default_rng(count), list("abcdef"[:scalars])
     alarms = sum(
-        bool(judged_ranks(names, rng.integers(100, size=(count, scalars)), 99)[1]) for _ in range(8000)
+        bool(judge_ranks(names, rng.integers(100, size=(count, scalars)), 99)[1]) for _ in range(8000)
     )
     assert 55 <= alarms <= 105
 

@@ -13,14 +13,14 @@ from mcmc.families import counts, errors, exact_counts
 
 import tallgrass as tg
 from tallgrass.mcmc.each import binding
-from tallgrass.mcmc.each.fitting import fitter_of
+from tallgrass.mcmc.each.fitting import make_fitter
 
 RNG = np.random.default_rng(0)
 COUNTS = [{"y": RNG.poisson(rate, rows)} for rate, rows in [(1, 3), (50, 9), (4, 16), (4, 13)]]
 
 
 def can_pad(model, **data):
-    return fitter_of(model, 400, None, "auto", None, None, 0).can_pad([data])
+    return make_fitter(model, 400, None, "auto", None, None, 0).can_pad([data])
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import tallgrass as tg
 from tallgrass.mcmc.model import adapt
-from tallgrass.mcmc.targets.base import target_of
+from tallgrass.mcmc.targets.base import make_target
 
 numpyro = pytest.importorskip("numpyro")
 jax = pytest.importorskip("jax")
@@ -76,4 +76,4 @@ def test_the_density_is_the_one_that_nuts_gets(name):
 
         expected = np.asarray(jax.jit(jax.vmap(theirs))(points.T))
     assert np.isfinite(expected).any()
-    assert_allclose(target_of(program, 24).logp(points), expected, rtol=1e-9)
+    assert_allclose(make_target(program, 24).logp(points), expected, rtol=1e-9)

@@ -10,7 +10,7 @@ from scipy import integrate, stats
 
 import tallgrass as tg
 from tallgrass.mcmc.model import adapt
-from tallgrass.mcmc.targets.base import target_of
+from tallgrass.mcmc.targets.base import make_target
 
 pm = pytest.importorskip("pymc")
 pytensor = pytest.importorskip("pytensor")
@@ -80,7 +80,7 @@ def test_the_density_is_pymcs_own_inside_and_outside_the_support(name):
             )
             for point in points.T
         ]
-        found = target_of(program, 24).logp(points)
+        found = make_target(program, 24).logp(points)
     assert np.isfinite(expected).any()
     assert_allclose(found, expected, rtol=1e-7)
 

@@ -7,22 +7,22 @@ from tallgrass.engine.results import ChunkedArray, spread
 from tallgrass.mcmc.layout import SUPERCHAINS
 from tallgrass.streams import stream
 
-_LANES, _SEGMENTS, _DRAWS = 4, 12, 300
-_LANE_CHAINS, _BINS = 512, 20
+_BLOCKS, _SEGMENTS, _DRAWS = 4, 12, 300
+_BLOCK_CHAINS, _BINS = 512, 20
 
 
 def of_scalar(name: str, draws: ChunkedArray, element: int) -> list[Chart]:
     spec, name = draws.spec, label(name)
     element_box = tuple(slice(at, at + 1) for at in map(int, np.unravel_index(element, spec.shape[2:])))
-    lanes, segments = (
+    blocks, segments = (
         [slice(at * size, min((at + 1) * size, length)) for at in spread(count, most)]
         for count, most, size, length in zip(
-            spec.grid, (_LANES, _SEGMENTS), spec.chunks, spec.shape, strict=False
+            spec.grid, (_BLOCKS, _SEGMENTS), spec.chunks, spec.shape, strict=False
         )
     )
-    lanes = [slice(lane.start, min(lane.stop, lane.start + _LANE_CHAINS)) for lane in lanes]
+    blocks = [slice(block.start, min(block.stop, block.start + _BLOCK_CHAINS)) for block in blocks]
     values = np.block(
-        [[_flat(draws.region((lane, part, *element_box)).read()) for part in segments] for lane in lanes]
+        [[_flat(draws.region((block, part, *element_box)).read()) for part in segments] for block in blocks]
     )
     times = np.r_[tuple(segments)]
     shown = spread(len(times), _DRAWS)
@@ -39,7 +39,7 @@ def of_scalar(name: str, draws: ChunkedArray, element: int) -> list[Chart]:
             "Ranks: surplus over an even share",
             "rank, in twentieths",
             "group of chains",
-            _surplus(values, np.r_[tuple(lanes)] % SUPERCHAINS),
+            _surplus(values, np.r_[tuple(blocks)] % SUPERCHAINS),
             0.5,
         ),
     ]

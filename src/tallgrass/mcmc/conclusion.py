@@ -11,8 +11,8 @@ from tallgrass.engine.results import ChunkedArray
 from tallgrass.engine.run import Run
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.diagnostics.expectation import expectation
-from tallgrass.mcmc.diagnostics.flags import count_events
-from tallgrass.mcmc.diagnostics.summary import DrawSummary, summarise
+from tallgrass.mcmc.diagnostics.summary import DrawSummary, summarize_draws
+from tallgrass.mcmc.diagnostics.tiles import count_events
 from tallgrass.mcmc.diagnostics.verdict import Circumstances, passing_problems, problems_in_steps
 from tallgrass.mcmc.layout import DRAW_DIMS, POSTERIOR, STATS
 from tallgrass.mcmc.samples import Samples, in_group, labels_of
@@ -26,7 +26,7 @@ class Verdict(NamedTuple):
     lasting: list[str]
     passing: list[str]
 
-    def with_sighting(self, sighting: str | None, seen: Circumstances) -> "Verdict":
+    def with_nan_place(self, sighting: str | None, seen: Circumstances) -> "Verdict":
         counts = (
             self.events["diverging"],
             self.events["nan_density"],
@@ -50,13 +50,15 @@ def judge(
     """
     posterior, stats = in_group(arrays, POSTERIOR), in_group(arrays, STATS)
     events = count_events(run, stats)
-    summary = summarise(run, posterior, superchains)._replace(names=names or labels_of(posterior, coords))
+    summary = summarize_draws(run, posterior, superchains)._replace(
+        names=names or labels_of(posterior, coords)
+    )
     rhat, ess = (np.nan_to_num(summary.columns[name]) for name in ("rhat", "ess_bulk"))
     run.report(("draw", summary.draws), rhat=rhat.max(), ess=ess.min(), divergences=events["diverging"])
     above = seen.peak and expectation(run, {"lp": stats["lp"]}, partial(_is_above, seen.peak[0])).mean
-    of_lp = partial(summarise, run, {"lp": stats["lp"]}, superchains) if with_lp or seen.peak else None
+    of_lp = partial(summarize_draws, run, {"lp": stats["lp"]}, superchains) if with_lp or seen.peak else None
     passing = passing_problems(summary, events["round_trips"], seen, above, of_lp)
-    return Verdict(summary, events, [], passing).with_sighting(None, seen)
+    return Verdict(summary, events, [], passing).with_nan_place(None, seen)
 
 
 def conclude(

@@ -105,8 +105,8 @@ class Interval:
         return (math.log(self.high - self.low) - far - 2 * xp.log1p(xp.exp(-far))).sum(axis=0)
 
     def pull_back(self, xp: Any, free: Array, value: Array, grad: Array) -> Array:
-        slope = (value - self.low) * (self.high - value) / (self.high - self.low)
-        return grad * slope - xp.tanh(free / 2)
+        gradient = (value - self.low) * (self.high - value) / (self.high - self.low)
+        return grad * gradient - xp.tanh(free / 2)
 
     def unconstrain(self, value: Array) -> Array:
         return np.log(value - self.low) - np.log(self.high - value)

@@ -24,7 +24,7 @@ class _Unread(BackendArray):
         )
 
 
-def datatree_of(arrays: Mapping[str, ChunkedArray]) -> xarray.DataTree:
+def make_datatree(arrays: Mapping[str, ChunkedArray]) -> xarray.DataTree:
     groups: dict[str, dict[str, Any]] = {}
     for path, each in arrays.items():
         group, _, name = path.partition("/")

@@ -74,7 +74,7 @@ def gibbs(
     starts = choose_starts(energy, sites, whole_number("levels", levels, 2), start, seed)
     step = partial(_sweep, energy, levels, float(beta))
     return Plan(
-        lambda run: _sampled(run, energy, step, starts, length, thin, seed),
+        lambda run: _sample(run, energy, step, starts, length, thin, seed),
         cost=lambda: draws_cost({"x": Variable((sites + 1,))}, length.chains, length.likely_draws),
         arguments={"energy": function, "init": start, **length.describe()},
         open_arguments=length.list_open(),
@@ -82,7 +82,7 @@ def gibbs(
     )
 
 
-def _sampled(
+def _sample(
     run: Run,
     energy: Energy,
     step: Step,
@@ -167,8 +167,8 @@ def _energies(energy: Energy, x: Array) -> Array:
 def _burn(
     step: Step, seed: int, _: None, taken: int, steps: int, item: tuple[int, State]
 ) -> tuple[State, float]:
-    lane, state = item
-    return own_kernel.long_walk(step, state, (seed, "burn", lane, taken), steps), 0.0
+    block_number, state = item
+    return own_kernel.long_walk(step, state, (seed, "burn", block_number, taken), steps), 0.0
 
 
 def _watched(block: State) -> Array:

@@ -26,7 +26,7 @@ _LEAST_BLOCK = 64
 _SEGMENT = 125
 # A run with a goal is judged at multiples of this many draws.
 STRIDE = 25
-_LEAST_PILOTS, _MOST_PILOTS = 4, 32
+_LEAST_WARM_UP_CHAINS, _MOST_WARM_UP_CHAINS = 4, 32
 _MOST_SHARED_LANES = 32
 # What JAX computes on the way to the densities of a block.
 _WORK_NUMBERS = 1 << 19
@@ -61,16 +61,16 @@ class Layout(NamedTuple):
         return cls(chains, block, segment, min(segment, STRIDE if device else 5 if batched else 1))
 
     @property
-    def lanes(self) -> int:
+    def blocks(self) -> int:
         return -(-self.chains // self.block)
 
-    def width(self, lane: int) -> int:
-        """The chains that a lane keeps."""
-        return min(self.block, self.chains - lane * self.block)
+    def width(self, block_number: int) -> int:
+        """The chains that a block keeps."""
+        return min(self.block, self.chains - block_number * self.block)
 
     def members(self) -> Array:
-        """The numbers of the chains of each lane, with the last filled up."""
-        return np.arange(self.lanes * self.block).reshape(self.lanes, -1)
+        """The numbers of the chains of each block, with the last filled up."""
+        return np.arange(self.blocks * self.block).reshape(self.blocks, -1)
 
     def specs(self, group: str, variables: Mapping[str, Variable], draws: int) -> list[ArraySpec]:
         return [
@@ -88,24 +88,28 @@ class Layout(NamedTuple):
 def lay_out(variables: Mapping[str, Variable], chains: int) -> Layout:
     size = _size(variables)
     most = max(_LEAST_BLOCK, _BLOCK_NUMBERS // size)
-    # Lanes come in even numbers, to share out well. Each named array is a file in each lane and segment.
+    # Blocks come in even numbers, to share out well. Each named array is a file in each block and segment.
     multiple = 4 if len(variables) <= 6 else 2
-    lanes = min(multiple * math.ceil(chains / most / multiple), math.ceil(chains / _LEAST_BLOCK))
-    block = math.ceil(chains / lanes)
+    blocks = min(multiple * math.ceil(chains / most / multiple), math.ceil(chains / _LEAST_BLOCK))
+    block = math.ceil(chains / blocks)
     return Layout(chains, block, max(1, min(_SEGMENT, _SEGMENT_NUMBERS // (block * size))))
 
 
-def pilots_of(chains: int) -> int:
-    return int(np.clip(chains, _LEAST_PILOTS, _MOST_PILOTS))
+def count_warm_up_chains(chains: int) -> int:
+    return int(np.clip(chains, _LEAST_WARM_UP_CHAINS, _MOST_WARM_UP_CHAINS))
 
 
-def pointwise_block(chains: int) -> int:
-    """Points that cost a call each gain nothing from a block, and much from more workers."""
-    return min(math.ceil(chains / _MOST_SHARED_LANES), _LEAST_BLOCK)
+def pointwise_block(chains: int, has_grad: bool = False) -> int:
+    """Points that cost a call each gain much from more workers.
+
+    But a trajectory's own arithmetic is done once for a block, so few chains with a gradient share blocks.
+    """
+    shared = min(_MOST_SHARED_LANES // chains, math.ceil(chains / 2)) if has_grad else 1
+    return min(max(math.ceil(chains / _MOST_SHARED_LANES), shared), _LEAST_BLOCK)
 
 
 def batched_block(variables: Mapping[str, Variable], chains: int, work: int | None) -> int:
-    """`work` is the numbers that go into one density, where that is known. A costly one gets more lanes."""
+    """`work` is the numbers that go into one density, where that is known. A costly one gets more blocks."""
     block = min(lay_out(variables, chains).block, math.ceil(chains / (4 if work is None else 2)))
     fitting = 1 << max(0, (_WORK_NUMBERS // (work or 1)).bit_length() - 1)
     return min(block, max(fitting, pointwise_block(chains)))
@@ -131,8 +135,8 @@ def draws_cost(
         (2, 2),
         max(3 * tile + 80 * layout.block * draws, 4 * segment) + (1 << 24),
         chains * draws * (size + 30),
-        blocks=layout.lanes,
-        files=layout.lanes * -(-draws // layout.segment) * arrays + 4 * arrays + 20,
+        blocks=layout.blocks,
+        files=layout.blocks * -(-draws // layout.segment) * arrays + 4 * arrays + 20,
     )
 
 

@@ -9,10 +9,10 @@ from tallgrass.errors import InputError
 from tallgrass.mcmc.adapters.base import Adapter
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.kernels.base import Chains, Density, take
-from tallgrass.mcmc.layout import pilots_of
-from tallgrass.mcmc.targets.base import Target, block_of, target_of
-from tallgrass.mcmc.tuning.blocks import Forgiving
-from tallgrass.mcmc.tuning.starts import Starts, found_start, given_starts
+from tallgrass.mcmc.layout import count_warm_up_chains
+from tallgrass.mcmc.targets.base import Target, choose_block, make_target
+from tallgrass.mcmc.tuning.blocks import TolerantDensity
+from tallgrass.mcmc.tuning.starts import Starts, check_starts, find_start
 from tallgrass.streams import stream
 
 _MOST_CHECKED_COORDINATES = 256
@@ -22,7 +22,7 @@ _LEAST_JUMP = 0.05
 
 
 class Start(NamedTuple):
-    """`width` is how many of the pilot's chains move together."""
+    """`width` is how many of the warm-up's chains move together."""
 
     starts: Starts
     width: int
@@ -30,29 +30,32 @@ class Start(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def checked_start(model: Adapter, given: Array | None, chains: int, seed: int) -> tuple[Adapter, Start]:
+def check_model(model: Adapter, given: Array | None, chains: int, seed: int) -> tuple[Adapter, Start]:
     """Also gives the model to sample. A black box is called here only twice, as a rule."""
     require_indices_in_range(model)
-    width = block_of(model, pilots_of(chains))
-    target, rng, at_once = target_of(model, width), stream(seed, "start"), 8 if model.is_batched else 1
+    width = choose_block(model, count_warm_up_chains(chains))
+    target, rng, at_once = make_target(model, width), stream(seed, "start"), 8 if model.is_batched else 1
     if given is None:
-        starts, logp = found_start(target, model.initial_point[:, None], 4 if model.is_batched else 1, rng)
+        starts, logp = find_start(target, model.initial_point[:, None], 4 if model.is_batched else 1, rng)
     else:
-        starts, logp = given_starts(target, given, given.shape[1] if model.is_batched else 1)
+        starts, logp = check_starts(target, given, given.shape[1] if model.is_batched else 1)
     near = starts.points[:, :1] + (starts.scale or 0.1) * rng.uniform(-1, 1, (target.space.size, at_once))
     if model.vectorized:
-        _check_independence(Forgiving(target), starts.points[:, :1], near)
+        _check_independence(TolerantDensity(target), starts.points[:, :1], near)
     elif not model.in_jax:
         _require_same(target.logp(starts.points[:, :1]), logp)
     elif model.fallback is not None:
-        heights, grad = target.both(near)
+        logps, grad = target.both(near)
         # In JAX a NaN in the branch of a switch that is not taken still reaches the gradient.
-        if np.isnan(grad[:, np.isfinite(heights)]).any() and not model.device:
-            return checked_start(model.fallback(), given, chains, seed)
+        if np.isnan(grad[:, np.isfinite(logps)]).any() and not model.device:
+            return check_model(model.fallback(), given, chains, seed)
     start = Start(starts, width, target.evaluations)
     if model.grad is not None:
         _check_gradient(
-            target, starts.drawn_in(Forgiving(target), near if at_once > 1 else near[:, [0, 0]] * [1, 0.9])[0]
+            target,
+            starts.move_inside(TolerantDensity(target), near if at_once > 1 else near[:, [0, 0]] * [1, 0.9])[
+                0
+            ],
         )
     return model, start
 
@@ -86,7 +89,7 @@ def find_jump(target: Target, chains: Chains, streams: object) -> bool:
 
     Each way is halved again and again, toward where the gradient explains less of the density's change.
     """
-    density, start = Forgiving(target), chains
+    density, start = TolerantDensity(target), chains
     end: Chains = take(chains, np.roll(np.arange(len(chains.logp)), 1))
 
     def find_gaps(one: Chains, other: Chains) -> Array:
@@ -107,11 +110,11 @@ def _check_independence(density: Density, first: Array, near: Array) -> None:
     """A chain's density must depend on its own position alone, or the chains would not be independent."""
     # An odd count that differs from the size, so that a sum over the wrong axis has the wrong shape.
     others = 3 if len(first) == 7 else 5
-    heights = [
+    logps = [
         density.logp(np.hstack([first, near[:, :1], first + side * np.abs(near - first)[:, :others]]))
         for side in (1, -1)
     ]
-    _require_same(heights[0][:2], heights[1][:2])
+    _require_same(logps[0][:2], logps[1][:2])
 
 
 def _require_same(first: Array, second: Array) -> None:
@@ -123,8 +126,8 @@ def _require_same(first: Array, second: Array) -> None:
 
 
 def _check_gradient(target: Target, points: Array) -> None:
-    """Compare the gradient with central differences, wherever two step sizes agree on the slope."""
-    grad = target.slope(points)[0]
+    """Compare the gradient with central differences, wherever two step sizes agree on it."""
+    grad = target.gradient(points)[0]
     names = target.space.coordinate_names()
     for row in np.unique(np.linspace(0, len(points) - 1, _MOST_CHECKED_COORDINATES).astype(int)):
         steps = np.outer([1e-4, -1e-4, 1e-5, -1e-5], 1 + np.abs(points[row]))

@@ -85,7 +85,7 @@ def run_chains(
 
     def work(run: Run) -> Samples:
         layout, _ = fix_layout(run, lay_out(variables, length.chains), length)
-        starts = run.map("burn", partial(_warmed_up, step, init, layout, warmup, seed), range(layout.lanes))
+        starts = run.map("burn", partial(_warmed_up, step, init, layout, warmup, seed), range(layout.blocks))
         found = draw_by_steps(run, step, starts, variables, layout, length, thin, seed, superchains=False)
         return conclude(run, *found, "own", warmup)
 
@@ -155,10 +155,10 @@ def draw_by_steps(
     )
 
 
-def _warmed_up(step: Step, init: Init, layout: Layout, warmup: int, seed: int, lane: int) -> State:
-    width = layout.width(lane)
-    start = _checked("init", init(stream(seed, "init", lane), width), width)
-    return long_walk(step, start, (seed, "burn", lane), warmup)
+def _warmed_up(step: Step, init: Init, layout: Layout, warmup: int, seed: int, block_number: int) -> State:
+    width = layout.width(block_number)
+    start = _checked("init", init(stream(seed, "init", block_number), width), width)
+    return long_walk(step, start, (seed, "burn", block_number), warmup)
 
 
 def _segment(
@@ -168,20 +168,22 @@ def _segment(
     thin: int,
     seed: int,
     state: State,
-    lane: int,
+    block_number: int,
     segment: int,
     length: int,
 ) -> tuple[State, dict[str, Array]]:
     def advance(states: list[State], number: int) -> list[State]:
         return [
             *states,
-            walk(step, states[-1], stream(seed, "draws", lane, segment * layout.segment + number), thin),
+            walk(
+                step, states[-1], stream(seed, "draws", block_number, segment * layout.segment + number), thin
+            ),
         ]
 
     _, *states = reduce_resumably([state], advance, range(length))
     chunks = {}
     for name, variable in variables.items():
-        values = np.stack([each[name] for each in states], axis=1)[: layout.width(lane)]
+        values = np.stack([each[name] for each in states], axis=1)[: layout.width(block_number)]
         if not np.can_cast(values.dtype, variable.dtype):
             raise InputError(
                 f'step returned "{name}" as {variable.dtype}, then as {values.dtype}. Keep one type.'

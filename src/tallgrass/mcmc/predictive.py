@@ -64,13 +64,13 @@ def _group(
     layout = Layout(chains, max(1, min(chains, spec.chunks[0], _CHUNK_NUMBERS // size)), draws)
     spans = [slice(first, min(first + layout.block, chains)) for first in range(0, chains, layout.block)]
     items = [
-        (lane, {name: each.region((span, slice(draws))) for name, each in posterior.items()})
-        for lane, span in enumerate(spans)
+        (block_number, {name: each.region((span, slice(draws))) for name, each in posterior.items()})
+        for block_number, span in enumerate(spans)
     ]
     chunk = partial(_chunk, function, list(variables), seed)
     specs = layout.specs(group, variables, draws)
-    lanes = replace(Items.of(items), plan=[spec.shape for spec in specs])
-    return run.write_chunks(group.rpartition("_")[2], specs, lanes, chunk)
+    blocks = replace(Items.of(items), plan=[spec.shape for spec in specs])
+    return run.write_chunks(group.rpartition("_")[2], specs, blocks, chunk)
 
 
 def _log_likelihood(model: Adapter, draws: Draws, seed: int) -> Draws:
@@ -80,7 +80,7 @@ def _log_likelihood(model: Adapter, draws: Draws, seed: int) -> Draws:
 def _chunk(
     function: Callable[[Draws, int], Draws], names: list[str], seed: int, item: tuple[int, dict[str, Region]]
 ) -> list[Array]:
-    lane, regions = item
-    own_seed = int(stream(seed, "predict", lane).integers(2**31))
+    block_number, regions = item
+    own_seed = int(stream(seed, "predict", block_number).integers(2**31))
     found = function({name: region.read() for name, region in regions.items()}, own_seed)
     return [np.asarray(found[name]) for name in names]

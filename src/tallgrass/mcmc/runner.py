@@ -12,13 +12,13 @@ from tallgrass.mcmc.kernels.hmc import Hmc
 from tallgrass.mcmc.kernels.isokinetic import Isokinetic
 from tallgrass.mcmc.kernels.tempering import Tempering
 from tallgrass.mcmc.layout import POSTERIOR, STATS, Layout, Variable
-from tallgrass.mcmc.targets.base import Key, long_walk, target_of
+from tallgrass.mcmc.targets.base import Key, long_walk, make_target
 
 # Few states of a burn-in are kept, since only their events are wanted.
 _LOOKS = 64
 
 
-def stats_of(kernel: Kernel) -> dict[str, Variable]:
+def list_stats(kernel: Kernel) -> dict[str, Variable]:
     """What is stored of each step, under ArviZ's names."""
     types = {"lp": "float64", "diverging": "bool", "nan_density": "bool", "n_steps": "int32"}
     types |= {"acceptance_rate": "float32"}
@@ -27,12 +27,12 @@ def stats_of(kernel: Kernel) -> dict[str, Variable]:
     return {name: Variable(dtype=dtype) for name, dtype in types.items()}
 
 
-def stream_of_leg(layout: Layout, lane: int, segment: int, leg: int) -> Key:
+def stream_of_leg(layout: Layout, block_number: int, segment: int, leg: int) -> Key:
     """By the leg's place in the chain, so that the draws don't depend on the length of a segment."""
-    return "draws", lane, segment * layout.segment // layout.leg + leg
+    return "draws", block_number, segment * layout.segment // layout.leg + leg
 
 
-class Walker(NamedTuple):
+class Runner(NamedTuple):
     model: Adapter
     layout: Layout
     variables: Mapping[str, Variable]
@@ -42,21 +42,22 @@ class Walker(NamedTuple):
 
     @np.errstate(all="ignore")
     def burn(self, kernel: Kernel, taken: int, steps: int, item: tuple[int, Any]) -> tuple[Any, float, int]:
-        lane, chains = item
-        target, looks = target_of(self.model, len(chains.logp)), min(steps, _LOOKS)
-        keys = [(self.seed, "burn", lane, taken, number) for number in range(looks)]
+        block_number, chains = item
+        target, looks = make_target(self.model, len(chains.logp)), min(steps, _LOOKS)
+        keys = [(self.seed, "burn", block_number, taken, number) for number in range(looks)]
         chains, kept = long_walk(target, kernel, chains, keys, looks, steps // looks, self.layout.leg)
         counts = dict(zip(FIGURES, kept.figures.sum(axis=(0, 2)), strict=True))
         return chains, counts["diverging"] / (steps * len(chains.logp)), int(counts["n_steps"])
 
     @np.errstate(all="ignore")
     def segment(
-        self, kernel: Kernel, chains: Any, lane: int, segment: int, length: int
+        self, kernel: Kernel, chains: Any, block_number: int, segment: int, length: int
     ) -> tuple[Any, dict[str, Array]]:
-        layout, width = self.layout, self.layout.width(lane)
-        target = target_of(self.model, len(chains.logp))
+        layout, width = self.layout, self.layout.width(block_number)
+        target = make_target(self.model, len(chains.logp))
         keys = [
-            (self.seed, *stream_of_leg(layout, lane, segment, leg)) for leg in range(-(-length // layout.leg))
+            (self.seed, *stream_of_leg(layout, block_number, segment, leg))
+            for leg in range(-(-length // layout.leg))
         ]
         chains, kept = long_walk(target, kernel, chains, keys, length, self.thin, layout.leg)
         points = kept.position[..., :width].transpose(1, 2, 0).reshape(-1, width * length)

@@ -12,16 +12,16 @@ from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.mcmc.adapters.base import Adapter
 from tallgrass.mcmc.conclusion import conclude, judge
-from tallgrass.mcmc.diagnostics.nans import nan_sighting
+from tallgrass.mcmc.diagnostics.nans import find_nan
 from tallgrass.mcmc.drawing import draw, fix_layout
 from tallgrass.mcmc.goal import Length, check_goal
 from tallgrass.mcmc.layout import POSTERIOR, STATS, STRIDE, Layout, draws_cost
 from tallgrass.mcmc.model import Model, adapt
-from tallgrass.mcmc.model_checks import Start, checked_start
+from tallgrass.mcmc.model_checks import Start, check_model
 from tallgrass.mcmc.predictive import draw_predictive_groups
-from tallgrass.mcmc.runner import Walker, stats_of
+from tallgrass.mcmc.runner import Runner, list_stats
 from tallgrass.mcmc.samples import Samples, in_group
-from tallgrass.mcmc.targets.base import block_of
+from tallgrass.mcmc.targets.base import choose_block
 from tallgrass.mcmc.tuning.schedule import Tuning
 from tallgrass.mcmc.tuning.warm_up import Method, warm_up
 
@@ -89,7 +89,7 @@ def sample(
     names = _choose_names(adapter, var_names, any(further.values()))
     tuning = _find_tuning(adapter, init) if isinstance(init, Samples) else None
     points = tuning.position if tuning else None if init is None else adapter.unconstrain(init)
-    adapter, start = checked_start(adapter, points, length.chains, seed)
+    adapter, start = check_model(adapter, points, length.chains, seed)
     method = Method.of(kernel, adapter, target_accept)
     sampling = _Sampling(adapter, method, length, whole_number("thin", thin), int(seed), names, **further)
     is_traced = adapter.in_jax or adapter.constrain is not None
@@ -134,22 +134,22 @@ class _Sampling(NamedTuple):
         layout, (width, checks) = fix_layout(
             run, self._lay_out(), self.length, start.width, start.evaluations
         )
-        walker = Walker(model, layout, variables, {}, self.thin, self.seed)
-        warm = warm_up(run, walker, self.method, start.starts, width, tuning)
-        walker, seen = walker._replace(stats=stats_of(warm.kernel)), warm.describe(goal and goal.ess)
+        runner = Runner(model, layout, variables, {}, self.thin, self.seed)
+        warm = warm_up(run, runner, self.method, start.starts, width, tuning)
+        runner, seen = runner._replace(stats=list_stats(warm.kernel)), warm.describe(goal and goal.ess)
         arrays, verdict = draw(
             run,
-            partial(walker.segment, warm.kernel),
+            partial(runner.segment, warm.kernel),
             warm.blocks,
             layout,
-            {POSTERIOR: variables, STATS: walker.stats},
+            {POSTERIOR: variables, STATS: runner.stats},
             self.length,
             lambda arrays: judge(
                 run, arrays, seen, warm.in_superchains, model.coords, with_lp=variables != model.variables
             ),
         )
         if verdict.lasting and (verdict.events["nan_density"] or verdict.events["diverging"]):
-            verdict = verdict.with_sighting(nan_sighting(run, walker, warm.kernel, warm.blocks, arrays), seen)
+            verdict = verdict.with_nan_place(find_nan(run, runner, warm.kernel, warm.blocks, arrays), seen)
         if model.constrain is not None:
             counts = self.predictive, self.log_likelihood, self.seed
             arrays = arrays | draw_predictive_groups(run, model, in_group(arrays, POSTERIOR), *counts)
@@ -168,7 +168,7 @@ class _Sampling(NamedTuple):
     def _lay_out(self) -> Layout:
         model, chains = self.model, self.length.chains
         return Layout.of_model(
-            model.variables, chains, block_of(model, chains), model.is_batched, bool(model.device)
+            model.variables, chains, choose_block(model, chains), model.is_batched, bool(model.device)
         )
 
 

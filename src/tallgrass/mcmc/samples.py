@@ -17,8 +17,8 @@ from tallgrass.errors import InputError, StoreError
 from tallgrass.mcmc.charts import of_scalar
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.diagnostics.expectation import Expectation, Function, expectation
-from tallgrass.mcmc.diagnostics.flags import count_events
-from tallgrass.mcmc.diagnostics.summary import COLUMNS, FURTHER_COLUMNS, summarise
+from tallgrass.mcmc.diagnostics.summary import COLUMNS, FURTHER_COLUMNS, summarize_draws
+from tallgrass.mcmc.diagnostics.tiles import count_events
 from tallgrass.mcmc.layout import DRAW_DIMS, POSTERIOR, STATS, Layout, Variable
 from tallgrass.mcmc.space import scalar_names
 
@@ -101,7 +101,7 @@ class Samples(Counted):
             names = self._scalar_labels() if coords else self.names.tolist()
             table = pd.DataFrame({name: getattr(self, name) for name in COLUMNS}, index=names)
         else:
-            summary = summarise(Run.unstored(), posterior, superchains=False)
+            summary = summarize_draws(Run.unstored(), posterior, superchains=False)
             table = pd.DataFrame({name: summary.columns[name] for name in COLUMNS}, index=summary.names)
         if var_names is None or not self.draws:
             return table
@@ -128,9 +128,9 @@ class Samples(Counted):
             all_draws: Also those that have no log-likelihood, where others have. ArviZ's `loo` would then
                 misjudge the effective sample size.
         """
-        from tallgrass.mcmc.datatree import datatree_of
+        from tallgrass.mcmc.datatree import make_datatree
 
-        tree, likelihoods = datatree_of(self._kept), list(in_group(self._arrays, "log_likelihood").values())
+        tree, likelihoods = make_datatree(self._kept), list(in_group(self._arrays, "log_likelihood").values())
         if all_draws or not likelihoods:
             return tree
         own = dict(zip(DRAW_DIMS, map(slice, likelihoods[0].spec.shape), strict=False))
@@ -175,7 +175,9 @@ class Samples(Counted):
                 f"{', '.join(heavy[:5])}{', ...' * (len(heavy) > 5)}: use the quantiles",
             ]
             scalars = scalars._replace(rows=[*scalars.rows, note])
-        prior = TextTable(["prior"], [[law] for law in self.prior.split("; ")] if self.prior else [])
+        prior = TextTable(
+            ["prior"], [[distribution] for distribution in self.prior.split("; ")] if self.prior else []
+        )
         return [scalars._replace(rows=[row for row in scalars.rows if row[0] != "prior"]), prior, *others]
 
     def _charts(self) -> list[Chart]:

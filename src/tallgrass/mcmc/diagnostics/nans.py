@@ -11,8 +11,8 @@ from tallgrass.engine.run import Run
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.kernels.base import EagerDensity
 from tallgrass.mcmc.layout import STATS
-from tallgrass.mcmc.runner import Walker, stream_of_leg
-from tallgrass.mcmc.targets.base import Target, target_of
+from tallgrass.mcmc.runner import Runner, stream_of_leg
+from tallgrass.mcmc.targets.base import Target, make_target
 from tallgrass.streams import stream
 
 # In standard deviations. Farther out, a NaN is only the overflow of a trajectory that has diverged.
@@ -20,36 +20,38 @@ _NEAR = 30.0
 _MOST_DRAWS = 1000
 
 
-def nan_sighting(
-    run: Run, walker: Walker, kernel: Any, blocks: Sequence[Any], arrays: Mapping[str, ChunkedArray]
+def find_nan(
+    run: Run, runner: Runner, kernel: Any, blocks: Sequence[Any], arrays: Mapping[str, ChunkedArray]
 ) -> str | None:
     """Such as "in chain 3, at mu = 1.2, sigma = 0.4"."""
-    layout = walker.layout
+    layout = runner.layout
     box = slice(max(_MOST_DRAWS, layout.block)), slice(max(layout.leg, 4 * _MOST_DRAWS // layout.chains))
     flags = [arrays[f"{STATS}/{name}"].region(box).read() for name in ("nan_density", "diverging")]
     troubled = np.argwhere((flags[0] if flags[0].any() else flags[1]).T)
     if not len(troubled):
         return None
     draw, chain = troubled[0].tolist()
-    lane = chain // layout.block
-    return run.map("sighting", partial(_walk_again, walker, kernel, lane, draw + 1), [blocks[lane]])[0]
+    block_number = chain // layout.block
+    return run.map(
+        "sighting", partial(_walk_again, runner, kernel, block_number, draw + 1), [blocks[block_number]]
+    )[0]
 
 
 @np.errstate(all="ignore")
-def _walk_again(walker: Walker, kernel: Any, lane: int, draws: int, chains: Any) -> str | None:
-    layout, count = walker.layout, len(chains.logp)
-    target = target_of(walker.model, count)
+def _walk_again(runner: Runner, kernel: Any, block_number: int, draws: int, chains: Any) -> str | None:
+    layout, count = runner.layout, len(chains.logp)
+    target = make_target(runner.model, count)
     watched = _Watched(target, kernel.metric, chains.position)
     for draw in range(draws):
         segment, within = divmod(draw, layout.segment)
         if not within % layout.leg:
-            rng = stream(walker.seed, *stream_of_leg(layout, lane, segment, within // layout.leg))
-        chains, _ = watched.walk(kernel, chains, rng, 1, walker.thin, 1)
+            rng = stream(runner.seed, *stream_of_leg(layout, block_number, segment, within // layout.leg))
+        chains, _ = watched.walk(kernel, chains, rng, 1, runner.thin, 1)
         if watched.found is not None:
             column, point = watched.found
-            names = walker.model.latent
+            names = runner.model.latent
             shown = map(_shown, names[:8], target.values(point, names))
-            return f"in chain {lane * layout.block + column}, at {', '.join(shown)}"
+            return f"in chain {block_number * layout.block + column}, at {', '.join(shown)}"
         watched.here = chains.position
     return None
 
@@ -68,8 +70,8 @@ class _Watched(EagerDensity):
     def logp(self, position: Array) -> Array:
         return self._seen(position, self._target.logp(position))
 
-    def slope(self, position: Array) -> tuple[Array, Array]:
-        grad, memo = self._target.slope(position)
+    def gradient(self, position: Array) -> tuple[Array, Array]:
+        grad, memo = self._target.gradient(position)
         return self._seen(position, grad), memo if memo is None else self._seen(position, memo)
 
     def logp_after(self, position: Array, memo: Array) -> Array:

@@ -33,7 +33,7 @@ class RunningFigures:
 
     def update(self, block: int, segment: int, summary: tuple[Array | None, int]) -> None:
         self._seen[segment][block] = summary
-        while len(self._seen.get(self._next, ())) == self._layout.lanes:
+        while len(self._seen.get(self._next, ())) == self._layout.blocks:
             values, counts = zip(
                 *(each for _, each in sorted(self._seen.pop(self._next).items())), strict=True
             )
@@ -65,11 +65,11 @@ def _window(layout: Layout) -> int:
 
 
 def _summarize(
-    layout: Layout, lane: int, segment: int, chunks: Mapping[str, Array]
+    layout: Layout, block_number: int, segment: int, chunks: Mapping[str, Array]
 ) -> tuple[Array | None, int]:
-    """(quantities, chains, draws), where these are watched; and the lane's divergences."""
+    """(quantities, chains, draws), where these are watched; and the block's divergences."""
     divergences, window = int(np.sum(chunks.get(f"{STATS}/diverging", 0))), segment // _window(layout)
-    if (count := _CHAINS - lane * layout.block) <= 0 or window % (
+    if (count := _CHAINS - block_number * layout.block) <= 0 or window % (
         1 << (window // _FIRST_WINDOWS).bit_length()
     ):
         return None, divergences

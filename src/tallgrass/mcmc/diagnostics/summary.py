@@ -68,7 +68,7 @@ class _Scales(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def summarise(
+def summarize_draws(
     run: Run, posterior: Mapping[str, ChunkedArray], superchains: bool, of_fits: bool = False
 ) -> DrawSummary:
     """Each array is (chains, draws, ...), and all are chunked alike along the chains.

@@ -1,11 +1,16 @@
 """The pieces in which stored draws are read: some chains, with all their draws."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+import numpy as np
+
 from tallgrass.engine.results import ChunkedArray, Region
+from tallgrass.engine.run import Run
 from tallgrass.mcmc.constraints import Array
+from tallgrass.mcmc.kernels.base import EVENTS
 
 _TILE_NUMBERS, _LEAST_TILE_NUMBERS = 1 << 24, 1 << 19
 # Scalars are worked on together while they stay in a core's own cache.
@@ -44,3 +49,13 @@ def tiles(arrays: Mapping[str, ChunkedArray]) -> list[Tile]:
     return [
         Tile(span.start, {name: array.region((span,)) for name, array in arrays.items()}) for span in spans
     ]
+
+
+def count_events(run: Run, stats: Mapping[str, ChunkedArray]) -> Counter[str]:
+    stored = {name: stats[name] for name in (*EVENTS, "n_steps") if name in stats}
+    counts = run.fold("flags", tiles(stored), _count, np.add).tolist() if stored else []
+    return Counter(dict(zip(stored, counts, strict=True)))
+
+
+def _count(tile: Tile) -> Array:
+    return np.array([region.read().sum(dtype=np.int64) for region in tile.regions.values()])

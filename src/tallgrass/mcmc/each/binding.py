@@ -20,7 +20,7 @@ _refused: set[object] = set()
 _lock = threading.Lock()
 
 
-class Bound(NamedTuple):
+class Variant(NamedTuple):
     """`names` are of the variables to store. A model that may have padding has two `controls`.
 
     Their padding is longer than the data, and is the least or the greatest of their values. So it moves any
@@ -37,7 +37,7 @@ class Bound(NamedTuple):
     shorter: Sequence[Adapter] = ()
 
 
-def bindings(family: ModelOfData, data: Dataset, wanted: Sequence[str] | None) -> Iterator[Bound]:
+def list_variants(family: ModelOfData, data: Dataset, wanted: Sequence[str] | None) -> Iterator[Variant]:
     """To be tried in turn: padded, at its own size, and with the data built in.
 
     Whole numbers are taken as data where they can be, and else as settings, such as the size of a plate.
@@ -53,18 +53,18 @@ def bindings(family: ModelOfData, data: Dataset, wanted: Sequence[str] | None) -
     )
     if model.in_jax:
         model = _compiled(model, {}).replace(data={})
-    yield Bound(model, _names(model, None, wanted))
+    yield Variant(model, _names(model, None, wanted))
 
 
-def are_sound(alike: Sequence[Bound], position: Array, control: int) -> Array:
+def are_sound(alike: Sequence[Variant], position: Array, control: int) -> Array:
     """Of models that share their code: which have the same density, gradient and variables as a control."""
     first = alike[0]
     if not (first.controls or first.needs_slopes):
         return np.ones(len(alike), bool)
-    from tallgrass.mcmc.targets.batched import Together
+    from tallgrass.mcmc.targets.batched import BatchedTarget
 
     def rows_of(models: list[Adapter], among: Any = slice(None)) -> Array:
-        target = Together(models, CHAINS)
+        target = BatchedTarget(models, CHAINS)
         logp, grad = target.both(position[among])
         return np.hstack([logp[:, None], grad, target.scalars(position[among], first.names)])
 
@@ -96,7 +96,7 @@ class _Forms(NamedTuple):
     as_settings: bool
     wanted: Sequence[str] | None
 
-    def with_padding(self, rows: int) -> Bound | None:
+    def with_padding(self, rows: int) -> Variant | None:
         mask = MASK if self.family.has_mask else REAL_ROWS if self.family.masks_itself else None
         length = padded_length(rows)
         if not (rows and mask and (model := self._model(padded(self.data, rows, length, mask)))):
@@ -120,9 +120,9 @@ class _Forms(NamedTuple):
         ):
             return None
         # Padding may be why there is no density, unless the data have a gap.
-        return Bound(model, names, [low, high], rows < length, not first_gap(self.data), shorter)
+        return Variant(model, names, [low, high], rows < length, not first_gap(self.data), shorter)
 
-    def at_own_size(self, rows: int) -> Bound | None:
+    def at_own_size(self, rows: int) -> Variant | None:
         mask = MASK if self.family.has_mask else None
         if (model := self._model(padded(self.data, rows, rows, mask))) is None:
             return None
@@ -130,7 +130,7 @@ class _Forms(NamedTuple):
         longer = self._model(padded(self.data, rows, rows + 1, mask)) if derives else None
         # In JAX a NaN in the branch of a switch that is not taken still reaches the gradient.
         needs_slopes = self.family.has_fallback and not first_gap(self.data)
-        return Bound(model, _names(model, longer, self.wanted), needs_slopes=needs_slopes)
+        return Variant(model, _names(model, longer, self.wanted), needs_slopes=needs_slopes)
 
     def _is_same_program(self, model: Adapter, rows: int, length: int, mask: str) -> bool:
         """Whether the model does with its own rows what it does with the padded ones."""

@@ -15,9 +15,9 @@ from tallgrass.engine.run import KILLED, Run
 from tallgrass.errors import InputError
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.each.blocks import Fitting
-from tallgrass.mcmc.each.calibration import Calibration, judged_ranks
+from tallgrass.mcmc.each.calibration import Calibration, judge_ranks
 from tallgrass.mcmc.each.datasets import require_few
-from tallgrass.mcmc.each.fitting import Fitter, fitter_of, fitting_cost
+from tallgrass.mcmc.each.fitting import Fitter, fitting_cost, make_fitter
 from tallgrass.mcmc.each.judging import ESTIMATES, Fit, scalars_of, variables_in
 from tallgrass.mcmc.model import Model
 from tallgrass.mcmc.sample import KernelName
@@ -64,9 +64,9 @@ def calibrate(
     """
     require_function("simulate", simulate)
     require_few(count := whole_number("simulations", simulations, _LEAST_SIMULATIONS))
-    fitter = fitter_of(model, _ESS, None, kernel, target_accept, None, seed)
+    fitter = make_fitter(model, _ESS, None, kernel, target_accept, None, seed)
     return Plan(
-        partial(_calibrated, fitter, simulate, count),
+        partial(_calibrate, fitter, simulate, count),
         cost=partial(fitting_cost, fitter, count, False),
         code=Code(
             {"model": model, "simulate": simulate},
@@ -75,7 +75,7 @@ def calibrate(
     )
 
 
-def _calibrated(fitter: Fitter, simulate: Callable[..., Any], count: int, run: Run) -> Calibration:
+def _calibrate(fitter: Fitter, simulate: Callable[..., Any], count: int, run: Run) -> Calibration:
     # Of one length whatever the count, so that more simulations find the earlier blocks.
     blocks = np.array_split(np.arange(count), range(size := 10 if fitter.is_batched else 1, count, size))
     fitting = Fitting(
@@ -101,7 +101,7 @@ def _calibrated(fitter: Fitter, simulate: Callable[..., Any], count: int, run: R
             "that vary."
         )
     ranks, truths, variances = np.stack([each.figures for each in fitted.values()], axis=1)
-    fields, problems = judged_ranks(names, ranks.astype(int), _DRAWS)
+    fields, problems = judge_ranks(names, ranks.astype(int), _DRAWS)
     doubtful = [at for at, each in fitted.items() if each.problems]
     if failed:
         problems.append(

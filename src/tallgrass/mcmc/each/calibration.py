@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.special import ndtri
+from scipy.stats import binom, poisson
 
 from tallgrass.display.charts import Chart, Envelope, label
 from tallgrass.engine.results import Result, array, hidden, result
 from tallgrass.mcmc.constraints import Array
-from tallgrass.mcmc.each.bands import bands
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -81,7 +82,7 @@ class Calibration(Result):
         ]
 
 
-def judged_ranks(names: list[str], ranks: Array, draws: int) -> tuple[dict[str, Array], list[str]]:
+def judge_ranks(names: list[str], ranks: Array, draws: int) -> tuple[dict[str, Array], list[str]]:
     """Some fields of the result, and a sentence for each scalar that fails."""
     below, low, high = _distribution(ranks, draws)
     calibrated = ((below >= low) & (below <= high)).all(axis=1)
@@ -113,3 +114,43 @@ def _faults(bias: float, spread: float, count: int) -> Iterator[str]:
         yield f"biased: it lies {'above' if bias > 0 else 'below'} the truth by {size} standard deviations"
     if scaled >= min(shifted, max(4, shifted / 2)) and (spread > 1 or abs(bias) < 1.5):
         yield f"too {'narrow' if spread > 1 else 'wide'}, with about {1 / spread:.2f} times its due width"
+
+
+@lru_cache(16)
+def bands(count: int, levels: int, false_alarms: float) -> tuple[Array, Array]:
+    """The fewest and the most of `count` ranks, on so many `levels`, that may be at or below each.
+
+    Uniform ranks leave them anywhere with at most that chance.
+    """
+    shares = np.arange(1, levels + 1) / levels
+
+    def pointwise(probability: float) -> tuple[Array, Array]:
+        return binom.ppf(probability / 2, count, shares).astype(int), binom.isf(
+            probability / 2, count, shares
+        ).astype(int)
+
+    safe, unsafe = false_alarms / levels, 2 * false_alarms
+    for _ in range(12):
+        middle = (safe * unsafe) ** 0.5
+        safe, unsafe = (
+            (middle, unsafe)
+            if 1 - _chance_inside(count, *pointwise(middle)) <= false_alarms
+            else (safe, middle)
+        )
+    return pointwise(safe)
+
+
+def _chance_inside(count: int, low: Array, high: Array) -> float:
+    """Exact: the counts at the levels are independent Poisson ones, given their total."""
+    mean = count / len(low)
+    least, most = (int(each) for each in poisson.interval(1 - 1e-14, mean))
+    steps, probabilities, first = poisson.pmf(np.arange(least, most + 1), mean), np.ones(1), 0
+    for bottom, top in zip(low, high, strict=True):
+        probabilities, first = np.convolve(probabilities, steps), first + least
+        probabilities, first = (
+            probabilities[max(bottom - first, 0) : max(top + 1 - first, 0)],
+            max(first, bottom),
+        )
+        if not len(probabilities):
+            return 0.0
+    return float(probabilities.sum() / poisson.pmf(count, count))

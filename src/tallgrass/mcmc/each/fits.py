@@ -78,9 +78,9 @@ class Fits(Counted, Mapping[Any, Samples]):
     _digests: Array = hidden()
     _max_draws: int = hidden()
     _arrays: dict[str, ChunkedArray] = hidden()
-    dropped: int = if_any(default=0)
     # The ess and the rhat that were asked for.
     _goal: list[float | None] | None = hidden(None)
+    dropped: int = if_any(default=0)
 
     @cached_property
     def converged(self) -> pd.Series:
@@ -105,11 +105,11 @@ class Fits(Counted, Mapping[Any, Samples]):
 
     def to_datatree(self) -> Any:
         """An `xarray.DataTree` whose draws have a `dataset` dimension, and are read when they are used."""
-        from tallgrass.mcmc.datatree import datatree_of
+        from tallgrass.mcmc.datatree import make_datatree
 
         if not self._arrays:
             raise no_draws()
-        return datatree_of(self._arrays)
+        return make_datatree(self._arrays)
 
     def __len__(self) -> int:
         return len(self.datasets)

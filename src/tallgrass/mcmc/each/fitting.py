@@ -15,18 +15,18 @@ from tallgrass.engine.run import Run
 from tallgrass.errors import InputError, TallgrassError
 from tallgrass.mcmc.adapters.base import Dataset, ModelOfData
 from tallgrass.mcmc.constraints import Array
-from tallgrass.mcmc.each.binding import CHAINS, Bound, are_sound, bindings
+from tallgrass.mcmc.each.binding import CHAINS, Variant, are_sound, list_variants
 from tallgrass.mcmc.each.blocks import MOST_FITS
-from tallgrass.mcmc.each.judging import ESTIMATES, Brief, Fit, assessed, thinned
+from tallgrass.mcmc.each.judging import ESTIMATES, Brief, Fit, assess, thin_and_join
 from tallgrass.mcmc.each.padding import as_dataset, find_float32, first_gap
 from tallgrass.mcmc.goal import Goal, check_goal
-from tallgrass.mcmc.kernels.base import Stretch
+from tallgrass.mcmc.kernels.base import Trace
 from tallgrass.mcmc.layout import Layout
 from tallgrass.mcmc.model import adapt_for_data
-from tallgrass.mcmc.model_checks import checked_start, require_enough_digits, require_indices_in_range
-from tallgrass.mcmc.runner import Walker
+from tallgrass.mcmc.model_checks import check_model, require_enough_digits, require_indices_in_range
+from tallgrass.mcmc.runner import Runner
 from tallgrass.mcmc.sample import check_kernel
-from tallgrass.mcmc.targets.base import target_of
+from tallgrass.mcmc.targets.base import make_target
 from tallgrass.mcmc.tuning.metrics import MOST_DENSE_FOR_GRADIENTS
 from tallgrass.mcmc.tuning.starts import NoDensity
 from tallgrass.mcmc.tuning.warm_up import Method, warm_up
@@ -59,9 +59,9 @@ class _Case:
     seed: int
     given: Any
     data: Dataset = field(default_factory=dict)
-    left: Iterator[Bound] | None = None
+    left: Iterator[Variant] | None = None
     fit: Fit | None = None
-    bound: Bound = field(init=False)
+    variant: Variant = field(init=False)
 
 
 class Fitter(NamedTuple):
@@ -97,10 +97,10 @@ class Fitter(NamedTuple):
         ]
         while waiting := [case for case in cases if case.fit is None]:
             alike: dict[object, list[_Case]] = {}
-            for case in filter(self._is_bound_anew, waiting):
-                models = case.bound.model, *case.bound.controls
+            for case in filter(self._bind_next, waiting):
+                models = case.variant.model, *case.variant.controls
                 alike.setdefault(
-                    (*(each.compiled or id(each) for each in models), *case.bound.names), []
+                    (*(each.compiled or id(each) for each in models), *case.variant.names), []
                 ).append(case)
             for some in alike.values():
                 self._try(some)
@@ -110,22 +110,22 @@ class Fitter(NamedTuple):
     def can_pad(self, examples: Sequence[Any]) -> bool | None:
         """Whether data sets like these share their code across sizes. None if all are faulty."""
         for case in (_Case(0, each) for each in examples):
-            while self._is_bound_anew(case) and not first_gap(case.data):
-                if not case.bound.controls or are_sound([case.bound], _somewhere([case]), 0)[0]:
-                    return bool(case.bound.controls)
+            while self._bind_next(case) and not first_gap(case.data):
+                if not case.variant.controls or are_sound([case.variant], _somewhere([case]), 0)[0]:
+                    return bool(case.variant.controls)
         return None
 
-    def _is_bound_anew(self, case: _Case) -> bool:
+    def _bind_next(self, case: _Case) -> bool:
         try:
             if case.left is None:
                 case.data = as_dataset(case.given)
-                case.left = bindings(self.family, self.family.check_data(case.data), self.names)
-            case.bound = next(case.left)
+                case.left = list_variants(self.family, self.family.check_data(case.data), self.names)
+            case.variant = next(case.left)
             rounded = tuple(
-                name for name in find_float32(case.given) if name in (case.bound.model.data or ())
+                name for name in find_float32(case.given) if name in (case.variant.model.data or ())
             )
-            case.bound = case.bound._replace(model=case.bound.model.replace(rounded=rounded))
-            require_indices_in_range(case.bound.model)
+            case.variant = case.variant._replace(model=case.variant.model.replace(rounded=rounded))
+            require_indices_in_range(case.variant.model)
         except _WORKERS_FAULTS:
             raise
         except Exception as error:
@@ -135,10 +135,10 @@ class Fitter(NamedTuple):
     def _try(self, cases: list[_Case]) -> None:
         """Leaves those without a fit whose model is not sound."""
         try:
-            sound = are_sound([case.bound for case in cases], _somewhere(cases), 0)
+            sound = are_sound([case.variant for case in cases], _somewhere(cases), 0)
             if tried := [case for case, is_sound in zip(cases, sound, strict=True) if is_sound]:
-                fits, ends = zip(*self._fitted(tried), strict=True)
-                sound = are_sound([case.bound for case in tried], np.array(ends), 1)
+                fits, ends = zip(*self._fit(tried), strict=True)
+                sound = are_sound([case.variant for case in tried], np.array(ends), 1)
                 for case, fit, is_sound in zip(tried, fits, sound, strict=True):
                     case.fit = fit if is_sound or not fit.brief.layout else None
         except _WORKERS_FAULTS:
@@ -149,38 +149,39 @@ class Fitter(NamedTuple):
             for case in cases if len(cases) > 1 else ():
                 self._try([case])
 
-    def _fitted(self, cases: list[_Case]) -> list[tuple[Fit, Array]]:
+    def _fit(self, cases: list[_Case]) -> list[tuple[Fit, Array]]:
         """Each with the place where its chains ended."""
-        model = cases[0].bound.model
-        method, centre = Method.of(self.kernel, model, self.acceptance), _centre(cases[0].bound)
+        model = cases[0].variant.model
+        method, centre = Method.of(self.kernel, model, self.acceptance), _centre(cases[0].variant)
         if model.data is None or method.kernel != "hmc" or len(centre) > MOST_DENSE_FOR_GRADIENTS:
-            return [self._in_full(case, method, 1) for case in cases]
-        from tallgrass.mcmc.each.batched import attempted
+            return [self._fit_alone(case, method, 1) for case in cases]
+        from tallgrass.mcmc.each.batched import fit_batch
 
         rngs, goal = (
             [stream(case.seed, "quick") for case in cases],
             Goal(self.ess, _FIRST_THIN * self.draws, self.rhat),
         )
-        quick = attempted([case.bound for case in cases], centre, rngs, method, goal, self.draws)
+        quick = fit_batch([case.variant for case in cases], centre, rngs, method, goal, self.draws)
         for case, each in zip(cases, quick, strict=True):
             if each is not None:
-                require_enough_digits(case.bound.model, each[1])
+                require_enough_digits(case.variant.model, each[1])
         return [
-            each or self._in_full(case, method, _FIRST_THIN) for case, each in zip(cases, quick, strict=True)
+            each or self._fit_alone(case, method, _FIRST_THIN)
+            for case, each in zip(cases, quick, strict=True)
         ]
 
-    def _in_full(self, case: _Case, method: Method, thin: int) -> tuple[Fit, Array]:
+    def _fit_alone(self, case: _Case, method: Method, thin: int) -> tuple[Fit, Array]:
         """As `sample` would."""
-        bound, goal = case.bound, Goal(self.ess, self.max_draws, self.rhat)
+        variant, goal = case.variant, Goal(self.ess, self.max_draws, self.rhat)
         try:
-            start = checked_start(bound.model, None, CHAINS, case.seed)[1]
+            start = check_model(variant.model, None, CHAINS, case.seed)[1]
         except NoDensity as error:
             return _failed(error, case.data), _somewhere([case])[0]
-        walker = Walker(bound.model, Layout(CHAINS, CHAINS, self.draws, self.draws), {}, {}, 1, case.seed)
-        warm = warm_up(Run.inline(), walker, method, start.starts, CHAINS, None)
+        runner = Runner(variant.model, Layout(CHAINS, CHAINS, self.draws, self.draws), {}, {}, 1, case.seed)
+        warm = warm_up(Run.inline(), runner, method, start.starts, CHAINS, None)
         seen = warm.describe(self.ess)
         target, rng, chains, kept = (
-            target_of(bound.model, CHAINS),
+            make_target(variant.model, CHAINS),
             stream(case.seed, "draws"),
             warm.blocks[0],
             None,
@@ -189,17 +190,17 @@ class Fitter(NamedTuple):
             chains, more = target.walk(
                 warm.kernel, chains, rng, self.draws // (1 if kept is None else 2), thin, 0
             )
-            more = Stretch(*(each[None] for each in more))
-            kept = more if kept is None else thinned(kept, more)
-            values = target.values(np.hstack(kept.position[0]), bound.names)
+            more = Trace(*(each[None] for each in more))
+            kept = more if kept is None else thin_and_join(kept, more)
+            values = target.values(np.hstack(kept.position[0]), variant.names)
             scalars = np.hstack([each.reshape(len(each), -1) for each in values], dtype=float).T
-            (found,) = assessed(bound, kept, scalars.reshape(1, -1, self.draws, CHAINS), thin, seen)
+            (found,) = assess(variant, kept, scalars.reshape(1, -1, self.draws, CHAINS), thin, seen)
             if not found.goes_on(goal):
-                return found.fit(bound, goal, warm.steps, warm.problems), chains.position
+                return found.fit(variant, goal, warm.steps, warm.problems), chains.position
             thin *= 2
 
 
-def fitter_of(
+def make_fitter(
     model: Any,
     ess: Any,
     max_draws: Any,
@@ -237,12 +238,12 @@ def fitting_cost(fitter: Fitter, count: int, keep_draws: bool) -> Cost:
     )
 
 
-def _centre(bound: Bound) -> Array:
-    return bound.model.initial_point[:, None]
+def _centre(variant: Variant) -> Array:
+    return variant.model.initial_point[:, None]
 
 
 def _somewhere(cases: list[_Case]) -> Array:
-    centre = _centre(cases[0].bound)
+    centre = _centre(cases[0].variant)
     return np.array([centre + stream(0, "check").uniform(-1, 1, (len(centre), CHAINS))] * len(cases))
 
 

@@ -52,7 +52,7 @@ def find_undamaged(run: Run, earlier: Fits) -> Array:
     return is_sound
 
 
-def gathered(
+def gather_draws(
     run: Run,
     keys: Array,
     layout: str,

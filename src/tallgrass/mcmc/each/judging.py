@@ -15,10 +15,10 @@ from tallgrass.errors import InputError
 from tallgrass.mcmc.conclusion import Verdict
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.diagnostics import verdict
-from tallgrass.mcmc.diagnostics.summary import COLUMNS, FURTHER_COLUMNS, DrawSummary, summarise
-from tallgrass.mcmc.each.binding import Bound
+from tallgrass.mcmc.diagnostics.summary import COLUMNS, FURTHER_COLUMNS, DrawSummary, summarize_draws
+from tallgrass.mcmc.each.binding import Variant
 from tallgrass.mcmc.goal import Goal
-from tallgrass.mcmc.kernels.base import EVENTS, FIGURES, SUMMED, Stretch
+from tallgrass.mcmc.kernels.base import EVENTS, FIGURES, SUMMED, Trace
 from tallgrass.mcmc.layout import DRAW_DIMS, Variable
 from tallgrass.mcmc.space import scalar_names
 
@@ -51,11 +51,11 @@ class Fit(NamedTuple):
     draws: Array = None
 
 
-def layout_of(bound: Bound) -> str:
+def layout_of(variant: Variant) -> str:
     """The stored variables, and the labels along their dimensions."""
-    variables = {name: bound.model.variables[name] for name in bound.names}
+    variables = {name: variant.model.variables[name] for name in variant.names}
     used = {dim for each in variables.values() for dim in each.dims}
-    coords = {dim: each.tolist() for dim, each in bound.model.coords.items() if dim in used}
+    coords = {dim: each.tolist() for dim, each in variant.model.coords.items() if dim in used}
     return json.dumps([variables, coords])
 
 
@@ -101,16 +101,16 @@ def scalars_of(variables: Mapping[str, Variable]) -> list[str]:
     return [label for name, each in variables.items() for label in scalar_names(name, each.shape)]
 
 
-def thinned(earlier: Stretch, later: Stretch) -> Stretch:
+def thin_and_join(earlier: Trace, later: Trace) -> Trace:
     """Of many fits: every other one of the earlier draws, with the events of both, and then the later
     ones."""
     is_summed = np.isin(FIGURES, SUMMED)[:, None]
     figures = earlier.figures[:, 1::2] + np.where(is_summed, earlier.figures[:, ::2], 0)
     kept = earlier.position[:, 1::2], earlier.logp[:, 1::2], figures
-    return Stretch(*(np.concatenate(each, axis=1) for each in zip(kept, later, strict=True)))
+    return Trace(*(np.concatenate(each, axis=1) for each in zip(kept, later, strict=True)))
 
 
-class Assessed(NamedTuple):
+class Assessment(NamedTuple):
     """`draws` are as a `Fit` has them. The summary that is `judged` counts all the steps, kept or not."""
 
     draws: Array
@@ -123,27 +123,27 @@ class Assessed(NamedTuple):
             and goal.find_next(self.judged) is not None
         )
 
-    def fit(self, bound: Bound, goal: Goal, warmup: int, earlier: Sequence[str] = ()) -> Fit:
+    def fit(self, variant: Variant, goal: Goal, warmup: int, earlier: Sequence[str] = ()) -> Fit:
         """The `earlier` problems are those of the warm-up."""
         summary, events, lasting, passing = self.judged
         problems = [*earlier, *lasting, *passing, *goal.explain_miss(self.judged)]
-        counts = self.thin, warmup, events["diverging"], events["nan_density"], bound.is_padded
+        counts = self.thin, warmup, events["diverging"], events["nan_density"], variant.is_padded
         estimates = np.array([summary.columns[name] for name in ESTIMATES])
         return Fit(
-            Brief(layout_of(bound), estimates, np.array(counts, np.int64), "\n".join(problems)), self.draws
+            Brief(layout_of(variant), estimates, np.array(counts, np.int64), "\n".join(problems)), self.draws
         )
 
 
-def assessed(
-    bound: Bound, kept: Stretch, scalars: Array, thin: int, seen: verdict.Circumstances
-) -> list[Assessed]:
+def assess(
+    variant: Variant, kept: Trace, scalars: Array, thin: int, seen: verdict.Circumstances
+) -> list[Assessment]:
     """`kept` has a leading axis for the fits, and `scalars` is (fits, scalars, draws, chains)."""
-    names = scalars_of({name: bound.model.variables[name] for name in bound.names})
+    names = scalars_of({name: variant.model.variables[name] for name in variant.names})
     figures = dict(zip(FIGURES, np.moveaxis(kept.figures, 2, 0), strict=True))
     draws = np.hstack([scalars, kept.logp[:, None], figures["diverging"][:, None] > 0]).transpose(0, 3, 2, 1)
     moves = (np.diff(kept.position, axis=1) != 0).any(axis=2).sum(axis=1)
     # The log density speaks for the unknowns that are not stored.
-    with_lp = seen.peak or set(bound.model.latent) - set(bound.names)
+    with_lp = seen.peak or set(variant.model.latent) - set(variant.names)
     found = []
     for at, summary in enumerate(_summaries(scalars, names, moves)):
         events = Counter({name: int(figures[name][at].sum()) for name in EVENTS})
@@ -153,7 +153,7 @@ def assessed(
             summary, events["round_trips"], seen, above, of_lp if with_lp else None
         )
         judged = Verdict(summary._replace(draws=thin * summary.draws), events, [], passing)
-        found.append(Assessed(np.ascontiguousarray(draws[at]), judged.with_sighting(None, seen), thin))
+        found.append(Assessment(np.ascontiguousarray(draws[at]), judged.with_nan_place(None, seen), thin))
     return found
 
 
@@ -167,7 +167,7 @@ def _summaries(scalars: Array, names: list[str], moves: Array) -> list[DrawSumma
     everything = ChunkedArray(
         ArraySpec("all", values.shape, values.shape, "float64", DRAW_DIMS), {(0, 0, 0): values}
     )
-    whole = summarise(Run.inline(), {"all": everything}, False, of_fits=True)
+    whole = summarize_draws(Run.inline(), {"all": everything}, False, of_fits=True)
     return [
         DrawSummary(
             names,

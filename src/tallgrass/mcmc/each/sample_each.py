@@ -18,8 +18,8 @@ from tallgrass.mcmc.each.binding import CHAINS
 from tallgrass.mcmc.each.blocks import Fitting, blocks_of
 from tallgrass.mcmc.each.datasets import Datasets, listed
 from tallgrass.mcmc.each.fits import Fits
-from tallgrass.mcmc.each.fitting import Fitter, fitter_of, fitting_cost
-from tallgrass.mcmc.each.gathering import InBatch, find_undamaged, gathered
+from tallgrass.mcmc.each.fitting import Fitter, fitting_cost, make_fitter
+from tallgrass.mcmc.each.gathering import InBatch, find_undamaged, gather_draws
 from tallgrass.mcmc.each.groups import PART_BYTES, Grouping, census_of, grouped, sort_into_parts
 from tallgrass.mcmc.each.judging import (
     COUNTS,
@@ -74,7 +74,7 @@ def sample_each(
         var_names: The variables to store. By default all, but for derived ones with a value for each row.
         seed: With a data set's key, fixes its random numbers.
     """
-    fitter = fitter_of(model, ess, max_draws, kernel, target_accept, var_names, seed, rhat)
+    fitter = make_fitter(model, ess, max_draws, kernel, target_accept, var_names, seed, rhat)
     code = Code({"model": model}, "model", lambda: {"model": fitter.family.identity()})
     arguments = {"max_draws": fitter.max_draws, "keep_draws": bool(keep_draws), "var_names": fitter.names}
     if by is None:
@@ -111,7 +111,7 @@ def _of_list(fitter: Fitter, keep_draws: bool, given: Datasets, run: Run) -> Fit
     examples = [
         given.item(at) for at in np.argsort(given.sizes, kind="stable")[len(given.sizes) // 2 :][:4].tolist()
     ]
-    return _fitted(run, fitter, keep_draws, given, _order(run, fitter, given.sizes, examples), 0)
+    return _fit(run, fitter, keep_draws, given, _order(run, fitter, given.sizes, examples), 0)
 
 
 def _of_table(fitter: Fitter, keep_draws: bool, grouping: Grouping, run: Run, table: Table) -> Fits:
@@ -119,7 +119,7 @@ def _of_table(fitter: Fitter, keep_draws: bool, grouping: Grouping, run: Run, ta
     order = _order(run, fitter, census.sizes, [grouping.dataset(census.example)])
     with run.scratch("groups", until_published=True) as parts:
         given = sort_into_parts(run, table, grouping, census, order, parts.within(digest_of_data(order)[:8]))
-        return _fitted(run, fitter, keep_draws, given, order, table.rows - int(census.sizes.sum()))
+        return _fit(run, fitter, keep_draws, given, order, table.rows - int(census.sizes.sum()))
 
 
 def _order(run: Run, fitter: Fitter, sizes: Array, examples: list[Any]) -> Array:
@@ -142,7 +142,7 @@ def _order(run: Run, fitter: Fitter, sizes: Array, examples: list[Any]) -> Array
     return np.argsort(-np.array([padded_length(each) for each in distinct.tolist()])[places], kind="stable")
 
 
-def _fitted(run: Run, fitter: Fitter, keep_draws: bool, given: Datasets, order: Array, dropped: int) -> Fits:
+def _fit(run: Run, fitter: Fitter, keep_draws: bool, given: Datasets, order: Array, dropped: int) -> Fits:
     count, digests = len(given.keys), given.digests.copy()
     earlier: Fits | None = run.previous_result()
     fitting = Fitting(
@@ -177,7 +177,7 @@ def _fitted(run: Run, fitter: Fitter, keep_draws: bool, given: Datasets, order: 
     fields = _fields([briefs[at] for at in range(count)], given.keys)
     stamp = digests.tobytes() + fields["mean"].tobytes()
     arrays = (
-        gathered(run, given.keys, fields["_layouts"][0], fitter.draws, fits, earlier, stamp)
+        gather_draws(run, given.keys, fields["_layouts"][0], fitter.draws, fits, earlier, stamp)
         if keep_draws
         else {}
     )

@@ -23,7 +23,7 @@ _TILE_ROWS, _TILE_POINTS = 256, 256
 
 
 class Likelihood(Protocol):
-    def heights(self, points: Array) -> Array:
+    def logps(self, points: Array) -> Array:
         """The log-likelihood at each column."""
 
     def curvature(self, point: Array) -> tuple[float, Array, Array]:
@@ -36,7 +36,7 @@ class GaussianErrors(NamedTuple):
     r: Array
     rows: int
 
-    def heights(self, points: Array) -> Array:
+    def logps(self, points: Array) -> Array:
         squares = ((self.r[:, :-1] @ points[:-1] - self.r[:, -1:]) ** 2).sum(axis=0)
         return -self.rows * points[-1] - squares * np.exp(-2 * points[-1]) / 2
 
@@ -49,7 +49,7 @@ class GaussianErrors(NamedTuple):
             self.rows + precision * misfit @ misfit,
         )
         gradient = np.append(precision * misfit @ x, precision * misfit @ misfit - self.rows)
-        return self.heights(point[:, None])[0], gradient, information
+        return self.logps(point[:, None])[0], gradient, information
 
 
 class Rows(NamedTuple):
@@ -80,8 +80,8 @@ class Tall(NamedTuple):
     table: Table
     rows: Rows
 
-    def heights(self, points: Array) -> Array:
-        return self.run.fold("score", self.table, partial(_heights, self.rows, points), np.add)
+    def logps(self, points: Array) -> Array:
+        return self.run.fold("score", self.table, partial(_find_logps, self.rows, points), np.add)
 
     def curvature(self, point: Array) -> tuple[float, Array, Array]:
         """From the weighted least-squares problem of `glm` at that point."""
@@ -98,23 +98,23 @@ class Tall(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def _heights(rows: Rows, points: Array, block: Block) -> Array:
-    heights, logistic = np.zeros(points.shape[1]), rows.family == "logistic"
+def _find_logps(rows: Rows, points: Array, block: Block) -> Array:
+    logps, logistic = np.zeros(points.shape[1]), rows.family == "logistic"
     work, ones = np.empty((_TILE_ROWS, _TILE_POINTS)), np.ones(_TILE_ROWS)
-    spans = [slice(first, first + _TILE_POINTS) for first in range(0, len(heights), _TILE_POINTS)]
+    spans = [slice(first, first + _TILE_POINTS) for first in range(0, len(logps), _TILE_POINTS)]
     some_points = [np.ascontiguousarray(points[:, span]) for span in spans]
     for x, y in rows.of(block):
-        heights += (y - logistic / 2) @ x @ points
+        logps += (y - logistic / 2) @ x @ points
         for first in range(0, len(x), _TILE_ROWS):
             tile = x[first : first + _TILE_ROWS]
             for span, some in zip(spans, some_points, strict=True):
                 eta = np.matmul(tile, some, out=work[: len(tile), : some.shape[1]])
                 if logistic:
                     # log(1 + exp(η)) = η / 2 + |η| / 2 + log(1 + exp(-|η|)), with one log for a whole column.
-                    heights[span] += ones[: len(tile)] @ np.copysign(eta, -1.0, out=eta) / 2
+                    logps[span] += ones[: len(tile)] @ np.copysign(eta, -1.0, out=eta) / 2
                     np.exp(eta, out=eta)
                     eta += 1
-                    heights[span] -= np.log(eta.prod(axis=0))
+                    logps[span] -= np.log(eta.prod(axis=0))
                 else:
-                    heights[span] -= ones[: len(tile)] @ np.exp(eta, out=eta)
-    return heights
+                    logps[span] -= ones[: len(tile)] @ np.exp(eta, out=eta)
+    return logps

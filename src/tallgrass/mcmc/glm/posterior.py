@@ -39,9 +39,9 @@ class Posterior(NamedTuple):
     start: Array
     prior: str
 
-    def heights(self, points: Array) -> Array:
+    def logps(self, points: Array) -> Array:
         return np.nan_to_num(
-            self.likelihood.heights(points) + self._log_prior(points), nan=-np.inf, neginf=-np.inf
+            self.likelihood.logps(points) + self._log_prior(points), nan=-np.inf, neginf=-np.inf
         )
 
     def laplace(self) -> tuple[Array, Array]:
@@ -52,26 +52,26 @@ class Posterior(NamedTuple):
         return state.point + state.step, state.found[0]
 
     def _evaluated(self, point: Array, last_step: Array, least: float) -> tuple[float, Array, Any] | None:
-        """It finds the root, and twice the height that the step promises."""
-        height, gradient, information = self._curvature(point)
-        if not height >= least:
+        """It finds the root, and twice the rise that the step promises."""
+        logp, gradient, information = self._curvature(point)
+        if not logp >= least:
             return None
         root = np.linalg.inv(np.linalg.cholesky(information)).T
         step = root @ (root.T @ gradient)
-        return height, step, (root, step @ gradient)
+        return logp, step, (root, step @ gradient)
 
     def _log_prior(self, points: Array) -> Array:
         misfit = self.root @ points[: len(self.names)] - self.centre[:, None]
         return -(misfit**2).sum(axis=0) / 2 + (0 if self.noise is None else points[-1] - np.exp(points[-1]))
 
     def _curvature(self, point: Array) -> tuple[float, Array, Array]:
-        height, gradient, information = self.likelihood.curvature(point)
+        logp, gradient, information = self.likelihood.curvature(point)
         size, gradient, information = len(self.names), gradient.copy(), information.copy()
         gradient[:size] -= (self.root @ point[:size] - self.centre) @ self.root
         information[:size, :size] += self.root.T @ self.root
         gradient[size:] += 1 - np.exp(point[size:])
         information[size:, size:] += np.exp(point[size:])
-        return height + self._log_prior(point[:, None])[0], gradient, information
+        return logp + self._log_prior(point[:, None])[0], gradient, information
 
 
 def posterior_of(
@@ -109,9 +109,9 @@ def posterior_of(
         centres, whitening = normal_prior(prior, names)
         root, centre, shown = whitening @ turn, whitening @ (centres - shift), names
         deviations = np.linalg.norm(np.linalg.inv(whitening), axis=1)
-    laws = [
+    distributions = [
         f"{name} ~ N({mean:.4g}, {sd:.4g}²)"
         for name, mean, sd in zip(shown, centres, deviations, strict=True)
     ]
-    laws += [f"sigma ~ exponential with mean {noise:.4g}"] if noise is not None else []
-    return Posterior(likelihood, names, turn, shift, root, centre, noise, start, "; ".join(laws))
+    distributions += [f"sigma ~ exponential with mean {noise:.4g}"] if noise is not None else []
+    return Posterior(likelihood, names, turn, shift, root, centre, noise, start, "; ".join(distributions))

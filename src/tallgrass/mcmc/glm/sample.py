@@ -28,7 +28,7 @@ from tallgrass.stats.regression.observations import check_columns
 from tallgrass.stats.regression.roles import Roles, assign_roles
 from tallgrass.streams import stream
 
-_FREEDOM = 4
+_STUDENT_DF = 4
 _SEGMENT = 25
 _WARMUP = 12
 _LONGEST_STRIDE = 32
@@ -36,7 +36,7 @@ _PILOT_ROUNDS = (512, 4096, 16384, 16384)
 
 
 class _Proposal(NamedTuple):
-    """A normal, and with chance `heavy` a Student t, whose tails outweigh any posterior's here."""
+    """A normal, and with probability `heavy` a Student t, whose tails outweigh any posterior's here."""
 
     centre: Array
     root: Array
@@ -46,12 +46,12 @@ class _Proposal(NamedTuple):
         """Points and their log densities."""
         size = len(self.centre)
         spread = np.where(
-            rng.random(count) < self.heavy, np.sqrt(_FREEDOM / rng.chisquare(_FREEDOM, count)), 1
+            rng.random(count) < self.heavy, np.sqrt(_STUDENT_DF / rng.chisquare(_STUDENT_DF, count)), 1
         )
         white = rng.standard_normal((size, count)) * spread
-        squares, power = (white**2).sum(axis=0), (_FREEDOM + size) / 2
-        constant = gammaln(power) - gammaln(_FREEDOM / 2) - size / 2 * np.log(_FREEDOM / 2)
-        student = np.log(self.heavy) + constant - power * np.log1p(squares / _FREEDOM)
+        squares, power = (white**2).sum(axis=0), (_STUDENT_DF + size) / 2
+        constant = gammaln(power) - gammaln(_STUDENT_DF / 2) - size / 2 * np.log(_STUDENT_DF / 2)
+        student = np.log(self.heavy) + constant - power * np.log1p(squares / _STUDENT_DF)
         return self.centre[:, None] + self.root @ white, np.logaddexp(
             np.log1p(-self.heavy) - squares / 2, student
         )
@@ -102,14 +102,14 @@ def sample_glm(
     table, roles = assign_roles(data, formula, intercept, missing)
     check_columns(table, roles)
     return Plan(
-        lambda run, table: _sampled(run, table, roles, family, given, chains, draws, seed),
+        lambda run, table: _sample(run, table, roles, family, given, chains, draws, seed),
         [table],
         cost=partial(_cost, family, chains, draws),
         arguments={"roles": roles, "intercept": roles.intercept},
     )
 
 
-def _sampled(
+def _sample(
     run: Run,
     table: Table,
     roles: Roles,
@@ -121,13 +121,13 @@ def _sampled(
 ) -> Samples:
     with np.errstate(all="ignore"):
         posterior = posterior_of(run, table, roles, family, given)
-        proposal, stride = _tuned(posterior, seed)
+        proposal, stride = _tune(posterior, seed)
         # A short last segment is scored whole, so that a longer run has the same bits.
         steps = [_WARMUP, *[_SEGMENT] * math.ceil(draws / _SEGMENT)]
         weights = []
         for stage, count in enumerate(steps):
             points, log_densities = proposal.draw(count * stride * chains, stream(seed, "proposals", stage))
-            weights.append((posterior.heights(points) - log_densities).reshape(count, stride, chains))
+            weights.append((posterior.logps(points) - log_densities).reshape(count, stride, chains))
 
     walk = _Walk(proposal, weights, posterior.turn, posterior.shift, posterior.noise, seed)
     start, _ = walk.through(0, (np.zeros((len(proposal.centre), chains)), np.full(chains, -np.inf)))
@@ -147,12 +147,12 @@ def _sampled(
     return conclude(run, *found, seen.kernel, _WARMUP, coords=coords, names=names, prior=posterior.prior)
 
 
-def _tuned(posterior: Posterior, seed: int) -> tuple[_Proposal, int]:
+def _tune(posterior: Posterior, seed: int) -> tuple[_Proposal, int]:
     """Laplace's fit, or where that is poor the importance-weighted moments; and the proposals in a step."""
     proposal = _Proposal(*posterior.laplace(), heavy=0.1)
     for number, count in enumerate(_PILOT_ROUNDS, 1):
         points, log_densities = proposal.draw(count, stream(seed, "pilot", number))
-        weights = softmax(posterior.heights(points) - log_densities)
+        weights = softmax(posterior.logps(points) - log_densities)
         effective = 1 / np.sum(weights**2)
         if effective > 0.85 * count or number == len(_PILOT_ROUNDS):
             break
@@ -197,7 +197,9 @@ class _Walk(NamedTuple):
         return (position, weight), np.stack(kept, axis=1)
 
 
-def _segment(walk: _Walk, state: Any, lane: int, segment: int, length: int) -> tuple[Any, dict[str, Array]]:
+def _segment(
+    walk: _Walk, state: Any, block_number: int, segment: int, length: int
+) -> tuple[Any, dict[str, Array]]:
     state, points = walk.through(1 + segment, state)
     chunks = {f"{POSTERIOR}/coef": (points[..., : len(walk.shift)] @ walk.turn.T + walk.shift)[:, :length]}
     if walk.noise is not None:

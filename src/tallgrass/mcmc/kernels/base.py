@@ -31,7 +31,7 @@ def side_by_side(blocks: Sequence[Any]) -> Any:
     return type(blocks[0])(*(np.concatenate(field, axis=-1) for field in zip(*blocks, strict=True)))
 
 
-class Outcome(NamedTuple):
+class StepInfo(NamedTuple):
     """What became of each chain's proposal. `outside` says that it ended calmly where the density is zero."""
 
     acceptance: Array
@@ -50,8 +50,8 @@ SUMMED = (*EVENTS, "n_steps", "acceptance")
 FIGURES = (*SUMMED, "energy", "step_size")
 
 
-@record("mcmc.Stretch")
-class Stretch(NamedTuple):
+@record("mcmc.Trace")
+class Trace(NamedTuple):
     """Kept draws along the first axis, each with its `FIGURES`."""
 
     position: Array
@@ -69,7 +69,7 @@ class Density(Protocol):
     def both(self, position: Array) -> tuple[Array, Array]:
         """The log density and its gradient."""
 
-    def slope(self, position: Array) -> tuple[Array, Array]:
+    def gradient(self, position: Array) -> tuple[Array, Array]:
         """The gradient, and whatever `logp_after` needs. Only some densities get both for one price."""
 
     def logp_after(self, position: Array, memo: Array) -> Array: ...
@@ -77,7 +77,7 @@ class Density(Protocol):
     def logp_where(self, wanted: Array, position: Array) -> Array:
         """Right for the wanted chains, and anything for the others."""
 
-    def move(self, kernel: "Kernel", chains: Any, noise: Any) -> tuple[Any, Outcome]:
+    def move(self, kernel: "Kernel", chains: Any, noise: Any) -> tuple[Any, StepInfo]:
         """The kernel's own move, in the quickest way."""
 
     def repeat(self, times: int, body: Callable[[T], T], carry: T) -> T:
@@ -99,17 +99,17 @@ class EagerDensity:
     def logp(self, position: Array) -> Array:
         raise NotImplementedError
 
-    def slope(self, position: Array) -> tuple[Array, Array]:
+    def gradient(self, position: Array) -> tuple[Array, Array]:
         raise NotImplementedError
 
     def logp_after(self, position: Array, memo: Array) -> Array:
         return memo
 
     def both(self, position: Array) -> tuple[Array, Array]:
-        grad, memo = self.slope(position)
+        grad, memo = self.gradient(position)
         return self.logp_after(position, memo), grad
 
-    def move(self, kernel: "Kernel", chains: Any, noise: Any) -> tuple[Any, Outcome]:
+    def move(self, kernel: "Kernel", chains: Any, noise: Any) -> tuple[Any, StepInfo]:
         return kernel.move(self, chains, noise)
 
     def logp_where(self, wanted: Array, position: Array) -> Array:
@@ -138,14 +138,14 @@ class EagerDensity:
 
     def walk(
         self, kernel: "Kernel", chains: Any, rng: np.random.Generator, draws: int, thin: int, room: int
-    ) -> tuple[Any, Stretch]:
+    ) -> tuple[Any, Trace]:
         size, count = chains.position.shape
         shapes = ((size,), (), (len(FIGURES),))
-        kept = Stretch(*(np.zeros((draws, *shape, count)) for shape in shapes))
+        kept = Trace(*(np.zeros((draws, *shape, count)) for shape in shapes))
         for draw, figures in enumerate(kept.figures):
             for _ in range(thin * kernel.stride):
-                chains, outcome = self.move(kernel, chains, kernel.noise(rng, size, count))
-                figures[:] = tallied(np, figures, outcome)
+                chains, info = self.move(kernel, chains, kernel.noise(rng, size, count))
+                figures[:] = tally(np, figures, info)
             kept.position[draw], kept.logp[draw] = chains.position, chains.logp
         return chains, kept
 
@@ -167,24 +167,24 @@ class Kernel(Protocol):
 
     def noise(self, rng: Noise, size: int, chains: int) -> Any: ...
 
-    def move(self, density: Density, chains: Any, noise: Any) -> tuple[Any, Outcome]: ...
+    def move(self, density: Density, chains: Any, noise: Any) -> tuple[Any, StepInfo]: ...
 
 
 class Move(NamedTuple):
     """The rows of `adapting_move`. `step_size` is that for the next move."""
 
     chains: Chains
-    outcome: Outcome
+    info: StepInfo
     step_size: Array
-    leapt: Array
+    independent: Array
 
     @classmethod
     def of_rows(cls, rows: Array, size: int) -> "Move":
         """With the moves along the last axis but one of each field."""
-        rows, last = np.moveaxis(rows, -2, 0), -len(Outcome._fields) - 2
-        *outcome, step_size, leapt = rows[last:]
+        rows, last = np.moveaxis(rows, -2, 0), -len(StepInfo._fields) - 2
+        *info, step_size, independent = rows[last:]
         position, grad = (np.moveaxis(each, 0, -3) for each in (rows[:size], rows[size + 1 : last]))
-        return cls(Chains(position, rows[size], grad), Outcome(*outcome), step_size, leapt)
+        return cls(Chains(position, rows[size], grad), StepInfo(*info), step_size, independent)
 
 
 def adapting_move(
@@ -193,33 +193,35 @@ def adapting_move(
     """A `Turn` after which each chain's step size moves toward the acceptance, unless the `gain` is 0."""
     xp, (kernel, acceptance), (chains, step_size) = density.xp, settings, state
     stepping = kernel._replace(step_size=step_size) if hasattr(kernel, "step_size") else kernel
-    chains, outcome = density.move(stepping, chains, noise)
+    chains, info = density.move(stepping, chains, noise)
     none = xp.zeros(len(step_size))
-    leapt = kernel.leaps(noise) if hasattr(kernel, "leaps") else none
-    # Neither a leap nor a proposal beyond a boundary says much about the step.
-    says = xp.where(leapt, 0.0, xp.where(outcome.outside, 0.05, 1.0))
+    independent = kernel.is_independent(noise) if hasattr(kernel, "is_independent") else none
+    # Neither an independent proposal nor one beyond a boundary says much about the step.
+    says = xp.where(independent, 0.0, xp.where(info.outside, 0.05, 1.0))
     # A trajectory that fails outright counts double, since such places hold a chain for long.
-    failed = 0 if hasattr(kernel, "leaps") else outcome.acceptance < 0.02
-    step_size = xp.minimum(step_size * xp.exp(gain * says * (outcome.acceptance - failed - acceptance)), 5.0)
-    return (chains, step_size), [*chains, *(none + each for each in outcome), step_size, leapt]
+    failed = 0 if hasattr(kernel, "is_independent") else info.acceptance < 0.02
+    step_size = xp.minimum(step_size * xp.exp(gain * says * (info.acceptance - failed - acceptance)), 5.0)
+    return (chains, step_size), [*chains, *(none + each for each in info), step_size, independent]
 
 
-def chance_of(xp: Any, log_ratio: Array) -> Array:
+def find_acceptance(xp: Any, log_ratio: Array) -> Array:
     """Metropolis's. A ratio that is NaN or infinite is a rejection."""
     return xp.where(xp.isfinite(log_ratio), xp.exp(xp.minimum(log_ratio, 0.0)), 0.0)
 
 
 def accept(xp: Any, old: Chains, new: Chains, log_ratio: Array, uniform: Array) -> tuple[Chains, Array]:
     """The Metropolis rule, and its probabilities."""
-    chance = chance_of(xp, log_ratio)
-    taken = uniform < chance
-    return Chains(*(xp.where(taken, after, before) for before, after in zip(old, new, strict=True))), chance
+    probability = find_acceptance(xp, log_ratio)
+    taken = uniform < probability
+    return Chains(
+        *(xp.where(taken, after, before) for before, after in zip(old, new, strict=True))
+    ), probability
 
 
-def tallied(xp: Any, figures: Array, outcome: Outcome) -> list[Array]:
+def tally(xp: Any, figures: Array, info: StepInfo) -> list[Array]:
     """The `FIGURES` since the last kept draw, after one more move."""
     return [
-        (figures[row] if name in SUMMED else xp.zeros(figures.shape[1])) + getattr(outcome, name)
+        (figures[row] if name in SUMMED else xp.zeros(figures.shape[1])) + getattr(info, name)
         for row, name in enumerate(FIGURES)
     ]
 

@@ -4,7 +4,15 @@ from typing import Any, NamedTuple
 
 from tallgrass.engine.results import record
 from tallgrass.mcmc.constraints import Array
-from tallgrass.mcmc.kernels.base import Chains, Density, Noise, Outcome, accept, chance_of, lengths_squared
+from tallgrass.mcmc.kernels.base import (
+    Chains,
+    Density,
+    Noise,
+    StepInfo,
+    accept,
+    find_acceptance,
+    lengths_squared,
+)
 from tallgrass.mcmc.kernels.metric import Metric
 from tallgrass.mcmc.kernels.scaling import Scaling, draw_scaling_noise, move_and_scale
 
@@ -36,7 +44,7 @@ class Hmc(NamedTuple):
             *draw_scaling_noise(self, rng, chains),
         )
 
-    def move(self, density: Density, chains: Chains, noise: tuple[Array, ...]) -> tuple[Chains, Outcome]:
+    def move(self, density: Density, chains: Chains, noise: tuple[Array, ...]) -> tuple[Chains, StepInfo]:
         if self.scaling is not None:
             return move_and_scale(self, density, chains, noise)
         xp = density.xp
@@ -46,38 +54,38 @@ class Hmc(NamedTuple):
         # The velocity is step x momentum, so that a drift needs no further product.
         def leapfrog(carry: tuple[Array, ...]) -> tuple[Array, ...]:
             position, velocity, *_ = carry
-            position = position + self.metric.colour(velocity)
-            grad, memo = density.slope(position)
-            kick = self.metric.pull(grad) * step**2
+            position = position + self.metric.unwhiten(velocity)
+            grad, memo = density.gradient(position)
+            kick = self.metric.whiten_grad(grad) * step**2
             return position, velocity + kick, grad, memo, kick
 
-        kick = self.metric.pull(chains.grad) * (step**2 / 2)
+        kick = self.metric.whiten_grad(chains.grad) * (step**2 / 2)
         start = (chains.position, momentum * step + kick, chains.grad, chains.logp, kick)
         position, velocity, grad, memo, kick = density.repeat(self.leapfrogs, leapfrog, start)
         end = Chains(position, density.logp_after(position, memo), grad)
         kinetic = lengths_squared(xp, momentum) / 2
         heating = lengths_squared(xp, velocity - kick / 2) / step**2 / 2 - kinetic
-        moved, outcome = concluded(xp, chains, end, heating, uniform)
-        energy = xp.where(uniform < outcome.acceptance, kinetic + heating, kinetic) - moved.logp
-        return moved, outcome._replace(n_steps=self.leapfrogs, energy=energy, step_size=step)
+        moved, info = accept_trajectory(xp, chains, end, heating, uniform)
+        energy = xp.where(uniform < info.acceptance, kinetic + heating, kinetic) - moved.logp
+        return moved, info._replace(n_steps=self.leapfrogs, energy=energy, step_size=step)
 
 
-def concluded(
+def accept_trajectory(
     xp: Any,
     start: Chains,
     end: Chains,
     heating: Array,
     uniform: Array,
     hastings: Array = 0.0,
-) -> tuple[Chains, Outcome]:
+) -> tuple[Chains, StepInfo]:
     """The Metropolis test of trajectories whose kinetic energy rose by `heating`.
 
     The acceptance that it reports leaves out `hastings`, which no smaller step would improve.
     """
     log_ratio, calm = end.logp - start.logp - heating, heating < _DIVERGENT
     chains, _ = accept(xp, start, end, log_ratio + hastings, uniform)
-    acceptance = chance_of(xp, log_ratio)
+    acceptance = find_acceptance(xp, log_ratio)
     # A calm trajectory that ends where the density is zero has met a boundary, which is no failure.
     at_boundary, nan_density = (end.logp == -xp.inf) & calm, xp.isnan(end.logp) & calm
     diverging = ~((log_ratio > -_DIVERGENT) | at_boundary) | (end.logp == xp.inf)
-    return chains, Outcome(acceptance, diverging, nan_density, outside=at_boundary | nan_density)
+    return chains, StepInfo(acceptance, diverging, nan_density, outside=at_boundary | nan_density)

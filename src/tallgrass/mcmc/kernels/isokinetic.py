@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from tallgrass.engine.results import record
 from tallgrass.mcmc.constraints import Array
-from tallgrass.mcmc.kernels.base import Chains, Density, Noise, Outcome, lengths_squared
-from tallgrass.mcmc.kernels.hmc import concluded
+from tallgrass.mcmc.kernels.base import Chains, Density, Noise, StepInfo, lengths_squared
+from tallgrass.mcmc.kernels.hmc import accept_trajectory
 from tallgrass.mcmc.kernels.metric import Metric
 from tallgrass.mcmc.kernels.scaling import Scaling, draw_scaling_noise, move_and_scale
 
@@ -15,8 +15,8 @@ _CAUTIOUS, _DEPTH = 0.08, 1.2
 _JITTER = 0.12
 
 
-class _StepLaw(NamedTuple):
-    """Of the log of a step over the tuned one: about `centre`, or with the chance `plain` about zero.
+class _StepDistribution(NamedTuple):
+    """Of the log of a step over the tuned one: about `centre`, or with probability `plain` about zero.
 
     A chain that is only far out in a tail needs the plain step, to be let back in.
     """
@@ -29,7 +29,7 @@ class _StepLaw(NamedTuple):
         usual = xp.where(plain < self.plain, _JITTER * normal, self.centre + self.spread * normal)
         return xp.where(caution < _CAUTIOUS, self.centre - _DEPTH * caution / _CAUTIOUS, usual)
 
-    def log_chance(self, xp: Any, shift: Array) -> Array:
+    def log_density(self, xp: Any, shift: Array) -> Array:
         offset = shift - self.centre
         usual = self.plain / _JITTER * xp.exp(-((shift / _JITTER) ** 2) / 2)
         usual += (1 - self.plain) / self.spread * xp.exp(-((offset / self.spread) ** 2) / 2)
@@ -63,13 +63,13 @@ class Isokinetic(NamedTuple):
             *draw_scaling_noise(self, rng, chains),
         )
 
-    def move(self, density: Density, chains: Chains, noise: tuple[Array, ...]) -> tuple[Chains, Outcome]:
+    def move(self, density: Density, chains: Chains, noise: tuple[Array, ...]) -> tuple[Chains, StepInfo]:
         if self.scaling is not None:
             return move_and_scale(self, density, chains, noise)
-        xp, size, force = density.xp, len(chains.position), self.metric.pull(chains.grad)
+        xp, size, force = density.xp, len(chains.position), self.metric.whiten_grad(chains.grad)
         normal, (caution, plain, uniform, length) = noise
-        law = self._step_law(xp, force)
-        shift = law.drawn(xp, normal[size], caution, plain)
+        distribution = self._choose_distribution(xp, force)
+        shift = distribution.drawn(xp, normal[size], caution, plain)
         step = self.step_size * xp.exp(shift)
         # A chain deep in a neck would crawl. The test stays right, since this depends on the steps alone.
         further = xp.clip(xp.exp(-xp.sort(shift)[len(shift) // 8] - 1), 1, 4)
@@ -78,27 +78,31 @@ class Isokinetic(NamedTuple):
 
         def leapfrog(carry: tuple[Array, ...]) -> tuple[Array, ...]:
             position, heading, force, _, _, heating, share = carry
-            heading, heat = _turned(xp, heading, force, share * reach)
-            position = position + self.metric.colour(reach * heading)
-            grad, memo = density.slope(position)
-            return position, heading, self.metric.pull(grad), grad, memo, heating + heat, xp.ones(())
+            heading, heat = _turn(xp, heading, force, share * reach)
+            position = position + self.metric.unwhiten(reach * heading)
+            grad, memo = density.gradient(position)
+            return position, heading, self.metric.whiten_grad(grad), grad, memo, heating + heat, xp.ones(())
 
         heading, none = normal[:size] / xp.sqrt(lengths_squared(xp, normal[:size])), xp.zeros(len(step))
         start = (chains.position, heading, force, chains.grad, chains.logp, none, xp.ones(()) / 2)
         position, heading, force, grad, memo, heating, _ = density.repeat(leapfrogs, leapfrog, start)
-        heating += _turned(xp, heading, force, reach / 2)[1]
-        hastings = self._step_law(xp, force).log_chance(xp, shift) - law.log_chance(xp, shift)
+        heating += _turn(xp, heading, force, reach / 2)[1]
+        hastings = self._choose_distribution(xp, force).log_density(xp, shift) - distribution.log_density(
+            xp, shift
+        )
         end = Chains(position, density.logp_after(position, memo), grad)
-        moved, outcome = concluded(xp, chains, end, heating, uniform, hastings)
+        moved, info = accept_trajectory(xp, chains, end, heating, uniform, hastings)
         # A plain step that fails where small ones are the rule shows no fault.
-        diverging = outcome.diverging & ((plain >= law.plain) | (law.centre > -0.5)) | outcome.nan_density
-        return moved, outcome._replace(
+        diverging = (
+            info.diverging & ((plain >= distribution.plain) | (distribution.centre > -0.5)) | info.nan_density
+        )
+        return moved, info._replace(
             diverging=diverging, n_steps=leapfrogs, energy=size / 2 - moved.logp, step_size=step
         )
 
-    def _step_law(self, xp: Any, force: Array) -> _StepLaw:
+    def _choose_distribution(self, xp: Any, force: Array) -> _StepDistribution:
         centre = -xp.clip(1.25 * (log_force(xp, force) - self.usual_force), 0.0, 20.0)
-        return _StepLaw(centre, _JITTER + 0.4 * xp.minimum(-centre, 1.0), 0.7 * xp.exp(-(centre**2)))
+        return _StepDistribution(centre, _JITTER + 0.4 * xp.minimum(-centre, 1.0), 0.7 * xp.exp(-(centre**2)))
 
 
 def log_force(xp: Any, force: Array) -> Array:
@@ -106,14 +110,14 @@ def log_force(xp: Any, force: Array) -> Array:
     return xp.log(xp.clip(lengths_squared(xp, force**2), 1e-300, 1e300)) / 4
 
 
-def _turned(xp: Any, heading: Array, force: Array, reach: Array) -> tuple[Array, Array]:
+def _turn(xp: Any, heading: Array, force: Array, reach: Array) -> tuple[Array, Array]:
     """The unit heading after a constant force has acted for that long, and what stands for kinetic energy."""
-    freedom, strength = len(heading) - 1, xp.sqrt(lengths_squared(xp, force)) + 1e-300
+    df, strength = len(heading) - 1, xp.sqrt(lengths_squared(xp, force)) + 1e-300
     along = xp.clip(xp.einsum("ij,ij->j", heading, force) / strength, -1.0, 1.0)
-    turn = reach * strength / freedom
+    turn = reach * strength / df
     fading = xp.exp(-turn)
     length = 1 + along + (1 - along) * fading**2
     toward = (1 - fading) * (1 + fading + along * (1 - fading)) / (length * strength)
     heading = heading * (2 * fading / length) + force * toward
     # Heading straight against a strong force, rounding errors in its length would grow.
-    return heading / xp.sqrt(lengths_squared(xp, heading)), freedom * (turn + xp.log(length / 2))
+    return heading / xp.sqrt(lengths_squared(xp, heading)), df * (turn + xp.log(length / 2))

@@ -7,7 +7,7 @@ import numpy as np
 from tallgrass.engine.results import record
 from tallgrass.mcmc.constraints import Array
 
-# Past this size a dense metric costs more than most gradients do, and the pilot can't estimate one.
+# Past this size a dense metric costs more than most gradients do, and the warm-up can't estimate one.
 MOST_DENSE = 300
 _MOST_SUMMED = 8
 
@@ -28,20 +28,20 @@ class Metric(NamedTuple):
     def dense(self) -> bool:
         return bool(self.factor.shape[-1] > 1)
 
-    def colour(self, white: Array) -> Array:
+    def unwhiten(self, white: Array) -> Array:
         """L z: a displacement, from whitened coordinates."""
         return _product(self.factor, white) if self.dense else self.factor * self._stretched(white, 1)
 
-    def pull(self, grad: Array) -> Array:
+    def whiten_grad(self, grad: Array) -> Array:
         """Lᵀ g: a gradient, to whitened coordinates."""
         return _product(self.factor.mT, grad) if self.dense else self._stretched(self.factor * grad, 1)
 
     def whiten(self, offsets: Array) -> Array:
         """L⁻¹ x."""
-        return self.inverse().colour(offsets) if self.dense else self._stretched(offsets / self.factor, -1)
+        return self.inverse().unwhiten(offsets) if self.dense else self._stretched(offsets / self.factor, -1)
 
     def inverse(self) -> "Metric":
-        """Of a metric without axes, the one whose `colour` whitens."""
+        """Of a metric without axes, the one whose `unwhiten` whitens."""
         if not self.dense:
             return Metric(1 / self.factor)
         scale = np.abs(self.factor).max(axis=-1, keepdims=True)

@@ -10,7 +10,7 @@ import numpy as np
 
 from tallgrass.engine.results import record
 from tallgrass.mcmc.constraints import Array
-from tallgrass.mcmc.kernels.base import Chains, Density, Noise, Outcome, accept
+from tallgrass.mcmc.kernels.base import Chains, Density, Noise, StepInfo, accept
 
 MOST_MOVES = 4
 
@@ -51,12 +51,12 @@ def draw_scaling_noise(kernel: Any, rng: Noise, chains: int) -> tuple[Array, ...
     return () if kernel.scaling is None else (rng.standard_normal(shape), rng.random(shape))
 
 
-def move_and_scale(kernel: Any, density: Density, chains: Chains, noise: Any) -> tuple[Chains, Outcome]:
+def move_and_scale(kernel: Any, density: Density, chains: Chains, noise: Any) -> tuple[Chains, StepInfo]:
     """The kernel's own move, which the density may have compiled, and then its scaling moves."""
-    moved, outcome = density.move(kernel._replace(scaling=None), chains, noise[:2])
+    moved, info = density.move(kernel._replace(scaling=None), chains, noise[:2])
     chains = kernel.scaling.apply(density, moved, *noise[2:])
-    energy = outcome.energy + moved.logp - chains.logp
-    return chains, outcome._replace(n_steps=outcome.n_steps + kernel.scaling.moves, energy=energy)
+    energy = info.energy + moved.logp - chains.logp
+    return chains, info._replace(n_steps=info.n_steps + kernel.scaling.moves, energy=energy)
 
 
 def follow_field(

@@ -9,7 +9,7 @@ from tallgrass.engine.run import reduce_resumably
 from tallgrass.errors import InputError
 from tallgrass.mcmc.adapters.base import Adapter
 from tallgrass.mcmc.constraints import Array, Positive
-from tallgrass.mcmc.kernels.base import Density, EagerDensity, Kernel, Stretch, Turn
+from tallgrass.mcmc.kernels.base import Density, EagerDensity, Kernel, Trace, Turn
 from tallgrass.mcmc.layout import batched_block, device_block, pointwise_block
 from tallgrass.mcmc.space import Space
 from tallgrass.streams import stream
@@ -46,34 +46,38 @@ class Target(Density, Protocol):
 
     def walk(
         self, kernel: Kernel, chains: Any, rng: np.random.Generator, draws: int, thin: int, room: int
-    ) -> tuple[Any, Stretch]:
+    ) -> tuple[Any, Trace]:
         """Take `draws` x `thin` steps. A shorter walk is a prefix of a longer one.
 
         `room` is the most draws that the job will ask for at once: the size that compiled code is made for.
         """
 
 
-def target_of(model: Adapter, width: int) -> Target:
+def make_target(model: Adapter, width: int) -> Target:
     """`width` is the number of chains for which a compiled density is made."""
     if not model.in_jax:
         return NumpyTarget(model)
-    from tallgrass.mcmc.targets.batched import FusedTarget
+    from tallgrass.mcmc.targets.batched import DataSetTarget
     from tallgrass.mcmc.targets.device import DeviceTarget
     from tallgrass.mcmc.targets.jax import JaxTarget
 
     if model.data is not None:
-        return FusedTarget(model, width)
+        return DataSetTarget(model, width)
     return (DeviceTarget if model.device else JaxTarget)(model, width)
 
 
-def block_of(model: Adapter, chains: int) -> int:
+def choose_block(model: Adapter, chains: int) -> int:
     """How many of the chains move together, in one task. No timing has a say, since the bits depend on it."""
     if model.data is not None:
         return chains
     if model.device:
         return device_block(model.variables, chains)
     if not model.in_jax:
-        return batched_block(model.variables, chains, None) if model.vectorized else pointwise_block(chains)
+        return (
+            batched_block(model.variables, chains, None)
+            if model.vectorized
+            else pointwise_block(chains, model.has_grad)
+        )
     from tallgrass.mcmc.targets.jax import Compiled
 
     return batched_block(model.variables, chains, Compiled.of(model).work)
@@ -81,17 +85,17 @@ def block_of(model: Adapter, chains: int) -> int:
 
 def long_walk(
     target: Target, kernel: Kernel, chains: Any, keys: Sequence[Key], draws: int, thin: int, leg: int
-) -> tuple[Any, Stretch]:
+) -> tuple[Any, Trace]:
     """A walk in legs of `leg` draws, so that a slow one is resumed where it was. Each has a key."""
 
-    def advance(state: tuple[Any, list[Stretch]], number: int) -> tuple[Any, list[Stretch]]:
+    def advance(state: tuple[Any, list[Trace]], number: int) -> tuple[Any, list[Trace]]:
         length = min(leg, draws - number * leg)
-        chains, stretch = target.walk(kernel, state[0], stream(*keys[number]), length, thin, leg)
-        return chains, [*state[1], stretch]
+        chains, trace = target.walk(kernel, state[0], stream(*keys[number]), length, thin, leg)
+        return chains, [*state[1], trace]
 
-    stretches: list[Stretch] = []
-    chains, stretches = counted_legs(target, (chains, stretches), advance, -(-draws // leg))
-    return chains, Stretch(*map(np.concatenate, zip(*stretches, strict=True)))
+    traces: list[Trace] = []
+    chains, traces = counted_legs(target, (chains, traces), advance, -(-draws // leg))
+    return chains, Trace(*map(np.concatenate, zip(*traces, strict=True)))
 
 
 def counted_legs(target: Any, state: T, advance: Callable[[T, int], T], legs: int) -> T:
@@ -133,7 +137,7 @@ class NumpyTarget(EagerDensity):
         logp = logp + self.space.log_jacobian(np, position)
         return logp if lost is None else np.where(lost, -np.inf, logp)
 
-    def slope(self, position: Array) -> tuple[Array, None]:
+    def gradient(self, position: Array) -> tuple[Array, None]:
         return self.grad(position), None
 
     def grad(self, position: Array) -> Array:

@@ -17,7 +17,7 @@ import numpy as np
 
 from tallgrass.mcmc.adapters.base import Adapter
 from tallgrass.mcmc.constraints import Array
-from tallgrass.mcmc.kernels.base import FIGURES, SUMMED, Chains, Move, Stretch, Turn, adapting_move
+from tallgrass.mcmc.kernels.base import FIGURES, SUMMED, Chains, Move, Trace, Turn, adapting_move
 from tallgrass.mcmc.space import Space
 from tallgrass.mcmc.targets.jax import Compiled, JaxTarget, TracedDensity
 from tallgrass.mcmc.targets.jax_setup import over_points
@@ -28,7 +28,7 @@ T = TypeVar("T")
 _MOST_SLOTS, _MOST_TURNS, _MOST_NUMBERS = 16, 50, 1 << 17
 
 
-class Together:
+class BatchedTarget:
     """As a `Target`, for models that share their code. Every array has a leading axis for them."""
 
     is_fused, evaluations = True, 0
@@ -41,13 +41,13 @@ class Together:
         numbers = sum(each[0].size for each in self._data.values()) + _MOST_TURNS * width * self.space.size
         self._slots = min(max(1, _MOST_NUMBERS // numbers), _MOST_SLOTS)
 
-    def among(self, chosen: Array) -> "Together":
+    def among(self, chosen: Array) -> "BatchedTarget":
         some = copy.copy(self)
-        some._data, some._count = picked(self._data, chosen), len(chosen)
+        some._data, some._count = pick(self._data, chosen), len(chosen)
         return some
 
     def both(self, position: Array) -> tuple[Array, Array]:
-        rows = self._of_points("slope", _slope, position, self.space.size)
+        rows = self._of_points("gradient", _gradient_along, position, self.space.size)
         return rows[:, 0], rows[:, 1:]
 
     def scalars(self, position: Array, names: Sequence[str]) -> Array:
@@ -86,7 +86,7 @@ class Together:
 
     def walk(
         self, kernel: Any, chains: Chains, rng: "Streams", draws: int, thin: int
-    ) -> tuple[Chains, Stretch]:
+    ) -> tuple[Chains, Trace]:
         size, apart, parts = self.space.size, thin * int(np.max(kernel.stride)), []
         noise, at_once = (
             partial(kernel.noise, size=size, chains=self._width),
@@ -98,9 +98,9 @@ class Together:
             state, rows = self.scan(adapting_move, (kernel, 0.0), state, gains, noise, rng)
             rows = rows.reshape(self._count, -1, apart, *rows.shape[2:])
             last, summed = Move.of_rows(rows[:, :, -1], size), Move.of_rows(rows.sum(axis=2), size)
-            figures = [getattr((summed if name in SUMMED else last).outcome, name) for name in FIGURES]
+            figures = [getattr((summed if name in SUMMED else last).info, name) for name in FIGURES]
             parts.append([last.chains.position.swapaxes(1, 2), last.chains.logp, np.stack(figures, axis=2)])
-        return state[0], Stretch(*(np.concatenate(each, axis=1) for each in zip(*parts, strict=True)))
+        return state[0], Trace(*(np.concatenate(each, axis=1) for each in zip(*parts, strict=True)))
 
     def _room(self, rows: int) -> int:
         return min(max(1, _MOST_NUMBERS // (self._width * rows + 1)), _MOST_TURNS)
@@ -121,13 +121,13 @@ class Together:
         turns, found = inputs[0].shape[1], []
         for first in range(0, self._count, self._slots):
             some, count = slice(first, first + self._slots), min(self._slots, self._count - first)
-            whole = picked((self._data, settings, state, np.full(self._count, turns)), some)
+            whole = pick((self._data, settings, state, np.full(self._count, turns)), some)
             given = jax.tree.map(lambda each: _filled(each, self._slots), whole)
             series = [_filled(each[some], self._slots, room) for each in inputs]
             ended, rows = jax.tree.map(
                 np.asarray, self._compiled.call(key, partial(_loops, turn), *given, series)
             )
-            found.append((picked(ended, slice(count)), rows[:count, :turns]))
+            found.append((pick(ended, slice(count)), rows[:count, :turns]))
         joined: tuple[T, Array] = jax.tree.map(lambda *each: np.concatenate(each), *found)
         return joined
 
@@ -151,16 +151,16 @@ class Streams:
         return np.array([each.standard_normal((*self._turns, *size)) for each in self.each])
 
 
-class FusedTarget(JaxTarget):
+class DataSetTarget(JaxTarget):
     """One data set, on the same code."""
 
     is_fused = True
 
     def __init__(self, model: Adapter, width: int) -> None:
         super().__init__(model, width)
-        self._alone = Together([model], width)
+        self._alone = BatchedTarget([model], width)
 
-    def slope(self, position: Array) -> tuple[Array, Array]:
+    def gradient(self, position: Array) -> tuple[Array, Array]:
         self.evaluations += position.shape[1]
         logp, grad = self._alone.both(position[None])
         return grad[0], logp[0]
@@ -177,16 +177,14 @@ class FusedTarget(JaxTarget):
     def scan(
         self, turn: Turn[T], settings: Any, state: T, marks: Array, noise: Callable[[Any], Any], rng: Any
     ) -> tuple[T, Array]:
-        return picked(
-            self._alone.scan(turn, *picked((settings, state), None), marks, noise, Streams([rng])), 0
-        )
+        return pick(self._alone.scan(turn, *pick((settings, state), None), marks, noise, Streams([rng])), 0)
 
     def walk(
         self, kernel: Any, chains: Any, rng: np.random.Generator, draws: int, thin: int, room: int
-    ) -> tuple[Any, Stretch]:
+    ) -> tuple[Any, Trace]:
         if not isinstance(chains, Chains):
             return super().walk(kernel, chains, rng, draws, thin, room)
-        return picked(self._alone.walk(*picked((kernel, chains), None), Streams([rng]), draws, thin), 0)
+        return pick(self._alone.walk(*pick((kernel, chains), None), Streams([rng]), draws, thin), 0)
 
 
 class _OfData(TracedDensity):
@@ -195,7 +193,7 @@ class _OfData(TracedDensity):
     def __init__(self, density: TracedDensity, data: Any) -> None:
         vars(self).update(vars(density), data=data)
 
-    def slope(self, position: Array) -> tuple[Array, Array]:
+    def gradient(self, position: Array) -> tuple[Array, Array]:
         values = self._space.constrain(jnp, position)
         grads = self._over(
             lambda point: jax.grad(self.of_point)(point, self.data), self._space.arguments(values)
@@ -208,7 +206,7 @@ class _OfData(TracedDensity):
         return self.logp(position)
 
 
-def picked(tree: T, index: Any) -> T:
+def pick(tree: T, index: Any) -> T:
     """Each array in nested tuples and dicts, at an index of its first axis."""
     found: T = jax.tree.map(lambda each: np.asarray(each)[index], tree)
     return found
@@ -237,7 +235,9 @@ def _loops(turn: Turn[T], density: TracedDensity, *slots: Any) -> Any:
     return jax.lax.map(lambda slot: loop(*slot), slots)
 
 
-def _slope(density: Any, _: object, state: T, position: Array, noise: object) -> tuple[T, Sequence[Array]]:
+def _gradient_along(
+    density: Any, _: object, state: T, position: Array, noise: object
+) -> tuple[T, Sequence[Array]]:
     return state, density.both(position)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tallgrass.mcmc.adapters.base import Adapter
 from tallgrass.mcmc.constraints import Array
-from tallgrass.mcmc.kernels.base import FIGURES, Kernel, Stretch, tallied
+from tallgrass.mcmc.kernels.base import FIGURES, Kernel, Trace, tally
 from tallgrass.mcmc.targets.jax import JaxTarget, TracedDensity
 
 
@@ -20,13 +20,13 @@ class DeviceTarget(JaxTarget):
 
     def walk(
         self, kernel: Kernel, chains: Any, rng: np.random.Generator, draws: int, thin: int, room: int
-    ) -> tuple[Any, Stretch]:
+    ) -> tuple[Any, Trace]:
         # As arrays, settings have the same types whether they were just tuned or read from the store.
         arguments = jax.tree.map(np.asarray, (kernel, chains, rng.integers(2**32, size=2, dtype=np.uint32)))
         key = (room, jax.tree.structure(arguments), *map(np.shape, jax.tree.leaves(arguments)))
         walk = partial(_walk, room=room)
         chains, kept = self._compiled.call(key, walk, *arguments, draws, thin, platform=self._platform)
-        return jax.tree.map(np.array, chains), Stretch(*(np.asarray(field)[:draws] for field in kept))
+        return jax.tree.map(np.array, chains), Trace(*(np.asarray(field)[:draws] for field in kept))
 
 
 class _KeyedNoise:
@@ -46,7 +46,7 @@ class _KeyedNoise:
 
 def _walk(
     density: TracedDensity, kernel: Kernel, chains: Any, key: Array, draws: int, thin: int, room: int
-) -> tuple[Any, Stretch]:
+) -> tuple[Any, Trace]:
     """The trip counts are arguments, so the burn-in and a short last leg use the same compiled code."""
     size, count = chains.position.shape
     clear = jnp.zeros((len(FIGURES), count))
@@ -54,16 +54,16 @@ def _walk(
     def move(carry: Any) -> Any:
         chains, figures, key = carry
         rng = _KeyedNoise(key)
-        chains, outcome = kernel.move(density, chains, kernel.noise(rng, size, count))
-        return chains, jnp.stack(tallied(jnp, figures, outcome)), rng.key
+        chains, info = kernel.move(density, chains, kernel.noise(rng, size, count))
+        return chains, jnp.stack(tally(jnp, figures, info)), rng.key
 
     def keep(draw: int, carry: Any) -> Any:
         chains, kept, key = carry
         chains, figures, key = density.repeat(thin * kernel.stride, move, (chains, clear, key))
         pairs = zip(kept, (chains.position, chains.logp, figures), strict=True)
-        return chains, Stretch(*(field.at[draw].set(value) for field, value in pairs)), key
+        return chains, Trace(*(field.at[draw].set(value) for field, value in pairs)), key
 
-    empty = Stretch(*(jnp.zeros((room, *shape, count)) for shape in ((size,), (), (len(FIGURES),))))
+    empty = Trace(*(jnp.zeros((room, *shape, count)) for shape in ((size,), (), (len(FIGURES),))))
     key = jax.random.wrap_key_data(key, impl="threefry2x32")
     chains, kept, _ = jax.lax.fori_loop(0, draws, keep, (chains, empty, key))
     return chains, kept

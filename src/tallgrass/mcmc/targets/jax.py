@@ -16,7 +16,7 @@ from tallgrass.errors import InputError
 from tallgrass.hashes import hash_array
 from tallgrass.mcmc.adapters.base import Adapter
 from tallgrass.mcmc.constraints import Array
-from tallgrass.mcmc.kernels.base import Chains, EagerDensity, Kernel, Outcome
+from tallgrass.mcmc.kernels.base import Chains, EagerDensity, Kernel, StepInfo
 from tallgrass.mcmc.kernels.hmc import Hmc
 from tallgrass.mcmc.kernels.isokinetic import Isokinetic
 from tallgrass.mcmc.space import Space
@@ -151,9 +151,9 @@ class JaxTarget(EagerDensity):
         self._compiled, self._model, self._width = Compiled.of(model), model, width
 
     def logp(self, position: Array) -> Array:
-        return self.slope(position)[1]
+        return self.gradient(position)[1]
 
-    def slope(self, position: Array) -> tuple[Array, Array]:
+    def gradient(self, position: Array) -> tuple[Array, Array]:
         pieces = [
             np.asarray(self._compiled.call(self._width, _stacked, piece))
             for piece in _padded(position, self._width)
@@ -162,19 +162,19 @@ class JaxTarget(EagerDensity):
         both = np.concatenate(pieces, axis=1)[:, : position.shape[1]]
         return both[1:], both[0]
 
-    def move(self, kernel: Kernel, chains: Any, noise: Any) -> tuple[Any, Outcome]:
+    def move(self, kernel: Kernel, chains: Any, noise: Any) -> tuple[Any, StepInfo]:
         is_trajectory = isinstance(kernel, Hmc | Isokinetic) and kernel.scaling is None
         if not is_trajectory or len(chains.logp) != self._width:
             before = self.evaluations
-            chains, outcome = kernel.move(self, chains, noise)
-            return chains, outcome._replace(n_steps=(self.evaluations - before) // len(chains.logp))
+            chains, info = kernel.move(self, chains, noise)
+            return chains, info._replace(n_steps=(self.evaluations - before) // len(chains.logp))
         assert isinstance(kernel, Hmc | Isokinetic)
         kernel = kernel._replace(step_size=np.full(self._width, kernel.step_size))
         key = (type(kernel), self._width, *map(np.shape, kernel.metric))
         rows, size = np.asarray(self._compiled.call(key, _moved, kernel, chains, noise)), self.space.size
-        outcome = Outcome(*rows[2 * size + 1 :])
-        self.evaluations += int(outcome.n_steps.sum())
-        return Chains(rows[:size], rows[size], rows[size + 1 : 2 * size + 1]), outcome
+        info = StepInfo(*rows[2 * size + 1 :])
+        self.evaluations += int(info.n_steps.sum())
+        return Chains(rows[:size], rows[size], rows[size + 1 : 2 * size + 1]), info
 
     def values(self, position: Array, names: Sequence[str]) -> list[Array]:
         variables = self._model.variables
@@ -221,8 +221,8 @@ def _stacked(density: "TracedDensity", position: Array) -> Array:
 
 def _moved(density: "TracedDensity", kernel: Kernel, chains: Chains, noise: Any) -> Array:
     """As one array, since each that leaves JAX has its price."""
-    chains, outcome = kernel.move(density, chains, noise)
-    return jnp.vstack([*chains, *(each + jnp.zeros_like(chains.logp) for each in outcome)])
+    chains, info = kernel.move(density, chains, noise)
+    return jnp.vstack([*chains, *(each + jnp.zeros_like(chains.logp) for each in info)])
 
 
 class TracedDensity:
@@ -255,7 +255,7 @@ class TracedDensity:
     def logp(self, position: Array) -> Array:
         return self.both(position)[0]
 
-    def slope(self, position: Array) -> tuple[Array, Array]:
+    def gradient(self, position: Array) -> tuple[Array, Array]:
         return self.both(position)[::-1]
 
     def logp_after(self, position: Array, memo: Array) -> Array:
@@ -264,7 +264,7 @@ class TracedDensity:
     def logp_where(self, wanted: Array, position: Array) -> Array:
         return self.logp(position)
 
-    def move(self, kernel: Kernel, chains: Any, noise: Any) -> tuple[Any, Outcome]:
+    def move(self, kernel: Kernel, chains: Any, noise: Any) -> tuple[Any, StepInfo]:
         return kernel.move(self, chains, noise)
 
     def repeat(self, times: int, body: Callable[[Any], Any], carry: Any) -> Any:

@@ -25,7 +25,7 @@ _HOPELESS_DIVERGENCES, _HOPELESS_STEPS = 0.02, 64
 # The share of the variance that the starts may still explain.
 _MEMORY_ALLOWED = 0.005
 
-# (kernel, steps taken, steps to take, (lane, block)) -> (block, the share of its steps that diverged, and
+# (kernel, steps taken, steps to take, (block, chains)) -> (chains, the share of steps that diverged, and
 # perhaps its evaluations)
 Walk = Callable[[Any, int, int, tuple[int, Any]], tuple[Any, ...]]
 
@@ -101,8 +101,8 @@ def _nested_rhat(values: Array) -> tuple[float, bool]:
     # Bounded, so that heavy tails don't decide the test.
     bounded = np.tanh((values - median) / np.maximum(high - low, 1e-300))
     worst = max(_between_over_within(series, members).max() for series in (bounded, np.abs(bounded)))
-    chance = fdtri(SUPERCHAINS - 1, SUPERCHAINS * (members - 1), 1 - 0.01 / len(values)) / members
-    return float(np.sqrt(1 + worst)), bool(worst <= chance + _MEMORY_ALLOWED)
+    probability = fdtri(SUPERCHAINS - 1, SUPERCHAINS * (members - 1), 1 - 0.01 / len(values)) / members
+    return float(np.sqrt(1 + worst)), bool(worst <= probability + _MEMORY_ALLOWED)
 
 
 def _between_over_within(series: Array, members: int) -> Array:

@@ -29,7 +29,7 @@ _LEAST_CORRELATION = 0.35
 @np.errstate(all="ignore")
 def add_differences(window: Window, logp: Callable[[Array], Array]) -> Window:
     """The window of a density without gradients, with their estimates if it looks like a funnel."""
-    position = as_columns(window.walked.position)
+    position = as_columns(window.history.position)
     size, draws = position.shape
     if draws < 2 * size * _DRAWS_A_NUMBER:
         return window
@@ -40,8 +40,8 @@ def add_differences(window: Window, logp: Callable[[Array], Array]) -> Window:
         return window
     steps = 1e-6 * position.std(axis=1)
     moved = np.hstack([position + each[:, None] for each in np.diag(steps)])
-    grad = (logp(moved).reshape(size, draws) - window.walked.logp.ravel()) / steps[:, None]
-    return window.with_points(window.walked.position, grad.reshape(window.walked.position.shape))
+    grad = (logp(moved).reshape(size, draws) - window.history.logp.ravel()) / steps[:, None]
+    return window.with_points(window.history.position, grad.reshape(window.history.position.shape))
 
 
 @np.errstate(all="ignore")
@@ -49,8 +49,8 @@ def fit_scaling(window: Window) -> tuple[Scaling, Window]:
     """Two moves for each of the two clearest funnels, and what is left of the window for trajectories."""
     centre, position, grad = (
         window.centre(),
-        as_columns(window.walked.position),
-        as_columns(window.walked.grad),
+        as_columns(window.history.position),
+        as_columns(window.history.grad),
     )
     *leading, size, draws = position.shape
     if draws < 2 * size * _DRAWS_A_NUMBER:
@@ -84,7 +84,7 @@ def fit_scaling(window: Window) -> tuple[Scaling, Window]:
             at < count, (-2, -1)
         )
         position, grad = _narrow(scaling, at, is_scale, position, grad)
-    shape = window.walked.position.shape
+    shape = window.history.position.shape
     return scaling, window.with_points(
         position.reshape(shape), grad.reshape(shape)
     ) if count.any() else window

@@ -12,8 +12,8 @@ from tallgrass.mcmc.kernels.isokinetic import Isokinetic, log_force
 from tallgrass.mcmc.kernels.metric import Metric
 from tallgrass.mcmc.kernels.scaling import Scaling
 from tallgrass.mcmc.tuning.funnels import fit_scaling
-from tallgrass.mcmc.tuning.metrics import balanced_metric, shaped_for_gradients
-from tallgrass.mcmc.tuning.window import Window, as_columns, stretch
+from tallgrass.mcmc.tuning.metrics import balanced_metric, shape_for_gradients
+from tallgrass.mcmc.tuning.window import Window, as_columns, measure_change
 
 _MOST_LEAPFROGS = 128
 # Of a window on which the metric may be left.
@@ -30,21 +30,21 @@ class GradientTuner:
     acceptance: float
 
     def begin(self, metric: Metric, centre: Array) -> Kernel:
-        kernel = self._spanning(shaped_for_gradients(metric), len(centre) ** -0.25, _TURN, 8)
+        kernel = self._spanning(shape_for_gradients(metric), len(centre) ** -0.25, _TURN, 8)
         return kernel._replace(scaling=Scaling.none(len(centre)))
 
     def windows(self, size: int) -> tuple[int, int]:
         return (2 if size <= 16 else 4, 7)
 
-    def refitted(self, kernel: Kernel, window: Window, number: int, rng: Any) -> tuple[Kernel, Array]:
+    def refit(self, kernel: Kernel, window: Window, number: int, rng: Any) -> tuple[Kernel, Array]:
         scaling, window = fit_scaling(window)
         metric = balanced_metric(window, kernel.metric, rng)
         length = _TURN * _widest(window.white_positions(metric), rng)
         # Early metrics are poor, and long trajectories in them are wasted.
         fitted = self._spanning(metric, window.step_size, _within_bounds(kernel, window, length), 8 << number)
-        has_seen_enough = window.efficiency() * math.prod(window.walked.logp.shape[-2:]) > _LEAST_ESS
+        has_seen_enough = window.efficiency() * math.prod(window.history.logp.shape[-2:]) > _LEAST_ESS
         return _fit_to_funnels(fitted, window, scaling), has_seen_enough & (
-            stretch(kernel.metric, metric) < 1.6
+            measure_change(kernel.metric, metric) < 1.6
         )
 
     def frozen(self, kernel: Kernel, window: Window) -> Kernel:
@@ -71,7 +71,7 @@ def _fit_to_funnels(kernel: Kernel, window: Window, scaling: Scaling) -> Kernel:
     """With the force beyond which its steps shrink, and the moves across any funnels."""
     if isinstance(kernel, Hmc):
         return kernel._replace(scaling=scaling)
-    forces = log_force(np, kernel.metric.pull(as_columns(window.walked.grad)))
+    forces = log_force(np, kernel.metric.whiten_grad(as_columns(window.history.grad)))
     middle, high = np.quantile(forces, [0.5, 0.8], axis=-1)
     return kernel._replace(usual_force=middle + 2.0 * (high - middle), scaling=scaling)
 
@@ -79,9 +79,9 @@ def _fit_to_funnels(kernel: Kernel, window: Window, scaling: Scaling) -> Kernel:
 @np.errstate(divide="ignore")
 def _within_bounds(kernel: Kernel, window: Window, length: Array) -> Array:
     """Shorter trajectories meet fewer boundaries."""
-    inside = np.maximum(1 - window.walked.outside.mean(axis=(-2, -1)), 0.05)
-    walked = window.step_size * kernel.leapfrogs
-    return np.minimum(length, np.where(inside < 0.9, walked * 0.7 / -np.log(inside), np.inf))
+    inside = np.maximum(1 - window.history.outside.mean(axis=(-2, -1)), 0.05)
+    history = window.step_size * kernel.leapfrogs
+    return np.minimum(length, np.where(inside < 0.9, history * 0.7 / -np.log(inside), np.inf))
 
 
 def _widest(white: Array, rng: Any) -> Array:

@@ -11,7 +11,7 @@ from tallgrass.mcmc.kernels.base import Chains, Density, EagerDensity
 from tallgrass.mcmc.kernels.hmc import Hmc
 from tallgrass.mcmc.kernels.metric import Metric
 from tallgrass.mcmc.targets.base import Target, counted_legs, legs_of
-from tallgrass.mcmc.tuning.blocks import Forgiving, Streams
+from tallgrass.mcmc.tuning.blocks import Streams, TolerantDensity
 from tallgrass.mcmc.tuning.lbfgs import secant_widths
 from tallgrass.mcmc.tuning.starts import Starts
 
@@ -19,8 +19,8 @@ _ROUNDS, _LEAPFROGS = 40, 5
 _HEATS = np.where(np.arange(_ROUNDS) < 18, 2.0, 1.0)
 
 
-@record("mcmc.Settlers")
-class Settlers(NamedTuple):
+@record("mcmc.InitialChains")
+class InitialChains(NamedTuple):
     """Chains with a width for each coordinate, which is NaN while it is not known.
 
     A `heated` chain begins on a flatter density, where a hierarchy's scales grow until the data hold them.
@@ -35,14 +35,14 @@ class Settlers(NamedTuple):
     step_size: Array
     # Fading sums of the squared moves, and of the gradient's squared changes.
     moves: Array
-    bends: Array
+    grad_changes: Array
 
     @classmethod
-    def at(cls, position: Array, widths: Array, heated: Array) -> "Settlers":
+    def at(cls, position: Array, widths: Array, heated: Array) -> "InitialChains":
         none, flat = np.zeros_like(position), np.zeros(heated.shape)
         return cls(position, flat, none[..., :0, :], widths, heated, flat + 0.3, none, none)
 
-    def weighed(self, logp: Array, grad: Array) -> "Settlers":
+    def with_density(self, logp: Array, grad: Array) -> "InitialChains":
         guess = np.fmin(1.0, np.abs(grad) ** -0.5) if grad.size else 1.0
         widths = np.where(np.isnan(self.widths), np.maximum(guess, 1e-100), self.widths)
         return self._replace(logp=logp, grad=grad, widths=widths)
@@ -51,29 +51,35 @@ class Settlers(NamedTuple):
         return self.logp + np.log(self.widths).sum(axis=-2)
 
 
-def settle(starts: Starts, by_gradient: bool, target: Target, chains: Settlers, streams: Streams) -> Settlers:
-    density, legs = Forgiving(target), legs_of(target.is_fused and by_gradient, _ROUNDS)
+def adapt_initially(
+    starts: Starts, by_gradient: bool, target: Target, chains: InitialChains, streams: Streams
+) -> InitialChains:
+    density, legs = TolerantDensity(target), legs_of(target.is_fused and by_gradient, _ROUNDS)
 
-    def advance(chains: Settlers, leg: int) -> Settlers:
+    def advance(chains: InitialChains, leg: int) -> InitialChains:
         if not leg:
-            position, logp = starts.drawn_in(density, chains.position)
-            grad = density.slope(position)[0] if by_gradient else chains.grad
-            return chains._replace(position=position).weighed(logp, grad)
+            position, logp = starts.move_inside(density, chains.position)
+            grad = density.gradient(position)[0] if by_gradient else chains.grad
+            return chains._replace(position=position).with_density(logp, grad)
         if by_gradient:
-            return fallen(target if target.is_fused else density, chains, streams(leg), legs[leg - 1])
+            return follow_gradient(
+                target if target.is_fused else density, chains, streams(leg), legs[leg - 1]
+            )
         return _sweep(density, chains, np.where(chains.heated, 1 / _HEATS[leg - 1], 1.0), streams(leg))
 
     return counted_legs(target, chains, advance, 1 + len(legs))
 
 
-def fallen(target: Any, chains: Settlers, rng: Any, rounds: Array = slice(None)) -> Settlers:
+def follow_gradient(
+    target: Any, chains: InitialChains, rng: Any, rounds: Array = slice(None)
+) -> InitialChains:
     """After these rounds along the gradient."""
     noise = partial(
         Hmc(Metric(chains.widths), chains.step_size, _LEAPFROGS).noise,
         size=chains.position.shape[-2],
         chains=chains.position.shape[-1],
     )
-    ended: Settlers = target.scan(_trajectory, (), chains, _HEATS[rounds], noise, rng)[0]
+    ended: InitialChains = target.scan(_trajectory, (), chains, _HEATS[rounds], noise, rng)[0]
     return ended
 
 
@@ -87,43 +93,45 @@ class _Flattened(EagerDensity):
     def repeat(self, times: int, body: Any, carry: Any) -> Any:
         return self._density.repeat(times, body, carry)
 
-    def slope(self, position: Array) -> tuple[Array, Array]:
-        grad, memo = self._density.slope(position)
+    def gradient(self, position: Array) -> tuple[Array, Array]:
+        grad, memo = self._density.gradient(position)
         return self._power * grad, memo
 
     def logp_after(self, position: Array, memo: Array) -> Array:
         return self._power * self._density.logp_after(position, memo)
 
-    def colour(self, white: Array) -> Array:
+    def unwhiten(self, white: Array) -> Array:
         return self._scales * white
 
-    pull = colour
+    whiten_grad = unwhiten
 
 
 def _trajectory(
-    density: Density, _: object, chains: Settlers, heat: Array, noise: Any
-) -> tuple[Settlers, list[Array]]:
+    density: Density, _: object, chains: InitialChains, heat: Array, noise: Any
+) -> tuple[InitialChains, list[Array]]:
     """Newtonian, since a chain that gathers speed falls from any height in a few trajectories."""
     xp = density.xp
     power = xp.where(chains.heated, 1 / heat, 1.0)
     flat = _Flattened(density, power, chains.widths)
     kernel = Hmc(flat, chains.step_size, _LEAPFROGS)  # type: ignore[arg-type]
     start = Chains(chains.position, power * chains.logp, power * chains.grad)
-    end, outcome = kernel.move(flat, start, noise)
+    end, info = kernel.move(flat, start, noise)
     moves = 0.8 * chains.moves + (end.position - start.position) ** 2
-    bends = 0.8 * chains.bends + ((end.grad - start.grad) / power) ** 2
+    grad_changes = 0.8 * chains.grad_changes + ((end.grad - start.grad) / power) ** 2
     moved = (end.position != start.position).any(axis=0)
     # A flat density has no curvature to go by.
     widths = xp.minimum(
-        secant_widths(moves, bends, chains.widths, 3.0, xp), xp.fmax(chains.widths, 2 * xp.sqrt(moves))
+        secant_widths(moves, grad_changes, chains.widths, 3.0, xp), xp.fmax(chains.widths, 2 * xp.sqrt(moves))
     )
-    step_size = xp.minimum(chains.step_size * xp.exp(1.2 * (outcome.acceptance - 0.7)), 1.0)
+    step_size = xp.minimum(chains.step_size * xp.exp(1.2 * (info.acceptance - 0.7)), 1.0)
     widths = xp.where(moved, widths, chains.widths)
     there = end.position, end.logp / power, end.grad / power
-    return Settlers(*there, widths, chains.heated, step_size, moves, bends), [step_size]
+    return InitialChains(*there, widths, chains.heated, step_size, moves, grad_changes), [step_size]
 
 
-def _sweep(density: Forgiving, chains: Settlers, power: Array, rng: np.random.Generator) -> Settlers:
+def _sweep(
+    density: TolerantDensity, chains: InitialChains, power: Array, rng: np.random.Generator
+) -> InitialChains:
     """A Metropolis step in each coordinate, whose width grows if it succeeds and shrinks if it fails."""
     position, logp, widths = chains.position, chains.logp, chains.widths.copy()
     for row, (normal, uniform) in enumerate(
@@ -132,7 +140,10 @@ def _sweep(density: Forgiving, chains: Settlers, power: Array, rng: np.random.Ge
         tried = position.copy()
         tried[row] += 2.4 * widths[row] * normal
         found = density.logp(tried)
-        chance = np.exp(np.fmin(power * (found - logp), 0))
-        position, logp = np.where(uniform < chance, tried, position), np.where(uniform < chance, found, logp)
-        widths[row] *= np.exp(chance - 0.44)
+        probability = np.exp(np.fmin(power * (found - logp), 0))
+        position, logp = (
+            np.where(uniform < probability, tried, position),
+            np.where(uniform < probability, found, logp),
+        )
+        widths[row] *= np.exp(probability - 0.44)
     return chains._replace(position=position, logp=logp, widths=widths)

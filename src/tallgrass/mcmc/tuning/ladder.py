@@ -13,7 +13,7 @@ from tallgrass.mcmc.kernels.hmc import Hmc
 from tallgrass.mcmc.kernels.metric import Metric
 from tallgrass.mcmc.kernels.tempering import Ladders, Tempering
 from tallgrass.mcmc.targets.base import Target, counted_legs
-from tallgrass.mcmc.tuning.blocks import Lanes, Streams
+from tallgrass.mcmc.tuning.blocks import BlockMap, Streams
 
 _FIRST_RUNGS = 16
 _MOST_RUNGS = 64
@@ -35,7 +35,7 @@ class _Scanned(NamedTuple):
     refusals: Array
 
 
-def laddered(lanes: Lanes, local: Any, cold: Chains) -> tuple[Tempering, Ladders]:
+def tune_ladder(tasks: BlockMap, local: Any, cold: Chains) -> tuple[Tempering, Ladders]:
     """From a kernel that is tuned within the modes. A ladder begins with its rungs at one point."""
     kernel, count = _first_kernel(local, cold.position), len(cold.logp)
     ladders = Ladders(
@@ -43,7 +43,7 @@ def laddered(lanes: Lanes, local: Any, cold: Chains) -> tuple[Tempering, Ladders
     )
     ladders = _on_rungs(ladders, np.zeros(_FIRST_RUNGS, int))
     for number, scans in enumerate(_ROUNDS):
-        kernel, ladders, refusals = _round(lanes, kernel, ladders, scans, number)
+        kernel, ladders, refusals = _round(tasks, kernel, ladders, scans, number)
         barrier = np.concatenate([[0], np.cumsum(refusals + 1e-6)])
         # Round trips are most frequent for their cost with about two rungs for each unit of the barrier.
         rungs = int(np.clip(math.ceil(2.5 * barrier[-1]) + 1, 4, _MOST_RUNGS))
@@ -54,7 +54,7 @@ def laddered(lanes: Lanes, local: Any, cold: Chains) -> tuple[Tempering, Ladders
         kernel = kernel._replace(betas=betas, step_sizes=_at(places, kernel.step_sizes))
         # Upward, since only the reference's rung may hold a point of zero density.
         ladders = _on_rungs(ladders, np.ceil(places).astype(int))
-    kernel, ladders, refusals = _round(lanes, kernel, ladders, _ROUNDS[-1], len(_ROUNDS))
+    kernel, ladders, refusals = _round(tasks, kernel, ladders, _ROUNDS[-1], len(_ROUNDS))
     scans_between_trips = 2 + 2 * np.sum(refusals / np.maximum(1 - refusals, 0.01))
     slowness = 1 if kernel.leapfrogs is not None else len(cold.position)
     stride = min(math.ceil(max(scans_between_trips / 3, slowness)), _LONGEST_STRIDE)
@@ -77,11 +77,11 @@ def _first_kernel(local: Any, position: Array) -> Tempering:
 
 
 def _round(
-    lanes: Lanes, kernel: Tempering, ladders: Ladders, scans: int, number: int
+    tasks: BlockMap, kernel: Tempering, ladders: Ladders, scans: int, number: int
 ) -> tuple[Tempering, Ladders, Array]:
     """Also gives how often each swap is refused."""
     steps = np.repeat(kernel.step_sizes[:, None], len(ladders.parity), axis=1)
-    ended = lanes.each(
+    ended = tasks.each(
         "ladder", partial(_scan, kernel, scans), _Scanned(*ladders, steps, 0 * steps[1:]), number
     )
     fitted = kernel._replace(step_sizes=np.exp(np.log(ended.step_sizes).mean(axis=1)))

@@ -1,4 +1,4 @@
-"""Metrics, from the pilot's draws.
+"""Metrics, from the warm-up's draws.
 
 With gradients it is the geometric mean of the draws' covariance and the inverse of the gradients'. That
 minimises the Fisher divergence to a standard normal, as in nutpie, and for a normal posterior it is exact
@@ -18,18 +18,18 @@ MOST_DENSE_FOR_GRADIENTS, _AXES = 64, 32
 _LEAST_GAIN = 1.6
 
 
-def shaped_for_gradients(metric: Metric) -> Metric:
+def shape_for_gradients(metric: Metric) -> Metric:
     size = len(metric.factor)
     if size <= MOST_DENSE_FOR_GRADIENTS:
-        return Metric(metric.colour(np.eye(size)))
+        return Metric(metric.unwhiten(np.eye(size)))
     if metric.axes is not None:
         return metric
     return Metric(metric.scales()[:, None], np.zeros((size, _AXES)), np.ones((_AXES, 1)))
 
 
-def shaped_for_leaps(metric: Metric) -> Metric:
+def shape_for_metropolis(metric: Metric) -> Metric:
     size = len(metric.factor)
-    return Metric(metric.colour(np.eye(size)) if size <= MOST_DENSE else metric.scales()[:, None])
+    return Metric(metric.unwhiten(np.eye(size)) if size <= MOST_DENSE else metric.scales()[:, None])
 
 
 def balanced_metric(window: Window, old: Metric, rng: np.random.Generator) -> Metric:
@@ -62,7 +62,7 @@ def fitted_metric(window: Window, old: Metric) -> Metric:
     if not (np.isfinite(np.sum(draws**2)) and draws.any()):
         return old
     size, count = draws.shape
-    effective = max(count * window.efficiency(), 2 * window.walked.logp.shape[1])
+    effective = max(count * window.efficiency(), 2 * window.history.logp.shape[1])
     covariance = np.cov(draws) if old.dense else draws.var(axis=1, keepdims=True)
     round_one = (draws**2).mean() * (np.eye(size) if old.dense else 1)
     noise = size * (size + 1 if old.dense else 2) / effective * (draws**2).mean() ** 2

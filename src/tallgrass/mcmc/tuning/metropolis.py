@@ -1,4 +1,4 @@
-"""The proposals of the kernels that need no gradient, fitted to the pilot's chains."""
+"""The proposals of the kernels that need no gradient, fitted to the warm-up's chains."""
 
 import math
 from dataclasses import dataclass
@@ -7,12 +7,11 @@ import numpy as np
 
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.kernels.metric import Metric
-from tallgrass.mcmc.kernels.metropolis import Metropolis
+from tallgrass.mcmc.kernels.metropolis import Metropolis, Slice
 from tallgrass.mcmc.kernels.scaling import Scaling
-from tallgrass.mcmc.kernels.slice import Slice
 from tallgrass.mcmc.tuning.funnels import fit_scaling
-from tallgrass.mcmc.tuning.metrics import fitted_metric, shaped_for_leaps
-from tallgrass.mcmc.tuning.window import Window, stretch
+from tallgrass.mcmc.tuning.metrics import fitted_metric, shape_for_metropolis
+from tallgrass.mcmc.tuning.window import Window, measure_change
 
 # A step is as many proposals as make it worth this share of an independent draw, up to a limit.
 _WORTH = 0.15
@@ -20,14 +19,14 @@ _LONGEST_STRIDE = 64
 
 
 @dataclass(frozen=True)
-class LeapTuner:
+class MetropolisTuner:
     """With `slices`, the frozen kernel slices about the fit that the Metropolis windows made."""
 
     slices: bool
     acceptance: float
 
     def begin(self, metric: Metric, centre: Array) -> Metropolis:
-        metric = shaped_for_leaps(metric)
+        metric = shape_for_metropolis(metric)
         # The step that is best for a normal posterior (Roberts, Gelman and Gilks 1997).
         step_size = 2.38 / math.sqrt(len(centre))
         return Metropolis(metric, metric.inverse(), centre, step_size, 0.5, _spacing(len(centre), 0))
@@ -35,7 +34,7 @@ class LeapTuner:
     def windows(self, size: int) -> tuple[int, int]:
         return 3, 10
 
-    def refitted(
+    def refit(
         self, kernel: Metropolis, window: Window, number: int, rng: np.random.Generator
     ) -> tuple[Metropolis, bool]:
         scaling, window = _fit_scaling(window)
@@ -45,11 +44,11 @@ class LeapTuner:
             metric.inverse(),
             window.centre(),
             window.step_size,
-            _leap_share(kernel, window),
+            _choose_independent_share(kernel, window),
             spacing,
             scaling,
         )
-        return fitted, stretch(kernel.metric, metric) < 1.3
+        return fitted, measure_change(kernel.metric, metric) < 1.3
 
     def frozen(self, kernel: Metropolis, window: Window) -> Metropolis | Slice:
         scaling, window = _fit_scaling(window)
@@ -64,7 +63,7 @@ class LeapTuner:
             )
         return kernel._replace(
             step_size=window.step_size,
-            leap_share=_leap_share(kernel, window),
+            independent_share=_choose_independent_share(kernel, window),
             stride=min(stride, _LONGEST_STRIDE),
             scaling=scaling,
         )
@@ -74,7 +73,7 @@ class LeapTuner:
 
 def _fit_scaling(window: Window) -> tuple[Scaling | None, Window]:
     """A window has gradients, by differences, only if it looks like a funnel."""
-    if not window.walked.grad.size:
+    if not window.history.grad.size:
         return None, window
     scaling, narrowed = fit_scaling(window)
     return scaling if scaling.moves else None, narrowed
@@ -84,6 +83,6 @@ def _spacing(size: int, window: int) -> int:
     return min(2 + size * (2 + window) // 8, _LONGEST_STRIDE)
 
 
-def _leap_share(kernel: Metropolis, window: Window) -> float:
-    """Leap as often as leaps succeed."""
-    return float(np.clip(4 * window.walked.leapt.mean() / kernel.leap_share, 0.1, 0.8))
+def _choose_independent_share(kernel: Metropolis, window: Window) -> float:
+    """Make independent proposals as often as they are accepted."""
+    return float(np.clip(4 * window.history.independent.mean() / kernel.independent_share, 0.1, 0.8))

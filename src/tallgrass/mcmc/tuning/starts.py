@@ -1,4 +1,4 @@
-"""Where the scouts and the pilot's chains begin."""
+"""Where the searches for modes and the warm-up's chains begin."""
 
 from typing import NamedTuple
 
@@ -20,19 +20,19 @@ class Starts(NamedTuple):
     points: Array
     scale: float | None
 
-    def of_chains(self, count: int, rng: np.random.Generator) -> Array:
+    def for_chains(self, count: int, rng: np.random.Generator) -> Array:
         if self.scale is None:
             return _farthest_apart(self.points, count)[:, np.arange(count) % min(count, self.points.shape[1])]
         return self.points + self.scale * opposite_pairs(len(self.points), count, rng)
 
-    def of_scouts(self, count: int, rng: np.random.Generator) -> Array:
+    def for_searches(self, count: int, rng: np.random.Generator) -> Array:
         """Over scales up to 100, to fall into other basins."""
         if self.scale is None:
             return _farthest_apart(self.points, count)
         reach = np.repeat(np.maximum(np.geomspace(0.1, 100, count // 2), 2), 2)
         return self.points + self.scale * reach * opposite_pairs(len(self.points), count, rng)
 
-    def drawn_in(self, density: Density, points: Array) -> tuple[Array, Array]:
+    def move_inside(self, density: Density, points: Array) -> tuple[Array, Array]:
         """Each point, moved toward the first start until its density is finite, and that density."""
         points, logp = points.copy(), density.logp(points)
         for share in (0.5, 0.5, 0.3, 0.1, 0.01, 0):
@@ -42,9 +42,7 @@ class Starts(NamedTuple):
         return points, logp
 
 
-def found_start(
-    target: Target, centre: Array, at_once: int, rng: np.random.Generator
-) -> tuple[Starts, Array]:
+def find_start(target: Target, centre: Array, at_once: int, rng: np.random.Generator) -> tuple[Starts, Array]:
     """One point of finite density, as near the centre as there is one, and that density."""
     errors: list[Exception] = []
     for scale in (1.0, 0.1, 10.0, 0.01, 100.0, 1e-4, 1e4):
@@ -72,7 +70,7 @@ def found_start(
     )
 
 
-def given_starts(target: Target, points: Array, checked: int) -> tuple[Starts, Array]:
+def check_starts(target: Target, points: Array, checked: int) -> tuple[Starts, Array]:
     logp = target.logp(points[:, :checked])
     if not np.isfinite(logp).all():
         bad = np.argmin(np.isfinite(logp))

@@ -1,4 +1,4 @@
-"""The one warm-up: a pilot of a few chains, which are the chains themselves unless more are asked for."""
+"""The one warm-up: a few chains, which are the chains themselves unless more are asked for."""
 
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,20 +10,31 @@ from tallgrass.errors import InputError
 from tallgrass.mcmc.adapters.base import Adapter
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.diagnostics import verdict
-from tallgrass.mcmc.kernels.base import take
+from tallgrass.mcmc.kernels.base import side_by_side, take
 from tallgrass.mcmc.kernels.hmc import Hmc
 from tallgrass.mcmc.kernels.isokinetic import Isokinetic
-from tallgrass.mcmc.layout import SUPERCHAINS, pilots_of
+from tallgrass.mcmc.kernels.metric import Metric
+from tallgrass.mcmc.layout import SUPERCHAINS, count_warm_up_chains
 from tallgrass.mcmc.model_checks import find_jump, require_enough_digits
-from tallgrass.mcmc.runner import Walker
-from tallgrass.mcmc.tuning.blocks import Lanes
+from tallgrass.mcmc.runner import Runner
+from tallgrass.mcmc.tuning.blocks import BlockMap
 from tallgrass.mcmc.tuning.burn_in import burn_in
-from tallgrass.mcmc.tuning.exploring import explored
 from tallgrass.mcmc.tuning.hmc import GradientTuner
-from tallgrass.mcmc.tuning.ladder import laddered
-from tallgrass.mcmc.tuning.metropolis import LeapTuner
-from tallgrass.mcmc.tuning.modes import narrow_peak
-from tallgrass.mcmc.tuning.schedule import Tuner, Tuning, tuned
+from tallgrass.mcmc.tuning.initial import InitialChains, adapt_initially
+from tallgrass.mcmc.tuning.ladder import tune_ladder
+from tallgrass.mcmc.tuning.lbfgs import Optima
+from tallgrass.mcmc.tuning.metropolis import MetropolisTuner
+from tallgrass.mcmc.tuning.modes import (
+    Rays,
+    curvature,
+    find_distinct_modes,
+    holds_mass,
+    narrow_peak,
+    nearest,
+    refill,
+    search_from,
+)
+from tallgrass.mcmc.tuning.schedule import Tuner, Tuning, tune
 from tallgrass.mcmc.tuning.starts import Starts
 from tallgrass.streams import stream
 
@@ -48,11 +59,11 @@ class Method(NamedTuple):
 
     def tuner(self) -> Tuner:
         if self.dynamics is None:
-            return LeapTuner(self.kernel == "slice", self.acceptance)
+            return MetropolisTuner(self.kernel == "slice", self.acceptance)
         return GradientTuner(Isokinetic if self.dynamics == "isokinetic" else Hmc, self.acceptance)
 
 
-class Warmed(NamedTuple):
+class WarmedChains(NamedTuple):
     """Blocks of chains that are ready to draw."""
 
     method: Method
@@ -73,55 +84,55 @@ class Warmed(NamedTuple):
 
 
 def warm_up(
-    run: Run, walker: Walker, method: Method, starts: Starts, width: int, earlier: Tuning | None
-) -> Warmed:
-    layout, tuner = walker.layout, method.tuner()
-    pilots = pilots_of(layout.chains)
-    lanes = Lanes(run, walker.model, width, -(-pilots // width), walker.seed)
+    run: Run, runner: Runner, method: Method, starts: Starts, width: int, earlier: Tuning | None
+) -> WarmedChains:
+    layout, tuner = runner.layout, method.tuner()
+    tuning_chains = count_warm_up_chains(layout.chains)
+    tasks = BlockMap(run, runner.model, width, -(-tuning_chains // width), runner.seed)
     if earlier is None:
-        found, summits = explored(
-            lanes, bool(method.dynamics), starts, pilots, int(np.clip(layout.chains, 8, 64))
+        found, optima = explore(
+            tasks, bool(method.dynamics), starts, tuning_chains, int(np.clip(layout.chains, 8, 64))
         )
-        pilot = tuned(lanes, tuner, found, False)
+        state = tune(tasks, tuner, found, False)
         peak = narrow_peak(
-            lanes, summits, pilot.walked.logp, pilot.kernel.metric, stream(walker.seed, "peak")
+            tasks, optima, state.history.logp, state.kernel.metric, stream(runner.seed, "peak")
         )
     else:
-        pilot, peak = tuned(lanes, tuner, earlier.resized(pilots), True), earlier.peak
+        state, peak = tune(tasks, tuner, earlier.resized(tuning_chains), True), earlier.peak
     chains: Any
-    kernel, chains, modes = pilot.kernel, pilot.walked.last(), len(np.unique(pilot.origin))
+    kernel, chains, modes = state.kernel, state.history.last(), len(np.unique(state.origin))
     if (
         method.dynamics
         and kernel.leapfrogs >= _SUSPECT_LEAPFROGS
-        and lanes.map("jumps", find_jump, [chains])[0]
+        and tasks.map("jumps", find_jump, [chains])[0]
     ):
         if not method.is_automatic:
             raise InputError(
                 "The density jumps, as at a switch point, and its gradient can't see that. Pass "
                 'kernel="metropolis", or make the switch smooth.'
             )
-        warm = warm_up(run, walker, Method.of("metropolis", walker.model, None), starts, width, None)
-        return warm._replace(evaluations=warm.evaluations + lanes.evaluations)
-    if walker.model.in_jax:
-        run.map("digits", partial(require_enough_digits, walker.model), [chains.position])
-    tuning = Tuning(chains.position, pilot.origin, kernel.metric, peak)
+        warm = warm_up(run, runner, Method.of("metropolis", runner.model, None), starts, width, None)
+        return warm._replace(evaluations=warm.evaluations + tasks.evaluations)
+    if runner.model.in_jax:
+        run.map("digits", partial(require_enough_digits, runner.model), [chains.position])
+    tuning = Tuning(chains.position, state.origin, kernel.metric, peak)
     softened = tuner.softened
     if method.kernel == "tempering":
-        (kernel, chains), softened = laddered(lanes, kernel, chains), None
+        (kernel, chains), softened = tune_ladder(tasks, kernel, chains), None
 
-    many = layout.chains > pilots
-    members = np.arange(layout.chains) % (SUPERCHAINS if many else pilots)
+    many = layout.chains > tuning_chains
+    members = np.arange(layout.chains) % (SUPERCHAINS if many else tuning_chains)
     blocks = [take(chains, members[at : at + layout.block]) for at in range(0, layout.chains, layout.block)]
     unseen = modes > layout.chains and method.kernel != "tempering"
     problems = [verdict.unweighed_modes(modes, method.kernel)] if unseen else []
-    warm = Warmed(method, kernel, blocks, pilot.steps, problems, many, modes, lanes.evaluations, tuning)
-    if not (many or (softened and pilot.diverged)):
+    warm = WarmedChains(method, kernel, blocks, state.steps, problems, many, modes, tasks.evaluations, tuning)
+    if not (many or (softened and state.diverged)):
         return warm
-    burnt = burn_in(run, "burn-in", walker.burn, kernel, blocks, _watched if many else None, softened)
+    burnt = burn_in(run, "burn-in", runner.burn, kernel, blocks, _watched if many else None, softened)
     return warm._replace(
         kernel=burnt.kernel,
         blocks=burnt.blocks,
-        steps=burnt.steps + (0 if many else pilot.steps),
+        steps=burnt.steps + (0 if many else state.steps),
         problems=problems if burnt.mixed else [verdict.unmixed_burn_in(burnt.steps, modes, method.kernel)],
         evaluations=warm.evaluations + burnt.evaluations,
     )
@@ -129,3 +140,52 @@ def warm_up(
 
 def _watched(block: Any) -> Array:
     return np.vstack([block.position, block.logp])
+
+
+@np.errstate(all="ignore")
+def explore(
+    tasks: BlockMap, by_gradient: bool, starts: Starts, count: int, searches: int
+) -> tuple[Tuning, Optima]:
+    """Also gives the optima. Once the chains know the posterior's scale, the search is repeated, unless the
+    user has said where to start."""
+    rng, settled = stream(tasks.seed, "starts"), partial(_place_chains, tasks, starts, by_gradient)
+    found = search_from(tasks, starts, starts.for_searches(searches, rng))
+    optima, free = find_distinct_modes(tasks, found, count // 2), starts.for_chains(count, rng)
+    heated = (np.arange(count) % 4 < 2) & (starts.scale is not None)
+    initial, is_placed = settled(optima, InitialChains.at(free, np.nan * free, heated))
+    if starts.scale is not None:
+        centre, widths = initial.position[:, -1:], np.median(initial.widths, axis=1, keepdims=True)
+        centre = optima.points[:, nearest(optima, centre)] if len(optima.logps) else centre
+        rays, known = Rays.around(tasks, centre, widths, searches, rng), optima.logps
+        found = side_by_side([found, search_from(tasks, starts, rays.choose_starts())])
+        optima = find_distinct_modes(tasks, found, count // 2)
+        position, own_widths = initial.position[:, ::-1].copy(), initial.widths[:, ::-1].copy()
+        if plateau := rays.plateau():
+            few = slice(count // 4)
+            position[:, few], own_widths[:, few] = (
+                centre + plateau * rays.rays[:, few],
+                plateau * widths / 2,
+            )
+        is_higher = any(optima.logps[:1] > known.max(initial=-np.inf) + 1)
+        if plateau or is_higher or len(optima.logps) > len(known):
+            initial, is_placed = settled(
+                optima, InitialChains.at(position, own_widths, np.zeros(count, bool))
+            )
+    origin = nearest(optima, initial.position)
+    metric = curvature(tasks, take(optima, origin[[0]])) if is_placed and not by_gradient else None
+    metric = metric or Metric(np.median(initial.widths, axis=1, keepdims=True))
+    return Tuning(initial.position, origin, metric), optima
+
+
+def _place_chains(
+    tasks: BlockMap, starts: Starts, by_gradient: bool, optima: Optima, free: InitialChains
+) -> tuple[InitialChains, bool]:
+    """The first chains begin at the optima, in place of the last free ones. Also says if that held."""
+    count, found = len(free.logp), len(optima.logps)
+    share = count // 2 if found > 1 else max(found, found * count // 8)
+    placed: Optima = take(optima, np.arange(share) % max(found, 1))
+    at_modes = InitialChains.at(placed.points, placed.widths, np.zeros(share, bool))
+    initial = side_by_side([at_modes, take(free, np.arange(count - share))])
+    initial = tasks.each("settle", partial(adapt_initially, starts, by_gradient), initial)
+    kept = holds_mass(initial.log_masses(), len(initial.position))
+    return take(initial, refill(kept)), bool(found and kept[0])

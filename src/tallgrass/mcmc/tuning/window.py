@@ -1,4 +1,4 @@
-"""A window of the pilot: a stretch of its chains' history, and what can be learnt from it.
+"""A window of the adaptation: part of its chains' history, and what can be learnt from it.
 
 Axes are counted from the last, so that a leading one may hold many posteriors, each with its own answers.
 """
@@ -18,8 +18,8 @@ from tallgrass.mcmc.tuning.blocks import Streams
 _STATES = (-2, -1)
 
 
-@record("mcmc.Walked")
-class Walked(NamedTuple):
+@record("mcmc.History")
+class History(NamedTuple):
     """Successive states of chains along the last axis but one, with what led to each."""
 
     position: Array
@@ -29,18 +29,18 @@ class Walked(NamedTuple):
     # The shares of the moves since the state before that ended so.
     outside: Array
     diverging: Array
-    leapt: Array
+    independent: Array
 
     def last(self) -> Chains:
         return Chains(*(field[..., -1, :] for field in self[:3]))
 
-    def after(self, skipped: int) -> "Walked":
-        return Walked(*(field[..., skipped:, :] for field in self))
+    def after(self, skipped: int) -> "History":
+        return History(*(field[..., skipped:, :] for field in self))
 
 
 def walk_on(
-    kernel: Any, count: int, acceptance: float, target: Any, before: Walked, streams: Streams
-) -> Walked:
+    kernel: Any, count: int, acceptance: float, target: Any, before: History, streams: Streams
+) -> History:
     """`count` more states, while each chain fits its own step size to the acceptance."""
 
     legs, (size, _, width), stride = (
@@ -50,43 +50,41 @@ def walk_on(
     )
     noise = partial(kernel.noise, size=size, chains=width)
 
-    def advance(parts: list[Walked], leg: int) -> list[Walked]:
+    def advance(parts: list[History], leg: int) -> list[History]:
         gains = np.maximum(0.25, 1.5 / (1 + legs[leg] * stride / 2)).repeat(stride)
         state = parts[-1].last(), parts[-1].step_size[..., -1, :]
         rows = target.scan(adapting_move, (kernel, acceptance), state, gains, noise, streams(leg))[1]
         each, kept = Move.of_rows(rows, size), Move.of_rows(rows[..., stride - 1 :: stride, :, :], size)
-        events = np.array(
-            [each.outcome.outside, each.outcome.diverging, each.leapt * each.outcome.acceptance]
-        )
+        events = np.array([each.info.outside, each.info.diverging, each.independent * each.info.acceptance])
         shares = events.reshape(*events.shape[:-2], -1, stride, width).mean(axis=-2)
-        return [*parts, Walked(*kept.chains, kept.step_size, *shares)]
+        return [*parts, History(*kept.chains, kept.step_size, *shares)]
 
     parts = counted_legs(target, [before], advance, len(legs))[1:]
-    return Walked(*(np.concatenate(field, axis=-2) for field in zip(*parts, strict=True)))
+    return History(*(np.concatenate(field, axis=-2) for field in zip(*parts, strict=True)))
 
 
 class Window:
     """What the chains' states say of the posterior. `origin` is the mode that each chain is in."""
 
-    def __init__(self, walked: Walked, origin: Array) -> None:
-        self.walked, self._origin = walked, origin
+    def __init__(self, history: History, origin: Array) -> None:
+        self.history, self._origin = history, origin
 
     def with_points(self, position: Array, grad: Array) -> "Window":
-        return Window(self.walked._replace(position=position, grad=grad), self._origin)
+        return Window(self.history._replace(position=position, grad=grad), self._origin)
 
     def centre(self) -> Array:
-        return self.walked.position.mean(axis=_STATES)[..., None]
+        return self.history.position.mean(axis=_STATES)[..., None]
 
     def white_positions(self, metric: Metric) -> Array:
         return metric.whiten(as_columns(self._offsets))
 
     def white_grads(self, metric: Metric) -> Array:
-        return metric.pull(as_columns(self._centred(self.walked.grad)))
+        return metric.whiten_grad(as_columns(self._centred(self.history.grad)))
 
     @cached_property
     def step_size(self) -> Array:
         """On the small side of the chains' own, since one that is too large costs more."""
-        return np.exp(np.quantile(np.log(self.walked.step_size).mean(axis=-2), 0.35, axis=-1))
+        return np.exp(np.quantile(np.log(self.history.step_size).mean(axis=-2), 0.35, axis=-1))
 
     def efficiency(self) -> Array:
         """The least effective sample size per step, (1 - ρ) / (1 + ρ) from the correlation ρ at lag 1.
@@ -104,15 +102,15 @@ class Window:
 
     def drifting(self) -> Array:
         """Whether the chains' log density still rises or falls together."""
-        early, late = (each.mean(axis=-2) for each in np.array_split(self.walked.logp, 2, axis=-2))
-        rise, spread = late - early, np.median(self.walked.logp.std(axis=-2), axis=-1)
+        early, late = (each.mean(axis=-2) for each in np.array_split(self.history.logp, 2, axis=-2))
+        rise, spread = late - early, np.median(self.history.logp.std(axis=-2), axis=-1)
         return abs(rise.mean(axis=-1)) > np.maximum(
             0.5 * spread, 2 * rise.std(axis=-1) / rise.shape[-1] ** 0.5
         )
 
     @cached_property
     def _offsets(self) -> Array:
-        return self._centred(self.walked.position)
+        return self._centred(self.history.position)
 
     def _centred(self, values: Array) -> Array:
         """About the mean of each chain's own mode: the gap between modes is not a scale."""
@@ -133,6 +131,6 @@ def root(covariance: Array, power: float, least: float) -> Array:
     return (axes * np.maximum(values, least)[..., None, :] ** power) @ axes.mT
 
 
-def stretch(old: Metric, new: Metric) -> Array:
+def measure_change(old: Metric, new: Metric) -> Array:
     """The largest factor by which the scale of any coordinate changed."""
     return np.exp(np.abs(np.log(new.scales() / old.scales())).max(axis=-1))
