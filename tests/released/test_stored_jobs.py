@@ -32,12 +32,20 @@ STILL_RIGHT = {
     *("sparse projection", "power", "ppca", "factors", "hits", "pca of csc.npz", "pca of sparse.mtx"),
 }
 # Of format 2's, one has lost its file. The others ran code whose files it did not follow, read text, or
-# have a penalty or robust errors.
+# have a penalty or robust errors, or could have missed part of a funnel.
 NOT_ENOUGH = {
     *("apply", "fold", "map", "failed map", "own operation", "pca of texts", "pca of columns", "ingest"),
     *("regress", "kept regress", "regress on a store", "absorb", "bayes", "pagerank", "pagerank of text"),
     *("communities", "prepared", "describe", "effects", "logit", "responses"),
-    *("regress on arrays", "ridge"),
+    *(
+        "regress on arrays",
+        "ridge",
+        "sample",
+        "sample in JAX",
+        "sample to a goal",
+        "sample_each",
+        "calibrate",
+    ),
 }
 
 
