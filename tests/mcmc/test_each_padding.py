@@ -25,13 +25,14 @@ def can_pad(model, **data):
 
 @pytest.mark.slow
 def test_a_numpyro_model_without_a_mask_shares_its_code():
-    before = set(binding._forms)
+    before = set(binding._traced)
     fits = tg.sample_each(counts, COUNTS)
     assert np.abs(errors(fits, [[exact_counts(**each).mean()] for each in COUNTS])).max() < 3.5
     assert fits.padded.tolist() == [True, True, False, True] and fits.converged.all()
     assert fits.names.tolist() == ["rate", "wait"]
     np.testing.assert_allclose(fits[1]["wait"], 1 / fits[1]["rate"])
-    assert len(set(binding._forms) - before) == 4  # One length, and those of its controls: 2, 8 and 32.
+    # One length, and those of its controls: 2, 8 and 32. The three others are only traced, to be compared.
+    assert len(set(binding._traced) - before) == 7
 
 
 # The first and the last rows are alike, and the median is neither the least nor the greatest.

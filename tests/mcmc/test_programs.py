@@ -60,13 +60,17 @@ def test_the_whole_workflow_ends_in_arviz(make, one_worker, tmp_path):
     assert_array_equal(tree["observed_data"]["y"], Y)
     assert set(samples.to_datatree().children) == set(tree.children) - {"summary"}
 
+    # Only the draws that have a log likelihood, unless all are asked for.
+    mean_of_first = sum(each.values[:, :8].sum() for each in tree["posterior"].values()) / 1024
+    assert samples.to_datatree(all_draws=True)["posterior"].sizes["draw"] == 100
+
     pytest.importorskip("matplotlib").use("agg")
     is_old = az.__version__.startswith("0.")  # It takes no DataTree as it is.
     for data in (
         az.from_datatree(samples.to_datatree()) if is_old else samples.to_datatree(),
         samples.to_arviz(),
     ):
-        assert_allclose(az.summary(data, round_to="none")["mean"].sum(), samples.mean.sum())
+        assert_allclose(az.summary(data, round_to="none")["mean"].sum(), mean_of_first)
         loo = az.loo(data)
         elpd = loo.elpd_loo if is_old else loo.elpd
         assert elpd == pytest.approx(stats.norm.logpdf(Y, 0, 2**0.5).sum(), abs=1)

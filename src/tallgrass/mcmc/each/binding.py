@@ -12,10 +12,10 @@ from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.each.padding import first_gap, first_rows, is_numbers, padded, padded_length, row_counts
 
 CHAINS = 8
-_MOST_FORMS, _MOST_REFUSALS = 24, 4096
+_MOST_TRACED, _MOST_REFUSALS = 24, 4096
 _ROUNDING = 1e-9
 
-_forms: dict[object, Adapter] = {}
+_traced: dict[object, Adapter] = {}
 _refused: set[object] = set()
 _lock = threading.Lock()
 
@@ -25,15 +25,15 @@ class Variant(NamedTuple):
 
     Their padding is longer than the data, and is the least or the greatest of their values. So it moves any
     count, mean or quantile that it is let into. The `shorter` pair is some first rows, padded as the
-    data are and not at all, which shows a model that asks how many there are. A model that `needs_slopes` is
-    only good if it has some.
+    data are and not at all, which shows a model that asks how many there are. One that `needs_gradient` is
+    only good if that is finite.
     """
 
     model: Adapter
     names: list[str]
     controls: Sequence[Adapter] = ()
     is_padded: bool = False
-    needs_slopes: bool = False
+    needs_gradient: bool = False
     shorter: Sequence[Adapter] = ()
 
 
@@ -44,9 +44,9 @@ def list_variants(family: ModelOfData, data: Dataset, wanted: Sequence[str] | No
     """
     counts = row_counts(data) or [0]
     for as_settings in (False, True) if family.in_jax else ():
-        forms = _Forms(family, data, as_settings, wanted)
-        yield from filter(None, map(forms.with_padding, counts))
-        yield from filter(None, map(forms.at_own_size, counts))
+        binder = _Binder(family, data, as_settings, wanted)
+        yield from filter(None, map(binder.with_padding, counts))
+        yield from filter(None, map(binder.at_own_size, counts))
     whole = padded(data, counts[0], counts[0], MASK if family.has_mask else None)
     model = family.bind(
         {name: each.item() if _is_whole_number(each) else each for name, each in whole.items()}
@@ -59,7 +59,7 @@ def list_variants(family: ModelOfData, data: Dataset, wanted: Sequence[str] | No
 def are_sound(alike: Sequence[Variant], position: Array, control: int) -> Array:
     """Of models that share their code: which have the same density, gradient and variables as a control."""
     first = alike[0]
-    if not (first.controls or first.needs_slopes):
+    if not (first.controls or first.needs_gradient):
         return np.ones(len(alike), bool)
     from tallgrass.mcmc.targets.batched import BatchedTarget
 
@@ -69,12 +69,12 @@ def are_sound(alike: Sequence[Variant], position: Array, control: int) -> Array:
         return np.hstack([logp[:, None], grad, target.scalars(position[among], first.names)])
 
     own = rows_of([each.model for each in alike])
-    has_density, has_slope = (
+    has_density, has_gradient = (
         np.isfinite(own[:, 0]),
         np.isfinite(own[:, 1 : 1 + position.shape[1]]).all(axis=1),
     )
-    sound = has_density.any(axis=1) & (has_slope | ~has_density).all(axis=1)
-    sound |= [not each.needs_slopes for each in alike]
+    sound = has_density.any(axis=1) & (has_gradient | ~has_density).all(axis=1)
+    sound |= [not each.needs_gradient for each in alike]
     if any(each.is_padded for each in alike):
         sound &= _agree(own, rows_of([each.controls[control] for each in alike])) | [
             not each.is_padded for each in alike
@@ -90,7 +90,7 @@ def _agree(own: Array, other: Array) -> Array:
     return ((np.abs(other - own) <= allowed) | ~(np.isfinite(own) | np.isfinite(other))).all(axis=(1, 2))
 
 
-class _Forms(NamedTuple):
+class _Binder(NamedTuple):
     family: ModelOfData
     data: Dataset
     as_settings: bool
@@ -129,8 +129,8 @@ class _Forms(NamedTuple):
         derives = rows and len(model.variables) > len(model.latent) and self.wanted is None
         longer = self._model(padded(self.data, rows, rows + 1, mask)) if derives else None
         # In JAX a NaN in the branch of a switch that is not taken still reaches the gradient.
-        needs_slopes = self.family.has_fallback and not first_gap(self.data)
-        return Variant(model, _names(model, longer, self.wanted), needs_slopes=needs_slopes)
+        needs_gradient = self.family.has_fallback and not first_gap(self.data)
+        return Variant(model, _names(model, longer, self.wanted), needs_gradient=needs_gradient)
 
     def _is_same_program(self, model: Adapter, rows: int, length: int, mask: str) -> bool:
         """Whether the model does with its own rows what it does with the padded ones."""
@@ -163,8 +163,8 @@ class _Forms(NamedTuple):
             if key in _refused:
                 return None
             try:
-                form = _forms[key] = (
-                    _forms.pop(key) if key in _forms else _compiled(self.family.trace(fixed, free), free)
+                form = _traced[key] = (
+                    _traced.pop(key) if key in _traced else _compiled(self.family.trace(fixed, free), free)
                 )
             except (ImportError, MemoryError):
                 raise
@@ -173,8 +173,8 @@ class _Forms(NamedTuple):
                     _refused.clear()
                 _refused.add(key)
                 return None
-            if len(_forms) > _MOST_FORMS:
-                del _forms[next(iter(_forms))]
+            if len(_traced) > _MOST_TRACED:
+                del _traced[next(iter(_traced))]
         return form.replace(data=free)
 
 
