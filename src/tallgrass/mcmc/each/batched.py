@@ -4,7 +4,7 @@ Each has its own metric, step size, windows and random numbers, and stops when i
 """
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -20,10 +20,10 @@ from tallgrass.mcmc.targets.batched import BatchedTarget, Streams, pick
 from tallgrass.mcmc.tuning.hmc import GradientTuner
 from tallgrass.mcmc.tuning.initial import InitialChains, follow_gradient
 from tallgrass.mcmc.tuning.modes import Rays, holds_mass, refill
-from tallgrass.mcmc.tuning.schedule import LAST_WINDOW, WINDOWS, near_mass, refit
+from tallgrass.mcmc.tuning.schedule import Step, TuningState, Walk, adapt, near_mass
 from tallgrass.mcmc.tuning.starts import opposite_pairs
 from tallgrass.mcmc.tuning.warm_up import Method
-from tallgrass.mcmc.tuning.window import History, Window, walk_on
+from tallgrass.mcmc.tuning.window import History, Window
 
 T = TypeVar("T")
 
@@ -102,28 +102,32 @@ def _tune(
     none = np.zeros((count, 1, CHAINS))
     position, logp, grad = (each[..., None, :] for each in initial[:3])
     last = History(position, logp, grad, none + kernel.step_size[:, None, None], none, none, none)
-    (least, most), going, steps = tuner.windows(size), np.arange(count), np.zeros(count, int)
-    diverged = np.zeros(count, bool)
-    for number in range(1, most + 1):
-        states, own = WINDOWS[min(number, len(WINDOWS)) - 1], pick(kernel, going)
-        window = _window(target.among(going), tuner, own, pick(last, going), states, rng.among(going))
-        steps[going] += states
-        diverged[going] = window.history.diverging.any(axis=(1, 2))
-        *after, steady = refit(tuner, own, window.history.after(-1), window, number, rng.among(going))
-        kernel, last = _put((kernel, last), going, tuple(after))
-        if not len(going := going[~steady | (number < least)]):
-            break
-    window = _window(target, tuner, kernel, last, LAST_WINDOW, rng)
-    kernel, careful = tuner.frozen(kernel, window), diverged | window.history.diverging.any(axis=(1, 2))
-    kernel = _put(kernel, careful, tuner.softened(pick(kernel, careful)))
-    return kernel, window.history.last(), steps + LAST_WINDOW
+    zeros, falses = np.zeros(count, int), np.zeros(count, bool)
+    state = TuningState(last, np.zeros((count, CHAINS), int), kernel, zeros, zeros, zeros, falses, falses)
+    state = adapt(_Batch(target, rng), tuner, state, *tuner.windows(size))
+    kernel = _put(state.kernel, state.diverged, tuner.softened(pick(state.kernel, state.diverged)))
+    return kernel, state.history.last(), state.steps
 
 
-def _window(
-    target: BatchedTarget, tuner: GradientTuner, kernel: Any, last: History, states: int, rng: Any
-) -> Window:
-    history = walk_on(kernel, states, tuner.acceptance, target, last, lambda leg: rng).after(states // 6)
-    return Window(_refill(history, near_mass(history, kernel.metric)), np.zeros(CHAINS, int))
+class _Batch(NamedTuple):
+    target: BatchedTarget
+    rng: Streams
+
+    def run_window(self, walk: Walk, skipped: int, state: TuningState) -> tuple[TuningState, Window]:
+        rng: Any = self.rng
+        history = walk(self.target, state.history, lambda leg: rng).after(skipped)
+        history = _refill(history, near_mass(history, state.kernel.metric))
+        return state._replace(history=history.after(-1)), Window(history, np.zeros(CHAINS, int))
+
+    def make_rng(self, window: int) -> Streams:
+        return self.rng
+
+    def repeat(self, step: Step, state: TuningState, least: int, most: int) -> TuningState:
+        for number in range(most):
+            if len(going := np.flatnonzero(~state.steady | (number < least))):
+                some = _Batch(self.target.among(going), self.rng.among(going))
+                state = _put(state, going, step(some, pick(state, going)))
+        return state
 
 
 def _have_far_mass(
@@ -137,10 +141,8 @@ def _have_far_mass(
     probes = list(map(Rays, centres, rays, logps))
     found = np.array([each.plateau() is not None for each in probes])
     if len(rising := np.flatnonzero((np.diff(logps) > 1).any(axis=(1, 2)))):
-        choose_starts = np.array([probes[at].choose_starts() for at in rising])
-        going, sent = _place_chains(
-            target.among(rising), choose_starts, np.zeros(CHAINS, bool), rng.among(rising)
-        )
+        starts = np.array([probes[at].choose_starts() for at in rising])
+        going, sent = _place_chains(target.among(rising), starts, np.zeros(CHAINS, bool), rng.among(rising))
         own = rising[going]
         is_far = np.abs(pick(metric, own).whiten(sent.position - centres[own])).max(axis=1) > _FAR
         holds = holds_mass(np.hstack([sent.log_masses(), log_masses[own]]), centres.shape[1])[:, :CHAINS]

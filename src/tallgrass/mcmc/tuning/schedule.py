@@ -1,7 +1,9 @@
 """Windowed adaptation: up to 32 chains tune one kernel for all."""
 
+import copy
+from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -51,88 +53,122 @@ class Tuning(NamedTuple):
 
 @record("mcmc.TuningState")
 class TuningState(NamedTuple):
-    """The adaptation between two windows. `evaluations` and `steps` are those of the windows so far."""
+    """The adaptation between two windows. `evaluations` and `steps` are those of the windows so far.
+
+    For a batch of posteriors, every field has a leading axis.
+    """
 
     history: History
     origin: Array
     kernel: Any
-    windows: int = 0
-    steps: int = 0
-    evaluations: int = 0
-    steady: bool = False
-    diverged: bool = False
+    windows: Any = 0
+    steps: Any = 0
+    evaluations: Any = 0
+    steady: Any = False
+    diverged: Any = False
+
+
+# (target, the chains' last states, streams) -> their further states
+Walk = Callable[[Any, History, Streams], History]
+Step = Callable[["Posteriors", TuningState], TuningState]
+
+
+class Posteriors(Protocol):
+    """What is tuned: one posterior on the workers, or a batch of them in one task."""
+
+    def run_window(self, walk: Walk, skipped: int, state: TuningState) -> tuple[TuningState, Window]:
+        """A chain that is not `near_mass` gives way to a copy of another. The first states are `skipped`."""
+
+    def make_rng(self, window: int) -> Any: ...
+
+    def repeat(self, step: Step, state: TuningState, least: int, most: int) -> TuningState:
+        """For each posterior until it is steady, within these numbers of windows."""
+
+
+def adapt(posteriors: Posteriors, tuner: Tuner, state: TuningState, least: int, most: int) -> TuningState:
+    """Adapt window by window until the metric and the chains are steady, and then fit the last step size."""
+    before = posteriors.repeat(partial(_adapt_window, tuner), state, least, most)
+    state, window = _sample_window(tuner, posteriors, before, LAST_WINDOW)
+    return state._replace(
+        kernel=tuner.frozen(state.kernel, window), diverged=before.diverged | state.diverged
+    )
 
 
 def tune(tasks: BlockMap, tuner: Tuner, tuning: Tuning, is_reused: bool) -> TuningState:
-    """Adapt window by window until the metric and the chains are steady, and then fit the last step size."""
+    """One posterior. Its chains are left with the modes in turn, so that the first few show them all."""
     size, count = tuning.position.shape
     kernel = tuner.begin(tuning.metric, tuning.position.mean(axis=1, keepdims=True))
     none = np.zeros((1, count))
     first = History(tuning.position[:, None], none, none[:0, None], none + kernel.step_size, none, none, none)
     first = tasks.each("weigh", partial(_evaluate, isinstance(tuner, GradientTuner)), first)
     least, most = (1, tuner.windows(size)[1]) if is_reused else tuner.windows(size)
-    state = tasks.run.loop(
-        "tuning",
-        TuningState(first, tuning.origin, kernel),
-        partial(_adapt_window, tasks, tuner),
-        until=lambda state: state.steady and state.windows >= least,
-        limit=most,
-    )
-    diverged = state.diverged
-    state, window = _run_window(tasks, tuner, state, LAST_WINDOW)
-    state = state._replace(diverged=diverged or state.diverged)
+    posterior = _OnWorkers(tasks, isinstance(tuner, MetropolisTuner))
+    state = adapt(posterior, tuner, TuningState(first, tuning.origin, kernel), least, most)
     tasks.evaluations += state.evaluations
-    # The modes in turn, so that the first few chains show them all.
     turns = np.argsort(
         [np.sum(state.origin[:at] == mode) for at, mode in enumerate(state.origin)], kind="stable"
     )
-    return state._replace(
-        history=take(state.history, turns),
-        origin=state.origin[turns],
-        kernel=tuner.frozen(state.kernel, window),
-    )
+    return state._replace(history=take(state.history, turns), origin=state.origin[turns])
 
 
-@np.errstate(all="ignore")
-def refit(
-    tuner: Tuner, kernel: Any, last: History, window: Window, number: int, rng: Any
-) -> tuple[Any, History, Array]:
-    """The kernel and the chains for the next window, and whether they are steady."""
-    kernel, steady = tuner.refit(kernel, window, number, rng)
-    old, new = (np.expand_dims(each, (-2, -1)) for each in (window.step_size, kernel.step_size))
-    # A chain in a narrow place keeps its shorter step.
-    steps = np.minimum(last.step_size / old, 1) * new
-    return kernel, last._replace(step_size=np.where(steps < new / 3, steps, new)), steady & ~window.drifting()
+class _OnWorkers(NamedTuple):
+    tasks: BlockMap
+    lacks_gradient: bool
+
+    def run_window(self, walk: Walk, skipped: int, state: TuningState) -> tuple[TuningState, Window]:
+        own = copy.copy(self.tasks)
+        own.evaluations = 0
+        history: History = own.each("window", walk, state.history, state.windows).after(skipped)
+        kept = near_mass(history, state.kernel.metric)
+        window = Window(take(history, np.flatnonzero(kept)), state.origin[kept])
+        if self.lacks_gradient:
+            window = add_differences(window, partial(own.logps, "differences"))
+        source = refill(kept)
+        after = state._replace(
+            history=take(history.after(-1), source),
+            origin=state.origin[source],
+            evaluations=state.evaluations + own.evaluations,
+        )
+        return after, window
+
+    def make_rng(self, window: int) -> Any:
+        return stream(self.tasks.seed, "metric", window)
+
+    def repeat(self, step: Step, state: TuningState, least: int, most: int) -> TuningState:
+        def step_and_report(state: TuningState) -> TuningState:
+            state = step(self, state)
+            self.tasks.run.report(step_size=state.kernel.step_size, log_density=np.median(state.history.logp))
+            return state
+
+        return self.tasks.run.loop(
+            "tuning",
+            state,
+            step_and_report,
+            until=lambda state: state.steady and state.windows >= least,
+            limit=most,
+        )
 
 
-def _adapt_window(tasks: BlockMap, tuner: Tuner, state: TuningState) -> TuningState:
-    state, window = _run_window(tasks, tuner, state, WINDOWS[min(state.windows, len(WINDOWS) - 1)])
-    rng = stream(tasks.seed, "metric", state.windows)
-    kernel, history, steady = refit(tuner, state.kernel, state.history, window, state.windows, rng)
-    tasks.run.report(step_size=kernel.step_size, log_density=np.median(state.history.logp))
-    return state._replace(history=history, kernel=kernel, steady=bool(steady))
+def _adapt_window(tuner: Tuner, posteriors: Posteriors, state: TuningState) -> TuningState:
+    number = int(np.max(state.windows)) + 1
+    state, window = _sample_window(tuner, posteriors, state, WINDOWS[min(number, len(WINDOWS)) - 1])
+    with np.errstate(all="ignore"):
+        kernel, steady = tuner.refit(state.kernel, window, number, posteriors.make_rng(number))
+        old, new = (np.expand_dims(each, (-2, -1)) for each in (window.step_size, kernel.step_size))
+        # A chain in a narrow place keeps its shorter step.
+        steps = np.minimum(state.history.step_size / old, 1) * new
+        history = state.history._replace(step_size=np.where(steps < new / 3, steps, new))
+        return state._replace(history=history, kernel=kernel, steady=steady & ~window.drifting())
 
 
-def _run_window(tasks: BlockMap, tuner: Tuner, state: TuningState, states: int) -> tuple[TuningState, Window]:
-    """One window. A chain that it shows to be where no mass is gives way to a copy of another."""
-    own = BlockMap(tasks.run, tasks.model, tasks.width, tasks.count, tasks.seed)
-    states = max(12, round(states * (8 / len(state.origin)) ** 0.5))
+def _sample_window(
+    tuner: Tuner, posteriors: Posteriors, state: TuningState, states: int
+) -> tuple[TuningState, Window]:
+    states = max(12, round(states * (8 / state.origin.shape[-1]) ** 0.5))
     walk = partial(walk_on, state.kernel, states, tuner.acceptance)
-    history: History = own.each("window", walk, state.history, state.windows).after(states // 6)
-    kept = near_mass(history, state.kernel.metric)
-    window = Window(take(history, np.flatnonzero(kept)), state.origin[kept])
-    if isinstance(tuner, MetropolisTuner):
-        window = add_differences(window, partial(own.logps, "differences"))
-    source = refill(kept)
-    after = state._replace(
-        history=take(history.after(-1), source),
-        origin=state.origin[source],
-        windows=state.windows + 1,
-        steps=state.steps + states,
-        evaluations=state.evaluations + own.evaluations,
-        diverged=bool(history.diverging[:, kept].any()),
-    )
-    return after, window
+    state, window = posteriors.run_window(walk, states // 6, state)
+    diverged = window.history.diverging.any(axis=(-2, -1))
+    return state._replace(windows=state.windows + 1, steps=state.steps + states, diverged=diverged), window
 
 
 @np.errstate(all="ignore")
