@@ -26,6 +26,22 @@ def test_the_wide_end_of_a_funnel_is_reached(kernel):
 
 
 @slow
+@pytest.mark.parametrize(("funnels", "others", "kernel"), [(1, 20, "auto"), (3, 1, "auto"), (1, 12, "slice")])
+def test_funnels_are_crossed_beside_each_other_and_among_many_unknowns(funnels, others, kernel):
+    x, y = CLOSE_FIT.values()
+
+    def logp(s, a, b, z):
+        misfit = (((y - a[:, None] - b[:, None] * x) / s[:, None]) ** 2).sum()
+        return -(a @ a / 4 + b @ b + s @ s + z @ z + misfit) / 2 - len(y) * jnp.log(s).sum()
+
+    jnp = pytest.importorskip("jax.numpy")
+    params = {"s": tg.positive(funnels), "a": tg.real(funnels), "b": tg.real(funnels), "z": tg.real(others)}
+    samples = tg.sample(tg.Model.from_jax(logp, params), ess=400, kernel=kernel)
+    assert samples.converged
+    assert (np.abs(samples.q95 - find_truth(**CLOSE_FIT)[1]) < 4 * samples.mcse_q95)[:funnels].all()
+
+
+@slow
 def test_many_small_regressions_are_right_in_their_scales():
     datasets = [CLOSE_FIT, *map(simulate, range(31))]
     fits = tg.sample_each(SMALL_REGRESSION, datasets, keep_draws=False)

@@ -122,7 +122,7 @@ class _Batch(NamedTuple):
     def make_rng(self, window: int) -> Streams:
         return self.rng
 
-    def repeat(self, step: Step, state: TuningState, least: int, most: int) -> TuningState:
+    def repeat(self, name: str, step: Step, state: TuningState, least: int, most: int) -> TuningState:
         for number in range(most):
             if len(going := np.flatnonzero(~state.steady | (number < least))):
                 some = _Batch(self.target.among(going), self.rng.among(going))

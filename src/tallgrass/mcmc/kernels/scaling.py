@@ -12,7 +12,12 @@ from tallgrass.engine.results import record
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.kernels.base import Chains, Density, Noise, StepInfo, accept
 
-MOST_MOVES = 4
+_LEAST_MOVES, _MOST_MOVES, _MOST_NUMBERS = 4, 64, 1 << 15
+
+
+def count_slots(size: int) -> int:
+    """Room for two moves a funnel, which has two unknowns or more. So compiled code serves any fit."""
+    return max(min(size, _MOST_MOVES, _MOST_NUMBERS // size) // 2 * 2, _LEAST_MOVES)
 
 
 @record("mcmc.Scaling")
@@ -26,7 +31,7 @@ class Scaling(NamedTuple):
 
     @classmethod
     def none(cls, size: int, leading: tuple[int, ...] = ()) -> "Scaling":
-        fields = np.zeros((*leading, MOST_MOVES, size, 1))
+        fields = np.zeros((*leading, count_slots(size), size, 1))
         return cls(fields, fields, np.zeros((*leading, size, 1)), np.zeros(leading, np.int64))
 
     def apply(self, density: Density, chains: Chains, normal: Array, uniform: Array) -> Chains:
@@ -47,8 +52,10 @@ class Scaling(NamedTuple):
 
 def draw_scaling_noise(kernel: Any, rng: Noise, chains: int) -> tuple[Array, ...]:
     """What a kernel that has `scaling` moves adds to its own two arrays."""
-    shape = MOST_MOVES, chains
-    return () if kernel.scaling is None else (rng.standard_normal(shape), rng.random(shape))
+    if kernel.scaling is None:
+        return ()
+    shape = kernel.scaling.rates.shape[-3], chains
+    return rng.standard_normal(shape), rng.random(shape)
 
 
 def move_and_scale(kernel: Any, density: Density, chains: Chains, noise: Any) -> tuple[Chains, StepInfo]:

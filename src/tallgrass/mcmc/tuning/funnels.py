@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tallgrass.mcmc.constraints import Array
-from tallgrass.mcmc.kernels.scaling import MOST_MOVES, Scaling, follow_field
+from tallgrass.mcmc.kernels.scaling import Scaling, count_slots, follow_field
 from tallgrass.mcmc.tuning.window import Window, as_columns
 
 # A field has two numbers for each coordinate, and is fitted only from so many draws for each of those.
@@ -24,6 +24,27 @@ _LEAST_STEP, _MOST_STRETCH = 0.7, 1.5
 _REFERENCE = 0.25
 # Without gradients, it is looked for where a coordinate's distance from its median goes so well with another.
 _LEAST_CORRELATION = 0.35
+# Longer windows are spent where a coordinate goes so well with the log size of the gradient in two others
+# together, or on average in all. Beyond so many unknowns they would cost too much.
+_WITH_TWO, _WITH_ALL, _MOST_UNKNOWNS = 0.68, 0.2, 512
+
+
+def count_needed_draws(size: int) -> int:
+    return 2 * size * _DRAWS_A_NUMBER
+
+
+@np.errstate(all="ignore")
+def has_unfitted_funnel(window: Window) -> Array:
+    """Whether it looks like a funnel, in a window that is too short to fit scaling moves."""
+    position = as_columns(window.history.position)
+    *leading, size, draws = position.shape
+    if draws >= count_needed_draws(size) or size > _MOST_UNKNOWNS:
+        return np.zeros(leading, bool)
+    correlations = _correlate_with_sizes(
+        position, as_columns(window.history.grad) if window.history.grad.size else _offsets(position)
+    )
+    with_two = np.linalg.norm(np.sort(np.abs(correlations))[..., -2:], axis=-1)
+    return ((with_two > _WITH_TWO) | (np.abs(correlations.mean(axis=-1)) > _WITH_ALL)).any(axis=-1)
 
 
 @np.errstate(all="ignore")
@@ -31,12 +52,9 @@ def add_differences(window: Window, logp: Callable[[Array], Array]) -> Window:
     """The window of a density without gradients, with their estimates if it looks like a funnel."""
     position = as_columns(window.history.position)
     size, draws = position.shape
-    if draws < 2 * size * _DRAWS_A_NUMBER:
+    if draws < count_needed_draws(size):
         return window
-    distances = np.abs(position - np.median(position, axis=1, keepdims=True))
-    logs = np.log(distances + 0.05 * np.median(distances, axis=1, keepdims=True))
-    correlations = np.corrcoef(position, logs)[:size, size:]
-    if not (np.abs(correlations[~np.eye(size, dtype=bool)]) > _LEAST_CORRELATION).any():
+    if not (np.abs(_correlate_with_sizes(position, _offsets(position))) > _LEAST_CORRELATION).any():
         return window
     steps = 1e-6 * position.std(axis=1)
     moved = np.hstack([position + each[:, None] for each in np.diag(steps)])
@@ -46,14 +64,14 @@ def add_differences(window: Window, logp: Callable[[Array], Array]) -> Window:
 
 @np.errstate(all="ignore")
 def fit_scaling(window: Window) -> tuple[Scaling, Window]:
-    """Two moves for each of the two clearest funnels, and what is left of the window for trajectories."""
+    """Two moves for each funnel, the clearest first, and what is left of the window for trajectories."""
     centre, position, grad = (
         window.centre(),
         as_columns(window.history.position),
         as_columns(window.history.grad),
     )
     *leading, size, draws = position.shape
-    if draws < 2 * size * _DRAWS_A_NUMBER:
+    if draws < count_needed_draws(size):
         return Scaling.none(size, tuple(leading)), window
     units = position.std(axis=-1, keepdims=True)
     terms = np.concatenate([grad * units, (position - centre) * grad + 1], axis=-2)
@@ -71,8 +89,8 @@ def fit_scaling(window: Window) -> tuple[Scaling, Window]:
     )
     is_funnel &= np.isfinite(steps) & (units > 0).all(axis=-2)
     best = np.argsort(np.where(is_funnel, squares / by_shift, np.inf), kind="stable")
-    count = np.minimum(is_funnel.sum(axis=-1), MOST_MOVES // 2)
-    chosen = np.take_along_axis(best, np.arange(MOST_MOVES) % np.maximum(count, 1)[..., None], -1)
+    count = np.minimum(is_funnel.sum(axis=-1), count_slots(size) // 2)
+    chosen = np.take_along_axis(best, np.arange(count_slots(size)) % np.maximum(count, 1)[..., None], -1)
     scaled = np.where(is_funnel[..., None, :], fields * steps[..., None, :], 0)
     own = np.take_along_axis(scaled, chosen[..., None, :], -1).mT[..., None]
     drifts = own[..., :size, :] * units[..., None, :, :]
@@ -88,6 +106,21 @@ def fit_scaling(window: Window) -> tuple[Scaling, Window]:
     return scaling, window.with_points(
         position.reshape(shape), grad.reshape(shape)
     ) if count.any() else window
+
+
+def _offsets(position: Array) -> Array:
+    return position - np.median(position, axis=-1, keepdims=True)
+
+
+def _correlate_with_sizes(position: Array, values: Array) -> Array:
+    """Each coordinate, a row, with the log size of the values of each other one."""
+    sizes, (size, draws) = np.abs(values), position.shape[-2:]
+    logs = np.log(sizes + 0.05 * np.median(sizes, axis=-1, keepdims=True))
+    position, logs = (
+        (each - each.mean(axis=-1, keepdims=True)) / each.std(axis=-1, keepdims=True)
+        for each in (position, logs)
+    )
+    return np.nan_to_num(position @ logs.mT / draws) * (1 - np.eye(size))
 
 
 def _narrow(scaling: Scaling, at: int, is_scale: Array, position: Array, grad: Array) -> tuple[Array, Array]:

@@ -13,7 +13,7 @@ from tallgrass.mcmc.kernels.base import take
 from tallgrass.mcmc.kernels.metric import Metric
 from tallgrass.mcmc.targets.base import Target
 from tallgrass.mcmc.tuning.blocks import BlockMap, Streams
-from tallgrass.mcmc.tuning.funnels import add_differences
+from tallgrass.mcmc.tuning.funnels import add_differences, count_needed_draws, has_unfitted_funnel
 from tallgrass.mcmc.tuning.hmc import GradientTuner
 from tallgrass.mcmc.tuning.lbfgs import secant_widths
 from tallgrass.mcmc.tuning.metropolis import MetropolisTuner
@@ -81,17 +81,21 @@ class Posteriors(Protocol):
 
     def make_rng(self, window: int) -> Any: ...
 
-    def repeat(self, step: Step, state: TuningState, least: int, most: int) -> TuningState:
+    def repeat(self, name: str, step: Step, state: TuningState, least: int, most: int) -> TuningState:
         """For each posterior until it is steady, within these numbers of windows."""
 
 
 def adapt(posteriors: Posteriors, tuner: Tuner, state: TuningState, least: int, most: int) -> TuningState:
     """Adapt window by window until the metric and the chains are steady, and then fit the last step size."""
-    before = posteriors.repeat(partial(_adapt_window, tuner), state, least, most)
-    state, window = _sample_window(tuner, posteriors, before, LAST_WINDOW)
-    return state._replace(
-        kernel=tuner.frozen(state.kernel, window), diverged=before.diverged | state.diverged
-    )
+    state = posteriors.repeat("tuning", partial(_adapt_next_window, tuner), state, least, most)
+    unfrozen = state.kernel
+    state, window = _freeze(tuner, posteriors, state, _count_states(LAST_WINDOW, state))
+    if not (is_unfitted := has_unfitted_funnel(window)).any():
+        return state
+    if isinstance(tuner, MetropolisTuner):  # It may have frozen a slice kernel, which has no step to tune.
+        state = state._replace(kernel=unfrozen)
+    step = partial(_adapt_to_funnel, tuner, most + 1)
+    return posteriors.repeat("funnel", step, state._replace(steady=~is_unfitted), 0, 1)
 
 
 def tune(tasks: BlockMap, tuner: Tuner, tuning: Tuning, is_reused: bool) -> TuningState:
@@ -105,6 +109,9 @@ def tune(tasks: BlockMap, tuner: Tuner, tuning: Tuning, is_reused: bool) -> Tuni
     posterior = _OnWorkers(tasks, isinstance(tuner, MetropolisTuner))
     state = adapt(posterior, tuner, TuningState(first, tuning.origin, kernel), least, most)
     tasks.evaluations += state.evaluations
+    if tasks.model.data is None and not (state.kernel.scaling and state.kernel.scaling.moves):
+        # It need not share compiled code with other fits, so it draws no noise for moves that it lacks.
+        state = state._replace(kernel=state.kernel._replace(scaling=None))
     turns = np.argsort(
         [np.sum(state.origin[:at] == mode) for at, mode in enumerate(state.origin)], kind="stable"
     )
@@ -123,6 +130,7 @@ class _OnWorkers(NamedTuple):
         window = Window(take(history, np.flatnonzero(kept)), state.origin[kept])
         if self.lacks_gradient:
             window = add_differences(window, partial(own.logps, "differences"))
+        own.run.report(step_size=window.step_size, log_density=np.median(window.history.logp))
         source = refill(kept)
         after = state._replace(
             history=take(history.after(-1), source),
@@ -134,24 +142,46 @@ class _OnWorkers(NamedTuple):
     def make_rng(self, window: int) -> Any:
         return stream(self.tasks.seed, "metric", window)
 
-    def repeat(self, step: Step, state: TuningState, least: int, most: int) -> TuningState:
-        def step_and_report(state: TuningState) -> TuningState:
-            state = step(self, state)
-            self.tasks.run.report(step_size=state.kernel.step_size, log_density=np.median(state.history.logp))
-            return state
-
+    def repeat(self, name: str, step: Step, state: TuningState, least: int, most: int) -> TuningState:
         return self.tasks.run.loop(
-            "tuning",
+            name,
             state,
-            step_and_report,
+            partial(step, self),
             until=lambda state: state.steady and state.windows >= least,
             limit=most,
         )
 
 
-def _adapt_window(tuner: Tuner, posteriors: Posteriors, state: TuningState) -> TuningState:
+def _adapt_next_window(tuner: Tuner, posteriors: Posteriors, state: TuningState) -> TuningState:
     number = int(np.max(state.windows)) + 1
-    state, window = _sample_window(tuner, posteriors, state, WINDOWS[min(number, len(WINDOWS)) - 1])
+    states = _count_states(WINDOWS[min(number, len(WINDOWS)) - 1], state)
+    return _adapt_window(tuner, posteriors, state, number, states)
+
+
+def _adapt_to_funnel(tuner: Tuner, number: int, posteriors: Posteriors, state: TuningState) -> TuningState:
+    """Again, in windows that are long enough to fit scaling moves."""
+    size, _, chains = state.history.position.shape[-3:]
+    states = count_needed_draws(size) * 4 // (3 * chains) + 2
+    state = _adapt_window(tuner, posteriors, state, number, states)
+    return _freeze(tuner, posteriors, state, states)[0]._replace(steady=~np.zeros_like(state.steady))
+
+
+def _freeze(
+    tuner: Tuner, posteriors: Posteriors, before: TuningState, states: int
+) -> tuple[TuningState, Window]:
+    state, window = _sample_window(tuner, posteriors, before, states)
+    kernel = tuner.frozen(state.kernel, window)
+    return state._replace(kernel=kernel, diverged=before.diverged | state.diverged), window
+
+
+def _count_states(of_eight_chains: int, state: TuningState) -> int:
+    return int(max(12, round(of_eight_chains * (8 / state.origin.shape[-1]) ** 0.5)))
+
+
+def _adapt_window(
+    tuner: Tuner, posteriors: Posteriors, state: TuningState, number: int, states: int
+) -> TuningState:
+    state, window = _sample_window(tuner, posteriors, state, states)
     with np.errstate(all="ignore"):
         kernel, steady = tuner.refit(state.kernel, window, number, posteriors.make_rng(number))
         old, new = (np.expand_dims(each, (-2, -1)) for each in (window.step_size, kernel.step_size))
@@ -164,7 +194,6 @@ def _adapt_window(tuner: Tuner, posteriors: Posteriors, state: TuningState) -> T
 def _sample_window(
     tuner: Tuner, posteriors: Posteriors, state: TuningState, states: int
 ) -> tuple[TuningState, Window]:
-    states = max(12, round(states * (8 / state.origin.shape[-1]) ** 0.5))
     walk = partial(walk_on, state.kernel, states, tuner.acceptance)
     state, window = posteriors.run_window(walk, states // 6, state)
     diverged = window.history.diverging.any(axis=(-2, -1))
