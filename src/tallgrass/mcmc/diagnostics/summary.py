@@ -178,8 +178,10 @@ def _add(first: tuple[_ScalarSums, Array], second: tuple[_ScalarSums, Array]) ->
 def _quantile_error(sketch: Sketch, share: Array, ess: Array) -> Array:
     """The error of the quantile's rank, from sampling and from the sketch, times the slope around it.
 
-    The slope is taken over three errors each way. Over one, it is too noisy for a skewed tail.
+    The slope is taken over three errors, on the steeper side. In a skewed tail it is too noisy over one, and
+    an estimate that fell short lies where the slope is gentler than on the way to the truth.
     """
     rank_error = np.hypot(np.sqrt(share * (1 - share) / ess), 0.5 / sketch.points.shape[1])
     reach = np.clip(3 * np.nan_to_num(rank_error), 0.004, 0.04)
-    return rank_error * (sketch.quantile(share + reach) - sketch.quantile(share - reach)) / (2 * reach)
+    low, middle, high = (sketch.quantile(share + side * reach) for side in (-1, 0, 1))
+    return rank_error * np.maximum(high - middle, middle - low) / reach

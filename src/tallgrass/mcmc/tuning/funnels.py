@@ -21,7 +21,7 @@ _LEAST_RATE, _MOST_SHARE = 0.3, 0.7
 # A move must go so many standard deviations, and changes no log width by more than the second, as a rule.
 _LEAST_STEP, _MOST_STRETCH = 0.7, 1.5
 # Trajectories are tuned for the width at this quantile. In narrower places their steps shrink.
-_REFERENCE = 0.25
+REFERENCE = 0.25
 # Without gradients, it is looked for where a coordinate's distance from its median goes so well with another.
 _LEAST_CORRELATION = 0.35
 # Longer windows are spent where a coordinate goes so well with the log size of the gradient in two others
@@ -131,7 +131,7 @@ def _narrow(scaling: Scaling, at: int, is_scale: Array, position: Array, grad: A
     rates, drifts = scaling.rates[..., at, :, :], scaling.drifts[..., at, :, :]
     widening = np.where(rates.sum(axis=-2, keepdims=True) < 0, -1, 1)
     times = widening * np.where(is_scale, (position - scaling.centre) / drifts, 0).sum(axis=-2, keepdims=True)
-    time = widening * (np.quantile(times, _REFERENCE, axis=-1, keepdims=True) - times)
+    time = widening * (np.quantile(times, REFERENCE, axis=-1, keepdims=True) - times)
     moved, logs = follow_field(np, rates, drifts, scaling.centre, position, time)
     return np.where(is_scale, moved - grad / grad.var(axis=-1, keepdims=True), moved), grad * np.exp(-logs)
 

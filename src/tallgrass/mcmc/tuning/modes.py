@@ -6,7 +6,7 @@ earns a few of the chains, and a chain is only given up for the mass around it.
 
 import math
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit, logsumexp
@@ -16,6 +16,7 @@ from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.kernels.base import take
 from tallgrass.mcmc.kernels.metric import Metric
 from tallgrass.mcmc.tuning.blocks import BlockMap
+from tallgrass.mcmc.tuning.funnels import REFERENCE
 from tallgrass.mcmc.tuning.lbfgs import Optima, maximize
 from tallgrass.mcmc.tuning.starts import Starts, opposite_pairs
 
@@ -116,14 +117,16 @@ class Peak(NamedTuple):
 
 
 def narrow_peak(
-    tasks: BlockMap, optima: Optima, logp: Array, metric: Metric, rng: np.random.Generator
+    tasks: BlockMap, optima: Optima, logp: Array, kernel: Any, rng: np.random.Generator
 ) -> Peak | None:
     """An optimum above the chains that holds mass, by importance sampling. They may never come by it.
 
-    The mass that the chains do see is taken to be that of a normal with their metric.
+    The mass that the chains do see is taken to be that of a normal with their metric. In a funnel that is
+    fitted toward the neck, where the density is higher.
     """
     size = len(optima.points)
-    seen = np.median(logp) + size / 2 + metric.log_volume()
+    at_metric = 1 - REFERENCE if kernel.scaling and kernel.scaling.moves else 0.5
+    seen = np.quantile(logp, at_metric) + size / 2 + kernel.metric.log_volume()
     masses = optima.logps + np.log(optima.widths).sum(axis=0)
     for top in np.flatnonzero((optima.logps > np.median(logp) + size / 2 + 3) & (masses > seen - 8))[:1]:
         white = rng.standard_normal((size, _WEIGHING_POINTS))

@@ -94,9 +94,7 @@ def warm_up(
             tasks, bool(method.dynamics), starts, tuning_chains, int(np.clip(layout.chains, 8, 64))
         )
         state = tune(tasks, tuner, found, False)
-        peak = narrow_peak(
-            tasks, optima, state.history.logp, state.kernel.metric, stream(runner.seed, "peak")
-        )
+        peak = narrow_peak(tasks, optima, state.history.logp, state.kernel, stream(runner.seed, "peak"))
     else:
         state, peak = tune(tasks, tuner, earlier.resized(tuning_chains), True), earlier.peak
     chains: Any
