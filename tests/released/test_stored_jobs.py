@@ -250,9 +250,10 @@ def test_the_last_release_is_kept_with_every_operation_and_every_class_of_result
     for name in OPERATIONS:
         getattr(tg, name)
     ours = [kind for kind in _classes.values() if kind.__module__.startswith("tallgrass.")]
-    assert {record_name(kind) for kind in ours if issubclass(kind, Result)} == {
-        published_job(open_folder(HOME / "finished" / name)).kind for name in JOBS[version]
-    }
+    # A job's kind is brought up to date as it is read. Its result may be of a narrower class.
+    kept = {published_job(open_folder(HOME / "finished" / name)).kind for name in JOBS[version]}
+    kept |= {each["result"]["record"] for each in manifests}
+    assert {record_name(kind) for kind in ours if issubclass(kind, Result)} <= kept
 
 
 @pytest.mark.skipif(PYTHON != "3.11", reason="each Python compiles to other code")
