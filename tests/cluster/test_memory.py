@@ -16,6 +16,7 @@ from numpy.testing import assert_allclose
 import tallgrass as tg
 from tallgrass.cli.main import main
 from tallgrass.cluster.local import local_cluster
+from tallgrass.engine.executors.workers import StallCheck
 
 
 def named_size(text):
@@ -56,6 +57,20 @@ def test_what_a_job_holds_once_is_not_counted_for_each_thread(tmp_path):
         job = tg.submit(tg.fit_gaussian, RNG.normal(size=(10, 3200)), out=tmp_path / "job", client=client)
         assert job.result(90).rank == 9
         client.cluster.close()
+
+
+def test_idle_workers_beside_a_paused_one_end_the_wait(monkeypatch):
+    metrics = {"task_counts": {}, "cpu": 1, "memory": 400_000_000}
+    seen = {
+        each: {"status": each, "metrics": metrics, "memory_limit": 450_000_000}
+        for each in ("paused", "running")
+    }
+    monkeypatch.setattr("tallgrass.engine.executors.workers._STALLED_SECONDS", 0)
+    check = StallCheck()
+    assert check.find_stalled(seen) == ["paused"]
+    monkeypatch.setattr("tallgrass.engine.executors.workers._BLOCKED_SECONDS", 0)
+    with pytest.raises(tg.JobError, match=r"wait for one that has paused.*--memory"):
+        check.find_stalled(seen)
 
 
 def leak(block, share):

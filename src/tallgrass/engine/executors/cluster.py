@@ -256,6 +256,7 @@ class _ClusterFutures:
             raise CommClosedError
         if outcomes:
             self._active = time.monotonic()
+            self._stall_check.note_progress()
         elif time.monotonic() > self._active + _STALL_CHECK_SECONDS:
             self._leave_stalled_workers()
         ended = []

@@ -39,6 +39,8 @@ MEMORY_KILLS = "worker-restart-memory"
 _SAMPLED_FILES = 3
 # A worker that has paused and runs nothing has had this long to spill and to collect its garbage.
 _STALLED_SECONDS = 5.0
+# If beside such a worker all the others stay idle for this long, the job's tasks can't get past it.
+_BLOCKED_SECONDS = 30.0
 _BUSY_PERCENT = 50
 
 _met: set[str] = set()
@@ -166,16 +168,23 @@ class StallCheck:
 
     def __init__(self) -> None:
         self._paused_since: dict[str, float] = {}
+        self._blocked_since = math.inf
+
+    def note_progress(self) -> None:
+        self._blocked_since = math.inf
 
     def find_stalled(self, workers: Mapping[str, Any]) -> list[str]:
-        """Of the workers in `scheduler_info`. Raises `JobError` if they all are."""
+        """Of the workers in `scheduler_info`. Raises `JobError` if they all are, or if none else works."""
         now = time.monotonic()
         paused = [name for name, each in workers.items() if each["status"] == "paused" and _is_idle(each)]
         self._paused_since = {name: self._paused_since.get(name, now) for name in paused}
         stalled = [name for name in paused if now >= self._paused_since[name] + _STALLED_SECONDS]
-        if stalled and len(stalled) == len(workers):
+        is_blocked = stalled and all(map(_is_idle, workers.values()))
+        self._blocked_since = min(self._blocked_since, now) if is_blocked else math.inf
+        if stalled and (len(stalled) == len(workers) or now >= self._blocked_since + _BLOCKED_SECONDS):
             fullest = max(workers.values(), key=lambda each: each["metrics"]["memory"])
-            raise _out_of_memory("have all paused", fullest["metrics"]["memory"], fullest["memory_limit"])
+            fault = "have all paused" if len(stalled) == len(workers) else "wait for one that has paused"
+            raise _out_of_memory(fault, fullest["metrics"]["memory"], fullest["memory_limit"])
         return stalled
 
 
