@@ -206,8 +206,9 @@ def _is_idle(worker: Mapping[str, Any]) -> bool:
 
 
 def _out_of_memory(fault: str, used: int, limit: int) -> JobError:
+    # A job is seldom stopped at its peak, and a size that is only a little larger fails again later.
     return JobError(
         f"The workers {fault} for lack of memory: one held {format_bytes(used)} with a limit of "
-        f"{format_bytes(limit)}. Give each at least {as_option(limit_for(used * 1.25))} (--memory), and more "
+        f"{format_bytes(limit)}. Give each at least {as_option(limit_for(2 * used))} (--memory), and more "
         f"if the job had far to go. {RESUME}"
     )
