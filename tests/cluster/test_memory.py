@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
+from dask.utils import parse_bytes
 from numpy.testing import assert_allclose
 
 import tallgrass as tg
@@ -89,7 +90,7 @@ def test_workers_that_run_out_of_memory_fail_the_job(share, fault, submitted, tm
     with local_cluster(1, "400MB") as client, pytest.raises(tg.JobError, match=fault) as failure:
         job = {"client": client, "out": tmp_path / "job"}
         tg.submit(*call, **job).result(100) if submitted else call[0](*call[1:], **job)
-    assert int(named_size(failure.value).removesuffix("MB")) > 400
+    assert parse_bytes(named_size(failure.value)) > 400e6
     assert tg.Job(tmp_path / "job").status().state == "failed"
 
 
