@@ -20,7 +20,7 @@ from tallgrass.identity.identify import DIGEST_VERSION, digest_of_code, digest_o
 from tallgrass.registry import OPERATIONS
 from tallgrass.store.arrays import FORMAT_VERSION
 from tallgrass.store.job import open_folder, published_job
-from tallgrass.store.records import _classes, record_name
+from tallgrass.store.records import OLDER_RECORDS, _classes, record_name
 
 # Together, since the inputs have one place.
 pytestmark = pytest.mark.xdist_group("released")
@@ -253,7 +253,7 @@ def test_the_last_release_is_kept_with_every_operation_and_every_class_of_result
     # A job's kind is brought up to date as it is read. Its result may be of a narrower class.
     kept = {published_job(open_folder(HOME / "finished" / name)).kind for name in JOBS[version]}
     kept |= {each["result"]["record"] for each in manifests}
-    assert {record_name(kind) for kind in ours if issubclass(kind, Result)} <= kept
+    assert {record_name(kind) for kind in ours if issubclass(kind, Result)} == kept - OLDER_RECORDS.keys()
 
 
 @pytest.mark.skipif(PYTHON != "3.11", reason="each Python compiles to other code")
