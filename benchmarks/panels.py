@@ -140,7 +140,7 @@ def mover_rows():
         (ours, fit), (theirs, peer) = timed(
             partial(tg.regress, frame, "y ~ x | worker + firm + year"),
             partial(within.solve_batch, ids, frame[["x", "y"]].to_numpy()),
-            repeats=2,
+            repeats=3,
         )
         x, y = np.asarray(peer.demeaned).T
         gap = abs(fit.coef[0] * (x @ x) / (x @ y) - 1)

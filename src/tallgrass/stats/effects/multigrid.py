@@ -62,13 +62,10 @@ def _find_links(levels: int, ends: Any, cells: Any, weights: Floats, _: Floats) 
         totals, most = (
             np.repeat(each.reduceat(shared.data, firsts), counts) for each in (np.add, np.maximum)
         )
-        heaviest = np.maximum.reduceat(np.where(shared.data == most, shared.indices, -1), firsts).repeat(
-            counts
-        )
-        kept = heaviest != shared.indices
-        strengths = (shared.data * (1 - shared.data / totals))[kept]
-        links = sparse.csr_array(
-            (strengths, (heaviest[kept], shared.indices[kept])), (levels, levels)
-        ).tocoo()
-        found.append(np.column_stack([links.row, links.col, links.data]))
+        heaviest = np.maximum.reduceat(np.where(shared.data == most, shared.indices, -1), firsts)
+        to_heaviest = sparse.csc_array((np.ones(len(firsts)), heaviest, np.arange(len(ends))), shared.T.shape)
+        shared.data *= 1 - shared.data / totals
+        # A product adds up equal links without sorting them.
+        links = (to_heaviest.tocsr() @ shared).tocoo()
+        found.append(np.column_stack([links.row, links.col, links.data])[links.row != links.col])
     return np.concatenate(found)
