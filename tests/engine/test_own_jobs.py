@@ -306,6 +306,16 @@ def test_a_step_that_depends_on_what_grows_is_computed_again(out):
         assert [anneal(steps, out=out / str(version), version=version) for steps in (2, 4)] == [1, 1]
 
 
+def test_no_limit_does_not_grow_to_a_limit(out):
+    @tg.operation(grows="steps")
+    def count(run, steps=None):
+        return run.loop("count", 0, lambda total: total + 1, limit=steps or 9)
+
+    assert count(out=out) == 9
+    with pytest.raises(tg.StoreError, match="steps=null, not 2"):
+        count(2, out=out)
+
+
 def test_a_job_inside_a_task_runs_there(one_worker):
     runs = tg.map(lambda k: tg.pca(X[:50], k).explained_variance, [1, 2], client=one_worker)
     assert_array_equal(runs[1], tg.pca(X[:50], 2).explained_variance)

@@ -196,7 +196,9 @@ def _compare_arguments(call: Call, earlier: Manifest) -> _Comparison:
         given, before = now.arguments.get(name), then.arguments.get(name, optional.get(name))
         # An unfinished job may also be concluded at a smaller size.
         is_resized = _is_larger(given, before) or (earlier.result is None and _is_larger(before, given))
-        has_grown = name in call.parameters.grows and (is_resized or before is None)
+        # In our own operations None is no goal. In the user's it may mean no limit.
+        is_set = before is None and call.kind is not Value
+        has_grown = name in call.parameters.grows and (is_resized or is_set)
         if given == before or has_grown or name in call.plan.open_arguments:
             continue
         if not migrations.is_comparable(
