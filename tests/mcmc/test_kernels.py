@@ -19,24 +19,6 @@ def test_tempering_weighs_two_far_modes(gradient):
     assert samples.round_trips > 2 * 128
 
 
-@pytest.mark.parametrize(
-    "kernel",
-    [
-        "auto",
-        *(pytest.param(each, marks=pytest.mark.slow) for each in ("hmc", "metropolis", "slice", "tempering")),
-    ],
-)
-@pytest.mark.slow
-def test_the_loops_that_a_gpu_would_compile_are_right_on_a_skewed_density(kernel, tmp_path, monkeypatch):
-    monkeypatch.setattr("tallgrass.mcmc.sample._PLATFORMS", {"cuda": "cpu"})
-    jnp = pytest.importorskip("jax.numpy")
-    model = tg.Model.from_jax(lambda g: (2 * jnp.log(g) - g).sum(), {"g": tg.positive(2)})
-    samples = tg.sample(model, chains=128, draws=150, kernel=kernel, device="cuda", out=tmp_path / "job")
-    assert samples.converged
-    assert (np.abs(samples.mean - 3) < 4 * samples.mcse_mean).all()
-    assert_allclose(samples.sd, 3**0.5, rtol=0.05)
-
-
 @pytest.mark.slow
 def test_slice_sampling_of_a_black_box_with_a_boundary():
     model = tg.Model(lambda x: -x[0] if x[0] > 0 else -np.inf, 1, vectorized=False)

@@ -19,14 +19,16 @@ slow = pytest.mark.slow
 def test_the_wide_end_of_a_funnel_is_reached(kernel):
     mean, q95 = find_truth(**CLOSE_FIT)
     assert_allclose([mean, q95], [0.0229, 0.075], rtol=0.01)
-    samples = tg.sample(as_model(**CLOSE_FIT), ess=500, kernel=kernel)
+    samples = tg.sample(as_model(**CLOSE_FIT), ess=800, kernel=kernel)
     assert samples.converged
     assert abs(samples.mean[2] - mean) < 4 * samples.mcse_mean[2] < 0.012
     assert abs(samples.q95[2] - q95) < 4 * samples.mcse_q95[2]
 
 
 @slow
-@pytest.mark.parametrize(("funnels", "others", "kernel"), [(1, 20, "auto"), (3, 1, "auto"), (1, 12, "slice")])
+@pytest.mark.parametrize(
+    ("funnels", "others", "kernel"), [(1, 20, "auto"), (1, 600, "auto"), (3, 1, "auto"), (1, 12, "slice")]
+)
 def test_funnels_are_crossed_beside_each_other_and_among_many_unknowns(funnels, others, kernel):
     x, y = CLOSE_FIT.values()
 
@@ -39,6 +41,42 @@ def test_funnels_are_crossed_beside_each_other_and_among_many_unknowns(funnels, 
     samples = tg.sample(tg.Model.from_jax(logp, params), ess=400, kernel=kernel)
     assert samples.converged
     assert (np.abs(samples.q95 - find_truth(**CLOSE_FIT)[1]) < 4 * samples.mcse_q95)[:funnels].all()
+
+
+@slow
+@pytest.mark.parametrize(("others", "kernel"), [(1, "auto"), (20, "auto"), (1, "metropolis")])
+def test_a_funnel_that_no_move_follows_is_named(others, kernel):
+    """Only the sum of the two intercepts narrows with the scale."""
+    x, y = CLOSE_FIT.values()
+
+    def logp(a, b, s, z):
+        misfit = (((y - a.sum() - b * x) / s) ** 2).sum()
+        return -(a @ a / 2 + b**2 + s**2 + z @ z + misfit) / 2 - len(y) * jnp.log(s)
+
+    jnp = pytest.importorskip("jax.numpy")
+    model = tg.Model.from_jax(
+        logp, {"a": tg.real(2), "b": tg.real(), "s": tg.positive(), "z": tg.real(others)}
+    )
+    for seed in range(3):
+        with pytest.warns(tg.ConvergenceWarning):
+            samples = tg.sample(model, ess=100, max_draws=100, kernel=kernel, seed=seed)
+        assert "widens along s, as a funnel does" in samples.problems[0]
+
+
+def test_the_error_of_a_skewed_mean_holds_on_its_short_side():
+    """Each of many scalars has 400 independent log-normal draws."""
+
+    def draw(rng, count):
+        return {"x": rng.lognormal(size=(count, 5_000))}
+
+    with pytest.warns(tg.ConvergenceWarning, match="under 400"):
+        samples = tg.run_chains(lambda old, rng: draw(rng, len(old["x"])), draw, chains=4, draws=100)
+    errors = ((samples.mean - np.exp(0.5)) / samples.mcse_mean)[np.isfinite(samples.mcse_mean)]
+    plain = (samples.mean - np.exp(0.5)) / (samples.sd / 20)
+    assert (errors < -3).mean() < 0.003 < (plain < -3).mean()
+    assert 0.7 < errors.std() < 1
+    mean, error = samples.expect(lambda draws: draws["x"][..., :5])
+    assert_allclose([mean, error], [samples.mean[:5], samples.mcse_mean[:5]], rtol=0.01)
 
 
 @slow

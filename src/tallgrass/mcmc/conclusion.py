@@ -1,5 +1,6 @@
 """From stored draws, however they were made, to their summary and verdict."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -10,21 +11,25 @@ import numpy as np
 from tallgrass.engine.results import ChunkedArray
 from tallgrass.engine.run import Run
 from tallgrass.mcmc.constraints import Array
-from tallgrass.mcmc.diagnostics.expectation import expectation
 from tallgrass.mcmc.diagnostics.summary import DrawSummary, summarize_draws
-from tallgrass.mcmc.diagnostics.tiles import count_events
+from tallgrass.mcmc.diagnostics.tiles import count_above, count_events
 from tallgrass.mcmc.diagnostics.verdict import Circumstances, passing_problems, problems_in_steps
 from tallgrass.mcmc.layout import DRAW_DIMS, POSTERIOR, STATS
 from tallgrass.mcmc.samples import Samples, in_group, labels_of
 
 
 class Verdict(NamedTuple):
-    """More draws may cure the `passing` problems, but not the `lasting` ones."""
+    """More draws may cure the `passing` problems, seldom the `lasting` ones, and never the warm-up's."""
 
     summary: DrawSummary
     events: Counter[str]
     lasting: list[str]
     passing: list[str]
+    of_warm_up: Sequence[str] = ()
+
+    @property
+    def problems(self) -> list[str]:
+        return [*self.of_warm_up, *self.lasting, *self.passing]
 
     def with_nan_place(self, sighting: str | None, seen: Circumstances) -> "Verdict":
         counts = (
@@ -55,10 +60,10 @@ def judge(
     )
     rhat, ess = (np.nan_to_num(summary.columns[name]) for name in ("rhat", "ess_bulk"))
     run.report(("draw", summary.draws), rhat=rhat.max(), ess=ess.min(), divergences=events["diverging"])
-    above = seen.peak and expectation(run, {"lp": stats["lp"]}, partial(_is_above, seen.peak[0])).mean
+    above = seen.peak and count_above(run, stats["lp"], seen.peak[0]) / math.prod(stats["lp"].spec.shape)
     of_lp = partial(summarize_draws, run, {"lp": stats["lp"]}, superchains) if with_lp or seen.peak else None
     passing = passing_problems(summary, events["round_trips"], seen, above, of_lp)
-    return Verdict(summary, events, [], passing).with_nan_place(None, seen)
+    return Verdict(summary, events, [], passing, seen.problems).with_nan_place(None, seen)
 
 
 def conclude(
@@ -67,7 +72,6 @@ def conclude(
     verdict: Verdict,
     kernel: str,
     warmup: int,
-    problems: Sequence[str] = (),
     *,
     coords: Mapping[str, Array] = {},
     names: list[str] | None = None,
@@ -75,11 +79,10 @@ def conclude(
     gradients: int | None = None,
     tuning: Any = None,
 ) -> Samples:
-    """`problems` are those of the warm-up, and `names` label the scalars."""
+    """`names` label the scalars."""
     posterior = in_group(arrays, POSTERIOR)
     chains, draws = next(iter(posterior.values())).spec.shape[:2]
-    summary, events, lasting, passing = verdict
-    problems = [*problems, *lasting, *passing]
+    summary, events, problems = verdict.summary, verdict.events, verdict.problems
     return Samples(
         kernel=kernel,
         chains=chains,
@@ -97,10 +100,6 @@ def conclude(
         gradients=gradients,
         _tuning=tuning,
     )
-
-
-def _is_above(level: float, stats: Mapping[str, Array]) -> Array:
-    return stats["lp"] >= level
 
 
 def _coordinates(

@@ -103,8 +103,10 @@ def _sample(
     problems = [] if warm.mixed else [verdict.unmixed_burn_in(warm.steps, 1, "gibbs")]
     # Superchains that all began at one state can't disagree, so then the chains are compared one by one.
     apart = len(np.unique(starts, axis=0)) > 1
-    found = own_kernel.draw_by_steps(run, step, blocks, variables, layout, length, thin, seed, apart)
-    return conclude(run, *found, "gibbs", warm.steps, problems)
+    found = own_kernel.draw_by_steps(
+        run, step, blocks, variables, layout, length, thin, seed, apart, problems
+    )
+    return conclude(run, *found, "gibbs", warm.steps)
 
 
 def choose_starts(energy: Energy, sites: int, levels: int, init: Array | None, seed: int) -> Array:

@@ -46,6 +46,8 @@ class Goal(NamedTuple):
 
     def find_next(self, verdict: Verdict) -> int | None:
         """The draws at which to judge next, or None to stop."""
+        if verdict.of_warm_up:
+            return None
         summary = verdict.summary
         chains, draws = len(summary.moves), summary.draws
         shortfall, limit = self._find_shortfalls(verdict).max(), self.limit(chains)
@@ -80,7 +82,7 @@ class Goal(NamedTuple):
             f"An ESS of {self.ess:,.0f} was not reached: after {summary.draws:,} draws of each chain, "
             f"{summary.names[worst]} has {bulk:,.0f}, and {tail:,.0f} in its tails."
         )
-        if verdict.lasting or min(bulk, tail) < 3 * chains < summary.draws / 10:
+        if verdict.of_warm_up or verdict.lasting or min(bulk, tail) < 3 * chains < summary.draws / 10:
             return [f"{seen} More draws alone are unlikely to help."]
         needed = _whole_strides(summary.draws * shortfalls.max())
         return [

@@ -141,9 +141,10 @@ def draw_by_steps(
     thin: int,
     seed: int,
     superchains: bool,
+    problems: Sequence[str] = (),
 ) -> tuple[dict[str, ChunkedArray], Verdict]:
     advance = partial(_segment, step, variables, layout, thin, seed)
-    seen = Circumstances("own", goal=length.goal and length.goal.ess)
+    seen = Circumstances("own", goal=length.goal and length.goal.ess, problems=problems)
     return draw(
         run,
         advance,

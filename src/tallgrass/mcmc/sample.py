@@ -159,7 +159,6 @@ class _Sampling(NamedTuple):
             verdict,
             warm.method.kernel,
             warm.steps,
-            warm.problems,
             coords=model.coords,
             gradients=checks + warm.evaluations + verdict.events["n_steps"],
             tuning=warm.tuning,

@@ -13,7 +13,7 @@ import numpy as np
 from tallgrass.errors import InputError, missing_extra
 from tallgrass.mcmc.constraints import Array, Constraint
 from tallgrass.mcmc.layout import Variable, check_name
-from tallgrass.mcmc.space import Space
+from tallgrass.mcmc.space import Space, scalar_names
 
 # Each variable's values, with leading axes for chains and draws.
 Draws = Mapping[str, Array]
@@ -35,6 +35,7 @@ class Adapter:
         logp, grad: They take the parameters, of one point unless `vectorized`, and any `data` as keywords.
         in_jax: Whether JAX traces, differentiates and compiles `logp`.
         variables: What is stored of each draw: the `latent` ones, and any that follow from those.
+        shapes: Of a library's model, the shape of each unknown's unconstrained coordinates.
         constrain: Gives their values at one point. None where they are the parameters themselves.
         fallback: Gives the same model without JAX, if there is one.
         libraries: The bytes that a worker holds once it has loaded it.
@@ -52,6 +53,7 @@ class Adapter:
     latent: list[str]
     observed: Mapping[str, Observed] = {}
     coords: Mapping[str, Array] = {}
+    shapes: Mapping[str, tuple[int, ...]] = {}
     constrain: Callable[..., list[Array]] | None = None
     fallback: "Callable[[], Adapter] | None" = None
     libraries = 0
@@ -77,6 +79,11 @@ class Adapter:
     def is_batched(self) -> bool:
         """Whether many points cost less than as many calls."""
         return self.vectorized or self.in_jax
+
+    def name_coordinates(self) -> list[str]:
+        if not self.shapes:
+            return Space(self.params).coordinate_names()
+        return [label for name, shape in self.shapes.items() for label in scalar_names(name, shape)]
 
     def unconstrain(self, init: Any) -> Array:
         """The user's values as positions, one in each column."""

@@ -64,11 +64,11 @@ class NumpyroAdapter(Adapter):
         samples = {name: site for name, site in sites.items() if site["type"] == "sample"}
         latent = {name: site for name, site in samples.items() if not site["is_observed"]}
         require_continuous(latent, (name for name, site in latent.items() if site["fn"].support.is_discrete))
-        self._shapes = {
+        self.shapes = {
             name: biject_to(site["fn"].support).inverse_shape(np.shape(site["value"]))
             for name, site in latent.items()
         }
-        self.params, self.latent = {"x": real(sum(map(math.prod, self._shapes.values())))}, list(latent)
+        self.params, self.latent = {"x": real(sum(map(math.prod, self.shapes.values())))}, list(latent)
         self.variables = {
             name: Variable(np.shape(site["value"]), jnp.asarray(site["value"]).dtype.name, _dims(site))
             for name, site in sites.items()
@@ -81,11 +81,11 @@ class NumpyroAdapter(Adapter):
 
     def _logp(self, point: Array, /, **data: Array) -> Array:
         with _lock:
-            return -util.potential_energy(*self._given(data), split(point, self._shapes))
+            return -util.potential_energy(*self._given(data), split(point, self.shapes))
 
     def _constrain(self, point: Array, /, **data: Array) -> list[Array]:
         with _lock:
-            values = util.constrain_fn(*self._given(data), split(point, self._shapes), True)
+            values = util.constrain_fn(*self._given(data), split(point, self.shapes), True)
         return [values[name] for name in self.variables]
 
     def _given(self, data: Draws) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
@@ -96,7 +96,7 @@ class NumpyroAdapter(Adapter):
     def unconstrain(self, init: Any) -> Array:
         with in_float64():
             sites = self._trace(check_init(init, self.variables))
-            free = [biject_to(sites[name]["fn"].support).inv(sites[name]["value"]) for name in self._shapes]
+            free = [biject_to(sites[name]["fn"].support).inv(sites[name]["value"]) for name in self.shapes]
         return super().unconstrain(np.concatenate(list(map(np.ravel, free))))
 
     def log_likelihood(self, draws: Draws) -> Draws:
@@ -120,7 +120,7 @@ class NumpyroAdapter(Adapter):
                 for number, name in enumerate(self.observed)
             }
 
-        latent = {name: draws[name] for name in self._shapes}
+        latent = {name: draws[name] for name in self.shapes}
         with in_float64():
             keys = jax.random.split(jax.random.key(seed), next(iter(latent.values())).shape[:2])
             found = jax.jit(partial(over_points, partial(over_points, of_one)))(

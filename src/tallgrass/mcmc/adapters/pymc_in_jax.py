@@ -142,7 +142,7 @@ class PymcInJax(Adapter):
             plain.coords,
         )
         self.logp, self.constrain = self._sum_terms, self._constrain
-        self.fallback = None if data else self._complete_plain
+        self.shapes, self.fallback = plain.shapes, None if data else self._complete_plain
         with in_float64():
             jax.eval_shape(jax.grad(self.logp), plain.initial_point, **data)
             examples = jax.eval_shape(self._constrain, plain.initial_point, **data)

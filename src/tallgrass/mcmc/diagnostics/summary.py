@@ -1,6 +1,6 @@
 """The summary of stored draws, in two passes: one for their ranks, and one for how they mix."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -29,6 +29,8 @@ FURTHER_COLUMNS = ("split_rhat", "mcse_q05", "mcse_q50", "mcse_q95")
 LEAST_DRAWS = 4
 LEAST_NESTED_CHAINS = 2 * SUPERCHAINS
 _SHARES = {"low": 0.05, "middle": 0.5, "high": 0.95}
+# An error holds out to so many times its size, on the side where the truth may lie further off.
+_REACH = 3
 # Up to so many numbers, a call costs more than its arithmetic, and all the series share one.
 _FEW = 1 << 14
 
@@ -49,7 +51,7 @@ class DrawSummary(NamedTuple):
 
 @record("mcmc.ScalarSums")
 class _ScalarSums(NamedTuple):
-    """`powers` sums the offsets from the median, their squares and their fourth powers.
+    """`powers` sums the offsets from the median, and their second, third and fourth powers.
 
     `series` is empty with too few draws."""
 
@@ -67,7 +69,6 @@ class _Scales(NamedTuple):
     unit: Array
 
 
-@np.errstate(all="ignore")
 def summarize_draws(
     run: Run, posterior: Mapping[str, ChunkedArray], superchains: bool, of_fits: bool = False
 ) -> DrawSummary:
@@ -77,7 +78,20 @@ def summarize_draws(
     """
     names = [label for name, array in posterior.items() for label in scalar_names(name, array.spec.shape[2:])]
     chains, draws = next(iter(posterior.values())).spec.shape[:2]
-    pieces, nested = tiles(posterior), superchains and chains >= LEAST_NESTED_CHAINS
+    return summarize_tiles(run, tiles(posterior), names, (chains, draws), superchains, of_fits)
+
+
+@np.errstate(all="ignore")
+def summarize_tiles(
+    run: Run,
+    pieces: Sequence[Tile],
+    names: list[str],
+    shape: tuple[int, ...],
+    superchains: bool = False,
+    of_fits: bool = False,
+) -> DrawSummary:
+    chains, draws = shape
+    nested = superchains and chains >= LEAST_NESTED_CHAINS
     sketch = run.fold(
         "ranks",
         pieces,
@@ -89,7 +103,7 @@ def summarize_draws(
     unit = np.where(high != low, high - low, sketch.points[:, -1] - sketch.points[:, 0])
     scales = _Scales(sketch.points, low, median, high, np.where(unit != 0, unit, 1.0))
     sums, moves = run.fold("lags", pieces, partial(_sums, scales), _add)
-    count, (total, squares, fourths) = chains * draws, sums.powers.T
+    count, (total, squares, _, fourths) = chains * draws, sums.powers.T
     columns = {name: np.full(len(names), np.nan) for name in (*COLUMNS, *FURTHER_COLUMNS)} | {
         "mean": median + scales.unit * total / count,
         "sd": scales.unit * np.sqrt(np.maximum(squares - total**2 / count, 0) / (count - 1)),
@@ -105,7 +119,7 @@ def summarize_draws(
     ess["mean"] = mixing.effective_size(sums.series["mean"], unbiased=True) if of_fits else ess["mean"]
     split = np.fmax(*(mixing.split_rhat(each, draws // 2) for each in ranked))
     columns |= {
-        "mcse_mean": columns["sd"] / np.sqrt(ess["mean"]),
+        "mcse_mean": _mean_error(columns["sd"], sums.powers / count, ess["mean"]),
         "ess_bulk": ess["bulk"],
         "ess_tail": np.minimum(ess["low"], ess["high"]),
         "rhat": np.fmax(*map(mixing.nested_rhat, ranked)) if nested else split.copy(),
@@ -152,8 +166,9 @@ def _batch_sums(values: Array, scales: _Scales, first_chain: int) -> _ScalarSums
     offsets = np.subtract(values, median, order="C")
     offsets *= 1 / unit
     flat = offsets.reshape(len(values), -1)
+    squares = flat * flat
     powers = np.column_stack(
-        [flat.sum(axis=1), np.vecdot(flat, flat), np.vecdot(squares := flat * flat, squares)]
+        [flat.sum(axis=1), np.vecdot(flat, flat), np.vecdot(squares, flat), np.vecdot(squares, squares)]
     )
     if values.shape[2] < LEAST_DRAWS:
         return _ScalarSums(powers, {})
@@ -175,13 +190,25 @@ def _add(first: tuple[_ScalarSums, Array], second: tuple[_ScalarSums, Array]) ->
     return _ScalarSums(one.powers + other.powers, series), np.concatenate([early_moves, late_moves])
 
 
+def _mean_error(sd: Array, moments: Array, ess: Array) -> Array:
+    """The error on the side of the longer tail, from a score interval.
+
+    Draws that saw little of that tail have both a mean that falls short and a small spread. Their variance
+    grows with their mean by the skewness, so it is taken at the far end of the interval.
+    """
+    first, second, third, _ = moments.T
+    skewness = (third - 3 * first * second + 2 * first**3) / (second - first**2) ** 1.5
+    lean = _REACH / 2 * np.abs(np.nan_to_num(skewness, posinf=0, neginf=0)) / np.sqrt(ess)
+    return sd / np.sqrt(ess) * (lean + np.hypot(1, lean))
+
+
 def _quantile_error(sketch: Sketch, share: Array, ess: Array) -> Array:
     """The error of the quantile's rank, from sampling and from the sketch, times the slope around it.
 
-    The slope is taken over three errors, on the steeper side. In a skewed tail it is too noisy over one, and
+    The slope is taken over that reach, on the steeper side. In a skewed tail it is too noisy over one, and
     an estimate that fell short lies where the slope is gentler than on the way to the truth.
     """
     rank_error = np.hypot(np.sqrt(share * (1 - share) / ess), 0.5 / sketch.points.shape[1])
-    reach = np.clip(3 * np.nan_to_num(rank_error), 0.004, 0.04)
+    reach = np.clip(_REACH * np.nan_to_num(rank_error), 0.004, 0.04)
     low, middle, high = (sketch.quantile(share + side * reach) for side in (-1, 0, 1))
     return rank_error * np.maximum(high - middle, middle - low) / reach

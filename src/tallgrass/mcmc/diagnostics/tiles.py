@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,13 +21,20 @@ _SCALARS_AT_ONCE = 8
 
 
 class Tile(NamedTuple):
+    """With `derive`, its scalars are that function of the draws of all its regions."""
+
     first_chain: int
     regions: dict[str, Region]
+    derive: Callable[[dict[str, Array]], Array] | None = None
+
+    def read(self) -> Iterator[Array]:
+        if self.derive is None:
+            return (region.read() for region in self.regions.values())
+        return iter([self.derive({name: region.read() for name, region in self.regions.items()})])
 
     def batches(self) -> Iterator[Array]:
         """The draws of a few scalars at a time, as (scalars, chains, draws)."""
-        for region in self.regions.values():
-            values = region.read()
+        for values in self.read():
             values = values.reshape(*values.shape[:2], -1)
             batch = max(1, _BATCH_NUMBERS // math.prod(values.shape[:2]))
             for start in range(0, values.shape[2], turned := max(batch, _SCALARS_AT_ONCE)):
@@ -57,5 +65,14 @@ def count_events(run: Run, stats: Mapping[str, ChunkedArray]) -> Counter[str]:
     return Counter(dict(zip(stored, counts, strict=True)))
 
 
+def count_above(run: Run, array: ChunkedArray, level: float) -> int:
+    pieces = [each._replace(derive=partial(_is_above, level)) for each in tiles({"values": array})]
+    return int(run.fold("above", pieces, _count, np.add)[0])
+
+
+def _is_above(level: float, draws: dict[str, Array]) -> Array:
+    return draws["values"] >= level
+
+
 def _count(tile: Tile) -> Array:
-    return np.array([region.read().sum(dtype=np.int64) for region in tile.regions.values()])
+    return np.array([values.sum(dtype=np.int64) for values in tile.read()])

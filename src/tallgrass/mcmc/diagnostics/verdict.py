@@ -32,6 +32,7 @@ class Circumstances(NamedTuple):
     """What the advice has to fit. `acceptance` is the target of a kernel that follows the gradient.
 
     `peak` is a level of the log density, and the share of the posterior that the search found above it.
+    `problems` are those of the warm-up.
     """
 
     kernel: str
@@ -39,6 +40,7 @@ class Circumstances(NamedTuple):
     goal: float | None = None
     acceptance: float | None = None
     peak: tuple[float, float] | None = None
+    problems: Sequence[str] = ()
 
 
 def passing_problems(
@@ -128,6 +130,14 @@ def unweighed_modes(modes: int, kernel: str) -> str:
     return (
         f"The search found {modes} modes; if the chains can't cross between them, their weights in the draws "
         f"mean nothing. Rule out all but one with a constraint{tempering}."
+    )
+
+
+def uncrossed_funnel(name: str) -> str:
+    return (
+        f"The posterior widens along {name}, as a funnel does, and no move was found that follows it. The "
+        "chains may miss that tail without any other sign. Write what widens as a multiple of its scale, "
+        "leave out unknowns that only matter in their sum, or narrow the scale's prior."
     )
 
 

@@ -50,10 +50,10 @@ def fit_batch(
     going, initial = _place_chains(target, position, _HEATED, rng)
     if not len(going):
         return found
-    kernel, chains, steps = _tune(target.among(going), tuner, initial, rng.among(going))
+    kernel, chains, steps, is_crossed = _tune(target.among(going), tuner, initial, rng.among(going))
     masses = initial.log_masses()
     alone = ~_have_far_mass(target.among(going), kernel.metric, chains, masses, rng.among(going))
-    going, kernel, chains, steps = pick((going, kernel, chains, steps), alone)
+    going, kernel, chains, steps = pick((going, kernel, chains, steps), alone & is_crossed)
     seen, kept, thin = Circumstances(method.kernel, goal=goal.ess, acceptance=method.acceptance), None, 1
     while len(going):
         some = target.among(going)
@@ -93,8 +93,8 @@ def _place_chains(
 
 def _tune(
     target: BatchedTarget, tuner: GradientTuner, initial: InitialChains, rng: Streams
-) -> tuple[Any, Chains, Array]:
-    """Also gives the steps that each took."""
+) -> tuple[Any, Chains, Array, Array]:
+    """Also gives the steps that each took, and whether its moves cross any funnel that it has."""
     count, size, _ = initial.position.shape
     initial = _refill(initial, holds_mass(initial.log_masses(), size))
     widths = np.median(initial.widths, axis=-1, keepdims=True)
@@ -103,17 +103,21 @@ def _tune(
     position, logp, grad = (each[..., None, :] for each in initial[:3])
     last = History(position, logp, grad, none + kernel.step_size[:, None, None], none, none, none)
     zeros, falses = np.zeros(count, int), np.zeros(count, bool)
-    state = TuningState(last, np.zeros((count, CHAINS), int), kernel, zeros, zeros, zeros, falses, falses)
+    state = TuningState(
+        last, np.zeros((count, CHAINS), int), kernel, zeros, zeros, zeros, falses, falses, zeros - 1
+    )
     state = adapt(_Batch(target, rng), tuner, state, *tuner.windows(size))
     kernel = _put(state.kernel, state.diverged, tuner.softened(pick(state.kernel, state.diverged)))
-    return kernel, state.history.last(), state.steps
+    return kernel, state.history.last(), state.steps, state.uncrossed < 0
 
 
 class _Batch(NamedTuple):
     target: BatchedTarget
     rng: Streams
 
-    def run_window(self, walk: Walk, skipped: int, state: TuningState) -> tuple[TuningState, Window]:
+    def run_window(
+        self, walk: Walk, skipped: int, state: TuningState, needs_gradients: bool
+    ) -> tuple[TuningState, Window]:
         rng: Any = self.rng
         history = walk(self.target, state.history, lambda leg: rng).after(skipped)
         history = _refill(history, near_mass(history, state.kernel.metric))

@@ -196,7 +196,7 @@ class Fitter(NamedTuple):
             scalars = np.hstack([each.reshape(len(each), -1) for each in values], dtype=float).T
             (found,) = assess(variant, kept, scalars.reshape(1, -1, self.draws, CHAINS), thin, seen)
             if not found.goes_on(goal):
-                return found.fit(variant, goal, warm.steps, warm.problems), chains.position
+                return found.fit(variant, goal, warm.steps), chains.position
             thin *= 2
 
 

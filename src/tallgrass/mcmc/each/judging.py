@@ -123,10 +123,9 @@ class Assessment(NamedTuple):
             and goal.find_next(self.judged) is not None
         )
 
-    def fit(self, variant: Variant, goal: Goal, warmup: int, earlier: Sequence[str] = ()) -> Fit:
-        """The `earlier` problems are those of the warm-up."""
-        summary, events, lasting, passing = self.judged
-        problems = [*earlier, *lasting, *passing, *goal.explain_miss(self.judged)]
+    def fit(self, variant: Variant, goal: Goal, warmup: int) -> Fit:
+        summary, events = self.judged.summary, self.judged.events
+        problems = [*self.judged.problems, *goal.explain_miss(self.judged)]
         counts = self.thin, warmup, events["diverging"], events["nan_density"], variant.is_padded
         estimates = np.array([summary.columns[name] for name in ESTIMATES])
         return Fit(
@@ -152,7 +151,7 @@ def assess(
         passing = verdict.passing_problems(
             summary, events["round_trips"], seen, above, of_lp if with_lp else None
         )
-        judged = Verdict(summary._replace(draws=thin * summary.draws), events, [], passing)
+        judged = Verdict(summary._replace(draws=thin * summary.draws), events, [], passing, seen.problems)
         found.append(Assessment(np.ascontiguousarray(draws[at]), judged.with_nan_place(None, seen), thin))
     return found
 

@@ -12,12 +12,13 @@ from tallgrass.engine.results import record
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.kernels.base import Chains, Density, Noise, StepInfo, accept
 
-_LEAST_MOVES, _MOST_MOVES, _MOST_NUMBERS = 4, 64, 1 << 15
+# Up to so many unknowns, many fits share their compiled code.
+_MOST_SHARED = 64
 
 
 def count_slots(size: int) -> int:
-    """Room for two moves a funnel, which has two unknowns or more. So compiled code serves any fit."""
-    return max(min(size, _MOST_MOVES, _MOST_NUMBERS // size) // 2 * 2, _LEAST_MOVES)
+    """Room for two moves a funnel, which has two unknowns or more. A larger model takes what it needs."""
+    return max(size // 2 * 2, 2) if size <= _MOST_SHARED else 2
 
 
 @record("mcmc.Scaling")

@@ -74,8 +74,9 @@ class BatchedTarget:
         noise: Callable[[Any], Any],
         rng: "Streams",
     ) -> tuple[T, Array]:
-        key, room, found = (turn, jax.tree.structure(settings)), self._room(self.space.size), []
         settings = jax.tree.map(lambda each: each if np.ndim(each) else np.full(self._count, each), settings)
+        key = turn, jax.tree.structure(settings), *(np.shape(each)[1:] for each in jax.tree.leaves(settings))
+        room, found = self._room(self.space.size), []
         for first in range(0, len(marks), room):
             some = np.tile(marks[first : first + room], (self._count, 1))
             state, rows = self._looped(

@@ -11,8 +11,8 @@ from tallgrass.mcmc.kernels.hmc import Hmc
 from tallgrass.mcmc.kernels.isokinetic import Isokinetic, log_force
 from tallgrass.mcmc.kernels.metric import Metric
 from tallgrass.mcmc.kernels.scaling import Scaling
-from tallgrass.mcmc.tuning.funnels import fit_scaling
 from tallgrass.mcmc.tuning.metrics import balanced_metric, shape_for_gradients
+from tallgrass.mcmc.tuning.scaling import fit_scaling
 from tallgrass.mcmc.tuning.window import Window, as_columns, measure_change
 
 _MOST_LEAPFROGS = 128

@@ -9,8 +9,8 @@ from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.kernels.metric import Metric
 from tallgrass.mcmc.kernels.metropolis import Metropolis, Slice
 from tallgrass.mcmc.kernels.scaling import Scaling
-from tallgrass.mcmc.tuning.funnels import fit_scaling
 from tallgrass.mcmc.tuning.metrics import fitted_metric, shape_for_metropolis
+from tallgrass.mcmc.tuning.scaling import fit_scaling
 from tallgrass.mcmc.tuning.window import Window, measure_change
 
 # A step is as many proposals as make it worth this share of an independent draw, up to a limit.
@@ -20,9 +20,6 @@ _LONGEST_STRIDE = 64
 
 @dataclass(frozen=True)
 class MetropolisTuner:
-    """With `slices`, the frozen kernel slices about the fit that the Metropolis windows made."""
-
-    slices: bool
     acceptance: float
 
     def begin(self, metric: Metric, centre: Array) -> Metropolis:
@@ -50,17 +47,9 @@ class MetropolisTuner:
         )
         return fitted, measure_change(kernel.metric, metric) < 1.3
 
-    def frozen(self, kernel: Metropolis, window: Window) -> Metropolis | Slice:
+    def frozen(self, kernel: Metropolis, window: Window) -> Metropolis:
         scaling, window = _fit_scaling(window)
         stride = math.ceil(_WORTH * kernel.stride / window.efficiency())
-        if self.slices:  # A slice is worth about four proposals.
-            return Slice(
-                kernel.metric,
-                kernel.whitener,
-                kernel.centre,
-                min(-(-stride // 4), _LONGEST_STRIDE // 4),
-                scaling,
-            )
         return kernel._replace(
             step_size=window.step_size,
             independent_share=_choose_independent_share(kernel, window),
@@ -71,8 +60,13 @@ class MetropolisTuner:
     softened = None
 
 
+def as_slice(kernel: Metropolis) -> Slice:
+    """About the same fit. A slice is worth about four proposals."""
+    return Slice(kernel.metric, kernel.whitener, kernel.centre, -(-kernel.stride // 4), kernel.scaling)
+
+
 def _fit_scaling(window: Window) -> tuple[Scaling | None, Window]:
-    """A window has gradients, by differences, only if it looks like a funnel."""
+    """A window has gradients, by differences, only if it looks for funnels."""
     if not window.history.grad.size:
         return None, window
     scaling, narrowed = fit_scaling(window)

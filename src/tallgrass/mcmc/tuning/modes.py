@@ -16,8 +16,8 @@ from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.kernels.base import take
 from tallgrass.mcmc.kernels.metric import Metric
 from tallgrass.mcmc.tuning.blocks import BlockMap
-from tallgrass.mcmc.tuning.funnels import REFERENCE
 from tallgrass.mcmc.tuning.lbfgs import Optima, maximize
+from tallgrass.mcmc.tuning.scaling import REFERENCE
 from tallgrass.mcmc.tuning.starts import Starts, opposite_pairs
 
 # The curvature of a black box takes the square of its size in calls.

@@ -1,11 +1,9 @@
-"""Finding funnels in a window's draws, and the fields of the moves that cross them.
+"""The fields of the moves that cross funnels, fitted to a window's draws.
 
 Along a field u, the log density and the log volume change at the rate u . gradient + div u. For each
 coordinate, least squares gives the field that moves it at unit speed, stretches each other one about some
 centre, and has the least mean square of that rate.
 """
-
-from collections.abc import Callable
 
 import numpy as np
 
@@ -17,49 +15,15 @@ from tallgrass.mcmc.tuning.window import Window, as_columns
 _DRAWS_A_NUMBER = 4
 # It is a funnel if some log width changes by so much over one standard deviation of the scale, and the field
 # leaves under this share of the mean square that a shift would.
-_LEAST_RATE, _MOST_SHARE = 0.3, 0.7
+LEAST_RATE, _MOST_SHARE = 0.3, 0.7
 # A move must go so many standard deviations, and changes no log width by more than the second, as a rule.
 _LEAST_STEP, _MOST_STRETCH = 0.7, 1.5
 # Trajectories are tuned for the width at this quantile. In narrower places their steps shrink.
 REFERENCE = 0.25
-# Without gradients, it is looked for where a coordinate's distance from its median goes so well with another.
-_LEAST_CORRELATION = 0.35
-# Longer windows are spent where a coordinate goes so well with the log size of the gradient in two others
-# together, or on average in all. Beyond so many unknowns they would cost too much.
-_WITH_TWO, _WITH_ALL, _MOST_UNKNOWNS = 0.68, 0.2, 512
 
 
 def count_needed_draws(size: int) -> int:
     return 2 * size * _DRAWS_A_NUMBER
-
-
-@np.errstate(all="ignore")
-def has_unfitted_funnel(window: Window) -> Array:
-    """Whether it looks like a funnel, in a window that is too short to fit scaling moves."""
-    position = as_columns(window.history.position)
-    *leading, size, draws = position.shape
-    if draws >= count_needed_draws(size) or size > _MOST_UNKNOWNS:
-        return np.zeros(leading, bool)
-    correlations = _correlate_with_sizes(
-        position, as_columns(window.history.grad) if window.history.grad.size else _offsets(position)
-    )
-    with_two = np.linalg.norm(np.sort(np.abs(correlations))[..., -2:], axis=-1)
-    return ((with_two > _WITH_TWO) | (np.abs(correlations.mean(axis=-1)) > _WITH_ALL)).any(axis=-1)
-
-
-@np.errstate(all="ignore")
-def add_differences(window: Window, logp: Callable[[Array], Array]) -> Window:
-    """The window of a density without gradients, with their estimates if it looks like a funnel."""
-    position = as_columns(window.history.position)
-    size, draws = position.shape
-    if draws < count_needed_draws(size):
-        return window
-    if not (np.abs(_correlate_with_sizes(position, _offsets(position))) > _LEAST_CORRELATION).any():
-        return window
-    steps = 1e-6 * position.std(axis=1)
-    moved = np.hstack([position + each[:, None] for each in np.diag(steps)])
-    grad = (logp(moved).reshape(size, draws) - window.history.logp.ravel()) / steps[:, None]
-    return window.with_points(window.history.position, grad.reshape(window.history.position.shape))
 
 
 @np.errstate(all="ignore")
@@ -71,10 +35,29 @@ def fit_scaling(window: Window) -> tuple[Scaling, Window]:
         as_columns(window.history.grad),
     )
     *leading, size, draws = position.shape
-    if draws < count_needed_draws(size):
+    among = np.arange(size)[window.candidates]
+    if draws < count_needed_draws(len(among)):
         return Scaling.none(size, tuple(leading)), window
-    units = position.std(axis=-1, keepdims=True)
-    terms = np.concatenate([grad * units, (position - centre) * grad + 1], axis=-2)
+    fields, order, count = _fit_fields((position - centre)[..., among, :], grad[..., among, :])
+    slots = max(count_slots(size), 2 * int(count.max()))
+    chosen = np.take_along_axis(order, np.arange(slots) % np.maximum(count, 1)[..., None], -1)
+    drifts, rates = both = np.zeros((2, *leading, slots, size, 1))
+    both[..., among, 0] = np.split(np.take_along_axis(fields, chosen[..., None, :], -1).mT, 2, axis=-1)
+    scaling = Scaling(rates, drifts, centre, np.asarray(2 * count, np.int64))
+    for at in range(int(count.max())):
+        is_scale = (np.arange(size) == among[chosen[..., at, None]])[..., None]
+        is_scale &= np.expand_dims(at < count, (-2, -1))
+        position, grad = _narrow(scaling, at, is_scale, position, grad)
+    shape = window.history.position.shape
+    return scaling, window.with_points(
+        position.reshape(shape), grad.reshape(shape)
+    ) if count.any() else window
+
+
+def _fit_fields(offsets: Array, grad: Array) -> tuple[Array, Array, Array]:
+    """A column of drifts and then rates for each coordinate; their order; and how many cross a funnel."""
+    (size, draws), units = offsets.shape[-2:], offsets.std(axis=-1, keepdims=True)
+    terms = np.concatenate([grad * units, offsets * grad + 1], axis=-2)
     terms = np.where(np.abs(terms).max(axis=(-2, -1), keepdims=True) < 1e100, terms, 0)
     gram = terms @ terms.mT / draws
     gram += 1e-12 * (1 + gram) * np.eye(2 * size)
@@ -85,42 +68,13 @@ def fit_scaling(window: Window) -> tuple[Scaling, Window]:
     rates = np.abs(fields[..., size:, :]).max(axis=-2)
     steps = np.minimum(2 / np.sqrt(squares), _MOST_STRETCH / rates)
     is_funnel = (
-        (rates > _LEAST_RATE) & (squares < _MOST_SHARE * by_shift) & (2 / np.sqrt(squares) > _LEAST_STEP)
+        (rates > LEAST_RATE) & (squares < _MOST_SHARE * by_shift) & (2 / np.sqrt(squares) > _LEAST_STEP)
     )
     is_funnel &= np.isfinite(steps) & (units > 0).all(axis=-2)
-    best = np.argsort(np.where(is_funnel, squares / by_shift, np.inf), kind="stable")
-    count = np.minimum(is_funnel.sum(axis=-1), count_slots(size) // 2)
-    chosen = np.take_along_axis(best, np.arange(count_slots(size)) % np.maximum(count, 1)[..., None], -1)
-    scaled = np.where(is_funnel[..., None, :], fields * steps[..., None, :], 0)
-    own = np.take_along_axis(scaled, chosen[..., None, :], -1).mT[..., None]
-    drifts = own[..., :size, :] * units[..., None, :, :]
-    scaling = Scaling(
-        np.ascontiguousarray(own[..., size:, :]), drifts, centre, np.asarray(2 * count, np.int64)
-    )
-    for at in range(int(count.max())):
-        is_scale = (np.arange(size) == chosen[..., at, None])[..., None] & np.expand_dims(
-            at < count, (-2, -1)
-        )
-        position, grad = _narrow(scaling, at, is_scale, position, grad)
-    shape = window.history.position.shape
-    return scaling, window.with_points(
-        position.reshape(shape), grad.reshape(shape)
-    ) if count.any() else window
-
-
-def _offsets(position: Array) -> Array:
-    return position - np.median(position, axis=-1, keepdims=True)
-
-
-def _correlate_with_sizes(position: Array, values: Array) -> Array:
-    """Each coordinate, a row, with the log size of the values of each other one."""
-    sizes, (size, draws) = np.abs(values), position.shape[-2:]
-    logs = np.log(sizes + 0.05 * np.median(sizes, axis=-1, keepdims=True))
-    position, logs = (
-        (each - each.mean(axis=-1, keepdims=True)) / each.std(axis=-1, keepdims=True)
-        for each in (position, logs)
-    )
-    return np.nan_to_num(position @ logs.mT / draws) * (1 - np.eye(size))
+    fields = np.where(is_funnel[..., None, :], fields * steps[..., None, :], 0)
+    fields[..., :size, :] *= units
+    order = np.argsort(np.where(is_funnel, squares / by_shift, np.inf), kind="stable")
+    return fields, order, np.minimum(is_funnel.sum(axis=-1), size // 2)
 
 
 def _narrow(scaling: Scaling, at: int, is_scale: Array, position: Array, grad: Array) -> tuple[Array, Array]:

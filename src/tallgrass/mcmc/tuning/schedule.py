@@ -13,7 +13,13 @@ from tallgrass.mcmc.kernels.base import take
 from tallgrass.mcmc.kernels.metric import Metric
 from tallgrass.mcmc.targets.base import Target
 from tallgrass.mcmc.tuning.blocks import BlockMap, Streams
-from tallgrass.mcmc.tuning.funnels import add_differences, count_needed_draws, has_unfitted_funnel
+from tallgrass.mcmc.tuning.funnels import (
+    add_differences,
+    choose_candidates,
+    count_long_draws,
+    find_uncrossed,
+    suggests_funnel,
+)
 from tallgrass.mcmc.tuning.hmc import GradientTuner
 from tallgrass.mcmc.tuning.lbfgs import secant_widths
 from tallgrass.mcmc.tuning.metropolis import MetropolisTuner
@@ -28,6 +34,7 @@ from tallgrass.streams import stream
 # The states of each of eight chains in successive windows. More chains take fewer.
 WINDOWS = (12, 16, 24, 32, 48)
 LAST_WINDOW = 16
+_ALL = slice(None)
 
 Tuner = GradientTuner | MetropolisTuner
 
@@ -55,6 +62,7 @@ class Tuning(NamedTuple):
 class TuningState(NamedTuple):
     """The adaptation between two windows. `evaluations` and `steps` are those of the windows so far.
 
+    `uncrossed` is the coordinate along a funnel that no move crosses, or -1.
     For a batch of posteriors, every field has a leading axis.
     """
 
@@ -66,6 +74,7 @@ class TuningState(NamedTuple):
     evaluations: Any = 0
     steady: Any = False
     diverged: Any = False
+    uncrossed: Any = -1
 
 
 # (target, the chains' last states, streams) -> their further states
@@ -76,7 +85,9 @@ Step = Callable[["Posteriors", TuningState], TuningState]
 class Posteriors(Protocol):
     """What is tuned: one posterior on the workers, or a batch of them in one task."""
 
-    def run_window(self, walk: Walk, skipped: int, state: TuningState) -> tuple[TuningState, Window]:
+    def run_window(
+        self, walk: Walk, skipped: int, state: TuningState, needs_gradients: bool
+    ) -> tuple[TuningState, Window]:
         """A chain that is not `near_mass` gives way to a copy of another. The first states are `skipped`."""
 
     def make_rng(self, window: int) -> Any: ...
@@ -88,14 +99,12 @@ class Posteriors(Protocol):
 def adapt(posteriors: Posteriors, tuner: Tuner, state: TuningState, least: int, most: int) -> TuningState:
     """Adapt window by window until the metric and the chains are steady, and then fit the last step size."""
     state = posteriors.repeat("tuning", partial(_adapt_next_window, tuner), state, least, most)
-    unfrozen = state.kernel
     state, window = _freeze(tuner, posteriors, state, _count_states(LAST_WINDOW, state))
-    if not (is_unfitted := has_unfitted_funnel(window)).any():
+    among = choose_candidates(window)
+    if not (is_suspect := suggests_funnel(window, among)).any():
         return state
-    if isinstance(tuner, MetropolisTuner):  # It may have frozen a slice kernel, which has no step to tune.
-        state = state._replace(kernel=unfrozen)
-    step = partial(_adapt_to_funnel, tuner, most + 1)
-    return posteriors.repeat("funnel", step, state._replace(steady=~is_unfitted), 0, 1)
+    step = partial(_adapt_to_funnel, tuner, most + 1, among)
+    return posteriors.repeat("funnel", step, state._replace(steady=~is_suspect), 0, 1)
 
 
 def tune(tasks: BlockMap, tuner: Tuner, tuning: Tuning, is_reused: bool) -> TuningState:
@@ -106,8 +115,7 @@ def tune(tasks: BlockMap, tuner: Tuner, tuning: Tuning, is_reused: bool) -> Tuni
     first = History(tuning.position[:, None], none, none[:0, None], none + kernel.step_size, none, none, none)
     first = tasks.each("weigh", partial(_evaluate, isinstance(tuner, GradientTuner)), first)
     least, most = (1, tuner.windows(size)[1]) if is_reused else tuner.windows(size)
-    posterior = _OnWorkers(tasks, isinstance(tuner, MetropolisTuner))
-    state = adapt(posterior, tuner, TuningState(first, tuning.origin, kernel), least, most)
+    state = adapt(_OnWorkers(tasks), tuner, TuningState(first, tuning.origin, kernel), least, most)
     tasks.evaluations += state.evaluations
     if tasks.model.data is None and not (state.kernel.scaling and state.kernel.scaling.moves):
         # It need not share compiled code with other fits, so it draws no noise for moves that it lacks.
@@ -120,16 +128,19 @@ def tune(tasks: BlockMap, tuner: Tuner, tuning: Tuning, is_reused: bool) -> Tuni
 
 class _OnWorkers(NamedTuple):
     tasks: BlockMap
-    lacks_gradient: bool
 
-    def run_window(self, walk: Walk, skipped: int, state: TuningState) -> tuple[TuningState, Window]:
+    def run_window(
+        self, walk: Walk, skipped: int, state: TuningState, needs_gradients: bool
+    ) -> tuple[TuningState, Window]:
         own = copy.copy(self.tasks)
         own.evaluations = 0
         history: History = own.each("window", walk, state.history, state.windows).after(skipped)
         kept = near_mass(history, state.kernel.metric)
-        window = Window(take(history, np.flatnonzero(kept)), state.origin[kept])
-        if self.lacks_gradient:
-            window = add_differences(window, partial(own.logps, "differences"))
+        seen = take(history, np.flatnonzero(kept))
+        if needs_gradients and not seen.grad.size:
+            steps = 1e-6 * as_columns(seen.position).std(axis=1, keepdims=True)
+            seen = own.each("differences", partial(add_differences, steps), seen)
+        window = Window(seen, state.origin[kept])
         own.run.report(step_size=window.step_size, log_density=np.median(window.history.logp))
         source = refill(kept)
         after = state._replace(
@@ -158,18 +169,22 @@ def _adapt_next_window(tuner: Tuner, posteriors: Posteriors, state: TuningState)
     return _adapt_window(tuner, posteriors, state, number, states)
 
 
-def _adapt_to_funnel(tuner: Tuner, number: int, posteriors: Posteriors, state: TuningState) -> TuningState:
-    """Again, in windows that are long enough to fit scaling moves."""
+def _adapt_to_funnel(
+    tuner: Tuner, number: int, among: Array, posteriors: Posteriors, state: TuningState
+) -> TuningState:
+    """Again, in windows that are long enough to fit scaling moves and to see what those leave."""
     size, _, chains = state.history.position.shape[-3:]
-    states = count_needed_draws(size) * 4 // (3 * chains) + 2
-    state = _adapt_window(tuner, posteriors, state, number, states)
-    return _freeze(tuner, posteriors, state, states)[0]._replace(steady=~np.zeros_like(state.steady))
+    *fitting, last = (draws * 4 // (3 * chains) + 2 for draws in count_long_draws(size))
+    for states in fitting:
+        state = _adapt_window(tuner, posteriors, state, number, states, among)
+    state, window = _freeze(tuner, posteriors, state, last, among)
+    return state._replace(steady=~np.zeros_like(state.steady), uncrossed=find_uncrossed(window))
 
 
 def _freeze(
-    tuner: Tuner, posteriors: Posteriors, before: TuningState, states: int
+    tuner: Tuner, posteriors: Posteriors, before: TuningState, states: int, among: Array = _ALL
 ) -> tuple[TuningState, Window]:
-    state, window = _sample_window(tuner, posteriors, before, states)
+    state, window = _sample_window(tuner, posteriors, before, states, among)
     kernel = tuner.frozen(state.kernel, window)
     return state._replace(kernel=kernel, diverged=before.diverged | state.diverged), window
 
@@ -179,9 +194,9 @@ def _count_states(of_eight_chains: int, state: TuningState) -> int:
 
 
 def _adapt_window(
-    tuner: Tuner, posteriors: Posteriors, state: TuningState, number: int, states: int
+    tuner: Tuner, posteriors: Posteriors, state: TuningState, number: int, states: int, among: Array = None
 ) -> TuningState:
-    state, window = _sample_window(tuner, posteriors, state, states)
+    state, window = _sample_window(tuner, posteriors, state, states, among)
     with np.errstate(all="ignore"):
         kernel, steady = tuner.refit(state.kernel, window, number, posteriors.make_rng(number))
         old, new = (np.expand_dims(each, (-2, -1)) for each in (window.step_size, kernel.step_size))
@@ -192,10 +207,12 @@ def _adapt_window(
 
 
 def _sample_window(
-    tuner: Tuner, posteriors: Posteriors, state: TuningState, states: int
+    tuner: Tuner, posteriors: Posteriors, state: TuningState, states: int, among: Array
 ) -> tuple[TuningState, Window]:
+    """One that looks for funnels `among` some coordinates needs gradients, if only by differences."""
     walk = partial(walk_on, state.kernel, states, tuner.acceptance)
-    state, window = posteriors.run_window(walk, states // 6, state)
+    state, window = posteriors.run_window(walk, states // 6, state, among is not None)
+    window.candidates = _ALL if among is None else among
     diverged = window.history.diverging.any(axis=(-2, -1))
     return state._replace(windows=state.windows + 1, steps=state.steps + states, diverged=diverged), window
 

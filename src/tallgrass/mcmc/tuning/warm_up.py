@@ -23,7 +23,7 @@ from tallgrass.mcmc.tuning.hmc import GradientTuner
 from tallgrass.mcmc.tuning.initial import InitialChains, adapt_initially
 from tallgrass.mcmc.tuning.ladder import tune_ladder
 from tallgrass.mcmc.tuning.lbfgs import Optima
-from tallgrass.mcmc.tuning.metropolis import MetropolisTuner
+from tallgrass.mcmc.tuning.metropolis import MetropolisTuner, as_slice
 from tallgrass.mcmc.tuning.modes import (
     Rays,
     curvature,
@@ -38,8 +38,8 @@ from tallgrass.mcmc.tuning.schedule import Tuner, Tuning, tune
 from tallgrass.mcmc.tuning.starts import Starts
 from tallgrass.streams import stream
 
-# Steps so short that a trajectory takes this many may be held down by jumps in the density.
-_SUSPECT_LEAPFROGS = 64
+# Steps of under so many standard deviations may be held down by jumps in the density.
+_SUSPECT_STEP = 0.04
 
 
 class Method(NamedTuple):
@@ -59,7 +59,7 @@ class Method(NamedTuple):
 
     def tuner(self) -> Tuner:
         if self.dynamics is None:
-            return MetropolisTuner(self.kernel == "slice", self.acceptance)
+            return MetropolisTuner(self.acceptance)
         return GradientTuner(Isokinetic if self.dynamics == "isokinetic" else Hmc, self.acceptance)
 
 
@@ -79,7 +79,12 @@ class WarmedChains(NamedTuple):
     def describe(self, goal: float | None) -> verdict.Circumstances:
         method, peak = self.method, self.tuning and self.tuning.peak
         return verdict.Circumstances(
-            method.kernel, self.modes, goal, method.acceptance if method.dynamics else None, peak
+            method.kernel,
+            self.modes,
+            goal,
+            method.acceptance if method.dynamics else None,
+            peak,
+            self.problems,
         )
 
 
@@ -99,11 +104,7 @@ def warm_up(
         state, peak = tune(tasks, tuner, earlier.resized(tuning_chains), True), earlier.peak
     chains: Any
     kernel, chains, modes = state.kernel, state.history.last(), len(np.unique(state.origin))
-    if (
-        method.dynamics
-        and kernel.leapfrogs >= _SUSPECT_LEAPFROGS
-        and tasks.map("jumps", find_jump, [chains])[0]
-    ):
+    if method.dynamics and kernel.step_size < _SUSPECT_STEP and tasks.map("jumps", find_jump, [chains])[0]:
         if not method.is_automatic:
             raise InputError(
                 "The density jumps, as at a switch point, and its gradient can't see that. Pass "
@@ -115,6 +116,8 @@ def warm_up(
         run.map("digits", partial(require_enough_digits, runner.model), [chains.position])
     tuning = Tuning(chains.position, state.origin, kernel.metric, peak)
     softened = tuner.softened
+    if method.kernel == "slice":
+        kernel = as_slice(kernel)
     if method.kernel == "tempering":
         (kernel, chains), softened = tune_ladder(tasks, kernel, chains), None
 
@@ -123,6 +126,8 @@ def warm_up(
     blocks = [take(chains, members[at : at + layout.block]) for at in range(0, layout.chains, layout.block)]
     unseen = modes > layout.chains and method.kernel != "tempering"
     problems = [verdict.unweighed_modes(modes, method.kernel)] if unseen else []
+    if state.uncrossed >= 0 and method.kernel != "tempering":
+        problems.append(verdict.uncrossed_funnel(runner.model.name_coordinates()[state.uncrossed]))
     warm = WarmedChains(method, kernel, blocks, state.steps, problems, many, modes, tasks.evaluations, tuning)
     if not (many or (softened and state.diverged)):
         return warm

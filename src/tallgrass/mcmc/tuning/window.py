@@ -64,10 +64,14 @@ def walk_on(
 
 
 class Window:
-    """What the chains' states say of the posterior. `origin` is the mode that each chain is in."""
+    """What the chains' states say of the posterior. `origin` is the mode that each chain is in.
+
+    Moves across funnels are fitted among the coordinates that are `candidates`.
+    """
 
     def __init__(self, history: History, origin: Array) -> None:
         self.history, self._origin = history, origin
+        self.candidates: Array = slice(None)
 
     def with_points(self, position: Array, grad: Array) -> "Window":
         return Window(self.history._replace(position=position, grad=grad), self._origin)
@@ -87,14 +91,18 @@ class Window:
         return np.exp(np.quantile(np.log(self.history.step_size).mean(axis=-2), 0.35, axis=-1))
 
     def efficiency(self) -> Array:
-        """The least effective sample size per step, (1 - ρ) / (1 + ρ) from the correlation ρ at lag 1.
+        """The least effective sample size per step, (1 - ρ) / (1 + ρ)."""
+        least = np.clip(self.measure_jumps().min(axis=-1), 1e-6, 1)
+        return least / (2 - least)
+
+    def measure_jumps(self) -> Array:
+        """1 - ρ for each coordinate, from its correlation ρ at lag 1.
 
         Distances from the mean count too: a chain that only flips sides learns nothing of the spread.
         """
-        series = np.concatenate([self._offsets, np.abs(self._offsets)], axis=-3)
+        series = np.array([self._offsets, np.abs(self._offsets)])
         jumps = (np.diff(series, axis=-2) ** 2).mean(axis=_STATES) / (2 * series.var(axis=_STATES))
-        least = np.clip(np.nan_to_num(jumps).min(axis=-1), 1e-6, 1)
-        return least / (2 - least)
+        return np.nan_to_num(jumps).min(axis=0)
 
     def overshoots(self) -> Array:
         """Whether every coordinate tends to cross its mean in a step."""
