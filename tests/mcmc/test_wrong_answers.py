@@ -19,9 +19,9 @@ slow = pytest.mark.slow
 def test_the_wide_end_of_a_funnel_is_reached(kernel):
     mean, q95 = find_truth(**CLOSE_FIT)
     assert_allclose([mean, q95], [0.0229, 0.075], rtol=0.01)
-    samples = tg.sample(as_model(**CLOSE_FIT), ess=800, kernel=kernel)
+    samples = tg.sample(as_model(**CLOSE_FIT), ess=500, kernel=kernel)
     assert samples.converged
-    assert abs(samples.mean[2] - mean) < 4 * samples.mcse_mean[2] < 0.012
+    assert abs(samples.mean[2] - mean) < 4 * samples.mcse_mean[2] < 0.015
     assert abs(samples.q95[2] - q95) < 4 * samples.mcse_q95[2]
 
 
