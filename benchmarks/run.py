@@ -71,9 +71,13 @@ SECTIONS = {
         "large-run": "samplers:large_run_rows",
         "glm": "samplers:glm_rows",
         "cheap": "hardware:cheap_density_rows",
+        "stan": "stan_programs:rows",
+        "loo": "leave_one_out:rows",
+        "gpu": "gpu:rows",
     },
     "Many posteriors": {
         "fits": "many_fits:rows",
+        "stan-fits": "stan_programs:fit_rows",
         "fit-sizes": "many_fits:size_rows",
         "fit-errors": "many_fits:accuracy_rows",
         "groups": "many_fits:large_rows",

@@ -1,6 +1,6 @@
 """The manual runs as a user would type it: its Python, every command that it shows, and the examples.
 
-A block of Python that begins with a file's name, as a comment, is saved as that file.
+A block of Python or Stan that begins with a file's name, as a comment, is saved as that file.
 """
 
 import re
@@ -28,8 +28,8 @@ def code_in(page):
     """Its blocks of Python and its commands, in their order. A command may stand within a sentence."""
     found = []
     for language, block, span in re.findall(r"(?s)```(\w*)\n(.*?)```|`([^`]+)`", page.read_text("utf-8")):
-        if language == "python":
-            found.append(("python", block))
+        if language in ("python", "stan"):
+            found.append((language, block))
         lines = block.splitlines() or [" ".join(span.split())]
         found += [("command", line) for line in lines if line.startswith("tallgrass ")]
     return found
@@ -67,7 +67,10 @@ GIVEN = {"clusters.md": give_clusters, "many-posteriors.md": give_flights}
 
 
 def as_case(page):
-    marks = [pytest.mark.xdist_group(page.name), *[pytest.mark.slow] * (page.name in GIVEN)]
+    marks = [
+        pytest.mark.xdist_group(page.name),
+        *[pytest.mark.slow] * (page.name in (*GIVEN, "models.md", "analysis.md")),
+    ]
     return pytest.param(page, id=page.name, marks=marks)
 
 
@@ -78,7 +81,7 @@ def test_a_pages_code_and_commands_run(page, one_thread, shell, request, capsys)
     for kind, code in code_in(page):
         if kind == "command":
             printed += "" if is_name(code) else shell(code)
-        elif file := re.match(r"# (\w+\.py)\n", code):
+        elif file := re.match(r"(?:#|//) (\w+\.(?:py|stan))\n", code):
             Path(file[1]).write_text(code)
         else:
             with pytest.MonkeyPatch.context() as patch:

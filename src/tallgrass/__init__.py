@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     from tallgrass.linalg.svd import svd as svd
     from tallgrass.markov.analyse_chain import analyse_chain as analyse_chain
     from tallgrass.markov.chain import MarkovChain as MarkovChain
+    from tallgrass.mcmc.constraints import integer as integer
     from tallgrass.mcmc.constraints import interval as interval
     from tallgrass.mcmc.constraints import ordered as ordered
     from tallgrass.mcmc.constraints import positive as positive
@@ -56,6 +57,7 @@ if TYPE_CHECKING:
     from tallgrass.mcmc.each.sample_each import sample_each as sample_each
     from tallgrass.mcmc.gibbs import gibbs as gibbs
     from tallgrass.mcmc.glm.sample import sample_glm as sample_glm
+    from tallgrass.mcmc.loo import loo as loo
     from tallgrass.mcmc.model import Model as Model
     from tallgrass.mcmc.own_kernel import run_chains as run_chains
     from tallgrass.mcmc.sample import sample as sample

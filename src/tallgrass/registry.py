@@ -40,6 +40,7 @@ OPERATIONS = {
     "sample": Entry("mcmc.sample", "sample", "Draw from a model's posterior."),
     "sample_each": Entry("mcmc.each.sample_each", "sample-each", "Fit one model to each of many data sets."),
     "calibrate": Entry("mcmc.each.calibrate", "calibrate", "Check a model on data from known parameters."),
+    "loo": Entry("mcmc.loo", "loo", "How well a sampled model predicts, by leave-one-out."),
     "run_chains": Entry("mcmc.own_kernel", "run-chains", "Run many chains of your own kernel."),
     "gibbs": Entry("mcmc.gibbs", "gibbs", "Gibbs sampling on a finite space."),
     "sample_glm": Entry("mcmc.glm.sample", "sample-glm", "The posterior of a generalised linear model."),
@@ -59,6 +60,6 @@ _HOMES = {
     "graphs.graph": "read_graph",
     "markov.chain": "MarkovChain",
     "mcmc.model": "Model",
-    "mcmc.constraints": "interval ordered positive real simplex",
+    "mcmc.constraints": "integer interval ordered positive real simplex",
 }
 OTHER_NAMES = {name: module for module, names in _HOMES.items() for name in names.split()}

@@ -44,6 +44,7 @@ def simulate(rng):
 
 datasets = [{"y": [1.0, 2.0]}, {"y": [0.5, 0.0]}]
 """
+STAN = "parameters { real x; } model { x ~ std_normal(); } generated quantities { real log_lik = x / 9; }"
 # The arguments that have no default, and a word of what is printed.
 REQUIRED = {
     "ingest": ("table.csv --out store", "rows"),
@@ -70,6 +71,7 @@ REQUIRED = {
     "sample": ("code.py", "rhat"),
     "sample-each": ("family.py family.py", "converged"),
     "calibrate": ("family.py family.py", "simulations"),
+    "loo": ("fit mean.stan", "elpd"),
     "run-chains": ("code.py code.py --chains 8 --draws 400", "rhat"),
     "gibbs": ("code.py --sites 2", "rhat"),
     "sample-glm": ("table.csv 'won ~ a'", "rhat"),
@@ -100,6 +102,9 @@ def test_a_command_runs_with_its_defaults(command, shell):
     Path("code.py").write_text(CODE)
     Path("family.py").write_text(FAMILY)
     tg.pca(rows, 2).save("model")
+    if command == "loo":
+        Path("mean.stan").write_text(STAN)
+        tg.sample("mean.stan", ess=400, out="fit")
     words, expected = REQUIRED[command]
     assert expected in shell(f"tallgrass {command} {words}")
 

@@ -4,7 +4,7 @@ import json
 import os
 import warnings
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
@@ -49,6 +49,8 @@ CALLS = {
     "sample_each": lambda d: Call(tg.sample_each, d.family, [{"y": [1.0, 2.0]}, {"y": [5.0]}], ess=100),
     "sample_each of groups": lambda d: Call(tg.sample_each, d.family, d.groups, ess=100, by="kind"),
     "calibrate": lambda d: Call(tg.calibrate, d.family, simulate, 20),
+    "sample of Stan": lambda d: Call(tg.sample, d.program, chains=4, draws=130),
+    "loo": lambda d: Call(tg.loo, _sample_program(d.edition or 1), d.program),
     "run_chains": lambda d: Call(tg.run_chains, d.step, lambda rng, n: {"x": rng.random(n)}, 4, 130),
     "gibbs": lambda d: Call(tg.gibbs, d.energy, 2, chains=4, draws=10),
     "sample_glm": lambda d: Call(tg.sample_glm, d.parquet, "y ~ a", "gaussian", chains=4, draws=30),
@@ -68,6 +70,19 @@ def descend(run: tg.Run, data: tg.Table, max_iter: int = 5) -> dict:
 def simulate(rng):
     mean = rng.normal()
     return {"x": [mean]}, {"y": rng.normal(mean, 1, 2)}
+
+
+def make_program(scale):
+    text = """
+    data { real scale; vector[2] y; } parameters { real x; } model { x ~ std_normal(); y ~ normal(x, scale); }
+    generated quantities { real z = normal_rng(x, 1); vector[2] log_lik = -square((y - x) / scale) / 2; }
+    """
+    return tg.Model.from_stan(text, {"scale": scale, "y": [0, 1]})
+
+
+@cache
+def _sample_program(scale):
+    return tg.sample(make_program(scale), ess=200)
 
 
 def _add(one, other):
@@ -120,6 +135,10 @@ class Inputs:
     def model(self):
         scale = self.edition or np.nan
         return tg.Model(lambda x: -scale * (x**2).sum(axis=1) / 2, 1, lambda x: -scale * x)
+
+    @property
+    def program(self):
+        return make_program(self.edition)
 
     @property
     def groups(self):

@@ -17,7 +17,17 @@ pytestmark = pytest.mark.usefixtures("one_thread")
 # Between them they take every kind of step and writer. The others' sweeps are left to the slow tests.
 SWEPT = {"ingest", "map", "own operation", "pca", "regress with effects", "sample to a goal"}
 # The code of these is their input.
-READ_NO_FILE = {"map", "sample", "sample to a goal", "sample_each", "calibrate", "run_chains", "gibbs"}
+READ_NO_FILE = {
+    "map",
+    "sample",
+    "sample to a goal",
+    "sample_each",
+    "calibrate",
+    "run_chains",
+    "gibbs",
+    "sample of Stan",
+    "loo",
+}
 
 
 def pytest_generate_tests(metafunc):

@@ -47,6 +47,8 @@ NOT_ENOUGH = {
         "calibrate",
     ),
 }
+# The operations that no release has had, and their results.
+UNRELEASED = {"loo": "mcmc.Loo"}
 
 
 @pytest.fixture(scope="module")
@@ -246,13 +248,13 @@ def test_the_last_release_is_kept_with_every_operation_and_every_class_of_result
     assert FORMAT_VERSION - version <= 1
     unpack(version)
     manifests = [manifest_of(HOME / "finished" / name) for name in JOBS[version]]
-    assert {each["request"]["operation"] for each in manifests} >= OPERATIONS.keys()
+    assert {each["request"]["operation"] for each in manifests} >= OPERATIONS.keys() - UNRELEASED.keys()
     for name in OPERATIONS:
         getattr(tg, name)
     ours = [kind for kind in _classes.values() if kind.__module__.startswith("tallgrass.")]
     # A job's kind is brought up to date as it is read. Its result may be of a narrower class.
     kept = {published_job(open_folder(HOME / "finished" / name)).kind for name in JOBS[version]}
-    kept |= {each["result"]["record"] for each in manifests}
+    kept |= {each["result"]["record"] for each in manifests} | set(UNRELEASED.values())
     assert {record_name(kind) for kind in ours if issubclass(kind, Result)} == kept - OLDER_RECORDS.keys()
 
 

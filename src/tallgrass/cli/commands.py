@@ -36,7 +36,7 @@ def run_command(command: str, function: Any, words: Sequence[str], revise: Revis
 
 
 def _run_operation(parser: argparse.ArgumentParser, function: Any, words: list[str], revise: Revision) -> int:
-    from tallgrass.cli.model_file import is_code, load_code, names_code
+    from tallgrass.cli.model_file import is_code, load_code, load_model, names_code
     from tallgrass.cli.output import exit_status, print_result
     from tallgrass.cli.preparing import prepare
     from tallgrass.cli.where import Where
@@ -61,6 +61,7 @@ def _run_operation(parser: argparse.ArgumentParser, function: Any, words: list[s
         if operation.parameters.tables
         else []
     )
+    modelling = add_options(parser, load_model, {"model"}) if words[0] in ("sample", "loo") else []
     placing = add_options(parser.add_argument_group("cluster"), Where)
     printing = add_options(
         parser.add_argument_group("output"),
@@ -74,7 +75,9 @@ def _run_operation(parser: argparse.ArgumentParser, function: Any, words: list[s
 
     # Standard output is for the result alone, whatever a user's model prints.
     with redirect_stdout(sys.stderr):
-        given |= {name: load_code(given[name], name) for name in code}
+        given |= {name: load_code(given[name], name) for name in code if name != "model"}
+        if "model" in code:
+            given["model"] = load_model(given["model"], **picked(modelling))
         if "map" in picked(preparing):
             given["map"] = load_code(given["map"], "function")
         opening: dict[str, Callable[[Any], Any]] = {}

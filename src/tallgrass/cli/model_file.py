@@ -24,6 +24,21 @@ def names_code(word: Any) -> bool:
     return isinstance(word, str) and (word.endswith(".py") or word.rpartition(":")[0].endswith(".py"))
 
 
+def load_model(model: str, *, data: str | None = None) -> Any:
+    """The model that the command names.
+
+    Args:
+        data: The JSON file of a Stan program's data.
+    """
+    from tallgrass.mcmc.model import Model, names_stan
+
+    if data is None:
+        return model if names_stan(model) else load_code(model, "model")
+    if not names_stan(model):
+        raise InputError(f"--data is for a Stan program, not for {model}. Read the data in that file.")
+    return Model.from_stan(model, data)
+
+
 def load_code(reference: str, role: str) -> Any:
     """Run the file and take the named value, by default the one that is named after its role.
 

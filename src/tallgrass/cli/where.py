@@ -138,7 +138,7 @@ class Where:
 
 
 def _is_small(call: Call) -> bool:
-    if call.name in ("sample_each", "calibrate"):
+    if call.name in ("sample_each", "calibrate", "loo"):
         return False  # Each fit costs far more than its rows.
     if call.table is None:
         chains, draws = call.plan.arguments.get("chains", 0), call.plan.arguments.get("draws", 0)

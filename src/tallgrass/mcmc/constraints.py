@@ -61,6 +61,14 @@ class Real:
 
 
 @dataclass(frozen=True)
+class Integer(Real):
+    """Whole numbers, which positions hold as floats."""
+
+    low: int
+    high: int
+
+
+@dataclass(frozen=True)
 class Positive:
     """x = exp(u)."""
 
@@ -184,6 +192,13 @@ def interval(low: float, high: float, shape: int | Sequence[int] = ()) -> Constr
             "For a single bound, use positive() and shift it in the density."
         )
     return Interval(float(low), float(high), _shape(shape))
+
+
+def integer(low: int, high: int, shape: int | Sequence[int] = ()) -> Constraint:
+    """A whole number from low to high, both included, or an array of them."""
+    if not (isinstance(low, Integral) and isinstance(high, Integral) and -(2**52) < low <= high < 2**52):
+        raise InputError(f"integer needs two whole numbers with low <= high, not {low!r} and {high!r}.")
+    return Integer(_shape(shape), int(low), int(high))
 
 
 def simplex(n: int) -> Constraint:

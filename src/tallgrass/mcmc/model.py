@@ -1,5 +1,6 @@
 """What the user declares: a log density and the parameters that it takes, or a model of another library."""
 
+import os
 import uuid
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -7,11 +8,15 @@ from numbers import Integral
 from typing import Any, Self
 
 from tallgrass.arguments import is_a
+from tallgrass.engine.plan import Code
 from tallgrass.errors import InputError
 from tallgrass.mcmc.adapters.base import Adapter, ModelOfData, require_package
 from tallgrass.mcmc.adapters.functions import FunctionAdapter, FunctionOfData
 from tallgrass.mcmc.constraints import Constraint, real
 from tallgrass.mcmc.layout import check_name
+from tallgrass.store.job import Location
+
+_STAN_PACKAGES = "stanli", "bridgestan"
 
 
 class Model:
@@ -69,6 +74,19 @@ class Model:
         return cls._from_library(CurrentAdapter(pymc_model))
 
     @classmethod
+    def from_stan(cls, program: Location, data: Location | Mapping[str, Any] | None = None) -> Self:
+        """The model of a Stan program, as it and its data are now.
+
+        Args:
+            program: A .stan file, the program's text, or a .so file that BridgeStan has compiled.
+            data: A dict, or a JSON file.
+        """
+        require_package("stan", "Model.from_stan", _STAN_PACKAGES)
+        from tallgrass.mcmc.adapters.stan import Program, StanAdapter
+
+        return cls._from_library(StanAdapter(Program.read(program), data).replace)
+
+    @classmethod
     def _from_library(cls, adapt: Callable[[], Adapter]) -> Self:
         adapter = adapt().check_names()
         model = cls(adapter.logp, adapter.params, adapter.grad, vectorized=False)
@@ -93,9 +111,16 @@ def adapt(model: Any) -> Adapter:
     """Whatever `sample` takes, as it is now."""
     if is_a(model, "pymc", "Model"):
         model = Model.from_pymc(model)
+    elif is_a(model, "bambi", "Model"):
+        require_package("pymc", "A Bambi model")
+        from tallgrass.mcmc.adapters.bambi import adapt_bambi
+
+        model = Model._from_library(adapt_bambi(model).replace)
+    elif names_stan(model):
+        model = Model.from_stan(model)
     if not isinstance(model, Model):
         raise InputError(
-            f"model must be a tg.Model(logp, params) or a PyMC model, not a {type(model).__name__}."
+            f"model must be a tg.Model(logp, params), or a PyMC or Bambi model, not a {type(model).__name__}."
         )
     adapter = model._adapt()
     if not adapter.in_jax:
@@ -105,8 +130,31 @@ def adapt(model: Any) -> Adapter:
     return add_current_key(adapter, model._key)
 
 
+def identify_model(model: Adapter) -> Code:
+    """A model that is traced is known by what it computes, and not by the code that made it."""
+    return Code(
+        {"model": model}, "model", partial(_identify, model) if model.in_jax or model.shapes else None
+    )
+
+
+def _identify(model: Adapter) -> Mapping[str, object]:
+    from tallgrass.mcmc.targets.traced import identify
+
+    return identify(model)
+
+
+def names_stan(model: Any) -> bool:
+    is_text = isinstance(model, str) and "{" in model
+    return is_text or (isinstance(model, str | os.PathLike) and str(model).endswith((".stan", ".so")))
+
+
 def adapt_for_data(model: Any) -> ModelOfData:
     """Whatever `sample_each` takes."""
+    if names_stan(model):
+        require_package("stan", "A Stan program", _STAN_PACKAGES)
+        from tallgrass.mcmc.adapters.stan import Program, StanOfData
+
+        return StanOfData(Program.read(model))
     if is_a(model, "pymc", "Model"):
         require_package("pymc", "A PyMC model")
         from tallgrass.mcmc.adapters.pymc_in_jax import PymcOfData
@@ -115,13 +163,14 @@ def adapt_for_data(model: Any) -> ModelOfData:
     if isinstance(model, Model):
         if not isinstance(adapter := model._adapt(), FunctionAdapter):
             raise InputError(
-                "This model has its data built in. Pass the NumPyro function or the PyMC model itself."
+                "This model has its data built in. Pass the NumPyro function, the PyMC model or the Stan "
+                "file itself."
             )
         return FunctionOfData(adapter)
     if not callable(model):
         raise InputError(
-            "model must be a NumPyro function, a PyMC model or a tg.Model whose logp takes the data as "
-            f"keywords, not a {type(model).__name__}."
+            "model must be a NumPyro function, a PyMC model, a Stan file or a tg.Model whose logp takes "
+            f"the data as keywords, not a {type(model).__name__}."
         )
     require_package("numpyro", "A NumPyro model")
     from tallgrass.mcmc.adapters.numpyro import NumpyroOfData
@@ -141,6 +190,6 @@ def _named(params: Any) -> dict[str, Constraint]:
         if not isinstance(kind, Constraint):
             raise InputError(
                 f'The parameter "{name}" is declared as {kind!r}. Use tg.real(), tg.positive(), '
-                "tg.interval(low, high), tg.simplex(n) or tg.ordered(n)."
+                "tg.interval(low, high), tg.integer(low, high), tg.simplex(n) or tg.ordered(n)."
             )
     return dict(params)

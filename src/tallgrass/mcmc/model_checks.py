@@ -10,9 +10,11 @@ from tallgrass.mcmc.adapters.base import Adapter
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.kernels.base import Chains, Density, take
 from tallgrass.mcmc.layout import count_warm_up_chains
+from tallgrass.mcmc.space import Space
 from tallgrass.mcmc.targets.base import Target, choose_block, make_target
 from tallgrass.mcmc.tuning.blocks import TolerantDensity
-from tallgrass.mcmc.tuning.starts import Starts, check_starts, find_start
+from tallgrass.mcmc.tuning.integers import list_guesses, require_allowed
+from tallgrass.mcmc.tuning.starts import NoDensity, Starts, check_starts, find_start
 from tallgrass.streams import stream
 
 _MOST_CHECKED_COORDINATES = 256
@@ -22,11 +24,15 @@ _LEAST_JUMP = 0.05
 
 
 class Start(NamedTuple):
-    """`width` is how many of the warm-up's chains move together."""
+    """`width` is how many of the warm-up's chains move together.
+
+    The `starts` are of the continuous unknowns, with any discrete ones `held` at a column of values.
+    """
 
     starts: Starts
     width: int
     evaluations: int
+    held: Array | None = None
 
 
 @np.errstate(all="ignore")
@@ -34,12 +40,10 @@ def check_model(model: Adapter, given: Array | None, chains: int, seed: int) -> 
     """Also gives the model to sample. A black box is called here only twice, as a rule."""
     require_indices_in_range(model)
     width = choose_block(model, count_warm_up_chains(chains))
-    target, rng, at_once = make_target(model, width), stream(seed, "start"), 8 if model.is_batched else 1
-    if given is None:
-        starts, logp = find_start(target, model.initial_point[:, None], 4 if model.is_batched else 1, rng)
-    else:
-        starts, logp = check_starts(target, given, given.shape[1] if model.is_batched else 1)
-    near = starts.points[:, :1] + (starts.scale or 0.1) * rng.uniform(-1, 1, (target.space.size, at_once))
+    rng, at_once = stream(seed, "start"), 8 if model.is_batched else 1
+    # On this machine, which may lack the workers' GPU.
+    target, starts, logp, held = _find_starts(model.replace(device=""), given, width, rng)
+    near = starts.points[:, :1] + (starts.scale or 0.1) * rng.uniform(-1, 1, (model.continuous, at_once))
     if model.vectorized:
         _check_independence(TolerantDensity(target), starts.points[:, :1], near)
     elif not model.in_jax:
@@ -49,8 +53,8 @@ def check_model(model: Adapter, given: Array | None, chains: int, seed: int) -> 
         # In JAX a NaN in the branch of a switch that is not taken still reaches the gradient.
         if np.isnan(grad[:, np.isfinite(logps)]).any() and not model.device:
             return check_model(model.fallback(), given, chains, seed)
-    start = Start(starts, width, target.evaluations)
-    if model.grad is not None:
+    start = Start(starts, width, target.evaluations, held)
+    if model.grad is not None and model.continuous:
         _check_gradient(
             target,
             starts.move_inside(TolerantDensity(target), near if at_once > 1 else near[:, [0, 0]] * [1, 0.9])[
@@ -60,14 +64,40 @@ def check_model(model: Adapter, given: Array | None, chains: int, seed: int) -> 
     return model, start
 
 
+def _find_starts(
+    model: Adapter, given: Array | None, width: int, rng: np.random.Generator
+) -> tuple[Target, Starts, Array, Array | None]:
+    """Also gives the target that they are on, the first one's density, and the discrete unknowns' values."""
+    size, centre = model.continuous, model.initial_point[:, None]
+    if given is not None:
+        held = require_allowed(model, given[size:])[:, :1] if model.integers else None
+        target = make_target(model.replace(held=held), width)
+        return target, *check_starts(target, given[:size], given.shape[1] if model.is_batched else 1), held
+    for held in list_guesses(model, rng) if model.integers else [None]:
+        target = make_target(model.replace(held=held), width)
+        try:
+            return target, *find_start(target, centre[:size], 4 if model.is_batched else 1, rng), held
+        except NoDensity as error:
+            failure = error
+    model.require_density(centre[:, 0])
+    raise failure
+
+
 def require_indices_in_range(model: Adapter) -> None:
     """JAX would take the nearest element in place of one that is not there."""
     if not model.in_jax:
         return
     from tallgrass.mcmc.targets.jax import Compiled
 
-    if fault := Compiled.of(model).find_index_fault(model.data or {}):
-        raise InputError(f"An index in the data is out of range: {fault}. Indices count from 0.")
+    space, compiled, point = Space(model.params), Compiled.of(model), model.initial_point
+    for end in model.integers or [np.zeros(0)]:
+        position = np.append(
+            np.zeros(model.continuous), np.where(np.isfinite(end), end, point[model.continuous :])
+        )
+        values = [each[0] for each in space.arguments(space.constrain(np, position[:, None]))]
+        if fault := compiled.find_index_fault(values, model.data or {}):
+            place = "data, or a discrete unknown," if model.integers else "data"
+            raise InputError(f"An index in the {place} is out of range: {fault}. Indices count from 0.")
 
 
 def require_enough_digits(model: Adapter, position: Array) -> None:

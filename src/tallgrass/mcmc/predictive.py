@@ -9,9 +9,10 @@ import numpy as np
 
 from tallgrass.engine.results import ChunkedArray, Region
 from tallgrass.engine.run import Items, Run
-from tallgrass.mcmc.adapters.base import Adapter, Draws
+from tallgrass.mcmc.adapters.base import Adapter, Draws, split
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.layout import Layout, Variable
+from tallgrass.mcmc.likelihood import count_terms, evaluate_terms, find_shapes
 from tallgrass.streams import stream
 
 _CHUNK_NUMBERS = 1 << 22
@@ -56,8 +57,8 @@ def _group(
         {name: each.region((slice(1), slice(1))).read() for name, each in posterior.items()}, 0
     )
     variables = {}
-    for name, (values, dims) in model.observed.items():
-        shape = example[name].shape[2:]
+    for name in model.terms:
+        shape, (values, dims) = example[name].shape[2:], model.observed.get(name, (np.zeros(()), ()))
         known = dims[: len(shape)] if values.shape[: len(shape)] == shape else ()
         variables[name] = Variable(shape, example[name].dtype.name, known)
     size = draws * sum(math.prod(each.shape) for each in (*variables.values(), *model.variables.values()))
@@ -74,7 +75,13 @@ def _group(
 
 
 def _log_likelihood(model: Adapter, draws: Draws, seed: int) -> Draws:
-    return model.log_likelihood(draws)
+    leading = draws[model.latent[0]].shape[:2]
+    flat = {name: draws[name].reshape(-1, *draws[name].shape[2:]) for name in model.latent}
+    shapes = find_shapes(model, flat)
+    rows = [split(row, shapes) for row in evaluate_terms(model, flat, count_terms(shapes))]
+    return {
+        name: np.reshape([row[name] for row in rows], (*leading, *shape)) for name, shape in shapes.items()
+    }
 
 
 def _chunk(

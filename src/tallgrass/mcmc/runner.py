@@ -9,10 +9,12 @@ from tallgrass.mcmc.adapters.base import Adapter
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.kernels.base import FIGURES, Kernel
 from tallgrass.mcmc.kernels.hmc import Hmc
+from tallgrass.mcmc.kernels.integers import add_sweep
 from tallgrass.mcmc.kernels.isokinetic import Isokinetic
 from tallgrass.mcmc.kernels.tempering import Tempering
 from tallgrass.mcmc.layout import POSTERIOR, STATS, Layout, Variable
 from tallgrass.mcmc.targets.base import Key, long_walk, make_target
+from tallgrass.streams import stream
 
 # Few states of a burn-in are kept, since only their events are wanted.
 _LOOKS = 64
@@ -42,7 +44,7 @@ class Runner(NamedTuple):
 
     @np.errstate(all="ignore")
     def burn(self, kernel: Kernel, taken: int, steps: int, item: tuple[int, Any]) -> tuple[Any, float, int]:
-        block_number, chains = item
+        (block_number, chains), kernel = item, add_sweep(kernel, self.model.integers)
         target, looks = make_target(self.model, len(chains.logp)), min(steps, _LOOKS)
         keys = [(self.seed, "burn", block_number, taken, number) for number in range(looks)]
         chains, kept = long_walk(target, kernel, chains, keys, looks, steps // looks, self.layout.leg)
@@ -54,20 +56,20 @@ class Runner(NamedTuple):
         self, kernel: Kernel, chains: Any, block_number: int, segment: int, length: int
     ) -> tuple[Any, dict[str, Array]]:
         layout, width = self.layout, self.layout.width(block_number)
-        target = make_target(self.model, len(chains.logp))
+        target, kernel = make_target(self.model, len(chains.logp)), add_sweep(kernel, self.model.integers)
         keys = [
             (self.seed, *stream_of_leg(layout, block_number, segment, leg))
             for leg in range(-(-length // layout.leg))
         ]
         chains, kept = long_walk(target, kernel, chains, keys, length, self.thin, layout.leg)
         points = kept.position[..., :width].transpose(1, 2, 0).reshape(-1, width * length)
+        seeds = np.hstack(
+            [stream(*key, "generated").integers(2**32, size=(width, layout.leg)) for key in keys]
+        )
+        values = target.values(points, list(self.variables), seeds[:, :length].ravel())
         chunks = {
-            f"{POSTERIOR}/{name}": np.ascontiguousarray(values, each.dtype).reshape(
-                width, length, *each.shape
-            )
-            for (name, each), values in zip(
-                self.variables.items(), target.values(points, list(self.variables)), strict=True
-            )
+            f"{POSTERIOR}/{name}": np.ascontiguousarray(own, each.dtype).reshape(width, length, *each.shape)
+            for (name, each), own in zip(self.variables.items(), values, strict=True)
         }
         series = dict(zip(FIGURES, kept.figures.swapaxes(0, 1), strict=True))
         series |= {"lp": kept.logp, "acceptance_rate": series["acceptance"] / (self.thin * kernel.stride)}

@@ -1,13 +1,13 @@
 """The `sample` operation: its arguments and its steps."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from numbers import Real
 from typing import Any, Literal, NamedTuple, Unpack
 
 from tallgrass.arguments import whole_number
 from tallgrass.engine.operation import operation
-from tallgrass.engine.plan import Code, Cost, JobOptions, Plan
+from tallgrass.engine.plan import Cost, JobOptions, Plan
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.mcmc.adapters.base import Adapter
@@ -16,7 +16,8 @@ from tallgrass.mcmc.diagnostics.nans import find_nan
 from tallgrass.mcmc.drawing import draw, fix_layout
 from tallgrass.mcmc.goal import Length, check_goal
 from tallgrass.mcmc.layout import POSTERIOR, STATS, STRIDE, Layout, draws_cost
-from tallgrass.mcmc.model import Model, adapt
+from tallgrass.mcmc.likelihood import require_terms
+from tallgrass.mcmc.model import Model, adapt, identify_model
 from tallgrass.mcmc.model_checks import Start, check_model
 from tallgrass.mcmc.predictive import draw_predictive_groups
 from tallgrass.mcmc.runner import Runner, list_stats
@@ -54,7 +55,7 @@ def sample(
     """Draw from a model's posterior with independent chains, and judge whether they converged.
 
     Args:
-        model: The density and its parameters, or a PyMC model.
+        model: The density and its parameters, or a PyMC or Bambi model. As a command, also a Stan file.
         chains: How many chains to run: 1,024, or with ess as many as suit it.
         draws: The draws kept from each chain, without ess: 500. More on the same out extend the run.
         kernel: "auto" follows the gradient where the model has one, and else is "metropolis". "tempering"
@@ -70,7 +71,7 @@ def sample(
         target_accept: The share of proposals that the step size is tuned to accept: 0.8 with a gradient, and
             else 0.3. Raise it where steps diverge.
         var_names: The variables to store. By default, all.
-        predictive: For a NumPyro or PyMC model, how many draws get predictive values; True is 4,000.
+        predictive: For a NumPyro, PyMC or Bambi model, how many draws get predictive values; True is 4,000.
             It may be added or raised in a later call on the same out.
         log_likelihood: The same for the log-likelihood of each observation.
         device: Where the chains of a JAX, NumPyro or PyMC model run.
@@ -87,12 +88,18 @@ def sample(
     least_chains = 8 if adapter.has_grad or adapter.is_batched else 16
     length = Length.of_call(chains, draws, check_goal(ess, rhat, draws, max_draws), least_chains)
     names = _choose_names(adapter, var_names, any(further.values()))
+    if predictive and not adapter.observed:
+        raise InputError(
+            "predictive needs a NumPyro, PyMC or Bambi model with observed variables and none summed out. "
+            "A Stan program predicts in its generated quantities."
+        )
+    if log_likelihood:
+        require_terms(adapter, "log_likelihood")
     tuning = _find_tuning(adapter, init) if isinstance(init, Samples) else None
     points = tuning.position if tuning else None if init is None else adapter.unconstrain(init)
     adapter, start = check_model(adapter, points, length.chains, seed)
     method = Method.of(kernel, adapter, target_accept)
     sampling = _Sampling(adapter, method, length, whole_number("thin", thin), int(seed), names, **further)
-    is_traced = adapter.in_jax or adapter.constrain is not None
     return Plan(
         partial(sampling.run, start, tuning),
         cost=sampling.estimate_cost,
@@ -106,7 +113,7 @@ def sample(
             "var_names": None if var_names is None else names,
         },
         open_arguments=length.list_open(),
-        code=Code({"model": adapter}, "model", partial(_identify, adapter) if is_traced else None),
+        code=identify_model(adapter),
     )
 
 
@@ -135,7 +142,7 @@ class _Sampling(NamedTuple):
             run, self._lay_out(), self.length, start.width, start.evaluations
         )
         runner = Runner(model, layout, variables, {}, self.thin, self.seed)
-        warm = warm_up(run, runner, self.method, start.starts, width, tuning)
+        warm = warm_up(run, runner, self.method, start._replace(width=width), tuning)
         runner, seen = runner._replace(stats=list_stats(warm.kernel)), warm.describe(goal and goal.ess)
         arrays, verdict = draw(
             run,
@@ -150,7 +157,7 @@ class _Sampling(NamedTuple):
         )
         if verdict.lasting and (verdict.events["nan_density"] or verdict.events["diverging"]):
             verdict = verdict.with_nan_place(find_nan(run, runner, warm.kernel, warm.blocks, arrays), seen)
-        if model.constrain is not None:
+        if model.terms:
             counts = self.predictive, self.log_likelihood, self.seed
             arrays = arrays | draw_predictive_groups(run, model, in_group(arrays, POSTERIOR), *counts)
         return conclude(
@@ -193,10 +200,6 @@ def check_kernel(kernel: str, has_grad: bool, target_accept: Any) -> None:
 
 def _choose_names(model: Adapter, var_names: Any, goes_further: bool) -> list[str]:
     known = list(model.variables)
-    if goes_further and not model.observed:
-        raise InputError(
-            "predictive and log_likelihood need a NumPyro or PyMC model with observed variables."
-        )
     asked = known if var_names is None else [var_names] if isinstance(var_names, str) else list(var_names)
     if not asked or any(name not in known for name in asked):
         raise InputError(f"var_names must be some of {', '.join(known)}, not {var_names!r}.")
@@ -221,9 +224,3 @@ def _find_tuning(model: Adapter, earlier: Samples) -> Tuning:
             "Give a dict of values instead."
         )
     return tuning
-
-
-def _identify(model: Adapter) -> Mapping[str, object]:
-    from tallgrass.mcmc.targets.traced import identify
-
-    return identify(model)

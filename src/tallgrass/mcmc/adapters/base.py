@@ -5,7 +5,7 @@ import importlib.util
 import inspect
 import math
 import uuid
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -33,6 +33,10 @@ class Adapter:
 
     Attributes:
         logp, grad: They take the parameters, of one point unless `vectorized`, and any `data` as keywords.
+        logp_and_grad: Gives both for the columns of a position, where they cost no more than one.
+        integers: The least and the greatest value of each discrete unknown. Those are the last coordinates.
+        held: Values of those, on which the density is conditioned.
+        terms: The observed variables, whose log-likelihood `find_terms` gives.
         in_jax: Whether JAX traces, differentiates and compiles `logp`.
         variables: What is stored of each draw: the `latent` ones, and any that follow from those.
         shapes: Of a library's model, the shape of each unknown's unconstrained coordinates.
@@ -48,6 +52,10 @@ class Adapter:
     params: Mapping[str, Constraint]
     logp: Callable[..., Any]
     grad: Callable[..., Any] | None = None
+    logp_and_grad: Callable[[Array], tuple[Array, Array]] | None = None
+    integers: tuple[Array, Array] | None = None
+    held: Array | None = None
+    terms: Sequence[str] = ()
     vectorized = in_jax = False
     variables: Mapping[str, Variable]
     latent: list[str]
@@ -67,13 +75,18 @@ class Adapter:
         return Space(self.params).size
 
     @property
+    def continuous(self) -> int:
+        """How many of the coordinates are."""
+        return self.size - (len(self.integers[0]) if self.integers else 0)
+
+    @property
     def initial_point(self) -> Array:
         """The starts are spread about it."""
-        return np.zeros(self.size)
+        return np.append(np.zeros(self.continuous), np.clip(1, *self.integers) if self.integers else [])
 
     @property
     def has_grad(self) -> bool:
-        return self.grad is not None or self.in_jax
+        return bool(self.grad or self.logp_and_grad or self.in_jax) and self.continuous > 0
 
     @property
     def is_batched(self) -> bool:
@@ -89,9 +102,19 @@ class Adapter:
         """The user's values as positions, one in each column."""
         return Space(self.params).unconstrain(init)
 
-    def log_likelihood(self, draws: Draws) -> Draws:
-        """Of each observation."""
+    def evaluate(self, position: Array, names: Sequence[str], seeds: Array) -> list[Array]:
+        """These variables at each column, without JAX. Any that is random takes that column's seed."""
+        if self.constrain is None:
+            return Space(self.params).values(position, names)
+        points = [dict(zip(self.variables, self.constrain(point), strict=True)) for point in position.T]
+        return [np.array([point[name] for point in points]) for name in names]
+
+    def find_terms(self, values: Draws, /, **data: Array) -> list[Array]:
+        """The log-likelihood of each observation, at one draw of the latent variables. Masked ones are 0."""
         raise NotImplementedError
+
+    def require_density(self, point: Array) -> None:
+        """Raises the library's own reason why there is none, if it gives one."""
 
     def predict(self, draws: Draws, seed: int) -> Draws:
         """A new value of each observed variable."""
@@ -209,16 +232,19 @@ def check_init(init: Any, variables: Collection[str]) -> dict[str, Array]:
     return {name: np.asarray(value, float) for name, value in init.items()}
 
 
-def require_continuous(latent: Iterable[str], discrete: Iterable[str]) -> None:
-    for name in discrete:
-        raise InputError(
-            f'"{name}" is a discrete unknown, and has no gradient. Sum it out of the model, '
-            "or sample it with tg.gibbs or tg.run_chains."
-        )
+def join_bounds(
+    bounds: Mapping[str, Any], shapes: Mapping[str, tuple[int, ...]]
+) -> tuple[Array, Array] | None:
+    """An adapter's `integers`, from a low and a high for each discrete variable."""
+    ends = [[np.broadcast_to(end, shapes[name]).ravel() for end in each] for name, each in bounds.items()]
+    return tuple(np.hstack(ends, dtype=float)) if ends else None
+
+
+def require_unknowns(latent: Iterable[object]) -> None:
     if not list(latent):
         raise InputError("The model has no unknowns, so there is nothing to sample.")
 
 
-def require_package(package: str, purpose: str) -> None:
-    if importlib.util.find_spec(package) is None or importlib.util.find_spec("jax") is None:
-        raise missing_extra(purpose, package)
+def require_package(extra: str, purpose: str, packages: Sequence[str] = ()) -> None:
+    if not all(map(importlib.util.find_spec, packages or (extra, "jax"))):
+        raise missing_extra(purpose, extra)

@@ -3,6 +3,7 @@
 import math
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from numpyro import handlers, validation_enabled
-from numpyro.distributions import Unit, biject_to
+from numpyro.distributions import MaskedDistribution, Unit, biject_to, constraints
 from numpyro.infer import init_to_feasible, util
 from numpyro.primitives import Messenger
 
@@ -24,7 +25,9 @@ from tallgrass.mcmc.adapters.base import (
     Observed,
     check_init,
     find_keywords,
-    require_continuous,
+    join_bounds,
+    require_package,
+    require_unknowns,
     split,
     spread_mask,
 )
@@ -54,7 +57,7 @@ class NumpyroAdapter(Adapter):
         self.observed = {
             name: Observed(np.asarray(site["value"]), _dims(site))
             for name, site in observed.items()
-            if not isinstance(getattr(site["fn"], "base_dist", site["fn"]), Unit)
+            if name in self.terms
         }
 
     def _learn(self, data: Draws) -> dict[str, Any]:
@@ -62,31 +65,107 @@ class NumpyroAdapter(Adapter):
         sites = self._trace({}, data)
         _refuse_subsampling(sites)
         samples = {name: site for name, site in sites.items() if site["type"] == "sample"}
-        latent = {name: site for name, site in samples.items() if not site["is_observed"]}
-        require_continuous(latent, (name for name, site in latent.items() if site["fn"].support.is_discrete))
+        observed = {name: site for name, site in samples.items() if site["is_observed"]}
+        unknown = {name: site for name, site in samples.items() if name not in observed}
+        latent = {
+            name: site for name, site in unknown.items() if site["infer"].get("enumerate") != "parallel"
+        }
+        require_unknowns(latent)
+        self._discrete = [name for name, site in latent.items() if site["fn"].support.is_discrete]
         self.shapes = {
             name: biject_to(site["fn"].support).inverse_shape(np.shape(site["value"]))
             for name, site in latent.items()
-        }
+            if name not in self._discrete
+        } | {name: np.shape(latent[name]["value"]) for name in self._discrete}
         self.params, self.latent = {"x": real(sum(map(math.prod, self.shapes.values())))}, list(latent)
+        values = {name: site["value"] for name, site in latent.items()}
+        self.integers = join_bounds(self._find_bounds(values, data), self.shapes)
+        derived = {name: site for name, site in sites.items() if site["type"] == "deterministic"}
+        self.terms = [
+            name
+            for name, site in observed.items()
+            if not isinstance(getattr(site["fn"], "base_dist", site["fn"]), Unit)
+        ]
+        self._summed_dim = 0
+        if len(latent) < len(unknown):
+            require_package("numpyro", "Summing out", ["funsor"])
+            self._summed_dim = (
+                min([0, *(each.dim for site in samples.values() for each in site["cond_indep_stack"])]) - 1
+            )
+            # What depends on a value that is summed out has an axis for it, and no one value at a draw.
+            summed, self.terms = self._trace(values, data, self._sum_out), []
+            derived = {
+                name: site
+                for name, site in derived.items()
+                if np.shape(site["value"]) == np.shape(summed[name]["value"])
+            }
         self.variables = {
             name: Variable(np.shape(site["value"]), jnp.asarray(site["value"]).dtype.name, _dims(site))
             for name, site in sites.items()
-            if name in latent or site["type"] == "deterministic"
+            if name in latent or name in derived
         }
-        return {name: site for name, site in samples.items() if site["is_observed"]}
+        return observed
+
+    def _find_bounds(self, values: Draws, data: Draws) -> dict[str, list[Array]]:
+        """Those that are the same whatever the other unknowns are."""
+        bounds = {}
+
+        def note_bounds(values: Draws) -> None:
+            with jax.ensure_compile_time_eval():
+                sites = self._trace(values, data)
+                for name in self._discrete:
+                    support = sites[name]["fn"].support
+                    support = getattr(support, "base_constraint", support)
+                    usual = (0, 1) if isinstance(support, type(constraints.boolean)) else (-np.inf, np.inf)
+                    ends = map(partial(getattr, support), ("lower_bound", "upper_bound"), usual)
+                    bounds[name] = [
+                        np.asarray(own if isinstance(end, jax.core.Tracer) else end)
+                        for end, own in zip(ends, usual, strict=True)
+                    ]
+
+        if self._discrete:
+            jax.eval_shape(note_bounds, values)
+        return bounds
 
     def _identity(self) -> object:
         return self._call
 
     def _logp(self, point: Array, /, **data: Array) -> Array:
-        with _lock:
-            return -util.potential_energy(*self._given(data), split(point, self.shapes))
+        fn, args, kwargs, free = self._at(point, data)
+        with _lock, validation_enabled(False) if self._discrete else nullcontext():
+            logp = -util.potential_energy(self._sum_out(fn), args, kwargs, free, bool(self._summed_dim))
+        if not self._discrete:
+            return logp
+        # No transform holds an integer in its support, and NumPyro's own check fails on a traced bound.
+        sites = self._trace(dict(zip(self.variables, self._constrain(point, **data), strict=True)), data)
+        checked = [
+            each
+            for each in map(sites.get, (*self._discrete, *self.terms))
+            if not isinstance(each["fn"], MaskedDistribution)
+        ]
+        return jnp.where(
+            jnp.array([jnp.all(each["fn"].support(jnp.asarray(each["value"]))) for each in checked]).all(),
+            logp,
+            -jnp.inf,
+        )
 
     def _constrain(self, point: Array, /, **data: Array) -> list[Array]:
         with _lock:
-            values = util.constrain_fn(*self._given(data), split(point, self.shapes), True)
-        return [values[name] for name in self.variables]
+            values = split(point, self.shapes) | util.constrain_fn(*self._at(point, data), True)
+        return [jnp.asarray(values[name], each.dtype) for name, each in self.variables.items()]
+
+    def _at(self, point: Array, data: Draws) -> tuple[Any, tuple[Any, ...], dict[str, Any], Draws]:
+        """The call with its discrete unknowns set, and the free coordinates of the others."""
+        (fn, args, kwargs), free = self._given(data), split(point, self.shapes)
+        integers = {name: free.pop(name).astype(int) for name in self._discrete}
+        return handlers.substitute(fn, integers) if integers else fn, args, kwargs, free
+
+    def _sum_out(self, fn: Any) -> Any:
+        if not self._summed_dim:
+            return fn
+        from numpyro.contrib.funsor import enum
+
+        return enum(fn, self._summed_dim)
 
     def _given(self, data: Draws) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
         fn, args, kwargs = self._call
@@ -95,28 +174,33 @@ class NumpyroAdapter(Adapter):
 
     def unconstrain(self, init: Any) -> Array:
         with in_float64():
-            sites = self._trace(check_init(init, self.variables))
-            free = [biject_to(sites[name]["fn"].support).inv(sites[name]["value"]) for name in self.shapes]
+            given = check_init(init, self.variables)
+            whole = {name: given[name].astype(int) for name in self._discrete if name in given}
+            sites = self._trace(given | whole)
+            free = [
+                given.get(name, sites[name]["value"])
+                if name in self._discrete
+                else biject_to(sites[name]["fn"].support).inv(sites[name]["value"])
+                for name in self.shapes
+            ]
         return super().unconstrain(np.concatenate(list(map(np.ravel, free))))
 
-    def log_likelihood(self, draws: Draws) -> Draws:
-        return self._of_observed(draws, 0, lambda site, key: site["fn"].log_prob(site["value"]))
+    def find_terms(self, values: Draws, /, **data: Array) -> list[Array]:
+        sites = self._trace(values, data)
+        return [sites[name]["fn"].log_prob(sites[name]["value"]) for name in self.terms]
 
     def predict(self, draws: Draws, seed: int) -> Draws:
-        def again(site: Any, key: Array) -> Array:
+        def draw_again(site: Any, key: Array) -> Array:
             distribution, shape = site["fn"], np.shape(site["value"])
             batch = np.broadcast_shapes(
                 distribution.batch_shape, shape[: len(shape) - distribution.event_dim]
             )
             return distribution.expand(batch).sample(key)
 
-        return self._of_observed(draws, seed, again)
-
-    def _of_observed(self, draws: Draws, seed: int, function: Callable[[Any, Array], Array]) -> Draws:
         def of_one(draw: Draws, key: Array) -> Draws:
             sites = self._trace(draw)
             return {
-                name: function(sites[name], jax.random.fold_in(key, number))
+                name: draw_again(sites[name], jax.random.fold_in(key, number))
                 for number, name in enumerate(self.observed)
             }
 
@@ -128,15 +212,17 @@ class NumpyroAdapter(Adapter):
             )
         return {name: np.asarray(values) for name, values in found.items()}
 
-    def _trace(self, values: Draws, data: Draws | None = None) -> Any:
+    def _trace(self, values: Draws, data: Draws | None = None, wrap: Any = lambda fn: fn) -> Any:
         fn, args, kwargs = self._given(data or {})
 
         def value_of(site: Any) -> Any:
-            if site["type"] != "sample" or site["is_observed"] or site["fn"].support.is_discrete:
+            if site["type"] != "sample" or site["is_observed"]:
                 return None
-            return values[site["name"]] if site["name"] in values else init_to_feasible(site)
+            if site["name"] in values or site["fn"].support.is_discrete:
+                return values.get(site["name"])
+            return init_to_feasible(site)
 
-        given = handlers.substitute(fn, substitute_fn=value_of)
+        given = wrap(handlers.substitute(fn, substitute_fn=value_of))
         # A feasible value of one site, such as 0, need not suit the distribution of the next.
         with _lock, validation_enabled(False):
             return handlers.trace(given).get_trace(*args, **kwargs)

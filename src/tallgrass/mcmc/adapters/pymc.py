@@ -6,7 +6,7 @@ import math
 import threading
 import types
 import uuid
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,12 +17,21 @@ from pymc.initial_point import make_initial_point_fn
 from pymc.model.transform.conditioning import remove_value_transforms
 from pymc.model.transform.optimization import freeze_dims_and_data
 from pytensor.compile.mode import Mode
+from pytensor.graph.basic import Constant
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import graph_inputs, toposort
 from pytensor.scalar import Cast
 
 from tallgrass.errors import InputError
-from tallgrass.mcmc.adapters.base import Adapter, Draws, Observed, check_init, require_continuous, split
+from tallgrass.mcmc.adapters.base import (
+    Adapter,
+    Draws,
+    Observed,
+    check_init,
+    join_bounds,
+    require_unknowns,
+    split,
+)
 from tallgrass.mcmc.constraints import Array, real
 from tallgrass.mcmc.layout import DRAW_DIMS, Variable
 
@@ -33,6 +42,9 @@ _INTERPRETED = {"mode": "FAST_COMPILE"}
 # Without these rewrites, a log density underflows in its tails.
 _STABLE = {"mode": Mode("py", "stabilize")}
 
+# Inputs and outputs.
+Graphs = tuple[list[Any], list[Any]]
+
 
 class PymcAdapter(Adapter):
     """It has no `variables` and no `grad` until it is completed. The pm.Data that are `variable` stay so."""
@@ -42,7 +54,7 @@ class PymcAdapter(Adapter):
     def __init__(self, model: Any, variable: Collection[str] = ()) -> None:
         if not isinstance(model, pymc.Model):
             raise InputError(f"from_pymc takes a pymc.Model, not a {type(model).__name__}.")
-        require_continuous(model.free_RVs, (each.name for each in model.discrete_value_vars))
+        require_unknowns(model.free_RVs)
         if not variable:
             require_counts(model)
         self.logp, self.constrain = self._logp, self._constrain
@@ -54,8 +66,13 @@ class PymcAdapter(Adapter):
         self._initial_values = {name: first[name] for name in given}
         self.model = model = _freeze(model, variable)
         start = _initial_point(model, self._initial_values)
-        self.inputs = [model.rvs_to_values[model[name]] for name in self.latent]
+        discrete = [name for name in self.latent if not model[name].dtype.startswith("float")]
+        self._continuous = [model[name] for name in self.latent if name not in discrete]
+        self.inputs = [
+            model.rvs_to_values[each] for each in (*self._continuous, *map(model.__getitem__, discrete))
+        ]
         self.shapes = {each.name: start[each.name].shape for each in self.inputs}
+        self.integers = join_bounds({name: _find_bounds(model, name) for name in discrete}, self.shapes)
         self.params = {"x": real(sum(map(math.prod, self.shapes.values())))}
         self._initial_point = np.nan_to_num(self._join(start), posinf=0, neginf=0)
         self.observed = {
@@ -64,7 +81,13 @@ class PymcAdapter(Adapter):
             )
             for each in model.observed_RVs
         }
-        self.coords = {dim: _labels(values) for dim, values in model.coords.items() if values is not None}
+        self.terms = list(self.observed)
+        # Zarr keeps the names that begin with two underscores, as that of Bambi's rows does, for itself.
+        self.coords = {
+            dim: _labels(values)
+            for dim, values in model.coords.items()
+            if values is not None and dim[:2] != "__"
+        }
         self.variables = {}
 
     @property
@@ -73,9 +96,10 @@ class PymcAdapter(Adapter):
 
     def complete(self) -> "PymcAdapter":
         try:
-            with lock:
-                self.model.dlogp()
-            self.grad = self._grad
+            if self._continuous:
+                with lock:
+                    self.model.dlogp(self._continuous)
+                self.grad = self._grad
         except (NotImplementedError, pytensor.gradient.NullTypeGradError):
             self.grad = None
         self.variables = self.variables or self.describe(self._constrain(self.initial_point))
@@ -105,15 +129,16 @@ class PymcAdapter(Adapter):
         given = self._initial_values | check_init(init, self.variables)
         return super().unconstrain(self._join(_initial_point(self.model, given)))
 
-    def log_likelihood(self, draws: Draws) -> Draws:
-        leading = draws[self.latent[0]].shape[:2]
-        with lock:
-            model = remove_value_transforms(self.model)
-            terms = model.logp([model[name] for name in self.observed], sum=False)
-            function = model.compile_fn(terms, inputs=model.value_vars, on_unused_input="ignore", **_STABLE)
-            found = [function({name: draws[name][at] for name in self.latent}) for at in np.ndindex(leading)]
-        each = zip(self.observed, zip(*found, strict=True), strict=True)
-        return {name: np.reshape(values, (*leading, *values[0].shape)) for name, values in each}
+    def find_terms(self, values: Draws, /, **data: Array) -> list[Array]:
+        return self._call(
+            "terms", lambda: self.find_term_graphs()[1], map(values.get, self.latent), **_STABLE
+        )
+
+    def find_term_graphs(self) -> tuple[Any, Graphs]:
+        """From the latent variables as they are stored, in a copy of the model."""
+        model = remove_value_transforms(self.model)
+        inputs = [model.rvs_to_values[model[name]] for name in self.latent]
+        return model, (inputs, model.logp([model[name] for name in self.terms], sum=False))
 
     def predict(self, draws: Draws, seed: int) -> Draws:
         # With the model's coordinates, or PyMC would take them for changed and draw from the prior.
@@ -138,27 +163,32 @@ class PymcAdapter(Adapter):
                 logger.disabled = was_disabled
 
     def _grad(self, point: Array) -> Array:
-        return self._compute(
-            "grad", lambda: [self.model.dlogp([self.model[name] for name in self.latent])], point
-        )[0]
+        (grad,) = self._compute("grad", lambda: [self.model.dlogp(self._continuous)], point)
+        return np.append(grad, np.zeros(len(point) - len(grad)))
 
     def _compute(self, name: str, outputs: Callable[[], list[Any]], point: Array) -> list[Array]:
+        return self._call(name, lambda: (self.inputs, outputs()), split(point, self.shapes).values())
+
+    def _call(
+        self, name: str, graphs: Callable[[], Graphs], values: Iterable[Array], **options: Any
+    ) -> list[Array]:
         """A compiled function serves one thread at a time, so as many are made as are needed at once."""
-        idle, inputs = _idle_functions(self._key, name), self.inputs
+        idle = _idle_functions(self._key, name)
         try:
-            function = idle.pop()
+            function, inputs = idle.pop()
         except IndexError:
             with lock:
+                inputs, outputs = graphs()
                 function = self.model.compile_fn(
-                    outputs(), inputs=inputs, point_fn=False, on_unused_input="ignore"
+                    outputs, inputs=inputs, point_fn=False, on_unused_input="ignore", **options
                 )
-        pieces = zip(split(point, self.shapes).values(), inputs, strict=True)
+        pieces = zip(values, inputs, strict=True)
         try:
             return [
                 np.array(each) for each in function(*(np.array(piece, each.dtype) for piece, each in pieces))
             ]
         finally:
-            idle.append(function)
+            idle.append((function, inputs))
 
     def _join(self, point: Mapping[str, Array]) -> Array:
         return np.concatenate([np.ravel(point[name]) for name in self.shapes], dtype=float)
@@ -230,6 +260,24 @@ def with_data(model: Any, data: Mapping[str, Array]) -> Any:
             coords = {dim: range(size) for dim, size in labelled if len(copied.coords[dim]) != size}
             copied.set_data(name, values, coords)
         return copied
+
+
+def _find_bounds(model: Any, name: str) -> list[Array]:
+    """Those that are the same whatever the other unknowns are. Beyond any others the density is zero."""
+    node = model[name].owner
+    kind = getattr(node.op, "name", None)
+    if kind == "bernoulli":
+        return [0, 1]
+    if kind not in ("categorical", "discrete_uniform", "binomial", "beta_binomial"):
+        return [-np.inf, np.inf]
+    first, *others = node.op.dist_params(node)
+    if kind == "categorical":
+        return [0, evaluate_with(first.shape[-1], {}) - 1]
+    ends = (first, others[0]) if kind == "discrete_uniform" else (pytensor.tensor.constant(0), first)
+    return [
+        evaluate_with(end, {}) if all(isinstance(each, Constant) for each in graph_inputs([end])) else beyond
+        for end, beyond in zip(ends, (-np.inf, np.inf), strict=True)
+    ]
 
 
 def _copy(model: Any) -> Any:

@@ -31,6 +31,7 @@ from tallgrass.mcmc.adapters.base import (
 )
 from tallgrass.mcmc.adapters.functions import JAX_BYTES
 from tallgrass.mcmc.adapters.pymc import (
+    Graphs,
     PymcAdapter,
     evaluate_with,
     find_observed_data,
@@ -53,12 +54,12 @@ class CurrentAdapter:
     """Gives a PyMC model's adapter, which is made again only once its data have been set to others."""
 
     def __init__(self, model: Any) -> None:
-        self._model, self._adapter = model, _adapt(model)
+        self._model, self._adapter = model, adapt_pymc(model)
         self._digest = self._digest_of_data()
 
     def __call__(self) -> Adapter:
         if (digest := self._digest_of_data()) != self._digest:
-            self._adapter, self._digest = _adapt(self._model), digest
+            self._adapter, self._digest = adapt_pymc(self._model), digest
         return self._adapter
 
     def _digest_of_data(self) -> str:
@@ -120,7 +121,7 @@ class PymcOfData(ModelOfData):
         return typed
 
 
-def _adapt(model: Any) -> Adapter:
+def adapt_pymc(model: Any) -> Adapter:
     plain = PymcAdapter(model)
     try:
         return PymcInJax(plain, {})
@@ -142,14 +143,17 @@ class PymcInJax(Adapter):
             plain.coords,
         )
         self.logp, self.constrain = self._sum_terms, self._constrain
-        self.shapes, self.fallback = plain.shapes, None if data else self._complete_plain
+        self.shapes, self.integers, self.terms = plain.shapes, plain.integers, plain.terms
+        self.fallback = None if data else self._complete_plain
         with in_float64():
             jax.eval_shape(jax.grad(self.logp), plain.initial_point, **data)
             examples = jax.eval_shape(self._constrain, plain.initial_point, **data)
         self.variables = plain.variables = plain.describe(examples)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_logp", "_values")}
+        return {
+            name: value for name, value in vars(self).items() if name not in ("_logp", "_values", "_terms")
+        }
 
     @property
     def initial_point(self) -> Array:
@@ -158,8 +162,9 @@ class PymcInJax(Adapter):
     def unconstrain(self, init: Any) -> Array:
         return self._plain.unconstrain(init)
 
-    def log_likelihood(self, draws: Draws) -> Draws:
-        return self._plain.log_likelihood(draws)
+    def find_terms(self, values: Draws, /, **data: Array) -> list[Array]:
+        terms = self._terms(*map(values.get, self.latent), *map(data.get, self._data_shapes))
+        return [_mask(each, data) for each in terms]
 
     def predict(self, draws: Draws, seed: int) -> Draws:
         return self._plain.predict(draws, seed)
@@ -169,15 +174,14 @@ class PymcInJax(Adapter):
 
     def _sum_terms(self, point: Array, /, **data: Array) -> Array:
         total, *terms = self._logp(*self._arguments(point, data))
-        return total + sum(
-            jnp.where(spread_mask(data[REAL_ROWS], each.shape), each, 0).sum() for each in terms
-        )
+        return total + sum(_mask(each, data).sum() for each in terms)
 
     def _constrain(self, point: Array, /, **data: Array) -> list[Array]:
         return list(self._values(*self._arguments(point, data)))
 
     def _arguments(self, point: Array, data: Draws) -> list[Array]:
-        return [*split(point, self._plain.shapes).values(), *(data[name] for name in self._data_shapes)]
+        pieces = zip(split(point, self.shapes).values(), self._plain.inputs, strict=True)
+        return [*(piece.astype(each.dtype) for piece, each in pieces), *map(data.get, self._data_shapes)]
 
     def _complete_plain(self) -> Adapter:
         return copy.copy(self._plain).complete()
@@ -197,15 +201,20 @@ class PymcInJax(Adapter):
                 graph = FunctionGraph(outputs=terms, copy_inputs=False, copy_orphans=False)
                 checks.rewrite(graph)
                 terms = graph.outputs
-            return self._in_jax(terms)
+            return self._in_jax(model, (self._plain.inputs, terms))
 
     @cached_property
     def _values(self) -> Any:
         with lock:
-            return self._in_jax(self._plain.find_variable_graphs())
+            return self._in_jax(self._plain.model, (self._plain.inputs, self._plain.find_variable_graphs()))
 
-    def _in_jax(self, outputs: list[Any]) -> Any:
-        model = self._plain.model
+    @cached_property
+    def _terms(self) -> Any:
+        with lock:
+            return self._in_jax(*self._plain.find_term_graphs())
+
+    def _in_jax(self, model: Any, graphs: Graphs) -> Any:
+        inputs, outputs = graphs
         given = {
             model[name]: tensor(name, dtype=model[name].dtype, shape=shape)
             for name, shape in self._data_shapes.items()
@@ -213,4 +222,8 @@ class PymcInJax(Adapter):
         outputs = clone_replace(outputs, given) if given else outputs
         # It is first asked for while JAX traces, and its constants must outlive that trace.
         with jax.ensure_compile_time_eval():
-            return jax.jit(_back_end.get_jaxified_graph([*self._plain.inputs, *given.values()], outputs))
+            return jax.jit(_back_end.get_jaxified_graph([*inputs, *given.values()], outputs))
+
+
+def _mask(terms: Array, data: Draws) -> Array:
+    return jnp.where(spread_mask(data[REAL_ROWS], terms.shape), terms, 0) if REAL_ROWS in data else terms

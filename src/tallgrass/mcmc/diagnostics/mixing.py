@@ -35,7 +35,8 @@ def half_sums(series: Array, first_chain: int) -> HalfSums:
     (count, chains), half = series.shape[:2], series.shape[2] // 2
     halves = np.empty((count, 2 * chains, half), np.float32)
     halves[:, :chains], halves[:, chains:] = series[..., :half], series[..., -half:]
-    means = halves @ np.full(half, 1 / half, np.float32)
+    # Summed first, so that a constant indicator has no variance from rounding.
+    means = halves @ np.ones(half, np.float32) / half
     halves -= means[..., None]
     variances = np.vecdot(halves, halves) / (half - 1)
 

@@ -10,6 +10,7 @@ from tallgrass.engine.results import ChunkedArray
 from tallgrass.engine.run import Run
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.kernels.base import EagerDensity
+from tallgrass.mcmc.kernels.integers import add_sweep
 from tallgrass.mcmc.layout import STATS
 from tallgrass.mcmc.runner import Runner, stream_of_leg
 from tallgrass.mcmc.targets.base import Target, make_target
@@ -46,11 +47,11 @@ def _walk_again(runner: Runner, kernel: Any, block_number: int, draws: int, chai
         segment, within = divmod(draw, layout.segment)
         if not within % layout.leg:
             rng = stream(runner.seed, *stream_of_leg(layout, block_number, segment, within // layout.leg))
-        chains, _ = watched.walk(kernel, chains, rng, 1, runner.thin, 1)
+        chains, _ = watched.walk(add_sweep(kernel, runner.model.integers), chains, rng, 1, runner.thin, 1)
         if watched.found is not None:
             column, point = watched.found
             names = runner.model.latent
-            shown = map(_shown, names[:8], target.values(point, names))
+            shown = map(_shown, names[:8], target.values(point, names, np.zeros(1, int)))
             return f"in chain {block_number * layout.block + column}, at {', '.join(shown)}"
         watched.here = chains.position
     return None
@@ -84,7 +85,8 @@ class _Watched(EagerDensity):
         # Of a ladder, the last columns are the posterior's.
         own = slice(-self.here.shape[1], None)
         is_nan = np.isnan(np.atleast_2d(values)[:, own]).any(axis=0)
-        is_nan &= np.abs(self._metric.whiten(position[:, own] - self.here)).max(axis=0) < _NEAR
+        offsets = (position[:, own] - self.here)[: len(self._metric.scales())]
+        is_nan &= np.abs(self._metric.whiten(offsets)).max(axis=0) < _NEAR
         if self.found is None and is_nan.any():
             self.found = int(is_nan.argmax()), position[:, own][:, [is_nan.argmax()]]
         return values

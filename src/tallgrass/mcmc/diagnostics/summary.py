@@ -38,12 +38,13 @@ _FEW = 1 << 14
 class DrawSummary(NamedTuple):
     """`columns` has a value for each name, and so has `drift`: the shift between the chains' halves, in
     standard deviations, where it is beyond chance; and so has `ranks_ess`: the ESS of what R-hat looks at.
-    `moves` counts each chain's changes of place."""
+    `mean_ess` is that of the draws as they are. `moves` counts each chain's changes of place."""
 
     names: list[str]
     columns: dict[str, Array]
     drift: Array
     ranks_ess: Array
+    mean_ess: Array
     moves: Array
     draws: int
     nested: bool
@@ -112,7 +113,8 @@ def summarize_tiles(
         "q95": high,
     }
     if not sums.series:
-        return DrawSummary(names, columns, np.zeros(len(names)), np.zeros(len(names)), moves, draws, nested)
+        none = np.zeros(len(names))
+        return DrawSummary(names, columns, none, none, none, moves, draws, nested)
     ranked = [sums.series["bulk"], sums.series["folded"]]
     together = HalfSums(*map(np.concatenate, zip(*sums.series.values(), strict=True)))
     ess = dict(zip(sums.series, mixing.effective_size(together).reshape(-1, len(names)), strict=True))
@@ -133,7 +135,9 @@ def summarize_tiles(
     # With few chains the standard error is itself unsure, and split R-hat looks for the same thing.
     for shift, error in map(mixing.drift, ranked if chains >= LEAST_NESTED_CHAINS else ()):
         drifted = np.maximum(drifted, np.where(abs(shift) > 6 * error, abs(shift), 0))
-    return DrawSummary(names, columns, drifted, np.fmin(ess["bulk"], ess["folded"]), moves, draws, nested)
+    return DrawSummary(
+        names, columns, drifted, np.fmin(ess["bulk"], ess["folded"]), ess["mean"], moves, draws, nested
+    )
 
 
 def _sketch(points: int, tile: Tile) -> Sketch:

@@ -119,7 +119,7 @@ class _Batch(NamedTuple):
         self, walk: Walk, skipped: int, state: TuningState, needs_gradients: bool
     ) -> tuple[TuningState, Window]:
         rng: Any = self.rng
-        history = walk(self.target, state.history, lambda leg: rng).after(skipped)
+        history = walk(state.kernel, self.target, state.history, lambda leg: rng).after(skipped)
         history = _refill(history, near_mass(history, state.kernel.metric))
         return state._replace(history=history.after(-1)), Window(history, np.zeros(CHAINS, int))
 

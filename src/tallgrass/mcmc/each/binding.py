@@ -26,7 +26,7 @@ class Variant(NamedTuple):
     Their padding is longer than the data, and is the least or the greatest of their values. So it moves any
     count, mean or quantile that it is let into. The `shorter` pair is some first rows, padded as the
     data are and not at all, which shows a model that asks how many there are. One that `needs_gradient` is
-    only good if that is finite.
+    only good if that is finite. With `loo`, its fit has a leave-one-out estimate.
     """
 
     model: Adapter
@@ -35,6 +35,7 @@ class Variant(NamedTuple):
     is_padded: bool = False
     needs_gradient: bool = False
     shorter: Sequence[Adapter] = ()
+    loo: bool = False
 
 
 def list_variants(family: ModelOfData, data: Dataset, wanted: Sequence[str] | None) -> Iterator[Variant]:

@@ -12,12 +12,14 @@ import numpy as np
 from tallgrass.display.charts import Chart, Histogram, label
 from tallgrass.display.tables import TextTable
 from tallgrass.engine.results import ChunkedArray, Counted, Json, array, hidden, if_any, plain, result
+from tallgrass.errors import StoreError
 from tallgrass.mcmc.charts import of_scalar
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.diagnostics.summary import COLUMNS
 from tallgrass.mcmc.each.judging import (
     COUNTS,
     ESTIMATES,
+    LOO_COLUMNS,
     Brief,
     coords_in,
     places_within,
@@ -78,8 +80,9 @@ class Fits(Counted, Mapping[Any, Samples]):
     _digests: Array = hidden()
     _max_draws: int = hidden()
     _arrays: dict[str, ChunkedArray] = hidden()
-    # The ess and the rhat that were asked for.
+    # The ess, the rhat and the loo that were asked for.
     _goal: list[float | None] | None = hidden(None)
+    _loo: Array | None = hidden(None)
     dropped: int = if_any(default=0)
 
     @cached_property
@@ -96,6 +99,16 @@ class Fits(Counted, Mapping[Any, Samples]):
             key: text.split("\n")
             for key, text in zip(self.datasets[self._flagged].tolist(), self._problems, strict=True)
         }
+
+    @cached_property
+    def loo(self) -> pd.DataFrame:
+        """A row for each data set, of what `tg.loo` gives. `pareto_k` is the largest, and `unreliable` counts
+        the observations whose k is too large."""
+        import pandas as pd
+
+        if self._loo is None:
+            raise StoreError("The fits have no leave-one-out estimates. Give the call again with loo=True.")
+        return pd.DataFrame(self._loo, pd.Index(self.datasets, name=DATASET), LOO_COLUMNS)
 
     def summary(self) -> pd.DataFrame:
         """A row for each scalar of each data set. Those of a fit that failed are NaN."""
@@ -141,7 +154,8 @@ class Fits(Counted, Mapping[Any, Samples]):
 
     def to_dict(self) -> dict[str, Json]:
         problems = {str(key): each for key, each in self.problems.items()}
-        return super().to_dict() | {"converged": plain(self._is_converged), "problems": problems}
+        loo = {} if self._loo is None else {"loo": dict(zip(LOO_COLUMNS, plain(self._loo.T), strict=True))}
+        return super().to_dict() | {"converged": plain(self._is_converged), "problems": problems} | loo
 
     @cached_property
     def _positions(self) -> dict[Any, int]:
@@ -161,7 +175,11 @@ class Fits(Counted, Mapping[Any, Samples]):
         estimates = np.array([getattr(self, name)[at, own] for name in ESTIMATES])
         problems = "" if self._is_converged[at] else str(self._problems[np.searchsorted(self._flagged, at)])
         return Brief(
-            layout, estimates, np.array([getattr(self, name)[at] for name in COUNTS], np.int64), problems
+            layout,
+            estimates,
+            np.array([getattr(self, name)[at] for name in COUNTS], np.int64),
+            problems,
+            None if self._loo is None else self._loo[at],
         )
 
     def _own_arrays(self, at: int, layout: str) -> dict[str, ChunkedArray]:

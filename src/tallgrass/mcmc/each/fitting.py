@@ -21,6 +21,7 @@ from tallgrass.mcmc.each.judging import ESTIMATES, Brief, Fit, assess, thin_and_
 from tallgrass.mcmc.each.padding import as_dataset, find_float32, first_gap
 from tallgrass.mcmc.goal import Goal, check_goal
 from tallgrass.mcmc.kernels.base import Trace
+from tallgrass.mcmc.kernels.integers import add_sweep
 from tallgrass.mcmc.layout import Layout
 from tallgrass.mcmc.model import adapt_for_data
 from tallgrass.mcmc.model_checks import check_model, require_enough_digits, require_indices_in_range
@@ -75,6 +76,7 @@ class Fitter(NamedTuple):
     names: Sequence[str] | None
     seed: int
     rhat: float | None = None
+    loo: bool = False
 
     @property
     def draws(self) -> int:
@@ -124,7 +126,9 @@ class Fitter(NamedTuple):
             rounded = tuple(
                 name for name in find_float32(case.given) if name in (case.variant.model.data or ())
             )
-            case.variant = case.variant._replace(model=case.variant.model.replace(rounded=rounded))
+            case.variant = case.variant._replace(
+                model=case.variant.model.replace(rounded=rounded), loo=self.loo
+            )
             require_indices_in_range(case.variant.model)
         except _WORKERS_FAULTS:
             raise
@@ -153,7 +157,12 @@ class Fitter(NamedTuple):
         """Each with the place where its chains ended."""
         model = cases[0].variant.model
         method, centre = Method.of(self.kernel, model, self.acceptance), _centre(cases[0].variant)
-        if model.data is None or method.kernel != "hmc" or len(centre) > MOST_DENSE_FOR_GRADIENTS:
+        if (
+            model.data is None
+            or model.integers
+            or method.kernel != "hmc"
+            or len(centre) > MOST_DENSE_FOR_GRADIENTS
+        ):
             return [self._fit_alone(case, method, 1) for case in cases]
         from tallgrass.mcmc.each.batched import fit_batch
 
@@ -178,8 +187,9 @@ class Fitter(NamedTuple):
         except NoDensity as error:
             return _failed(error, case.data), _somewhere([case])[0]
         runner = Runner(variant.model, Layout(CHAINS, CHAINS, self.draws, self.draws), {}, {}, 1, case.seed)
-        warm = warm_up(Run.inline(), runner, method, start.starts, CHAINS, None)
-        seen = warm.describe(self.ess)
+        warm = warm_up(Run.inline(), runner, method, start._replace(width=CHAINS), None)
+        seen, kernel = warm.describe(self.ess), add_sweep(warm.kernel, variant.model.integers)
+        seeds = stream(case.seed, "generated").integers(2**32, size=self.draws * CHAINS)
         target, rng, chains, kept = (
             make_target(variant.model, CHAINS),
             stream(case.seed, "draws"),
@@ -187,12 +197,10 @@ class Fitter(NamedTuple):
             None,
         )
         while True:
-            chains, more = target.walk(
-                warm.kernel, chains, rng, self.draws // (1 if kept is None else 2), thin, 0
-            )
+            chains, more = target.walk(kernel, chains, rng, self.draws // (1 if kept is None else 2), thin, 0)
             more = Trace(*(each[None] for each in more))
             kept = more if kept is None else thin_and_join(kept, more)
-            values = target.values(np.hstack(kept.position[0]), variant.names)
+            values = target.values(np.hstack(kept.position[0]), variant.names, seeds)
             scalars = np.hstack([each.reshape(len(each), -1) for each in values], dtype=float).T
             (found,) = assess(variant, kept, scalars.reshape(1, -1, self.draws, CHAINS), thin, seen)
             if not found.goes_on(goal):
@@ -244,7 +252,9 @@ def _centre(variant: Variant) -> Array:
 
 def _somewhere(cases: list[_Case]) -> Array:
     centre = _centre(cases[0].variant)
-    return np.array([centre + stream(0, "check").uniform(-1, 1, (len(centre), CHAINS))] * len(cases))
+    offsets = stream(0, "check").uniform(-1, 1, (len(centre), CHAINS))
+    offsets[cases[0].variant.model.continuous :] = 0
+    return np.array([centre + offsets] * len(cases))
 
 
 def _failed(error: Exception, data: Dataset) -> Fit:

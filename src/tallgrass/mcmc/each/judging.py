@@ -14,16 +14,18 @@ from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.mcmc.conclusion import Verdict
 from tallgrass.mcmc.constraints import Array
-from tallgrass.mcmc.diagnostics import verdict
+from tallgrass.mcmc.diagnostics import psis, verdict
 from tallgrass.mcmc.diagnostics.summary import COLUMNS, FURTHER_COLUMNS, DrawSummary, summarize_draws
 from tallgrass.mcmc.each.binding import Variant
 from tallgrass.mcmc.goal import Goal
 from tallgrass.mcmc.kernels.base import EVENTS, FIGURES, SUMMED, Trace
 from tallgrass.mcmc.layout import DRAW_DIMS, Variable
+from tallgrass.mcmc.likelihood import count_terms, evaluate_terms, find_shapes, require_terms
 from tallgrass.mcmc.space import scalar_names
 
 ESTIMATES = (*COLUMNS, *FURTHER_COLUMNS)
 COUNTS = ("thin", "warmup", "divergences", "nan_rejections", "padded")
+LOO_COLUMNS = ("elpd", "se", "p", "pareto_k", "unreliable")
 KEPT_STATS = {"lp": "float64", "diverging": "bool"}
 
 
@@ -35,6 +37,7 @@ class Brief(NamedTuple):
     estimates: Array
     counts: Array
     problems: str
+    loo: Array = None
 
     @classmethod
     def of_failure(cls, problem: str) -> "Brief":
@@ -128,9 +131,30 @@ class Assessment(NamedTuple):
         problems = [*self.judged.problems, *goal.explain_miss(self.judged)]
         counts = self.thin, warmup, events["diverging"], events["nan_density"], variant.is_padded
         estimates = np.array([summary.columns[name] for name in ESTIMATES])
+        loo = self._leave_out(variant) if variant.loo else None
         return Fit(
-            Brief(layout_of(variant), estimates, np.array(counts, np.int64), "\n".join(problems)), self.draws
+            Brief(layout_of(variant), estimates, np.array(counts, np.int64), "\n".join(problems), loo),
+            self.draws,
         )
+
+    def _leave_out(self, variant: Variant) -> Array:
+        """The figures of `LOO_COLUMNS`."""
+        model, rows = variant.model, self.draws.reshape(-1, self.draws.shape[2])
+        require_terms(model, "loo")
+        if lacking := set(model.latent) - set(variant.names):
+            raise InputError(f"loo needs every unknown. Add {min(lacking)} to var_names.")
+        draws, first = {}, 0
+        for name in variant.names:
+            shape, dtype, _ = model.variables[name]
+            draws[name] = (
+                rows[:, first : (first := first + math.prod(shape))].reshape(-1, *shape).astype(dtype)
+            )
+        terms = evaluate_terms(model, draws, count_terms(find_shapes(model, draws)))
+        # Masked terms, such as those of the padding, are no observations.
+        terms, ess = terms[:, terms.any(axis=0)], float(np.nanmean(self.judged.summary.mean_ess))
+        elpd, shapes, lpd = psis.leave_out([terms], terms.shape[1], psis.count_kept(len(rows), ess))
+        unreliable = (shapes > psis.find_reliable_shape(len(rows))).sum()
+        return np.array([*psis.add_up(elpd), (lpd - elpd).sum(), shapes.max(), unreliable])
 
 
 def assess(
@@ -173,6 +197,7 @@ def _summaries(scalars: Array, names: list[str], moves: Array) -> list[DrawSumma
             {name: each[own] for name, each in whole.columns.items()},
             whole.drift[own],
             whole.ranks_ess[own],
+            whole.mean_ess[own],
             moves[at],
             draws,
             False,

@@ -24,6 +24,7 @@ from tallgrass.mcmc.each.groups import PART_BYTES, Grouping, census_of, grouped,
 from tallgrass.mcmc.each.judging import (
     COUNTS,
     ESTIMATES,
+    LOO_COLUMNS,
     Brief,
     Fit,
     layout_around,
@@ -39,7 +40,7 @@ from tallgrass.mcmc.sample import KernelName
 _MANY_SIZES = 10
 
 
-@operation(grows=("datasets", "ess", "rhat", "max_draws"))
+@operation(grows=("datasets", "ess", "rhat", "max_draws", "loo"))
 def sample_each(
     model: Model | Callable[..., Any],
     datasets: Data,
@@ -52,6 +53,7 @@ def sample_each(
     kernel: KernelName = "auto",
     target_accept: float | None = None,
     var_names: Sequence[str] | None = None,
+    loo: bool = False,
     seed: int = 0,
     **job: Unpack[TallOptions],
 ) -> Plan[Fits]:
@@ -59,7 +61,8 @@ def sample_each(
 
     Args:
         model: A NumPyro function, or a model from JAX whose logp does, takes a data set's entries as
-            keywords. Of a PyMC model they set the pm.Data. One named mask is told which rows are real.
+            keywords. Of a PyMC model they set the pm.Data, and of a Stan file its data. One named mask is
+            told which rows are real.
         datasets: A list of dicts of arrays, to which a later call may append; a dict of such dicts; or a
             table.
         ess: The bulk effective sample size for every scalar of every fit, and half of it for the tails.
@@ -72,9 +75,13 @@ def sample_each(
         kernel: As for sample.
         target_accept: As for sample.
         var_names: The variables to store. By default all, but for derived ones with a value for each row.
+        loo: Also estimate how well each fit predicts, by leave-one-out. Added on the same out, it fits them
+            all again.
         seed: With a data set's key, fixes its random numbers.
     """
-    fitter = make_fitter(model, ess, max_draws, kernel, target_accept, var_names, seed, rhat)
+    fitter = make_fitter(model, ess, max_draws, kernel, target_accept, var_names, seed, rhat)._replace(
+        loo=bool(loo)
+    )
     code = Code({"model": model}, "model", lambda: {"model": fitter.family.identity()})
     arguments = {"max_draws": fitter.max_draws, "keep_draws": bool(keep_draws), "var_names": fitter.names}
     if by is None:
@@ -154,7 +161,7 @@ def _fit(run: Run, fitter: Fitter, keep_draws: bool, given: Datasets, order: Arr
     briefs: dict[int, Brief] = {}
     if earlier is not None:
         _is_complete(given, earlier)
-        earlier = earlier if earlier._goal == [fitter.ess, fitter.rhat] else None
+        earlier = earlier if earlier._goal == [fitter.ess, fitter.rhat, fitter.loo] else None
     if earlier is not None:
         settled = (earlier._digests == digests[: len(earlier)]) & (
             earlier._is_converged | (earlier._max_draws == fitter.max_draws)
@@ -165,7 +172,9 @@ def _fit(run: Run, fitter: Fitter, keep_draws: bool, given: Datasets, order: Arr
     blocks = blocks_of(order[~np.isin(order, list(briefs))], given.sizes, fitter.is_batched)
     fits: list[Fit | InBatch | None] = [None] * count
     before = len(briefs), sum(bool(each.problems) for each in briefs.values())
-    for done in fitting.each(run, (fitter.ess, fitter.rhat, fitter.max_draws), blocks, digests, before):
+    for done in fitting.each(
+        run, (fitter.ess, fitter.rhat, fitter.max_draws, fitter.loo), blocks, digests, before
+    ):
         fit = done.value or Fit(Brief.of_failure(KILLED.replace("item", "data set")))
         briefs[done.position], fits[done.position] = (
             fit.brief,
@@ -191,7 +200,7 @@ def _fit(run: Run, fitter: Fitter, keep_draws: bool, given: Datasets, order: Arr
         _max_draws=fitter.max_draws,
         _arrays=arrays,
         dropped=dropped,
-        _goal=[fitter.ess, fitter.rhat],
+        _goal=[fitter.ess, fitter.rhat, fitter.loo],
     )
 
 
@@ -215,6 +224,11 @@ def _fields(briefs: list[Brief], keys: Array) -> dict[str, Any]:
         **dict(zip(ESTIMATES, estimates, strict=True)),
         **counts,
         "padded": counts["padded"] > 0,
+        "_loo": None
+        if all(each.loo is None for each in briefs)
+        else np.array(
+            [np.full(len(LOO_COLUMNS), np.nan) if each.loo is None else each.loo for each in briefs]
+        ),
         "_layouts": list(layouts),
         "_layout_of": np.array([layouts[each.layout] for each in briefs]),
         "_flagged": np.flatnonzero([each.problems != "" for each in briefs]),

@@ -195,6 +195,7 @@ def adapting_move(
     stepping = kernel._replace(step_size=step_size) if hasattr(kernel, "step_size") else kernel
     chains, info = density.move(stepping, chains, noise)
     none = xp.zeros(len(step_size))
+    kernel = getattr(kernel, "continuous", kernel)
     independent = kernel.is_independent(noise) if hasattr(kernel, "is_independent") else none
     # Neither an independent proposal nor one beyond a boundary says much about the step.
     says = xp.where(independent, 0.0, xp.where(info.outside, 0.05, 1.0))

@@ -1,7 +1,7 @@
 """A model as the sampler sees it: a density on free coordinates, evaluated for many chains at once."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from tallgrass.errors import InputError
 from tallgrass.mcmc.adapters.base import Adapter
 from tallgrass.mcmc.constraints import Array, Positive
 from tallgrass.mcmc.kernels.base import Density, EagerDensity, Kernel, Trace, Turn
+from tallgrass.mcmc.kernels.integers import Conditional
 from tallgrass.mcmc.layout import batched_block, device_block, pointwise_block
 from tallgrass.mcmc.space import Space
 from tallgrass.streams import stream
@@ -36,8 +37,8 @@ class Target(Density, Protocol):
     is_fused: bool
     evaluations: int
 
-    def values(self, position: Array, names: Sequence[str]) -> list[Array]:
-        """These of the model's variables, with the chain axis first."""
+    def values(self, position: Array, names: Sequence[str], seeds: Array) -> list[Array]:
+        """These of the model's variables, with the chain axis first. Each column has a seed."""
 
     def scan(
         self, turn: Turn[T], settings: Any, state: T, marks: Array, noise: Callable[[Any], Any], rng: Any
@@ -55,6 +56,8 @@ class Target(Density, Protocol):
 
 def make_target(model: Adapter, width: int) -> Target:
     """`width` is the number of chains for which a compiled density is made."""
+    if model.held is not None:
+        return cast(Target, _ConditionalTarget(make_target(model.replace(held=None), width), model.held))
     if not model.in_jax:
         return NumpyTarget(model)
     from tallgrass.mcmc.targets.batched import DataSetTarget
@@ -114,11 +117,25 @@ def legs_of(at_once: bool, turns: int) -> list[Array]:
     return list(np.arange(turns).reshape(1 if at_once else turns, -1))
 
 
+class _ConditionalTarget(Conditional):
+    def __init__(self, target: Target, held: Array) -> None:
+        super().__init__(target, held)
+        self._target, self.space, self.has_grad = target, target.space, target.has_grad
+
+    @property
+    def evaluations(self) -> int:
+        return self._target.evaluations
+
+    @evaluations.setter
+    def evaluations(self, count: int) -> None:
+        self._target.evaluations = count
+
+
 class NumpyTarget(EagerDensity):
     def __init__(self, model: Adapter) -> None:
         self.model = model
         self.space = Space(model.params)
-        self.has_grad = model.grad is not None
+        self.has_grad = model.has_grad
         kinds = model.params.values()
         self._logs = np.repeat([isinstance(each, Positive) for each in kinds], [each.size for each in kinds])
         self.evaluations = 0
@@ -128,6 +145,8 @@ class NumpyTarget(EagerDensity):
         return self.logp_after(position, None)
 
     def logp_after(self, position: Array, memo: Array) -> Array:
+        if self.model.logp_and_grad is not None:
+            return self.model.logp_and_grad(position)[0] if memo is None else memo
         position, values, lost = self._finite(position)
         arguments = self._arguments(values)
         if self.model.vectorized:
@@ -137,11 +156,13 @@ class NumpyTarget(EagerDensity):
         logp = logp + self.space.log_jacobian(np, position)
         return logp if lost is None else np.where(lost, -np.inf, logp)
 
-    def gradient(self, position: Array) -> tuple[Array, None]:
-        return self.grad(position), None
-
-    def grad(self, position: Array) -> Array:
+    def gradient(self, position: Array) -> tuple[Array, Array]:
         self.evaluations += position.shape[1]
+        if self.model.logp_and_grad is not None:
+            return self.model.logp_and_grad(position)[::-1]
+        return self._grad(position), None
+
+    def _grad(self, position: Array) -> Array:
         position, values, lost = self._finite(position)
         arguments = self._arguments(values)
         labels = [f'grad for "{name}"' for name in self.space.params]
@@ -160,11 +181,8 @@ class NumpyTarget(EagerDensity):
         # Always a copy: the user's function may return a buffer that it will write to again.
         return np.array(grad, order="C") if lost is None else np.where(lost, np.nan, grad)
 
-    def values(self, position: Array, names: Sequence[str]) -> list[Array]:
-        if (constrain := self.model.constrain) is None:
-            return self.space.values(position, names)
-        points = [dict(zip(self.model.variables, constrain(point), strict=True)) for point in position.T]
-        return [np.array([point[name] for point in points]) for name in names]
+    def values(self, position: Array, names: Sequence[str], seeds: Array) -> list[Array]:
+        return self.model.evaluate(position, names, seeds)
 
     def _finite(self, position: Array) -> tuple[Array, list[Array], Array | None]:
         """Positions and values that are safe to show the user's code, and which chains had overflowed.

@@ -166,7 +166,7 @@ class DataSetTarget(JaxTarget):
         logp, grad = self._alone.both(position[None])
         return grad[0], logp[0]
 
-    def values(self, position: Array, names: Sequence[str]) -> list[Array]:
+    def values(self, position: Array, names: Sequence[str], seeds: Array) -> list[Array]:
         shapes = [self._model.variables[name].shape for name in names]
         pieces = np.split(
             self._alone.scalars(position[None], names)[0], list(accumulate(map(math.prod, shapes[:-1])))

@@ -7,25 +7,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tallgrass.mcmc.adapters.base import Adapter
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.kernels.base import FIGURES, Kernel, Trace, tally
 from tallgrass.mcmc.targets.jax import JaxTarget, TracedDensity
 
 
 class DeviceTarget(JaxTarget):
-    def __init__(self, model: Adapter, width: int) -> None:
-        super().__init__(model, width)
-        self._platform = model.device
-
     def walk(
         self, kernel: Kernel, chains: Any, rng: np.random.Generator, draws: int, thin: int, room: int
     ) -> tuple[Any, Trace]:
         # As arrays, settings have the same types whether they were just tuned or read from the store.
         arguments = jax.tree.map(np.asarray, (kernel, chains, rng.integers(2**32, size=2, dtype=np.uint32)))
         key = (room, jax.tree.structure(arguments), *map(np.shape, jax.tree.leaves(arguments)))
-        walk = partial(_walk, room=room)
-        chains, kept = self._compiled.call(key, walk, *arguments, draws, thin, platform=self._platform)
+        chains, kept = self._call(key, partial(_walk, room=room), *arguments, draws, thin)
         return jax.tree.map(np.array, chains), Trace(*(np.asarray(field)[:draws] for field in kept))
 
 

@@ -1,4 +1,4 @@
-"""JAX models, in float64. On a CPU the density and single trajectories are compiled."""
+"""JAX models, in float64. The density and single trajectories are compiled, for the model's device."""
 
 import math
 import threading
@@ -18,9 +18,11 @@ from tallgrass.mcmc.adapters.base import Adapter
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.kernels.base import Chains, EagerDensity, Kernel, StepInfo
 from tallgrass.mcmc.kernels.hmc import Hmc
+from tallgrass.mcmc.kernels.integers import Mixed, Sweep
 from tallgrass.mcmc.kernels.isokinetic import Isokinetic
 from tallgrass.mcmc.space import Space
 from tallgrass.mcmc.targets.jax_setup import (
+    COMPILER_OPTIONS,
     equations_in,
     in_float64,
     map_constants,
@@ -87,11 +89,11 @@ class Compiled:
         """A density that has a stack of matrices of its own runs for one thread at a time."""
         return stacks_matrices(self.jaxpr)
 
-    def find_index_fault(self, data: Mapping[str, Array]) -> str | None:
-        """Of plain indexing with these data. A model that asks for clipping or filling is left alone."""
+    def find_index_fault(self, point: list[Array], data: Mapping[str, Array]) -> str | None:
+        """Of plain indexing there. A model that asks for clipping or filling is left alone."""
         if not self._indexes_plainly:
             return None
-        fault = self.call("indices", _find_index_errors, self.density.zeros(), data).get()
+        fault = self.call("indices", _find_index_errors, point, data).get()
         return None if fault is None else fault.rpartition(": ")[2].strip(". ")
 
     @cached_property
@@ -133,7 +135,7 @@ class Compiled:
                     if (key, platform) not in self._functions:
                         density = self.density if platform == "cpu" else self._on_device
                         lowered = jax.jit(partial(function, density)).lower(*arguments)
-                        self._functions[key, platform] = lowered.compile()
+                        self._functions[key, platform] = lowered.compile(COMPILER_OPTIONS.get(platform))
             arguments = wait_for_arguments(arguments)
             if self._takes_turns:
                 with _turn:
@@ -149,34 +151,35 @@ class JaxTarget(EagerDensity):
     def __init__(self, model: Adapter, width: int) -> None:
         self.space, self.evaluations = Space(model.params), 0
         self._compiled, self._model, self._width = Compiled.of(model), model, width
+        self._call = partial(self._compiled.call, platform=model.device or "cpu")
 
     def logp(self, position: Array) -> Array:
         return self.gradient(position)[1]
 
     def gradient(self, position: Array) -> tuple[Array, Array]:
         pieces = [
-            np.asarray(self._compiled.call(self._width, _stacked, piece))
-            for piece in _padded(position, self._width)
+            np.asarray(self._call(self._width, _stacked, piece)) for piece in _padded(position, self._width)
         ]
         self.evaluations += len(pieces) * self._width
         both = np.concatenate(pieces, axis=1)[:, : position.shape[1]]
         return both[1:], both[0]
 
-    def move(self, kernel: Kernel, chains: Any, noise: Any) -> tuple[Any, StepInfo]:
+    def move(self, kernel: Any, chains: Any, noise: Any) -> tuple[Any, StepInfo]:
         is_trajectory = isinstance(kernel, Hmc | Isokinetic) and kernel.scaling is None
-        if not is_trajectory or len(chains.logp) != self._width:
+        if not (is_trajectory or isinstance(kernel, Mixed | Sweep)) or len(chains.logp) != self._width:
             before = self.evaluations
             chains, info = kernel.move(self, chains, noise)
             return chains, info._replace(n_steps=(self.evaluations - before) // len(chains.logp))
-        assert isinstance(kernel, Hmc | Isokinetic)
-        kernel = kernel._replace(step_size=np.full(self._width, kernel.step_size))
-        key = (type(kernel), self._width, *map(np.shape, kernel.metric))
-        rows, size = np.asarray(self._compiled.call(key, _moved, kernel, chains, noise)), self.space.size
-        info = StepInfo(*rows[2 * size + 1 :])
+        if not isinstance(kernel, Sweep):
+            kernel = kernel._replace(step_size=np.full(self._width, kernel.step_size))
+        leaves, structure = jax.tree.flatten((kernel, chains.grad))
+        key = (structure, *map(np.shape, leaves))
+        rows, size = np.asarray(self._call(key, _moved, kernel, chains, noise)), self.space.size
+        info = StepInfo(*rows[(last := size + 1 + len(chains.grad)) :])
         self.evaluations += int(info.n_steps.sum())
-        return Chains(rows[:size], rows[size], rows[size + 1 : 2 * size + 1]), info
+        return Chains(rows[:size], rows[size], rows[size + 1 : last]), info
 
-    def values(self, position: Array, names: Sequence[str]) -> list[Array]:
+    def values(self, position: Array, names: Sequence[str], seeds: Array) -> list[Array]:
         variables = self._model.variables
         if (constrain := self._model.constrain) is None:
             return self.space.values(position, names)

@@ -19,6 +19,9 @@ from tallgrass.errors import InputError
 # Else the first process on a GPU takes three quarters of its memory. JAX reads this when it first computes.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
+# A GPU would add in any order, and pick its kernels by timing them. Both change the bits.
+COMPILER_OPTIONS: dict[str, Any] = {"cuda": {"xla_gpu_deterministic_ops": True, "xla_gpu_autotune_level": 0}}
+
 _THREADS = "PJRT_NPROC"
 _devices: dict[str, Any] = {}
 _lock = threading.Lock()

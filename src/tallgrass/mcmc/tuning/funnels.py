@@ -84,12 +84,11 @@ def find_uncrossed(window: Window) -> Array:
 def add_differences(steps: Array, target: Target, history: History, streams: object) -> History:
     """With estimates of the gradients, for a density that has none."""
     position, density = as_columns(history.position), TolerantDensity(target)
-    logps = [
-        density.logp(position + steps * (np.arange(len(steps)) == at)[:, None]) for at in range(len(steps))
-    ]
+    rows = np.arange(len(position))[:, None]
+    logps = [density.logp(position + step * (rows == at)) for at, step in enumerate(steps)]
     grad = (np.array(logps) - history.logp.ravel()) / steps
     # A step may cross a boundary.
-    return history._replace(grad=np.where(np.isfinite(grad), grad, 0).reshape(history.position.shape))
+    return history._replace(grad=np.where(np.isfinite(grad), grad, 0).reshape(-1, *history.logp.shape))
 
 
 def _count_candidates(size: int) -> int:

@@ -10,6 +10,7 @@ import numpy as np
 from tallgrass.engine.results import record
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.kernels.base import take
+from tallgrass.mcmc.kernels.integers import add_sweep
 from tallgrass.mcmc.kernels.metric import Metric
 from tallgrass.mcmc.targets.base import Target
 from tallgrass.mcmc.tuning.blocks import BlockMap, Streams
@@ -21,6 +22,7 @@ from tallgrass.mcmc.tuning.funnels import (
     suggests_funnel,
 )
 from tallgrass.mcmc.tuning.hmc import GradientTuner
+from tallgrass.mcmc.tuning.integers import SWEEPS_ALONE
 from tallgrass.mcmc.tuning.lbfgs import secant_widths
 from tallgrass.mcmc.tuning.metropolis import MetropolisTuner
 from tallgrass.mcmc.tuning.modes import (
@@ -77,8 +79,8 @@ class TuningState(NamedTuple):
     uncrossed: Any = -1
 
 
-# (target, the chains' last states, streams) -> their further states
-Walk = Callable[[Any, History, Streams], History]
+# (kernel, target, the chains' last states, streams) -> their further states
+Walk = Callable[[Any, Any, History, Streams], History]
 Step = Callable[["Posteriors", TuningState], TuningState]
 
 
@@ -100,20 +102,23 @@ def adapt(posteriors: Posteriors, tuner: Tuner, state: TuningState, least: int, 
     """Adapt window by window until the metric and the chains are steady, and then fit the last step size."""
     state = posteriors.repeat("tuning", partial(_adapt_next_window, tuner), state, least, most)
     state, window = _freeze(tuner, posteriors, state, _count_states(LAST_WINDOW, state))
-    among = choose_candidates(window)
+    among, size = choose_candidates(window), window.history.position.shape[-3]
     if not (is_suspect := suggests_funnel(window, among)).any():
         return state
-    step = partial(_adapt_to_funnel, tuner, most + 1, among)
+    step = partial(_adapt_to_funnel, tuner, most + 1, among, count_long_draws(size))
     return posteriors.repeat("funnel", step, state._replace(steady=~is_suspect), 0, 1)
 
 
 def tune(tasks: BlockMap, tuner: Tuner, tuning: Tuning, is_reused: bool) -> TuningState:
     """One posterior. Its chains are left with the modes in turn, so that the first few show them all."""
-    size, count = tuning.position.shape
-    kernel = tuner.begin(tuning.metric, tuning.position.mean(axis=1, keepdims=True))
+    size, count = tasks.model.continuous, tuning.position.shape[1]
     none = np.zeros((1, count))
-    first = History(tuning.position[:, None], none, none[:0, None], none + kernel.step_size, none, none, none)
-    first = tasks.each("weigh", partial(_evaluate, isinstance(tuner, GradientTuner)), first)
+    first = History(tuning.position[:, None], none, none[:0, None], none, none, none, none)
+    first = tasks.each("weigh", partial(_evaluate, size * isinstance(tuner, GradientTuner)), first)
+    if not size:  # Discrete unknowns have nothing to tune.
+        return TuningState(first, tuning.origin, None, steps=0 if is_reused else SWEEPS_ALONE)
+    kernel = tuner.begin(tuning.metric, tuning.position[:size].mean(axis=1, keepdims=True))
+    first = first._replace(step_size=none + kernel.step_size)
     least, most = (1, tuner.windows(size)[1]) if is_reused else tuner.windows(size)
     state = adapt(_OnWorkers(tasks), tuner, TuningState(first, tuning.origin, kernel), least, most)
     tasks.evaluations += state.evaluations
@@ -134,13 +139,16 @@ class _OnWorkers(NamedTuple):
     ) -> tuple[TuningState, Window]:
         own = copy.copy(self.tasks)
         own.evaluations = 0
-        history: History = own.each("window", walk, state.history, state.windows).after(skipped)
+        size, kernel = own.model.continuous, add_sweep(state.kernel, own.model.integers)
+        history: History = own.each("window", partial(walk, kernel), state.history, state.windows).after(
+            skipped
+        )
         kept = near_mass(history, state.kernel.metric)
         seen = take(history, np.flatnonzero(kept))
         if needs_gradients and not seen.grad.size:
-            steps = 1e-6 * as_columns(seen.position).std(axis=1, keepdims=True)
+            steps = 1e-6 * as_columns(seen.position[:size]).std(axis=1, keepdims=True)
             seen = own.each("differences", partial(add_differences, steps), seen)
-        window = Window(seen, state.origin[kept])
+        window = Window(seen._replace(position=seen.position[:size]), state.origin[kept])
         own.run.report(step_size=window.step_size, log_density=np.median(window.history.logp))
         source = refill(kept)
         after = state._replace(
@@ -170,11 +178,10 @@ def _adapt_next_window(tuner: Tuner, posteriors: Posteriors, state: TuningState)
 
 
 def _adapt_to_funnel(
-    tuner: Tuner, number: int, among: Array, posteriors: Posteriors, state: TuningState
+    tuner: Tuner, number: int, among: Array, lengths: list[int], posteriors: Posteriors, state: TuningState
 ) -> TuningState:
     """Again, in windows that are long enough to fit scaling moves and to see what those leave."""
-    size, _, chains = state.history.position.shape[-3:]
-    *fitting, last = (draws * 4 // (3 * chains) + 2 for draws in count_long_draws(size))
+    *fitting, last = (draws * 4 // (3 * state.origin.shape[-1]) + 2 for draws in lengths)
     for states in fitting:
         state = _adapt_window(tuner, posteriors, state, number, states, among)
     state, window = _freeze(tuner, posteriors, state, last, among)
@@ -210,7 +217,7 @@ def _sample_window(
     tuner: Tuner, posteriors: Posteriors, state: TuningState, states: int, among: Array
 ) -> tuple[TuningState, Window]:
     """One that looks for funnels `among` some coordinates needs gradients, if only by differences."""
-    walk = partial(walk_on, state.kernel, states, tuner.acceptance)
+    walk = partial(walk_on, states, tuner.acceptance)
     state, window = posteriors.run_window(walk, states // 6, state, among is not None)
     window.candidates = _ALL if among is None else among
     diverged = window.history.diverging.any(axis=(-2, -1))
@@ -220,20 +227,24 @@ def _sample_window(
 @np.errstate(all="ignore")
 def near_mass(history: History, metric: Metric) -> Array:
     """For each chain, by its density times the volume that it has to move in."""
-    *many, size, states, count = history.position.shape
+    *many, unknowns, states, count = history.position.shape
+    size = metric.scales().shape[-1]
     half = history.after(states // 2)
     if history.grad.size:
         moves, grad_changes = (
             (white(as_columns(np.diff(field, axis=-2))).reshape(*many, size, -1, count) ** 2).sum(axis=-2)
-            for white, field in ((metric.whiten, history.position), (metric.whiten_grad, history.grad))
+            for white, field in (
+                (metric.whiten, history.position[..., :size, :, :]),
+                (metric.whiten_grad, history.grad),
+            )
         )
         volume = np.log(secant_widths(moves, grad_changes, np.ones(1), 3.0)).sum(axis=-2)
     else:
         volume = size * np.log(np.minimum(half.step_size.mean(axis=0) / np.median(half.step_size), 1))
-    return holds_mass(half.logp.mean(axis=-2) + volume, size)
+    return holds_mass(half.logp.mean(axis=-2) + volume, unknowns)
 
 
-def _evaluate(by_gradient: bool, target: Target, state: History, streams: Streams) -> History:
+def _evaluate(gradients: int, target: Target, state: History, streams: Streams) -> History:
     position = state.position[:, 0]
-    logp, grad = target.both(position) if by_gradient else (target.logp(position), position[:0])
-    return state._replace(logp=logp[None], grad=grad[:, None])
+    logp, grad = target.both(position) if gradients else (target.logp(position), position[:0])
+    return state._replace(logp=logp[None], grad=grad[:gradients, None])

@@ -10,17 +10,18 @@ from tallgrass.errors import InputError
 from tallgrass.mcmc.adapters.base import Adapter
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.diagnostics import verdict
-from tallgrass.mcmc.kernels.base import side_by_side, take
+from tallgrass.mcmc.kernels.base import Chains, side_by_side, take
 from tallgrass.mcmc.kernels.hmc import Hmc
 from tallgrass.mcmc.kernels.isokinetic import Isokinetic
 from tallgrass.mcmc.kernels.metric import Metric
 from tallgrass.mcmc.layout import SUPERCHAINS, count_warm_up_chains
-from tallgrass.mcmc.model_checks import find_jump, require_enough_digits
+from tallgrass.mcmc.model_checks import Start, find_jump, require_enough_digits
 from tallgrass.mcmc.runner import Runner
 from tallgrass.mcmc.tuning.blocks import BlockMap
 from tallgrass.mcmc.tuning.burn_in import burn_in
 from tallgrass.mcmc.tuning.hmc import GradientTuner
 from tallgrass.mcmc.tuning.initial import InitialChains, adapt_initially
+from tallgrass.mcmc.tuning.integers import spread_integers
 from tallgrass.mcmc.tuning.ladder import tune_ladder
 from tallgrass.mcmc.tuning.lbfgs import Optima
 from tallgrass.mcmc.tuning.metropolis import MetropolisTuner, as_slice
@@ -52,9 +53,13 @@ class Method(NamedTuple):
 
     @classmethod
     def of(cls, kernel: str, model: Adapter, acceptance: float | None) -> "Method":
+        if kernel == "tempering" and model.integers:
+            raise InputError(
+                'kernel="tempering" takes no discrete unknowns. Sum them out, or leave out kernel.'
+            )
         if not model.has_grad or kernel in ("metropolis", "slice"):
             return cls("metropolis" if kernel == "auto" else kernel, None, acceptance or 0.3)
-        dynamics = "isokinetic" if kernel == "auto" and model.size > 1 else "newtonian"
+        dynamics = "isokinetic" if kernel == "auto" and model.continuous > 1 else "newtonian"
         return cls("hmc" if kernel == "auto" else kernel, dynamics, acceptance or 0.8, kernel == "auto")
 
     def tuner(self) -> Tuner:
@@ -88,35 +93,39 @@ class WarmedChains(NamedTuple):
         )
 
 
-def warm_up(
-    run: Run, runner: Runner, method: Method, starts: Starts, width: int, earlier: Tuning | None
-) -> WarmedChains:
-    layout, tuner = runner.layout, method.tuner()
+def warm_up(run: Run, runner: Runner, method: Method, start: Start, earlier: Tuning | None) -> WarmedChains:
+    layout, tuner, model = runner.layout, method.tuner(), runner.model
     tuning_chains = count_warm_up_chains(layout.chains)
-    tasks = BlockMap(run, runner.model, width, -(-tuning_chains // width), runner.seed)
+    tasks = BlockMap(run, model, start.width, -(-tuning_chains // start.width), runner.seed)
     if earlier is None:
-        found, optima = explore(
-            tasks, bool(method.dynamics), starts, tuning_chains, int(np.clip(layout.chains, 8, 64))
+        found, optima = _begin(
+            tasks, bool(method.dynamics), start, tuning_chains, int(np.clip(layout.chains, 8, 64))
         )
-        state = tune(tasks, tuner, found, False)
-        peak = narrow_peak(tasks, optima, state.history.logp, state.kernel, stream(runner.seed, "peak"))
     else:
-        state, peak = tune(tasks, tuner, earlier.resized(tuning_chains), True), earlier.peak
+        found, optima = earlier.resized(tuning_chains), None
+    state, peak = tune(tasks, tuner, found, earlier is not None), found.peak
+    if optima is not None:
+        peak = narrow_peak(tasks, optima, state.history.logp, state.kernel, stream(runner.seed, "peak"))
     chains: Any
     kernel, chains, modes = state.kernel, state.history.last(), len(np.unique(state.origin))
-    if method.dynamics and kernel.step_size < _SUSPECT_STEP and tasks.map("jumps", find_jump, [chains])[0]:
+    if (
+        method.dynamics
+        and not model.integers
+        and kernel.step_size < _SUSPECT_STEP
+        and tasks.map("jumps", find_jump, [chains])[0]
+    ):
         if not method.is_automatic:
             raise InputError(
                 "The density jumps, as at a switch point, and its gradient can't see that. Pass "
                 'kernel="metropolis", or make the switch smooth.'
             )
-        warm = warm_up(run, runner, Method.of("metropolis", runner.model, None), starts, width, None)
+        warm = warm_up(run, runner, Method.of("metropolis", runner.model, None), start, None)
         return warm._replace(evaluations=warm.evaluations + tasks.evaluations)
     if runner.model.in_jax:
         run.map("digits", partial(require_enough_digits, runner.model), [chains.position])
-    tuning = Tuning(chains.position, state.origin, kernel.metric, peak)
+    tuning = Tuning(chains.position, state.origin, kernel.metric if kernel else found.metric, peak)
     softened = tuner.softened
-    if method.kernel == "slice":
+    if method.kernel == "slice" and kernel:
         kernel = as_slice(kernel)
     if method.kernel == "tempering":
         (kernel, chains), softened = tune_ladder(tasks, kernel, chains), None
@@ -139,6 +148,24 @@ def warm_up(
         problems=problems if burnt.mixed else [verdict.unmixed_burn_in(burnt.steps, modes, method.kernel)],
         evaluations=warm.evaluations + burnt.evaluations,
     )
+
+
+def _begin(
+    tasks: BlockMap, by_gradient: bool, start: Start, count: int, searches: int
+) -> tuple[Tuning, Optima | None]:
+    """With discrete unknowns, it searches among the others given those, and gives no optima."""
+    if start.held is None:
+        return explore(tasks, by_gradient, start.starts, count, searches)
+    found, model = Tuning.of_points(np.zeros((0, count))), tasks.model
+    if model.continuous:
+        given = BlockMap(tasks.run, model.replace(held=start.held), tasks.width, tasks.count, tasks.seed)
+        found = explore(given, by_gradient, start.starts, count, searches)[0]
+        tasks.evaluations += given.evaluations
+    chains = Chains(
+        np.vstack([found.position, start.held.repeat(count, 1)]), np.zeros(count), np.zeros((0, count))
+    )
+    chains = tasks.each("spread", partial(spread_integers, model), chains)
+    return Tuning(chains.position, np.zeros(count, int), found.metric), None
 
 
 def _watched(block: Any) -> Array:

@@ -39,7 +39,7 @@ class History(NamedTuple):
 
 
 def walk_on(
-    kernel: Any, count: int, acceptance: float, target: Any, before: History, streams: Streams
+    count: int, acceptance: float, kernel: Any, target: Any, before: History, streams: Streams
 ) -> History:
     """`count` more states, while each chain fits its own step size to the acceptance."""
 
