@@ -128,15 +128,18 @@ class StanAdapter(Adapter):
         return float(self._logp_and_grad(point[:, None])[0][0])
 
     def _logp_and_grad(self, position: Array) -> tuple[Array, Array]:
-        points = np.ascontiguousarray(position.T)
+        points = np.array(position.T, float, order="C")
         logp, grad = np.full(len(points), -np.inf), np.zeros(points.shape)
+        # BridgeStan takes longer to check a NumPy array than a small model takes to compute.
+        rows, slopes = np.ctypeslib.as_ctypes(points), np.ctypeslib.as_ctypes(grad)
         with self._borrow("fails") as stan:
             for at in np.flatnonzero(np.isfinite(points).all(axis=1)).tolist():
                 try:
-                    logp[at], grad[at] = stan.log_density_gradient(points[at])
+                    logp[at] = stan.log_density_gradient(rows[at], out=slopes[at])[0]
                 except RuntimeError as error:
                     if _MISTAKE.search(str(error)):
                         raise
+                    grad[at] = 0
         return logp, np.ascontiguousarray(grad.T)
 
     @contextmanager
