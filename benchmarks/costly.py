@@ -1,15 +1,13 @@
 """A least bulk ESS of 1,000 on posteriors of realistic cost, beside nutpie, and a black box beside emcee."""
 
-import multiprocessing
 import time
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 from costly_models import MODELS, lotka_volterra_box, read
 from hard_targets import quietly
-from harness import Row
+from harness import Row, apart
 from scipy.stats import gmean
 
 import tallgrass as tg
@@ -87,12 +85,6 @@ def our_fit(model, ess, seed, compiling):
     found = quietly(model, ess=ess, seed=seed)
     seconds = time.perf_counter() - began
     return Fit(found.gradients, seconds, compiling, found.mean, found.mcse_mean, found.converged)
-
-
-def apart(function, *arguments):
-    """In a fresh process, so that nothing is compiled yet."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def costs(fits):

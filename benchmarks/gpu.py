@@ -6,8 +6,7 @@ import warnings
 from functools import partial
 
 import numpy as np
-from costly import apart
-from harness import Row
+from harness import Row, apart
 
 import tallgrass as tg
 
@@ -89,7 +88,8 @@ def name_card():
 
 def rows():
     if (card := apart(name_card)) is None:
-        sys.exit("This benchmark needs an NVIDIA GPU and JAX's CUDA build.")
+        print("Left out: it needs an NVIDIA GPU and JAX's CUDA build.")
+        sys.exit()
     for name, (make, chains, draws) in MODELS.items():
         mine, theirs = (apart(fit, make, chains, draws) for fit in (ours, numpyro_nuts))
         gap = np.max(np.abs(mine[2] - theirs[2]) / np.hypot(mine[3], theirs[3]))

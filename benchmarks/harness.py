@@ -3,6 +3,7 @@
 A benchmark is a module with `rows()`, which yields `Row`s. `run.py` lists the modules.
 """
 
+import multiprocessing
 import os
 import shutil
 import statistics
@@ -10,7 +11,7 @@ import subprocess
 import tempfile
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
@@ -79,6 +80,12 @@ def timed(*functions, repeats=5):
             values[index] = function()
             seconds[index].append(time.perf_counter() - began)
     return [(statistics.median(times), value) for times, value in zip(seconds, values, strict=True)]
+
+
+def apart(function, *arguments):
+    """In a fresh process, so that nothing is compiled yet."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 @contextmanager

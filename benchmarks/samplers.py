@@ -3,9 +3,9 @@
 from functools import partial
 
 import numpy as np
-from costly import apart, costs, nutpie_fits, our_fits
+from costly import costs, nutpie_fits, our_fits
 from hard_targets import mean_of_tau, quietly
-from harness import Row, fresh, peak_memory, timed, warm_cluster
+from harness import Row, apart, fresh, peak_memory, timed, warm_cluster
 from peer_samplers import least_ess, measure
 from posteriors import FOLDER, misfit, posterior
 from posteriors_in_pymc import in_pymc

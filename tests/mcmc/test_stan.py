@@ -107,7 +107,9 @@ def test_killed_on_a_cluster_of_processes_it_resumes_to_the_same_bits(reference_
 
 
 def test_a_rejection_is_a_point_of_no_density():
-    samples = tg.sample(of_model('if (x < 0) reject("below"); x ~ std_normal();', {"y": [0, 0]}), ess=500)
+    samples = tg.sample(
+        of_model('if (x < 0) reject("out of range: ", x); x ~ std_normal();', {"y": [0, 0]}), ess=500
+    )
     assert (samples.converged, samples.nan_rejections) == (True, 0)
     assert abs(samples.mean[0] - (2 / np.pi) ** 0.5) < 4 * samples.mcse_mean[0]
 

@@ -26,7 +26,7 @@ from tallgrass.mcmc.targets.base import make_target
 from tallgrass.store.job import Location
 from tallgrass.store.saving import digest_of
 
-# A task keeps so many ratios, and takes as many new ones at a time.
+# A task keeps so many ratios, and takes a quarter as many new ones at a time.
 _KEPT_NUMBERS = 1 << 23
 _LEAST_DRAWS, _NAMED = 100, 10
 
@@ -104,7 +104,7 @@ def loo(samples: Location | Samples, model: Model, **job: Unpack[JobOptions]) ->
         partial(_leave_out, adapter, posterior, shapes),
         cost=lambda: Cost(
             (blocks + 2, 2 * blocks + 2),
-            min(24 * _KEPT_NUMBERS, 24 * draws * count_terms(shapes)) + (1 << 24),
+            24 * min(_KEPT_NUMBERS, draws * count_terms(shapes)) + (1 << 24),
             16 * count_terms(shapes),
             blocks=blocks,
             libraries=adapter.libraries,
@@ -172,7 +172,7 @@ def _of_block(
     model: Adapter, pieces: Sequence[Tile], shapes: Shapes, kept: int, block: tuple[int, int, int]
 ) -> Array:
     first, width, repeated = block
-    step = max(kept, _KEPT_NUMBERS // 4 // width)
+    step = max(1, _KEPT_NUMBERS // 4 // width)
 
     def evaluate_batches() -> Iterator[Array]:
         for tile in pieces:

@@ -25,7 +25,8 @@ from tallgrass.store.remote import as_path
 
 _LOG_LIK = "log_lik"
 # BridgeStan gives every exception as text. These are the ones that end Stan's own sampler too.
-_MISTAKE = re.compile(r"out of (range|bounds)|same size|match in size|unsupported")
+_MISTAKE = re.compile(r"out of (range|bounds)|same size|match in size|mismatch|unsupported")
+_REJECTION = re.compile(r'reject\s*\(\s*"([^"]+)"')
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _DERIVES = re.compile(r"(transformed\s+parameters|generated\s+quantities)\s*\{\s*[^\s}]|#include")
 
@@ -74,6 +75,8 @@ class StanAdapter(Adapter):
 
     def __init__(self, program: Program, data: Any) -> None:
         self._program, self._data = program, _as_json(data)
+        self._digest = f"{program.digest()} {xxhash.xxh3_128_hexdigest(self._data.encode())}"
+        self._rejections = tuple(_REJECTION.findall(program.text))
         self.logp, self.logp_and_grad = self._logp, self._logp_and_grad
         with self._borrow() as stan:
             size, self._coordinates = stan.param_unc_num(), stan.param_unc_names()
@@ -122,7 +125,7 @@ class StanAdapter(Adapter):
             stan.log_density_gradient(point)
 
     def _identity(self) -> object:
-        return self._program.digest(), xxhash.xxh3_128_hexdigest(self._data.encode())
+        return self._digest
 
     def _logp(self, point: Array) -> float:
         return float(self._logp_and_grad(point[:, None])[0][0])
@@ -137,7 +140,7 @@ class StanAdapter(Adapter):
                 try:
                     logp[at] = stan.log_density_gradient(rows[at], out=slopes[at])[0]
                 except RuntimeError as error:
-                    if _MISTAKE.search(str(error)):
+                    if _MISTAKE.search(str(error)) and not str(error).startswith(self._rejections):
                         raise
                     grad[at] = 0
         return logp, np.ascontiguousarray(grad.T)
@@ -145,7 +148,7 @@ class StanAdapter(Adapter):
     @contextmanager
     def _borrow(self, fault: str = "can't take its data") -> Iterator[Any]:
         """A loaded model serves one thread at a time. Its errors are those of the user's input."""
-        idle = _idle_models(self._program.code, self._data)
+        idle = _idle_models(self._digest)
         try:
             try:
                 stan, turn = idle.pop()
@@ -194,7 +197,7 @@ class StanOfData(ModelOfData):
 
 
 @functools.lru_cache(4)
-def _idle_models(code: bytes, data: str) -> list[Any]:
+def _idle_models(digest: str) -> list[Any]:
     """A process keeps them across the copies of a model that it receives, since none can be pickled."""
     return []
 
