@@ -15,12 +15,13 @@ def regression(x, y):
 
 
 def rows(count=1_000_000, width=3):
+    """Dask pauses a worker at four fifths of its limit, so the limit is well above the target."""
     rng = np.random.default_rng(0)
     x = rng.normal(size=(count, width))
     y = rng.normal(x.sum(axis=1))
     model = tg.Model.from_numpyro(regression, x, y)
     tg.sample(model, chains=8, draws=500, out=(fit := fresh("fit")))
-    with warm_cluster("1GB") as client, peak_memory(client) as peak:
+    with warm_cluster("2GB") as client, peak_memory(client) as peak:
         ((seconds, found),) = timed(lambda: tg.loo(fit, model, out=fresh("loo")), repeats=1)
     solved = np.linalg.solve(np.eye(width) + x.T @ x, x.T).T
     shares = 1 - np.vecdot(x, solved)

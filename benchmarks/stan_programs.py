@@ -29,7 +29,7 @@ def by_stan(program, data, seed):
 
     began = time.perf_counter()
     fit = stanli.Model(program, data=data).sample(seed=seed, parallel_chains=2, save_warmup=True, refresh=0)
-    seconds, steps = time.perf_counter() - began, fit.draws("n_leapfrog__")
+    seconds, steps = time.perf_counter() - began, fit["n_leapfrog__"].reshape(4, -1)
     warm, drawn = steps[:, :1000].sum(), steps[:, 1000:].sum()
     gradients = warm + drawn * ESS / find_least_ess(fit, 1000)
     return gradients, seconds * gradients / (warm + drawn)
@@ -38,7 +38,7 @@ def by_stan(program, data, seed):
 def find_least_ess(fit, skipped=0):
     import arviz
 
-    return np.nanmin([arviz.ess(fit.draws(name)[:, skipped:]) for name in fit.names if name[-2:] != "__"])
+    return np.nanmin([arviz.ess(fit.draws(name)[:, skipped:]) for name in fit.names])
 
 
 def by_us(program, data, seed):

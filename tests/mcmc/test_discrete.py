@@ -136,6 +136,7 @@ def mixture_in_numpyro(**infer):
         with numpyro.plate("point", 8):
             z = numpyro.sample("z", dist.Bernoulli(0.5), infer=infer)
             numpyro.sample("y", dist.Normal(numpyro.deterministic("own", means[z])), obs=POINTS)
+        numpyro.deterministic("members", z.sum())
 
     return tg.Model.from_numpyro(model)
 

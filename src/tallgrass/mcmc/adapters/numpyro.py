@@ -13,6 +13,7 @@ import numpy as np
 from numpyro import handlers, validation_enabled
 from numpyro.distributions import MaskedDistribution, Unit, biject_to, constraints
 from numpyro.infer import init_to_feasible, util
+from numpyro.ops.provenance import eval_provenance
 from numpyro.primitives import Messenger
 
 from tallgrass.errors import InputError
@@ -80,31 +81,33 @@ class NumpyroAdapter(Adapter):
         self.params, self.latent = {"x": real(sum(map(math.prod, self.shapes.values())))}, list(latent)
         values = {name: site["value"] for name, site in latent.items()}
         self.integers = join_bounds(self._find_bounds(values, data), self.shapes)
-        derived = {name: site for name, site in sites.items() if site["type"] == "deterministic"}
+        derived = [name for name, site in sites.items() if site["type"] == "deterministic"]
         self.terms = [
             name
             for name, site in observed.items()
             if not isinstance(getattr(site["fn"], "base_dist", site["fn"]), Unit)
         ]
         self._summed_dim = 0
-        if len(latent) < len(unknown):
+        if summed := {name: site["value"] for name, site in unknown.items() if name not in latent}:
             require_package("numpyro", "Summing out", ["funsor"])
-            self._summed_dim = (
-                min([0, *(each.dim for site in samples.values() for each in site["cond_indep_stack"])]) - 1
-            )
-            # What depends on a value that is summed out has an axis for it, and no one value at a draw.
-            summed, self.terms = self._trace(values, data, self._sum_out), []
-            derived = {
-                name: site
-                for name, site in derived.items()
-                if np.shape(site["value"]) == np.shape(summed[name]["value"])
-            }
+            plates = [each.dim for site in samples.values() for each in site["cond_indep_stack"]]
+            self._summed_dim, self.terms = min([0, *plates]) - 1, []
+            derived = self._keep_independent(derived, summed, values, data)
         self.variables = {
             name: Variable(np.shape(site["value"]), jnp.asarray(site["value"]).dtype.name, _dims(site))
             for name, site in sites.items()
             if name in latent or name in derived
         }
         return observed
+
+    def _keep_independent(self, derived: list[str], summed: Draws, values: Draws, data: Draws) -> list[str]:
+        """What depends on a value that is summed out has no one value at a draw."""
+
+        def derive(**summed: Array) -> Draws:
+            sites = self._trace({**values, **summed}, data)
+            return {name: sites[name]["value"] for name in derived}
+
+        return [name for name, sources in eval_provenance(derive, **summed).items() if not sources]
 
     def _find_bounds(self, values: Draws, data: Draws) -> dict[str, list[Array]]:
         """Those that are the same whatever the other unknowns are."""
@@ -212,7 +215,7 @@ class NumpyroAdapter(Adapter):
             )
         return {name: np.asarray(values) for name, values in found.items()}
 
-    def _trace(self, values: Draws, data: Draws | None = None, wrap: Any = lambda fn: fn) -> Any:
+    def _trace(self, values: Draws, data: Draws | None = None) -> Any:
         fn, args, kwargs = self._given(data or {})
 
         def value_of(site: Any) -> Any:
@@ -222,7 +225,7 @@ class NumpyroAdapter(Adapter):
                 return values.get(site["name"])
             return init_to_feasible(site)
 
-        given = wrap(handlers.substitute(fn, substitute_fn=value_of))
+        given = handlers.substitute(fn, substitute_fn=value_of)
         # A feasible value of one site, such as 0, need not suit the distribution of the next.
         with _lock, validation_enabled(False):
             return handlers.trace(given).get_trace(*args, **kwargs)
