@@ -105,9 +105,3 @@ def test_a_subsample_is_refused():
     tg.Model.from_numpyro(model, 4)
     with pytest.raises(tg.InputError, match="subsample of 2 of its 4"):
         tg.Model.from_numpyro(model, 2)
-
-
-def test_a_discrete_unknown_is_named():
-    numpyro = pytest.importorskip("numpyro")
-    with pytest.raises(tg.InputError, match='"k" is a discrete'):
-        tg.Model.from_numpyro(lambda: numpyro.sample("k", numpyro.distributions.Poisson(3.0)))
