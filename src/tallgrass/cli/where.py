@@ -139,7 +139,7 @@ class Where:
 
 def _is_small(call: Call) -> bool:
     if call.name in ("sample_each", "calibrate", "loo"):
-        return False  # Each fit costs far more than its rows.
+        return False  # These evaluate a model many times, however small their input.
     if call.table is None:
         chains, draws = call.plan.arguments.get("chains", 0), call.plan.arguments.get("draws", 0)
         # A run to a goal has no length yet, and its density may be costly.

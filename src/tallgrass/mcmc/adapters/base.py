@@ -35,12 +35,12 @@ class Adapter:
         logp, grad: They take the parameters, of one point unless `vectorized`, and any `data` as keywords.
         logp_and_grad: Gives both for the columns of a position, where they cost no more than one.
         integers: The least and the greatest value of each discrete unknown. Those are the last coordinates.
-        held: Values of those, on which the density is conditioned.
+        held: Values of the discrete unknowns, on which the density is conditioned.
         terms: The observed variables, whose log-likelihood `find_terms` gives.
         in_jax: Whether JAX traces, differentiates and compiles `logp`.
         variables: What is stored of each draw: the `latent` ones, and any that follow from those.
-        shapes: Of a library's model, the shape of each unknown's unconstrained coordinates.
         constrain: Gives their values at one point. None where they are the parameters themselves.
+        shapes: Of a library's model, the shape of each unknown's unconstrained coordinates.
         fallback: Gives the same model without JAX, if there is one.
         libraries: The bytes that a worker holds once it has loaded it.
         key: Names its compiled code, which a process keeps across the copies that it receives.
@@ -76,7 +76,7 @@ class Adapter:
 
     @property
     def continuous(self) -> int:
-        """How many of the coordinates are."""
+        """The number of continuous coordinates, which come before the discrete ones."""
         return self.size - (len(self.integers[0]) if self.integers else 0)
 
     @property

@@ -82,7 +82,7 @@ class PymcAdapter(Adapter):
             for each in model.observed_RVs
         }
         self.terms = list(self.observed)
-        # Zarr keeps the names that begin with two underscores, as that of Bambi's rows does, for itself.
+        # Zarr reserves names that begin with two underscores, such as Bambi's __obs__.
         self.coords = {
             dim: _labels(values)
             for dim, values in model.coords.items()

@@ -29,7 +29,7 @@ FURTHER_COLUMNS = ("split_rhat", "mcse_q05", "mcse_q50", "mcse_q95")
 LEAST_DRAWS = 4
 LEAST_NESTED_CHAINS = 2 * SUPERCHAINS
 _SHARES = {"low": 0.05, "middle": 0.5, "high": 0.95}
-# An error holds out to so many times its size, on the side where the truth may lie further off.
+# An MCSE is widened so that an interval of so many of them covers on the side of the longer tail too.
 _REACH = 3
 # Up to so many numbers, a call costs more than its arithmetic, and all the series share one.
 _FEW = 1 << 14
