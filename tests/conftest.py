@@ -1,3 +1,4 @@
+import faulthandler
 import gc
 from pathlib import Path
 
@@ -27,6 +28,22 @@ def pytest_collection_modifyitems(items):
 def pytest_collection_finish():
     # Every full collection would otherwise walk through all the libraries' objects.
     gc.freeze()
+
+
+def pytest_sessionstart(session):
+    if worker := getattr(session.config, "workerinput", {}).get("workerid"):
+        faulthandler.enable(_crash_file(session.config, worker).open("w"))
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_handlecrashitem(report):
+    """The stacks of a worker that crashed belong with its failure, where a log's last lines show them."""
+    stacks = _crash_file(report.node.config, report.node.gateway.id).read_text()
+    report.longrepr += "\n" + (stacks or "It was killed or it exited: Python saw no fault.")
+
+
+def _crash_file(config, worker):
+    return config.cache.mkdir("crashes") / worker
 
 
 @pytest.fixture(scope="session")
