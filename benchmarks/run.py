@@ -51,6 +51,11 @@ SECTIONS = {
         "long-panel": "panels:large_rows",
         "poisson": "panels:poisson_rows",
         "logit": "panels:logit_rows",
+        "ridge": "wide:ridge_rows",
+        "narrow-lasso": "wide:narrow_lasso_rows",
+        "sparse-lasso": "wide:sparse_lasso_rows",
+        "scan": "wide:scan_rows",
+        "wide-memory": "wide:memory_rows",
         "mixture": "models:mixture_rows",
     },
     "Sampling": {

@@ -68,9 +68,11 @@ if TYPE_CHECKING:
     from tallgrass.stats.gaussian.latent import factor_analysis as factor_analysis
     from tallgrass.stats.gaussian.latent import ppca as ppca
     from tallgrass.stats.gaussian.mixture import mixture as mixture
+    from tallgrass.stats.lasso.lasso import lasso as lasso
     from tallgrass.stats.regression.bayes import bayes_regress as bayes_regress
     from tallgrass.stats.regression.regress import glm as glm
     from tallgrass.stats.regression.regress import regress as regress
+    from tallgrass.stats.scan import scan as scan
 else:
     # Without `map`, so that `import *` leaves the builtin alone.
     __all__ = sorted({*_MODULES, "bounds"} - {"map"})

@@ -18,6 +18,7 @@ from tallgrass.linalg.pca import pca
 from tallgrass.linalg.project import project
 from tallgrass.linalg.svd import svd
 from tallgrass.stats.describe import describe
+from tallgrass.stats.lasso.lasso import lasso
 from tallgrass.stats.regression.linear_fit import choose_factor
 from tallgrass.stats.regression.regress import regress
 
@@ -29,7 +30,7 @@ try:
 except ImportError:
     raise ImportError(missing_extra("tallgrass.estimators", "sklearn")) from None
 
-__all__ = ["PCA", "LinearRegression", "RandomProjection", "TruncatedSVD"]
+__all__ = ["PCA", "Lasso", "LinearRegression", "RandomProjection", "TruncatedSVD"]
 
 _CHECKS: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 _SOLVERS = {"full": "exact", "tsqr": "exact", "covariance_eigh": "exact", "arpack": "auto"}
@@ -210,52 +211,11 @@ class RandomProjection(_Transformer):
         return matrix.rows(np.arange(self.n_features_in_)).T
 
 
-class LinearRegression(base.RegressorMixin, _Estimator):  # type: ignore[misc]
-    """Of a table, `y` and `sample_weight` may name columns. Dependent columns get the shortest `coef_`."""
+class _Regressor(base.RegressorMixin, _Estimator):  # type: ignore[misc]
+    """Of a table, `y` and `sample_weight` may name columns."""
 
     coef_: Any
     intercept_: Any
-
-    def __init__(self, *, fit_intercept: bool = True, client: Any = None) -> None:
-        self.fit_intercept, self.client = fit_intercept, client
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        if _is_in_memory(X) and not isinstance(y, str):
-            _, y = validate_data(self, X, y, multi_output=True, y_numeric=True, **_CHECKS)
-            sample_weight = (
-                None
-                if sample_weight is None
-                else _check_sample_weight(sample_weight, _, ensure_non_negative=True)
-            )
-            table = self._opened(X)
-        else:
-            table = read(X)
-            named = [
-                table.named.spelled(each)
-                for each in (y, sample_weight)
-                if isinstance(each, str) and table.named.spelled(each) in table.named
-            ]
-            y, sample_weight = (
-                table[each] if isinstance(each, str) and table.named.spelled(each) in named else each
-                for each in (y, sample_weight)
-            )
-            table = self._opened(
-                table[[name for name in table.columns if name not in named]] if named else table
-            )
-        targets = read(y)
-        fits = [
-            regress(
-                table, targets.only([at]), sample_weight, intercept=self.fit_intercept, client=self.client
-            )
-            for at in range(targets.width)
-        ]
-        self._keep(fits[0], X)
-        coef, intercept, ranks = zip(*map(self._shortest, fits), strict=True)
-        self.coef_, self.intercept_ = (
-            (coef[0], intercept[0]) if targets.vector else (np.array(coef), np.array(intercept))
-        )
-        self.rank_ = ranks[0]
-        return self
 
     def predict(self, X: Any) -> Any:
         check_is_fitted(self)
@@ -276,10 +236,85 @@ class LinearRegression(base.RegressorMixin, _Estimator):  # type: ignore[misc]
             )
         return float(r2_score(np.asarray(y), np.asarray(self.predict(X)), sample_weight=sample_weight))
 
+    def _open_rows(self, X: Any, y: Any, weights: Any, **checks: Any) -> tuple[Table, Table, Any]:
+        if _is_in_memory(X) and not isinstance(y, str):
+            rows, y = validate_data(self, X, y, y_numeric=True, **_CHECKS, **checks)
+            weights = (
+                None if weights is None else _check_sample_weight(weights, rows, ensure_non_negative=True)
+            )
+            return self._opened(X), read(y), weights
+        table = read(X)
+        named = [
+            table.named.spelled(each)
+            for each in (y, weights)
+            if isinstance(each, str) and table.named.spelled(each) in table.named
+        ]
+        y, weights = (
+            table[each] if isinstance(each, str) and table.named.spelled(each) in named else each
+            for each in (y, weights)
+        )
+        others = table[[name for name in table.columns if name not in named]] if named else table
+        return self._opened(others), read(y), weights
+
+
+class Lasso(_Regressor):
+    """With scikit-learn's objective, on the columns as they are. `alpha` is a penalty, a list of them, or
+    None for 100. Several are chosen among by `cv` folds."""
+
+    def __init__(
+        self,
+        alpha: Any = None,
+        *,
+        l1_ratio: float = 1.0,
+        cv: int = 10,
+        fit_intercept: bool = True,
+        tol: float = 1e-7,
+        client: Any = None,
+    ) -> None:
+        self.alpha, self.l1_ratio, self.cv = alpha, l1_ratio, cv
+        self.fit_intercept, self.tol, self.client = fit_intercept, tol, client
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        penalties: Any = 100 if self.alpha is None else np.ravel(self.alpha)
+        folds, first = self.cv if np.shape(penalties) != (1,) else None, int(self.fit_intercept)
+        table, target, weights = self._open_rows(X, y, sample_weight, ensure_min_samples=folds or 2)
+        options: Any = {"intercept": self.fit_intercept, "tol": self.tol, "client": self.client}
+        fit = lasso(
+            table, target, self.l1_ratio, penalties, folds, weights=weights, standardize=False, **options
+        )
+        self._keep(fit, X)
+        self.coef_, self.intercept_ = fit.coef[first:], float(fit.coef[:first].sum())
+        self.alpha_, self.alphas_ = fit.penalty, fit.penalties
+        return self
+
+
+class LinearRegression(_Regressor):
+    """Dependent columns get the shortest `coef_`."""
+
+    def __init__(self, *, fit_intercept: bool = True, client: Any = None) -> None:
+        self.fit_intercept, self.client = fit_intercept, client
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        table, targets, sample_weight = self._open_rows(X, y, sample_weight, multi_output=True)
+        fits = [
+            regress(
+                table, targets.only([at]), sample_weight, intercept=self.fit_intercept, client=self.client
+            )
+            for at in range(targets.width)
+        ]
+        self._keep(fits[0], X)
+        coef, intercept, ranks = zip(*map(self._shortest, fits), strict=True)
+        self.coef_, self.intercept_ = (
+            (coef[0], intercept[0]) if targets.vector else (np.array(coef), np.array(intercept))
+        )
+        self.rank_ = ranks[0]
+        return self
+
     def _shortest(self, fit: Any) -> tuple[Any, float, int]:
-        first, summary = int(self.fit_intercept), fit.model.sums.summary
+        first = int(self.fit_intercept)
         if not fit.aliased:
-            return fit.coef[first:], float(fit.coef[0]) if first else 0.0, fit.rank - first
+            return fit.coef[first:], float(fit.coef[0]) if first else 0.0, fit.rank and fit.rank - first
+        summary = fit.model.sums.summary
         r = pad_rows(choose_factor(summary, self.fit_intercept), 1)
         coef, rank = solve_least_norm(r[:, :-1], r[:, -1:], fit.model.cutoff_factors)
         return coef[:, 0], first * float(summary.mean[-1] - summary.mean[:-1] @ coef[:, 0]), rank

@@ -28,6 +28,8 @@ OPERATIONS = {
         "stats.regression.regress", "regress", "Linear regression, with effects or instruments."
     ),
     "glm": Entry("stats.regression.regress", "glm", "Logistic, probit, Poisson or gamma regression."),
+    "lasso": Entry("stats.lasso.lasso", "lasso", "The lasso or the elastic net, with cross-validation."),
+    "scan": Entry("stats.scan", "scan", "A regression on each column, given covariates."),
     "bayes_regress": Entry("stats.regression.bayes", "bayes-regress", "Bayesian linear regression."),
     "fit_gaussian": Entry("stats.gaussian.fit_gaussian", "fit-gaussian", "A mean and a covariance."),
     "ppca": Entry("stats.gaussian.latent", "ppca", "Probabilistic PCA."),

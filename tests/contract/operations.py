@@ -21,10 +21,12 @@ CALLS = {
     "map": lambda d: Call(tg.map, d.draw, range(20), seed=3),
     "own operation": lambda d: Call(descend, d.rows, max_iter=3),
     "lstsq": lambda d: Call(tg.lstsq, d.rows, d.response),
+    "iterative lstsq": lambda d: Call(tg.lstsq, d.rows, d.response, "iterative", ridge=300.0, tol=1e-4),
     "qr": lambda d: Call(tg.qr, d.rows, keep=["q"]),
     "pinv": lambda d: Call(tg.pinv, d.rows, keep=["transposed"]),
     "svd": lambda d: Call(tg.svd, d.rows, 1, "randomized", keep=["u"]),
     "pca": lambda d: Call(tg.pca, d.rows, 2, keep=["scores"]),
+    "imputing pca": lambda d: Call(tg.pca, d.gappy, 1, missing="impute", max_iter=1, keep=["scores"]),
     "prepared pca": lambda d: Call(tg.pca, d.prepared, 1, keep=["scores"]),
     "describe": lambda d: Call(tg.describe, d.rows, where=f"x0 > {-9 if d.edition else 9}"),
     "apply": lambda d: Apply(tg.apply, tg.Gaussian(np.zeros(4), 1), d.rows, id="x0", missing="error"),
@@ -35,6 +37,12 @@ CALLS = {
         tg.regress, d.parquet, "y ~ 1 | kind + shop | a ~ I(a ** 3)", cov="hc1", keep=["fitted"]
     ),
     "glm": lambda d: Call(tg.glm, d.parquet, "I(y > 0) ~ a | kind", keep=["fitted"]),
+    "iterative glm": lambda d: Call(
+        tg.glm, d.parquet, "I(y > 0) ~ a", ridge=1.0, method="iterative", tol=1e-4, keep=["fitted"]
+    ),
+    "lasso": lambda d: Call(tg.lasso, d.csv, "y ~ a + kind", penalties=3, folds=2, keep=["residuals"]),
+    "logistic lasso": lambda d: Call(tg.lasso, d.parquet, "I(y > 0) ~ a", 0.5, 2, 2, "logistic", tol=1e-3),
+    "scan": lambda d: Call(tg.scan, d.rows, d.response, ["x0"]),
     "bayes_regress": lambda d: Call(tg.bayes_regress, d.parquet, "y ~ a + kind"),
     "fit_gaussian": lambda d: Call(tg.fit_gaussian, d.rows),
     "ppca": lambda d: Call(tg.ppca, d.rows, 1, keep=["scores"]),
@@ -106,6 +114,12 @@ class Inputs:
     @property
     def rows(self):
         return self._file("rows.npy", lambda path: np.save(path, self._numbers((300, 4))))
+
+    @property
+    def gappy(self):
+        values = np.nan_to_num(self._numbers((300, 4)), nan=np.inf)
+        values[::7, 0] = np.nan
+        return self._file("gappy.npy", lambda path: np.save(path, values))
 
     @property
     def prepared(self):

@@ -12,7 +12,7 @@ from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from stats.panels import assert_agrees, fixest
 
 import tallgrass as tg
-from tallgrass.stats.regression.problem import assign_folds
+from tallgrass.stats.regression.folds import assign_folds
 
 
 def panel(rows=120):

@@ -14,7 +14,7 @@ from sklearn.model_selection import PredefinedSplit, cross_val_predict
 import tallgrass as tg
 from tallgrass.cli.main import main
 from tallgrass.demo.tour import flights_file
-from tallgrass.stats.regression.problem import assign_folds
+from tallgrass.stats.regression.folds import assign_folds
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ from sklearn.model_selection import PredefinedSplit
 from stats.panels import panel
 
 import tallgrass as tg
-from tallgrass.stats.regression.problem import assign_folds
+from tallgrass.stats.regression.folds import assign_folds
 
 FRAME = panel().assign(ab=lambda frame: 2 * frame.a)
 

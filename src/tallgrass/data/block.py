@@ -121,10 +121,7 @@ class Block:
 
     def gapped(self, rows: int | None = None, judged: bool = True) -> Iterator[tuple[Batch, Mask]]:
         """The same with missing values left in, each with the rows that have any, if those are `judged`."""
-        size = self.stop - self.start
-        if rows is None and self._shape.sparse:  # Equal ones, since each may be a request to a file.
-            rows = -(-size // max(1, round(size / self._shape.sparse)))
-        rows = min(rows or batch_rows(self.width), size)
+        rows = self._choose_rows(rows)
         buffer = None if self._shape.sparse else np.empty((min(rows, self.count), self.width), self.dtype)
         complete = [np.zeros(0, bool)]
         for parts in self._side_by_side(rows):
@@ -139,12 +136,46 @@ class Block:
         if judged:
             self._complete = np.concatenate(complete)
 
+    def with_gaps(self, rows: int | None = None) -> Iterator[Batch]:
+        """Batches in which a value may be missing, unless such rows are dropped. None is infinite."""
+        if self._shape.drop:
+            yield from self.batches(rows)
+            return
+        first = 0
+        for batch, _ in self.gapped(rows, judged=False):
+            if np.isinf(batch.data if self.is_sparse else batch).any():
+                row, column = (each[0] for each in (abs(batch) == np.inf).nonzero())
+                cell = self.locate(self.positions()[first + row], int(column))
+                raise InputError(f"{cell}: the value is infinite. Correct it, or mark it as missing.")
+            first += batch.shape[0]
+            yield batch
+
     def unchecked(self, rows: int) -> Iterator[tuple[Batch, ...]]:
         """The same rows for a caller whose arithmetic shows up NaN and infinity anyway, as each source's
         columns side by side. That saves a test and a copy."""
         if self._shape.drop or self._shape.sparse:
             return ((batch,) for batch in self.batches(rows))
         return self._side_by_side(rows)
+
+    def split(self, trailing: int, rows: int | None = None) -> Iterator[tuple[Batch, NDArray[np.float64]]]:
+        """Each batch as its leading columns, and so many trailing ones as finite, dense float64.
+
+        Where they can be, the leading ones are given as stored, and unchecked. That saves a copy.
+        """
+        width = self.width - trailing
+        if self._shape.drop or self._shape.widths[0] != width:
+            for batch in self.batches(rows):
+                yield batch[:, :width] if trailing else batch, _join_densely([batch[:, width:]])
+            return
+        for leading, *others in self._side_by_side(self._choose_rows(rows)):
+            rest = _join_densely(others) if others else np.zeros((leading.shape[0], 0))
+            self.require_finite(rest)
+            yield leading, rest
+
+    def require_finite(self, *values: Any) -> None:
+        """Of what was computed from unchecked batches. If a cell is the cause, it is named."""
+        if not all(np.isfinite(each).all() for each in values):
+            deque(self.batches(), maxlen=0)
 
     def read(self) -> Batch:
         """The whole block."""
@@ -187,6 +218,12 @@ class Block:
         """The text that each code stands for, of the batches so far."""
         return {code: text for values in self._values for code, text in values.spellings.items()}
 
+    def _choose_rows(self, rows: int | None) -> int:
+        size = self.stop - self.start
+        if rows is None and self._shape.sparse:  # Equal ones, since each may be a request to a file.
+            rows = -(-size // max(1, round(size / self._shape.sparse)))
+        return min(rows or batch_rows(self.width), size)
+
     def _find_complete(self) -> NDArray[np.bool_]:
         if self._complete is None:
             deque(self.gapped(), maxlen=0)
@@ -220,6 +257,7 @@ class Block:
         cell = self.locate(self.positions()[first + row], column)
         return MissingValue(
             f'{cell}: the value is {fault}. To leave such rows out, pass missing="drop" (--missing drop).'
+            + ' To fill the gaps, use tallgrass.read(source).fill("mean").' * (fault == "missing")
         )
 
 
@@ -257,7 +295,10 @@ class HeldBlock(Block):
 
 
 class RowMap(NamedTuple):
-    """A pure function of batches, with the shape and type of what it gives for one row."""
+    """A pure function of batches, with the shape and type of what it gives for one row.
+
+    A function that `takes_gaps`, as an attribute, is given rows with NaN in them too.
+    """
 
     function: RowFunction
     tail_shape: tuple[int, ...] = ()
@@ -265,10 +306,14 @@ class RowMap(NamedTuple):
     # The positions of the only columns that it takes.
     columns: Any = None
 
+    @property
+    def takes_gaps(self) -> bool:
+        return getattr(self.function, "takes_gaps", False)
+
     def __call__(self, block: Block) -> NDArray[Any]:
         output = np.empty((block.stop - block.start, *self.tail_shape), self.dtype)
         row = 0
-        for batch in block.batches():
+        for batch in block.with_gaps() if self.takes_gaps else block.batches():
             count = batch.shape[0]
             output[row : row + count] = np.reshape(self.function(batch), (count, *self.tail_shape))
             row += count
@@ -323,6 +368,11 @@ def _stack(batches: list[Batch]) -> Batch:
     if scipy.sparse.issparse(batches[0]):
         return scipy.sparse.vstack(batches, format="csr")
     return np.concatenate(batches)
+
+
+def _join_densely(parts: Iterable[Batch]) -> NDArray[np.float64]:
+    arrays = [each.toarray() if scipy.sparse.issparse(each) else each for each in parts]
+    return np.hstack(arrays, dtype=np.float64, casting="unsafe")
 
 
 def _surely_finite(batch: Batch) -> bool:

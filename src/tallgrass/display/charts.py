@@ -53,6 +53,24 @@ class Curve(Chart):
 
 
 @dataclass(frozen=True)
+class Paths(Chart):
+    """`lines`, a row each, at falling `places` on a logarithmic axis. One line may have `margins`."""
+
+    places: Any
+    lines: Any
+    mark: float
+    margins: Any = None
+
+    def draw(self, axes: Any) -> None:
+        axes.semilogx(self.places, self.lines.T, lw=1, marker="o" if len(self.places) < 10 else "")
+        if self.margins is not None:
+            bounds = self.lines[0] - self.margins, self.lines[0] + self.margins
+            axes.fill_between(self.places, *bounds, color="C0", alpha=0.2, lw=0)
+        axes.axvline(self.mark, color="grey", ls="--", lw=1)
+        axes.invert_xaxis()
+
+
+@dataclass(frozen=True)
 class Points(Chart):
     """Two columns of `points`, coloured by `groups`, with closed `outlines` over them."""
 

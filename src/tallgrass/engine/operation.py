@@ -149,7 +149,8 @@ class Operation:
 
 
 def _defaults_that_are_off(parameters: Sequence[inspect.Parameter]) -> dict[str, Any]:
-    return {each.name: each.default for each in parameters if each.default is None or each.default is False}
+    """A stored job that lacks one of these arguments is from before it, and so had it off."""
+    return {each.name: each.default for each in parameters if each.default in (None, 0)}
 
 
 def _is_data(hint: Any) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 from numbers import Real
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from tallgrass.data.source import Batch
 from tallgrass.data.table import Table
 from tallgrass.display.charts import Chart, Curve
 from tallgrass.engine.operation import operation
-from tallgrass.engine.plan import Plan, TallOptions
+from tallgrass.engine.plan import Cost, Plan, TallOptionsBesideMissing
 from tallgrass.engine.results import (
     Application,
     Labelled,
@@ -36,6 +36,8 @@ from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.charts import draw_rows, draw_vector
 from tallgrass.linalg.core.fields import find_used_cells, naming_cells, read_column_weights
+from tallgrass.linalg.core.imputation import GapModel, GapScorer, estimate_em_cost, solve_with_gaps
+from tallgrass.linalg.core.moments import Moments, moments
 from tallgrass.linalg.core.operators import Standardized
 from tallgrass.linalg.core.rank import CUTOFF_EPSILONS
 from tallgrass.linalg.core.small import Floats, column_norms
@@ -49,6 +51,9 @@ class PCA(Labelled):
     `explained_variance` has the divisor rows - 1. `singular_values` and `residual_norms` are those of
     the SVD of that matrix. `dropped` counts the rows left out for missing values. `scale` takes in any
     weights. Of a field, `mean` and each component have a row's shape, with NaN in cells that have no values.
+
+    With missing="impute" the method is "em", the variances are those of probabilistic PCA, and the
+    `residual_norms` tell how far its last step moved each component.
     """
 
     explained_variance: Floats = array("component")
@@ -69,6 +74,7 @@ class PCA(Labelled):
     whiten: bool = if_any(default=False)
     _dtype: str = hidden(default="float64")
     _epsilons: Any = hidden(default=0.0)
+    _gap_model: GapModel | None = hidden(default=None)
 
     @per_row("component")
     def scores(self) -> RowMap:
@@ -76,7 +82,7 @@ class PCA(Labelled):
         return self._scoring(self._dtype)
 
     def transform(self, A: Data, missing: Missing = "error") -> da.Array:
-        """The scores of other rows, lazily."""
+        """The scores of other rows, lazily. A fit that imputed its own gaps takes rows with gaps."""
         return self._applied(A).lazily(missing)
 
     def inverse_transform(self, Z: Data) -> da.Array:
@@ -137,7 +143,8 @@ class PCA(Labelled):
 
     def _scoring(self, dtype: Any) -> RowMap:
         axes = self._axes / self._deviations[:, None] if self.whiten else self._axes
-        return RowMap(partial(self.matrix.times, axes.T), (len(axes),), dtype, self.used)
+        score = GapScorer(self._gap_model, axes.T) if self._gap_model else partial(self.matrix.times, axes.T)
+        return RowMap(score, (len(axes),), dtype, self.used)
 
     def _charts(self) -> list[Chart]:
         return [
@@ -170,7 +177,8 @@ def pca(
     drop_cells: bool = False,
     max_iter: int = MAX_ITER,
     seed: int = 0,
-    **job: Unpack[TallOptions],
+    missing: Literal["error", "drop", "impute"] = "error",
+    **job: Unpack[TallOptionsBesideMissing],
 ) -> Plan[PCA]:
     """Find the principal components of the rows of A.
 
@@ -184,12 +192,15 @@ def pca(
         column_weights: How much each column's variance counts, such as its cell's area: an array or its file.
         whiten: Scale the scores to unit variance.
         drop_cells: Of a field, leave out the cells that are missing at some times, as well as at all.
-        max_iter: The most iterations of the randomized method. A larger number carries a stored job on.
+        max_iter: The most iterations of a search or of imputing. A larger number carries a stored job on.
         seed: The seed of the randomized method.
+        missing: Whether a missing value is an error, drops its row, or is imputed from the row's others.
     """
     if k is not None and not (isinstance(k, Real) and 0 < k < 1):
         whole_number("k, unless it is a share of the variance between 0 and 1,", k)
-    table = read(A)
+    table, imputes = read(A, missing="drop" if missing == "drop" else "error"), missing == "impute"
+    if imputes and (k is None or k < 1 or table.drop):
+        raise InputError('missing="impute" needs k as a count, and data that is read without missing="drop".')
     weights = None if column_weights is None else read_column_weights(column_weights, table)
     solver = choose_solver(table, k, method, tol, seed, max_iter)
 
@@ -197,23 +208,34 @@ def pca(
         raise InputError(f"drop_cells is for a field, and {table.label} is none. Choose its columns instead.")
 
     def work(run: Run, a: Table) -> PCA:
-        columns: Any = "standardized" if scale else "centred"
-        used = find_used_cells(run, a, drop_cells)
-        # Only a pass has told that a field has cells with no values, and the rest may suit another method.
+        known = moments(run, a, with_gaps=True) if imputes else None
+        used = find_used_cells(run, a, drop_cells) if known is None else _find_observed(known, drop_cells)
+        # Only a pass has told that some columns have no values, and the rest may suit another method.
         method_for = solver if used is None else choose_solver(a.only(used), k, method, tol, seed, max_iter)
-        with naming_cells(run, a):
-            found = method_for.solve(
-                run, a.only(used), columns, weights if weights is None or used is None else weights[used]
-            )
-        fit = _components(a, found, used)
+        own = weights if weights is None or used is None else weights[used]
+        if known is None:
+            with naming_cells(run, a):
+                found = method_for.solve(run, a.only(used), "standardized" if scale else "centred", own)
+            fit = _components(a, found, used)
+        else:
+            found, model = solve_with_gaps(run, a.only(used), known.select(used), method_for, scale, own)
+            fit = replace(_components(a, found, used), _gap_model=model)
         return replace(fit, whiten=True, _epsilons=a.only(used).find_epsilons()) if whiten else fit
 
-    return Plan(
-        work,
-        [table],
-        cost=lambda a: solver.cost(a).more(0, bool(a.cells)),
-        arguments={"column_weights": weights},
-    )
+    def estimate_cost(a: Table) -> Cost:
+        return (
+            estimate_em_cost(a, int(k or 0), max_iter) if imputes else solver.cost(a).more(0, bool(a.cells))
+        )
+
+    # Whether rows are dropped is known from the table.
+    arguments = {"column_weights": weights, "missing": "impute" if imputes else None}
+    return Plan(work, [table], cost=estimate_cost, arguments=arguments)
+
+
+def _find_observed(found: Moments, only_complete: bool) -> Any:
+    """Where the columns lie that have a value in some row, or in every row; None for all."""
+    is_used = found.counts >= (found.rows if only_complete else 1)
+    return np.flatnonzero(is_used) if is_used.any() and not is_used.all() else None
 
 
 def _components(a: Table, found: Spectrum, used: Any) -> PCA:

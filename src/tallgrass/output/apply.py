@@ -225,9 +225,10 @@ class _Writing:
             (block.count, *rows.tail_shape), np.nan if is_float else -1, dtype if is_float else rows.dtype
         )
         known = np.zeros(block.count, bool)
-        for batch, bad in (
-            ((each, None) for each in block.batches()) if self.missing == "error" else block.gapped()
-        ):
+        batches: Any = block.gapped()
+        if rows.takes_gaps or self.missing == "error":
+            batches = ((each, None) for each in (block.with_gaps if rows.takes_gaps else block.batches)())
+        for batch, bad in batches:
             good = np.arange(batch.shape[0]) if bad is None else np.flatnonzero(~bad)
             if usable is not None and self.missing != "error" and len(good):
                 good = good[usable(batch[good])]

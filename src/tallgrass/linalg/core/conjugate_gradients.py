@@ -4,18 +4,30 @@ Each column takes its own steps, and all share one product with A.
 """
 
 from collections.abc import Callable
+from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
 
+from tallgrass.arguments import whole_number
 from tallgrass.engine.results import record
 from tallgrass.engine.run import Run
+from tallgrass.errors import InputError
 from tallgrass.linalg.core.small import Floats
 
 
 class Tolerance(NamedTuple):
     tol: float
     max_iter: int
+
+
+TOL, MAX_ITER = 1e-10, 10_000
+
+
+def check_tolerance(tol: float, max_iter: int) -> Tolerance:
+    if not (isinstance(tol, Real) and 1e-14 <= tol <= 1e-4):
+        raise InputError(f"tol must lie between 1e-14 and 1e-4, not {tol!r}.")
+    return Tolerance(float(tol), whole_number("max_iter", max_iter))
 
 
 @record("linalg.CGState")

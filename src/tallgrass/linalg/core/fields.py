@@ -22,6 +22,8 @@ from tallgrass.engine.run import Items, Run
 from tallgrass.errors import InputError, MissingValue
 from tallgrass.linalg.core.small import Floats
 
+_IMPUTE = ' Or let pca find them from the other columns: pass missing="impute" (--missing impute).'
+
 
 def find_used_cells(run: Run, table: Table, only_complete: bool) -> Any:
     """Where those lie that have a value in some row, or in every row; None for all.
@@ -45,19 +47,20 @@ def find_used_cells(run: Run, table: Table, only_complete: bool) -> Any:
 
 @contextmanager
 def naming_cells(run: Run, table: Table) -> Iterator[None]:
-    """Around passes that a missing value ends: say which cells have gaps."""
+    """Around passes that a missing value ends: say which cells have gaps, and that they can be imputed."""
     try:
         yield
     except MissingValue as error:
+        advice = f"{error}" + _IMPUTE * ("value is missing" in str(error))
         if table.grid is None or not table.is_whole or table.given_names:
-            raise
+            raise MissingValue(advice) from None
         counts = _counts(run, table)
         gappy = np.flatnonzero((counts[:-1] > 0) & (counts[:-1] < counts[-1]))
         if not len(gappy):
-            raise
+            raise MissingValue(advice) from None
         named = "; ".join(map(table.grid.cell_name, gappy[:3].tolist()))
         raise MissingValue(
-            f"{error} {len(gappy):,} of the cells are missing at some times only ({named}"
+            f"{advice} {len(gappy):,} of the cells are missing at some times only ({named}"
             f"{'; ...' * (len(gappy) > 3)}). To leave those cells out instead, pass drop_cells=True "
             "(--drop-cells)."
         ) from None

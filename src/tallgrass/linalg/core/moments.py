@@ -4,7 +4,7 @@ For sparse rows, the same pass can sum the Gram matrix, which needs no factoring
 """
 
 from functools import partial, reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -39,6 +39,9 @@ class Moments(NamedTuple):
     @property
     def mean(self) -> Floats:
         return self.origin + self.offset
+
+    def select(self, columns: Any) -> "Moments":
+        return self if columns is None else Moments(self.rows, *(each[columns] for each in self[1:]))
 
 
 def moments(run: Run, table: Table, with_gaps: bool) -> Moments:

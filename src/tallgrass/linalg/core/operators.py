@@ -1,6 +1,6 @@
 """Matrices that are known by their products, which is all that the iterative solvers ask of them."""
 
-from collections import deque
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -14,13 +14,18 @@ from tallgrass.engine.plan import Cost
 from tallgrass.engine.results import record
 from tallgrass.engine.run import Run
 from tallgrass.linalg.core.eigensolver import count_basis_vectors
-from tallgrass.linalg.core.products import SparseGram, left_times, times
+from tallgrass.linalg.core.products import LeftProduct, SparseGram, left_times, times
 from tallgrass.linalg.core.shift import Shift
 from tallgrass.linalg.core.small import Floats, stack_rows
 
 _CACHED_ENTRIES, _LEAST_CACHED_ROWS = 1 << 16, 128
 # A sparse block's sums have an entry for each column, and are worth it for so many bytes of rows each.
 _BYTES_A_COLUMN = 200
+
+# Gives a block's batches of a matrix, unchecked, each with whatever else is known of its rows.
+Reader = Callable[[Block], Iterator[tuple[Batch, Any]]]
+# From those rows of a product and that knowledge: a matrix with as many rows, and totals to add up.
+Respond = Callable[[Floats, Any], tuple[Floats, Any]]
 
 
 class Operator(Protocol):
@@ -78,32 +83,47 @@ class Factored(NamedTuple):
 
 
 class TableOperator:
-    """The table, with its `columns` standardised. Each product is one pass."""
+    """The table, or what is `read` of it, with its `columns` standardised. Each product is one pass."""
 
-    def __init__(self, run: Run, table: Table, columns: Standardized | None = None) -> None:
-        self._run, self._table = run, join_for_products(table)
+    def __init__(
+        self, run: Run, table: Table, columns: Standardized | None = None, read: Reader | None = None
+    ) -> None:
+        self._run, self._table = run, table if read else join_for_products(table)
+        self._read = read or _read_for_cache
         self._columns = columns or Standardized.unchanged(table.width)
 
     def matmat(self, x: Floats) -> Floats:
         return self._run.fold("multiply", self._table, partial(_multiply_block, self._columns, x), stack_rows)
 
     def gram(self, x: Floats) -> Floats:
-        """Blocks give the image's products with the rows, and after those its sums."""
+        if not self._table.sparse:
+            return self.sum_products(x, _respond_with_image)[0]
+        weights = x / self._columns.scale[:, None]
+        leaf = partial(_sum_sparse_gram, SparseGram(weights, self._columns.offset @ weights))
+        return self._standardize(self._run.fold("products", self._table, leaf, np.add))
+
+    def sum_products(self, x: Floats, respond: Respond, among: Any = None) -> tuple[Floats, Any]:
+        """Bᵀ respond(B x), and the sum of its totals. x may have rows only for the columns `among`."""
         origin, offset, scale = self._columns
-        weights = x / scale[:, None]
-        if self._table.sparse:
-            leaf = partial(_sum_sparse_gram, SparseGram(weights, offset @ weights))
-        else:
-            leaf = partial(_sum_dense_gram, origin, np.ascontiguousarray(weights), offset @ weights)
-        sums: Floats = self._run.fold("products", self._table, leaf, np.add)
-        product = sums[:-1] - np.outer(offset, sums[-1]) if offset.any() else sums[:-1]
-        return product / scale[:, None]
+        chosen = slice(None) if among is None else among
+        weights = np.ascontiguousarray(x / scale[chosen, None])
+        leaf = partial(_sum_products, self._read, origin, among, weights, offset[chosen] @ weights, respond)
+        found = self._run.fold("products", self._table, leaf, _add_products)
+        if found is None:
+            return np.zeros((len(scale), x.shape[1])), 0.0
+        return self._standardize(found[0]), found[1]
 
     def factor(self, x: Floats) -> Factored:
         """Unlike `gram`, it squares no value."""
         return self._run.fold(
             "factor", self._table, partial(_factor_block, self._columns, x), _merge_factored
         )
+
+    def _standardize(self, sums: Floats) -> Floats:
+        """From the products with the rows as they are, and in a last row those with a column of ones."""
+        _, offset, scale = self._columns
+        product = sums[:-1] - np.outer(offset, sums[-1]) if offset.any() else sums[:-1]
+        return product / scale[:, None]
 
 
 def join_for_products(table: Table) -> Table:
@@ -136,18 +156,34 @@ def _find_images(columns: Standardized, x: Floats, block: Block) -> Any:
         yield rows, times(rows, weights) - centre
 
 
-@np.errstate(all="ignore")
-def _sum_dense_gram(origin: Floats, weights: Floats, centre: Floats, block: Block) -> Floats:
+def _read_for_cache(block: Block) -> Iterator[tuple[Batch, Any]]:
     """Each batch is used twice, so it is small enough to stay in the cache meanwhile."""
-    product, totals, shift = np.zeros(weights.T.shape), np.zeros(len(centre)), Shift(origin)
-    for parts in block.unchecked(max(_LEAST_CACHED_ROWS, _CACHED_ENTRIES // block.width)):
-        rows = shift(*parts)
-        image = rows @ weights - centre
-        product += image.T @ rows
-        totals += image.sum(axis=0)
-    if not np.isfinite(product).all():
-        deque(block.batches(), maxlen=0)  # It names any value that is not finite.
-    return np.vstack([product.T, totals])
+    return block.split(0, max(_LEAST_CACHED_ROWS, _CACHED_ENTRIES // block.width))
+
+
+def _respond_with_image(image: Floats, _: Any) -> tuple[Floats, float]:
+    return image, 0.0
+
+
+@np.errstate(all="ignore")
+def _sum_products(
+    read: Reader, origin: Floats, among: Any, weights: Floats, centre: Floats, respond: Respond, block: Block
+) -> tuple[Floats, Any] | None:
+    product, totals, shift = None, 0.0, Shift(origin)
+    for batch, rest in read(block):
+        rows = batch.astype(np.float64, copy=False) if sparse.issparse(batch) else shift(batch)
+        responses, own = respond(times(rows if among is None else rows[:, among], weights) - centre, rest)
+        product = product or LeftProduct(len(origin), responses.shape[1], sparse.issparse(rows))
+        product.add(rows, responses)
+        totals += own
+    if product is None:
+        return None
+    block.require_finite(sums := product.finish())
+    return sums, totals
+
+
+def _add_products(a: tuple[Floats, Any] | None, b: tuple[Floats, Any] | None) -> tuple[Floats, Any] | None:
+    return (a[0] + b[0], a[1] + b[1]) if a and b else a or b
 
 
 def _sum_sparse_gram(gram: SparseGram, block: Block) -> Floats:

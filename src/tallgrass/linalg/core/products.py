@@ -10,6 +10,8 @@ from tallgrass.linalg.core.small import Floats
 
 # Below this, loading the compiled loops would take longer than SciPy's own.
 _LEAST_COMPILED_ENTRIES = 1 << 14
+# So few columns would mostly be padding there.
+_MOST_PLAIN_COLUMNS = 2
 _STRIP_BYTES = 1 << 20
 # The numbers in a cache line, which the compiled loops take at once.
 LANES = 8
@@ -82,10 +84,29 @@ def _add_gram_product(sums: Floats, rows: Batch, weights: Floats, centre: Floats
     kernels.add_gram_product(rows.data, rows.indices, rows.indptr, weights, centre, sums)
 
 
+class LeftProduct:
+    """[X | 1]ᵀ Y, summed over batches of X that have that width, for Y of so many columns."""
+
+    def __init__(self, width: int, count: int, is_sparse: bool) -> None:
+        self._count, self._uses_lanes = count, is_sparse and count > _MOST_PLAIN_COLUMNS
+        self._sums = in_lanes(width + 1, count) if self._uses_lanes else np.zeros((count, width + 1)).T
+
+    def add(self, rows: Batch, right: Floats) -> None:
+        if self._uses_lanes:
+            add_sparse_product(self._sums[:-1], rows, in_lanes(len(right), self._count, right), True)
+        else:
+            self._sums[:-1] += (right.T @ rows).T
+        self._sums[-1, : self._count] += right.sum(axis=0)
+
+    def finish(self) -> Floats:
+        return np.ascontiguousarray(self._sums[:, : self._count])
+
+
 def times(batch: Batch, matrix: Floats) -> Floats:
-    if not sparse.issparse(batch) or batch.nnz < max(_LEAST_COMPILED_ENTRIES, len(matrix)):
-        return np.asarray(batch @ matrix)
     count = matrix.shape[1]
+    is_compiled = sparse.issparse(batch) and count > _MOST_PLAIN_COLUMNS
+    if not is_compiled or batch.nnz < max(_LEAST_COMPILED_ENTRIES, len(matrix)):
+        return np.asarray(batch @ matrix)
     return add_sparse_product(in_lanes(batch.shape[0], count), batch, in_lanes(len(matrix), count, matrix))[
         :, :count
     ]

@@ -84,9 +84,9 @@ def estimate_summary_cost(table: Table) -> Cost:
     )
 
 
-def find_summary_memory(table: Table, width: int) -> MemoryRequired:
-    """Refuses a factor that is past the limit."""
-    size = 8 * min(table.rows, width) * width
+def find_summary_memory(table: Table, width: int, is_square: bool = False) -> MemoryRequired:
+    """Refuses a factor that is past the limit. A penalty makes it square, however few the rows."""
+    size = 8 * (width if is_square else min(table.rows, width)) * width
     remedy = "use fewer columns, or reduce them first with project, or with svd or pca and a small k"
     if size > 8 * _MOST_ENTRIES:
         raise InputError(
@@ -106,6 +106,11 @@ def check_summary(table: Table, summary: Summary) -> Summary:
 
 def summary_fits(table: Table) -> bool:
     return min(table.rows, table.width) * table.width <= _MOST_ENTRIES
+
+
+def is_too_wide(width: int) -> bool:
+    """For a square factor."""
+    return width**2 > _MOST_ENTRIES
 
 
 def require_rows(table: Table, kept: int) -> None:

@@ -12,7 +12,9 @@ from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.core import refine as refinement
 from tallgrass.linalg.core.conjugate_gradients import Tolerance
+from tallgrass.linalg.core.newton_cg import estimate_newton_cost
 from tallgrass.linalg.core.small import Floats, column_norms, dense, nonzero
+from tallgrass.linalg.core.summarize import find_summary_memory
 from tallgrass.stats.formula.design import INTERCEPT
 from tallgrass.stats.formula.parts import ENDOGENOUS, RESPONSE, Parts
 from tallgrass.stats.formula.terms import OFFSET
@@ -21,6 +23,7 @@ from tallgrass.stats.regression.families import FAMILIES
 from tallgrass.stats.regression.groups import GroupSums
 from tallgrass.stats.regression.inference import Estimates
 from tallgrass.stats.regression.irls import IRLS, Totals
+from tallgrass.stats.regression.iterative import fit_iteratively
 from tallgrass.stats.regression.linear_fit import LinearFit, choose_factor, cross_validate
 from tallgrass.stats.regression.model import FittedModel, collect_effects
 from tallgrass.stats.regression.observations import Observations, find_design
@@ -58,7 +61,8 @@ class _Solution(NamedTuple):
 class Estimator(NamedTuple):
     """Without a `family` it is least squares. Several `ridge` penalties are chosen among.
 
-    `absorb` and `weights` are the names of those columns, and are empty where they came as data.
+    `absorb` and `weights` are the names of those columns, and are empty where they came as data. A fit that
+    `iterates` makes no factor, and so takes any width.
     """
 
     roles: Roles
@@ -71,6 +75,7 @@ class Estimator(NamedTuple):
     folds: int = 0
     refine: bool | None = False
     tolerance: Tolerance = Tolerance(0.0, 0)
+    iterates: bool = False
 
     @property
     def effects(self) -> list[list[str]]:
@@ -78,6 +83,13 @@ class Estimator(NamedTuple):
 
     def check(self) -> None:
         has_instruments = ENDOGENOUS in self.parts.kinds
+        if self.iterates and (self.effects or has_instruments or self.cov != "classical" or self.refine):
+            raise InputError(
+                "The iterative method, which wide data takes, has no effects, instruments, errors or refine. "
+                "Leave them out, or use fewer columns."
+            )
+        if self.iterates and self.ridge[1:]:
+            raise InputError("The iterative method, which wide data takes, fits one penalty. Give ridge one.")
         if self.family and RESPONSE in self.parts.kinds:
             raise InputError("With a family, there can be only one response. Fit each by itself.")
         if self.family and self.ridge[1:]:
@@ -95,6 +107,8 @@ class Estimator(NamedTuple):
 
     def estimate_cost(self, table: Table) -> Cost:
         """As if no category had more than two levels, and the main effect one for every ten rows."""
+        if self.iterates:
+            return estimate_newton_cost(table, 1 + self.parts.kinds.count(RESPONSE), self.tolerance.max_iter)
         count, cost = (
             len(self.effects),
             refinement.estimate_refined_cost(table, self._can_refine and self.refine),
@@ -119,11 +133,19 @@ class Estimator(NamedTuple):
         """Of all the responses. The rows of an `earlier` fit are counted in."""
         design = find_design(run, table, self.roles, earlier and earlier.observations.design)
         design, kinds = self.parts.order_columns(design)
-        observations, names = Observations(self.roles, design), design.names()
-        offsets = [at for at, kind in enumerate(kinds) if kind == OFFSET]
-        columns = [at for at, kind in enumerate(kinds) if kind != OFFSET]
+        observations = Observations(self.roles, design)
         if set(kinds) <= {OFFSET, RESPONSE} and not self.roles.intercept:
             raise InputError("The model has neither predictors nor an intercept, so there is nothing to fit.")
+        if self.iterates:
+            return fit_iteratively(
+                run, table, observations, kinds, self.family, self.ridge[0], self.tolerance
+            )
+        if self.effects:  # Their solution is stored whole, and can't be carried on.
+            run.depend_on(self.tolerance)
+        offsets = [at for at, kind in enumerate(kinds) if kind == OFFSET]
+        columns, names = [at for at, kind in enumerate(kinds) if kind != OFFSET], design.names()
+        if any(self.ridge):
+            run.require_memory(find_summary_memory(table, len(columns) + 1, is_square=True))
         cutoff_factors = observations.find_cutoff_factors(table)[[*columns, -1]]
         responses, sort_keys = 1 + kinds.count(RESPONSE), design.find_sort_keys()[columns]
         problem = Problem(observations, offsets, responses, cutoff_factors, sort_keys)

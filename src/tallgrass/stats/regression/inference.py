@@ -42,6 +42,12 @@ class Estimates(NamedTuple):
     def find_fields(self, model: FittedModel, response: int) -> dict[str, Any]:
         """Those of one response's result."""
         common, fit, unit = self.common, model.fit.select(response), float(self.units[response])
+        figures = {name: float(each[response]) for name, each in self.figures.items()}
+        if not fit.is_factored:
+            tests = dict.fromkeys(("stderr", "tvalues", "pvalues"), np.full(len(common["names"]), np.nan))
+            others = {"fvalue": np.nan, "f_pvalue": np.nan, "aliased": [], "notes": []}
+            own = model.select(response, model.covariance, unit)
+            return common | figures | tests | others | {"coef": fit.coefficients, "model": own}
         if self.robust is None:
             covariance, notes = self.variances[response] * find_shrinkage(fit, common["ridge"])[0], None
         else:
@@ -50,7 +56,7 @@ class Estimates(NamedTuple):
         fvalue, constraints = _test_slopes(fit, covariance, unit, self.means)
         return {
             **common,
-            **{name: float(each[response]) for name, each in self.figures.items()},
+            **figures,
             **_test_terms(common["names"], fit, covariance, unit, df, notes),
             "fvalue": np.nan if common["ridge"] else fvalue,
             "f_pvalue": f_pvalue(fvalue, constraints, df),

@@ -5,8 +5,10 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import solve_triangular
 
+from tallgrass.data.source import Batch
 from tallgrass.engine.results import record
 from tallgrass.linalg.core import doubled
 from tallgrass.linalg.core.rank import find_independent_columns
@@ -25,6 +27,7 @@ class LinearFit(NamedTuple):
         level: The whitened intercept's column, 1 / √weight, or empty.
         kept: The columns that are not aliased. The others have zero rows in `slopes` and `whitening`.
         intercepts: Where refinement has given them more digits than the means would.
+        is_factored: If not, it has only coefficients: no `whitening`, and nothing `kept`.
     """
 
     origin: Floats
@@ -34,6 +37,13 @@ class LinearFit(NamedTuple):
     level: Floats
     kept: list[int]
     intercepts: Floats | None = None
+    is_factored: bool = True
+
+    @classmethod
+    def of_slopes(cls, origin: Floats, offset: Floats, slopes: Floats, intercept: bool) -> "LinearFit":
+        return cls(
+            origin, offset, slopes, np.zeros((len(slopes), 0)), np.ones(int(intercept)), [], None, False
+        )
 
     @property
     def rank(self) -> int:
@@ -70,9 +80,13 @@ class LinearFit(NamedTuple):
         centred -= self.offset[:width]
         return centred
 
-    def predict(self, x: Floats) -> Floats:
+    def predict(self, x: Batch) -> Floats:
         width = len(self.slopes)
-        return np.asarray(self.centre(x) @ self.slopes + self.offset[width:] + self.origin[width:])
+        if sparse.issparse(x):
+            along = x @ self.slopes - (self.origin[:width] + self.offset[:width]) @ self.slopes
+        else:
+            along = self.centre(x) @ self.slopes
+        return np.asarray(along + self.offset[width:] + self.origin[width:])
 
     def whiten(self, centred: Floats) -> Floats:
         """Rows in coordinates where XᵀX is the identity. The intercept's comes first."""

@@ -13,7 +13,7 @@ from tallgrass.engine.results import Application, Labelled, record
 from tallgrass.errors import InputError, StoreError
 from tallgrass.linalg.core.small import Floats, dense
 from tallgrass.stats.formula.design import Design
-from tallgrass.stats.formula.parts import INSTRUMENT, RESPONSE
+from tallgrass.stats.formula.parts import CONTROL, INSTRUMENT, RESPONSE
 from tallgrass.stats.formula.terms import OFFSET
 from tallgrass.stats.regression.families import FAMILIES
 from tallgrass.stats.regression.groups import GroupSums, hash_ids
@@ -80,7 +80,7 @@ class FittedModel(NamedTuple):
     """A fit of one response, or of several if its slopes have a column for each.
 
     Attributes:
-        kinds: The part of the formula that each of the design's columns is from.
+        kinds: The part of the formula that each of the design's columns is from. Controls alone need none.
         regressors: The columns that the `fit` is of.
         covariance: In the fit's whitened coordinates, and in squares of `unit`.
         response: Where it is among the columns of the observations.
@@ -92,7 +92,7 @@ class FittedModel(NamedTuple):
 
     observations: Observations
     kinds: list[str]
-    regressors: list[int]
+    regressors: Any
     fit: LinearFit
     covariance: Floats
     unit: float
@@ -104,6 +104,14 @@ class FittedModel(NamedTuple):
     weights: str | None = None
     cutoff_factors: Any = 1.0
 
+    @classmethod
+    def of_fit(
+        cls, observations: Observations, kinds: list[str], fit: LinearFit, family: str | None
+    ) -> "FittedModel":
+        """Of coefficients alone. A list for each of a million columns would be slow to store."""
+        kinds = [] if set(kinds) <= {CONTROL} else kinds
+        return cls(observations, kinds, np.arange(len(fit.slopes)), fit, np.zeros((0, 0)), 1.0, [], family)
+
     @property
     def absorb(self) -> str | None:
         """The name of that column, which is empty where it came as data."""
@@ -111,7 +119,8 @@ class FittedModel(NamedTuple):
 
     @property
     def has_leverages(self) -> bool:
-        return (not self.effects or self.means is not None) and INSTRUMENT not in self.kinds
+        is_plain = self.fit.is_factored and INSTRUMENT not in self.kinds
+        return is_plain and (not self.effects or self.means is not None)
 
     def select(self, response: int, covariance: Floats, unit: float) -> "FittedModel":
         """That of one of its responses."""
@@ -134,8 +143,12 @@ class FittedModel(NamedTuple):
         return self._invert_link(self.fit.predict(x) + fixed)
 
     def find_residuals(self, batch: Batch) -> Floats:
-        response = self.observations.read(batch)[0][:, self.response]
-        if self.family is not None:
+        design = self.observations.design
+        if design.formula is None:
+            response = dense(batch[:, [design.table_width + self.response]])[:, 0].astype(np.float64)
+        else:
+            response = self.observations.read(batch)[0][:, self.response]
+        if self.family is not None or not self.fit.is_factored:
             return np.asarray(response - self.find_fitted(batch))
         x, fixed = self._read(batch, is_new=False)
         return np.asarray(
@@ -186,13 +199,15 @@ class FittedModel(NamedTuple):
     def _invert_link(self, eta: Floats) -> Floats:
         return eta if self.family is None else FAMILIES[self.family].mean(eta)
 
-    def _read(self, batch: Batch, is_new: bool) -> tuple[Floats, Any]:
+    def _read(self, batch: Batch, is_new: bool) -> tuple[Batch, Any]:
         """The regressors, and the sum of the offsets and the effects."""
+        design, width = self._new_design if is_new else self.observations.design, len(self.regressors)
+        if design.formula is None and not self.fit.is_factored:  # It may be too wide to make dense.
+            return batch if batch.shape[1] == width else batch[:, :width], 0.0
         batch = np.asarray(dense(batch), np.float64)
-        design = self._new_design if is_new else self.observations.design
         # The regressors and the offsets come before the columns that new rows lack.
         whole = design.matrix(batch, response=False)
-        x = whole if len(self.regressors) == whole.shape[1] else whole[:, self.regressors]
+        x = whole if width == whole.shape[1] else whole[:, self.regressors]
         if not self.effects and OFFSET not in self.kinds:
             return x, 0.0
         values, unknown, is_apart = self._add_effects(batch, design.inputs if is_new else design.table_width)

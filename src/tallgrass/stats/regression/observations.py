@@ -48,6 +48,8 @@ class Observations(NamedTuple):
         return Application("prediction", table, rows, self._find_usable, partial(require_numbers, design))
 
     def _find_usable(self, batch: Batch) -> Any:
+        if self.design.formula is None:
+            return np.ones(batch.shape[0], bool)
         return self.design.usable(np.asarray(dense(batch), np.float64))
 
 

@@ -13,7 +13,6 @@ from tallgrass.data.table import Table
 from tallgrass.engine.plan import MemoryRequired
 from tallgrass.engine.results import record
 from tallgrass.engine.run import Run
-from tallgrass.errors import InputError
 from tallgrass.linalg.core.small import Floats
 from tallgrass.linalg.core.summarize import (
     check_summary,
@@ -22,9 +21,9 @@ from tallgrass.linalg.core.summarize import (
     join_short_blocks,
 )
 from tallgrass.linalg.core.summary import empty_summary, merge_summaries
+from tallgrass.stats.regression.folds import Folds
 from tallgrass.stats.regression.observations import Observations, drop_weightless
 from tallgrass.stats.regression.weighted import BATCH_NUMBERS, column_batches, weighted_summary
-from tallgrass.streams import split_mix
 
 if TYPE_CHECKING:
     from tallgrass.stats.effects.levels import Coding
@@ -148,23 +147,10 @@ def summarize_observations(run: Run, table: Table, observations: Observations) -
 def sum_folds(run: Run, table: Table, problem: Problem, folds: int) -> list[Sums]:
     """One pass, for the sums of each fold of cross-validation."""
     run.require_memory(find_summary_memory(table, problem.width))
-    table, firsts = join_short_blocks(table, problem.width), None
-    if run.count_rows(table) < folds:
-        raise InputError(f"{table.label} has fewer rows than the {folds} folds. Pass a smaller folds.")
-    if table.filters:
-        counts = run.fold("count", table, lambda block: (block.count,))
-        firsts = dict(zip(table.bounds, np.cumsum([0, *counts]).tolist(), strict=True))
-    found = run.fold("summarize", table, partial(_sum_by_fold, problem, folds, firsts), _merge_folds)
+    table = join_short_blocks(table, problem.width)
+    leaf = partial(_sum_by_fold, problem, Folds.of(run, table, folds))
+    found = run.fold("summarize", table, leaf, _merge_folds)
     return [found.get(str(fold), Sums(empty_summary(problem.width))) for fold in range(folds)]
-
-
-def assign_folds(numbers: Any, folds: int) -> Any:
-    """Each run of so many rows has one in every fold, from a start that a hash of the run's number gives.
-
-    So the folds are equal, and follow neither the order of the rows nor a period in them.
-    """
-    mixed = split_mix((numbers // folds).astype(np.uint64), 0)
-    return (numbers + (mixed % np.uint64(folds)).astype(np.int64)) % folds
 
 
 def join_for_levels(table: Table, levels: int, size: int) -> Table:
@@ -219,15 +205,11 @@ def _sum_block(problem: Problem, levels: int, holds_codes: bool, block: Block) -
     return sums
 
 
-def _sum_by_fold(
-    problem: Problem, folds: int, firsts: dict[int, int] | None, block: Block
-) -> dict[str, Sums]:
-    """Rows are numbered among those that pass the filters, of which `firsts` has the count before a block."""
-    first = block.start if firsts is None else firsts[block.start]
-    assigned = assign_folds(first + np.searchsorted(block.positions(), block.kept_rows()), folds)
+def _sum_by_fold(problem: Problem, folds: Folds, block: Block) -> dict[str, Sums]:
+    assigned = folds.assign(block)
     found: dict[str, Sums] = {}
     width = max(block.width, problem.width)
-    for batch in block.batches(min(folds, 16) * max(2 * width, BATCH_NUMBERS // width)):
+    for batch in block.batches(min(folds.number, 16) * max(2 * width, BATCH_NUMBERS // width)):
         own, assigned = np.split(assigned, [batch.shape[0]])
         parts = {str(fold): HeldBlock(batch[own == fold]) for fold in np.unique(own)}
         sums = {fold: _sum_block(problem, 0, False, rows) for fold, rows in parts.items()}

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import partial
-from numbers import Real
 from typing import Any, Literal, Unpack
 
 import numpy as np
@@ -14,7 +13,8 @@ from tallgrass.engine.operation import operation
 from tallgrass.engine.plan import Plan, TallOptionsBesideMissing
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
-from tallgrass.linalg.core.conjugate_gradients import Tolerance
+from tallgrass.linalg.core.conjugate_gradients import MAX_ITER, TOL, Tolerance, check_tolerance
+from tallgrass.linalg.core.summarize import is_too_wide, summary_fits
 from tallgrass.stats.formula.parts import RESPONSE
 from tallgrass.stats.regression.estimator import Estimator
 from tallgrass.stats.regression.observations import check_columns
@@ -22,12 +22,11 @@ from tallgrass.stats.regression.responses import Regressions
 from tallgrass.stats.regression.result import GeneralizedRegression, Regression
 from tallgrass.stats.regression.roles import assign_parts
 
-_TOL, _MAX_ITER = 1e-10, 10_000
-
 Cov = Literal["classical", "hc0", "hc1", "hc2", "hc3", "cluster"]
+Method = Literal["auto", "exact", "iterative"]
 
 
-@operation
+@operation(grows=("max_iter",))
 def regress(
     data: Data,
     formula: Data,
@@ -41,8 +40,9 @@ def regress(
     *,
     intercept: bool = True,
     folds: int = 10,
-    tol: float = _TOL,
-    max_iter: int = _MAX_ITER,
+    tol: float = TOL,
+    max_iter: int = MAX_ITER,
+    method: Method = "auto",
     **job: Unpack[TallOptionsBesideMissing],
 ) -> Plan[Regression]:
     """Fit a linear regression, with standard errors.
@@ -62,15 +62,17 @@ def regress(
         absorb: One effect, of which every level counts, as in Stata's areg: a column's name, or data.
         intercept: Whether to fit one. A formula can also leave it out with "- 1".
         folds: Into how many parts cross-validation deals the rows.
-        tol: The residual to which several effects are solved, beside each column's norm.
+        tol: The residual to which several effects, or the iterative method's equations, are solved.
         max_iter: The most iterations for that.
+        method: "exact" makes a factor, whose cost grows with the square of the columns. "iterative" takes any
+            width, and gives no errors. "auto" iterates where a factor would be too large.
     """
     table, estimator = _prepare(data, formula, intercept, missing, absorb, weights, groups, cov, ridge)
     estimator = estimator._replace(folds=whole_number("folds", folds, 2), refine=refine)
-    return _plan(table, estimator, tol, max_iter)
+    return _plan(table, estimator, check_tolerance(tol, max_iter), method)
 
 
-@operation
+@operation(grows=("max_iter",))
 def glm(
     data: Data,
     formula: Data,
@@ -83,8 +85,9 @@ def glm(
     missing: Missing = "error",
     absorb: str | Data = None,
     intercept: bool = True,
-    tol: float = _TOL,
-    max_iter: int = _MAX_ITER,
+    tol: float = TOL,
+    max_iter: int = MAX_ITER,
+    method: Method = "auto",
     **job: Unpack[TallOptionsBesideMissing],
 ) -> Plan[GeneralizedRegression]:
     """Fit a generalised linear model by maximum likelihood, with standard errors.
@@ -100,11 +103,13 @@ def glm(
         missing: Whether a missing or infinite value in a column used is an error, or drops its row.
         absorb: One effect, of which every level counts: a column's name, or data.
         intercept: Whether to fit one. A formula can also leave it out with "- 1".
-        tol: The residual to which several effects are solved, beside each column's norm.
-        max_iter: The most iterations for that, in each step of Newton's method.
+        tol: The residual to which several effects, or the iterative method's equations, are solved.
+        max_iter: The most iterations for that: with effects, in each step of Newton's method.
+        method: "exact" makes a factor, whose cost grows with the square of the columns. "iterative" takes any
+            width, and gives no errors. "auto" iterates where a factor would be too large.
     """
     table, estimator = _prepare(data, formula, intercept, missing, absorb, weights, groups, cov, ridge)
-    return _plan(table, estimator._replace(family=family), tol, max_iter)
+    return _plan(table, estimator._replace(family=family), check_tolerance(tol, max_iter), method)
 
 
 def _prepare(
@@ -129,10 +134,10 @@ def _prepare(
     return table, Estimator(roles, parts, absorb, weights, list(map(float, penalties)), cov=cov)
 
 
-def _plan(table: Table, estimator: Estimator, tol: float, max_iter: int) -> Plan[Any]:
-    if not (isinstance(tol, Real) and 1e-14 <= tol <= 1e-4):
-        raise InputError(f"tol must lie between 1e-14 and 1e-4, not {tol!r}.")
-    estimator = estimator._replace(tolerance=Tolerance(float(tol), whole_number("max_iter", max_iter)))
+def _plan(table: Table, estimator: Estimator, tolerance: Tolerance, method: Method) -> Plan[Any]:
+    is_wide = is_too_wide(table.width) and (any(estimator.ridge) or not summary_fits(table.outline()))
+    iterates = method == "iterative" or (method == "auto" and is_wide)
+    estimator = estimator._replace(tolerance=tolerance, iterates=iterates)
     estimator.check()
     roles, parts, absorb, _, ridge = estimator[:5]
     arguments = {

@@ -33,6 +33,7 @@ from tallgrass.engine.results import (
 )
 from tallgrass.engine.run import Run
 from tallgrass.errors import InputError, StoreError
+from tallgrass.linalg.core.charts import draw_vector
 from tallgrass.linalg.core.small import Floats
 from tallgrass.stats.regression.estimator import Estimator
 from tallgrass.stats.regression.inference import NO_VARIANCE, find_test_df
@@ -59,6 +60,9 @@ class Regression(Labelled):
     `singletons` and `separated` count the rows that were left out for being alone in a level, or since the
     effects fit them perfectly. Several effects are solved to a `residual`, and are `disconnected` if some
     of their levels can't be compared.
+
+    The iterative method gives no errors, rank or degrees of freedom, and of dependent columns the shortest
+    coefficients. Its `residual` is the norm of the gradient for columns of length 1, over the response's.
     """
 
     names: list[str]
@@ -68,7 +72,7 @@ class Regression(Labelled):
     pvalues: Floats = array("term")
     nobs: int
     dropped: int
-    rank: int
+    rank: int | None
     df_resid: float
     r2: float
     adjusted_r2: float
@@ -148,6 +152,7 @@ class Regression(Labelled):
 
     def cov_params(self) -> Floats:
         """The covariance of the coefficients."""
+        self._require_factor()
         loadings = self.model.unit * self.model.fit.find_loadings() + 0 * self.stderr[:, None]
         return loadings @ self.model.covariance @ loadings.T
 
@@ -238,6 +243,11 @@ class Regression(Labelled):
                 "A penalty biases the coefficients, so no test or interval would hold. Fit without ridge, or "
                 "use bayes_regress."
             )
+        self._require_factor()
+
+    def _require_factor(self) -> None:
+        if not self.model.fit.is_factored:
+            raise InputError('The iterative method gives no errors. Fit fewer columns with method="exact".')
 
     def _warning(self) -> str | None:
         return "\n".join(self.problems) or None
@@ -255,16 +265,13 @@ class Regression(Labelled):
             int(self.names[:1] == ["Intercept"] and len(self.names) > 1),
             some_rows(self, "fitted", "residuals"),
         )
-        charts: list[Chart] = [
-            Bars(
-                "Coefficients" if self.ridge else "Coefficients, with 95% intervals",
-                "",
-                "",
-                self.names[first:],
-                self.coef[first:],
-                None if self.ridge else self.conf_int()[first:],
-            )
-        ]
+        names, coef = self.names[first:], self.coef[first:]
+        if not self.model.fit.is_factored:
+            charts = [draw_vector("Largest coefficients", coef, names)]
+        elif self.ridge:
+            charts = [Bars("Coefficients", "", "", names, coef)]
+        else:
+            charts = [Bars("Coefficients, with 95% intervals", "", "", names, coef, self.conf_int()[first:])]
         if rows is not None:
             charts.append(Points("A sample of residuals", "fitted", "residual", rows))
             charts.append(Histogram("Their distribution", "residual", "rows", rows[:, 1]))
@@ -279,6 +286,12 @@ class Regression(Labelled):
         scalars += [["note", each] for each in self.notes]
         for name, value in (self._first_stages or {}).items():
             scalars.append([f"first stage F of {name}{', which is weak' * (value < _WEAK)}", value])
+        if not self.model.fit.is_factored:
+            known = [row for row in scalars if row[1] == row[1] and row[0] != "cov"]
+            return [
+                TextTable(None, known),
+                TextTable(["term", "coef"], list(zip(self.names, self.coef, strict=True))),
+            ]
         columns = self.coef, self.stderr, self.tvalues, self.pvalues, *self.conf_int().T
         rows = [
             [name, "aliased", *[""] * 5] if np.isnan(figures[0]) else [name, *figures]
@@ -318,8 +331,8 @@ def _plan_update(
     model = earlier.model
     if model.sums is None:
         raise InputError(
-            "A fit with a bar, an offset, a family or several responses needs the old rows. Fit again on all "
-            "the files together."
+            "A fit with a bar, an offset, a family, several responses or the iterative method needs the old "
+            "rows. Fit again on all the files together."
         )
     if earlier.cov != "classical":
         raise InputError(

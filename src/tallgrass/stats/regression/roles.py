@@ -55,9 +55,9 @@ def assign_parts(
 ) -> tuple[Table, Roles, Parts]:
     """`formula` may be the response as data. Each of the last three is data, or names columns of `data`."""
     source = read(data)
-    given = [_named(each, source) or each for each in (absorb, weights, groups)]
+    given = [find_names(each, source) or each for each in (absorb, weights, groups)]
     named = [
-        source.named.spelled(name) for each in (absorb, weights, groups) for name in _named(each, source)
+        source.named.spelled(name) for each in (absorb, weights, groups) for name in find_names(each, source)
     ]
     others = [name for name in source.columns if name not in named] if named or _is_formula(formula) else None
     if isinstance(formula, Formula) or _is_formula(formula):
@@ -92,7 +92,9 @@ def assign_parts(
         table = table.beside(source.one_each(ids).with_ids(range(len(ids))))
     widths = []
     for role, each, most in zip(("absorb", "weights", "groups"), given, (1, 1, 2), strict=True):
-        extra = [] if each is None else [source.one_each(each)] if _named(each, source) else _as_tables(each)
+        extra = (
+            [] if each is None else [source.one_each(each)] if find_names(each, source) else _as_tables(each)
+        )
         widths.append(sum(one.width for one in extra))
         if widths[-1] > most:
             raise InputError(f"{role} has {widths[-1]} columns, but may have at most {most}.")
@@ -104,12 +106,12 @@ def assign_parts(
     return replace(chosen(table, missing=missing), text=True), roles, parts
 
 
-def _named(given: Any, source: Table) -> list[str]:
+def find_names(given: Any, source: Table, most: int = 3) -> list[str]:
     """The names in it, if it names columns and not files."""
     names = [given] if isinstance(given, str) else given
     if (
         not isinstance(names, list | tuple)
-        or not 0 < len(names) <= 3
+        or not 0 < len(names) <= most
         or not all(isinstance(each, str) for each in names)
     ):
         return []

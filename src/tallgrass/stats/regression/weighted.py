@@ -1,6 +1,5 @@
 """The summary of a block's rows under weights, with whatever else is to be added up on the way."""
 
-from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Generic, TypeVar
 
@@ -38,8 +37,8 @@ def column_batches(block: Block, rows: int) -> Iterator[Floats]:
     for parts in block.unchecked(rows):
         batch = buffer.matrix(parts[0].shape[0], block.width)
         flat = np.concatenate([dense(part).T for part in parts], out=batch.T).ravel()
-        if not np.isfinite(np.vdot(flat, flat)) and not np.isfinite(flat).all():
-            deque(block.batches(), maxlen=0)  # It raises, and names the cell.
+        if not np.isfinite(np.vdot(flat, flat)):
+            block.require_finite(flat)
         yield batch
 
 
