@@ -1,11 +1,12 @@
 """Ridge, the lasso and the scan from disk, beside peers that load the data. Each runs in a fresh process."""
 
 import os
-import resource
+import re
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -18,7 +19,8 @@ import tallgrass as tg
 def measure(function, *arguments):
     """Seconds, the most bytes that the process held, and the value."""
     began, value = time.perf_counter(), function(*arguments)
-    return time.perf_counter() - began, 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, value
+    seconds, status = time.perf_counter() - began, Path("/proc/self/status").read_text()
+    return seconds, 1024 * int(re.search(r"VmHWM:\s*(\d+)", status)[1]), value
 
 
 def with_passes(function, *arguments, **options):
@@ -173,7 +175,7 @@ def narrow_lasso_rows():
 
 
 # From no slope to a little past the least error. Further on, most columns come in.
-SPARSE_PENALTIES = np.geomspace(0.16, 0.0025, 100)
+SPARSE_PENALTIES = np.geomspace(0.16, 0.0033, 100)
 
 
 def sparse_lasso_rows():

@@ -26,6 +26,8 @@ _BYTES_A_COLUMN = 200
 Reader = Callable[[Block], Iterator[tuple[Batch, Any]]]
 # From those rows of a product and that knowledge: a matrix with as many rows, and totals to add up.
 Respond = Callable[[Floats, Any], tuple[Floats, Any]]
+# Sums that may be padded, the totals, and how many columns count. None where there are no rows.
+_Products = tuple[Floats, Any, int] | None
 
 
 class Operator(Protocol):
@@ -111,7 +113,7 @@ class TableOperator:
         found = self._run.fold("products", self._table, leaf, _add_products)
         if found is None:
             return np.zeros((len(scale), x.shape[1])), 0.0
-        return self._standardize(found[0]), found[1]
+        return self._standardize(found[0][:, : found[2]]), found[1]
 
     def factor(self, x: Floats) -> Factored:
         """Unlike `gram`, it squares no value."""
@@ -168,7 +170,7 @@ def _respond_with_image(image: Floats, _: Any) -> tuple[Floats, float]:
 @np.errstate(all="ignore")
 def _sum_products(
     read: Reader, origin: Floats, among: Any, weights: Floats, centre: Floats, respond: Respond, block: Block
-) -> tuple[Floats, Any] | None:
+) -> _Products:
     product, totals, shift = None, 0.0, Shift(origin)
     for batch, rest in read(block):
         rows = batch.astype(np.float64, copy=False) if sparse.issparse(batch) else shift(batch)
@@ -178,12 +180,12 @@ def _sum_products(
         totals += own
     if product is None:
         return None
-    block.require_finite(sums := product.finish())
-    return sums, totals
+    block.require_finite(product.sums.sum())
+    return product.sums, totals, product.count
 
 
-def _add_products(a: tuple[Floats, Any] | None, b: tuple[Floats, Any] | None) -> tuple[Floats, Any] | None:
-    return (a[0] + b[0], a[1] + b[1]) if a and b else a or b
+def _add_products(a: _Products, b: _Products) -> _Products:
+    return (a[0] + b[0], a[1] + b[1], a[2]) if a and b else a or b
 
 
 def _sum_sparse_gram(gram: SparseGram, block: Block) -> Floats:

@@ -85,21 +85,18 @@ def _add_gram_product(sums: Floats, rows: Batch, weights: Floats, centre: Floats
 
 
 class LeftProduct:
-    """[X | 1]ᵀ Y, summed over batches of X that have that width, for Y of so many columns."""
+    """[X | 1]ᵀ Y, summed over batches of X that have that width: the first `count` columns of `sums`."""
 
     def __init__(self, width: int, count: int, is_sparse: bool) -> None:
-        self._count, self._uses_lanes = count, is_sparse and count > _MOST_PLAIN_COLUMNS
-        self._sums = in_lanes(width + 1, count) if self._uses_lanes else np.zeros((count, width + 1)).T
+        self.count, self._uses_lanes = count, is_sparse and count > _MOST_PLAIN_COLUMNS
+        self.sums = in_lanes(width + 1, count) if self._uses_lanes else np.zeros((count, width + 1)).T
 
     def add(self, rows: Batch, right: Floats) -> None:
         if self._uses_lanes:
-            add_sparse_product(self._sums[:-1], rows, in_lanes(len(right), self._count, right), True)
+            add_sparse_product(self.sums[:-1], rows, in_lanes(len(right), self.count, right), True)
         else:
-            self._sums[:-1] += (right.T @ rows).T
-        self._sums[-1, : self._count] += right.sum(axis=0)
-
-    def finish(self) -> Floats:
-        return np.ascontiguousarray(self._sums[:, : self._count])
+            self.sums[:-1] += (right.T @ rows).T
+        self.sums[-1, : self.count] += right.sum(axis=0)
 
 
 def times(batch: Batch, matrix: Floats) -> Floats:

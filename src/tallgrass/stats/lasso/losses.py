@@ -180,7 +180,8 @@ def _sum_hessians(
     """For a quadratic, that of each fold's rows, which is a tenth of the work."""
     assert read.folds is not None
     totals: list[Any] | None = []
-    for batch, rows in replace(read, rows=None)(block):
+    # Adding sparse matrices costs more than making them.
+    for batch, rows in replace(read, rows=block.stop - block.start if block.is_sparse else None)(block):
         x = _standardize(batch[:, among], columns, ones)
         if link.likelihood is None:
             weights = rows.weights * (rows.folds[:, None] == np.arange(read.folds.number))

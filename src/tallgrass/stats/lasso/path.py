@@ -17,7 +17,7 @@ from tallgrass.linalg.core.small import Floats
 from tallgrass.stats.lasso.losses import Evaluation, Loss
 
 # A set takes in columns whose pull is over this share of the penalty: so many, and more for each in use.
-_NEAR, _LEAST_ADDED, _ADDED_FOR_EACH = 0.7, 1000, 2
+_NEAR, _LEAST_ADDED, _ADDED_FOR_EACH = 0.8, 1000, 1.5
 # Rounds on one set that end no penalty, after which the window is taken as it is.
 _MOST_QUADRATIC_STALLS, _MOST_STALLS = 3, 50
 # With so many columns in use, a path of our own choosing ends so many penalties after the least error.
@@ -210,7 +210,9 @@ class PathSolver:
     def _choose_set(self, among: Any, support: Any, scores: Floats) -> Any:
         """One column more than the most means that they don't suffice."""
         scores[support] = 0
-        count = min(_LEAST_ADDED + _ADDED_FOR_EACH * len(support), self._loss.most_columns - len(support))
+        count = min(
+            _LEAST_ADDED + int(_ADDED_FOR_EACH * len(support)), self._loss.most_columns - len(support)
+        )
         best = np.argsort(-scores, kind="stable")[: max(count, int(scores.max() > 1))]
         if self._loss.is_quadratic and np.isin(best[scores[best] > 1], among).all():
             return among
