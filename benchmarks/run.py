@@ -56,6 +56,11 @@ SECTIONS = {
         "sparse-lasso": "wide:sparse_lasso_rows",
         "scan": "wide:scan_rows",
         "wide-memory": "wide:memory_rows",
+        "lme4": "mixed_models:agreement_rows",
+        "mixed-coverage": "mixed_models:coverage_rows",
+        "ratings": "mixed_models:rating_rows",
+        "crossed": "mixed_models:crossed_rows",
+        "large-mixed": "mixed_models:large_rows",
         "mixture": "models:mixture_rows",
     },
     "Sampling": {

@@ -69,6 +69,7 @@ if TYPE_CHECKING:
     from tallgrass.stats.gaussian.latent import ppca as ppca
     from tallgrass.stats.gaussian.mixture import mixture as mixture
     from tallgrass.stats.lasso.lasso import lasso as lasso
+    from tallgrass.stats.mixed.mixed import mixed as mixed
     from tallgrass.stats.regression.bayes import bayes_regress as bayes_regress
     from tallgrass.stats.regression.regress import glm as glm
     from tallgrass.stats.regression.regress import regress as regress

@@ -18,6 +18,12 @@ def check_not_negative(name: str, value: object) -> None:
         raise InputError(f"{name} must be a number, 0 or more, not {value!r}.")
 
 
+def check_alpha(alpha: float) -> float:
+    if not 0 < alpha < 1:
+        raise InputError(f"alpha must lie strictly between 0 and 1, not {alpha!r}.")
+    return alpha
+
+
 def require_function(name: str, function: object) -> None:
     if not callable(function):
         raise InputError(f"{name} must be a function, not {function!r:.60}.")

@@ -28,6 +28,7 @@ OPERATIONS = {
         "stats.regression.regress", "regress", "Linear regression, with effects or instruments."
     ),
     "glm": Entry("stats.regression.regress", "glm", "Logistic, probit, Poisson or gamma regression."),
+    "mixed": Entry("stats.mixed.mixed", "mixed", "A linear mixed model, with random intercepts and slopes."),
     "lasso": Entry("stats.lasso.lasso", "lasso", "The lasso or the elastic net, with cross-validation."),
     "scan": Entry("stats.scan", "scan", "A regression on each column, given covariates."),
     "bayes_regress": Entry("stats.regression.bayes", "bayes-regress", "Bayesian linear regression."),

@@ -42,6 +42,7 @@ CALLS = {
     ),
     "lasso": lambda d: Call(tg.lasso, d.csv, "y ~ a + kind", penalties=3, folds=2, keep=["residuals"]),
     "logistic lasso": lambda d: Call(tg.lasso, d.parquet, "I(y > 0) ~ a", 0.5, 2, 2, "logistic", tol=1e-3),
+    "mixed": lambda d: Call(tg.mixed, d.parquet, "y ~ a + (1 | kind) + (1 | shop)", keep=["fitted"]),
     "scan": lambda d: Call(tg.scan, d.rows, d.response, ["x0"]),
     "bayes_regress": lambda d: Call(tg.bayes_regress, d.parquet, "y ~ a + kind"),
     "fit_gaussian": lambda d: Call(tg.fit_gaussian, d.rows),

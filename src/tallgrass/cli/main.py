@@ -36,7 +36,7 @@ _GROUPS = {
     "fit a table, and use the fit": "describe regress glm pca apply export report",
     "follow jobs": "jobs status wait show cancel resume verify",
     "linear algebra": "lstsq svd qr pinv project power",
-    "more models": "lasso scan fit-gaussian mixture ppca factor-analysis bayes-regress",
+    "more models": "mixed lasso scan fit-gaussian mixture ppca factor-analysis bayes-regress",
     "sampling": "sample sample-each calibrate loo sample-glm run-chains gibbs",
     "graphs and Markov chains": "pagerank hits communities markov",
     "set up": "demo ingest cluster certificates",

@@ -32,13 +32,17 @@ def check_tolerance(tol: float, max_iter: int) -> Tolerance:
 
 @record("linalg.CGState")
 class CGState(NamedTuple):
-    """`sizes` are the squared norms of the `residuals`, in the preconditioner's metric."""
+    """`sizes` are the squared norms of the `residuals`, in the preconditioner's metric.
+
+    `history` has each iteration's steps, and the ratios of its sizes, which are Lanczos's coefficients.
+    """
 
     values: Floats
     residuals: Floats
     directions: Floats
     sizes: Floats
     iterations: int
+    history: Floats = np.zeros(0)
 
 
 class LinearSystem(NamedTuple):
@@ -64,9 +68,10 @@ class LinearSystem(NamedTuple):
             residuals = state.residuals - steps * products
             sizes = dot_columns(residuals, scaled := self.precondition(residuals))
             run.report(residual=self.measure(residuals).max())
-            directions = scaled + np.where(steps > 0, sizes / state.sizes, 0.0) * state.directions
-            values = state.values + steps * state.directions
-            return CGState(values, residuals, directions, sizes, state.iterations + 1)
+            ratios = np.where(steps > 0, sizes / state.sizes, 0.0)
+            values, directions = state.values + steps * state.directions, scaled + ratios * state.directions
+            history = np.append(state.history, [steps, ratios]).reshape(-1, 2, len(steps))
+            return CGState(values, residuals, directions, sizes, state.iterations + 1, history)
 
         scaled = self.precondition(residuals)
         start = CGState(values, residuals, scaled, dot_columns(residuals, scaled), 0)

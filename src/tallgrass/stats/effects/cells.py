@@ -22,7 +22,7 @@ MOST_HELD_CODES = 1 << 25
 PART_CODES = 1 << 23
 _HELD_PARTS, _LEAST_HELD_CODES = 4, 1 << 20
 
-# The codes of some rows, a row for each effect, and their weights or none.
+# The codes of some rows, a row for each effect, and their weights: none, a vector, or several such rows.
 Piece = tuple[Any, Floats]
 # Takes a part's `ends`, `cells` and `weights`, and an operand.
 OfPart = Callable[[Any, Any, Floats, Floats], Any]
@@ -68,11 +68,18 @@ class Cells(NamedTuple):
 
 @contextmanager
 def sort_cells(
-    run: Run, table: Table, coding: Coding, pieces: list[Piece] | Callable[[Block], Iterator[Piece]]
+    run: Run,
+    table: Table,
+    coding: Coding,
+    pieces: list[Piece] | Callable[[Block], Iterator[Piece]],
+    row_size: int = 0,
 ) -> Iterator[Cells | None]:
-    """One effect needs none. Pieces that are at hand are used up, and others take a pass."""
-    counts, effects = coding.main_counts, len(coding.indexes)
-    if effects == 1:
+    """One effect needs none. Pieces that are at hand are used up, and others take a pass.
+
+    A row takes the room of `row_size` codes, or else of its own.
+    """
+    counts, effects = coding.main_counts, row_size or len(coding.indexes)
+    if len(coding.indexes) == 1:
         yield None
         return
     load, is_held = np.cumsum(counts) * effects, isinstance(pieces, list)
@@ -93,6 +100,11 @@ def sort_cells(
             partial(_build_part, cuts, counts),
         )
         yield Cells(run, cuts, scratch=scratch)
+
+
+def join_pieces(pieces: Sequence[Piece]) -> Piece:
+    codes, weights = (np.concatenate(each, axis=-1) for each in zip(*pieces, strict=True))
+    return codes, weights
 
 
 def find_connected_sets(cells: Cells | None, coding: Coding) -> Any:
@@ -134,9 +146,12 @@ def _sort_by_level(
 ) -> tuple[Any, Any, Floats]:
     ends = np.append(0, np.cumsum(counts, dtype=np.int64))
     free, cells = ends[:-1].copy(), np.empty((ends[-1], len(pieces[0][0]) - 1), np.int32)
-    filed = np.empty(ends[-1] * any(len(weights) for _, weights in pieces))
+    count = max(weights.size // max(1, codes.shape[1]) for codes, weights in pieces)
+    filed = np.empty(ends[-1] * count)
     for codes, weights in pieces:
-        loops.file_cells(codes, weights, first, main_levels, free, cells, filed)
+        loops.file_cells(
+            codes, weights.reshape(count, codes.shape[1]), first, main_levels, free, cells, filed
+        )
     return ends, cells, filed
 
 
@@ -150,12 +165,13 @@ def _apply_to_part(
 def _assign_parts(
     cuts: list[int], pieces: Callable[[Block], Iterator[Piece]], block: Block
 ) -> tuple[Any, Columns]:
-    own = list(pieces(block)) or [(np.zeros((1, 0), np.int32), np.zeros(0))]
-    codes, weights = (np.concatenate(each, axis=-1) for each in zip(*own, strict=True))
+    codes, weights = join_pieces(list(pieces(block)) or [(np.zeros((1, 0), np.int32), np.zeros(0))])
     parts = np.repeat(np.arange(len(cuts) - 1, dtype=np.int32), np.diff(cuts))[codes[0]]
-    return parts, (codes.T, weights if len(weights) else None)
+    return parts, (codes.T, weights.T if len(weights) else None)
 
 
 def _build_part(cuts: list[int], counts: Any, part: int, pieces: list[Columns]) -> tuple[Any, Any, Floats]:
-    own = [(codes.T.copy(), np.zeros(0) if weights is None else weights.copy()) for codes, weights in pieces]
+    own = [
+        (codes.T.copy(), np.zeros(0) if weights is None else weights.T.copy()) for codes, weights in pieces
+    ]
     return _sort_by_level(counts[cuts[part] : cuts[part + 1]], cuts[part], cuts[-1], own)

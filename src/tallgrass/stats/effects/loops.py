@@ -75,14 +75,14 @@ def add_rows(places: Any, rows: Any, sums: Any) -> None:
 @compiled
 def file_cells(codes: Any, weights: Any, first: int, rest: int, free: Any, cells: Any, filed: Any) -> None:
     """Each row into the next `free` place of its main level, which count from `first`. The others count from
-    `rest`."""
+    `rest`. A row may have several `weights`, one in each row of that matrix."""
     for row in range(codes.shape[1]):
         at = free[codes[0, row] - first]
         free[codes[0, row] - first] += 1
         for effect in range(1, len(codes)):
             cells[at, effect - 1] = codes[effect, row] - rest
-        if len(weights):
-            filed[at] = weights[row]
+        for each in range(len(weights)):
+            filed[at * len(weights) + each] = weights[each, row]
 
 
 @compiled

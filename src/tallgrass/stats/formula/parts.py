@@ -76,6 +76,11 @@ class Parts(NamedTuple):
 
 def parse_parts(text: str, available: Sequence[str] = ()) -> Parts:
     """A dot stands for the `available` columns that have no other part."""
+    if random := split_random_terms(text)[1]:
+        raise InputError(
+            f"({random[0]:.80}) is a random effect, which mixed fits. For a fixed effect of each level, write "
+            'the group after a bar, as in "y ~ a | firm".'
+        )
     first, *others = split_at(text, "|")
     stages = [each for each in others[-1:] if len(split_at(each, "~")) > 1]
     if len(others) - len(stages) > 1 or not all(each.strip() for each in others):
@@ -111,27 +116,44 @@ def parse_parts(text: str, available: Sequence[str] = ()) -> Parts:
     return Parts(whole, [kind for _, kind in terms], effects, bool(others))
 
 
+def split_random_terms(text: str) -> tuple[str, list[str]]:
+    """The formula without lme4's terms such as (1 | group), and what stands in each one's brackets."""
+    left, *right = split_at(text, "~")
+    kept, random = [], []
+    for piece in split_at("~".join(right), "+"):
+        head, *removed = split_at(piece, "-")
+        inner = head.strip()[1:-1]
+        if head.strip() == f"({inner})" and split_at(inner, "|")[1:]:
+            random.append(inner)
+            kept += ["-".join(["", *removed])] if removed else []
+        else:
+            kept.append(piece)
+    return f"{left}~{'+'.join(kept) or '1'}", random
+
+
 def _effects(text: str) -> list[list[str]]:
     if text.strip() == "0":
         return []
     found = {
         frozenset(columns): columns
         for term in split_at(text, "+")
-        for columns in [list(map(_column, split_at(term, "^")))]
+        for columns in [
+            [parse_column(each, "can't be absorbed", "+ or combined by ^") for each in split_at(term, "^")]
+        ]
     }
     if len(found) > _MOST_EFFECTS:
         raise InputError(f"The formula absorbs {len(found):,} effects; the limit is {_MOST_EFFECTS}.")
     return list(found.values())
 
 
-def _column(text: str) -> str:
+def parse_column(text: str, fault: str, signs: str) -> str:
     node = None
     with suppress(InputError):
         node = parse_factor(text.strip())
         node = node.arguments[0] if node.kind == "category" else node
     if node is None or node.kind != "column":
         raise InputError(
-            f"{text.strip()!r:.80} can't be absorbed. After the bar stand columns, joined by + or combined "
-            "by ^. Make any other first, with assign."
+            f"{text.strip()!r:.80} {fault}. After the bar stand columns, joined by {signs}. Make any other "
+            "first, with assign."
         )
     return str(node.value)

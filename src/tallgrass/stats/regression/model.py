@@ -56,6 +56,13 @@ class Effect(NamedTuple):
     def label_values(self) -> Any:
         return self._label(self.levels.sums[:, 0])
 
+    def label_frame(self, terms: list[str]) -> Any:
+        """Where the levels have a value for each of some terms."""
+        import pandas as pd
+
+        places = self._label(np.arange(len(self.levels.keys)))
+        return pd.DataFrame(self.levels.sums[places.to_numpy()], places.index, terms)
+
     def label_sets(self) -> Any:
         if self.sets is None and self.is_disconnected:
             raise StoreError("This fit was stored without its connected sets. Fit it again.")

@@ -201,7 +201,9 @@ def _sum_block(problem: Problem, levels: int, holds_codes: bool, block: Block) -
     summary, sums = weighted_summary(block, problem.width, has_weights, begin, read)
     sums.summary = summary
     if sums.pieces:
-        sums.pieces = [tuple(np.concatenate(each, axis=-1) for each in zip(*sums.pieces, strict=True))]
+        from tallgrass.stats.effects.cells import join_pieces
+
+        sums.pieces = [join_pieces(sums.pieces)]
     return sums
 
 

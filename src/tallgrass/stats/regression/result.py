@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 import numpy as np
 from scipy import special
 
+from tallgrass.arguments import check_alpha
 from tallgrass.data.block import RowMap
 from tallgrass.data.dask_array import da
 from tallgrass.data.prepared.steps import Recipe
@@ -138,7 +139,9 @@ class Regression(Labelled):
         self._require_no_penalty()
         loadings = self.model.unit * self.model.fit.find_loadings()
         rounding = NO_VARIANCE * np.trace(self.model.covariance) * loadings @ loadings.T
-        return wald_test(constraints, self.names, self.coef, self.cov_params(), self._test_df, rounding)
+        return wald_test(
+            constraints, self.names, self.coef, self.cov_params(), lambda _: self._test_df, rounding
+        )
 
     def to_dict(self) -> dict[str, Json]:
         return super().to_dict() | (
@@ -253,18 +256,13 @@ class Regression(Labelled):
         return "\n".join(self.problems) or None
 
     def _find_quantile(self, alpha: float) -> float:
-        if not 0 < alpha < 1:
-            raise InputError(f"alpha must lie strictly between 0 and 1, not {alpha!r}.")
-        return float(-special.stdtrit(self._test_df, alpha / 2))
+        return float(-special.stdtrit(self._test_df, check_alpha(alpha) / 2))
 
     def _description(self) -> object:
         return [self.names, self.coef, self.nobs]
 
     def _charts(self) -> list[Chart]:
-        first, rows = (
-            int(self.names[:1] == ["Intercept"] and len(self.names) > 1),
-            some_rows(self, "fitted", "residuals"),
-        )
+        first = int(self.names[:1] == ["Intercept"] and len(self.names) > 1)
         names, coef = self.names[first:], self.coef[first:]
         if not self.model.fit.is_factored:
             charts = [draw_vector("Largest coefficients", coef, names)]
@@ -272,10 +270,7 @@ class Regression(Labelled):
             charts = [Bars("Coefficients", "", "", names, coef)]
         else:
             charts = [Bars("Coefficients, with 95% intervals", "", "", names, coef, self.conf_int()[first:])]
-        if rows is not None:
-            charts.append(Points("A sample of residuals", "fitted", "residual", rows))
-            charts.append(Histogram("Their distribution", "residual", "rows", rows[:, 1]))
-        return charts + draw_penalties(self)
+        return [*charts, *draw_residuals(self), *draw_penalties(self)]
 
     def _labels(self) -> dict[str, Any]:
         return {"term": self.names}
@@ -315,6 +310,16 @@ class GeneralizedRegression(Regression):
     family: str = ""
     deviance: float = 0.0
     dispersion: float = 1.0
+
+
+def draw_residuals(fit: Labelled) -> list[Chart]:
+    """None, if the input is gone."""
+    if (rows := some_rows(fit, "fitted", "residuals")) is None:
+        return []
+    return [
+        Points("A sample of residuals", "fitted", "residual", rows),
+        Histogram("Their distribution", "residual", "rows", rows[:, 1]),
+    ]
 
 
 def draw_penalties(fit: Any) -> list[Chart]:

@@ -60,12 +60,10 @@ def assign_parts(
         source.named.spelled(name) for each in (absorb, weights, groups) for name in find_names(each, source)
     ]
     others = [name for name in source.columns if name not in named] if named or _is_formula(formula) else None
-    if isinstance(formula, Formula) or _is_formula(formula):
-        parts = (
-            Parts(formula, [CONTROL] * len(formula.terms), [], False)
-            if isinstance(formula, Formula)
-            else parse_parts(formula, others or ())
-        )
+    if isinstance(formula, Formula):
+        formula = Parts(formula, [CONTROL] * len(formula.terms), [], False)
+    if isinstance(formula, Parts) or _is_formula(formula):
+        parts = formula if isinstance(formula, Parts) else parse_parts(formula, others or ())
         parts = parts.spread(source.named.elements)
         if parts.effects and absorb is not None:
             raise InputError("Give the effects either after the bar or as absorb, not both.")

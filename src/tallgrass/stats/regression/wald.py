@@ -1,6 +1,7 @@
 """Wald's test of linear constraints on the coefficients."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
@@ -28,14 +29,22 @@ class WaldTest:
 
 
 def wald_test(
-    text: str, names: list[str], coef: Floats, covariance: Floats, tested: float, rounding: Floats
+    text: str,
+    names: list[str],
+    coef: Floats,
+    covariance: Floats,
+    find_df: Callable[[Floats], float],
+    rounding: Floats,
 ) -> WaldTest:
-    """A constraint's variance is 0 if it is under that by the covariance `rounding`."""
-    matrix, values = _constraints(text, names)
-    used = matrix.any(axis=0)
+    """A constraint's variance is 0 if it is under that by the covariance `rounding`.
+
+    `find_df` gives the denominator's degrees of freedom for a matrix of constraints.
+    """
+    whole, values = _constraints(text, names)
+    used = whole.any(axis=0)
     for at in np.flatnonzero(used & np.isnan(coef))[:1]:
         raise InputError(f"{names[at]} is aliased, so it has no coefficient to test.")
-    matrix = matrix[:, used]
+    matrix = whole[:, used]
     rank = np.linalg.matrix_rank(matrix) if used.any() else 0
     if (
         not rank
@@ -54,7 +63,7 @@ def wald_test(
             f"The covariance can test only {df} of these {rank} constraints together, most often for want of "
             "clusters. Test fewer."
         )
-    pvalue = f_pvalue(statistic, df, tested)
+    pvalue = f_pvalue(statistic, df, tested := find_df(whole))
     return (
         WaldTest(statistic * df, df, None, pvalue)
         if tested == np.inf
