@@ -31,6 +31,7 @@ suppressMessages(library(lmerTest))
 control <- lmerControl("bobyqa", optCtrl = list(rhoend = 1e-11, maxfun = 1e6))
 fits <- lapply(jsonlite::read_json(commandArgs(TRUE)[1]), function(case) {
   d <- nanoparquet::read_parquet(case$path)
+  d$large <- d$x  # In large units, lme4 stops short of the maximum.
   fit <- suppressMessages(lmer(as.formula(case$formula), d, case$reml, control, weights = w))
   parts <- as.data.frame(VarCorr(fit))
   list(table = unname(coef(summary(fit))[, 1:3]), sd = parts$sdcor[is.na(parts$var2)], fit = logLik(fit)[1])
@@ -59,21 +60,17 @@ def agreement_rows():
     output = subprocess.run(
         ["Rscript", DATA / "fit.R", DATA / "designs.json"], stdout=subprocess.PIPE, check=True
     )
-    gaps, better = [], 0
+    gaps = []
     for case, peer in zip(cases, json.loads(output.stdout), strict=True):
         fit = tg.mixed(case["path"], case["formula"], case["reml"], "w")
         coef, stderr, df = np.transpose(peer["table"])
-        sd = np.sort(np.concatenate([*fit.sd.values(), [fit.sigma]]))
-        if fit.log_likelihood > peer["fit"] + 1e-4:
-            better += 1
-            print("lme4 stops short:", case, fit.log_likelihood - peer["fit"])
-            continue
+        deviations = pd.concat(fit.sd.values())
+        sd = np.sort([*deviations * np.where(deviations.index == "large", 1e4, 1), fit.sigma])
         own = fit.coef - coef, fit.stderr - stderr, sd - np.sort(peer["sd"]), fit.log_likelihood - peer["fit"]
         gaps.append([np.abs(each).max() for each in (*own, fit.df / df - 1)])
     worst = np.max(gaps, axis=0)
     work = f"`mixed` on {len(cases)} unbalanced designs: coefficients, errors, deviations and log-likelihood"
     note = f"Degrees of freedom differ from lmerTest's by up to {worst[-1]:.1%}"
-    note += f". In {better} that are left out, lme4 stops at a lower likelihood" * bool(better)
     yield Row(
         work, "lme4", f"differ by {worst[:-1].max():.0e}", "", "", "1e-4", worst[:-1].max() <= 1e-4, note
     )

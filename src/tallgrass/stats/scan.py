@@ -187,7 +187,8 @@ def _sum_batch(x: Batch, rest: Floats) -> _Sums:
         return _Sums(summary, np.zeros(width), mean, squares, products)
     # The squares of small whole numbers sum exactly, and need no origin.
     origin = np.zeros(width) if x.dtype.itemsize == 1 else x[0].astype(np.float64)
-    factors, step = np.vstack([centred, np.ones(count)]), max(8, _TILE_ENTRIES // count)
+    factors = np.ascontiguousarray(np.vstack([centred, np.ones(count)]))
+    step = 8 * max(1, _TILE_ENTRIES // (8 * count))
     sums, squares, buffer = np.empty((len(factors), width)), np.empty(width), np.empty(count * step)
     for first in range(0, width, step):
         span = slice(first, first + step)

@@ -78,8 +78,8 @@ def parse_parts(text: str, available: Sequence[str] = ()) -> Parts:
     """A dot stands for the `available` columns that have no other part."""
     if random := split_random_terms(text)[1]:
         raise InputError(
-            f"({random[0]:.80}) is a random effect, which mixed fits. For a fixed effect of each level, write "
-            'the group after a bar, as in "y ~ a | firm".'
+            f"({random[0]:.80}) is a random effect, which mixed fits. For a fixed effect of each level, "
+            'write the group after a bar, as in "y ~ a | firm".'
         )
     first, *others = split_at(text, "|")
     stages = [each for each in others[-1:] if len(split_at(each, "~")) > 1]

@@ -3,12 +3,9 @@
 The main grouping, Z₁, is eliminated level by level. That leaves A = I + ΛᵀS Λ for the others, Z₂, where
 Γ₂ = Λ Λᵀ and S = Z₂ᵀV₁⁻¹Z₂. A small A is factored. A large one is solved by conjugate gradients, and what
 would need its inverse is estimated from probes (Hutchinson, 1989; Gardner and others, 2018).
-
-Effects are arrays of levels by terms by columns. Those of the others are stacked as rows of one matrix.
 """
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -17,13 +14,11 @@ from scipy import linalg
 
 from tallgrass.engine.run import Run
 from tallgrass.linalg.core.conjugate_gradients import MAX_ITER, LinearSystem, dot_columns
-from tallgrass.linalg.core.products import in_lanes
 from tallgrass.linalg.core.small import Floats, nonzero
-from tallgrass.stats.mixed import loops
+from tallgrass.stats.mixed.products import Products, flatten, pair_columns, times
 from tallgrass.stats.mixed.sums import Sums
 
 _TOL, _ROUGH_TOL = 1e-7, 1e-5
-_AT_ONCE = 1 << 20
 
 
 class Traces(NamedTuple):
@@ -67,38 +62,40 @@ class Equations:
         self._blocks, self._inverses = blocks[1:], list(map(_invert, blocks))
         self._log_determinants = [float(_find_log_determinants(each).sum()) for each in blocks]
         self._gains = np.ascontiguousarray(self._roots[0] @ self._inverses[0] @ self._roots[0])
-        self._keeps = np.eye(len(gammas[0])) - _times(sums.grams[0], self._gains)
+        self._keeps = np.eye(len(gammas[0])) - times(sums.grams[0], self._gains)
         self._shapes = [each.shape[:2] for each in sums.grams[1:]]
         self._ends = np.cumsum([0, *(count * size for count, size in self._shapes)])
+        self._z = Products(sums.cells, self._shapes, self._gains, self._keeps)
         self._schur: Floats = np.zeros((0, 0))
         self._factor = self._schur
         if not probes and self._shapes:
-            self._schur = self._multiply(np.eye(self._ends[-1]))
+            self._schur = self._z.form_schur()
             self._factor = linalg.cholesky(np.eye(self._ends[-1]) + self._root(self._root(self._schur).T))
 
     def solve_data(self) -> Solved:
         main, *others = self._sums.products
         width, rest = main.shape[2], self._stack(others, main.shape[2])
-        fitted = _times(self._gains, main)
-        rest = rest + self._multiply(np.zeros(rest.shape), fitted)
+        fitted = times(self._gains, main)
+        rest = rest + self._z.multiply(np.zeros(rest.shape), fitted)
         found, traces = self._solve_with_probes(rest) if self._probes else self._solve_exactly(rest)
-        left = _times(self._keeps, main - self._couple(found.effects[:, :width]))
-        gram = np.eye(width) - _flatten(main).T @ _flatten(fitted) - found.explained[:width, :width]
+        left = times(self._keeps, main - self._z.couple(found.effects[:, :width]))
+        gram = np.eye(width) - flatten(main).T @ flatten(fitted) - found.explained[:width, :width]
         return Solved([left, *self._split(found.pulls[:, :width].copy())], gram, traces)
 
     def find_gram(self, effects: Sequence[Floats]) -> Floats:
         """WᵀV⁻¹W, for W = Z times these."""
         main, others = effects[0], self._stack(effects[1:], effects[0].shape[2])
-        rest = self._multiply(others, -_times(self._keeps.mT, main))
-        left = _times(self._keeps, _times(self._sums.grams[0], main) + self._couple(others))
-        return _flatten(main).T @ _flatten(left) + others.T @ rest - self._solve(rest, _ROUGH_TOL).explained
+        rest = self._z.multiply(others, -times(self._keeps.mT, main))
+        left = times(self._keeps, times(self._sums.grams[0], main) + self._z.couple(others))
+        return flatten(main).T @ flatten(left) + others.T @ rest - self._solve(rest, _ROUGH_TOL).explained
 
     def _solve_exactly(self, rest: Floats) -> tuple[_Reduced, Traces]:
-        main, others = _times(self._keeps, self._sums.grams[0]).sum(axis=0), []
+        main, others = times(self._keeps, self._sums.grams[0]).sum(axis=0), []
         if self._shapes:
-            halves = self._root(linalg.lapack.dtrtri(self._factor)[0])
-            main = main - self._sum_couplings(halves, None).sum(axis=0)
-            taken = self._split(linalg.solve_triangular(self._factor, self._root(self._schur), trans="T").T)
+            inverse = linalg.lapack.dtrtri(self._factor)[0]
+            upper = linalg.lapack.dlauum(inverse)[0]
+            main = main - self._z.sum_coupled(self._root(self._root(upper + np.triu(upper, 1).T).T))
+            taken = self._split(linalg.blas.dtrmm(1.0, inverse, self._root(self._schur).T, side=1))
             for own, (first, stop), (count, size) in zip(
                 taken, pairwise(self._ends), self._shapes, strict=True
             ):
@@ -120,10 +117,12 @@ class Equations:
             for gamma, gram in zip(self._gammas[1:], self._sums.grams[1:], strict=True)
         ]
         scales = self._stack(sizes, 1)
-        found = self._solve(np.hstack([rest, self._multiply(scales * other_signs)]), _TOL, spread)
-        coupled = self._sum_couplings(self._root(found.more), self._root(self._precondition(spread)))
-        main = _times(self._keeps, self._sums.grams[0]).sum(axis=0) - coupled
-        others = map(_pair, self._split(other_signs / scales), self._split(found.pulls[:, rest.shape[1] :]))
+        found = self._solve(np.hstack([rest, self._z.multiply(scales * other_signs)]), _TOL, spread)
+        coupled = self._z.sum_probed(self._root(found.more), self._root(self._precondition(spread)))
+        main = times(self._keeps, self._sums.grams[0]).sum(axis=0) - coupled
+        others = map(
+            pair_columns, self._split(other_signs / scales), self._split(found.pulls[:, rest.shape[1] :])
+        )
         logs = sum(self._log_determinants) + self._ends[-1] * _average_logarithms(found.history)
         return found, Traces(logs, [main, *others])
 
@@ -135,7 +134,7 @@ class Equations:
         right = right if more is None else np.hstack([right, more])
         norms = nonzero(np.sqrt(dot_columns(right, self._precondition(right))))
         system = LinearSystem(
-            lambda x: x + self._root(self._multiply(self._root(x))),
+            lambda x: x + self._root(self._z.multiply(self._root(x))),
             self._precondition,
             lambda residuals: np.sqrt(dot_columns(residuals, self._precondition(residuals))) / norms,
             tol,
@@ -146,7 +145,7 @@ class Equations:
         effects = self._root(values)
         # In a level of many rows the difference is mostly the residual, which one more step takes out.
         step = self._root(self._precondition(residuals))
-        pulls = rest - self._multiply(effects) - self._apply(self._sums.grams[1:], step)
+        pulls = rest - self._z.multiply(effects) - self._apply(self._sums.grams[1:], step)
         # With the residuals, its error is of the second order in theirs.
         explained = rest.T @ effects + values.T @ residuals
         history = end.history.reshape(-1, 2, len(norms))[..., width:]
@@ -155,52 +154,18 @@ class Equations:
     def _precondition(self, x: Floats) -> Floats:
         return self._apply(self._inverses[1:], x)
 
-    def _multiply(self, x: Floats, shifts: Floats | None = None) -> Floats:
-        """S x - Z₂ᵀZ₁ shifts."""
-        if self._sums.cells is None:
-            return x
-        by_level = self._gains if shifts is None else np.concatenate([self._gains, shifts], axis=2)
-        return self._over_parts("multiply", partial(_multiply, self._find_places(), x), by_level, np.add)
-
-    def _couple(self, x: Floats) -> Any:
-        """Z₁ᵀZ₂ x."""
-        if self._sums.cells is None:
-            return 0.0
-        function = partial(_couple, self._find_places(), x)
-        return self._over_parts("couple", function, self._gains, lambda a, b: np.concatenate([a, b]))
-
-    def _sum_couplings(self, left: Floats, right: Floats | None) -> Floats:
-        """For each column, the sum over the main levels of u vᵀ, where u and v are Z₁ᵀV₁⁻¹Z₂ times it."""
-        both = left if right is None else np.hstack([left, right])
-        function = partial(_sum_couplings, self._find_places(), both, left.shape[1])
-        return self._over_parts("trace", function, self._keeps, np.add)
-
-    def _over_parts(self, name: str, function: Callable[..., Floats], by_level: Floats, merge: Any) -> Floats:
-        assert self._sums.cells is not None
-        return np.asarray(self._sums.cells.over_parts(name, function, by_level, merge, by_level=True))
-
-    def _find_places(self) -> Any:
-        firsts = np.cumsum([0, *(count for count, _ in self._shapes)])
-        return np.array(
-            [
-                (at, self._ends[at] - size * firsts[at] + term, size)
-                for at, (_, size) in enumerate(self._shapes)
-                for term in range(size)
-            ]
-        )
-
     def _root(self, x: Floats) -> Floats:
         return self._apply(self._roots[1:], x)
 
     def _apply(self, blocks: Sequence[Floats], x: Floats) -> Floats:
-        return self._stack(list(map(_times, blocks, self._split(x))), x.shape[1])
+        return self._stack(list(map(times, blocks, self._split(x))), x.shape[1])
 
     def _split(self, x: Floats) -> list[Floats]:
         spans = zip(pairwise(self._ends), self._shapes, strict=True)
         return [x[slice(*span)].reshape(*shape, x.shape[1]) for span, shape in spans]
 
     def _stack(self, effects: Sequence[Floats], width: int) -> Floats:
-        return np.ascontiguousarray(np.vstack([np.zeros((0, width)), *map(_flatten, effects)]))
+        return np.ascontiguousarray(np.vstack([np.zeros((0, width)), *map(flatten, effects)]))
 
 
 def take_power(matrices: Floats, power: float) -> Floats:
@@ -211,26 +176,12 @@ def take_power(matrices: Floats, power: float) -> Floats:
     return np.asarray((vectors * np.maximum(values, 0)[..., None, :] ** power) @ vectors.mT)
 
 
-# For millions of levels with one term, NumPy's routines for matrices take many times as long.
-def _times(matrices: Floats, x: Floats) -> Floats:
-    return matrices * x if matrices.shape[-1] == 1 else matrices @ x
-
-
 def _invert(matrices: Floats) -> Floats:
     return 1 / matrices if matrices.shape[-1] == 1 else np.linalg.inv(matrices)
 
 
 def _find_log_determinants(matrices: Floats) -> Floats:
     return np.asarray(np.log(matrices) if matrices.shape[-1] == 1 else np.linalg.slogdet(matrices).logabsdet)
-
-
-def _flatten(effects: Floats) -> Floats:
-    return effects.reshape(effects.shape[0] * effects.shape[1], effects.shape[2])
-
-
-def _pair(left: Floats, right: Floats) -> Floats:
-    sums = np.einsum("iar,ibr->rab", left, right)
-    return np.asarray(sums + sums.mT) / 2
 
 
 def _average_logarithms(history: Floats) -> Floats:
@@ -242,35 +193,3 @@ def _average_logarithms(history: Floats) -> Floats:
         values, vectors = linalg.eigh_tridiagonal(diagonal, (np.sqrt(ratios) / steps)[:-1])
         found.append(vectors[0] ** 2 @ np.log(values))
     return np.array(found)
-
-
-def _multiply(places: Any, x: Floats, ends: Any, cells: Any, values: Floats, by_level: Floats) -> Floats:
-    count, size, width = len(by_level), by_level.shape[1], x.shape[1]
-    gains, shifts, none = by_level[..., :size].copy(), _flatten(by_level[..., size:]), in_lanes(0, width)
-    shifts = in_lanes(count * size, width, shifts) if shifts.size else none
-    products = in_lanes(len(x), width)
-    loops.eliminate(ends, cells, values, places, in_lanes(len(x), width, x), gains, shifts, none, products)
-    return np.ascontiguousarray(products[:, :width])
-
-
-def _couple(places: Any, x: Floats, ends: Any, cells: Any, values: Floats, by_level: Floats) -> Floats:
-    sums = _find_couplings(places, in_lanes(len(x), x.shape[1], x), ends, cells, values, by_level.shape[1])
-    return np.ascontiguousarray(sums[..., : x.shape[1]])
-
-
-def _sum_couplings(
-    places: Any, x: Floats, count: int, ends: Any, cells: Any, values: Floats, keeps: Floats
-) -> Floats:
-    size, width, padded = keeps.shape[1], x.shape[1], in_lanes(len(x), x.shape[1], x)
-    total, step = np.zeros((count, size, size)), max(1, _AT_ONCE // (size * width))
-    for first in range(0, len(keeps), step):
-        sums = _find_couplings(places, padded, ends[first : first + step + 1], cells, values, size)
-        kept = _times(keeps[first : first + step], sums)
-        total += _pair(kept[..., :count], kept[..., width - count : width])
-    return total
-
-
-def _find_couplings(places: Any, padded: Floats, ends: Any, cells: Any, values: Floats, size: int) -> Floats:
-    sums, none = in_lanes((len(ends) - 1) * size, padded.shape[1]), in_lanes(0, padded.shape[1])
-    loops.eliminate(ends, cells, values, places, padded, np.zeros((0, size, size)), none, sums, none)
-    return sums.reshape(len(ends) - 1, size, -1)

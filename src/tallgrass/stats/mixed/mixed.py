@@ -26,8 +26,10 @@ from tallgrass.stats.regression.model import Effect
 from tallgrass.stats.regression.observations import check_columns
 from tallgrass.stats.regression.roles import Roles, assign_parts
 
-# Of the effects beside the main grouping's: an exact fit factors their square, and multiplies the rows by it.
-_FEW, _USUAL_MOST, _MOST, _MOST_WORK = 100, 2000, 8000, 2e9
+# Of the effects beside the main grouping's, whose square an exact fit factors.
+_USUAL_MOST, _MOST = 2000, 8000
+# Each pair of them that a main level has is a product.
+_MOST_PRODUCTS = 1e9
 _FIRST_PROBES, _MOST_PROBES, _MOST_PROBE_SHARE = 16, 2048, 0.1
 
 
@@ -131,7 +133,9 @@ def _count_first_probes(sums: Sums, method: str) -> int:
             f"Beside the largest grouping there are {size:,} random effects; the exact method's limit is "
             f'{_MOST:,}. Pass method="iterative".'
         )
-    is_cheap = size <= _FEW or (size <= _USUAL_MOST and size * sums.whitening.rows <= _MOST_WORK)
+    shared = sums.levels.counts[sums.levels.order[0]] * sum(each.shape[1] for each in sums.grams[1:])
+    products = np.sum(np.minimum(shared, size) ** 2.0)
+    is_cheap = size <= _USUAL_MOST and products <= max(_MOST_PRODUCTS, 100 * sums.whitening.rows)
     return 0 if not size or method == "exact" or (method == "auto" and is_cheap) else _FIRST_PROBES
 
 
