@@ -185,6 +185,10 @@ def calls(size):
             {"cov": "cluster", "groups": "worker"},
         ),
         "glm": lambda: (tg.glm, [d.parquet, "won ~ a + b + c + d + kind"], {}),
+        "mixed": lambda: (tg.mixed, [d.panel, "y ~ a + b + (1 | worker) + (1 | firm)"], {}),
+        "lasso": lambda: (tg.lasso, [d.tall, d.response], {}),
+        "scan": lambda: (tg.scan, [d.tall, d.response], {}),
+        "iterative lstsq": lambda: (tg.lstsq, [d.tall, d.response, "iterative"], {"ridge": 1.0}),
         "bayes_regress": lambda: (tg.bayes_regress, [d.parquet, "y ~ a + b + kind"], {}),
         "fit_gaussian": lambda: (tg.fit_gaussian, [d.wide], {}),
         "ppca": lambda: (tg.ppca, [d.tall, 5], {"keep": ["scores"]}),
@@ -198,6 +202,7 @@ def calls(size):
         "sample, NumPyro": lambda: (tg.sample, [tg.Model.from_numpyro(schools), d.count(1024, 256), 250], {}),
         "sample_each": lambda: (tg.sample_each, [robust, datasets([60] * d.count(2000, 200))], {}),
         "calibrate": lambda: (tg.calibrate, [robust, simulate, d.count(1000, 200)], {}),
+        "loo": lambda: (tg.loo, [tg.sample(model := tg.Model.from_numpyro(schools), 64, 250), model], {}),
         "run_chains": lambda: (tg.run_chains, [step, start, d.count(2048, 256), 1000], {}),
         "gibbs": lambda: (tg.gibbs, [energy, 20], {"chains": d.count(1024, 256), "draws": 300}),
         "sample_glm": lambda: (

@@ -143,11 +143,27 @@ def load_standardized(x):
 
 
 def celer_lasso(x, y, penalties):
-    from celer import LassoCV
+    """By its paths, on two processes. Its own LassoCV fails with scikit-learn 1.9."""
+    from celer import celer_path
+    from joblib import Parallel, delayed
+    from sklearn.model_selection import KFold
 
-    x, sd = load_standardized(x)
-    fit = LassoCV(alphas=penalties, cv=10, n_jobs=2).fit(x, np.load(y))
-    return fit.alpha_, fit.coef_ / sd
+    def fit_path(x, y, penalties):
+        mean = np.ravel(x.mean(axis=0))
+        coef = celer_path(
+            x, y - y.mean(), "lasso", alphas=penalties, tol=1e-4, X_offset=mean, X_scale=1 + 0 * mean
+        )[1]
+        return y.mean() - mean @ coef, coef
+
+    def find_errors(x, y, training, held_out):
+        intercepts, coef = fit_path(x[training], y[training], penalties)
+        return ((y[held_out, None] - intercepts - x[held_out] @ coef) ** 2).sum(axis=0)
+
+    (x, sd), y = load_standardized(x), np.load(y)
+    best = np.argmin(
+        sum(Parallel(2, mmap_mode="c")(delayed(find_errors)(x, y, *each) for each in KFold(10).split(y)))
+    )
+    return penalties[best], fit_path(x, y, penalties[: best + 1])[1][:, -1] / sd
 
 
 def glum_lasso(x, y, penalties):

@@ -9,16 +9,25 @@ from sklearn import decomposition, linear_model, pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import tallgrass as tg
-from tallgrass.estimators import PCA, LinearRegression, RandomProjection, TruncatedSVD
+from tallgrass.estimators import PCA, Lasso, LinearRegression, RandomProjection, TruncatedSVD
 
 RNG = np.random.default_rng(0)
 FRAME = pd.DataFrame(RNG.normal(2, np.arange(1, 6), (3000, 5)), columns=list("abcde"))
 Y = FRAME @ [1, 2, 3, 4, 5] + RNG.normal(size=3000)
 
 
-@parametrize_with_checks([PCA(), TruncatedSVD(), RandomProjection(2), LinearRegression()])
+@parametrize_with_checks([PCA(), TruncatedSVD(), RandomProjection(2), LinearRegression(), Lasso(0.01)])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
+
+
+def test_lasso_is_scikit_learns():
+    ours, theirs = (
+        Lasso(0.5, l1_ratio=0.7).fit(FRAME, Y),
+        linear_model.ElasticNet(0.5, l1_ratio=0.7, tol=1e-12),
+    )
+    assert_allclose(ours.predict(FRAME), theirs.fit(FRAME, Y).predict(FRAME), atol=1e-6)
+    assert Lasso([5.0, 0.001]).fit(FRAME, Y).alpha_ == 0.001
 
 
 @pytest.fixture(params=["frame", "array", "dask", "path"])

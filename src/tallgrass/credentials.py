@@ -65,7 +65,12 @@ def is_credential(value: object, name: object = None) -> bool:
 def format_error(error: BaseException, frames: TracebackType | None = None) -> str:
     """Its traceback without credentials, from these `frames` on if they are given."""
     lines = traceback.format_exception(type(error), error, frames or error.__traceback__)
-    return _redact("".join(lines), _credentials_near(error))
+    return redact_text("".join(lines), error)
+
+
+def redact_text(text: str, error: BaseException) -> str:
+    """Without credentials, those that lie near the error included."""
+    return _redact(text, _credentials_near(error))
 
 
 def redact_error(error: BaseException) -> None:

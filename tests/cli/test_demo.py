@@ -33,7 +33,9 @@ def flights():
 
 @pytest.mark.slow
 def test_the_dashboard_is_on_loopback_and_nothing_else_is_logged(demo):
-    assert re.fullmatch(r"Dashboard: http://127\.0\.0\.1:\d+/[0-9a-f]{32}/status\n", demo[1].stderr)
+    assert re.fullmatch(
+        r"Dashboard: (http://127\.0\.0\.1:\d+/[0-9a-f]{32})/status\nJobs: \1/tallgrass\n", demo[1].stderr
+    )
 
 
 def test_the_regression_agrees_with_statsmodels(demo, flights):

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib import pyplot
 from released import jobs
@@ -54,6 +55,68 @@ def test_the_pictures_show_the_results_own_numbers():
         np.array(fit.plot().axes[0].collections[0].get_segments())[..., 0], fit.conf_int()[1:]
     )
     assert len(tg.MarkovChain([[0.5, 0.5], [0.1, 0.9]]).plot().axes) == 2
+    pyplot.close("all")
+
+
+def write_report(result, page, tmp_path, width=1280):
+    tg.report(result, output=tmp_path / "a.html", overwrite=True)
+    page.set_viewport_size({"width": width, "height": 800})
+    page.goto((tmp_path / "a.html").as_uri())
+    return page.inner_text("body")
+
+
+def test_a_report_has_every_term_and_the_call_at_any_width(page, tmp_path):
+    names = [f"the_share_of_the_households_in_the_district_that_have_{at}" for at in range(82)]
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 83)), columns=["y", *names])
+    frame.to_parquet(tmp_path / "survey.parquet")
+    fit = tg.regress(tmp_path / "survey.parquet", "y ~ .", where="y > -2", cov="hc1")
+    fit.save(tmp_path / "saved")
+    for width in (900, 390):
+        text = write_report(tmp_path / "saved", page, tmp_path, width)
+        assert all(each in text for each in (*names, "survey.parquet", "y > -2", "y ~ .", "hc1"))
+        assert page.evaluate(
+            "[...document.querySelectorAll('td')].every(td => td.getBoundingClientRect().right <= innerWidth)"
+        )
+    ticks = [each.get_text().replace("\n", "") for each in fit.plot().axes[0].get_yticklabels()]
+    assert ticks == names[:20]
+
+    pca = tg.pca(frame.iloc[:, 1:51], 10)
+    text = write_report(pca, page, tmp_path)
+    assert all(f"{each:.6g}" in text for each in pca.components.ravel()) and "array (" not in text
+    scree, _, first = pca.plot().axes
+    assert (scree.lines[0].get_xdata()[0], first.get_title("left")) == (0, "Component 0")
+    pyplot.close("all")
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda: tg.lasso(FRAME, "y ~ a + b"), "cv_errors"),
+        (lambda: tg.scan(X[:, 1:], X[:, 0]), "pvalues"),
+        (lambda: tg.mixed(FRAME.assign(g=np.arange(len(FRAME)) % 7), "y ~ a + (1 | g)"), "Residual"),
+        (lambda: tg.glm(X[:, 1:], X[:, 0] > X[:, 0].mean(), ridge=1.0, method="iterative"), "residual"),
+        (lambda: tg.sample(tg.Model(standard_normal, 1, np.negative), ess=500), "standard_normal in "),
+    ],
+)
+def test_later_operations_report_and_export(call, words, page, tmp_path):
+    result = call()
+    assert words in write_report(result, page, tmp_path)
+    assert page.locator("img").count() > 1
+    tg.export(result, tmp_path / "a.csv")
+    assert len((tmp_path / "a.csv").read_text().splitlines()) > 2
+
+
+def standard_normal(x):
+    return -(x**2).sum(axis=1) / 2
+
+
+def test_no_trace_is_drawn_across_draws_that_were_not_read():
+    samples = tg.sample(tg.Model(standard_normal, 1, np.negative), chains=4, ess=15_000)
+    _, trace, ranks = samples.plot().axes[:3]
+    times, values = trace.lines[0].get_data()
+    is_joined = np.isfinite(values[1:] + values[:-1])
+    assert not is_joined.all() and np.diff(times)[is_joined].max() <= 6
+    assert np.abs(ranks.images[0].get_array()).mean() < 0.2 * ranks.images[0].get_clim()[1]
     pyplot.close("all")
 
 

@@ -48,7 +48,7 @@ NOT_ENOUGH = {
     ),
 }
 # The operations that no release has had, and their results.
-UNRELEASED = {"loo": "mcmc.Loo"}
+UNRELEASED = {"loo": "mcmc.Loo", "mixed": "stats.Mixed", "lasso": "stats.Lasso", "scan": "stats.Scan"}
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from tallgrass.engine.jobs.loading import stored_result
 from tallgrass.engine.results.fields import Result
 from tallgrass.errors import ConvergenceWarning, InputError, StorageFault, StoreError
-from tallgrass.store.job import Location, open_folder
+from tallgrass.store.job import Location, open_folder, require_manifest
 from tallgrass.store.listing import Listing
 from tallgrass.store.manifest import manifest_or_backup
 from tallgrass.store.remote import RemotePath, as_path, each_at_once
@@ -56,7 +56,7 @@ def export(
 
 
 def report(out: Location | Result, *, output: Location = "report.html", overwrite: bool = False) -> None:
-    """Write a result's verdict, pictures and tables as one HTML page.
+    """Write a result's verdict, call, pictures and tables as one HTML page, or why its job failed.
 
     Args:
         out: The job folder; in Python, also a result.
@@ -65,8 +65,20 @@ def report(out: Location | Result, *, output: Location = "report.html", overwrit
     """
     from tallgrass.output.report import report
 
-    result = _result(out)
-    report(result, type(out).__name__ if out is result else PurePath(str(out)).name, output, overwrite)
+    if isinstance(out, Result):
+        return report(out, out._call, None, type(out).__name__, output, overwrite)
+    folder = open_folder(out)
+    manifest, status = require_manifest(folder), read_status(folder)
+    try:
+        result = stored_result(out)
+    except StoreError:
+        if manifest.result is not None:
+            raise
+        result = None
+    # Older formats have only these.
+    known = {"operation": manifest.request.operation, "input": (manifest.request.input or {}).get("label")}
+    call = manifest.call or {name: each for name, each in known.items() if each}
+    return report(result, call, status, PurePath(str(out)).name, output, overwrite)
 
 
 def _result(out: Location | Result) -> Result:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tallgrass.display.charts import Chart
-from tallgrass.display.tables import TextTable
+from tallgrass.display.tables import MOST_CELLS, TextTable
 from tallgrass.engine.results.arrays import ChunkedArray
 from tallgrass.engine.results.fields import Result, hidden, result
 from tallgrass.engine.results.rows import open_result, origin_of
@@ -123,12 +123,16 @@ class Mapped(Result, Sequence[Any]):
         later: Mapped = vars(self)["_later"]
         return later
 
-    def _tables(self) -> list[TextTable]:
+    def _whole_tables(self) -> list[TextTable]:
+        counts, items, failed = (each._replace(whole=True) for each in self._tables(MOST_CELLS // 10))
+        return [counts, items._replace(size=len(self)), failed._replace(size=int(self._failed.sum()))]
+
+    def _tables(self, most: int = _SHOWN) -> list[TextTable]:
         counts = [["items", len(self)], ["failed", int(self._failed.sum())]]
-        head = self._frame(range(min(len(self), _SHOWN))).map(
+        head = self._frame(range(min(len(self), most))).map(
             lambda cell: outline(cell) if hasattr(cell, "__len__") and not isinstance(cell, str) else cell
         )
-        failed = np.flatnonzero(self._failed)[:_SHOWN].tolist()
+        failed = np.flatnonzero(self._failed)[:most].tolist()
         return [
             TextTable(None, counts),
             TextTable(["", *head.columns], list(head.itertuples(name=None))),

@@ -55,6 +55,7 @@ def certificates(folder: str) -> int:
 def _description(setup: Setup, workers: int) -> str:
     address, link = launch.facts_of(setup)["address"], launch.dashboard_link(setup)
     page, machine = urlsplit(link), urlsplit(address).hostname
+    jobs = launch.find_jobs_link(link)
     if setup.kind != "gateway" and page.hostname == "127.0.0.1" != machine:
         link += f" (after ssh -L {page.port}:127.0.0.1:{page.port} {machine})"
-    return f"Scheduler: {address}\nDashboard: {link}\nWorkers so far: {workers}"
+    return f"Scheduler: {address}\nDashboard: {link}\nJobs: {jobs}\nWorkers so far: {workers}"

@@ -89,7 +89,9 @@ class Where:
                 yield client
         else:
             with self._local_client(call) as (client, link):
-                print(f"Dashboard: {link}", file=sys.stderr, flush=True)
+                from tallgrass.cluster.launch import find_jobs_link
+
+                print(f"Dashboard: {link}\nJobs: {find_jobs_link(link)}", file=sys.stderr, flush=True)
                 yield client
 
     def __post_init__(self) -> None:

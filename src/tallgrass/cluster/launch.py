@@ -19,6 +19,7 @@ from tallgrass.cluster.certificates import ensure_certificates, pem_files, write
 from tallgrass.cluster.connection import CERTIFICATES_KEY, connect
 from tallgrass.cluster.idling import close_when_idle
 from tallgrass.cluster.node import READY, Machine
+from tallgrass.cluster.pages import PAGE, install_pages
 from tallgrass.cluster.private import new_secret
 from tallgrass.cluster.setup import Begun, Setup
 from tallgrass.errors import InputError, JobError, SchedulerSilent
@@ -88,6 +89,8 @@ def start(setup: Setup, idle_seconds: int | None = None) -> distributed.Client:
         write_private(setup.scheduler_file, json.dumps(facts, indent=1).encode())
         client = _connect(setup)
         undo.callback(client.close)
+        if setup.kind == "gateway":
+            client.run_on_scheduler(install_pages)
         if setup.kind == "gateway" and idle_seconds:
             client.run_on_scheduler(close_when_idle, idle_seconds)
         if setup.kind == "ssh":
@@ -128,6 +131,11 @@ def dashboard_link(setup: Setup) -> str:
     host, _, port = facts["dashboard"].rpartition(":")
     host = host if host == "127.0.0.1" else get_address_host(facts["address"])
     return f"http://{host}:{port}/{facts['secret']}/status"
+
+
+def find_jobs_link(dashboard: str) -> str:
+    """That of the list of jobs, given the dashboard's."""
+    return f"{dashboard.removesuffix('status')}{PAGE}"
 
 
 def require_tls(setup: Setup) -> None:

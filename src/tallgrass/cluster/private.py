@@ -9,6 +9,8 @@ from tornado.httputil import HTTPMessageDelegate, HTTPServerRequest
 from tornado.routing import Router
 from tornado.web import RedirectHandler
 
+from tallgrass.cluster.pages import install_pages
+
 
 def new_secret() -> str:
     return secrets.token_hex(16)
@@ -21,6 +23,7 @@ class PrivateScheduler(distributed.Scheduler):
         super().__init__(dashboard=True, **options)
         # Dask's own redirection is to an absolute path, which lacks the secret.
         self.http_application.add_handlers(".*", [("/", RedirectHandler, {"url": "status"})])
+        install_pages(self)
         # Nothing is served until the event loop runs again.
         self.http_server.request_callback = _SecretRouter(secret, self.http_application)
 

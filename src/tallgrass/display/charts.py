@@ -1,5 +1,6 @@
 """The kinds of chart. Each holds its numbers, and draws them on Matplotlib's axes."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,13 +10,19 @@ import numpy as np
 from tallgrass.display.tables import cell_text
 
 MOST_NAMES = 20
-_NAME_LETTERS = 32
+_NAME_LETTERS, _TICK_LETTERS = 120, 28
 
 
 def label(value: object) -> str:
     """A user's name as text. Matplotlib would read what stands between dollar signs as a formula."""
     text = cell_text(str(value))
-    return (text if len(text) <= _NAME_LETTERS else text[: _NAME_LETTERS - 1] + "…").replace("$", r"\$")
+    half = _NAME_LETTERS // 2
+    return (text if len(text) <= _NAME_LETTERS else f"{text[:half]}…{text[-half:]}").replace("$", r"\$")
+
+
+def wrap(text: str, letters: int) -> str:
+    """Text that has been through `label`, on lines of up to so many letters."""
+    return textwrap.fill(text.replace(r"\$", "$"), letters).replace("$", r"\$")
 
 
 @dataclass(frozen=True)
@@ -26,21 +33,27 @@ class Chart:
     x: str
     y: str
 
+    @property
+    def lines_of_names(self) -> int:
+        """Those down its side, which it must be tall enough for."""
+        return 0
+
     def draw(self, axes: Any) -> None:
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class Curve(Chart):
-    """`values` at 1, 2, 3 and so on. `mark` is a level to show."""
+    """`values` at the whole numbers from `first` on. `mark` is a level to show."""
 
     values: Any
     log: bool = False
     mark: float | None = None
+    first: int = 1
 
     def draw(self, axes: Any) -> None:
         axes.plot(
-            np.arange(1, len(self.values) + 1),
+            self.first + np.arange(len(self.values)),
             self.values,
             marker="o" if len(self.values) <= 60 else "",
             ms=4,
@@ -120,6 +133,14 @@ class Bars(Chart):
     values: Any
     bounds: Any = None
 
+    @property
+    def lines_of_names(self) -> int:
+        ticks = self._wrap_names()
+        return len(ticks) * max((each.count("\n") + 1 for each in ticks), default=0)
+
+    def _wrap_names(self) -> list[str]:
+        return [wrap(label(self.names[at]), _TICK_LETTERS) for at in range(min(len(self.values), MOST_NAMES))]
+
     def draw(self, axes: Any) -> None:
         places = np.arange(min(len(self.values), MOST_NAMES))
         if self.bounds is None:
@@ -128,7 +149,7 @@ class Bars(Chart):
             axes.hlines(places, *self.bounds[places].T, lw=2)
             axes.plot(self.values[places], places, "o", ms=4)
             axes.axvline(0, color="grey", lw=1)
-        axes.set_yticks(places, [label(self.names[at]) for at in range(len(places))])
+        axes.set_yticks(places, self._wrap_names())
         axes.set_ylim(len(places) - 0.3, -0.7)
         if len(places) < len(self.values):
             axes.set_ylabel(f"{len(places)} of {len(self.values):,}")
@@ -188,6 +209,7 @@ class Bands(Chart):
     series: Any
 
     def draw(self, axes: Any) -> None:
+        """Nothing is drawn across a NaN."""
         low, lower, median, upper, high = np.quantile(self.series, [0.05, 0.25, 0.5, 0.75, 0.95], axis=0)
         for band in ((low, high), (lower, upper)):
             axes.fill_between(self.times, *band, color="C0", alpha=0.25, lw=0)

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from tallgrass.display.charts import Chart
+from tallgrass.display.charts import Chart, wrap
 from tallgrass.errors import missing_extra
 
 try:
@@ -16,6 +16,7 @@ except ImportError:
     raise missing_extra("A picture", "plots") from None
 
 _INCHES = 4.4, 3.2
+_LINE_INCHES, _TITLE_LETTERS = 0.135, 48
 _MOST_ACROSS = 3
 _STYLE: Any = {
     "axes.spines.top": False,
@@ -39,7 +40,8 @@ def figure_of(charts: Sequence[Chart], note: str | None) -> Figure:
     across = 2 if len(charts) == 4 else max(1, min(len(charts), _MOST_ACROSS))
     down = max(1, -(-len(charts) // across))
     with matplotlib.rc_context(_STYLE):
-        figure = pyplot.figure(figsize=(across * _INCHES[0], down * _INCHES[1]), layout="constrained")
+        height = max(map(_find_height, charts), default=_INCHES[1])
+        figure = pyplot.figure(figsize=(across * _INCHES[0], down * height), layout="constrained")
         for at, chart in enumerate(charts, 1):
             _draw(chart, figure.add_subplot(down, across, at))
         if note:
@@ -52,12 +54,18 @@ def figure_of(charts: Sequence[Chart], note: str | None) -> Figure:
 def svg_of(chart: Chart) -> bytes:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
-        figure, stream = Figure(_INCHES, layout="constrained"), io.BytesIO()
+        figure, stream = Figure((_INCHES[0], _find_height(chart)), layout="constrained"), io.BytesIO()
         _draw(chart, figure.add_subplot())
         figure.savefig(stream, format="svg", dpi=160, metadata={"Date": None})
     return stream.getvalue()
 
 
+def _find_height(chart: Chart) -> float:
+    return max(_INCHES[1], 0.5 + _LINE_INCHES * chart.lines_of_names)
+
+
 def _draw(chart: Chart, axes: Any) -> None:
-    axes.set(title=chart.title, xlabel=chart.x, ylabel=chart.y)
+    # Names down the side push the title to the right.
+    title = wrap(chart.title, _TITLE_LETTERS // 2 if chart.lines_of_names else _TITLE_LETTERS - 8)
+    axes.set(title=title, xlabel=wrap(chart.x, _TITLE_LETTERS), ylabel=wrap(chart.y, _TITLE_LETTERS - 10))
     chart.draw(axes)

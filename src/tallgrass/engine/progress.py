@@ -1,19 +1,62 @@
 """How a job is going: what it tells its lease and its callback, a bar to show that, and how it ends."""
 
+import math
 import sys
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from tallgrass.credentials import format_error
+from tallgrass.credentials import redact_text
+from tallgrass.display.curves import brief
+from tallgrass.display.times import roughly
 from tallgrass.engine.executors.executor import is_in_task
-from tallgrass.errors import ClusterLost, JobCancelled
+from tallgrass.errors import ClusterLost, JobCancelled, TallgrassError
+from tallgrass.identity.packages import is_users_file
 from tallgrass.store.attempts import Activity, Ending, History
 from tallgrass.store.folder import SupersededError
 from tallgrass.store.lease import Lease
 
 Callback = Callable[[Activity], None]
+
+_LEAST_SECONDS, _MOST_POINTS = 0.3, 40
+
+
+class _Goal:
+    """A figure that is to rise from 0 to a `target`, or else to fall to it by about a factor at each step."""
+
+    def __init__(self, figure: str, target: float, rises: bool) -> None:
+        self.figure, self.target, self._rises = figure, target, rises
+        # Moments, with the least distance to the target by then.
+        self._points = [(time.monotonic(), target)] if rises else []
+        self._farthest, self.text = target if rises else 0.0, ""
+
+    def note(self, value: float) -> None:
+        if not math.isfinite(value):
+            return
+        distance = self.target - value if self._rises else math.log(max(value, 1e-300) / self.target)
+        self._farthest, now = max(self._farthest, distance), time.monotonic()
+        self.text = f"{self.figure} {brief(value)}, to reach {brief(self.target)}"
+        distance = min([distance, *(each for _, each in self._points[-1:])])
+        # Stored work goes by at once, and says nothing of the pace.
+        if self._points and now < self._points[-1][0] + _LEAST_SECONDS:
+            now = self._points.pop()[0]
+        self._points = [*self._points[-_MOST_POINTS:], (now, max(0.0, distance))]
+
+    @property
+    def share(self) -> float | None:
+        return 1 - self._points[-1][1] / self._farthest if self._points and self._farthest > 0 else None
+
+    def find_seconds_left(self) -> float | None:
+        """At the pace of the later half of the points. None where that is no guide, or has been outlasted."""
+        if len(self._points) < 2:
+            return None
+        (then, before), (latest, distance) = self._points[(len(self._points) - 1) // 2], self._points[-1]
+        if not 0 < distance < before:
+            return None
+        left = distance * (latest - then) / (before - distance) - (time.monotonic() - latest)
+        return left if left > 0 else None
 
 
 class Progress:
@@ -23,6 +66,12 @@ class Progress:
         self._lease, self._callback = lease, callback
         self._activity = Activity(history=lease.activity.history if lease else History(started=time.time()))
         self._reported = time.monotonic()
+        self._goal: _Goal | None = None
+        # Tells the step that is nearly all that is left of the job.
+        self.is_last: Callable[[Activity], bool] = lambda activity: False
+
+    def set_goal(self, figure: str, target: float, rises: bool) -> None:
+        self._goal = _Goal(figure, target, rises) if target > 0 else None
 
     def report_step(self, activity: Activity, is_first: bool) -> None:
         known = self._activity
@@ -36,6 +85,9 @@ class Progress:
         history = self._activity.history
         for name, value in figures.items():
             history = history.with_point(f"{name} by {axis}", place, value)
+            if self._goal is not None and name == self._goal.figure:
+                self._goal.note(value)
+                history = replace(history, goals=history.goals | {f"{name} by {axis}": self._goal.target})
         shown = figures if alone else self._activity.figures | figures
         self._report(replace(self._activity, figures=shown, history=history))
 
@@ -53,6 +105,13 @@ class Progress:
         # A step's time includes what the job does with its value, until the next one begins.
         now, step = time.monotonic(), self._activity.step or activity.step or "work"
         activity = replace(activity, history=activity.history.with_step(step, 0, now - self._reported))
+        if (goal := self._goal) is not None:
+            activity = replace(
+                activity, goal=goal.text, share=goal.share, seconds_left=goal.find_seconds_left()
+            )
+        elif activity.total and self.is_last(activity):
+            left = (activity.total - activity.done) / activity.rate if activity.rate else None
+            activity = replace(activity, share=activity.done / activity.total, seconds_left=left)
         self._activity, self._reported = activity, now
         if self._lease is not None:
             if self._lease.stopped is not None:
@@ -68,7 +127,19 @@ def ending_after(error: BaseException | None) -> Ending:
         return Ending("cancelled")
     if isinstance(error, ClusterLost | SupersededError) or not isinstance(error, Exception):
         return Ending("done" if error is None else "interrupted")
-    return Ending("failed", format_error(error))
+    return Ending("failed", _describe_failure(error))
+
+
+def _describe_failure(error: Exception) -> str:
+    """Its cause in one line, then the user's own frames, and then ours unless the cause says all."""
+    is_ours, message = isinstance(error, TallgrassError), str(error).strip()
+    sections = [message if is_ours else f"{type(error).__name__}: {message}".removesuffix(": ")]
+    frames = traceback.extract_tb((error.__cause__ or error).__traceback__)
+    if own := [each for each in frames if is_users_file(each.filename)]:
+        sections.append("In your code:\n" + "".join(traceback.format_list(own)).rstrip())
+    if not is_ours or error.__cause__ is not None:
+        sections.append("".join(traceback.format_exception(error)).rstrip())
+    return redact_text("\n\n".join(sections), error)
 
 
 @contextmanager
@@ -85,7 +156,6 @@ def progress_bar(title: str, wanted: bool | None) -> Iterator[Callback]:
     columns = (
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
-        progress.MofNCompleteColumn(),
         progress.TimeElapsedColumn(),
         progress.TextColumn("{task.fields[figures]}", markup=False),
     )
@@ -94,12 +164,17 @@ def progress_bar(title: str, wanted: bool | None) -> Iterator[Callback]:
         task = bar.add_task(title, total=None, figures="")
 
         def show(activity: Activity) -> None:
-            figures = "  ".join(filter(None, [activity.throughput, activity.convergence]))
+            left = f"{roughly(activity.seconds_left)} left" if activity.seconds_left else ""
+            figures = "  ".join(
+                filter(None, [activity.throughput, activity.goal or activity.convergence, left])
+            )
             description = f"{title}: {activity.step}"
+            if activity.total:
+                description += f" {activity.done}/{activity.total}"
             # Rich stops the clock of a task that is complete, and a later step reopens this one.
             bar.tasks[0].finished_time = None
-            bar.update(
-                task, description=description, completed=activity.done, total=activity.total, figures=figures
-            )
+            # Without a total, it only shows that the job is alive.
+            bar.tasks[0].total = None if activity.share is None else 1
+            bar.update(task, description=description, completed=activity.share or 0, figures=figures)
 
         yield show

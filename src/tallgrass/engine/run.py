@@ -292,6 +292,14 @@ class Run:
         """A generator that depends only on the key and on the operation's `seed`, if it has one."""
         return stream(self._seed, *key)
 
+    def set_goal(self, figure: str, target: float, rises: bool = False) -> None:
+        """The job is nearly over once it reports that value of the figure."""
+        self.progress.set_goal(figure, target, rises)
+
+    def end_with(self, step: str) -> None:
+        """The job is nearly over once that step is."""
+        self.progress.is_last = lambda activity: activity.step == step
+
     def report(self, at: tuple[str, int] | None = None, /, **figures: float) -> None:
         """Show how convergence stands. `at` is an axis for its curves and the place on it.
 

@@ -9,7 +9,7 @@ import numpy as np
 from tallgrass.arguments import check_not_negative, whole_number
 from tallgrass.data.read import Data
 from tallgrass.display.charts import MOST_NAMES, Bars, Chart, Curve
-from tallgrass.display.tables import TextTable
+from tallgrass.display.tables import MOST_CELLS, TextTable
 from tallgrass.engine.operation import operation
 from tallgrass.engine.plan import JobOptions, Plan
 from tallgrass.engine.results import Result, array, record, result
@@ -56,6 +56,10 @@ class Ranking(Result):
             TextTable(None, [["nodes", len(self.nodes)], *scalars.rows]),
             TextTable(["node", *scores], list(rows), whole=True),
         ]
+
+    def _whole_tables(self) -> list[TextTable]:
+        scalars, nodes = self._tables(MOST_CELLS // 3)
+        return [scalars, nodes._replace(size=len(self.nodes))]
 
     def _charts(self) -> list[Chart]:
         charts: list[Chart] = []
@@ -169,6 +173,7 @@ def _rank_pages(
     def is_over(changes: Floats) -> bool:
         return bool(changes[-1] * damping / (1 - damping) <= 0.9 * tol)
 
+    run.set_goal("change", tol * (1 - damping) / max(damping, EPS))
     scores, changes = _iterate(run, np.zeros(size) + restart, walk, is_over, max_iter)
     # A sum of m terms is off by at most m roundings.
     rounding = EPS * ((counts + 4) @ scores + np.log2(size))

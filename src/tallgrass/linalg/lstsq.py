@@ -71,7 +71,7 @@ class LeastSquares(Labelled):
         )
         if self.singular_values is None:
             return [largest]
-        return [largest, Curve("Singular values", "number", "", self.singular_values, log=True)]
+        return [largest, Curve("Singular values", "number", "", self.singular_values, log=True, first=0)]
 
     def _warning(self) -> str | None:
         return self._problem

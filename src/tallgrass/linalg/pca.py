@@ -148,11 +148,11 @@ class PCA(Labelled):
 
     def _charts(self) -> list[Chart]:
         return [
-            Curve("Scree", "component", "share of the variance", self.explained_variance_ratio),
+            Curve("Scree", "component", "share of the variance", self.explained_variance_ratio, first=0),
             *draw_rows(self, "scores", "component"),
             *(
                 draw_vector(f"Component {at}", each, self.columns, self._grid)
-                for at, each in enumerate(self.components[: 2 if self.mean.ndim > 1 else 1], 1)
+                for at, each in enumerate(self.components[: 2 if self.mean.ndim > 1 else 1])
             ),
         ]
 

@@ -46,7 +46,7 @@ class Eigenpairs(Counted):
 
     def _charts(self) -> list[Chart]:
         return [
-            Curve("Eigenvalues", "number", "", self.values),
+            Curve("Eigenvalues", "number", "", self.values, first=0),
             Curve("Convergence", "iteration", "largest relative residual", self.history, log=True),
         ]
 
@@ -160,6 +160,7 @@ class _Search(NamedTuple):
             run.report(residual=pairs.history[-1])
             return PowerState(orthonormalize(image), pairs, is_over)
 
+        run.set_goal("residual", self.tol)
         return run.loop(
             "power",
             extract(start, image, np.zeros(0)),

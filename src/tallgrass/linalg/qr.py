@@ -32,7 +32,7 @@ class QR(Counted):
 
     def _charts(self) -> list[Chart]:
         return [
-            Curve("Diagonal of R", "column", "", np.diag(self.r), log=True),
+            Curve("Diagonal of R", "column", "", np.diag(self.r), log=True, first=0),
             Heat("R", "column", "row", self.r),
         ]
 

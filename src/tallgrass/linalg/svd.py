@@ -67,7 +67,10 @@ class SVD(Labelled):
         return Application("scores", self._matching(data, self.columns, width), scoring)
 
     def _charts(self) -> list[Chart]:
-        return [Curve("Singular values", "number", "", self.s, log=True), *draw_rows(self, "u", "vector")]
+        return [
+            Curve("Singular values", "number", "", self.s, log=True, first=0),
+            *draw_rows(self, "u", "vector"),
+        ]
 
     def _warning(self) -> str | None:
         return None if self.converged else explain_unconverged(self.passes, self.s, self.residual_norms)

@@ -44,7 +44,9 @@ def draw(
         return (arrays := segments.fill(specs)), judge(arrays)
 
     if goal is None:
+        run.end_with("draws")
         return fill(length.draws)
+    run.set_goal("ess", goal.ess, rises=True)
     earlier = run.previous_result()
     least, wanted = earlier.draws if earlier else 0, goal.first(layout.chains)
     while True:

@@ -48,6 +48,7 @@ class Model:
         self._in_jax, self._key = False, uuid.uuid4().hex
         # Of another library's model: gives its adapter as it is now, since its data may be changed.
         self._of_library: Callable[[], Adapter] | None = None
+        self._source: object = logp
 
     @classmethod
     def from_jax(cls, logp: Callable[..., Any], params: int | Mapping[str, Constraint]) -> Self:
@@ -63,7 +64,7 @@ class Model:
         require_package("numpyro", "Model.from_numpyro")
         from tallgrass.mcmc.adapters.numpyro import NumpyroAdapter
 
-        return cls._from_library(partial(NumpyroAdapter, fn, args, kwargs))
+        return cls._from_library(partial(NumpyroAdapter, fn, args, kwargs), fn)
 
     @classmethod
     def from_pymc(cls, pymc_model: Any) -> Self:
@@ -71,7 +72,7 @@ class Model:
         require_package("pymc", "Model.from_pymc")
         from tallgrass.mcmc.adapters.pymc_in_jax import CurrentAdapter
 
-        return cls._from_library(CurrentAdapter(pymc_model))
+        return cls._from_library(CurrentAdapter(pymc_model), pymc_model)
 
     @classmethod
     def from_stan(cls, program: Location, data: Location | Mapping[str, Any] | None = None) -> Self:
@@ -84,19 +85,23 @@ class Model:
         require_package("stan", "Model.from_stan", _STAN_PACKAGES)
         from tallgrass.mcmc.adapters.stan import Program, StanAdapter
 
-        return cls._from_library(StanAdapter(Program.read(program), data).replace)
+        read = Program.read(program)
+        return cls._from_library(StanAdapter(read, data).replace, read.label)
 
     @classmethod
-    def _from_library(cls, adapt: Callable[[], Adapter]) -> Self:
+    def _from_library(cls, adapt: Callable[[], Adapter], source: object) -> Self:
         adapter = adapt().check_names()
         model = cls(adapter.logp, adapter.params, adapter.grad, vectorized=False)
-        model._of_library = adapt
+        model._of_library, model._source = adapt, source
         return model
 
     def _adapt(self) -> Adapter:
         if self._of_library is not None:
             return self._of_library()
         return FunctionAdapter(self.logp, self.params, self.grad, self.vectorized, self._in_jax)
+
+    def _describe_source(self) -> tuple[str, object]:
+        return "Model", self._source
 
     def _identity(self) -> object:
         return self._adapt()._identity()
@@ -115,7 +120,7 @@ def adapt(model: Any) -> Adapter:
         require_package("pymc", "A Bambi model")
         from tallgrass.mcmc.adapters.bambi import adapt_bambi
 
-        model = Model._from_library(adapt_bambi(model).replace)
+        model = Model._from_library(adapt_bambi(model).replace, model)
     elif names_stan(model):
         model = Model.from_stan(model)
     if not isinstance(model, Model):

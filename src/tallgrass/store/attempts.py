@@ -30,7 +30,7 @@ class History:
     """Of the job with the id `job`.
 
     `steps` has how often each was taken, and its seconds. `curves` has points, under titles such as
-    "residual by pass".
+    "residual by pass", and `goals` the values that some of those are to reach.
     """
 
     job: str = ""
@@ -38,6 +38,7 @@ class History:
     steps: dict[str, list[float]] = field(default_factory=dict)
     curves: dict[str, list[list[float]]] = field(default_factory=dict)
     verdict: str = ""
+    goals: dict[str, float] = field(default_factory=dict)
 
     @property
     def seconds(self) -> float:
@@ -82,7 +83,11 @@ class Command(NamedTuple):
 
 @dataclass(frozen=True)
 class Activity:
-    """`done` of the step's `total` tasks at `rate` a second, and the latest convergence figures."""
+    """`done` of the step's `total` tasks at `rate` a second, and the latest convergence figures.
+
+    `share` and `seconds_left` are of the whole job, and None where they can't be told. `goal` says in words
+    what it is to reach.
+    """
 
     step: str = ""
     done: int = 0
@@ -91,11 +96,14 @@ class Activity:
     task_bytes: float = 0.0
     figures: dict[str, float] = field(default_factory=dict)
     history: History = field(default_factory=History)
+    goal: str = ""
+    share: float | None = None
+    seconds_left: float | None = None
 
     @property
-    def seconds_left(self) -> float | None:
-        """In this step. How many more follow depends on convergence."""
-        return (self.total - self.done) / self.rate if self.rate else None
+    def place(self) -> tuple[object, ...]:
+        """It changes as the job gets further."""
+        return self.step, self.done, repr(self.figures)
 
     @property
     def throughput(self) -> str:
@@ -116,6 +124,12 @@ class Activity:
 class Ending:
     state: State
     error: str | None = None
+
+
+def find_cause(error: str) -> str:
+    """The one sentence of a failure: its first line or, where only a traceback was stored, its last."""
+    lines = error.strip().splitlines() or [""]
+    return lines[-1 if lines[0].startswith("Traceback") else 0]
 
 
 @dataclass(frozen=True)

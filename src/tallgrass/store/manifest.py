@@ -103,6 +103,7 @@ class Manifest:
     base: str | None = None
     staging: str = ""
     leftovers: list[str] = field(default_factory=list)
+    call: dict[str, str] = field(default_factory=dict)
 
     @property
     def steps(self) -> str:

@@ -46,7 +46,9 @@ def save_result(job: OwnedJob, result: Any) -> Manifest:
     return job.concluded(tree)
 
 
-def save_alone(result: Any, location: Location, overwrite: bool, inherited_warnings: list[str]) -> None:
+def save_alone(
+    result: Any, location: Location, overwrite: bool, inherited_warnings: list[str], call: dict[str, str]
+) -> None:
     """As a finished job with no input. To save the same result again writes it again."""
     folder, stored = open_folder(location), list[Any]()
     published, attempt = published_job(folder), new_attempt()
@@ -56,6 +58,7 @@ def save_alone(result: Any, location: Location, overwrite: bool, inherited_warni
         {},
         digest_of(result, stored)[:16],
         inherited_warnings=inherited_warnings,
+        call=call,
         attempt=attempt,
     )
     if published is not None and published.id != new.id and not (overwrite or published.replaceable):

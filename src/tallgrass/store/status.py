@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tallgrass.display.curves import sparkline
 from tallgrass.display.tables import TextTable, render
-from tallgrass.display.times import clock, moment
+from tallgrass.display.times import clock, moment, roughly
 from tallgrass.errors import StoreError
 from tallgrass.store.attempts import (
     ENDINGS,
@@ -19,6 +19,7 @@ from tallgrass.store.attempts import (
     History,
     State,
     end_attempt,
+    find_cause,
     latest_claim,
     latest_wait,
     read_ending,
@@ -41,8 +42,9 @@ _ADVICE = {
 
 @dataclass(frozen=True, repr=False)
 class Status:
-    """`done` of the `total` tasks of the job's latest `step`. `error` is a failed job's traceback.
+    """`done` of the `total` tasks of the job's latest `step`. `seconds_left` are the whole job's, if known.
 
+    A failed job has its `cause` in one sentence, with which its `error` begins.
     `waiting_for` has the folders of the jobs that it needs and that have not ended. `started` is in seconds
     since 1970, and `seconds` is the time that it has worked. `steps` and `curves` are those of `History`.
     """
@@ -62,17 +64,29 @@ class Status:
     verdict: str = ""
     steps: dict[str, list[float]] = field(default_factory=dict)
     curves: dict[str, list[list[float]]] = field(default_factory=dict)
+    goal: str = ""
+
+    @property
+    def cause(self) -> str | None:
+        return self.error and find_cause(self.error)
 
     def to_dict(self) -> dict[str, Json]:
-        return dict(plain(asdict(self)))
+        return dict(plain(asdict(self) | {"cause": self.cause}))
+
+    def explain(self) -> str:
+        """Its state, as a sentence."""
+        if self.state == "failed":
+            return f"The job failed: {self.cause}"
+        return f"The job is {self.state}. {_ADVICE.get(self.state, '')}".strip()
 
     def __repr__(self) -> str:
         rows: list[list[object]] = [["waiting for", each] for each in self.waiting_for]
-        if self.state not in ("waiting", "done") and self.step:
+        if self.state not in ("waiting", "done", "failed") and self.step:
             rows.append(["step", self.step])
             rows += [["tasks", f"{self.done:,} of {self.total:,}"]] if self.total else []
             rows += [["throughput", self.throughput]] if self.throughput else []
-            rows += [["left in this step", clock(self.seconds_left)]] if self.seconds_left else []
+            rows += [["goal", self.goal]] if self.goal else []
+            rows += [["left", roughly(self.seconds_left)]] if self.seconds_left else []
         rows += [["started", moment(self.started)]] if self.started else []
         rows += [["time", clock(self.seconds)]] if self.seconds else []
         rows += [[name, value] for name, value in self.figures.items()]
@@ -126,6 +140,7 @@ def read_status(folder: Folder) -> Status:
         history.verdict if ending.state == "done" else "",
         history.steps,
         history.curves,
+        activity.goal,
     )
 
 

@@ -18,6 +18,7 @@ from tallgrass.engine.jobs.dependencies import (
     referenced_jobs,
     replace_references,
 )
+from tallgrass.engine.jobs.description import describe_arguments, describe_tables
 from tallgrass.engine.jobs.loading import stored_result
 from tallgrass.engine.plan import Code, Plan
 from tallgrass.engine.results.fields import Result
@@ -175,6 +176,16 @@ class Call:
         ]
 
     @_cached_property
+    def description(self) -> dict[str, str]:
+        tables = describe_tables(self.plan.tables)
+        shown = [*self.parameters.tables, *self.function._operation.reading_keywords] if tables else []
+        given = {
+            name: each for name, each in self.arguments.items() if name not in (*OPTION_DEFAULTS, *shown)
+        }
+        words = self.command and self.command.words
+        return {"operation": self.name} | tables | describe_arguments(self.function, given, words)
+
+    @_cached_property
     def has_code(self) -> bool:
         return bool(self.plan.code.objects or self._code_of_input)
 
@@ -221,7 +232,14 @@ class Call:
 
     def for_driver(self) -> Self:
         """Planned and identified here, and without what only that took, which need not pickle."""
-        _ = self.stored, self.values, self.has_code, self.needed_by_workers, self.inherited_warnings
+        _ = (
+            self.stored,
+            self.values,
+            self.has_code,
+            self.needed_by_workers,
+            self.inherited_warnings,
+            self.description,
+        )
         sent = copy.copy(self)
         sent.function, sent.opening = None, {}
         sent.arguments = self.options | {"out": open_folder(self.options["out"]).location, "client": None}

@@ -21,6 +21,7 @@ from tallgrass.store.remote import as_path
 from tallgrass.store.status import Status, job_around, read_status
 
 POLL_SECONDS = 0.25
+_NEEDS = "It needs the job in"
 # Heartbeats come back a little later than the storage that they could not reach.
 _GRACE_SECONDS = 5 * BEAT_SECONDS
 
@@ -150,24 +151,35 @@ def wait_for(folder: Folder, timeout: float | None = None, progress: bool | None
             if timeout is not None and time.monotonic() - began >= timeout:
                 doing = "waiting" if status.state == "waiting" else "running"
                 raise JobTimeout(f"The job in {folder.location} is still {doing} after {timeout} s.")
-            callback(Activity(status.step, status.done, status.total, figures=status.figures))
+            callback(
+                Activity(
+                    status.step,
+                    status.done,
+                    status.total,
+                    figures=status.figures,
+                    goal=status.goal,
+                    seconds_left=status.seconds_left,
+                )
+            )
             time.sleep(POLL_SECONDS)
             job.read()
     if job.status.state != "done":
         kind = JobCancelled if job.status.state == "cancelled" else JobError
-        raise kind(f"The job in {folder.location} has no result.\n{job.status}")
+        cause = f" {job.status.cause}" if job.status.cause else ""
+        raise kind(f"The job in {folder.location} has no result.{cause}\n{job.status}")
 
 
-def find_unended(jobs: Iterable[str]) -> list[str]:
+def find_unended(jobs: Iterable[str]) -> dict[str, Status]:
     """Those that may yet give a result, if someone resumes them. Raises `JobError` for one that gave none."""
     found = {out: read_status(open_folder(out)) for out in jobs}
     for out, status in found.items():
         if status.state in ("failed", "cancelled"):
-            raise JobError(_without_input(out, status))
-    return [out for out, status in found.items() if status.state != "done"]
+            raise JobError(f"{_explain_lack(out, status)}\nSubmit that again, and then those that need it.")
+    return {out: status for out, status in found.items() if status.state != "done"}
 
 
-def _without_input(out: str, status: Status) -> str:
-    fate = "was cancelled" if status.state == "cancelled" else "failed"
-    cause = f"\nIts error: {status.error.strip().splitlines()[-1]}" if status.error else ""
-    return f"It needs the job in {out}, which {fate}. Submit that again, and then this one.{cause}"
+def _explain_lack(out: str, status: Status) -> str:
+    """However many jobs lie between, it names the one that went wrong."""
+    if status.cause and status.cause.startswith(_NEEDS):
+        return status.cause
+    return f"{_NEEDS} {out}, which " + (f"failed: {status.cause}" if status.cause else "was cancelled.")

@@ -19,6 +19,7 @@ from tallgrass.engine.jobs.tables import keep_rows, work_on_tables
 from tallgrass.engine.progress import Callback, ending_after, progress_bar
 from tallgrass.engine.results.fields import Result
 from tallgrass.engine.results.rows import RowOrigin, open_result, row_fields
+from tallgrass.engine.results.values import Value
 from tallgrass.engine.run import Run
 from tallgrass.engine.steps.verify import find_damage
 from tallgrass.errors import (
@@ -102,7 +103,7 @@ def cached_result(call: Call, folder: Folder, resolution: Resolution, run: Run) 
     if was_left and read_status(folder).state not in (*LIVE, "done"):
         # So that the folder's status is this call's, and no longer that of the work left unfinished.
         Lease.acquire(folder, new_attempt(), lambda claim: None, call.command).release("done")
-    result._inherit(earlier.inherited_warnings or call.inherited_warnings)
+    result._inherit(earlier.inherited_warnings or call.inherited_warnings, earlier.call or call.description)
     run.progress.report_earlier(
         claim.activity if (claim := latest_claim(folder)) else Activity(), result._verdict()
     )
@@ -200,9 +201,19 @@ def _work(call: Call, run: Run) -> Iterator[tuple[list[Table], Result]]:
         logging.getLogger("tallgrass").warning("The cluster has no workers yet. Waiting for one.")
         # With a task, since a cluster that scales by itself starts workers only for work.
         run.each("waiting for a worker", int, [0])
+    run.end_with(call.name)
+    if _is_one_pass(call):
+        run.progress.is_last = lambda activity: activity.task_bytes > 0
     with relative_to(call.directory), blamed_on(call.listings), work_on_tables(call, run) as (tables, result):
-        result._inherit(call.inherited_warnings)
+        result._inherit(call.inherited_warnings, call.description)
         yield tables, result
+
+
+def _is_one_pass(call: Call) -> bool:
+    """What a user's operation will do is not known."""
+    if call.table is None or call.table.pending or call.kept or call.kind is Value:
+        return False
+    return call.plan.cost(call.table).passes == (1, 1)
 
 
 def _seed_of(call: Call) -> int:

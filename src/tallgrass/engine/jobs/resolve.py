@@ -77,6 +77,7 @@ def new_manifest(call: Call, attempt: str) -> Manifest:
         checkpoint_version,
         code_files=code_files,
         inherited_warnings=call.inherited_warnings,
+        call=call.description,
         overwriting=bool(call.options["overwrite"]),
         attempt=attempt,
     )
@@ -163,6 +164,7 @@ def _resume(folder: Folder, earlier: Manifest, new: Manifest) -> Resolution:
         kind=new.kind,
         versions=new.versions,
         inherited_warnings=new.inherited_warnings,
+        call=new.call,
         replaceable=False,
         attempt=new.attempt,
     )

@@ -11,12 +11,14 @@ import dask
 import distributed
 
 from tallgrass.blas import one_blas_thread
-from tallgrass.engine.dashboard import JobRow, describe_arguments, describe_job
+from tallgrass.cluster.pages import JobRow
+from tallgrass.engine.dashboard import describe_job
 from tallgrass.engine.executors.cluster import Cluster
 from tallgrass.engine.executors.threads import Threads
 from tallgrass.engine.executors.workers import Requirements, pickle_by_value
 from tallgrass.engine.jobs.call import OPTION_DEFAULTS, Call
 from tallgrass.engine.jobs.dependencies import replace_references
+from tallgrass.engine.jobs.description import describe_arguments
 from tallgrass.engine.jobs.execute import Submission, cached_result, check_workers
 from tallgrass.engine.jobs.resolve import new_manifest, open_job_folder, refusal, resolve
 from tallgrass.engine.jobs.supervisor import Payload, record_ending, supervise
@@ -77,17 +79,22 @@ def submit_after(call: Call, after: list[str], client: distributed.Client) -> No
     environment = found.environment() if call.arguments["version"] is None else {}
     cluster.require_input([], lambda: Identity({}, environment, found))
     pickled = _pickle(call, cluster)
-    if published is None:
-        # It holds the folder's place, and any job may replace it.
-        request, identifier = Request(call.name, {"waiting for": after}), uuid.uuid4().hex[:16]
-        placeholder = Manifest(request, "", core_versions(), identifier, replaceable=True, attempt=attempt)
-        folder.create(ROOT, placeholder.to_bytes())
     own = {
         name: replace_references(each, repr)
         for name, each in call.arguments.items()
         if name not in OPTION_DEFAULTS
     }
-    row = JobRow(attempt, folder.location, call.name, describe_arguments(own), after=after)
+    described = {"operation": call.name} | describe_arguments(
+        call.function, own, call.command and call.command.words
+    )
+    if published is None:
+        # It holds the folder's place, and any job may replace it.
+        request, identifier = Request(call.name, {"waiting for": after}), uuid.uuid4().hex[:16]
+        placeholder = Manifest(
+            request, "", core_versions(), identifier, replaceable=True, attempt=attempt, call=described
+        )
+        folder.create(ROOT, placeholder.to_bytes())
+    row = JobRow(attempt, folder.location, call.name, described, call.priority, after=after)
     _hand_over(call, pickled, folder, False, row, cluster)
 
 

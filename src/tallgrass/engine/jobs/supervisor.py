@@ -19,7 +19,7 @@ import dask
 import distributed
 from distributed.security import Security
 
-from tallgrass.engine.dashboard import Board, JobRow
+from tallgrass.cluster.pages import Board, JobRow
 from tallgrass.engine.executors.cluster import QUIET, just_above
 from tallgrass.engine.executors.workers import (
     MEMORY_KILLS,
@@ -33,12 +33,14 @@ from tallgrass.engine.jobs.dependencies import find_unended
 from tallgrass.engine.jobs.execute import Submission, execute
 from tallgrass.engine.progress import ending_after
 from tallgrass.errors import ClusterLost, JobCancelled, JobError, StoreError, TallgrassError
+from tallgrass.hashes import hash_json
 from tallgrass.store.attempts import (
     BEAT_SECONDS,
     LIVE,
     Activity,
     Claim,
     Ending,
+    History,
     end_attempt,
     end_submission,
     is_latest,
@@ -46,7 +48,9 @@ from tallgrass.store.attempts import (
     read_ending,
 )
 from tallgrass.store.folder import Folder, SupersededError
+from tallgrass.store.job import open_folder, require_manifest
 from tallgrass.store.lease import require_wanted
+from tallgrass.store.manifest import manifest_or_backup
 
 # The client of a row whose driver has not reported.
 _NO_DRIVER = "supervisor"
@@ -227,7 +231,7 @@ class _SupervisedJob:
                     await driver.exception(timeout=BEAT_SECONDS)
                 activity = self._board.rows.get(self._row.attempt, self._row).activity
                 if activity.done or activity.figures:
-                    reached.add(hash((activity.step, activity.done, repr(activity.figures))))
+                    reached.add(hash(activity.place))
                 # One that has begun notices a stall by itself, and may be what fills its worker.
                 if not self._has_driver():
                     stall_check.find_stalled(self.scheduler.identity(n_workers=-1)["workers"])
@@ -241,10 +245,11 @@ class _SupervisedJob:
         here = [each for each in self._row.after if self._board.is_live(each)]
         try:
             others = [each for each in self._row.after if each not in here]
-            after = [*here, *await asyncio.wrap_future(_threads.submit(find_unended, others))]
+            elsewhere = await asyncio.wrap_future(_threads.submit(_describe_unended, others))
         except (StoreError, ValueError):
-            after = here  # What the scheduler can't read, the driver waits for.
-        self._row = replace(self._row, after=after)
+            elsewhere = []  # What the scheduler can't read, the driver waits for.
+        after = [*here, *(str(each.out) for each in elsewhere)]
+        self._row = replace(self._row, after=after, elsewhere=elsewhere)
         deadline = time.monotonic() + BEAT_SECONDS
         while after and time.monotonic() < deadline and all(map(self._board.is_live, here[:1])):
             await asyncio.sleep(_POLL_SECONDS)
@@ -252,6 +257,18 @@ class _SupervisedJob:
     def _has_driver(self) -> bool:
         shown = self._board.rows.get(self._row.attempt, self._row)
         return shown.client != _NO_DRIVER and shown.state != "interrupted"
+
+
+def _describe_unended(jobs: list[str]) -> list[JobRow]:
+    """From their folders. Each is known by a hash that is too short to be an attempt's name."""
+    rows = []
+    for out, status in find_unended(jobs).items():
+        history = History("", status.started, status.steps, status.curves)
+        activity = Activity(status.step, status.done, status.total, figures=status.figures, history=history)
+        call = require_manifest(open_folder(out), manifest_or_backup).call
+        row = JobRow(hash_json(out)[:16], out, status.operation, call, state=status.state, activity=activity)
+        rows.append(replace(row, after=status.waiting_for))
+    return rows
 
 
 def _beat(folder: Folder, record: Claim) -> Ending | None:

@@ -68,7 +68,7 @@ class Result:
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Store it in a folder of its own, without its input and its per-row fields. `load` opens it."""
-        save_alone(self, path, overwrite, vars(self).get("_inherited_warnings", []))
+        save_alone(self, path, overwrite, vars(self).get("_inherited_warnings", []), self._call)
 
     def _charts(self) -> list[Chart]:
         return []
@@ -92,9 +92,13 @@ class Result:
         """Why the result should not be trusted and what to try, or None."""
         return None
 
-    def _inherit(self, found: Sequence[str]) -> None:
-        """Note the warnings of the results that this one was computed from."""
-        vars(self)["_inherited_warnings"] = list(found)
+    def _inherit(self, found: Sequence[str], call: Mapping[str, str]) -> None:
+        """Note the warnings of the results that this one was computed from, and the call in words."""
+        vars(self).update(_inherited_warnings=list(found), _described_call=dict(call))
+
+    @property
+    def _call(self) -> dict[str, str]:
+        return dict(vars(self).get("_described_call", {}))
 
     def _full_warning(self) -> str | None:
         return "\n".join(filter(None, [self._warning(), *vars(self).get("_inherited_warnings", ())])) or None
@@ -147,6 +151,46 @@ class Result:
             labels = self._labels().get(dim, range(len(next(iter(columns.values())))))
             tables.append(TextTable([dim, *columns], list(zip(labels, *columns.values(), strict=True))))
         return tables
+
+    def _whole_tables(self) -> list[TextTable]:
+        """For a report: the printed ones with all their rows, and then the arrays that those leave out."""
+        left_out = {
+            field.name: (field.metadata["dims"], value)
+            for field in self._public_fields()
+            if "dims" in field.metadata and isinstance(value := getattr(self, field.name), np.ndarray)
+            if value.ndim
+            and not (
+                field.metadata["shown"] and self._printed_columns(field.name, value, field.metadata["dims"])
+            )
+        }
+        scalars, *others = self._tables()
+        tables = [scalars._replace(rows=[row for row in scalars.rows if row[0] not in left_out]), *others]
+        along: dict[tuple[str, int], dict[str, Any]] = {}
+        for name, (dims, value) in left_out.items():
+            if value.ndim == 1:
+                along.setdefault((dims[0], len(value)), {})[name] = value
+            else:
+                tables.append(self._tabulate_matrix(name, dims, value))
+        for (dim, size), columns in along.items():
+            rows = zip(self._label_positions(dim, size), *columns.values(), strict=True)
+            tables.append(TextTable.of_many([dim, *columns], rows, size))
+        return [each._replace(whole=True) for each in tables]
+
+    def _tabulate_matrix(self, name: str, dims: tuple[str, ...], value: Any) -> TextTable:
+        """With its longer side downwards. The cells of a field are one side."""
+        matrix = value.reshape(-1, 1) if len(dims) == 1 else value.reshape(len(value), -1)
+        down, across = dims[0], dims[1] if dims[1:] else ""
+        if matrix.shape[1] > len(matrix):
+            matrix, down, across = matrix.T, across, down
+        header = [down, *(f"{across} {each}" for each in self._label_positions(across, matrix.shape[1]))]
+        rows = (
+            [label, *row] for label, row in zip(self._label_positions(down, len(matrix)), matrix, strict=True)
+        )
+        return TextTable.of_many(header, rows, len(matrix))._replace(title=name)
+
+    def _label_positions(self, dim: str, size: int) -> Any:
+        labels = self._labels().get(dim, ())
+        return labels if len(labels) == size else range(size)
 
     def _printed_columns(self, name: str, value: Any, dims: tuple[str, ...]) -> dict[str, Any]:
         if value.ndim == 1:

@@ -110,7 +110,7 @@ def open_result(
         for name in row_fields(type(result)).keys() & manifest.arrays.keys()
     }
     RowOrigin(kept, manifest.request.input, table, values or Values()).attach(result)
-    result._inherit(manifest.inherited_warnings)
+    result._inherit(manifest.inherited_warnings, manifest.call)
     return result
 
 

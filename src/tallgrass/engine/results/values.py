@@ -13,7 +13,7 @@ from scipy import sparse
 
 from tallgrass.arguments import is_a
 from tallgrass.display.charts import Chart, Histogram, label
-from tallgrass.display.tables import TextTable
+from tallgrass.display.tables import MOST_CELLS, TextTable
 from tallgrass.engine.results.fields import Result, hidden, result
 from tallgrass.engine.results.rows import origin_of
 from tallgrass.store.records import Json, fields_of, packed, plain, unpack
@@ -42,15 +42,22 @@ class Value(Result):
             json.loads(tree), lambda place: self.value[place] if isinstance(place, str) else rest[place]
         )
 
-    def _tables(self) -> list[TextTable]:
+    def _whole_tables(self) -> list[TextTable]:
+        return [each._replace(whole=True) for each in self._tables(MOST_CELLS, MOST_CELLS)]
+
+    def _tables(
+        self, most_rows: int = _MOST_SHOWN_ROWS, most_columns: int = _MOST_SHOWN_COLUMNS
+    ) -> list[TextTable]:
         scalars, tables = list[list[object]](), []
         for name, each in members(self._value()):
             table = _frame_of(name, each)
-            if table is None or table.shape[1] > _MOST_SHOWN_COLUMNS:
+            if table is None or table.shape[1] > most_columns:
                 scalars.append([name, each if table is None and _is_scalar(each) else outline(each)])
             else:
-                rows = table.head(_MOST_SHOWN_ROWS).itertuples(name=None)
-                tables.append(TextTable([str(table.index.name or ""), *map(str, table.columns)], list(rows)))
+                header = [str(table.index.name or ""), *map(str, table.columns)]
+                tables.append(
+                    TextTable.of_many(header, table.head(most_rows).itertuples(name=None), len(table))
+                )
         return [TextTable(None, scalars), *tables]
 
     def _charts(self) -> list[Chart]:

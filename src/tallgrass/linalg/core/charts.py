@@ -17,8 +17,8 @@ def draw_rows(result: Result, name: str, axis: str) -> list[Chart]:
     if rows is None:
         return []
     if rows.shape[1] == 1:
-        return [Histogram(title, f"{axis} 1", "rows", rows[:, 0])]
-    return [Points(title, f"{axis} 1", f"{axis} 2", rows)]
+        return [Histogram(title, f"{axis} 0", "rows", rows[:, 0])]
+    return [Points(title, f"{axis} 0", f"{axis} 1", rows)]
 
 
 def draw_vector(title: str, vector: Floats, names: Sequence[str] | None, grid: Grid | None = None) -> Chart:

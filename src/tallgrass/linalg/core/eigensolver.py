@@ -177,6 +177,7 @@ class _Lanczos:
         def is_over(state: KrylovState) -> bool:
             return not len(state.pending) or (len(state.values) == problem.vectors and problem.enough(state))
 
+        run.set_goal("residual", problem.tol)
         return run.loop("krylov", state, advance, until=is_over, limit=limit)
 
     def _extend(self, state: KrylovState, product: Floats) -> KrylovState:

@@ -140,6 +140,7 @@ def solve_with_gaps(
     origin = 0 * found.mean if a.sparse else found.mean
     loadings = np.column_stack([first.triplets.vectors * lengths, (found.mean - origin) / scale])
     start = _State(GapModel(origin, scale, loadings, noise), np.full(k, np.inf), 1 + first.triplets.passes)
+    run.set_goal("residual", solver.tol)
     advance = partial(_extrapolate, run, partial(_take_step, run, a, floor))
     end = run.loop(
         "em", start, advance, until=lambda at: at.residuals.max() <= solver.tol, limit=solver.max_iter

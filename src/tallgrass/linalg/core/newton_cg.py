@@ -170,6 +170,8 @@ class NewtonCG:
             # Far from the maximum, an exact step would be wasted (Dembo, Eisenstat and Steihaug, 1982).
             share = 0.0 if self._is_linear else min(0.1, residual**0.5)
             goal = max(share * residual, min(tol / 2, residual / 10))
+            if self._is_linear:
+                self._run.set_goal("residual", goal)
             step, used = system.solve(self._run, wanted, tied, norms, goal, max_iter - iterations)
             point = self._take_step(point, step_of_level - system.shift @ step, step)
             iterations, before = iterations + used, residual

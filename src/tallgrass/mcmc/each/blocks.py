@@ -48,6 +48,7 @@ class Fitting(NamedTuple):
                 counts[1] += sum(map(self.is_flagged, values))
             run.report(("fits done", counts[0]), fits=counts[0], flagged=counts[1])
 
+        run.end_with("fit")
         step = run.begin_step("fit", plan)
         mapping = Map(step, function, _Blocks(blocks, self.item), receive, np.array(keys, np.uint64))
         mapping.run()

@@ -63,7 +63,7 @@ class LatentModel(Labelled):
     def _charts(self) -> list[Chart]:
         factors = [
             draw_vector(f"Loadings of factor {at}", each, self.columns)
-            for at, each in enumerate(self.loadings.T[:2], 1)
+            for at, each in enumerate(self.loadings.T[:2])
         ]
         return [*factors, *draw_rows(self, "scores", "factor")]
 

@@ -275,6 +275,7 @@ def _fit(run: Run, table: Table, k: int, covariance: str, tol: float, max_iter: 
         return state
 
     first = start._replace(log_likelihoods=np.zeros(0))
+    run.set_goal("gain", tol)
     state = run.loop("em", first, iterate, until=lambda state: state.gain() <= tol, limit=max_iter)
     order = np.argsort(-state.fitted.weights, kind="stable")
     fitted, log_likelihood = (

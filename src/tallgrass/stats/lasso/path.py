@@ -96,6 +96,7 @@ class PathSolver:
         points, none = np.full((self._loss.fits, 1, 1), self._level), np.zeros((self._loss.fits, 1), bool)
         first = _State([], np.zeros(0, int), points, points, points, start.loss, none, size)
         first = self._move_window(first, start, np.zeros(size, int), 0)
+        self._run.set_goal("penalties", len(self._penalties), rises=True)
         last = self._run.loop("path", first, self._advance, until=self._is_over, limit=1 << 30)
         fold_weights = self._weights[0, 0] - self._weights[1:, 0]
         return Path(self._penalties[: len(last.done)], last.done, self._null, fold_weights, not last.size)
@@ -134,10 +135,10 @@ class PathSolver:
         values = found.loss / self._weights + _penalize(points, l1, l2)
         has_lost = ~(values <= state.best + 1e-12 * self._null) & (not self._loss.is_quadratic)
         gaps = np.where(has_lost, np.inf, self._find_gaps(state.among, points, found, l1, l2)).max(axis=0)
-        self._run.report(penalties=first, gap=gaps[0])
 
         is_stuck = state.stalls >= (_MOST_QUADRATIC_STALLS if self._loss.is_quadratic else _MOST_STALLS)
         ended = count if is_stuck else int(np.append(gaps <= self._tol, False).argmin())
+        self._run.report(penalties=first + ended, gap=gaps[0])
         done = [self._keep(state.among, points, found, at, gaps[at]) for at in range(ended)]
         state = state._replace(
             done=state.done + done,

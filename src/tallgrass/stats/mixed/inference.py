@@ -19,6 +19,8 @@ _LEAST_VARIANCE = 1e-7
 # Of the information that a level's own rows would give, less leaves a variance undetermined.
 _LEAST_INFORMATION = 1e-5
 _DIFFERENCE = 1e-5
+# With so many, the average information is as good as the observed.
+_MANY_LEVELS = 1000
 
 
 class Uncertainty(NamedTuple):
@@ -41,7 +43,7 @@ class Uncertainty(NamedTuple):
     is_identified: bool
 
 
-@record("stats.Components")
+@record("stats.VarianceComponents")
 class Components(NamedTuple):
     """A grouping's covariance in the data's units, each entry's standard error, and the error from probes.
 
@@ -104,7 +106,7 @@ class Satterthwaite(NamedTuple):
 
 
 def find_uncertainty(run: Run, likelihood: Likelihood, end: State) -> Uncertainty:
-    """Without probes the information is the observed one, by differences of the gradient."""
+    """Without probes, the information of a few levels is the observed one, by differences of the gradient."""
     point, count = end.point, len(end.point.deviances)
     root, inverse = take_power(point.spread, 0.5), np.linalg.inv(take_power(point.spread, 0.5))
     scaled = inverse @ likelihood.to_matrix(point.theta + end.step * end.has_converged) @ inverse
@@ -116,11 +118,16 @@ def find_uncertainty(run: Run, likelihood: Likelihood, end: State) -> Uncertaint
     free = frame[:, is_free]
     information = free.T @ point.hessian @ free
     values, vectors = np.linalg.eigh(information)
-    if count == 1 and len(values):
+    is_small = likelihood.basis[is_free][:, likelihood.levels < _MANY_LEVELS].any(axis=(1, 2))
+    if count == 1 and is_small.any():
 
         def observe() -> Floats:
-            gradients = [likelihood.evaluate(point.theta + _DIFFERENCE * each, 0).gradient for each in free.T]
-            return np.asarray((np.array(gradients) - point.gradient) @ free / _DIFFERENCE)
+            rows = information.copy()
+            for at in np.flatnonzero(is_small):
+                gradient = likelihood.evaluate(point.theta + _DIFFERENCE * free[:, at], 0).gradient
+                rows[at] = (gradient - point.gradient) @ free / _DIFFERENCE
+            rows[np.ix_(~is_small, is_small)] = rows[np.ix_(is_small, ~is_small)].T
+            return np.asarray(rows)
 
         observed = run.once("information", observe)
         observed = (observed + observed.T) / 2

@@ -81,7 +81,7 @@ class Regressions(Labelled):
         fields["dropped"] = self.dropped
         fit = Regression(**fields, filtered=self.filtered, _grid=self._grid, _recipe=self._recipe)
         replace(origin_of(self), kept={}).attach(fit)
-        fit._inherit(vars(self).get("_inherited_warnings", []))
+        fit._inherit(vars(self).get("_inherited_warnings", []), self._call)
         return fit
 
     def __iter__(self) -> Iterator[str]:
