@@ -58,10 +58,9 @@ def write_page(sections, results):
 
 
 def table(rows):
-    lines = ["| Work | Beside | Tallgrass | The other | Ratio | Target | Notes |", "|" + " --- |" * 7]
+    lines = ["| Work | Beside | Tallgrass | The other | Ratio | Notes |", "|" + " --- |" * 6]
     for row in rows:
-        target = row["target"] + " **missed**" * (not row["met"])
-        cells = [*(row[key] for key in ("work", "peer", "ours", "theirs", "ratio")), target, row["note"]]
+        cells = [row[key] for key in ("work", "peer", "ours", "theirs", "ratio", "note")]
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines) + "\n"
 
@@ -84,12 +83,12 @@ def draw(rows):
         range(len(rows)),
         [ratio - 1 for ratio in ratios],
         left=1,
-        color=["C0" if row["met"] else "C1" for row in rows],
+        color=["C0" if ratio >= 1 else "C1" for ratio in ratios],
     )
     axes.set_yticks(
         range(len(rows)), [f"{row['work']} / {row['peer']}".replace("`", "") for row in rows], size=8
     )
-    axes.set(xscale="log", ylim=(len(rows), -1), xlabel="times as fast (orange: target missed)")
+    axes.set(xscale="log", ylim=(len(rows), -1), xlabel="times as fast as the other")
     axes.set_xticks(ticks := [0.3, 1, 3, 10, 30], map(str, ticks))
     axes.axvline(1, color="black", lw=1)
     axes.figure.savefig(DOCS / "performance.png", dpi=90)

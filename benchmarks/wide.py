@@ -12,6 +12,7 @@ from unittest import mock
 import numpy as np
 from harness import DATA, Row, apart, made, overhead, speedup
 from scipy import sparse
+from scipy.sparse.linalg import LinearOperator, lsmr
 
 import tallgrass as tg
 
@@ -97,24 +98,46 @@ def our_ridge(x, y, max_iter=10_000):
 
 
 def lsmr_ridge(x, y):
-    from scipy.sparse.linalg import lsmr
-
-    coef, _, iterations, *_ = lsmr(load_sparse(x), np.load(y), 1.0, atol=1e-10, btol=1e-10)
+    """It is stopped early, since it would take thousands of iterations."""
+    coef, _, iterations, *_ = lsmr(load_sparse(x), np.load(y), 1.0, atol=1e-10, btol=1e-10, maxiter=150)
     return coef, iterations
+
+
+def scaled_lsmr_ridge(x, y):
+    """With the columns scaled by hand, which its own `damp` does not allow."""
+    x = load_sparse(x)
+    lengths, (rows, width) = measure_lengths(x), x.shape
+    operator = LinearOperator(
+        (rows + width, width),
+        lambda v: np.append(x @ (v / lengths), v / lengths),
+        lambda u: (u[:rows] @ x + u[rows:]) / lengths,
+    )
+    coef, _, iterations, *_ = lsmr(operator, np.pad(np.load(y), (0, width)), atol=2e-9, btol=0)
+    return coef / lengths, iterations
+
+
+def measure_lengths(x):
+    return np.sqrt(np.bincount(x.indices, x.data**2, x.shape[1]) + 1)
 
 
 def ridge_rows():
     x = make_ridge_input()
-    ours, theirs = (apart(measure, fit, x, response_of(x)) for fit in (our_ridge, lsmr_ridge))
-    matrix, y = load_sparse(x), np.load(response_of(x))
-    lengths = np.sqrt(np.bincount(matrix.indices, matrix.data**2, matrix.shape[1]) + 1)
-    mine, peers = (
-        np.linalg.norm((matrix.T @ (y - matrix @ coef) - coef) / lengths) / np.linalg.norm(y)
-        for _, _, (coef, _) in (ours, theirs)
+    ours, theirs, scaled = (
+        apart(measure, fit, x, response_of(x)) for fit in (our_ridge, lsmr_ridge, scaled_lsmr_ridge)
     )
-    note = f"{ours[2][1]} iterations to a residual of {mine:.0e}, beside {theirs[2][1]} to {peers:.0e}"
+    matrix, y = load_sparse(x), np.load(response_of(x))
+
+    def describe(found):
+        coef, iterations = found[2]
+        gradient = ((y - matrix @ coef) @ matrix - coef) / measure_lengths(matrix)
+        return f"{iterations} iterations to a residual of {np.linalg.norm(gradient) / np.linalg.norm(y):.0e}"
+
     work = "Ridge from disk, sparse 2,000,000 x 1,000,000 with 50 entries a row"
+    note = f"{describe(ours)}. It was stopped after {describe(theirs)}"
     yield speedup(work, "SciPy's `lsmr`", ours[0], theirs[0], 2, note)
+    yield speedup(
+        work, "`lsmr` on columns scaled by hand", ours[0], scaled[0], None, f"It took {describe(scaled)}"
+    )
     sizes, less = (f"{each[1] / 1e6:,.0f} MB" for each in (ours, theirs)), theirs[1] / ours[1]
     yield Row("Its memory", "SciPy's `lsmr`", *sizes, f"{less:.1f}x less", "5x", less >= 5)
 

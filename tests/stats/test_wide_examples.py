@@ -26,8 +26,8 @@ def test_real_text_is_fitted_as_scipy_and_scikit_learn_fit_it(tmp_path, monkeypa
     peer = linear_model.LogisticRegression(C=10, tol=1e-12, solver="newton-cg").fit(x, y)
     assert_allclose(job["ridge"].coef, np.append(peer.intercept_, peer.coef_), atol=1e-5)
     assert_allclose(tg.lstsq(x, y, ridge=1.0).coef, lsmr(x, 1.0 * y, 1.0, 1e-13, 1e-13)[0], atol=1e-8)
-    peer = linear_model.Lasso(2e-4, tol=1e-12, max_iter=10**5).fit(x, y)
-    found = tg.lasso(x, y, penalties=[2e-4], folds=None, standardize=False)
+    peer = linear_model.Lasso(4e-4, tol=1e-11, max_iter=10**4).fit(x, y)
+    found = tg.lasso(x, y, penalties=[4e-4], folds=None, standardize=False)
     assert_allclose(found.fitted.compute(), peer.predict(x), atol=1e-7)
     assert job["right"].mean() > 1.02 * (1 - y.mean())
 

@@ -16,7 +16,7 @@ except ImportError:
     raise missing_extra("A picture", "plots") from None
 
 _INCHES = 4.4, 3.2
-_LINE_INCHES, _TITLE_LETTERS = 0.135, 48
+_LINE_INCHES, _TITLE_LETTERS = 0.16, 48
 _MOST_ACROSS = 3
 _STYLE: Any = {
     "axes.spines.top": False,

@@ -30,7 +30,7 @@ class _Goal:
         self.figure, self.target, self._rises = figure, target, rises
         # Moments, with the least distance to the target by then.
         self._points = [(time.monotonic(), target)] if rises else []
-        self._farthest, self.text = target if rises else 0.0, ""
+        self._farthest, self.text = target if rises else 0.0, f"{figure} to reach {brief(target)}"
 
     def note(self, value: float) -> None:
         if not math.isfinite(value):

@@ -164,7 +164,10 @@ class Result:
             )
         }
         scalars, *others = self._tables()
-        tables = [scalars._replace(rows=[row for row in scalars.rows if row[0] not in left_out]), *others]
+        tables = [
+            scalars._replace(rows=[row for row in scalars.rows if not _is_placeholder(row, left_out)]),
+            *others,
+        ]
         along: dict[tuple[str, int], dict[str, Any]] = {}
         for name, (dims, value) in left_out.items():
             if value.ndim == 1:
@@ -207,3 +210,7 @@ class Result:
             *(field for field in shown if field not in rare),
             *(field for field in rare if getattr(self, field.name)),
         ]
+
+
+def _is_placeholder(row: Sequence[object], arrays: Mapping[str, object]) -> bool:
+    return row[0] in arrays and isinstance(row[1], str)
