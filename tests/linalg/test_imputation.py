@@ -7,6 +7,7 @@ from scipy import optimize, sparse, stats
 from scipy.linalg import subspace_angles
 
 import tallgrass as tg
+from tallgrass.cli.main import main
 
 
 def make_rows(rows=600, width=30, noise=0.1, share=0.3, seed=0):
@@ -86,6 +87,14 @@ def test_more_iterations_carry_it_on(tmp_path):
         tg.pca(gappy, 4, missing="impute", max_iter=1, out=tmp_path)
     carried, whole = (tg.pca(gappy, 4, missing="impute", out=out) for out in (tmp_path, None))
     assert_array_equal(carried.components, whole.components)
+
+
+@pytest.mark.parametrize(("missing", "rows"), [("drop", 2), ("impute", 4)])
+def test_the_command_drops_rows_before_it_selects_columns(missing, rows, tmp_path):
+    np.save(tmp_path / "a.npy", [[1, 2, 3], [2, 5, np.nan], [4, 1, np.nan], [3, 7, 1]])
+    words = ["--select", "x0,x1", "--missing", missing, "-k", "1", "--out", str(tmp_path / "job")]
+    assert main(["pca", str(tmp_path / "a.npy"), *words]) == 0
+    assert tg.load(tmp_path / "job").rows == rows
 
 
 def test_a_gap_points_to_imputing():

@@ -88,6 +88,9 @@ def _run_operation(parser: argparse.ArgumentParser, function: Any, words: list[s
             if steps := picked(preparing):
                 # A command's own --columns comes before the steps too.
                 options = picked(reading) | {"columns": given.pop("columns", None)}
+                # So are a matrix's rows dropped, where a formula looks only at the columns that it uses.
+                if data == "A" and given.get("missing") == "drop":
+                    options["missing"] = "drop"
                 opening[data] = partial(prepare, reading=options, **steps)
             elif picked(reading):
                 opening[data] = partial(reader, **picked(reading))
