@@ -166,51 +166,45 @@ def load_standardized(x):
 
 
 def celer_lasso(x, y, penalties):
-    """By its paths, on two processes. Its own LassoCV fails with scikit-learn 1.9."""
     from celer import celer_path
-    from joblib import Parallel, delayed
-    from sklearn.model_selection import KFold
-
-    def fit_path(x, y, penalties):
-        mean = np.ravel(x.mean(axis=0))
-        coef = celer_path(
-            x, y - y.mean(), "lasso", alphas=penalties, tol=1e-4, X_offset=mean, X_scale=1 + 0 * mean
-        )[1]
-        return y.mean() - mean @ coef, coef
-
-    def find_errors(x, y, training, held_out):
-        intercepts, coef = fit_path(x[training], y[training], penalties)
-        return ((y[held_out, None] - intercepts - x[held_out] @ coef) ** 2).sum(axis=0)
 
     (x, sd), y = load_standardized(x), np.load(y)
-    best = np.argmin(
-        sum(Parallel(2, mmap_mode="c")(delayed(find_errors)(x, y, *each) for each in KFold(10).split(y)))
-    )
-    return penalties[best], fit_path(x, y, penalties[: best + 1])[1][:, -1] / sd
+    mean = np.ravel(x.mean(axis=0))
+    centring = {"X_offset": mean, "X_scale": np.ones_like(mean)}
+    path = celer_path(x, y - y.mean(), "lasso", alphas=penalties, tol=1e-4, **centring)[1]
+    return penalties[-1], path[:, -1] / sd
 
 
 def glum_lasso(x, y, penalties):
-    from glum import GeneralizedLinearRegressorCV
+    from glum import GeneralizedLinearRegressor
 
     x, sd = load_standardized(x)
-    fit = GeneralizedLinearRegressorCV(alphas=penalties, l1_ratio=1, cv=10, n_jobs=2).fit(x, np.load(y))
-    return fit.alpha_, fit.coef_ / sd
+    fit = GeneralizedLinearRegressor(alpha=list(penalties), alpha_search=True, l1_ratio=1).fit(x, np.load(y))
+    return penalties[-1], fit.coef_ / sd
 
 
-def compare_lasso(work, x, penalties, peer, fit_peer, target, most_passes):
+def compare_lasso(work, x, penalties, peers, target, most_passes, limit=None):
+    """A peer is stopped after `limit` seconds."""
     seconds, _, (penalties, path, nonzero, best, passes) = apart(
         measure, our_lasso, x, response_of(x), penalties
     )
-    theirs, _, (penalty, coef) = apart(measure, fit_peer, x, response_of(x), penalties)
-    gap = np.abs(path[[np.argmin(np.abs(penalties - penalty))]].toarray() - coef).max()
-    note = f"{nonzero[best]:,} slopes are chosen, of at most {nonzero[-1]:,}. They differ by {gap:.0e}"
-    yield speedup(work, peer, seconds, theirs, target, note)
+    for peer, fit_peer in peers.items():
+        try:
+            theirs, _, (penalty, coef) = apart(measure, fit_peer, x, response_of(x), penalties, limit=limit)
+        except TimeoutError:
+            yield speedup(work, peer, seconds, limit, target, "It was stopped there, unfinished")
+        else:
+            gap = np.abs(path[[np.argmin(np.abs(penalties - penalty))]].toarray() - coef).max()
+            note = (
+                f"{nonzero[best]:,} slopes are chosen, of at most {nonzero[-1]:,}. They differ by {gap:.0e}"
+            )
+            yield speedup(work, peer, seconds, theirs, target, note)
     yield Row("Its passes", "", f"{passes}", "", "", f"{most_passes}", passes <= most_passes)
 
 
 def narrow_lasso_rows():
     work = "`lasso` from disk, 100 penalties and 10 folds, 2,000,000 x 200"
-    yield from compare_lasso(work, make_narrow_input(), 100, "`LassoCV`", scikit_learn_lasso, 10, 1)
+    yield from compare_lasso(work, make_narrow_input(), 100, {"`LassoCV`": scikit_learn_lasso}, 10, 1)
 
 
 # From no slope to a little past the least error. Further on, most columns come in.
@@ -219,7 +213,8 @@ SPARSE_PENALTIES = np.geomspace(0.16, 0.0033, 100)
 
 def sparse_lasso_rows():
     work = "The same, sparse 500,000 x 200,000 with 50 entries a row"
-    yield from compare_lasso(work, make_sparse_input(), SPARSE_PENALTIES, "`celer`", celer_lasso, 1, 20)
+    peers = {"`celer`'s one path, with no folds": celer_lasso, "`glum`'s one path, with no folds": glum_lasso}
+    yield from compare_lasso(work, make_sparse_input(), SPARSE_PENALTIES, peers, 1, 20, limit=240)
 
 
 def our_scan(x, y):
