@@ -115,6 +115,34 @@ def test_a_rejection_is_a_point_of_no_density():
 
 
 @pytest.mark.parametrize(
+    "statement",
+    [
+        "1 ~ normal(0, x);",
+        "1 ~ categorical([x, 1]');",
+        "[1, 1] ~ multi_normal([0, 0], [[1, x], [0, 1]]);",
+        "target += sum(inverse_spd([[x, 0], [0, 1]]));",
+        "target += tgamma(x) + bessel_second_kind(1, 2 + x);",
+        "target += ode_rk45_tol(grow, [1]', 0, {10}, 1e-6, 1e-6, 50, -x)[1, 1];",
+        "target += ode_bdf(grow, [1]', 0, {10}, -x)[1, 1];",
+        "target += solve_powell(rootless, [1]', x)[1];",
+        "require(x);",
+    ],
+)
+def test_domain_errors_and_an_included_reject_are_points_of_no_density(statement, tmp_path):
+    (tmp_path / "own.stan").write_text(
+        """vector grow(real t, vector y, real a) { return a * y .* y; }
+        vector rootless(vector y, real a) { return y .* y + a * a; }
+        void require(real x) { if (x < 0) reject(x, " is low; see a//b"); }"""
+    )
+    (program := tmp_path / "model.stan").write_text(
+        f"functions {{\n#include own.stan\n}} parameters {{ real x; }} model {{ {statement} }}"
+    )
+    from tallgrass.mcmc.adapters.stan import Program, StanAdapter
+
+    assert StanAdapter(Program.read(program), None).logp(np.array([-1.0])) == -np.inf
+
+
+@pytest.mark.parametrize(
     ("statements", "y", "message"),
     [
         ("\nx ~ norml(0, 1);", [0, 0], r"(?s)does not compile.*line 2.*norml"),
@@ -123,6 +151,7 @@ def test_a_rejection_is_a_point_of_no_density():
         ("y ~ normal(x, 1);", ["a", "b"], "string values"),
         ("y ~ normal(x, 1);", {1, 2}, "must hold numbers"),
         ("y[x > 0 ? 3 : 1] ~ normal(x, 1);", [0, 0], "out of range"),
+        ("y ~ normal(x + 1 %/% (x > 0), 1);", [0, 0], "denominator is 0"),
         ("y ~ normal(rep_vector(x, 3), 1);", [0, 0], "same size"),
         ("} generated quantities { real<lower=0> z = x - 99;", [0, 0], "z is -"),
         ("x ~ std_normal(); } generated quantities { tuple(real, int) t = (x, 1);", [0, 0], "can't compute"),

@@ -19,7 +19,7 @@ _SET_UP = ("__init__", "__post_init__", "__new__", "__setstate__")
 READ, SET, ADDED_TO, FILLED = "is read", "is set", "is added to", "is filled"
 
 
-class Code(NamedTuple):
+class Bytecode(NamedTuple):
     """`uses` holds (scope, name, use), and `words` all that may name an attribute of a module.
 
     `texts` are the strings that it loads.
@@ -33,12 +33,12 @@ class Code(NamedTuple):
     texts: tuple[str, ...]
 
 
-def read_code(code: CodeType) -> Code:
+def read_code(code: CodeType) -> Bytecode:
     return _read(code, code.co_name in _SET_UP)
 
 
 @lru_cache(maxsize=4096)
-def _read(code: CodeType, sets_up: bool) -> Code:
+def _read(code: CodeType, sets_up: bool) -> Bytecode:
     names, texts = dict[str, None](), dict[str, None]()
     words, imports, uses = set[str](), [], set[tuple[str, str, str]]()
     for part in _nested(code):
@@ -56,7 +56,9 @@ def _read(code: CodeType, sets_up: bool) -> Code:
             for scope, name, use in _uses(part, steps, code.co_freevars)
             if not (sets_up and scope == "attribute" and use in (SET, ADDED_TO, FILLED))
         )
-    return Code(_digest(code), tuple(names), frozenset(words), tuple(imports), frozenset(uses), tuple(texts))
+    return Bytecode(
+        _digest(code), tuple(names), frozenset(words), tuple(imports), frozenset(uses), tuple(texts)
+    )
 
 
 def _texts_in(constant: object) -> Iterator[str]:

@@ -27,7 +27,7 @@ _SEGMENT = 125
 # A run with a goal is judged at multiples of this many draws.
 STRIDE = 25
 _LEAST_WARM_UP_CHAINS, _MOST_WARM_UP_CHAINS = 4, 32
-_MOST_SHARED_LANES = 32
+_MOST_CHAINS_IN_A_BLOCK = 32
 # What JAX computes on the way to the densities of a block.
 _WORK_NUMBERS = 1 << 19
 
@@ -104,8 +104,8 @@ def pointwise_block(chains: int, has_grad: bool = False) -> int:
 
     But a trajectory's own arithmetic is done once for a block, so few chains with a gradient share blocks.
     """
-    shared = min(_MOST_SHARED_LANES // chains, math.ceil(chains / 2)) if has_grad else 1
-    return min(max(math.ceil(chains / _MOST_SHARED_LANES), shared), _LEAST_BLOCK)
+    shared = min(_MOST_CHAINS_IN_A_BLOCK // chains, math.ceil(chains / 2)) if has_grad else 1
+    return min(max(math.ceil(chains / _MOST_CHAINS_IN_A_BLOCK), shared), _LEAST_BLOCK)
 
 
 def batched_block(variables: Mapping[str, Variable], chains: int, work: int | None) -> int:
@@ -127,7 +127,7 @@ def draws_cost(
 
     A run with a `layout` of its own stores the statistics of its steps too.
     """
-    # Each unit also has a receipt and an end state.
+    # Each segment of a block also has a commit marker and an end state.
     arrays = len(variables) + 2 + 7 * (layout is not None)
     layout, size = layout or lay_out(variables, chains), 8 * _size(variables)
     tile, segment = min(layout.block * draws * size, 1 << 27), layout.block * layout.segment * size

@@ -26,7 +26,7 @@ from tallgrass.store.listing import Listing, reaching
 from tallgrass.store.remote import AnyPath, RemotePath, fetched
 
 _BATCH_BYTES = 1 << 23
-_GLANCE = 256
+_FIRST_ROWS = 256
 _BUFFER_BYTES = 1 << 16
 # What pandas and Dask call an index that has no name.
 _ROW_LABELS = re.compile(r"__index_level_\d+__|__null_dask_index__")
@@ -137,7 +137,7 @@ class ColumnarSource(ColumnSource):
     def _find_length(self, column: int, sizes: Sequence[int]) -> int:
         """That of the first list."""
         for segment, size in zip(self._segments, sizes, strict=True):
-            for (lists,) in segment.batches(0, min(size, _GLANCE), [column]):
+            for (lists,) in segment.batches(0, min(size, _FIRST_ROWS), [column]):
                 for each in lists.drop_null():
                     return len(each)
         return 0

@@ -30,7 +30,7 @@ _SURE = {
 }
 _TRUE = ("true", "True", "TRUE")
 _FALSE = ("false", "False", "FALSE")
-_GLANCE = 32
+_FIRST_CELLS = 32
 
 # "long" is numbers, among them whole ones that float64 would round.
 Kind = Literal["empty", "number", "long", "truth", "text"]
@@ -83,8 +83,8 @@ def find_decimal(cells: Sequence[str]) -> str | None:
 
 def judge(cells: Any, marks: Sequence[str], na: Sequence[str] | None) -> Judged:
     """It may have these decimal `marks`. Where both fit, it is read with the one that it holds."""
-    glance = _judge(cells[:_GLANCE], marks, na)
-    return glance if glance.kind == "text" or len(cells) <= _GLANCE else _judge(cells, marks, na)
+    of_first = _judge(cells[:_FIRST_CELLS], marks, na)
+    return of_first if of_first.kind == "text" or len(cells) <= _FIRST_CELLS else _judge(cells, marks, na)
 
 
 def describe_digits(cells: Any, judged: Judged) -> Digits:
@@ -158,7 +158,7 @@ def _judge_numbers(cells: Any, numbers: Any) -> Judged:
 
 def _cast(cells: Any, kind: Any) -> Any:
     try:
-        cells.drop_null()[:_GLANCE].cast(kind)  # One that fails is slow, so a few cells go first.
+        cells.drop_null()[:_FIRST_CELLS].cast(kind)  # One that fails is slow, so a few cells go first.
         return cells.cast(kind)
     except pa.ArrowInvalid:
         return None

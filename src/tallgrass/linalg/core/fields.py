@@ -34,7 +34,7 @@ def find_used_cells(run: Run, table: Table, only_complete: bool) -> Any:
         return None
     if not only_complete:
         first = replace(Items.of(replace(table, breaks=(1,))), count=1, plan=[0, 1], table=None)
-        if run.fold("glance", first, _has_values, np.logical_or).all():
+        if run.fold("first rows", first, _has_values, np.logical_or).all():
             return None
     counts = _counts(run, table)
     used = counts[:-1] >= (counts[-1] if only_complete else 1)

@@ -59,11 +59,11 @@ class GapModel(NamedTuple):
         products, count = times(values, self.loadings), self.loadings.shape[1] - 1
         gram = self.loadings.T @ self.loadings - _unpack(times(gaps, pairs), count + 1)
         precisions = gram[:, :-1, :-1] + self.noise * np.eye(count)
-        pulls, inverses = products[:, :-1] - gram[:, :-1, -1], np.linalg.inv(precisions)
-        means = np.linalg.solve(precisions, pulls[..., None])[..., 0]
+        sides, inverses = products[:, :-1] - gram[:, :-1, -1], np.linalg.inv(precisions)
+        means = np.linalg.solve(precisions, sides[..., None])[..., 0]
         squares = _sum_squares(values) - 2 * products[:, -1].sum() + gram[:, -1, -1].sum()
         free = np.prod(batch.shape) - gaps.nnz - means.size
-        deviance = (squares - np.vdot(pulls, means)) / self.noise + free * np.log(self.noise)
+        deviance = (squares - np.vdot(sides, means)) / self.noise + free * np.log(self.noise)
         deviance += np.linalg.slogdet(precisions).logabsdet.sum()
         return Posterior(values, gaps, means, self.noise * inverses, -deviance / 2)
 
@@ -156,15 +156,15 @@ def solve_with_gaps(
 
 
 def _extrapolate(run: Run, take_step: Any, state: _State) -> _State:
-    """Two steps, a leap along them, and a step from there unless the leap has lost."""
+    """Two steps, an extrapolation from them, and a step from there unless that has lost likelihood."""
     once, _ = take_step(state.model)
     twice, least = take_step(once)
     points = [np.append(each.loadings, np.sqrt(each.noise)) for each in (state.model, once, twice)]
-    first, bend = points[1] - points[0], points[2] - 2 * points[1] + points[0]
-    reach = np.clip(np.linalg.norm(first) / (np.linalg.norm(bend) or 1.0), 1, 100)
-    leap = points[0] + 2 * reach * first + reach**2 * bend
-    noise = max(leap[-1], points[2][-1] / 4) ** 2
-    before = twice._replace(loadings=leap[:-1].reshape(twice.loadings.shape), noise=noise)
+    first, second = points[1] - points[0], points[2] - 2 * points[1] + points[0]
+    reach = np.clip(np.linalg.norm(first) / (np.linalg.norm(second) or 1.0), 1, 100)
+    beyond = points[0] + 2 * reach * first + reach**2 * second
+    noise = max(beyond[-1], points[2][-1] / 4) ** 2
+    before = twice._replace(loadings=beyond[:-1].reshape(twice.loadings.shape), noise=noise)
     after, value = take_step(before)
     if not value >= least:
         before, after = once, twice

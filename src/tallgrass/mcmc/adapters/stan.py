@@ -24,11 +24,16 @@ from tallgrass.mcmc.layout import Variable
 from tallgrass.store.remote import as_path
 
 _LOG_LIK = "log_lik"
-# BridgeStan gives every exception as text. These are the ones that end Stan's own sampler too.
-_MISTAKE = re.compile(r"out of (range|bounds)|same size|match in size|mismatch|unsupported")
-_REJECTION = re.compile(r'reject\s*\(\s*"([^"]+)"')
-_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
-_DERIVES = re.compile(r"(transformed\s+parameters|generated\s+quantities)\s*\{\s*[^\s}]|#include")
+# BridgeStan gives every exception as text. These are the forms of Stan's domain errors, which reject a point.
+_DOMAIN_ERROR = re.compile(
+    r", but must (not )?be |not (a valid|symmetric|positive|lower triangular)|sum to zero|or negative integer"
+    r"|Undefined transformed parameter|Error in function boost|Failed to integrate|failed with error flag"
+    r"|(did|does) not converge|exceeds .*relative.tolerance|maximum number of iterations|function tolerance"
+)
+_THROW = re.compile(r'\b(reject|fatal_error)\s*\(((?:"[^"]*"|[^";])*);')
+_COMMENT = re.compile(r'("[^"\n]*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
+_INCLUDE = re.compile(r'^\s*#include\s+(?:"([^"]+)"|<?([^\s>]+)>?)', re.MULTILINE)
+_DERIVES = re.compile(r"(transformed\s+parameters|generated\s+quantities)\s*\{\s*[^\s}]")
 
 # For a library that was compiled without STAN_THREADS.
 _turn = threading.Lock()
@@ -49,15 +54,22 @@ class Program(NamedTuple):
         if label.endswith(".so"):
             return cls(label, "", _read_file(given), "")
         text = given if is_text else _read_file(given).decode("utf-8-sig", "replace")
-        path = as_path("model.stan" if is_text else given)
+        folder = as_path("model.stan" if is_text else given).parent
         try:
-            code = stanli.stan_to_mir(text, path.parent if isinstance(path, Path) else None)
+            code = stanli.stan_to_mir(text, folder if isinstance(folder, Path) else None)
         except RuntimeError as error:
             raise InputError(f"{label} does not compile. {error}".strip()) from None
-        return cls(label, _COMMENT.sub(" ", text), code.encode(), stanli.__version__)
+        return cls(label, _expand(text, folder), code.encode(), stanli.__version__)
 
     def digest(self) -> str:
         return f"{self.version} {xxhash.xxh3_128_hexdigest(self.code)}"
+
+    def is_rejection(self, message: str) -> bool:
+        """Any other error is a mistake, which Stan's own sampler ends on too."""
+        for kind, pattern in _find_throws(self.text):
+            if pattern.search(message):
+                return kind == "reject"
+        return bool(_DOMAIN_ERROR.search(message))
 
     def load(self, data: str) -> Any:
         if not self.version:
@@ -76,7 +88,6 @@ class StanAdapter(Adapter):
     def __init__(self, program: Program, data: Any) -> None:
         self._program, self._data = program, _as_json(data)
         self._digest = f"{program.digest()} {xxhash.xxh3_128_hexdigest(self._data.encode())}"
-        self._rejections = tuple(_REJECTION.findall(program.text))
         self.logp, self.logp_and_grad = self._logp, self._logp_and_grad
         with self._borrow() as stan:
             size, self._coordinates = stan.param_unc_num(), stan.param_unc_names()
@@ -140,8 +151,11 @@ class StanAdapter(Adapter):
                 try:
                     logp[at] = stan.log_density_gradient(rows[at], out=slopes[at])[0]
                 except RuntimeError as error:
-                    if _MISTAKE.search(str(error)) and not str(error).startswith(self._rejections):
-                        raise
+                    if not self._program.is_rejection(str(error)):
+                        raise InputError(
+                            f"{self._program.label} fails: {str(error).strip()}\nIf that point should only "
+                            'have no density, reject it as Stan does: reject("x is ", x, ", but must be ...").'
+                        ) from None
                     grad[at] = 0
         return logp, np.ascontiguousarray(grad.T)
 
@@ -202,9 +216,30 @@ def _idle_models(digest: str) -> list[Any]:
     return []
 
 
+def _expand(text: str, folder: Any) -> str:
+    """With its includes, and without comments."""
+
+    def include(found: re.Match[str]) -> str:
+        return _expand(_read_file(folder / (found[1] or found[2])).decode("utf-8-sig", "replace"), folder)
+
+    return _INCLUDE.sub(include, _COMMENT.sub(r"\1 ", text))
+
+
+@functools.lru_cache(4)
+def _find_throws(text: str) -> list[tuple[str, re.Pattern[str]]]:
+    """Each `reject` and `fatal_error` with words, and the form of its message. The longest come first."""
+    found = []
+    for kind, arguments in _THROW.findall(text):
+        words = ".*".join(map(re.escape, re.findall(r'"([^"]*)"', arguments)))
+        if re.search(r"\w", words):
+            start = "^" if arguments.lstrip().startswith('"') else ""
+            found.append((kind, re.compile(start + words, re.DOTALL)))
+    return sorted(found, key=lambda each: -len(each[1].pattern))
+
+
 def _find_declarations(text: str) -> dict[str, list[str]]:
-    """Each name in the data block, with its sizes as they are written. None, if it includes a file."""
-    block = re.search(r"(?:^|\})\s*data\s*\{([^}#]*)\}", text)
+    """Each name in the data block, with its sizes as they are written."""
+    block = re.search(r"(?:^|\})\s*data\s*\{([^}]*)\}", text)
     declarations = re.sub(r"<[^>]*>", " ", block[1] if block else "").split(";")
     return {
         name: [size.strip() for sizes in re.findall(r"\[(.*?)\]", each) for size in sizes.split(",")]

@@ -87,7 +87,7 @@ def sample_glm(
     Args:
         data: The table, or the predictors alone.
         formula: A formula of the table's columns, or the response as data.
-        family: The law of the response.
+        family: The distribution of the response.
         prior: A normal prior on the coefficients, as a dict of mean and cov. By default a weak one, scaled
             to the columns.
         chains: How many chains to run. Each draw of each costs a product with all the rows.

@@ -19,8 +19,8 @@ def minimize(hessian: Any, linear: Floats, start: Floats, l1: Floats, l2: Floats
     x, diagonal = start.copy(), hessian.diagonal()
     for _ in range(_MOST_ROUNDS):
         support = np.flatnonzero(x)
-        pull = linear - x[support] @ hessian[support]
-        excess = np.where(x, np.abs(pull - l2 * x - l1 * np.sign(x)), np.abs(pull) - l1) * (diagonal > 0)
+        score = linear - x[support] @ hessian[support]
+        excess = np.where(x, np.abs(score - l2 * x - l1 * np.sign(x)), np.abs(score) - l1) * (diagonal > 0)
         if not excess.max() > tol:
             break
         active = np.flatnonzero(((x != 0) | (excess > 0)) & (diagonal > 0))
@@ -31,39 +31,39 @@ def minimize(hessian: Any, linear: Floats, start: Floats, l1: Floats, l2: Floats
         else:
             ends = np.arange(len(active) + 1) * len(active)
             rows = hessian[np.ix_(active, active)].ravel(), np.zeros(0, np.int32), ends
-        _descend(rows, diagonal[active], pull[active], own, l1[active], l2[active], tol / 4)
+        _descend(rows, diagonal[active], score[active], own, l1[active], l2[active], tol / 4)
         x[active] = own
     return x
 
 
 @compiled
 def _descend(
-    rows: Any, diagonal: Floats, pull: Floats, x: Floats, l1: Floats, l2: Floats, tol: float
+    rows: Any, diagonal: Floats, score: Floats, x: Floats, l1: Floats, l2: Floats, tol: float
 ) -> None:
-    """`pull` is b - H x, and stays so."""
+    """`score` is b - H x, and stays so."""
     for _ in range(_MOST_ROUNDS):
         for _ in range(_SWEEPS):
             largest = 0.0
             for at in range(len(x)):
-                whole, curvature = pull[at] + diagonal[at] * x[at], diagonal[at] + l2[at]
+                whole, curvature = score[at] + diagonal[at] * x[at], diagonal[at] + l2[at]
                 best = np.sign(whole) * max(abs(whole) - l1[at], 0.0) / curvature
                 if best != x[at]:
                     largest = max(largest, abs(best - x[at]) * curvature)
-                    _add_row(rows, at, x[at] - best, pull)
+                    _add_row(rows, at, x[at] - best, score)
                     x[at] = best
             if largest <= tol:
                 return
-        _solve_with_signs(rows, diagonal + l2, pull, x, l1, l2, tol)
+        _solve_with_signs(rows, diagonal + l2, score, x, l1, l2, tol)
 
 
 @compiled
 def _solve_with_signs(
-    rows: Any, curvatures: Floats, pull: Floats, x: Floats, l1: Floats, l2: Floats, tol: float
+    rows: Any, curvatures: Floats, score: Floats, x: Floats, l1: Floats, l2: Floats, tol: float
 ) -> None:
     """Conjugate gradients for the entries that are not 0. One that reaches 0 stays there."""
     direction, size_before = np.zeros(len(x)), np.inf
     for _ in range(2 * len(x) + 10):
-        residual = (pull - l2 * x - l1 * np.sign(x)) * ((x != 0) | (l1 == 0))
+        residual = (score - l2 * x - l1 * np.sign(x)) * ((x != 0) | (l1 == 0))
         if np.abs(residual).max() <= tol:
             return
         size = (residual**2 / curvatures).sum()
@@ -79,7 +79,7 @@ def _solve_with_signs(
         if not 0 < step < np.inf:
             return
         x += step * direction
-        pull -= step * product
+        score -= step * product
         size_before = size
         if step == room:
             x[nearest], size_before = 0.0, np.inf

@@ -34,13 +34,13 @@ _MOST_SHARING = 8
 
 
 class Evaluation(NamedTuple):
-    """Weighted sums, by fit and penalty. `pull` is minus the gradient, for every column first.
+    """Weighted sums, by fit and penalty. `score` is minus the gradient, for every column first.
 
     `held_out` is the loss of the rows that a fit leaves out.
     """
 
-    pull: Floats
-    level_pull: Floats
+    score: Floats
+    level_score: Floats
     loss: Floats
     held_out: Floats
     pearson: Floats
@@ -99,14 +99,14 @@ class SummarizedLoss:
             residuals = factor[:, -1:] - factor[:, np.append(among, -2)] @ own.T
             return factor[:, :-1].T @ residuals, (residuals**2).sum(axis=0) / 2
 
-        pull, (loss, held_out, weight) = [], np.zeros((3, *points.shape[:2]))
+        score, (loss, held_out, weight) = [], np.zeros((3, *points.shape[:2]))
         for fit, own in enumerate(points):
             of_all, loss[fit] = sum_over(self._factors[0], own)
             of_fold, held_out[fit] = sum_over(self._factors[fit][: None if fit else 0], own)
-            pull.append(of_all - of_fold)
+            score.append(of_all - of_fold)
             weight[fit] = self._weights[0] - self._weights[fit] * bool(fit)
-        pulls, loss = np.stack(pull, axis=1), np.maximum(loss - held_out, 0)
-        return Evaluation(pulls[:-1], pulls[-1], loss, held_out, 2 * loss, weight, weight)
+        scores, loss = np.stack(score, axis=1), np.maximum(loss - held_out, 0)
+        return Evaluation(scores[:-1], scores[-1], loss, held_out, 2 * loss, weight, weight)
 
     def find_hessians(self, among: Any, points: Floats) -> list[Any]:
         return [part.T @ part for part in (each[:, np.append(among, -2)] for each in self._factors)]
@@ -141,10 +141,10 @@ class StreamedLoss:
 
     def evaluate(self, among: Any, points: Floats) -> Evaluation:
         operator = TableOperator(self._run, self._table, self.columns, self._read)
-        respond = partial(_score, self._link, self._read.family, points[..., -1])
+        respond = partial(_respond, self._link, self._read.family, points[..., -1])
         slopes = points[..., :-1].reshape(points[..., 0].size, len(among)).T
-        pull, (level_pull, *totals) = operator.sum_products(slopes, respond, among)
-        return Evaluation(pull.reshape(-1, *points.shape[:2]), level_pull * self._intercept, *totals)
+        score, (level_score, *totals) = operator.sum_products(slopes, respond, among)
+        return Evaluation(score.reshape(-1, *points.shape[:2]), level_score * self._intercept, *totals)
 
     def find_hessians(self, among: Any, points: Floats) -> list[Any] | None:
         columns = Standardized(*(each[among] for each in self.columns))
@@ -156,7 +156,7 @@ class StreamedLoss:
         return [sum(hessians[1:], hessians[0]), *hessians][: self.fits] if self.is_quadratic else hessians
 
 
-def _score(
+def _respond(
     link: Link, family: str | None, levels: Floats, image: Floats, rows: Responses
 ) -> tuple[Floats, Floats]:
     kernel, gradient, curvature = link.evaluate(rows, image + levels.ravel())
@@ -169,8 +169,8 @@ def _score(
 
     pearson = gradient**2 / np.maximum(curvature, 1e-300)
     totals = [add_up(gradient), add_up(loss), add_up(loss, rows.weights - used), add_up(pearson)]
-    scores = gradient.reshape(-1, *levels.shape) * used[..., None]
-    return scores.reshape(image.shape), np.array([*totals, add_up(curvature), add_up(1.0)])
+    of_rows = gradient.reshape(-1, *levels.shape) * used[..., None]
+    return of_rows.reshape(image.shape), np.array([*totals, add_up(curvature), add_up(1.0)])
 
 
 @np.errstate(all="ignore")

@@ -16,7 +16,7 @@ from tallgrass.errors import InputError
 from tallgrass.linalg.core.small import Floats
 from tallgrass.stats.lasso.losses import Evaluation, Loss
 
-# A set takes in columns whose pull is over this share of the penalty: so many, and more for each in use.
+# A set takes in columns whose score is over this share of the penalty: so many, and more for each in use.
 _NEAR, _LEAST_ADDED, _ADDED_FOR_EACH = 0.8, 1000, 1.5
 # Rounds on one set that end no penalty, after which the window is taken as it is.
 _MOST_QUADRATIC_STALLS, _MOST_STALLS = 3, 50
@@ -41,7 +41,7 @@ class _State(NamedTuple):
     """After the penalties that are `done`, a window of others, each with a point for every fit.
 
     Attributes:
-        pulls: Minus the gradient of the mean loss at the `points`.
+        scores: Minus the gradient of the mean loss at the `points`.
         best: The least objective so far, which was reached at the `safe` points.
         has_lost: Whether a point is worse than that, so that its step is to be halved.
         size: The most penalties that the window may have, or 0 once not even one fits.
@@ -50,7 +50,7 @@ class _State(NamedTuple):
     done: list[PathPoint]
     among: Any
     points: Floats
-    pulls: Floats
+    scores: Floats
     safe: Floats
     best: Floats
     has_lost: Any
@@ -78,7 +78,7 @@ class PathSolver:
         self._level, self._start = self._fit_level()
         self._weights = self._start.weight[:, :1]
         self._null = float(self._start.loss[0, 0] / self._weights[0, 0])
-        largest = np.abs(self._start.pull[:, 0, 0]).max() / self._weights[0, 0] / max(l1_ratio, 1e-3)
+        largest = np.abs(self._start.score[:, 0, 0]).max() / self._weights[0, 0] / max(l1_ratio, 1e-3)
         if not (self._null > 0 and largest > 0):
             raise InputError("No predictor varies with the response, so there is no path. Check the columns.")
         if not self._weights.all():
@@ -106,7 +106,7 @@ class PathSolver:
         level = 0.0
         for _ in range(100):
             found = self._loss.evaluate(np.zeros(0, int), np.full((self._loss.fits, 1, 1), level))
-            step = found.level_pull[0, 0] / found.curvature[0, 0]
+            step = found.level_score[0, 0] / found.curvature[0, 0]
             if self._loss.is_quadratic or not abs(step) > 1e-10:
                 break
             level += np.clip(step, -2, 2)
@@ -164,16 +164,16 @@ class PathSolver:
         return self._hessians[1]
 
     def _find_gaps(self, among: Any, points: Floats, found: Evaluation, l1: Floats, l2: Floats) -> Floats:
-        """The dual point is the residuals, which without l2 are scaled until no pull exceeds l1. That costs
+        """The dual point is the residuals, which without l2 are scaled until no score exceeds l1. That costs
         a Kullback-Leibler divergence, which is at most Pearson's χ²."""
-        along = np.einsum("jfk,fkj->fk", found.pull[among], points[..., :-1]) / self._weights
-        gaps = _penalize(points, l1, l2) + np.abs(found.level_pull) / self._weights * np.sqrt(2 * self._null)
+        along = np.einsum("jfk,fkj->fk", found.score[among], points[..., :-1]) / self._weights
+        gaps = _penalize(points, l1, l2) + np.abs(found.level_score) / self._weights * np.sqrt(2 * self._null)
         for fit, weight in enumerate(self._weights):
-            pulls = np.abs(found.pull[:, fit]) / weight
+            scores = np.abs(found.score[:, fit]) / weight
             if self._l1_ratio < 1:
-                gaps[fit] += (np.maximum(pulls - l1, 0) ** 2).sum(axis=0) / (2 * l2) - along[fit]
+                gaps[fit] += (np.maximum(scores - l1, 0) ** 2).sum(axis=0) / (2 * l2) - along[fit]
             else:
-                share = l1 / np.maximum(pulls.max(axis=0), l1)
+                share = l1 / np.maximum(scores.max(axis=0), l1)
                 gaps[fit] += (1 - share) ** 2 * found.pearson[fit] / weight - share * along[fit]
         return np.where(np.isnan(gaps), np.inf, np.maximum(gaps, 0) / self._null)
 
@@ -189,35 +189,37 @@ class PathSolver:
         safe = np.where(is_new[:, None], points, state.safe[:, sources])
         values = found.loss[:, sources] / self._weights + _penalize(points, l1, l2)
         has_lost = state.has_lost[:, sources] & ~is_new
-        # Each column's pull beside the least penalty that it has to meet.
+        # Each column's score beside the least penalty that it has to meet.
         least = np.full(found.loss.shape[1], np.inf)
         np.minimum.at(least, sources, np.maximum(l1, 1e-300))
-        scores = np.zeros(len(found.pull))
+        ratios = np.zeros(len(found.score))
         for fit, weight in enumerate(self._weights):
             limits = np.where(state.has_lost[fit], np.inf, weight * least)
-            scores = np.fmax(scores, np.fmax.reduce(np.abs(found.pull[:, fit]) / limits, axis=1))
-        among = self._choose_set(state.among, state.among[_find_support(points, safe)], scores)
-        pulls = np.concatenate([found.pull[among], found.level_pull[None]])[..., sources].transpose(1, 2, 0)
+            ratios = np.fmax(ratios, np.fmax.reduce(np.abs(found.score[:, fit]) / limits, axis=1))
+        among = self._choose_set(state.among, state.among[_find_support(points, safe)], ratios)
+        scores = np.concatenate([found.score[among], found.level_score[None]])[..., sources].transpose(
+            1, 2, 0
+        )
         return state._replace(
             among=among,
             points=_move_points(points, state.among, among),
-            pulls=np.ascontiguousarray(pulls / self._weights[..., None]),
+            scores=np.ascontiguousarray(scores / self._weights[..., None]),
             safe=_move_points(safe, state.among, among),
             best=np.ascontiguousarray(np.where(is_new, values, state.best[:, sources])),
             has_lost=np.ascontiguousarray(has_lost),
             stalls=state.stalls * bool(np.isin(among, state.among).all() or not self._loss.is_quadratic),
         )
 
-    def _choose_set(self, among: Any, support: Any, scores: Floats) -> Any:
+    def _choose_set(self, among: Any, support: Any, ratios: Floats) -> Any:
         """One column more than the most means that they don't suffice."""
-        scores[support] = 0
+        ratios[support] = 0
         count = min(
             _LEAST_ADDED + int(_ADDED_FOR_EACH * len(support)), self._loss.most_columns - len(support)
         )
-        best = np.argsort(-scores, kind="stable")[: max(count, int(scores.max() > 1))]
-        if self._loss.is_quadratic and np.isin(best[scores[best] > 1], among).all():
+        best = np.argsort(-ratios, kind="stable")[: max(count, int(ratios.max() > 1))]
+        if self._loss.is_quadratic and np.isin(best[ratios[best] > 1], among).all():
             return among
-        return np.union1d(support, best[scores[best] > _NEAR])
+        return np.union1d(support, best[ratios[best] > _NEAR])
 
     def _narrow(self, state: _State) -> _State:
         """The later penalties of a window need more columns than the first, so it is halved."""
@@ -226,14 +228,14 @@ class PathSolver:
             return state._replace(size=0)
         points, safe = state.points[:, :size], state.safe[:, :size]
         l1, _ = self._find_penalties(len(state.done), size)
-        is_used = _find_support(points, safe) | (np.abs(state.pulls[:, :size, :-1]) > l1[:, None]).any(
+        is_used = _find_support(points, safe) | (np.abs(state.scores[:, :size, :-1]) > l1[:, None]).any(
             axis=(0, 1)
         )
         among = state.among[is_used]
         return state._replace(
             among=among,
             points=_move_points(points, state.among, among),
-            pulls=_move_points(state.pulls[:, :size], state.among, among),
+            scores=_move_points(state.scores[:, :size], state.among, among),
             safe=_move_points(safe, state.among, among),
             best=state.best[:, :size].copy(),
             has_lost=state.has_lost[:, :size].copy(),
@@ -264,7 +266,7 @@ class _StepSolver(NamedTuple):
             # What the optimality conditions may be off by, for a gap well within the tolerance.
             allowed = self.tol * self.null / (np.abs(start).sum() + np.sqrt(self.null))
             allowed = min(allowed, np.sqrt(self.tol) * (self.l1[at] + self.l2[at])) / 100
-            linear, l1, l2 = state.pulls[fit, at] + hessian @ point, self.l1[at], self.l2[at]
+            linear, l1, l2 = state.scores[fit, at] + hessian @ point, self.l1[at], self.l2[at]
             found[at] = minimize(
                 hessian, linear, start, l1 * is_slope, l2 * is_slope, max(allowed, 1e-15 * np.sqrt(self.null))
             )

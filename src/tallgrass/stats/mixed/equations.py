@@ -31,19 +31,19 @@ class Traces(NamedTuple):
 class Solved(NamedTuple):
     """For W = [X | y]: ZᵀV⁻¹W for each grouping, and WᵀV⁻¹W."""
 
-    pulls: list[Floats]
+    scores: list[Floats]
     gram: Floats
     traces: Traces
 
 
 class _Reduced(NamedTuple):
-    """For a right side r of the others' equations: the `effects` b = Λ A⁻¹Λᵀr, the `pulls` r - S b, and rᵀb.
+    """For a right side r of the others' equations: the `effects` b = Λ A⁻¹Λᵀr, the `scores` r - S b, and rᵀb.
 
     Further right sides of A itself have their solutions in `more`, and their Lanczos `history`.
     """
 
     effects: Floats
-    pulls: Floats
+    scores: Floats
     explained: Floats
     more: Any = None
     history: Any = None
@@ -80,7 +80,7 @@ class Equations:
         found, traces = self._solve_with_probes(rest) if self._probes else self._solve_exactly(rest)
         left = times(self._keeps, main - self._z.couple(found.effects[:, :width]))
         gram = np.eye(width) - flatten(main).T @ flatten(fitted) - found.explained[:width, :width]
-        return Solved([left, *self._split(found.pulls[:, :width].copy())], gram, traces)
+        return Solved([left, *self._split(found.scores[:, :width].copy())], gram, traces)
 
     def find_gram(self, effects: Sequence[Floats]) -> Floats:
         """WᵀV⁻¹W, for W = Z times these."""
@@ -121,7 +121,7 @@ class Equations:
         coupled = self._z.sum_probed(self._root(found.more), self._root(self._precondition(spread)))
         main = times(self._keeps, self._sums.grams[0]).sum(axis=0) - coupled
         others = map(
-            pair_columns, self._split(other_signs / scales), self._split(found.pulls[:, rest.shape[1] :])
+            pair_columns, self._split(other_signs / scales), self._split(found.scores[:, rest.shape[1] :])
         )
         logs = sum(self._log_determinants) + self._ends[-1] * _average_logarithms(found.history)
         return found, Traces(logs, [main, *others])
@@ -145,11 +145,11 @@ class Equations:
         effects = self._root(values)
         # In a level of many rows the difference is mostly the residual, which one more step takes out.
         step = self._root(self._precondition(residuals))
-        pulls = rest - self._z.multiply(effects) - self._apply(self._sums.grams[1:], step)
+        scores = rest - self._z.multiply(effects) - self._apply(self._sums.grams[1:], step)
         # With the residuals, its error is of the second order in theirs.
         explained = rest.T @ effects + values.T @ residuals
         history = end.history.reshape(-1, 2, len(norms))[..., width:]
-        return _Reduced(effects, pulls, explained, end.values[:, width:], history)
+        return _Reduced(effects, scores, explained, end.values[:, width:], history)
 
     def _precondition(self, x: Floats) -> Floats:
         return self._apply(self._inverses[1:], x)

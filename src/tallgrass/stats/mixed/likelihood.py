@@ -96,7 +96,7 @@ class Likelihood:
     def evaluate(self, theta: Floats, probes: int) -> Point:
         gamma = self.to_matrix(theta)
         equations = Equations(self._run, self.sums, [gamma[each, each] for each in self.spans], probes)
-        pulls, gram, traces = equations.solve_data()
+        scores, gram, traces = equations.solve_data()
         covariance = np.linalg.inv(gram[:-1, :-1])
         coef = covariance @ gram[:-1, -1]
         rss = gram[-1, -1] - coef @ gram[:-1, -1]
@@ -105,12 +105,12 @@ class Likelihood:
 
         # How each parameter changes [X | residuals]ᵀV⁻¹[X | residuals], and the effects that it would add.
         changes, added, effects = np.zeros((len(theta), *gram.shape)), [], list[Floats]()
-        for span, pull in zip(self.spans, pulls, strict=True):
-            pull[..., -1] -= pull[..., :-1] @ coef
-            flat, basis = pull.reshape(len(pull), -1), self.basis[:, span, span]
-            changes -= np.einsum("jab,apbq->jpq", basis, (flat.T @ flat).reshape(2 * pull.shape[1:]))
-            added.append(np.einsum("jab,ib->iaj", basis, pull[..., -1]))
-            effects.append(np.ascontiguousarray(pull[..., -1] @ gamma[span, span]))
+        for span, score in zip(self.spans, scores, strict=True):
+            score[..., -1] -= score[..., :-1] @ coef
+            flat, basis = score.reshape(len(score), -1), self.basis[:, span, span]
+            changes -= np.einsum("jab,apbq->jpq", basis, (flat.T @ flat).reshape(2 * score.shape[1:]))
+            added.append(np.einsum("jab,ib->iaj", basis, score[..., -1]))
+            effects.append(np.ascontiguousarray(score[..., -1] @ gamma[span, span]))
         rss_slopes, along = changes[:, -1, -1] / rss, changes[:, :-1, -1]
         information = equations.find_gram(added) - along @ covariance @ along.T
         matrices = np.array([block_diag(*each) for each in zip(*traces.sums, strict=True)])
