@@ -30,6 +30,7 @@ _DOMAIN_ERROR = re.compile(
     r"|Undefined transformed parameter|Error in function boost|Failed to integrate|failed with error flag"
     r"|(did|does) not converge|exceeds .*relative.tolerance|maximum number of iterations|function tolerance"
 )
+_HOW_TO_REJECT = 'If the point should only have no density, write reject("x is ", x, ", but must be ...").'
 _THROW = re.compile(r'\b(reject|fatal_error)\s*\(((?:"[^"]*"|[^";])*);')
 _COMMENT = re.compile(r'("[^"\n]*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _INCLUDE = re.compile(r'^\s*#include\s+(?:"([^"]+)"|<?([^\s>]+)>?)', re.MULTILINE)
@@ -152,10 +153,7 @@ class StanAdapter(Adapter):
                     logp[at] = stan.log_density_gradient(rows[at], out=slopes[at])[0]
                 except RuntimeError as error:
                     if not self._program.is_rejection(str(error)):
-                        raise InputError(
-                            f"{self._program.label} fails: {str(error).strip()}\nIf that point should only "
-                            'have no density, reject it as Stan does: reject("x is ", x, ", but must be ...").'
-                        ) from None
+                        raise RuntimeError(f"{str(error).strip()}\n{_HOW_TO_REJECT}") from None
                     grad[at] = 0
         return logp, np.ascontiguousarray(grad.T)
 
