@@ -82,15 +82,10 @@ def timed(*functions, repeats=5):
     return [(statistics.median(times), value) for times, value in zip(seconds, values, strict=True)]
 
 
-def apart(function, *arguments, limit=None):
-    """In a fresh process, so that nothing is compiled yet. After `limit` seconds it is a TimeoutError."""
+def apart(function, *arguments):
+    """In a fresh process, so that nothing is compiled yet."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        process = psutil.Process(pool.submit(os.getpid).result())
-        try:
-            return pool.submit(function, *arguments).result(limit)
-        except TimeoutError:
-            process.kill()
-            raise
+        return pool.submit(function, *arguments).result()
 
 
 @contextmanager

@@ -166,6 +166,7 @@ def load_standardized(x):
 
 
 def celer_lasso(x, y, penalties):
+    """glum can't stand in: it allocates a dense Hessian of all the columns."""
     from celer import celer_path
 
     (x, sd), y = load_standardized(x), np.load(y)
@@ -175,36 +176,20 @@ def celer_lasso(x, y, penalties):
     return penalties[-1], path[:, -1] / sd
 
 
-def glum_lasso(x, y, penalties):
-    from glum import GeneralizedLinearRegressor
-
-    x, sd = load_standardized(x)
-    fit = GeneralizedLinearRegressor(alpha=list(penalties), alpha_search=True, l1_ratio=1).fit(x, np.load(y))
-    return penalties[-1], fit.coef_ / sd
-
-
-def compare_lasso(work, x, penalties, peers, target, most_passes, limit=None):
-    """A peer is stopped after `limit` seconds."""
+def compare_lasso(work, x, penalties, peer, fit_peer, target, most_passes):
     seconds, _, (penalties, path, nonzero, best, passes) = apart(
         measure, our_lasso, x, response_of(x), penalties
     )
-    for peer, fit_peer in peers.items():
-        try:
-            theirs, _, (penalty, coef) = apart(measure, fit_peer, x, response_of(x), penalties, limit=limit)
-        except TimeoutError:
-            yield speedup(work, peer, seconds, limit, target, "It was stopped there, unfinished")
-        else:
-            gap = np.abs(path[[np.argmin(np.abs(penalties - penalty))]].toarray() - coef).max()
-            note = (
-                f"{nonzero[best]:,} slopes are chosen, of at most {nonzero[-1]:,}. They differ by {gap:.0e}"
-            )
-            yield speedup(work, peer, seconds, theirs, target, note)
+    theirs, _, (penalty, coef) = apart(measure, fit_peer, x, response_of(x), penalties)
+    gap = np.abs(path[[np.argmin(np.abs(penalties - penalty))]].toarray() - coef).max()
+    note = f"{nonzero[best]:,} slopes are chosen, of at most {nonzero[-1]:,}. They differ by {gap:.0e}"
+    yield speedup(work, peer, seconds, theirs, target, note)
     yield Row("Its passes", "", f"{passes}", "", "", f"{most_passes}", passes <= most_passes)
 
 
 def narrow_lasso_rows():
     work = "`lasso` from disk, 100 penalties and 10 folds, 2,000,000 x 200"
-    yield from compare_lasso(work, make_narrow_input(), 100, {"`LassoCV`": scikit_learn_lasso}, 10, 1)
+    yield from compare_lasso(work, make_narrow_input(), 100, "`LassoCV`", scikit_learn_lasso, 10, 1)
 
 
 # From no slope to a little past the least error. Further on, most columns come in.
@@ -213,8 +198,8 @@ SPARSE_PENALTIES = np.geomspace(0.16, 0.0033, 100)
 
 def sparse_lasso_rows():
     work = "The same, sparse 500,000 x 200,000 with 50 entries a row"
-    peers = {"`celer`'s one path, with no folds": celer_lasso, "`glum`'s one path, with no folds": glum_lasso}
-    yield from compare_lasso(work, make_sparse_input(), SPARSE_PENALTIES, peers, 1, 20, limit=240)
+    peer = "`celer`'s one path, with no folds"
+    yield from compare_lasso(work, make_sparse_input(), SPARSE_PENALTIES, peer, celer_lasso, 1, 20)
 
 
 def our_scan(x, y):

@@ -257,7 +257,7 @@ class Block:
         cell = self.locate(self.positions()[first + row], column)
         return MissingValue(
             f'{cell}: the value is {fault}. To leave such rows out, pass missing="drop" (--missing drop).'
-            + ' To fill the gaps, use tallgrass.read(source).fill("mean").' * (fault == "missing")
+            + ' To fill gaps in numbers, use tallgrass.read(source).fill("mean").' * (fault == "missing")
         )
 
 
