@@ -28,7 +28,7 @@ def describe_arguments(
 
 
 def describe_tables(tables: Sequence[Table]) -> dict[str, str]:
-    found = {}
+    found: dict[str, Any] = {}
     for at, table in enumerate(tables):
         derived = (part.source for part in table.filters)
         filters = [each.step.argument if isinstance(each, DerivedSource) else "a mask" for each in derived]

@@ -55,9 +55,10 @@ class Program(NamedTuple):
         if label.endswith(".so"):
             return cls(label, "", _read_file(given), "")
         text = given if is_text else _read_file(given).decode("utf-8-sig", "replace")
-        folder = as_path("model.stan" if is_text else given).parent
+        path = as_path("model.stan" if is_text else given)
+        folder = path.parent if isinstance(path, Path) else None
         try:
-            code = stanli.stan_to_mir(text, folder if isinstance(folder, Path) else None)
+            code = stanli.stan_to_mir(text, folder)
         except RuntimeError as error:
             raise InputError(f"{label} does not compile. {error}".strip()) from None
         return cls(label, _expand(text, folder), code.encode(), stanli.__version__)
