@@ -69,10 +69,9 @@ def test_a_job_whose_input_gives_no_result_fails_and_names_it(fate, two_workers,
     gate = submit_gate(tmp_path, two_workers)
     a, b, _ = pipeline(two_workers, after=[gate])
     open_gate(tmp_path, error="the cause") if fate == "failed" else gate.cancel()
-    with pytest.raises(tg.JobError, match=f"runs/gate, which {fate}"):
-        a.result(60)
-    with pytest.raises(tg.JobError, match="runs/a, which failed"):
-        b.result(60)
+    for job in (a, b):
+        with pytest.raises(tg.JobError, match=f"runs/gate, which {fate}"):
+            job.result(60)
     late = tg.submit(tg.pca, "x.npy", after=gate, out="runs/late", client=two_workers)
     with pytest.raises(tg.JobError, match=f"runs/gate, which {fate}"):
         late.result(60)

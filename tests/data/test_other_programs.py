@@ -134,5 +134,8 @@ def test_a_hundred_thousand_columns():
     assert_allclose(
         tg.pca(wide, 2).singular_values ** 2, np.linalg.eigvalsh(centred @ centred.T)[:-3:-1], rtol=1e-7
     )
+    diagonal = np.linspace(1, 2, 100_000)
+    A = sparse.diags_array(diagonal, format="csr")
+    assert_allclose(tg.lstsq(A, np.ones(100_000)).coef, 1 / diagonal, rtol=1e-6)
     with pytest.raises(tg.InputError, match="GiB"):
-        tg.lstsq(sparse.eye_array(100_000, format="csr"), np.ones(100_000))
+        tg.lstsq(A, np.ones(100_000), method="qr")

@@ -85,4 +85,4 @@ class _Names(argparse.Action):
 
     def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
         names = [name for row in csv.reader(values, skipinitialspace=True) for name in row if name]
-        setattr(namespace, self.dest, [*getattr(namespace, self.dest, ()), *names])
+        setattr(namespace, self.dest, [*(getattr(namespace, self.dest, None) or ()), *names])
