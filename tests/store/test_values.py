@@ -21,7 +21,7 @@ from scipy import sparse
 import tallgrass as tg
 from tallgrass.cli.main import main
 from tallgrass.store.records import packed, unpack
-from tallgrass.store.values import Values
+from tallgrass.store.values import ValueCodec
 
 
 @dataclasses.dataclass(frozen=True)
@@ -180,7 +180,7 @@ def test_what_is_no_value_is_refused_with_its_place(stored, tmp_path):
 
 def test_a_stored_name_calls_nothing():
     forged = json.dumps(["object", "subprocess:Popen", ["dict", "args", "true"]]).encode() + b"\n"
-    assert unpack(forged, Values(loaded=True)) == SimpleNamespace(args="true")
+    assert unpack(forged, ValueCodec(loaded=True)) == SimpleNamespace(args="true")
 
 
 leaves = st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.binary()
@@ -199,7 +199,7 @@ trees = st.recursive(
 @settings(max_examples=150, deadline=None, derandomize=True)
 @given(trees)
 def test_any_tree_comes_back(value):
-    codec = Values({"Pair": Pair})
+    codec = ValueCodec({"Pair": Pair})
     assert_same(unpack(packed(value, codec), codec), value)
     assert_same(codec.as_stored(value), value)
     assert_same(codec.settled(value), value)

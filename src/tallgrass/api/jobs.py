@@ -21,7 +21,7 @@ from tallgrass.identity.identify import survey
 from tallgrass.store.job import Location, open_folder, require_manifest
 from tallgrass.store.manifest import manifest_or_backup
 from tallgrass.store.status import Status, cancel, read_status
-from tallgrass.store.values import Values
+from tallgrass.store.values import ValueCodec
 
 _CANCEL_SECONDS = 30
 
@@ -73,7 +73,7 @@ def submit_call(call: Call, connect: Callable[[bool], AbstractContextManager[Any
             submit(call, client)
     job = Job(out)
     job._values = (
-        Values(survey((call.function, call.arguments)).classes, loaded=True) if after else call.values
+        ValueCodec(survey((call.function, call.arguments)).classes, loaded=True) if after else call.values
     )
     return job
 
@@ -85,7 +85,7 @@ class Job(JobReference):
 
     def __init__(self, out: Location) -> None:
         self._folder = open_folder(out)
-        self._values: Values | None = None
+        self._values: ValueCodec | None = None
         require_manifest(self._folder, manifest_or_backup)
         super().__init__(self._folder.location)
 

@@ -20,7 +20,7 @@ from tallgrass.hashes import hash_json
 from tallgrass.identity.accesses import fingerprint_named, paths_in, record_item
 from tallgrass.identity.identify import survey
 from tallgrass.store.records import packed
-from tallgrass.store.values import Values
+from tallgrass.store.values import ValueCodec
 
 _MOST_KINDS = 256
 _PATH = "entries"
@@ -53,7 +53,7 @@ def map(
     # A worker needs the functions and classes among the items too.
     kinds = list({id(each) if callable(each) else type(each): each for each in given}.values())
     code = {"function": function, "items": kinds[:_MOST_KINDS]}
-    of_item = ItemFunction(function, seed, ("map",), Values(survey(code).classes, loaded=True))
+    of_item = ItemFunction(function, seed, ("map",), ValueCodec(survey(code).classes, loaded=True))
     if job.get("out") is None:
         keys, work = (
             np.zeros(0, np.uint64),
@@ -151,7 +151,8 @@ def _failed_entries(mapping: Map, items: Sequence[Any], raises: bool) -> dict[in
     if raises:
         mapping.raise_first_failure()
     return {
-        at: packed((label_of(items[at]), each.traceback), Values()) for at, each in mapping.failures.items()
+        at: packed((label_of(items[at]), each.traceback), ValueCodec())
+        for at, each in mapping.failures.items()
     }
 
 

@@ -197,7 +197,7 @@ class Source:
         return self
 
 
-class Request(NamedTuple):
+class ColumnRequest(NamedTuple):
     """The columns to parse, and those of them that may be ids. Without `keeps_text`, only numbers count."""
 
     columns: frozenset[int] = frozenset()
@@ -221,16 +221,16 @@ class StagedSource(Source):
 
     pending = True
     # What has been parsed outside any job.
-    _parsed: tuple[tuple[Request, Source], ...] = ()
+    _parsed: tuple[tuple[ColumnRequest, Source], ...] = ()
 
-    def parse(self, request: Request, store: PartStore, mapper: Mapper) -> Source:
+    def parse(self, request: ColumnRequest, store: PartStore, mapper: Mapper) -> Source:
         raise NotImplementedError
 
     def outline(self) -> Source:
         """For planning: a stand-in with about as many rows, which can't be read."""
         raise NotImplementedError
 
-    def parse_here(self, request: Request) -> Source:
+    def parse_here(self, request: ColumnRequest) -> Source:
         """On threads, into a temporary folder."""
         for done, source in self._parsed:
             if done.columns >= request.columns and done.ids >= request.ids:

@@ -26,8 +26,8 @@ from tallgrass.data.row_labels import read_row_labels, require_paired_rows
 from tallgrass.data.source import (
     Batch,
     Column,
+    ColumnRequest,
     Graph,
-    Request,
     Source,
     StagedSource,
     is_pending,
@@ -368,7 +368,7 @@ class Table:
         """Whether it has text to parse or means to learn. Asking such a table for its blocks does that."""
         return any(map(is_pending, self.sources)) or any(each.pending for each in self.derived)
 
-    def prepare(self, parse: Callable[[StagedSource, Request], Source], fold: Fold) -> Table:
+    def prepare(self, parse: Callable[[StagedSource, ColumnRequest], Source], fold: Fold) -> Table:
         """With its text parsed, and its means learnt."""
         staged = (each for each in self.sources if isinstance(each, StagedSource) and each.pending)
         table = self.over({each: parse(each, self._request_of(each)) for each in staged})
@@ -486,12 +486,12 @@ class Table:
             found = compute_at_once(table.tasks.block(0, table.rows), rows)
         return make_lazy(table, rows, tail_shape, dtype, name=name) if found is None else found
 
-    def _request_of(self, source: Source) -> Request:
+    def _request_of(self, source: Source) -> ColumnRequest:
         parts = [part for part in self.every_part() if part.source is source and source.schema.names]
         columns = frozenset(at for part in parts for at in part.positions)
         ids = frozenset(at for part in parts if part.use or self.spellings for at in part.positions)
         computes = any(each.step.verb in ("assign", "where") for each in self.derived)
-        return Request(columns, ids, self.text or computes)
+        return ColumnRequest(columns, ids, self.text or computes)
 
     def _move(self, known: dict[Source, Source]) -> Table:
         def move(part: Part) -> Part:

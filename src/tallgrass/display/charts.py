@@ -176,7 +176,7 @@ class Heat(Chart):
 
 
 @dataclass(frozen=True)
-class Map(Chart):
+class SpatialMap(Chart):
     """Signed `values`, each at its place `east` and `north`."""
 
     values: Any

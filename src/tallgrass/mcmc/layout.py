@@ -45,12 +45,12 @@ class Variable(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """`leg` is the draws between two chances to store a slow walk."""
+    """`interval` is the draws between two chances to store a slow walk."""
 
     chains: int
     block: int
     segment: int
-    leg: int = 1
+    interval: int = 1
 
     @classmethod
     def of_model(

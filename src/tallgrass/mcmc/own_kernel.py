@@ -25,7 +25,7 @@ State = dict[str, Array]
 Step = Callable[[State, np.random.Generator], State]
 Init = Callable[[np.random.Generator, int], State]
 
-_LEG = 16
+_INTERVAL = 16
 
 
 class UsersFunction:
@@ -125,10 +125,10 @@ def walk(step: Step, state: State, rng: np.random.Generator, steps: int) -> Stat
 
 
 def long_walk(step: Step, state: State, key: tuple[Any, ...], steps: int) -> State:
-    def advance(state: State, leg: int) -> State:
-        return walk(step, state, stream(*key, leg), min(_LEG, steps - leg * _LEG))
+    def advance(state: State, interval: int) -> State:
+        return walk(step, state, stream(*key, interval), min(_INTERVAL, steps - interval * _INTERVAL))
 
-    return reduce_resumably(state, advance, range(-(-steps // _LEG)))
+    return reduce_resumably(state, advance, range(-(-steps // _INTERVAL)))
 
 
 def draw_by_steps(

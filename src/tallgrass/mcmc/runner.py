@@ -29,9 +29,9 @@ def list_stats(kernel: Kernel) -> dict[str, Variable]:
     return {name: Variable(dtype=dtype) for name, dtype in types.items()}
 
 
-def stream_of_leg(layout: Layout, block_number: int, segment: int, leg: int) -> Key:
-    """By the leg's place in the chain, so that the draws don't depend on the length of a segment."""
-    return "draws", block_number, segment * layout.segment // layout.leg + leg
+def stream_of_interval(layout: Layout, block_number: int, segment: int, interval: int) -> Key:
+    """By the interval's place in the chain, so that the draws don't depend on the length of a segment."""
+    return "draws", block_number, segment * layout.segment // layout.interval + interval
 
 
 class Runner(NamedTuple):
@@ -47,7 +47,7 @@ class Runner(NamedTuple):
         (block_number, chains), kernel = item, add_sweep(kernel, self.model.integers)
         target, looks = make_target(self.model, len(chains.logp)), min(steps, _LOOKS)
         keys = [(self.seed, "burn", block_number, taken, number) for number in range(looks)]
-        chains, kept = long_walk(target, kernel, chains, keys, looks, steps // looks, self.layout.leg)
+        chains, kept = long_walk(target, kernel, chains, keys, looks, steps // looks, self.layout.interval)
         counts = dict(zip(FIGURES, kept.figures.sum(axis=(0, 2)), strict=True))
         return chains, counts["diverging"] / (steps * len(chains.logp)), int(counts["n_steps"])
 
@@ -58,13 +58,13 @@ class Runner(NamedTuple):
         layout, width = self.layout, self.layout.width(block_number)
         target, kernel = make_target(self.model, len(chains.logp)), add_sweep(kernel, self.model.integers)
         keys = [
-            (self.seed, *stream_of_leg(layout, block_number, segment, leg))
-            for leg in range(-(-length // layout.leg))
+            (self.seed, *stream_of_interval(layout, block_number, segment, interval))
+            for interval in range(-(-length // layout.interval))
         ]
-        chains, kept = long_walk(target, kernel, chains, keys, length, self.thin, layout.leg)
+        chains, kept = long_walk(target, kernel, chains, keys, length, self.thin, layout.interval)
         points = kept.position[..., :width].transpose(1, 2, 0).reshape(-1, width * length)
         seeds = np.hstack(
-            [stream(*key, "generated").integers(2**32, size=(width, layout.leg)) for key in keys]
+            [stream(*key, "generated").integers(2**32, size=(width, layout.interval)) for key in keys]
         )
         values = target.values(points, list(self.variables), seeds[:, :length].ravel())
         chunks = {

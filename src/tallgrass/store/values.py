@@ -43,7 +43,7 @@ _SPARSE = {
 
 
 @dataclasses.dataclass(frozen=True)
-class Values:
+class ValueCodec:
     """A dataclass or named tuple comes back as its class if that is among `classes`, else as a stand-in.
 
     With `loaded`, it may also be found in a module that is already imported.

@@ -18,11 +18,11 @@ from dask.task_spec import GraphNode, Task
 from scipy import sparse
 
 from tallgrass.data.source import (
+    ColumnRequest,
     Columns,
     Mapper,
     Origin,
     PartStore,
-    Request,
     Source,
     StagedSource,
     matrix_schema,
@@ -72,7 +72,7 @@ class StagedMatrix(StagedSource):
         self.origin = Origin(locator, (stored.listing,))
         self._parts: tuple[PartStore, list[int]] | None = None
 
-    def parse(self, request: Request, store: PartStore, mapper: Mapper) -> Source:
+    def parse(self, request: ColumnRequest, store: PartStore, mapper: Mapper) -> Source:
         if self.stored.layout == "csr":
             (edges,) = mapper("parse", partial(_cut, self.stored), [store.parts])
         else:

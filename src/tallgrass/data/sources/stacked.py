@@ -13,11 +13,11 @@ from dask.task_spec import GraphNode, Task
 from tallgrass.data.files import FileSet
 from tallgrass.data.source import (
     Column,
+    ColumnRequest,
     Columns,
     Mapper,
     PartStore,
     Reader,
-    Request,
     RowLabels,
     Source,
     StagedSource,
@@ -62,10 +62,10 @@ class StackedSource(StagedSource):
             },
         )
 
-    def parse(self, request: Request, store: PartStore, mapper: Mapper) -> Source:
+    def parse(self, request: ColumnRequest, store: PartStore, mapper: Mapper) -> Source:
         return self._over(
             [
-                source.parse(Request(), store._replace(parts=store.parts.within(str(at))), mapper)
+                source.parse(ColumnRequest(), store._replace(parts=store.parts.within(str(at))), mapper)
                 if isinstance(source, StagedSource)
                 else source
                 for at, source in enumerate(self.sources)

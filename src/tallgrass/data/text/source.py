@@ -14,10 +14,10 @@ from tallgrass.data.files import FileSet
 from tallgrass.data.options import TEXT_MARKS, Options
 from tallgrass.data.source import (
     Column,
+    ColumnRequest,
     Mapper,
     Origin,
     PartStore,
-    Request,
     RowLabels,
     Schema,
     Source,
@@ -57,7 +57,7 @@ class TextSource(StagedSource):
 
     @property
     def rows(self) -> int:  # type: ignore[override]
-        return self.parse_here(Request()).rows
+        return self.parse_here(ColumnRequest()).rows
 
     @cached_property
     def head(self) -> Facts:
@@ -82,7 +82,7 @@ class TextSource(StagedSource):
             sizes += [-(-rows // (parts := -(-size // PART_BYTES)))] * parts
         return ParsedSource(self, [], sizes, self.schema.columns or ())
 
-    def parse(self, request: Request, store: PartStore, mapper: Mapper) -> "ParsedSource":
+    def parse(self, request: ColumnRequest, store: PartStore, mapper: Mapper) -> "ParsedSource":
         """What only all the parts show about a column has it parsed again."""
         columns, head = sorted(request.columns), dict(enumerate(self.head.findings))
         as_text = {at for at in request.ids if at in head and _may_be_codes(head[at])}
@@ -121,7 +121,7 @@ class TextSource(StagedSource):
 
     def find_skipped_lines(self) -> Iterator[tuple[str, int, str]]:
         """The file, the number and the kind of each line that is not a row."""
-        parsed: Any = self.parse_here(Request(frozenset(range(self.schema.width))))
+        parsed: Any = self.parse_here(ColumnRequest(frozenset(range(self.schema.width))))
         for layout, totals in zip(parsed.layouts, parsed.totals, strict=True):
             kinds = dict.fromkeys(range(1, layout.line), "heading")
             for _, first, data in read_runs(layout):
@@ -140,7 +140,7 @@ class TextSource(StagedSource):
 
         # With the numbers, which show a row of totals.
         columns = range(self.schema.width) if self.origin.options.totals else ()
-        parsed: Any = self.parse_here(Request(frozenset([_FIRST, *columns])))
+        parsed: Any = self.parse_here(ColumnRequest(frozenset([_FIRST, *columns])))
         text = pa.chunked_array([part.load()[f"{_FIRST} text"] for part in parsed.parts], pa.large_string())
         is_whole = (
             not text.null_count and pc.all(pc.match_substring_regex(text, r"^(0|-?[1-9]\d{0,17})$")).as_py()

@@ -34,7 +34,7 @@ from tallgrass.store.listing import Listing
 from tallgrass.store.manifest import Request, describe
 from tallgrass.store.remote import relative_to
 from tallgrass.store.status import read_status
-from tallgrass.store.values import Values
+from tallgrass.store.values import ValueCodec
 
 T = TypeVar("T")
 OPTION_DEFAULTS = {
@@ -190,9 +190,9 @@ class Call:
         return bool(self.plan.code.objects or self._code_of_input)
 
     @_cached_property
-    def values(self) -> Values:
+    def values(self) -> ValueCodec:
         """Rebuilds the user's own values in the result."""
-        return Values(survey(self.plan.code.objects).classes, loaded=True)
+        return ValueCodec(survey(self.plan.code.objects).classes, loaded=True)
 
     @_cached_property
     def needed_by_workers(self) -> Identity:

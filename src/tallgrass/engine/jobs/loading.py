@@ -12,15 +12,15 @@ from tallgrass.store.manifest import Manifest, staged_manifests
 from tallgrass.store.records import record_class
 from tallgrass.store.status import read_status
 from tallgrass.store.stored_array import StoredArray
-from tallgrass.store.values import Values
+from tallgrass.store.values import ValueCodec
 
 
-def stored_result(out: Location, values: Values | None = None) -> Result:
+def stored_result(out: Location, values: ValueCodec | None = None) -> Result:
     folder = open_folder(out)
     return result_so_far(folder, require_manifest(folder), values)
 
 
-def result_so_far(folder: Folder, manifest: Manifest, values: Values | None = None) -> Result:
+def result_so_far(folder: Folder, manifest: Manifest, values: ValueCodec | None = None) -> Result:
     """The published result, unless a run of chains is being carried on and has more draws by now."""
     if manifest.result is None:
         return _unfinished(folder, manifest, finished_segments(folder, manifest))

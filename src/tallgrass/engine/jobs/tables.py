@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from tallgrass.data.block import Block, RowMap, count_rows
 from tallgrass.data.block_tasks import MOST_BLOCK_BYTES
-from tallgrass.data.source import PartStore, Request, Source, StagedSource
+from tallgrass.data.source import ColumnRequest, PartStore, Source, StagedSource
 from tallgrass.data.table import Table
 from tallgrass.engine.jobs.call import Call
 from tallgrass.engine.results.fields import Result
@@ -65,7 +65,7 @@ def _prepare(run: Run, table: Table, scratch: Checkpoints) -> Table:
         # A part is its own checkpoint: one that passes its checksum is not parsed again.
         return (run.map if name == "scan" else run.each)(name, function, items)
 
-    def parse(source: StagedSource, request: Request) -> Source:
+    def parse(source: StagedSource, request: ColumnRequest) -> Source:
         store = PartStore(scratch.within(str(table.sources.index(source))), source.origin.options)
         return source.parse(request, store, each)
 

@@ -24,7 +24,7 @@ from tallgrass.store.manifest import Manifest
 from tallgrass.store.records import Json
 from tallgrass.store.saving import load_result
 from tallgrass.store.stored_array import StoredArray
-from tallgrass.store.values import Values
+from tallgrass.store.values import ValueCodec
 
 _SAMPLED_BLOCKS, _SAMPLED_ROWS = 8, 3000
 
@@ -39,7 +39,7 @@ class RowOrigin:
     kept: Mapping[str, ChunkedArray]
     description: Json
     table: Table | None
-    values: Values = field(default_factory=Values)
+    values: ValueCodec = field(default_factory=ValueCodec)
 
     @property
     def steps(self) -> tuple[Step, ...]:
@@ -101,7 +101,7 @@ def per_row(*dims: str, always_kept: bool = False) -> Callable[[Callable[[Any], 
 
 
 def open_result(
-    folder: Folder, manifest: Manifest, table: Table | None = None, values: Values | None = None
+    folder: Folder, manifest: Manifest, table: Table | None = None, values: ValueCodec | None = None
 ) -> Result:
     """Of a finished job. `table` is its input, and `values` knows the user's classes, if at hand."""
     result: Result = load_result(folder, manifest, ChunkedArray.stored)
@@ -109,7 +109,7 @@ def open_result(
         name: ChunkedArray.stored(StoredArray.of(folder, manifest, name))
         for name in row_fields(type(result)).keys() & manifest.arrays.keys()
     }
-    RowOrigin(kept, manifest.request.input, table, values or Values()).attach(result)
+    RowOrigin(kept, manifest.request.input, table, values or ValueCodec()).attach(result)
     result._inherit(manifest.inherited_warnings, manifest.call)
     return result
 

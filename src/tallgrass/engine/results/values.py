@@ -17,7 +17,7 @@ from tallgrass.display.tables import MOST_CELLS, TextTable
 from tallgrass.engine.results.fields import Result, hidden, result
 from tallgrass.engine.results.rows import origin_of
 from tallgrass.store.records import Json, fields_of, packed, plain, unpack
-from tallgrass.store.values import Values, is_value_class
+from tallgrass.store.values import ValueCodec, is_value_class
 
 # Each is two files or more.
 _MOST_ARRAYS = 64
@@ -104,7 +104,7 @@ def value_result(value: object) -> Value:
         rest.append(leaf)
         return len(rest) - 1
 
-    tree = json.dumps(Values().encode(value, put))
+    tree = json.dumps(ValueCodec().encode(value, put))
     return Value(arrays, np.frombuffer(packed((tree, rest)), np.uint8))
 
 

@@ -17,7 +17,7 @@ from tallgrass.errors import InputError
 from tallgrass.store.checkpoints import Checkpoints
 from tallgrass.store.checksum import DamagedError
 from tallgrass.store.listing import ChangeCheck
-from tallgrass.store.values import Values
+from tallgrass.store.values import ValueCodec
 
 State = TypeVar("State")
 Part = TypeVar("Part")
@@ -101,7 +101,7 @@ def checkpoint_chunks(
     chunks = _find_calls(block, foreign_chunk)
     if len({chunk.args[0] for chunk in chunks}) < 2:
         return block, False
-    checkpoints, numbers = replace(checkpoints, codec=Values()), itertools.count()
+    checkpoints, numbers = replace(checkpoints, codec=ValueCodec()), itertools.count()
     stored, checks = set(checkpoints.names() if has_some else ()), _find_calls(block, ChangeCheck)
 
     def rewrite(node: Any) -> Any:

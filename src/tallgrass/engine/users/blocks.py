@@ -15,7 +15,7 @@ from tallgrass.data.table import Table
 from tallgrass.engine.steps.in_task import reduce_resumably
 from tallgrass.errors import InputError
 from tallgrass.store.records import fields_of
-from tallgrass.store.values import Values, is_value_class
+from tallgrass.store.values import ValueCodec, is_value_class
 
 # What the user calls a block: small enough for the cache, and tall enough for a p x p value to be worth it.
 _BLOCK_BYTES = 1 << 20
@@ -34,13 +34,13 @@ class BlockFold:
 
     function: Callable[[Any], Any]
     combine: Callable[[Any, Any], Any]
-    values: Values
+    values: ValueCodec
     checked: frozenset[int]
     rows: int
 
     @classmethod
     def of(
-        cls, table: Table, leaf: Callable[[Any], Any], merge: Callable[[Any, Any], Any], values: Values
+        cls, table: Table, leaf: Callable[[Any], Any], merge: Callable[[Any, Any], Any], values: ValueCodec
     ) -> Self:
         starts = table.bounds[:-1]
         checked = frozenset([starts[0], starts[len(starts) // 2], starts[-1]] if starts else ())

@@ -17,7 +17,7 @@ from tallgrass.credentials import HIDDEN, is_credential, names_in_list
 from tallgrass.errors import InputError
 from tallgrass.identity.accesses import record_item
 from tallgrass.store.records import fields_of, packed
-from tallgrass.store.values import Values, is_value_class
+from tallgrass.store.values import ValueCodec, is_value_class
 from tallgrass.streams import stream
 
 MOST_ITEMS = 10_000_000
@@ -31,7 +31,7 @@ class ItemFunction:
     function: Callable[..., Any]
     seed: int | None
     key: tuple[str | int, ...]
-    values: Values
+    values: ValueCodec
 
     def __call__(self, position: int, item: Any) -> Any:
         if self.seed is None:
@@ -81,5 +81,5 @@ def label_of(item: Any, name: object = None) -> Any:
             return HIDDEN
     if is_small or isinstance(item, Number | date):
         with suppress(InputError):
-            return Values().as_stored(item)
+            return ValueCodec().as_stored(item)
     return item.__name__ if isinstance(item, FunctionType | type) else type(item).__name__

@@ -28,7 +28,7 @@ from tallgrass.identity.accesses import fingerprint, fingerprint_named, paths_in
 from tallgrass.identity.digest import Findings
 from tallgrass.identity.identify import digest_of_data, keys_of_items, survey
 from tallgrass.store.records import unpack
-from tallgrass.store.values import Values
+from tallgrass.store.values import ValueCodec
 
 Value = TypeVar("Value")
 
@@ -150,9 +150,9 @@ class Run:
 
     def _begin_step(
         self, name: str, plan: object, given: object, table: Table | None = None
-    ) -> tuple[Step, Values]:
+    ) -> tuple[Step, ValueCodec]:
         step = self._steps.begin_step(name, plan, table)
-        values = Values(self._known.classes | survey(given, self._known).classes, loaded=True)
+        values = ValueCodec(self._known.classes | survey(given, self._known).classes, loaded=True)
         checkpoints = step.checkpoints
         if step.job is not None:
             digest = digest_of_data(given, self._known)[:16]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tallgrass.data.grid import Coordinate, Grid
-from tallgrass.display.charts import Bars, Chart, Heat, Histogram, Map, Points, label
+from tallgrass.display.charts import Bars, Chart, Heat, Histogram, Points, SpatialMap, label
 from tallgrass.engine.results import Result, some_rows
 from tallgrass.linalg.core.small import Floats
 
@@ -29,7 +29,7 @@ def draw_vector(title: str, vector: Floats, names: Sequence[str] | None, grid: G
     return Bars(title, "", "", [names[at] for at in order] if names else order.tolist(), vector[order])
 
 
-def _map(title: str, field: Floats, grid: Grid | None) -> Map | None:
+def _map(title: str, field: Floats, grid: Grid | None) -> SpatialMap | None:
     """On latitude and longitude, or else on the coordinates of the last two axes."""
     numeric = [
         each
@@ -60,7 +60,7 @@ def _map(title: str, field: Floats, grid: Grid | None) -> Map | None:
         if len(each.axes) == 1:  # A longitude may wrap round within the file.
             index = (slice(None),) * sorted(axes).index(each.axes[0]) + (np.argsort(each.values),)
             east, north, values = east[index], north[index], values[index]
-    return Map(title, label(x.name), label(y.name), values, east, north)
+    return SpatialMap(title, label(x.name), label(y.name), values, east, north)
 
 
 def draw_gaussians(

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from tallgrass.data.table import Table
 from tallgrass.linalg.core.eigensolver import count_basis_vectors
-from tallgrass.linalg.core.products import LANES, MOST_GRAM_DENSITY
+from tallgrass.linalg.core.products import MOST_GRAM_DENSITY
+from tallgrass.linalg.core.small import LANES
 
 # Up to this, the exact answer is worth its price whatever the other would take.
 _NEGLIGIBLE = 2e8

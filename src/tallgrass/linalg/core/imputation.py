@@ -31,7 +31,7 @@ _LEAST_NOISE = 1e-13
 _BATCH_ENTRIES = 1 << 21
 
 
-class Posterior(NamedTuple):
+class ScorePosterior(NamedTuple):
     """Of some rows: their `values` with 0 in the `gaps`, and the mean and the covariance of their scores."""
 
     values: Batch
@@ -53,7 +53,7 @@ class GapModel(NamedTuple):
     def pair_loadings(self) -> Floats:
         return _pack(self.loadings[:, :, None] * self.loadings[:, None])
 
-    def infer(self, batch: Batch, pairs: Floats) -> Posterior:
+    def infer(self, batch: Batch, pairs: Floats) -> ScorePosterior:
         """Sums over the entries that a row has are those over all, less those over its gaps."""
         values, gaps = self._standardize(batch)
         products, count = times(values, self.loadings), self.loadings.shape[1] - 1
@@ -65,7 +65,7 @@ class GapModel(NamedTuple):
         free = np.prod(batch.shape) - gaps.nnz - means.size
         deviance = (squares - np.vdot(sides, means)) / self.noise + free * np.log(self.noise)
         deviance += np.linalg.slogdet(precisions).logabsdet.sum()
-        return Posterior(values, gaps, means, self.noise * inverses, -deviance / 2)
+        return ScorePosterior(values, gaps, means, self.noise * inverses, -deviance / 2)
 
     def _standardize(self, batch: Batch) -> tuple[Batch, Any]:
         if not sparse.issparse(batch):

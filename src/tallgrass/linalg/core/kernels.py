@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from tallgrass.linalg.core.compiling import add_from, add_to, compiled, prefetch, zero_lanes
-from tallgrass.linalg.core.products import LANES
-from tallgrass.linalg.core.small import Floats
+from tallgrass.linalg.core.small import LANES, Floats
 
 _TILE_ROWS = 2048
 

@@ -6,15 +6,13 @@ import numpy as np
 from scipy import sparse
 
 from tallgrass.data.source import Batch, canonical
-from tallgrass.linalg.core.small import Floats
+from tallgrass.linalg.core.small import LANES, Floats
 
 # Below this, loading the compiled loops would take longer than SciPy's own.
 _LEAST_COMPILED_ENTRIES = 1 << 14
 # So few columns would mostly be padding there.
 _MOST_PLAIN_COLUMNS = 2
 _STRIP_BYTES = 1 << 20
-# The numbers in a cache line, which the compiled loops take at once.
-LANES = 8
 # Above this share of entries, BLAS makes a Gram matrix sooner, zeros and all.
 MOST_GRAM_DENSITY = 0.15
 

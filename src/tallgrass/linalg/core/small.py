@@ -13,6 +13,8 @@ Floats: TypeAlias = NDArray[np.floating]
 EPS = float(np.finfo(np.float64).eps)
 # Beside the largest singular value or eigenvalue, anything this small may be rounding error.
 NOISE = 1e-14
+# The numbers in a cache line, which the compiled loops take at once.
+LANES = 8
 
 
 def dense(batch: Batch) -> Batch:

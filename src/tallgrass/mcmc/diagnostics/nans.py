@@ -12,7 +12,7 @@ from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.kernels.base import EagerDensity
 from tallgrass.mcmc.kernels.integers import add_sweep
 from tallgrass.mcmc.layout import STATS
-from tallgrass.mcmc.runner import Runner, stream_of_leg
+from tallgrass.mcmc.runner import Runner, stream_of_interval
 from tallgrass.mcmc.targets.base import Target, make_target
 from tallgrass.streams import stream
 
@@ -26,7 +26,7 @@ def find_nan(
 ) -> str | None:
     """Such as "in chain 3, at mu = 1.2, sigma = 0.4"."""
     layout = runner.layout
-    box = slice(max(_MOST_DRAWS, layout.block)), slice(max(layout.leg, 4 * _MOST_DRAWS // layout.chains))
+    box = slice(max(_MOST_DRAWS, layout.block)), slice(max(layout.interval, 4 * _MOST_DRAWS // layout.chains))
     flags = [arrays[f"{STATS}/{name}"].region(box).read() for name in ("nan_density", "diverging")]
     troubled = np.argwhere((flags[0] if flags[0].any() else flags[1]).T)
     if not len(troubled):
@@ -45,8 +45,10 @@ def _walk_again(runner: Runner, kernel: Any, block_number: int, draws: int, chai
     watched = _Watched(target, kernel.metric, chains.position)
     for draw in range(draws):
         segment, within = divmod(draw, layout.segment)
-        if not within % layout.leg:
-            rng = stream(runner.seed, *stream_of_leg(layout, block_number, segment, within // layout.leg))
+        if not within % layout.interval:
+            rng = stream(
+                runner.seed, *stream_of_interval(layout, block_number, segment, within // layout.interval)
+            )
         chains, _ = watched.walk(add_sweep(kernel, runner.model.integers), chains, rng, 1, runner.thin, 1)
         if watched.found is not None:
             column, point = watched.found

@@ -23,7 +23,7 @@ from tallgrass.mcmc.tuning.modes import Rays, holds_mass, refill
 from tallgrass.mcmc.tuning.schedule import Step, TuningState, Walk, adapt, near_mass
 from tallgrass.mcmc.tuning.starts import opposite_pairs
 from tallgrass.mcmc.tuning.warm_up import Method
-from tallgrass.mcmc.tuning.window import History, Window
+from tallgrass.mcmc.tuning.window import ChainHistory, Window
 
 T = TypeVar("T")
 
@@ -101,7 +101,7 @@ def _tune(
     kernel = jax.tree.map(lambda *each: np.array(each), *(tuner.begin(Metric(each), each) for each in widths))
     none = np.zeros((count, 1, CHAINS))
     position, logp, grad = (each[..., None, :] for each in initial[:3])
-    last = History(position, logp, grad, none + kernel.step_size[:, None, None], none, none, none)
+    last = ChainHistory(position, logp, grad, none + kernel.step_size[:, None, None], none, none, none)
     zeros, falses = np.zeros(count, int), np.zeros(count, bool)
     state = TuningState(
         last, np.zeros((count, CHAINS), int), kernel, zeros, zeros, zeros, falses, falses, zeros - 1
@@ -119,7 +119,7 @@ class _Batch(NamedTuple):
         self, walk: Walk, skipped: int, state: TuningState, needs_gradients: bool
     ) -> tuple[TuningState, Window]:
         rng: Any = self.rng
-        history = walk(state.kernel, self.target, state.history, lambda leg: rng).after(skipped)
+        history = walk(state.kernel, self.target, state.history, lambda interval: rng).after(skipped)
         history = _refill(history, near_mass(history, state.kernel.metric))
         return state._replace(history=history.after(-1)), Window(history, np.zeros(CHAINS, int))
 

@@ -52,7 +52,7 @@ class GaussianErrors(NamedTuple):
         return self.logps(point[:, None])[0], gradient, information
 
 
-class Rows(NamedTuple):
+class GlmRows(NamedTuple):
     observations: Observations
     family: str
     means: Array
@@ -78,7 +78,7 @@ class Tall(NamedTuple):
 
     run: Run
     table: Table
-    rows: Rows
+    rows: GlmRows
 
     def logps(self, points: Array) -> Array:
         return self.run.fold("score", self.table, partial(_find_logps, self.rows, points), np.add)
@@ -98,7 +98,7 @@ class Tall(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def _find_logps(rows: Rows, points: Array, block: Block) -> Array:
+def _find_logps(rows: GlmRows, points: Array, block: Block) -> Array:
     logps, logistic = np.zeros(points.shape[1]), rows.family == "logistic"
     work, ones = np.empty((_TILE_ROWS, _TILE_POINTS)), np.ones(_TILE_ROWS)
     spans = [slice(first, first + _TILE_POINTS) for first in range(0, len(logps), _TILE_POINTS)]

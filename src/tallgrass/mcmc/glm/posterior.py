@@ -10,7 +10,7 @@ from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.small import column_norms, nonzero
 from tallgrass.mcmc.constraints import Array
-from tallgrass.mcmc.glm.likelihoods import GaussianErrors, Likelihood, Rows, Tall
+from tallgrass.mcmc.glm.likelihoods import GaussianErrors, GlmRows, Likelihood, Tall
 from tallgrass.stats.formula.design import INTERCEPT
 from tallgrass.stats.priors import normal_prior
 from tallgrass.stats.regression.irls import NewtonState
@@ -89,7 +89,7 @@ def posterior_of(
     turn, shift = np.diag(np.append(np.ones(first), 1 / scales[:-1])), np.zeros(len(names))
     turn[:first, first:] = -means[:-1] / scales[:-1]
     start = np.zeros(len(names) + (noise is not None))
-    likelihood: Likelihood = Tall(run, table, Rows(observations, family, means[:-1], scales[:-1]))
+    likelihood: Likelihood = Tall(run, table, GlmRows(observations, family, means[:-1], scales[:-1]))
     if noise is not None:
         turn, shift[:first] = noise * turn, means[-1]
         level = np.sqrt(rows) * np.eye(first, len(names) + 1)

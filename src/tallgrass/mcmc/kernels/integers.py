@@ -58,7 +58,7 @@ class Sweep(NamedTuple):
         return Chains(position, logp, chains.grad), StepInfo(taken / tries, none > 0, none > 0, n_steps=tries)
 
 
-class Mixed(NamedTuple):
+class WithinGibbs(NamedTuple):
     """A move of the `continuous` kernel, and then a sweep. The chains keep only that kernel's gradients."""
 
     continuous: Any
@@ -91,7 +91,7 @@ def add_sweep(kernel: Any, integers: tuple[Array, Array] | None) -> Any:
     if integers is None:
         return kernel
     sweep = Sweep.of(*integers)
-    return sweep if kernel is None else Mixed(kernel, sweep, getattr(kernel, "step_size", 0.0))
+    return sweep if kernel is None else WithinGibbs(kernel, sweep, getattr(kernel, "step_size", 0.0))
 
 
 class Conditional(EagerDensity):

@@ -87,33 +87,33 @@ def choose_block(model: Adapter, chains: int) -> int:
 
 
 def long_walk(
-    target: Target, kernel: Kernel, chains: Any, keys: Sequence[Key], draws: int, thin: int, leg: int
+    target: Target, kernel: Kernel, chains: Any, keys: Sequence[Key], draws: int, thin: int, interval: int
 ) -> tuple[Any, Trace]:
-    """A walk in legs of `leg` draws, so that a slow one is resumed where it was. Each has a key."""
+    """A walk in intervals of `interval` draws, so that a slow one is resumed where it was. Each has a key."""
 
     def advance(state: tuple[Any, list[Trace]], number: int) -> tuple[Any, list[Trace]]:
-        length = min(leg, draws - number * leg)
-        chains, trace = target.walk(kernel, state[0], stream(*keys[number]), length, thin, leg)
+        length = min(interval, draws - number * interval)
+        chains, trace = target.walk(kernel, state[0], stream(*keys[number]), length, thin, interval)
         return chains, [*state[1], trace]
 
     traces: list[Trace] = []
-    chains, traces = counted_legs(target, (chains, traces), advance, -(-draws // leg))
+    chains, traces = run_intervals(target, (chains, traces), advance, -(-draws // interval))
     return chains, Trace(*map(np.concatenate, zip(*traces, strict=True)))
 
 
-def counted_legs(target: Any, state: T, advance: Callable[[T, int], T], legs: int) -> T:
+def run_intervals(target: Any, state: T, advance: Callable[[T, int], T], intervals: int) -> T:
     """`reduce_resumably`, with the same count of evaluations whether or not it was resumed."""
 
-    def counted(carry: tuple[T, int], leg: int) -> tuple[T, int]:
+    def counted(carry: tuple[T, int], interval: int) -> tuple[T, int]:
         target.evaluations = carry[1]
-        return advance(carry[0], leg), target.evaluations
+        return advance(carry[0], interval), target.evaluations
 
-    state, target.evaluations = reduce_resumably((state, target.evaluations), counted, range(legs))
+    state, target.evaluations = reduce_resumably((state, target.evaluations), counted, range(intervals))
     return state
 
 
-def legs_of(at_once: bool, turns: int) -> list[Array]:
-    """The numbers of the turns, all in one leg or each in its own."""
+def cut_intervals(at_once: bool, turns: int) -> list[Array]:
+    """The numbers of the turns, all in one interval or each in its own."""
     return list(np.arange(turns).reshape(1 if at_once else turns, -1))
 
 

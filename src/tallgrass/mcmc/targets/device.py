@@ -1,4 +1,4 @@
-"""JAX models on an accelerator: the same kernels, with each leg of a segment compiled as one loop."""
+"""JAX models on an accelerator: the same kernels, with each interval of a segment compiled as one loop."""
 
 from functools import partial
 from typing import Any
@@ -41,7 +41,7 @@ class _KeyedNoise:
 def _walk(
     density: TracedDensity, kernel: Kernel, chains: Any, key: Array, draws: int, thin: int, room: int
 ) -> tuple[Any, Trace]:
-    """The trip counts are arguments, so the burn-in and a short last leg use the same compiled code."""
+    """The trip counts are arguments, so the burn-in and a short last interval use the same compiled code."""
     size, count = chains.position.shape
     clear = jnp.zeros((len(FIGURES), count))
 

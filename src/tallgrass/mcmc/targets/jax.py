@@ -18,7 +18,7 @@ from tallgrass.mcmc.adapters.base import Adapter
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.kernels.base import Chains, EagerDensity, Kernel, StepInfo
 from tallgrass.mcmc.kernels.hmc import Hmc
-from tallgrass.mcmc.kernels.integers import Mixed, Sweep
+from tallgrass.mcmc.kernels.integers import Sweep, WithinGibbs
 from tallgrass.mcmc.kernels.isokinetic import Isokinetic
 from tallgrass.mcmc.space import Space
 from tallgrass.mcmc.targets.jax_setup import (
@@ -166,7 +166,7 @@ class JaxTarget(EagerDensity):
 
     def move(self, kernel: Any, chains: Any, noise: Any) -> tuple[Any, StepInfo]:
         is_trajectory = isinstance(kernel, Hmc | Isokinetic) and kernel.scaling is None
-        if not (is_trajectory or isinstance(kernel, Mixed | Sweep)) or len(chains.logp) != self._width:
+        if not (is_trajectory or isinstance(kernel, WithinGibbs | Sweep)) or len(chains.logp) != self._width:
             before = self.evaluations
             chains, info = kernel.move(self, chains, noise)
             return chains, info._replace(n_steps=(self.evaluations - before) // len(chains.logp))

@@ -14,7 +14,7 @@ from tallgrass.mcmc.kernels.base import Density, EagerDensity, side_by_side, tak
 from tallgrass.mcmc.targets.base import Target, make_target
 from tallgrass.streams import stream
 
-# Gives a generator for each leg of a task.
+# Gives a generator for each interval of a task.
 Streams = Callable[[int], np.random.Generator]
 
 

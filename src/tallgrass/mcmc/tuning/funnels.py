@@ -6,7 +6,7 @@ from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.targets.base import Target
 from tallgrass.mcmc.tuning.blocks import TolerantDensity
 from tallgrass.mcmc.tuning.scaling import count_needed_draws, fit_scaling
-from tallgrass.mcmc.tuning.window import History, Window, as_columns
+from tallgrass.mcmc.tuning.window import ChainHistory, Window, as_columns
 
 # Moves are fitted among so many coordinates, and among fewer where each draw is large.
 _LEAST_CANDIDATES, _MOST_CANDIDATES, _CANDIDATES_BY_SIZE = 32, 512, 1 << 18
@@ -81,7 +81,7 @@ def find_uncrossed(window: Window) -> Array:
 
 
 @np.errstate(all="ignore")
-def add_differences(steps: Array, target: Target, history: History, streams: object) -> History:
+def add_differences(steps: Array, target: Target, history: ChainHistory, streams: object) -> ChainHistory:
     """With estimates of the gradients, for a density that has none."""
     position, density = as_columns(history.position), TolerantDensity(target)
     rows = np.arange(len(position))[:, None]

@@ -10,7 +10,7 @@ from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.kernels.base import Chains, Density, EagerDensity
 from tallgrass.mcmc.kernels.hmc import Hmc
 from tallgrass.mcmc.kernels.metric import Metric
-from tallgrass.mcmc.targets.base import Target, counted_legs, legs_of
+from tallgrass.mcmc.targets.base import Target, cut_intervals, run_intervals
 from tallgrass.mcmc.tuning.blocks import Streams, TolerantDensity
 from tallgrass.mcmc.tuning.lbfgs import secant_widths
 from tallgrass.mcmc.tuning.starts import Starts
@@ -54,20 +54,22 @@ class InitialChains(NamedTuple):
 def adapt_initially(
     starts: Starts, by_gradient: bool, target: Target, chains: InitialChains, streams: Streams
 ) -> InitialChains:
-    density, legs = TolerantDensity(target), legs_of(target.is_fused and by_gradient, _ROUNDS)
+    density, intervals = TolerantDensity(target), cut_intervals(target.is_fused and by_gradient, _ROUNDS)
 
-    def advance(chains: InitialChains, leg: int) -> InitialChains:
-        if not leg:
+    def advance(chains: InitialChains, interval: int) -> InitialChains:
+        if not interval:
             position, logp = starts.move_inside(density, chains.position)
             grad = density.gradient(position)[0] if by_gradient else chains.grad
             return chains._replace(position=position).with_density(logp, grad)
         if by_gradient:
             return follow_gradient(
-                target if target.is_fused else density, chains, streams(leg), legs[leg - 1]
+                target if target.is_fused else density, chains, streams(interval), intervals[interval - 1]
             )
-        return _sweep(density, chains, np.where(chains.heated, 1 / _HEATS[leg - 1], 1.0), streams(leg))
+        return _sweep(
+            density, chains, np.where(chains.heated, 1 / _HEATS[interval - 1], 1.0), streams(interval)
+        )
 
-    return counted_legs(target, chains, advance, 1 + len(legs))
+    return run_intervals(target, chains, advance, 1 + len(intervals))
 
 
 def follow_gradient(

@@ -12,7 +12,7 @@ from tallgrass.mcmc.kernels.base import Chains
 from tallgrass.mcmc.kernels.hmc import Hmc
 from tallgrass.mcmc.kernels.metric import Metric
 from tallgrass.mcmc.kernels.tempering import Ladders, Tempering
-from tallgrass.mcmc.targets.base import Target, counted_legs
+from tallgrass.mcmc.targets.base import Target, run_intervals
 from tallgrass.mcmc.tuning.blocks import BlockMap, Streams
 
 _FIRST_RUNGS = 16
@@ -101,7 +101,7 @@ def _scan(kernel: Tempering, scans: int, target: Target, first: _Scanned, stream
         refused = (1 - acceptance[rungs:]) * (2 * number >= scans) / (scans // 2)
         return _Scanned(*ladders, np.vstack([steps[1], steps[1:]]), state.refusals + refused)
 
-    return counted_legs(target, first, advance, scans)
+    return run_intervals(target, first, advance, scans)
 
 
 def _on_rungs(ladders: Ladders, rungs: Array) -> Ladders:

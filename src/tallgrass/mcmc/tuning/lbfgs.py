@@ -7,7 +7,7 @@ import numpy as np
 from tallgrass.engine.results import record
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.kernels.base import take
-from tallgrass.mcmc.targets.base import Target, counted_legs
+from tallgrass.mcmc.targets.base import Target, run_intervals
 from tallgrass.mcmc.tuning.blocks import Streams, TolerantDensity
 from tallgrass.mcmc.tuning.starts import Starts
 
@@ -64,7 +64,7 @@ def maximize(starts: Starts, target: Target, places: Optima, streams: Streams) -
             gradient, widths, _ = _differences(density, points, logps, widths)
         return _LbfgsState(points, logps, widths, never, gradient, never, np.ones(count), history, history)
 
-    ended = counted_legs(target, None, advance, _MOST_ITERATIONS)
+    ended = run_intervals(target, None, advance, _MOST_ITERATIONS)
     assert ended is not None
     # A search that has just reached a spike still has the widths from outside it.
     probe = _PROBE * ended.widths * streams(0).choice([-1, 1], (size, count))

@@ -30,7 +30,7 @@ from tallgrass.mcmc.tuning.modes import (
     holds_mass,
     refill,
 )
-from tallgrass.mcmc.tuning.window import History, Window, as_columns, walk_on
+from tallgrass.mcmc.tuning.window import ChainHistory, Window, as_columns, walk_on
 from tallgrass.streams import stream
 
 # The states of each of eight chains in successive windows. More chains take fewer.
@@ -68,7 +68,7 @@ class TuningState(NamedTuple):
     For a batch of posteriors, every field has a leading axis.
     """
 
-    history: History
+    history: ChainHistory
     origin: Array
     kernel: Any
     windows: Any = 0
@@ -80,7 +80,7 @@ class TuningState(NamedTuple):
 
 
 # (kernel, target, the chains' last states, streams) -> their further states
-Walk = Callable[[Any, Any, History, Streams], History]
+Walk = Callable[[Any, Any, ChainHistory, Streams], ChainHistory]
 Step = Callable[["Posteriors", TuningState], TuningState]
 
 
@@ -113,7 +113,7 @@ def tune(tasks: BlockMap, tuner: Tuner, tuning: Tuning, is_reused: bool) -> Tuni
     """One posterior. Its chains are left with the modes in turn, so that the first few show them all."""
     size, count = tasks.model.continuous, tuning.position.shape[1]
     none = np.zeros((1, count))
-    first = History(tuning.position[:, None], none, none[:0, None], none, none, none, none)
+    first = ChainHistory(tuning.position[:, None], none, none[:0, None], none, none, none, none)
     first = tasks.each("weigh", partial(_evaluate, size * isinstance(tuner, GradientTuner)), first)
     if not size:  # Discrete unknowns have nothing to tune.
         return TuningState(first, tuning.origin, None, steps=0 if is_reused else SWEEPS_ALONE)
@@ -140,7 +140,7 @@ class _OnWorkers(NamedTuple):
         own = copy.copy(self.tasks)
         own.evaluations = 0
         size, kernel = own.model.continuous, add_sweep(state.kernel, own.model.integers)
-        history: History = own.each("window", partial(walk, kernel), state.history, state.windows).after(
+        history: ChainHistory = own.each("window", partial(walk, kernel), state.history, state.windows).after(
             skipped
         )
         kept = near_mass(history, state.kernel.metric)
@@ -225,7 +225,7 @@ def _sample_window(
 
 
 @np.errstate(all="ignore")
-def near_mass(history: History, metric: Metric) -> Array:
+def near_mass(history: ChainHistory, metric: Metric) -> Array:
     """For each chain, by its density times the volume that it has to move in."""
     *many, unknowns, states, count = history.position.shape
     size = metric.scales().shape[-1]
@@ -244,7 +244,7 @@ def near_mass(history: History, metric: Metric) -> Array:
     return holds_mass(half.logp.mean(axis=-2) + volume, unknowns)
 
 
-def _evaluate(gradients: int, target: Target, state: History, streams: Streams) -> History:
+def _evaluate(gradients: int, target: Target, state: ChainHistory, streams: Streams) -> ChainHistory:
     position = state.position[:, 0]
     logp, grad = target.both(position) if gradients else (target.logp(position), position[:0])
     return state._replace(logp=logp[None], grad=grad[:gradients, None])

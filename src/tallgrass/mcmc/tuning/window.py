@@ -12,14 +12,14 @@ from tallgrass.engine.results import record
 from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.kernels.base import Chains, Move, adapting_move
 from tallgrass.mcmc.kernels.metric import Metric
-from tallgrass.mcmc.targets.base import counted_legs, legs_of
+from tallgrass.mcmc.targets.base import cut_intervals, run_intervals
 from tallgrass.mcmc.tuning.blocks import Streams
 
 _STATES = (-2, -1)
 
 
 @record("mcmc.History")
-class History(NamedTuple):
+class ChainHistory(NamedTuple):
     """Successive states of chains along the last axis but one, with what led to each."""
 
     position: Array
@@ -34,33 +34,33 @@ class History(NamedTuple):
     def last(self) -> Chains:
         return Chains(*(field[..., -1, :] for field in self[:3]))
 
-    def after(self, skipped: int) -> "History":
-        return History(*(field[..., skipped:, :] for field in self))
+    def after(self, skipped: int) -> "ChainHistory":
+        return ChainHistory(*(field[..., skipped:, :] for field in self))
 
 
 def walk_on(
-    count: int, acceptance: float, kernel: Any, target: Any, before: History, streams: Streams
-) -> History:
+    count: int, acceptance: float, kernel: Any, target: Any, before: ChainHistory, streams: Streams
+) -> ChainHistory:
     """`count` more states, while each chain fits its own step size to the acceptance."""
 
-    legs, (size, _, width), stride = (
-        legs_of(target.is_fused, count),
+    intervals, (size, _, width), stride = (
+        cut_intervals(target.is_fused, count),
         before.position.shape[-3:],
         kernel.stride,
     )
     noise = partial(kernel.noise, size=size, chains=width)
 
-    def advance(parts: list[History], leg: int) -> list[History]:
-        gains = np.maximum(0.25, 1.5 / (1 + legs[leg] * stride / 2)).repeat(stride)
+    def advance(parts: list[ChainHistory], interval: int) -> list[ChainHistory]:
+        gains = np.maximum(0.25, 1.5 / (1 + intervals[interval] * stride / 2)).repeat(stride)
         state = parts[-1].last(), parts[-1].step_size[..., -1, :]
-        rows = target.scan(adapting_move, (kernel, acceptance), state, gains, noise, streams(leg))[1]
+        rows = target.scan(adapting_move, (kernel, acceptance), state, gains, noise, streams(interval))[1]
         each, kept = Move.of_rows(rows, size), Move.of_rows(rows[..., stride - 1 :: stride, :, :], size)
         events = np.array([each.info.outside, each.info.diverging, each.independent * each.info.acceptance])
         shares = events.reshape(*events.shape[:-2], -1, stride, width).mean(axis=-2)
-        return [*parts, History(*kept.chains, kept.step_size, *shares)]
+        return [*parts, ChainHistory(*kept.chains, kept.step_size, *shares)]
 
-    parts = counted_legs(target, [before], advance, len(legs))[1:]
-    return History(*(np.concatenate(field, axis=-2) for field in zip(*parts, strict=True)))
+    parts = run_intervals(target, [before], advance, len(intervals))[1:]
+    return ChainHistory(*(np.concatenate(field, axis=-2) for field in zip(*parts, strict=True)))
 
 
 class Window:
@@ -69,7 +69,7 @@ class Window:
     Moves across funnels are fitted among the coordinates that are `candidates`.
     """
 
-    def __init__(self, history: History, origin: Array) -> None:
+    def __init__(self, history: ChainHistory, origin: Array) -> None:
         self.history, self._origin = history, origin
         self.candidates: Array = slice(None)
 

@@ -15,7 +15,7 @@ from tallgrass.data.table import Table
 from tallgrass.engine.run import Checkpoints, Columns, Run, load_part
 from tallgrass.linalg.core.small import Floats
 from tallgrass.stats.effects import loops
-from tallgrass.stats.effects.levels import Coding
+from tallgrass.stats.effects.levels import EffectLevels
 
 # Up to so many codes, one process is quicker than any cluster.
 MOST_HELD_CODES = 1 << 25
@@ -70,7 +70,7 @@ class Cells(NamedTuple):
 def sort_cells(
     run: Run,
     table: Table,
-    coding: Coding,
+    coding: EffectLevels,
     pieces: list[Piece] | Callable[[Block], Iterator[Piece]],
     row_size: int = 0,
 ) -> Iterator[Cells | None]:
@@ -107,7 +107,7 @@ def join_pieces(pieces: Sequence[Piece]) -> Piece:
     return codes, weights
 
 
-def find_connected_sets(cells: Cells | None, coding: Coding) -> Any:
+def find_connected_sets(cells: Cells | None, coding: EffectLevels) -> Any:
     """Each level's, numbered from that with the most rows down.
 
     Each other effect has the sets of its own graph with the main one. Main levels share a set if they do in

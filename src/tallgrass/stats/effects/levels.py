@@ -52,7 +52,7 @@ class Index(NamedTuple):
         return out
 
 
-class Coding(NamedTuple):
+class EffectLevels(NamedTuple):
     """For each effect, the main one first: its columns of the table, and the keys of the levels that count.
 
     Their codes run on from one effect to the next. `main_counts` are the rows of each main level. Rows that
@@ -96,7 +96,7 @@ class Separation(NamedTuple):
     """A change of the effects, by their codes, that raises the likelihood without end. It is scaled so that
     it moves the rows which it fits perfectly by more than 1, and no others."""
 
-    coding: Coding
+    coding: EffectLevels
     direction: Floats
 
     def find_rows(self, batch: Floats) -> Any:
@@ -160,13 +160,13 @@ class LevelCounts(NamedTuple):
         ]
         return 1 + sum(free), 1 + sum(outside)
 
-    def make_coding(self, columns: Sequence[list[int]], separated: Separation | None) -> Coding:
+    def make_coding(self, columns: Sequence[list[int]], separated: Separation | None) -> EffectLevels:
         indexes = [
             Index.of(each.keys[kept]).with_ids([ids[kept] for ids in each.labels])
             for each, kept in zip(self.tallies, self.kept, strict=True)
         ]
         main = self.counts[self.order[0]]
-        return Coding(
+        return EffectLevels(
             [columns[at] for at in self.order], [indexes[at] for at in self.order], main[main > 0], separated
         )
 
@@ -204,7 +204,7 @@ def find_levels(
             tally.keys[(own[:, 0] > 0) & ~each]
             for tally, own, each in zip(tallies, sums, perfect, strict=True)
         ]
-        again = counting._replace(coding=Coding(shifted, list(map(Index.of, kept)), None, separated))
+        again = counting._replace(coding=EffectLevels(shifted, list(map(Index.of, kept)), None, separated))
         for own, tally, left in zip(
             sums, tallies, run.fold("levels", narrow, again.leaf, _merge), strict=True
         ):
@@ -259,7 +259,7 @@ class _Counting(NamedTuple):
     columns: list[list[int]]
     numeric: dict[int, str]
     with_response: bool
-    coding: Coding | None
+    coding: EffectLevels | None
 
     def leaf(self, block: Block) -> list[LevelTally]:
         batches = [self._of_batch(batch) for batch in column_batches(block, _BATCH_ROWS)] or [

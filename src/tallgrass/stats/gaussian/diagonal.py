@@ -13,7 +13,7 @@ from tallgrass.engine.results import Json, array, plain, result
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.charts import draw_vector
 from tallgrass.linalg.core.small import Floats, dense
-from tallgrass.stats.gaussian.distribution import Density, Gaussian
+from tallgrass.stats.gaussian.distribution import Gaussian, GaussianDensity
 from tallgrass.streams import stream
 
 # Up to this, a fit is an ordinary `Gaussian`.
@@ -23,7 +23,7 @@ _MOST_JSON_ENTRIES = 1 << 27
 
 
 @result("stats.DiagonalGaussian")
-class DiagonalGaussian(Density):
+class DiagonalGaussian(GaussianDensity):
     """It has all that a `Gaussian` has, but makes the matrix `cov` only for what needs it."""
 
     mean: Floats = array("column")

@@ -34,7 +34,7 @@ _FLAT = 1e-14
 _NEAR = 1e-6
 
 Covariance = Literal["full", "diagonal", "isotropic"]
-G = TypeVar("G", bound="Density")
+G = TypeVar("G", bound="GaussianDensity")
 
 
 @record("stats.NormalInverseWishart")
@@ -72,7 +72,7 @@ class _Support(NamedTuple):
         )
 
 
-class Density(Labelled):
+class GaussianDensity(Labelled):
     """What the kinds of Gaussian share."""
 
     mean: Floats
@@ -126,7 +126,7 @@ class Density(Labelled):
 
 
 @result("stats.Gaussian")
-class Gaussian(Density):
+class Gaussian(GaussianDensity):
     """The normal distribution with this `mean` and covariance. A singular one lives on its support.
 
     The other fields are those of a fit: `parameters` is the posterior under a prior, and `root` is a matrix

@@ -16,7 +16,7 @@ from tallgrass.engine.run import Run
 from tallgrass.linalg.core.conjugate_gradients import MAX_ITER, LinearSystem, dot_columns
 from tallgrass.linalg.core.small import Floats, nonzero
 from tallgrass.stats.mixed.products import Products, flatten, pair_columns, times
-from tallgrass.stats.mixed.sums import Sums
+from tallgrass.stats.mixed.sums import CrossProducts
 
 _TOL, _ROUGH_TOL = 1e-7, 1e-5
 
@@ -52,7 +52,7 @@ class _Reduced(NamedTuple):
 class Equations:
     """`gammas` are the groupings' covariances, over the noise's variance. Without `probes`, it is exact."""
 
-    def __init__(self, run: Run, sums: Sums, gammas: Sequence[Floats], probes: int) -> None:
+    def __init__(self, run: Run, sums: CrossProducts, gammas: Sequence[Floats], probes: int) -> None:
         self._run, self._sums, self._probes, self.has_converged = run, sums, probes, True
         self._gammas, self._roots = gammas, [take_power(each, 0.5) for each in gammas]
         # The diagonal blocks of I + ΛᵀZᵀZ Λ: exact for the main grouping, and the others' preconditioner.

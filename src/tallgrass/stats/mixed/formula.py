@@ -67,7 +67,7 @@ class Predictors(NamedTuple):
 
 
 @record("stats.Layout")
-class Layout(NamedTuple):
+class RandomTerms(NamedTuple):
     """Each grouping has `blocks` of random effects, which are correlated within a block only."""
 
     observations: Observations
@@ -130,7 +130,7 @@ def _parse_groupings(text: str, source: Table) -> list[list[str]]:
     return list(accumulate(nested, lambda outer, inner: [*inner, *outer]))[::-1]
 
 
-def find_layout(run: Run, table: Table, roles: Roles, formula: MixedFormula) -> Layout:
+def find_layout(run: Run, table: Table, roles: Roles, formula: MixedFormula) -> RandomTerms:
     """Categories and centring take a pass. The offsets are the design's last columns."""
     assert roles.formula is not None
     learnt = learn_design(run, table, roles.formula, partial(drop_weightless, roles))
@@ -161,7 +161,7 @@ def find_layout(run: Run, table: Table, roles: Roles, formula: MixedFormula) -> 
                 f"{_MOST_COLUMNS}. For a category of many levels, write (1 | group:category)."
             )
         blocks[frozenset(term.grouping)] += [Predictors(columns, has_level)] if term.is_correlated else apart
-    layout = Layout(
+    layout = RandomTerms(
         Observations(roles, design),
         Predictors(fixed, formula.fixed.intercept),
         offsets,

@@ -11,7 +11,7 @@ from tallgrass.engine.results import record
 from tallgrass.engine.run import Run
 from tallgrass.linalg.core.small import Floats
 from tallgrass.stats.mixed.equations import take_power
-from tallgrass.stats.mixed.likelihood import Likelihood
+from tallgrass.stats.mixed.likelihood import ProfiledLikelihood
 from tallgrass.stats.mixed.search import State, find_frame
 
 # As a share of the spread, a smaller variance is 0.
@@ -44,7 +44,7 @@ class Uncertainty(NamedTuple):
 
 
 @record("stats.VarianceComponents")
-class Components(NamedTuple):
+class VarianceComponents(NamedTuple):
     """A grouping's covariance in the data's units, each entry's standard error, and the error from probes.
 
     `spreads` are the variances of a level's effects as its own rows would give them.
@@ -105,7 +105,7 @@ class Satterthwaite(NamedTuple):
         return float(2 * mean / (mean - rank))
 
 
-def find_uncertainty(run: Run, likelihood: Likelihood, end: State) -> Uncertainty:
+def find_uncertainty(run: Run, likelihood: ProfiledLikelihood, end: State) -> Uncertainty:
     """Without probes, the information of a few levels is the observed one, by differences of the gradient."""
     point, count = end.point, len(end.point.deviances)
     root, inverse = take_power(point.spread, 0.5), np.linalg.inv(take_power(point.spread, 0.5))
@@ -155,11 +155,13 @@ def find_uncertainty(run: Run, likelihood: Likelihood, end: State) -> Uncertaint
 
 
 @np.errstate(all="ignore")
-def find_components(likelihood: Likelihood, end: State, known: Uncertainty) -> list[Components]:
+def find_components(
+    likelihood: ProfiledLikelihood, end: State, known: Uncertainty
+) -> list[VarianceComponents]:
     """For each grouping in the order of the formula, and last for the noise."""
     sums, noise = likelihood.sums, end.point.rss / likelihood.df
 
-    def describe(covariance: Floats, slopes: Floats, spreads: Floats) -> Components:
+    def describe(covariance: Floats, slopes: Floats, spreads: Floats) -> VarianceComponents:
         """`slopes` are its derivatives by the parameters."""
         changes = np.concatenate([slopes, covariance[None]])
         errors, probed = (np.tensordot(each.T, changes, 1) for each in (known.whole, known.probed))
@@ -173,7 +175,9 @@ def find_components(likelihood: Likelihood, end: State, known: Uncertainty) -> l
             np.linalg.norm(probed, axis=0),
             np.linalg.norm(of_correlations, axis=0),
         )
-        return Components(covariance, stderr, probe_error, correlation_stderr, np.maximum(spreads, variances))
+        return VarianceComponents(
+            covariance, stderr, probe_error, correlation_stderr, np.maximum(spreads, variances)
+        )
 
     found = {}
     for at, span in zip(sums.levels.order, likelihood.spans, strict=True):
@@ -190,12 +194,12 @@ def find_components(likelihood: Likelihood, end: State, known: Uncertainty) -> l
     ]
 
 
-def find_probe_share(components: list[Components]) -> float:
+def find_probe_share(components: list[VarianceComponents]) -> float:
     """The largest error from probes, as a share of that variance's standard error."""
     return max(float((each.probe_error / np.where(each.stderr, each.stderr, 1)).max()) for each in components)
 
 
-def find_satterthwaite(likelihood: Likelihood, end: State, known: Uncertainty) -> Satterthwaite:
+def find_satterthwaite(likelihood: ProfiledLikelihood, end: State, known: Uncertainty) -> Satterthwaite:
     point, white = end.point, likelihood.sums.whitening
     changes = np.concatenate([point.covariance_slopes, point.covariance[None]])
     loadings = white.unit * np.sqrt(point.rss / likelihood.df) * white.fixed.find_loadings()

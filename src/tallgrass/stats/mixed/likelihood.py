@@ -13,7 +13,7 @@ from tallgrass.engine.results import record
 from tallgrass.engine.run import Run
 from tallgrass.linalg.core.small import Floats
 from tallgrass.stats.mixed.equations import Equations
-from tallgrass.stats.mixed.sums import Sums
+from tallgrass.stats.mixed.sums import CrossProducts
 
 
 @record("stats.MixedPoint")
@@ -47,13 +47,13 @@ class Point(NamedTuple):
         return np.asarray(self.gradients.mean(axis=0))
 
 
-class Likelihood:
+class ProfiledLikelihood:
     """Γ has the groupings' `spans` along its diagonal, and within those the `blocks` that are correlated.
 
     It is the sum of the orthonormal `basis`, each times its parameter.
     """
 
-    def __init__(self, run: Run, sums: Sums, reml: bool) -> None:
+    def __init__(self, run: Run, sums: CrossProducts, reml: bool) -> None:
         self._run, self.sums, self._reml, white = run, sums, reml, sums.whitening
         sizes = [fit.rank for at in sums.levels.order for fit in white.blocks[at]]
         self.blocks, self.spans = _find_spans(sizes), _find_spans([each.shape[1] for each in sums.grams])

@@ -14,12 +14,12 @@ from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.summarize import estimate_summary_cost
 from tallgrass.stats.mixed import inference
-from tallgrass.stats.mixed.formula import Layout, MixedFormula, find_layout, parse_mixed
-from tallgrass.stats.mixed.inference import Components, Uncertainty
-from tallgrass.stats.mixed.likelihood import Likelihood
+from tallgrass.stats.mixed.formula import MixedFormula, RandomTerms, find_layout, parse_mixed
+from tallgrass.stats.mixed.inference import Uncertainty, VarianceComponents
+from tallgrass.stats.mixed.likelihood import ProfiledLikelihood
 from tallgrass.stats.mixed.result import Mixed, MixedModel
 from tallgrass.stats.mixed.search import State, search
-from tallgrass.stats.mixed.sums import Sums, sum_levels
+from tallgrass.stats.mixed.sums import CrossProducts, sum_levels
 from tallgrass.stats.regression.groups import GroupSums
 from tallgrass.stats.regression.inference import find_criteria
 from tallgrass.stats.regression.model import Effect
@@ -88,7 +88,11 @@ def _estimate_cost(table: Table) -> Cost:
 
 def _fit(formula: MixedFormula, roles: Roles, reml: bool, method: str, run: Run, table: Table) -> Mixed:
     with sum_levels(run, table, find_layout(run, table, roles, formula)) as sums:
-        likelihood, probes, iterations = Likelihood(run, sums, reml), _count_first_probes(sums, method), 0
+        likelihood, probes, iterations = (
+            ProfiledLikelihood(run, sums, reml),
+            _count_first_probes(sums, method),
+            0,
+        )
         theta = likelihood.guess()
         while True:
             end = search(run, likelihood, theta, probes)
@@ -126,7 +130,7 @@ def _fit(formula: MixedFormula, roles: Roles, reml: bool, method: str, run: Run,
     )
 
 
-def _count_first_probes(sums: Sums, method: str) -> int:
+def _count_first_probes(sums: CrossProducts, method: str) -> int:
     size = sum(each.shape[0] * each.shape[1] for each in sums.grams[1:])
     if method == "exact" and size > _MOST:
         raise InputError(
@@ -139,7 +143,7 @@ def _count_first_probes(sums: Sums, method: str) -> int:
     return 0 if not size or method == "exact" or (method == "auto" and is_cheap) else _FIRST_PROBES
 
 
-def _make_model(likelihood: Likelihood, end: State) -> MixedModel:
+def _make_model(likelihood: ProfiledLikelihood, end: State) -> MixedModel:
     white, levels, point = likelihood.sums.whitening, likelihood.sums.levels, end.point
     fit = white.fixed.select(0)
     level, along = np.split(white.unit * point.coef, [len(fit.level)])
@@ -188,7 +192,7 @@ def _find_problems(end: State, known: Uncertainty, probe_share: float) -> list[s
 
 
 def _name_singular(
-    layout: Layout, order: list[int], known: Uncertainty, components: list[Components]
+    layout: RandomTerms, order: list[int], known: Uncertainty, components: list[VarianceComponents]
 ) -> list[str]:
     notes, blocks = [], [(at, block) for at in order for block in layout.blocks[at]]
     for at, block in (blocks[each] for each in known.singular_blocks):

@@ -32,8 +32,8 @@ from tallgrass.engine.results import (
 )
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.small import Floats, dense
-from tallgrass.stats.mixed.formula import Layout
-from tallgrass.stats.mixed.inference import Components, Satterthwaite, list_pairs
+from tallgrass.stats.mixed.formula import RandomTerms
+from tallgrass.stats.mixed.inference import Satterthwaite, VarianceComponents, list_pairs
 from tallgrass.stats.regression.groups import hash_ids
 from tallgrass.stats.regression.linear_fit import LinearFit
 from tallgrass.stats.regression.model import Effect
@@ -50,7 +50,7 @@ _MOST_DRAWN_LEVELS, _MOST_DRAWN_TERMS = 1000, 6
 class MixedModel(NamedTuple):
     """Each of the `effects` has its levels' values for each term."""
 
-    layout: Layout
+    layout: RandomTerms
     fit: LinearFit
     effects: list[Effect]
 
@@ -106,7 +106,7 @@ class Mixed(Labelled):
     iterations: int
     converged: bool
     model: MixedModel = hidden()
-    _components: list[Components] = hidden()
+    _components: list[VarianceComponents] = hidden()
     _errors: Satterthwaite = hidden()
     probes: int = if_any(default=0)
     log_likelihood_error: float = if_any(default=0.0)
@@ -193,7 +193,7 @@ class Mixed(Labelled):
         }
 
     @property
-    def _groupings(self) -> list[tuple[str, list[str], Components]]:
+    def _groupings(self) -> list[tuple[str, list[str], VarianceComponents]]:
         layout = self.model.layout
         return [(name, layout.name_terms(at), self._components[at]) for at, name in enumerate(layout.names)]
 

@@ -11,7 +11,7 @@ from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.small import Floats
 from tallgrass.stats.mixed.equations import take_power
-from tallgrass.stats.mixed.likelihood import Likelihood, Point
+from tallgrass.stats.mixed.likelihood import Point, ProfiledLikelihood
 
 # It has converged when a step would gain no more deviance, without probes and with them.
 _EXACT_GAIN, _PROBED_GAIN = 1e-11, 1e-5
@@ -41,13 +41,13 @@ class State(NamedTuple):
         return self.gain <= (_LOST_GAIN if self.halvings > 2 else wanted)
 
 
-def find_frame(likelihood: Likelihood, root: Floats) -> Floats:
+def find_frame(likelihood: ProfiledLikelihood, root: Floats) -> Floats:
     """From coordinates to parameters. For a root of the spread, the Hessian in them is about I."""
     scaled = root * likelihood.levels**-0.25
     return likelihood.to_theta(scaled @ likelihood.basis @ scaled.T).T
 
 
-def search(run: Run, likelihood: Likelihood, theta: Floats, probes: int) -> State:
+def search(run: Run, likelihood: ProfiledLikelihood, theta: Floats, probes: int) -> State:
     first = run.once("start", partial(_try, likelihood, theta, probes))
     if first is None:
         raise InputError("The random effects fit the response exactly, so the noise has no variance.")
@@ -76,7 +76,7 @@ def search(run: Run, likelihood: Likelihood, theta: Floats, probes: int) -> Stat
 
 
 @np.errstate(all="ignore")
-def _try(likelihood: Likelihood, theta: Floats, probes: int) -> Point | None:
+def _try(likelihood: ProfiledLikelihood, theta: Floats, probes: int) -> Point | None:
     """None where the variances are so far apart that no digit is left."""
     try:
         point = likelihood.evaluate(theta, probes)
@@ -92,7 +92,7 @@ def _has_lost(before: Point, after: Point) -> bool:
     return not changes.mean() <= rounding + (2 * changes.std() + 1e-2 if changes[1:].size else 0)
 
 
-def _propose(likelihood: Likelihood, point: Point, hessian: Floats) -> State:
+def _propose(likelihood: ProfiledLikelihood, point: Point, hessian: Floats) -> State:
     """The least of the quadratic model over the cone, by ADMM where that is not its own minimum."""
     root = take_power(point.spread, 0.5)
     frame = find_frame(likelihood, root)

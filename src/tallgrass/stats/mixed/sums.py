@@ -20,7 +20,7 @@ from tallgrass.linalg.core.summary import Summary
 from tallgrass.stats.effects import cells as sorting
 from tallgrass.stats.effects.levels import LevelCounts, find_id_columns, find_levels
 from tallgrass.stats.effects.loops import add_to_levels
-from tallgrass.stats.mixed.formula import Layout, Predictors
+from tallgrass.stats.mixed.formula import Predictors, RandomTerms
 from tallgrass.stats.regression.linear_fit import LinearFit, choose_factor, solve
 from tallgrass.stats.regression.problem import Problem, Rows, join_for_levels, sum_rows
 
@@ -32,7 +32,7 @@ class Whitening(NamedTuple):
     grouping's `blocks` have a mean square of 1.
     """
 
-    layout: Layout
+    layout: RandomTerms
     fixed: LinearFit
     unit: float
     blocks: list[list[LinearFit]]
@@ -58,7 +58,7 @@ class Whitening(NamedTuple):
         return data, [np.sqrt(self.rows) * each for each in random]
 
 
-class Sums(NamedTuple):
+class CrossProducts(NamedTuple):
     """For each grouping in the `order` of the `levels`, and each level: ZᵀZ, and Zᵀ[X | y].
 
     `cells` has the rows of Z, unless there is one grouping.
@@ -72,7 +72,7 @@ class Sums(NamedTuple):
 
 
 @contextmanager
-def sum_levels(run: Run, table: Table, layout: Layout) -> Iterator[Sums]:
+def sum_levels(run: Run, table: Table, layout: RandomTerms) -> Iterator[CrossProducts]:
     ids = find_id_columns(layout.observations, layout.groupings)
     levels = find_levels(run, table, layout.observations, ids, False, 0)
     whitening, coding = _find_whitening(run, table, layout), levels.make_coding(ids, None)
@@ -100,10 +100,10 @@ def sum_levels(run: Run, table: Table, layout: Layout) -> Iterator[Sums]:
     products = [np.ascontiguousarray(each[..., each.shape[1] :]) for each in by_level]
     del sums, by_level
     with sorting.sort_cells(run, table, coding, pieces if holds else reading.read_cells, numbers) as cells:
-        yield Sums(whitening, levels, grams, products, cells)
+        yield CrossProducts(whitening, levels, grams, products, cells)
 
 
-def _find_whitening(run: Run, table: Table, layout: Layout) -> Whitening:
+def _find_whitening(run: Run, table: Table, layout: RandomTerms) -> Whitening:
     observations = layout.observations
     sums = sum_rows(run, table, Problem(observations, layout.offsets))
     summary, sort_keys = check_summary(table, sums.summary), observations.design.find_sort_keys()

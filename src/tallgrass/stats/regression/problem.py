@@ -26,7 +26,7 @@ from tallgrass.stats.regression.observations import Observations, drop_weightles
 from tallgrass.stats.regression.weighted import BATCH_NUMBERS, column_batches, weighted_summary
 
 if TYPE_CHECKING:
-    from tallgrass.stats.effects.levels import Coding
+    from tallgrass.stats.effects.levels import EffectLevels
 
 _NO_WEIGHTS = np.zeros(0)
 
@@ -62,7 +62,7 @@ class Problem(NamedTuple):
     responses: int = 1
     cutoff_factors: Any = 1.0
     sort_keys: Any = None
-    coding: "Coding | None" = None
+    coding: "EffectLevels | None" = None
     reweighting: Reweighting | None = None
     means: Floats | None = None
     ignored: Any = ()
