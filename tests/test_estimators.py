@@ -93,3 +93,12 @@ def test_a_fit_on_a_prepared_table_takes_raw_rows():
     table = tg.read(frame).assign(y="log(y)", s="a * b")
     assert LinearRegression().fit(table, "y").score(tg.read(frame), "y") > 0.99
     assert_allclose(PCA(2).fit(table).transform(frame), tg.pca(table, 2).scores)
+
+
+def test_the_lassos_cv_is_a_count_of_folds_and_by_none_five():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(60, 40))
+    y = x[:, 0] + rng.normal(size=60)
+    assert Lasso(cv=None).fit(x, y).alpha_ == Lasso(cv=5).fit(x, y).alpha_ > 0.05
+    with pytest.raises(tg.InputError, match="cv"):
+        Lasso(cv=[([0], [1])]).fit(x, y)

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from tallgrass.arguments import whole_number
 from tallgrass.data.read import read
 from tallgrass.data.table import Table
 from tallgrass.errors import missing_extra
@@ -259,14 +260,14 @@ class _Regressor(base.RegressorMixin, _Estimator):  # type: ignore[misc]
 
 class Lasso(_Regressor):
     """With scikit-learn's objective, on the columns as they are. `alpha` is a penalty, a list of them, or
-    None for 100. Several are chosen among by `cv` folds."""
+    None for 100. Several are chosen among by `cv` folds, which for None are 5."""
 
     def __init__(
         self,
         alpha: Any = None,
         *,
         l1_ratio: float = 1.0,
-        cv: int = 10,
+        cv: int | None = 10,
         fit_intercept: bool = True,
         tol: float = 1e-7,
         client: Any = None,
@@ -276,7 +277,8 @@ class Lasso(_Regressor):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         penalties: Any = 100 if self.alpha is None else np.ravel(self.alpha)
-        folds, first = self.cv if np.shape(penalties) != (1,) else None, int(self.fit_intercept)
+        cv, first = 5 if self.cv is None else self.cv, int(self.fit_intercept)
+        folds = None if np.shape(penalties) == (1,) else whole_number("cv", cv, 2)
         table, target, weights = self._open_rows(X, y, sample_weight, ensure_min_samples=folds or 2)
         options: Any = {"intercept": self.fit_intercept, "tol": self.tol, "client": self.client}
         fit = lasso(

@@ -102,3 +102,14 @@ def test_a_gap_points_to_imputing():
         tg.pca(make_rows()[2], 2)
     with pytest.raises(tg.InputError, match="k as a count"):
         tg.pca(make_rows()[2], missing="impute")
+
+
+def test_sparse_rows_keep_their_digits_beside_a_column_far_from_zero():
+    gappy, weights = make_rows()[2], np.arange(30.0)
+    gappy[:, 1] += 1.7e9
+    dense, found = (
+        tg.pca(rows, 3, missing="impute", column_weights=weights) for rows in (gappy, sparse.csr_array(gappy))
+    )
+    assert_allclose(found.explained_variance, dense.explained_variance, rtol=1e-6)
+    assert_allclose(found.mean, dense.mean, rtol=1e-6)
+    assert_allclose(found.scores, dense.scores, atol=1e-4)

@@ -205,3 +205,29 @@ def test_the_commands_take_a_program_and_its_data(tmp_path, monkeypatch, capsys)
     assert len(json.loads(capsys.readouterr().out)["pointwise"]) == 3
     assert main(["sample", "mean.stan"]) == 2
     assert "can't take its data" in capsys.readouterr().err
+
+
+def test_a_simulated_log_lik_has_other_random_numbers_at_each_draw():
+    program = """
+    data { vector[20] y; }
+    parameters { real m; vector[0] unused; }
+    model { m ~ normal(0, 3); y ~ normal(m, sqrt(2)); }
+    generated quantities {
+      vector[20] log_lik;
+      real noise = normal_rng(0, 0.3);
+      for (n in 1:20) log_lik[n] = normal_lpdf(y[n] | m, sqrt(2)) + noise;
+    }
+    """
+    y = np.random.default_rng(0).normal(0, 1.4, 20)
+    model = tg.Model.from_stan(program, {"y": y})
+    variance = 1 / (1 / 9 + 19 / 2)
+    exact = stats.norm.logpdf(y, variance * (y.sum() - y) / 2, np.sqrt(2 + variance)).sum()
+    # A harmonic mean of lognormal noise loses half its variance.
+    assert_allclose(tg.loo(tg.sample(model, ess=2000), model).elpd, exact - 20 * 0.045, atol=0.5)
+
+
+def test_init_may_leave_out_a_unit_vector_but_not_mistake_a_shape():
+    program = "parameters { vector[2] m; unit_vector[2] u; } model { m ~ std_normal(); }"
+    assert np.abs(tg.sample(program, ess=400, init={"m": [1, 2]}).summary()["mean"]).max() < 0.25
+    with pytest.raises(tg.InputError, match=r"shape \(2,\)"):
+        tg.sample(program, init={"m": 1})

@@ -1,5 +1,7 @@
 """`lstsq`, `regress` and `glm` by conjugate gradients."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -153,3 +155,52 @@ def test_a_gap_is_named_or_dropped(form):
     )
     assert found.dropped == 1
     assert_allclose(found.fitted.compute(), exact.fitted.compute(), atol=1e-6)
+
+
+@pytest.mark.parametrize("ridge", [0.0, 1e-3])
+def test_r2_is_about_the_mean_where_the_columns_span_a_constant(ridge):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"g": rng.choice(list("abc"), 200), "y": rng.normal(100, 1, 200)})
+    x = rng.normal(size=(200, 2))
+    calls = [(frame, "y ~ g - 1"), (np.column_stack([np.ones(200), x]), frame.y), (x, frame.y)]
+    for call in calls + [(pd.get_dummies(frame.g, dtype=float), frame.y)] * (not ridge):
+        exact, found = (
+            tg.regress(*call, intercept=False, ridge=ridge, method=method)
+            for method in ("exact", "iterative")
+        )
+        assert_allclose(found.r2, exact.r2, rtol=1e-6)
+        assert exact.r2 < 0.1
+
+
+def test_a_fit_may_have_only_an_intercept():
+    frame = pd.DataFrame({"k": [1, 0, 4, 3], "t": [1.0, 2, 3, 10]})
+    assert_allclose(tg.regress(frame, "k ~ 1", method="iterative").coef, [2])
+    assert_allclose(tg.glm(frame, "k ~ offset(log(t))", "poisson", method="iterative").coef, np.log([8 / 16]))
+
+
+def test_float32_rounding_is_not_fitted():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(300, 3)).astype(np.float32)
+    x, y = np.column_stack([x, x[:, 0] + x[:, 1]]), x[:, 0] + rng.normal(size=300)
+    for fit in (tg.regress, tg.lstsq):
+        with pytest.raises(tg.InputError, match=r"Predictors 0, 1, 3 .* but for their rounding"):
+            fit(x, y, method="iterative")
+        assert np.abs(fit(x, y, method="iterative", ridge=0.01).coef).max() < 1
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_a_sparse_column_far_from_zero_changes_no_slope(family):
+    rng = np.random.default_rng(0)
+    x, days = sparse.random_array((300, 1100), density=0.05, rng=rng), rng.integers(-3, 4, (300, 1))
+    y, path = rng.poisson(np.exp(days[:, 0] / 3)), {"penalties": [0.5, 0.2], "folds": 2}
+    ridge = tg.regress if family == "gaussian" else partial(tg.glm, family=family)
+    tables = [sparse.hstack([days + shift, x], "csr") for shift in (0, 1.7e9)]
+    tables.append(tg.read(days + 10.0).beside(tg.read(x.tocsr())))
+    for fit in (
+        lambda rows: ridge(rows, y, ridge=1.0, method="iterative"),
+        lambda rows: tg.lasso(rows, y, family=family, **path),
+    ):
+        near, *others = map(fit, tables)
+        for far in others:
+            assert far.converged
+            assert_allclose(far.coef[1:], near.coef[1:], atol=1e-5)

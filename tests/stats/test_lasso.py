@@ -7,6 +7,7 @@ from scipy import sparse, special
 from sklearn.linear_model import ElasticNet, enet_path
 
 import tallgrass as tg
+from tallgrass.cli.main import main
 from tallgrass.engine.run import Run
 from tallgrass.stats.regression.folds import assign_folds
 
@@ -184,3 +185,12 @@ def test_bad_input_is_refused(options, message):
     frame = pd.DataFrame({"y": np.arange(20.0), "a": np.arange(20) ** 2, "b": np.arange(20) % 2, "c": 0.1})
     with pytest.raises(tg.InputError, match=message):
         tg.lasso(frame, **{"formula": "y ~ a"} | options)
+
+
+@pytest.mark.parametrize(("words", "count"), [("7", 7), ("7.0", 1), ("2 1", 2)])
+def test_on_the_command_line_one_whole_number_is_a_count_of_penalties(words, count, tmp_path):
+    for name, values in zip("xy", make_rows(100, 10), strict=True):
+        np.save(tmp_path / name, values)
+    files = [str(tmp_path / name) for name in ("x.npy", "y.npy", "fit")]
+    assert main(["lasso", *files[:2], "--out", files[2], "--penalties", *words.split()]) == 0
+    assert len(tg.load(files[2]).penalties) == count

@@ -225,3 +225,42 @@ def test_other_operations_point_here_and_a_family_is_refused():
         tg.regress(make_design(), "y ~ x + (1 + x | firm)")
     with pytest.raises(tg.InputError, match="only a Gaussian"):
         tg.mixed(make_design(), "y ~ (1 | firm)", family="logistic")
+
+
+@pytest.mark.parametrize("method", ["exact", "iterative"])
+@pytest.mark.parametrize("middle", [10, 100])
+def test_uncorrelated_terms_that_explain_nothing_alone_reach_the_higher_maximum(middle, method):
+    rng, (a, t) = np.random.default_rng(1), np.indices((20, 10)).reshape(2, -1)
+    x, y = (
+        middle + t - 4.5,
+        rng.normal(size=20)[a] + rng.normal(2, 1, 20)[a] * (t - 4.5) + rng.normal(size=200),
+    )
+    fit = tg.mixed(pd.DataFrame({"a": a, "x": x, "y": y}), "y ~ x + (x || a)", method=method)
+    # At the other maximum both variances are 0, and the noise is 3.6.
+    assert 0.85 < fit.sigma < 1.15 and not fit.singular
+    assert_allclose(fit.sd["a"]["Intercept"] / fit.sd["a"]["x"], middle, rtol=0.1)
+
+
+def test_an_interaction_may_be_written_in_either_order():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {"a": np.arange(300) % 15, "x": rng.normal(size=300), "f": rng.choice(["p", "q"], 300)}
+    )
+    frame["y"] = rng.normal(size=15)[frame.a] * frame.x + rng.normal(size=300)
+    one, other = (tg.mixed(frame, f"y ~ x*f + (0 + {term} | a)") for term in ("x:f", "f:x"))
+    assert_allclose(other.log_likelihood, one.log_likelihood)
+
+
+def test_ids_that_have_lost_their_zeros_or_digits_do_not_pass_for_new_levels(tmp_path):
+    rng, a = np.random.default_rng(0), np.arange(120) % 12
+    frame = pd.DataFrame({"zip": [f"{1000 * each + 7:05}" for each in a], "tenth": a / 10})
+    frame["y"] = 5 * rng.normal(size=12)[a] + rng.normal(size=120)
+    frame.to_csv(path := tmp_path / "all.csv", index=False)
+    frame[10:12].to_csv(tmp_path / "some.csv", index=False)
+    fit = tg.mixed(path, "y ~ 1 + (1 | zip)")
+    for same in (frame, path, tmp_path / "some.csv"):
+        assert_allclose(np.asarray(fit.predict(same))[-2:], np.asarray(fit.fitted)[-2:])
+    with pytest.raises(tg.InputError, match='"zip" such as 0'):
+        fit.predict(pd.read_csv(path)).compute()
+    with pytest.raises(tg.InputError, match='"tenth" such as 0'):
+        tg.mixed(frame, "y ~ 1 + (1 | tenth)").predict(frame.astype({"tenth": "float32"})).compute()

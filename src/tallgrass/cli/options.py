@@ -66,7 +66,9 @@ def _settings(annotation: Any) -> dict[str, Any]:
     if origins.get(collections.abc.Sequence) == (str,):
         return {"action": _Names, "nargs": "+", "metavar": "NAME"}
     if origins.get(collections.abc.Sequence) == (float,):
-        return {"type": float, "nargs": "+"}
+        return {"nargs": "+"} | (
+            {"type": number, "action": _CountOrList} if int in kinds else {"type": float}
+        )
     if (Any in kinds and str not in kinds) or collections.abc.Mapping in origins:
         return {"type": json_value, "metavar": "JSON"}
     return {}
@@ -78,6 +80,13 @@ def number(text: str) -> float:
 
 def json_value(text: str) -> Any:
     return json.loads(text)
+
+
+class _CountOrList(argparse.Action):
+    """One whole number is a count, as in Python."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
+        setattr(namespace, self.dest, values[0] if list(map(type, values)) == [int] else values)
 
 
 class _Names(argparse.Action):

@@ -125,7 +125,8 @@ def lstsq(
 
 
 def _iterate(targets: int | None, ridge: float, tolerance: Tolerance, run: Run, table: Table) -> LeastSquares:
-    found = NewtonCG(run, table, partial(_read_targets, targets or 1), ridge).solve(tolerance)
+    solver = NewtonCG(run, table, partial(_read_targets, targets or 1), ridge)
+    found = solver.solve(tolerance, find_cutoff_factors(table)[: -(targets or 1)])
     coef, rss = found.point.slopes, found.point.pearson
     return LeastSquares(
         coef=coef if targets else coef[:, 0],

@@ -135,7 +135,8 @@ def _require_same_density(
             return
     raise InputError(
         "The samples were not drawn from this model with these data: its log density at them is another. "
-        "Give the same model, or sample this one."
+        "Give the same model, or sample this one. The draws of a unit vector don't determine the density, "
+        "so for such a model sample with log_likelihood=True, and use ArviZ's loo."
     )
 
 

@@ -22,6 +22,7 @@ from tallgrass.errors import InputError
 from tallgrass.linalg.core.moments import Moments
 from tallgrass.linalg.core.operators import Standardized
 from tallgrass.linalg.core.products import left_times, times
+from tallgrass.linalg.core.shift import Shift, is_far
 from tallgrass.linalg.core.small import EPS, Floats, column_norms, fix_signs
 from tallgrass.linalg.core.spectrum import Solver, Spectrum
 from tallgrass.linalg.core.triplets import Triplets
@@ -72,7 +73,7 @@ class GapModel(NamedTuple):
             values = (batch - self.origin) / self.scale
             values[is_gap := np.isnan(values)] = 0
             return values, sparse.csr_array(is_gap).astype(float)
-        values = canonical(batch).astype(float)
+        values = canonical(Shift(self.origin)(batch)).astype(float)
         gaps = sparse.csr_array(
             (1.0 * np.isnan(values.data), values.indices.copy(), values.indptr.copy()), batch.shape
         )
@@ -91,7 +92,6 @@ class GapScorer:
 
     def __call__(self, batch: Batch) -> Floats:
         model = self.model
-        batch = batch.toarray() if sparse.issparse(batch) and model.origin.any() else batch
         found, (loadings, centre) = model.infer(batch, model.pair_loadings()), np.hsplit(model.loadings, [-1])
         rows, columns = found.gaps.nonzero()
         expected = np.einsum("ij,ij->i", found.means[rows], loadings[columns]) + centre[columns, 0]
@@ -137,7 +137,7 @@ def solve_with_gaps(
     floor = _LEAST_NOISE * first.total**2 / rows
     noise = max(first.frobenius_error**2 / rows / (a.width - k), floor)
     lengths = np.sqrt(np.maximum(first.triplets.values**2 / rows - noise, noise / 100))
-    origin = 0 * found.mean if a.sparse else found.mean
+    origin = found.mean * is_far(found.mean, deviations) if a.sparse else found.mean
     loadings = np.column_stack([first.triplets.vectors * lengths, (found.mean - origin) / scale])
     start = _State(GapModel(origin, scale, loadings, noise), np.full(k, np.inf), 1 + first.triplets.passes)
     run.set_goal("residual", solver.tol)
@@ -149,7 +149,9 @@ def solve_with_gaps(
     model, (vectors, lengths, _) = end.model, np.linalg.svd(end.model.loadings[:, :-1], full_matrices=False)
     values = np.sqrt(rows * (lengths**2 + model.noise))
     rest = np.sqrt(rows * model.noise * (a.width - k))
-    matrix = Standardized(origin, model.loadings[:, -1] * np.where(np.isinf(scale), 0, scale), scale)
+    is_used = np.isfinite(scale)
+    offset = np.where(is_used, model.loadings[:, -1] * np.where(is_used, scale, 0), found.mean - origin)
+    matrix = Standardized(origin, offset, scale)
     triplets = Triplets(values, fix_signs(vectors), end.residuals * values, end.passes)
     total, converged = float(np.hypot(np.linalg.norm(values), rest)), bool(end.residuals.max() <= solver.tol)
     return Spectrum("em", matrix, rows, triplets, converged, total, rest, 0.0), model

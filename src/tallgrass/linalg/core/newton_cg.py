@@ -16,7 +16,9 @@ from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.conjugate_gradients import LinearSystem, Tolerance, dot_columns
 from tallgrass.linalg.core.operators import Reader, Standardized, TableOperator
-from tallgrass.linalg.core.small import Floats, nonzero
+from tallgrass.linalg.core.rank import RANK_CUTOFF
+from tallgrass.linalg.core.shift import is_far
+from tallgrass.linalg.core.small import Floats, column_norms, nonzero
 from tallgrass.linalg.core.survey import Survey, survey
 from tallgrass.streams import stream
 
@@ -28,6 +30,8 @@ _LEAST_RIDGE = 1e-7
 _PROBE_TOL, _PROBE_ERROR = 1e-10, 1e-6
 # At a maximum, no step still moves a row's η by this. With separation, one after another does.
 _LEAST_MOVE, _SUSPECT_RESIDUAL, _SUSPECT_STEPS = 1e-2, 1e-6, 4
+# A fit rests on rounding if its terms cancel by the first factor, and their rounding is this share of it.
+_LEAST_CANCELLING, _MOST_ROUNDING = 10, 1e-3
 
 
 class Likelihood(Protocol):
@@ -109,7 +113,9 @@ def find_centres(
         base = likelihood.link(means) - offset if likelihood else means
     if not np.isfinite(base).all():
         raise InputError("There is separation: the response never varies, so Intercept has no finite value.")
-    columns = columns._replace(origin=found.origin, offset=found.offset)
+    far = is_far(found.offset, np.sqrt(found.squares / found.rows))
+    origin = np.where(far, found.mean, found.origin)
+    columns = columns._replace(origin=origin, offset=(found.origin - origin) + found.offset)
     return Centres(found, columns, Link(likelihood, base), int(found.totals[0]))
 
 
@@ -145,7 +151,7 @@ class NewtonCG:
         self._operator = TableOperator(run, table, self._centres.columns, read)
 
     @np.errstate(all="ignore")
-    def solve(self, tolerance: Tolerance) -> Solution:
+    def solve(self, tolerance: Tolerance, cutoff_factors: Floats) -> Solution:
         tol, max_iter = tolerance
         level = np.zeros(len(self._link.base))
         point = start = self._evaluate(level, np.zeros((len(self._centres.columns.scale), len(level))))
@@ -175,7 +181,21 @@ class NewtonCG:
             step, used = system.solve(self._run, wanted, tied, norms, goal, max_iter - iterations)
             point = self._take_step(point, step_of_level - system.shift @ step, step)
             iterations, before = iterations + used, residual
+        self._refuse_rounding(np.sqrt(system.diagonal)[:, None] * point.slopes / norms, cutoff_factors)
         return Solution(self._centres, start, point, residual, iterations, converged)
+
+    def _refuse_rounding(self, terms: Floats, cutoff_factors: Floats) -> None:
+        """`terms` are the norms of each column times its slope, over those of the residuals at the start."""
+        found = self._centres.survey
+        shares = np.sqrt(found.find_squares(False) / nonzero(found.find_squares(self._intercept)))
+        errors = (RANK_CUTOFF * cutoff_factors * shares)[:, None] * terms * (abs(terms) > _LEAST_CANCELLING)
+        if (column_norms(errors) > _MOST_ROUNDING).any():
+            worst = np.argsort(-abs(errors).max(axis=1))[: min(5, np.count_nonzero(errors.any(axis=1)))]
+            raise InputError(
+                f"Predictors {', '.join(map(str, sorted(worst)))} of {self._table.label}, counted from 0, "
+                "depend on each other but for their rounding, which the fit would magnify. Leave one out, "
+                "or pass a larger ridge."
+            )
 
     def _evaluate(self, level: Floats, slopes: Floats, before: Point | None = None) -> Point:
         levels, operand = level, slopes
@@ -216,7 +236,7 @@ class NewtonCG:
     def _find_dependent(self, hessian: "_Hessian", max_iter: int) -> Any:
         """The columns that may depend on others: where a random vector can't be found from its product."""
         is_used = hessian.diagonal > 0
-        if self._ridge >= _LEAST_RIDGE * hessian.diagonal.max():
+        if self._ridge >= _LEAST_RIDGE * hessian.diagonal.max(initial=0):
             return np.zeros_like(is_used)
         if self._centres.rows - self._intercept < is_used.sum():
             return is_used

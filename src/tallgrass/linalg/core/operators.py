@@ -154,7 +154,7 @@ def _find_images(columns: Standardized, x: Floats, block: Block) -> Any:
     weights, shift = np.ascontiguousarray(x / columns.scale[:, None]), Shift(columns.origin)
     centre = columns.offset @ weights
     for batch in block.batches():
-        rows = batch if sparse.issparse(batch) else shift(batch)
+        rows = shift(batch)
         yield rows, times(rows, weights) - centre
 
 
@@ -173,7 +173,7 @@ def _sum_products(
 ) -> _Products:
     product, totals, shift = None, 0.0, Shift(origin)
     for batch, rest in read(block):
-        rows = batch.astype(np.float64, copy=False) if sparse.issparse(batch) else shift(batch)
+        rows = shift(batch).astype(np.float64, copy=False)
         responses, own = respond(times(rows if among is None else rows[:, among], weights) - centre, rest)
         product = product or LeftProduct(len(origin), responses.shape[1], sparse.issparse(rows))
         product.add(rows, responses)

@@ -1,11 +1,16 @@
 """Moving rows to near the origin, so that a large mean costs no digits."""
 
+from typing import Any
+
 import numpy as np
+from scipy import sparse
 
 from tallgrass.data.source import Batch
 from tallgrass.linalg.core.small import Floats
 
 _SAMPLE_ROWS = 256
+# A column whose mean is so many deviations from 0 has under 6% of zeros, so moving it adds few entries.
+_FAR_DEVIATIONS = 4
 
 
 def find_central_point(batch: Batch) -> Floats:
@@ -23,15 +28,27 @@ def choose_origin(batch: Batch) -> Floats:
     return np.zeros_like(point) if (np.abs(point) <= 2 * spread).all() else point
 
 
+def is_far(means: Floats, deviations: Floats) -> Any:
+    """Which columns of sparse rows are worth an origin."""
+    return np.abs(means) > _FAR_DEVIATIONS * deviations
+
+
 class Shift:
-    """Gives dense batches, side by side, minus `origin` in float64, each valid until the next call."""
+    """Gives dense batches, side by side, minus `origin` in float64, each valid until the next call.
+
+    A sparse batch comes alone, and stays sparse where the origin is 0.
+    """
 
     def __init__(self, origin: Floats) -> None:
         self.origin = origin
         self.moves = bool(origin.any())
         self._work = np.empty((0, len(origin)))
 
-    def __call__(self, *parts: Batch) -> Floats:
+    def __call__(self, *parts: Batch) -> Batch:
+        if sparse.issparse(rows := parts[0]):
+            if not self.moves:
+                return rows
+            return rows - sparse.csr_array(np.ones((rows.shape[0], 1))) @ sparse.csr_array(self.origin[None])
         if len(parts) == 1 and parts[0].dtype == np.float64 and not self.moves:
             # BLAS takes rows or columns as they lie, if either are contiguous.
             return np.asarray(parts[0], order=None if parts[0].strides[0] == 8 else "C")

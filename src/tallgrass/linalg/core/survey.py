@@ -78,7 +78,7 @@ def _survey_block(
     for batch, rest in read(block) if read else block.split(0):
         is_sparse, (count, width) = sparse.issparse(batch), batch.shape
         shift = shift or Shift(np.zeros(width) if is_sparse else choose_origin(batch))
-        rows = batch if is_sparse else shift(batch)
+        rows = shift(batch)
         weights, totals = weigh(batch, rest) if weigh else (None, 0.0)
         offset, squares = (measure_sparse if is_sparse else _measure_dense)(rows, weights)
         # Uniform numbers sketch as well as normal ones, and are several times quicker to draw.

@@ -120,18 +120,26 @@ class StanAdapter(Adapter):
         return [self._columns[name].extract_reshape(np.array(rows)) for name in names]
 
     def unconstrain(self, init: Any) -> Array:
-        names = list(self.latent)
-        first = self.evaluate(self.initial_point[:, None], names, np.zeros(1, int))
-        values = {name: each[0] for name, each in zip(names, first, strict=True)}
-        values |= check_init(init, self.variables)
-        with self._borrow("refuses init") as stan:
-            return super().unconstrain(stan.param_unconstrain_json({name: values[name] for name in names}))
+        values = check_init(init, self.variables)
+        for name, each in values.items():
+            if each.shape != (shape := self.variables[name].shape):
+                raise InputError(f'init has shape {each.shape} for "{name}". Give it shape {shape}.')
+        if lacking := [name for name in self.latent if name not in values]:
+            # Not quite at 0, where a unit vector has no direction.
+            first = self.evaluate(self.initial_point[:, None] + 1e-8, lacking, np.zeros(1, int))
+            values |= {name: each[0] for name, each in zip(lacking, first, strict=True)}
+        return super().unconstrain(self._find_point(values, "refuses init"))
 
     def find_terms(self, values: Draws, /, **data: Array) -> list[Array]:
-        with self._borrow("fails at a draw") as stan:
-            flat = np.concatenate([np.ravel(values[name], "F") for name in self.latent])
-            point = stan.param_unconstrain(flat)
-        return [self.evaluate(point[:, None], self.terms, np.zeros(1, int))[0][0]]
+        point = self._find_point(values, "fails at a draw")
+        # A log_lik may be simulated, and its errors must differ from draw to draw.
+        seed = xxhash.xxh32_intdigest(point.tobytes())
+        return [self.evaluate(point[:, None], self.terms, np.array([seed]))[0][0]]
+
+    def _find_point(self, values: Draws, fault: str) -> Array:
+        flat = [np.ravel(values[name], "F") for name in self.latent]
+        with self._borrow(fault) as stan:
+            return stan.param_unconstrain(np.concatenate(flat, dtype=float))
 
     def require_density(self, point: Array) -> None:
         with self._borrow("has no density at any start") as stan:

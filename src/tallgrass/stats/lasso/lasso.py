@@ -152,7 +152,7 @@ def lasso(
         formula: As for regress, without bars, or the response as data.
         l1_ratio: From 1 for the lasso down to 0 for ridge regression.
         penalties: How many to fit, from the least that leaves no slope down; or a list of them.
-        folds: Into how many parts cross-validation deals the rows, or None or 0 for none.
+        folds: Into how many parts cross-validation deals the rows, or 0 for none.
         family: The distribution of the response.
         weights: What each row's deviance is multiplied by: a column's name, or data.
         missing: Whether a missing or infinite value in a column used is an error, or drops its row.

@@ -17,6 +17,7 @@ from tallgrass.data.table import Table
 from tallgrass.engine.run import Run
 from tallgrass.linalg.core.newton_cg import Link, Responses, find_centres
 from tallgrass.linalg.core.operators import Standardized, TableOperator
+from tallgrass.linalg.core.shift import Shift
 from tallgrass.linalg.core.small import EPS, Floats, column_norms
 from tallgrass.linalg.core.summarize import check_summary
 from tallgrass.linalg.core.summary import Summary, merge_summaries
@@ -122,7 +123,9 @@ class StreamedLoss:
         scale = np.where(squares, np.sqrt(squares / found.survey.rows) if scales else 1.0, np.inf)
         columns = found.columns._replace(scale=scale)
         # Centring would fill a sparse Hessian, and the level can make up for it.
-        self._is_sparse = table.parts[0].source.schema.sparse and read.observations.design.formula is None
+        self._is_sparse = (
+            read.observations.design.formula is None and table.only(range(read.predictors)).sparse
+        )
         self.columns = columns._replace(offset=0 * columns.offset) if self._is_sparse else columns
         self.base, self.rows, self.fits = float(found.link.base[0]), found.rows, 1 + (folds or 0)
         self.is_quadratic, self._link = read.family is None, found.link
@@ -197,7 +200,9 @@ def _sum_hessians(
 def _standardize(x: Batch, columns: Standardized, ones: bool) -> Batch:
     last = np.full((x.shape[0], 1), float(ones))
     if sparse.issparse(x):
-        return sparse.hstack([x @ sparse.diags_array(1 / columns.scale), sparse.csr_array(last)], "csr")
+        return sparse.hstack(
+            [Shift(columns.origin)(x) @ sparse.diags_array(1 / columns.scale), sparse.csr_array(last)], "csr"
+        )
     return np.hstack([(x - columns.origin - columns.offset) / columns.scale, last])
 
 

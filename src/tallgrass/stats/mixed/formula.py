@@ -45,9 +45,11 @@ class MixedFormula(NamedTuple):
     def to_parts(self) -> Parts:
         """With every term that any part has."""
         formulas = [self.fixed, *(each.formula for each in self.random)]
-        terms = list({tuple(term): term for each in formulas for term in each.terms}.values())
+        terms: dict[frozenset[str], list[str]] = {}
+        for term in (term for each in formulas for term in each.terms):
+            terms.setdefault(frozenset(term), term)
         expressions = {label: text for each in formulas for label, text in each.expressions.items()}
-        whole = self.fixed._replace(terms=terms, expressions=expressions)
+        whole = self.fixed._replace(terms=list(terms.values()), expressions=expressions)
         return Parts(whole, [CONTROL] * len(terms), self.groupings, False)
 
 

@@ -74,7 +74,18 @@ class ProfiledLikelihood:
     def to_theta(self, matrices: Floats) -> Floats:
         return np.asarray(np.einsum("jab,...ab->...j", self.basis, matrices))
 
-    def guess(self) -> Floats:
+    def list_starts(self) -> list[Floats]:
+        """Uncorrelated terms may explain much together and nothing alone, and each then has a maximum."""
+        alone = self._guess_variances()
+        jointly = alone.copy()
+        for span, gram, products in zip(self.spans, self.sums.grams, self.sums.products, strict=True):
+            if span not in self.blocks and (df := self.sums.whitening.rows - gram[..., 0].size) > 0:
+                effects = np.einsum("iab,ib->ia", np.linalg.pinv(gram, 1e-12, True), products[..., -1])
+                noise = max(1 - np.vdot(effects, products[..., -1]), 1e-9) / df
+                jointly[span] = np.maximum((effects**2).mean(axis=0) / noise, alone[span])
+        return [self.to_theta(np.diag(each)) for each in (alone, jointly)[: 1 + (jointly != alone).any()]]
+
+    def _guess_variances(self) -> Floats:
         """By an analysis of variance for each term alone."""
         rows, explained = self.sums.whitening.rows, []
         for gram, products in zip(self.sums.grams, self.sums.products, strict=True):
@@ -84,7 +95,7 @@ class ProfiledLikelihood:
         noises = np.maximum(1 - np.array(explained), 1e-12) / (rows - self.levels)
         variances = (explained - self.levels * noises) / rows
         noise = max(1 / rows - np.maximum(variances, 0).sum(), noises.min() / 10)
-        return self.to_theta(np.diag(np.maximum(variances / noise, 0.1 * self.levels / rows)))
+        return np.asarray(np.maximum(variances / noise, 0.1 * self.levels / rows))
 
     def find_constant(self) -> float:
         """What the deviance of the data as given has more."""

@@ -88,24 +88,20 @@ def _estimate_cost(table: Table) -> Cost:
 
 def _fit(formula: MixedFormula, roles: Roles, reml: bool, method: str, run: Run, table: Table) -> Mixed:
     with sum_levels(run, table, find_layout(run, table, roles, formula)) as sums:
-        likelihood, probes, iterations = (
-            ProfiledLikelihood(run, sums, reml),
-            _count_first_probes(sums, method),
-            0,
-        )
-        theta = likelihood.guess()
+        likelihood, probes = ProfiledLikelihood(run, sums, reml), _count_first_probes(sums, method)
+        starts, iterations = likelihood.list_starts(), 0
         while True:
-            end = search(run, likelihood, theta, probes)
+            end = search(run, likelihood, starts, probes)
             known = inference.find_uncertainty(run, likelihood, end)
             components = inference.find_components(likelihood, end, known)
             share, iterations = inference.find_probe_share(components), iterations + end.iterations
             if not (share > _MOST_PROBE_SHARE and probes < _MOST_PROBES and end.has_converged):
                 break
             needed = 1.5 * probes * (share / _MOST_PROBE_SHARE) ** 2
-            theta, probes = end.point.theta, int(min(_MOST_PROBES, 16 * np.ceil(needed / 16)))
+            starts, probes = [end.point.theta], int(min(_MOST_PROBES, 16 * np.ceil(needed / 16)))
     white, problems = sums.whitening, _find_problems(end, known, share)
     log_likelihood = -(end.point.deviances.mean() + likelihood.find_constant()) / 2
-    criteria = find_criteria(log_likelihood, white.fixed.rank + len(theta) + 1, white.rows)
+    criteria = find_criteria(log_likelihood, white.fixed.rank + len(end.point.theta) + 1, white.rows)
     model = _make_model(likelihood, end)
     return Mixed(
         **_test_terms(model, inference.find_satterthwaite(likelihood, end, known)),

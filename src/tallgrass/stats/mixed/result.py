@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -44,6 +45,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _MOST_DRAWN_LEVELS, _MOST_DRAWN_TERMS = 1000, 6
+# As in 007 or 1.10, which a number loses.
+_HAS_ZEROS = re.compile(r"[+-]?(0\d[\d.]*|\d*\.\d*0)")
 
 
 @record("stats.MixedModel")
@@ -72,9 +75,23 @@ class MixedModel(NamedTuple):
         """Else every level would pass for a new one."""
         check_others(table)
         labels = [pair for each in self.effects for pair in zip(each.columns, each.labels, strict=True)]
-        for (name, ids), fault in zip(labels, table.faults()[-len(labels) :], strict=True):
-            if fault and ids.dtype.kind == "f":
-                raise InputError(f'{fault} The fit has numbers for the levels of "{name}". Give them so.')
+        given = table.only(range(table.width - len(labels), table.width))
+        parts = [each for part in given.parts for each in part.split()]
+        for (name, ids), part, epsilon in zip(labels, parts, given.find_epsilons(), strict=True):
+            (column,) = part._replace(use=None).describe()
+            if ids.dtype.kind == "f":
+                if fault := part.describe()[0].fault:
+                    raise InputError(f'{fault} The fit has numbers for the levels of "{name}". Give them so.')
+                lost = ids[ids.astype(np.float32) != ids] if epsilon else []
+            elif column.fault or column.spelling or part.source.origin.is_text:
+                continue
+            else:
+                lost = [each for each in map(str, ids) if _HAS_ZEROS.fullmatch(each)]
+            if len(lost):
+                raise InputError(
+                    f'The fit has levels of "{name}" such as {lost[0]}, which the numbers in {table.label} '
+                    "can't hold, so they would pass for new ones. Give them in the type that was fitted."
+                )
 
 
 @result("stats.Mixed")

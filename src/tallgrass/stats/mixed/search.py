@@ -47,10 +47,18 @@ def find_frame(likelihood: ProfiledLikelihood, root: Floats) -> Floats:
     return likelihood.to_theta(scaled @ likelihood.basis @ scaled.T).T
 
 
-def search(run: Run, likelihood: ProfiledLikelihood, theta: Floats, probes: int) -> State:
-    first = run.once("start", partial(_try, likelihood, theta, probes))
-    if first is None:
+def search(run: Run, likelihood: ProfiledLikelihood, starts: list[Floats], probes: int) -> State:
+    """The best end, with the iterations from all the starts."""
+    ends = [end for theta in starts if (end := _descend(run, likelihood, theta, probes)) is not None]
+    if not ends:
         raise InputError("The random effects fit the response exactly, so the noise has no variance.")
+    best = min(ends, key=lambda end: end.point.deviances.mean() + _LOST_GAIN * (not end.has_converged))
+    return best._replace(iterations=sum(end.iterations for end in ends))
+
+
+def _descend(run: Run, likelihood: ProfiledLikelihood, theta: Floats, probes: int) -> State | None:
+    if (first := run.once("start", partial(_try, likelihood, theta, probes))) is None:
+        return None
 
     def advance(state: State) -> State:
         before, iterations = state.point, state.iterations + 1

@@ -13,7 +13,7 @@ from tallgrass.data.table import Table
 from tallgrass.engine.run import Run
 from tallgrass.linalg.core.conjugate_gradients import Tolerance
 from tallgrass.linalg.core.newton_cg import NewtonCG, Responses, Solution, explain_missed
-from tallgrass.linalg.core.small import Floats, dense
+from tallgrass.linalg.core.small import EPS, Floats, dense
 from tallgrass.stats.formula.design import INTERCEPT
 from tallgrass.stats.formula.parts import RESPONSE
 from tallgrass.stats.formula.terms import OFFSET
@@ -91,7 +91,8 @@ def fit_iteratively(
     tolerance: Tolerance,
 ) -> tuple[FittedModel, Estimates]:
     read, intercept = RowReader.of(observations, kinds, family), observations.roles.intercept
-    found = NewtonCG(run, table, read, ridge, FAMILIES.get(family or ""), intercept).solve(tolerance)
+    solver = NewtonCG(run, table, read, ridge, FAMILIES.get(family or ""), intercept)
+    found = solver.solve(tolerance, observations.find_cutoff_factors(table)[: read.predictors])
     (_, columns, link, rows), point = found.centres, found.point
     origin, offset = np.append(columns.origin, link.base), np.append(columns.offset, point.level)
     fit = LinearFit.of_slopes(origin, offset, point.slopes, intercept)
@@ -118,18 +119,33 @@ def fit_iteratively(
 
 def _measure_fit(run: Run, table: Table, read: RowReader, found: Solution) -> dict[str, Floats]:
     (roles, _), rows, point = read.observations, found.centres.rows, found.point
+    survey = found.centres.survey
     log_weights, saturated, constant = (
         run.fold("constants", table, partial(_sum_constants, read))
         if read.family or roles.weighted
         else [0] * 3
     )
     if read.family is None:
-        norms = np.sqrt([point.pearson, found.start.pearson])
-        return measure_gaussian_fit(norms[0], norms[1], rows, log_weights, np.nan, roles.intercept)
-    survey = found.centres.survey
+        total = found.start.pearson
+        if not roles.intercept and _spans_constant(read, found):
+            total = run.fold("total", table, partial(_sum_squares, read, survey.totals[2:] / survey.rows))
+        return measure_gaussian_fit(np.sqrt(point.pearson), np.sqrt(total), rows, log_weights, np.nan, False)
     totals = Totals(survey.rows, survey.totals[-1], point.kernel[0], saturated, constant, point.pearson[0], 0)
     figures, _ = totals.measure_fit(read.family, rows, np.nan, bool(read.offsets))
     return {name: np.array([each]) for name, each in figures.items()}
+
+
+def _spans_constant(read: RowReader, found: Solution) -> bool:
+    """Indicators in a matrix show only in residuals that add up to 0, as they do with an intercept."""
+    survey, point = found.centres.survey, found.point
+    is_constant = (survey.find_squares(True) == 0) & (survey.mean != 0)
+    rounding = 10 * max(found.residual, EPS) * np.sqrt(survey.rows * found.start.pearson)
+    adds_up = (abs(point.level_gradient) <= rounding).all()
+    return bool(read.observations.design.spans_constant or is_constant.any() or adds_up)
+
+
+def _sum_squares(read: RowReader, means: Floats, block: Block) -> Floats:
+    return sum((rows.weights[:, 0] @ (rows.values - means) ** 2 for _, rows in read(block)), 0 * means)
 
 
 def _sum_constants(read: RowReader, block: Block) -> Floats:
