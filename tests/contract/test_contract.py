@@ -111,7 +111,8 @@ def test_no_block_waits_for_the_garbage_collector(call, tmp_path):
 
 @pytest.mark.sweep
 def test_interrupted_at_any_step_it_resumes(call, expected, tmp_path):
-    for number in itertools.count():
+    # Fits within tasks repeat the same few steps hundreds of times.
+    for number in itertools.chain(range(40), (int(40 * 1.2**at) for at in itertools.count())):
         out = tmp_path / f"step {number}"
         with at_step(number) as reached, suppress(KeyboardInterrupt):
             call(out=out)

@@ -113,3 +113,15 @@ def test_transform_matches_columns_by_name():
 def test_bad_input_is_refused_clearly(rows, k, message):
     with pytest.raises(tg.InputError, match=message):
         tg.pca(normal(rows, 4), k)
+
+
+@both_methods
+@pytest.mark.parametrize(("shift", "spread"), [(1.7e12, 3), (1.7e15, 3), (1.7e18, 0)])
+def test_a_sparse_column_far_from_zero_costs_no_digits(method, shift, spread):
+    rng = np.random.default_rng(0)
+    near = normal(600, 80) * (rng.random((600, 80)) < 0.2) * np.geomspace(8, 0.1, 80)
+    near[:, 0] = np.round(spread * rng.normal(size=600))
+    far = scipy.sparse.csr_array(near + shift * np.eye(80)[0])
+    fit, known = tg.pca(tg.read(far).replanned(250), 3, method=method), PCA(3, svd_solver="full").fit(near)
+    assert_allclose(fit.singular_values, known.singular_values_, rtol=1e-8)
+    assert_allclose(np.abs(fit.scores), np.abs(known.transform(near)), atol=1e-3)

@@ -141,3 +141,8 @@ def test_a_larger_max_iter_carries_on_to_the_same_bits(tmp_path, monkeypatch):
 def test_bad_input_is_refused_clearly(a, options, message):
     with pytest.raises(tg.InputError, match=message):
         tg.power_iteration(a, **options)
+
+
+def test_the_gram_matrix_of_an_operator_needs_its_transpose():
+    with pytest.raises(tg.InputError, match="rmatvec"):
+        tg.power_iteration(scipy.sparse.linalg.LinearOperator((9, 9), np.cumsum, dtype=float), gram=True)

@@ -106,6 +106,18 @@ def test_later_operations_report_and_export(call, words, page, tmp_path):
     assert len((tmp_path / "a.csv").read_text().splitlines()) > 2
 
 
+def test_a_report_has_the_effects_each_response_and_the_fit_that_was_updated(page, tmp_path):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(61, 4)), columns=["y", "v", "x", "z"])
+    frame["firm"] = [f"firm {at % 6}" for at in range(60)] + ["alone"]
+    fits = tg.regress(frame, "y + v ~ 1 | firm | x ~ z")
+    assert "which is weak" in str(fits) and "singletons" in str(fits)
+    text = write_report(fits, page, tmp_path)
+    for fit in (fits["y"], fits["v"]):
+        assert all(f"{each:.6g}" in text for each in (*fit.effects["firm"], *fit.pvalues))
+    text = write_report(tg.regress(frame, "y ~ x + z", ridge=np.array([7.5])).update(frame), page, tmp_path)
+    assert "y ~ x + z" in text and "[7.5]" in text and "_grid" not in text
+
+
 def standard_normal(x):
     return -(x**2).sum(axis=1) / 2
 

@@ -155,3 +155,22 @@ def test_refinement_reaches_the_exact_solution_of_nist(name, reference_data):
     exact, first = exact_solution(a, y), int(certified["intercept"])
     assert digits(tg.lstsq(tg.read(a).replanned(7), y, refine=True).coef, exact) >= 15
     assert digits(tg.regress(a[:, first:], y, intercept=bool(first)).coef, exact) >= 15
+
+
+@pytest.mark.parametrize("model", [{"formula": "y ~ x", "absorb": "g"}, {"formula": "y ~ x + C(g)"}])
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (lambda g: g, lambda g: g.astype("category")),
+        (lambda g: g.map("{:03}".format), lambda g: g),
+        (lambda g: g / 10, lambda g: (g / 10).astype("float32")),
+        (lambda g: (g / 10).astype("float32"), lambda g: g / 10),
+    ],
+)
+def test_ids_of_another_type_are_not_added_as_new_levels(model, before, after):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 2)), columns=["x", "y"])
+    frame["g"] = np.arange(60) % 12
+    fit = tg.regress(frame.assign(g=before(frame.g)), **model)
+    assert fit.update(frame.assign(g=before(frame.g))).rank == fit.rank == 13
+    with pytest.raises(tg.InputError, match='levels of "g"'):
+        fit.update(frame.assign(g=after(frame.g)))

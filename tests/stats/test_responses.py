@@ -51,7 +51,7 @@ def test_several_responses_predict_save_and_share_an_offset(tmp_path):
         assert_allclose(fits[name].leverage, alone.leverage)
     with pytest.raises(tg.InputError, match="y, spent"):
         fits["visits"]
-    with pytest.raises(tg.InputError, match="several responses needs the old rows"):
+    with pytest.raises(tg.InputError, match=r"several responses .* needs the old rows"):
         fits["y"].update(frame)
 
 

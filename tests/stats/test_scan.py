@@ -76,3 +76,10 @@ def test_what_leaves_nothing_to_test_is_refused():
         tg.scan(x, covariates[:, 0] + 1, covariates)
     with pytest.raises(tg.InputError, match="too few"):
         tg.scan(x[:4], y[:4], covariates[:4])
+
+
+def test_a_sparse_column_far_from_zero_costs_no_digits():
+    rng = np.random.default_rng(0)
+    x, y = rng.binomial(2, 0.3, (300, 4)).astype(float), rng.normal(size=300)
+    far = tg.scan(tg.read(sparse.csr_array(x + 1.7e13 * np.eye(4)[0])).replanned(100), y)
+    assert_allclose(far.coef, [np.polyfit(each, y, 1)[0] for each in x.T], rtol=1e-9)

@@ -177,6 +177,11 @@ def _plan_operator(operator: Any, search: _Search) -> Plan[Eigenpairs]:
         raise InputError("The operator is complex, and only real ones are supported.")
     if not search.gram:
         _require_square(label, rows, size)
+    if search.gram:
+        try:
+            operator.rmatvec(np.zeros(rows))
+        except NotImplementedError:
+            raise InputError("gram=True needs the operator's transpose. Give it an rmatvec.") from None
     if search.k > size:
         raise InputError(f"k is {search.k:,}, but the operator has only {size:,} columns.")
 

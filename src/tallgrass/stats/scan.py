@@ -22,7 +22,7 @@ from tallgrass.engine.run import Run
 from tallgrass.errors import InputError
 from tallgrass.linalg.core.products import left_times
 from tallgrass.linalg.core.rank import find_cutoff_factors, find_independent_columns
-from tallgrass.linalg.core.shift import find_central_point
+from tallgrass.linalg.core.shift import Shift, find_central_point
 from tallgrass.linalg.core.small import EPS, Floats, column_norms, pad_rows, upper_factor
 from tallgrass.linalg.core.summarize import check_summary, require_rows
 from tallgrass.linalg.core.summary import Summary, householder_summary, merge_summaries
@@ -182,9 +182,9 @@ def _sum_batch(x: Batch, rest: Floats) -> _Sums:
     summary = householder_summary([rest], find_central_point(rest))
     centred, (count, width) = (rest - summary.origin - summary.offset).T, x.shape
     if sparse.issparse(x):
-        mean, squares = measure_sparse(x, None)
-        products = left_times(centred, x) - np.outer(centred.sum(axis=1), mean)
-        return _Sums(summary, np.zeros(width), mean, squares, products)
+        origin, mean, squares = measure_sparse(x, None)
+        products = left_times(centred, Shift(origin)(x)) - np.outer(centred.sum(axis=1), mean)
+        return _Sums(summary, origin, mean, squares, products)
     # The squares of small whole numbers sum exactly, and need no origin.
     origin = np.zeros(width) if x.dtype.itemsize == 1 else x[0].astype(np.float64)
     factors = np.ascontiguousarray(np.vstack([centred, np.ones(count)]))

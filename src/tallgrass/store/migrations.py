@@ -98,6 +98,8 @@ def why_outdated(job: Any, tables: Sequence[Any], names_files: bool) -> str | No
         return "that release left out the arithmetic in a response"
     if _may_misstate(job, tables):
         return "that release could get the rank, the errors or the tests of such a fit wrong"
+    if job.request.operation == "pca" and any(table.sparse for table in tables):
+        return "that release lost digits where a sparse column lies far from 0"
     if job.request.operation in ("sample", "sample_each", "calibrate"):
         return "that release could miss the wide end of a funnel, and say that it had converged"
     sources = [source for table in tables for source in table.sources]

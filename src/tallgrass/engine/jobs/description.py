@@ -6,11 +6,16 @@ from collections.abc import Mapping, Sequence
 from types import FunctionType
 from typing import Any
 
+import numpy as np
+
 from tallgrass.data.prepared.steps import DerivedSource, Step
 from tallgrass.data.table import Table
+from tallgrass.engine.results import Result
 from tallgrass.engine.users.items import label_of
 
 _MOST_LETTERS, _MOST_ITEMS = 2000, 8
+# An array under another name is data.
+_LISTS = ("ridge", "penalties")
 
 
 def describe_arguments(
@@ -35,7 +40,7 @@ def describe_tables(tables: Sequence[Table]) -> dict[str, str]:
         facts = {
             "input": table.label,
             "filter": " and ".join(f"({each})" if filters[1:] else each for each in filters),
-            "preparation": "; ".join(map(_describe_step, table.steps)),
+            "preparation": "; ".join(str(label_of(_describe_step(each))) for each in table.steps),
             "rows with gaps": "dropped" * table.drop,
         }
         found |= {
@@ -54,6 +59,11 @@ def _describe_step(step: Step) -> str:
 def _describe(value: Any, name: str) -> str:
     if isinstance(value, Table):
         return value.label
+    if isinstance(value, Result):
+        call = "; ".join(f"{key}: {each}" for key, each in value._call.items())
+        return f"{type(value).__name__} ({call})" if call else type(value).__name__
+    if isinstance(value, np.ndarray) and value.ndim == 1 and len(value) <= _MOST_ITEMS and name in _LISTS:
+        value = value.tolist()
     if isinstance(value, FunctionType):
         return f"{value.__qualname__} in {value.__code__.co_filename}"
     if hasattr(type(value), "_describe_source"):

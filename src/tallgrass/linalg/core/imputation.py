@@ -22,7 +22,7 @@ from tallgrass.errors import InputError
 from tallgrass.linalg.core.moments import Moments
 from tallgrass.linalg.core.operators import Standardized
 from tallgrass.linalg.core.products import left_times, times
-from tallgrass.linalg.core.shift import Shift, is_far
+from tallgrass.linalg.core.shift import Shift, split_means
 from tallgrass.linalg.core.small import EPS, Floats, column_norms, fix_signs
 from tallgrass.linalg.core.spectrum import Solver, Spectrum
 from tallgrass.linalg.core.triplets import Triplets
@@ -137,7 +137,7 @@ def solve_with_gaps(
     floor = _LEAST_NOISE * first.total**2 / rows
     noise = max(first.frobenius_error**2 / rows / (a.width - k), floor)
     lengths = np.sqrt(np.maximum(first.triplets.values**2 / rows - noise, noise / 100))
-    origin = found.mean * is_far(found.mean, deviations) if a.sparse else found.mean
+    origin = split_means(found.mean, 0.0, deviations)[0] if a.sparse else found.mean
     loadings = np.column_stack([first.triplets.vectors * lengths, (found.mean - origin) / scale])
     start = _State(GapModel(origin, scale, loadings, noise), np.full(k, np.inf), 1 + first.triplets.passes)
     run.set_goal("residual", solver.tol)

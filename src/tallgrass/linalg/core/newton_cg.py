@@ -17,7 +17,7 @@ from tallgrass.errors import InputError
 from tallgrass.linalg.core.conjugate_gradients import LinearSystem, Tolerance, dot_columns
 from tallgrass.linalg.core.operators import Reader, Standardized, TableOperator
 from tallgrass.linalg.core.rank import RANK_CUTOFF
-from tallgrass.linalg.core.shift import is_far
+from tallgrass.linalg.core.shift import split_means
 from tallgrass.linalg.core.small import Floats, column_norms, nonzero
 from tallgrass.linalg.core.survey import Survey, survey
 from tallgrass.streams import stream
@@ -113,9 +113,9 @@ def find_centres(
         base = likelihood.link(means) - offset if likelihood else means
     if not np.isfinite(base).all():
         raise InputError("There is separation: the response never varies, so Intercept has no finite value.")
-    far = is_far(found.offset, np.sqrt(found.squares / found.rows))
-    origin = np.where(far, found.mean, found.origin)
-    columns = columns._replace(origin=origin, offset=(found.origin - origin) + found.offset)
+    columns = Standardized(
+        *split_means(found.origin, found.offset, np.sqrt(found.squares / found.rows)), columns.scale
+    )
     return Centres(found, columns, Link(likelihood, base), int(found.totals[0]))
 
 

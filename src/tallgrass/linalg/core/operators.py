@@ -71,9 +71,13 @@ class Standardized(NamedTuple):
     def times(self, matrix: Floats, batch: Batch) -> Floats:
         """These rows of B @ matrix."""
         weights = matrix / self.scale[:, None]
-        if sparse.issparse(batch):
-            return np.asarray(times(batch, weights) - (self.origin + self.offset) @ weights)
-        return np.asarray(Shift(self.origin)(batch) @ weights - self.offset @ weights)
+        if not sparse.issparse(batch):
+            return np.asarray(Shift(self.origin)(batch) @ weights - self.offset @ weights)
+        # After a fit to dense rows, every column may have an origin, which would fill these.
+        origin = self.origin * (2 * np.bincount(batch.indices, minlength=len(weights)) > batch.shape[0])
+        return np.asarray(
+            times(Shift(origin)(batch), weights) - (self.origin - origin + self.offset) @ weights
+        )
 
 
 @record("linalg.Factored")
@@ -101,7 +105,9 @@ class TableOperator:
         if not self._table.sparse:
             return self.sum_products(x, _respond_with_image)[0]
         weights = x / self._columns.scale[:, None]
-        leaf = partial(_sum_sparse_gram, SparseGram(weights, self._columns.offset @ weights))
+        leaf = partial(
+            _sum_sparse_gram, self._columns.origin, SparseGram(weights, self._columns.offset @ weights)
+        )
         return self._standardize(self._run.fold("products", self._table, leaf, np.add))
 
     def sum_products(self, x: Floats, respond: Respond, among: Any = None) -> tuple[Floats, Any]:
@@ -188,8 +194,8 @@ def _add_products(a: _Products, b: _Products) -> _Products:
     return (a[0] + b[0], a[1] + b[1], a[2]) if a and b else a or b
 
 
-def _sum_sparse_gram(gram: SparseGram, block: Block) -> Floats:
-    return gram.sum_over(block.batches())
+def _sum_sparse_gram(origin: Floats, gram: SparseGram, block: Block) -> Floats:
+    return gram.sum_over(map(Shift(origin), block.batches()))
 
 
 def _factor_block(columns: Standardized, x: Floats, block: Block) -> Factored:

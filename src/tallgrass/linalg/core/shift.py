@@ -28,9 +28,11 @@ def choose_origin(batch: Batch) -> Floats:
     return np.zeros_like(point) if (np.abs(point) <= 2 * spread).all() else point
 
 
-def is_far(means: Floats, deviations: Floats) -> Any:
-    """Which columns of sparse rows are worth an origin."""
-    return np.abs(means) > _FAR_DEVIATIONS * deviations
+def split_means(origin: Floats, offset: Any, deviations: Floats) -> tuple[Floats, Floats]:
+    """The same sums, with an origin only for the columns that are worth one even in sparse rows."""
+    means = origin + offset
+    far = np.where(np.abs(means) > _FAR_DEVIATIONS * deviations, means, 0.0)
+    return far, (origin - far) + offset
 
 
 class Shift:

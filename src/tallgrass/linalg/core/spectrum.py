@@ -20,6 +20,7 @@ from tallgrass.linalg.core.operators import (
     estimate_search_cost,
     join_for_products,
 )
+from tallgrass.linalg.core.shift import split_means
 from tallgrass.linalg.core.small import (
     EPS,
     NOISE,
@@ -199,7 +200,7 @@ def _solve_by_gram(run: Run, a: Table, columns: Columns, prepare: _Prepare, k: i
     size = float(np.diag(gram) @ matrix.scale**-2)
     if not 1e-200 < size < 1e200 or (np.diag(gram)[moments.nonzero > 0] < 1e-280).any() or moments.rows <= k:
         return None
-    gram -= np.outer(moments.rows * matrix.offset, matrix.offset)
+    gram -= np.outer(moments.rows * (centre := matrix.origin + matrix.offset), centre)
     gram /= matrix.scale
     gram /= matrix.scale[:, None]
     squares, v = linalg.eigh(gram, subset_by_index=(a.width - k - 1, a.width - 1), check_finite=False)
@@ -280,7 +281,9 @@ def _standardize(
     if weights is not None:
         with np.errstate(divide="ignore"):
             scale = scale / np.sqrt(weights)
-    if a.sparse or (np.abs(moments.mean) <= 2 * deviations).all():
+    if a.sparse:
+        return Standardized(*split_means(moments.origin, moments.offset, deviations), scale)
+    if (np.abs(moments.mean) <= 2 * deviations).all():
         return Standardized(plain.origin, moments.mean, scale)
     return Standardized(moments.origin, moments.offset, scale)
 

@@ -80,19 +80,19 @@ def _survey_block(
         shift = shift or Shift(np.zeros(width) if is_sparse else choose_origin(batch))
         rows = shift(batch)
         weights, totals = weigh(batch, rest) if weigh else (None, 0.0)
-        offset, squares = (measure_sparse if is_sparse else _measure_dense)(rows, weights)
+        columns = (
+            measure_sparse(rows, weights) if is_sparse else (shift.origin, *_measure_dense(rows, weights))
+        )
         # Uniform numbers sketch as well as normal ones, and are several times quicker to draw.
         mixing = random.random((sketch_rows, count)) - 0.5
         sketch = left_times(mixing, rows) if sketch_rows else np.zeros((0, width))
         weight = count if weights is None else float(weights.sum())
-        whole = _merge(
-            whole, Survey(weight, shift.origin, offset, squares, sketch, mixing.sum(axis=1), totals)
-        )
+        whole = _merge(whole, Survey(weight, *columns, sketch, mixing.sum(axis=1), totals))
     if whole is None:
         return None
     block.require_finite(whole.offset, whole.squares)
-    if whole.origin.any():
-        return whole._replace(sketch=whole.sketch + np.outer(whole.sketched_ones, whole.origin))
+    if shift and shift.moves:
+        return whole._replace(sketch=whole.sketch + np.outer(whole.sketched_ones, shift.origin))
     return whole
 
 
@@ -104,17 +104,17 @@ def _measure_dense(rows: Floats, weights: Floats | None) -> tuple[Floats, Floats
     return mean, np.maximum(squares - weights.sum() * mean**2, 0)
 
 
-def measure_sparse(rows: Batch, weights: Floats | None) -> tuple[Floats, Floats]:
+def measure_sparse(rows: Batch, weights: Floats | None) -> tuple[Floats, Floats, Floats]:
+    """An origin, the means less that, and the squares about them."""
     rows, weights = canonical(rows), np.ones(rows.shape[0]) if weights is None else weights
     squared = sparse.csr_array((np.square(rows.data, dtype=float), rows.indices, rows.indptr), rows.shape)
     mean, about_zero = weights @ rows / weights.sum(), weights @ squared
-    squares = about_zero - weights.sum() * mean**2
+    origin, squares = np.zeros(len(mean)), about_zero - weights.sum() * mean**2
     # Only a column with hardly any zeros can lie so far from 0 that this loses its digits.
     if len(far := np.flatnonzero(squares < 1e-3 * about_zero)):
-        origin = find_central_point(values := rows[:, far].toarray())
-        offset, squares[far] = _measure_dense(values - origin, weights)
-        mean[far] = origin + offset
-    return mean, squares
+        origin[far] = find_central_point(values := rows[:, far].toarray())
+        mean[far], squares[far] = _measure_dense(values - origin[far], weights)
+    return origin, mean, squares
 
 
 def _merge(a: Survey | None, b: Survey | None) -> Survey | None:

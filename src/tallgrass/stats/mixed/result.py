@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -15,7 +14,6 @@ from tallgrass.data.block import RowMap
 from tallgrass.data.dask_array import da
 from tallgrass.data.read import Data, Missing
 from tallgrass.data.source import Batch
-from tallgrass.data.table import Table
 from tallgrass.display.charts import Bars, Chart, Points, label
 from tallgrass.display.tables import TextTable
 from tallgrass.engine.results import (
@@ -31,11 +29,11 @@ from tallgrass.engine.results import (
     result,
     spread,
 )
-from tallgrass.errors import InputError
 from tallgrass.linalg.core.small import Floats, dense
 from tallgrass.stats.mixed.formula import RandomTerms
 from tallgrass.stats.mixed.inference import Satterthwaite, VarianceComponents, list_pairs
 from tallgrass.stats.regression.groups import hash_ids
+from tallgrass.stats.regression.ids import check_ids_of
 from tallgrass.stats.regression.linear_fit import LinearFit
 from tallgrass.stats.regression.model import Effect
 from tallgrass.stats.regression.result import draw_residuals
@@ -45,8 +43,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _MOST_DRAWN_LEVELS, _MOST_DRAWN_TERMS = 1000, 6
-# As in 007 or 1.10, which a number loses.
-_HAS_ZEROS = re.compile(r"[+-]?(0\d[\d.]*|\d*\.\d*0)")
 
 
 @record("stats.MixedModel")
@@ -70,28 +66,6 @@ class MixedModel(NamedTuple):
 
     def find_residuals(self, batch: Batch) -> Floats:
         return self.layout.observations.read(batch)[0][:, -1] - self.predict(False, batch)
-
-    def check_ids(self, check_others: Any, table: Table) -> None:
-        """Else every level would pass for a new one."""
-        check_others(table)
-        labels = [pair for each in self.effects for pair in zip(each.columns, each.labels, strict=True)]
-        given = table.only(range(table.width - len(labels), table.width))
-        parts = [each for part in given.parts for each in part.split()]
-        for (name, ids), part, epsilon in zip(labels, parts, given.find_epsilons(), strict=True):
-            (column,) = part._replace(use=None).describe()
-            if ids.dtype.kind == "f":
-                if fault := part.describe()[0].fault:
-                    raise InputError(f'{fault} The fit has numbers for the levels of "{name}". Give them so.')
-                lost = ids[ids.astype(np.float32) != ids] if epsilon else []
-            elif column.fault or column.spelling or part.source.origin.is_text:
-                continue
-            else:
-                lost = [each for each in map(str, ids) if _HAS_ZEROS.fullmatch(each)]
-            if len(lost):
-                raise InputError(
-                    f'The fit has levels of "{name}" such as {lost[0]}, which the numbers in {table.label} '
-                    "can't hold, so they would pass for new ones. Give them in the type that was fitted."
-                )
 
 
 @result("stats.Mixed")
@@ -237,7 +211,7 @@ class Mixed(Labelled):
     def _applied(self, data: Data) -> Application:
         model, ids = self.model, [name for each in self.model.effects for name in each.columns]
         found = model.layout.observations.apply(self, data, RowMap(partial(model.predict, True)), ids)
-        return found._replace(check=partial(model.check_ids, found.check))
+        return check_ids_of(found, model.effects)
 
     def _warning(self) -> str | None:
         return "\n".join(self.problems) or None

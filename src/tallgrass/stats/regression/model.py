@@ -17,6 +17,7 @@ from tallgrass.stats.formula.parts import CONTROL, INSTRUMENT, RESPONSE
 from tallgrass.stats.formula.terms import OFFSET
 from tallgrass.stats.regression.families import FAMILIES
 from tallgrass.stats.regression.groups import GroupSums, hash_ids
+from tallgrass.stats.regression.ids import check_ids_of
 from tallgrass.stats.regression.linear_fit import LinearFit
 from tallgrass.stats.regression.observations import Observations
 from tallgrass.stats.regression.problem import Sums
@@ -197,7 +198,7 @@ class FittedModel(NamedTuple):
             raise InputError("To predict with an absorbed category, fit with absorb as a column's name.")
         rows = RowMap(self.predict, self.fit.slopes.shape[1:])
         found = self.observations._replace(design=design).apply(fit, data, rows, ids)
-        return found._replace(usable=self._find_usable) if ids else found
+        return check_ids_of(found._replace(usable=self._find_usable), self.effects) if ids else found
 
     @property
     def _new_design(self) -> Design:

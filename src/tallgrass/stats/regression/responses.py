@@ -13,6 +13,7 @@ from tallgrass.data.block import RowMap
 from tallgrass.data.dask_array import da
 from tallgrass.data.read import Data, Missing
 from tallgrass.display.charts import Bars, Chart
+from tallgrass.display.tables import TextTable
 from tallgrass.engine.results import Application, Labelled, array, hidden, if_any, origin_of, per_row, result
 from tallgrass.errors import InputError, StoreError
 from tallgrass.linalg.core.small import Floats
@@ -22,6 +23,8 @@ from tallgrass.stats.regression.result import Regression, draw_penalties
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_SHARED = ("cov", "clusters", "absorbed", "singletons", "disconnected", "first stage")
 
 
 @result("stats.Regressions")
@@ -110,6 +113,20 @@ class Regressions(Labelled):
 
     def _warning(self) -> str | None:
         return "\n".join(self._estimates.common["problems"] if self._estimates else ()) or None
+
+    def _tables(self) -> list[TextTable]:
+        """With what the first response's fit says of the rows, the effects and the instruments."""
+        scalars, *others = super()._tables()
+        own = self[0]._tables()[0].rows if self._estimates else []
+        shared = [row for row in own if str(row[0]).startswith(_SHARED)]
+        return [scalars._replace(rows=[*scalars.rows, *shared]), *others]
+
+    def _whole_tables(self) -> list[TextTable]:
+        tables = super()._whole_tables()
+        for response in self.responses if self._estimates else ():
+            scalars, *others = self[response]._whole_tables()
+            tables += [scalars._replace(rows=[["response", response], *scalars.rows]), *others]
+        return tables
 
     def _charts(self) -> list[Chart]:
         return [Bars("Explained", "R²", "response", self.responses, self.r2), *draw_penalties(self)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property, partial
+from itertools import repeat
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 import numpy as np
@@ -39,7 +40,7 @@ from tallgrass.linalg.core.small import Floats
 from tallgrass.stats.regression.estimator import Estimator
 from tallgrass.stats.regression.inference import NO_VARIANCE, find_test_df
 from tallgrass.stats.regression.model import Effect, FittedModel
-from tallgrass.stats.regression.update import open_more_rows
+from tallgrass.stats.regression.update import open_more_rows, require_same_levels
 from tallgrass.stats.regression.wald import WaldTest, wald_test
 
 if TYPE_CHECKING:
@@ -275,6 +276,16 @@ class Regression(Labelled):
     def _labels(self) -> dict[str, Any]:
         return {"term": self.names}
 
+    def _whole_tables(self) -> list[TextTable]:
+        tables = super()._whole_tables()
+        for effect in (each for each in self.model.effects if each.labels):
+            values = effect.label_values()
+            sets = repeat("") if effect.sets is None else effect.label_sets()
+            rows = zip(map(str, values.index), values, sets, strict=False)
+            header = [effect.name, "effect", "connected set"]
+            tables.append(TextTable.of_many(header, rows, len(values)))
+        return tables
+
     def _tables(self) -> list[TextTable]:
         scalars = [row for row in super()._tables()[0].rows if row[0] != "ridge" or self.ridge]
         scalars += [["clusters", " and ".join(f"{count:,}" for count in self.clusters)]] * bool(self.clusters)
@@ -347,6 +358,7 @@ def _plan_update(
     estimator = Estimator(roles, parts, model.absorb, model.weights, [earlier.ridge])
 
     def work(run: Run, table: Table) -> Regression:
+        require_same_levels(model, table)
         whole, estimates = estimator.fit(run, table, model)
         fields = estimates.find_fields(whole, 0)
         fields["dropped"] += earlier.dropped

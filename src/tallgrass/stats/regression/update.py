@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tallgrass.data.levels import codes_of
 from tallgrass.data.matching import match_inputs, open_like_fit, replay_steps, take_levels_like_fit
 from tallgrass.data.prepared.steps import Inputs
 from tallgrass.data.read import Data, Missing
@@ -16,6 +17,7 @@ from tallgrass.linalg.core.summary import Summary, stack_factors
 from tallgrass.stats.formula.design import Design
 from tallgrass.stats.formula.parts import Parts
 from tallgrass.stats.regression.groups import GroupSums, add_sums
+from tallgrass.stats.regression.ids import require_same_ids
 from tallgrass.stats.regression.model import FittedModel
 from tallgrass.stats.regression.problem import Problem, merge_sums
 from tallgrass.stats.regression.projection import Connections, Demeaned
@@ -51,6 +53,18 @@ def open_more_rows(
     if roles[2:] != before[2:] or table.width != width or not parts.is_plain:
         raise InputError("The new rows must have the old ones' predictors, weights and absorbed category.")
     return table, roles, parts
+
+
+def require_same_levels(model: FittedModel, table: Table) -> None:
+    """Of the absorbed category and the formula's, or the old levels would come again as new ones."""
+    design = model.observations.design
+    for ids in (ids for each in model.effects for ids in each.labels):
+        require_same_ids(ids, table.only([design.table_width]))
+    for label, (labels, keys) in design.levels.items():
+        node = design.node(label)
+        if (inner := node.arguments[0] if node.arguments else node).kind == "column":
+            ids = np.array(labels) if np.array_equal(codes_of(labels), keys) else keys
+            require_same_ids(ids, table.only([design.position(inner.value)]))
 
 
 def add_earlier(
