@@ -171,7 +171,7 @@ def test_one_bad_value_in_a_million_rows_is_located_or_counted(bad):
         (np.ones((5, 2)), np.ones(5), {"method": "lu"}, "one of"),
         (np.ones((5, 2)), np.ones(5), {"rcond": -1}, "rcond"),
         (tg.read(np.full((5, 2), np.nan), missing="drop"), np.ones(5), {}, "no rows left"),
-        (scipy.sparse.eye_array(50_000), np.ones(50_000), {}, "18.6 GiB"),
+        (scipy.sparse.eye_array(50_000), np.ones(50_000), {"method": "qr"}, "18.6 GiB"),
     ],
 )
 def test_bad_input_is_refused_clearly(a, b, options, message):

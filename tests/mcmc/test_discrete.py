@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
-from scipy.special import gammaln, softmax
+from scipy.special import gammaln, softmax, xlogy
 
 import tallgrass as tg
+from tallgrass.mcmc.model import adapt
+from tallgrass.mcmc.targets.base import make_target
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 slow = pytest.mark.slow
@@ -188,6 +190,62 @@ def test_the_verdict_sees_values_that_no_update_crosses_between():
         tg.sample(tg.Model(logp, {"k": tg.integer(0, 1, 6), "x": tg.real()}), chains=16, draws=100)
 
 
+def only(condition):
+    return np.where(condition, 0, -np.inf)
+
+
+COUPLED = {
+    "an indicator and a number": (lambda k, x: -((x - 20 * k) ** 2) / 2, tg.integer(0, 1)),
+    "a count and a number": (lambda k, x: -200 * (x - k) ** 2, tg.integer(0, 7)),
+    "a fixed sum": (lambda k, x: only(k.sum(axis=1) == 3) - x**2, tg.integer(0, 3, 3)),
+    "a weighted sum": (lambda k, x: only(k @ [1, 2] == 10) - x**2, tg.integer(0, 10, 2)),
+    "equal bits": (lambda k, x: only(np.ptp(k, axis=1) == 0) - x**2, tg.integer(0, 1, 3)),
+    "a count that is switched off": (
+        lambda k, x: (
+            only(k[:, 0] < 2) + xlogy(k[:, 1], 30 * k[:, 0]) - 30 * k[:, 0] - gammaln(k[:, 1] + 1) - x**2
+        ),
+        tg.integer(0, 99, 2),
+    ),
+}
+STARTS = {"a weighted sum": [4, 3], "a count that is switched off": [1, 30]}
+
+
+@pytest.mark.parametrize("name", COUPLED)
+def test_unknowns_that_can_only_change_together_fail_the_verdict(name):
+    logp, kind = COUPLED[name]
+    init = {"k": STARTS[name], "x": 0.0} if name in STARTS else None
+    with pytest.warns(tg.ConvergenceWarning, match="kept one value|R-hat is beyond chance for k"):
+        tg.sample(tg.Model(logp, {"k": kind, "x": tg.real()}), chains=8, draws=100, init=init)
+
+
+def test_a_value_that_is_certain_passes_the_verdict():
+    def logp(k, x):
+        return only(k[:, 0] == 1) - 40 * k[:, 1] - 40 * k[:, 2] - (x - 9 * k[:, 2]) ** 2 / 2
+
+    samples = tg.sample(tg.Model(logp, {"k": tg.integer(0, 1, 3), "x": tg.real()}), ess=400)
+    assert samples.converged and samples.mean[:3].tolist() == [1, 0, 0]
+
+
+@slow
+def test_a_bound_that_is_a_discrete_unknown_holds_in_masked_sites_and_factors():
+    numpyro = pytest.importorskip("numpyro")
+    uniform, y, counts = (
+        numpyro.distributions.DiscreteUniform,
+        np.array([3, 17, 9, 20, 12]),
+        np.arange(20, 31.0),
+    )
+
+    def observed(y):
+        numpyro.sample("y", uniform(1, numpyro.sample("n", uniform(1, 30))), obs=y)
+
+    def factored():
+        seen = pytest.importorskip("jax.numpy").asarray(y)
+        numpyro.factor("y", uniform(1, numpyro.sample("n", uniform(1, 30))).log_prob(seen).sum())
+
+    for fit in (tg.sample_each(observed, [{"y": y}])[0], tg.sample(tg.Model.from_numpyro(factored), ess=400)):
+        assert_means(fit, {"n": np.average(counts, weights=counts**-5)})
+
+
 def test_many_chains_and_an_extended_run_have_the_bits_of_a_whole_one(tmp_path):
     whole = tg.sample(in_numpy(), chains=64, draws=140)
     assert_means(whole, find_change_point())
@@ -215,11 +273,9 @@ def test_each_data_set_has_its_own_discrete_unknowns():
 
 def test_mistakes_are_named():
     jnp = pytest.importorskip("jax.numpy")
-    tied = tg.Model(lambda k: np.where(k.sum(axis=1) == 3, 0, -np.inf), {"k": tg.integer(0, 3, 3)})
     for call, message in [
         (lambda: tg.integer(3, 2), "low <= high"),
         (lambda: tg.integer(0, 2.5), "whole numbers"),
-        (lambda: tg.sample(tied), r"k\[\d\] and k\[\d\] can only change together"),
         (
             lambda: tg.sample(in_numpy(), init={"switch": 2.5, "rates": 1}),
             "switch must be a whole number from 0",
@@ -232,3 +288,17 @@ def test_mistakes_are_named():
     ]:
         with pytest.raises(tg.InputError, match=message):
             call()
+
+
+@slow
+def test_outside_jax_an_index_is_not_tried_beyond_a_bound_that_is_unknown():
+    pm, pytensor = pytest.importorskip("pymc"), pytest.importorskip("pytensor")
+    same = pytensor.wrap_py([pytensor.tensor.dscalar], [pytensor.tensor.dscalar])(lambda x: np.array(x))
+    with pm.Model() as model:
+        index = pm.DiscreteUniform("index", 0, pm.DiscreteUniform("last", 0, 3))
+        pm.Normal("y", same(pm.Normal("means", shape=4)[index]), observed=0.0)
+    logp = make_target(adapt(model), 1).logp
+    assert np.isfinite(logp(np.array([[0, 0, 0, 0, 2, 1], [0, 0, 0, 0, 2, 900.0]]).T)).tolist() == [
+        True,
+        False,
+    ]

@@ -76,7 +76,9 @@ def test_errors_are_as_stated_over_unequal_sizes_and_scales():
         fits = tg.sample_each(MODEL, given)
     z = errors(fits, [exact_normal(each["y"]) for each in given])
     assert fits.converged.mean() >= 0.99
-    assert np.abs(z.mean(axis=0)).max() < 0.15 and np.abs(z.std(axis=0) - 1).max() < 0.1
+    assert np.abs(z.mean(axis=0)).max() < 0.15
+    # The errors of skewed means are widened on purpose.
+    assert 0.85 < z.std(axis=0).min() <= z.std(axis=0).max() < 1.1
     assert stats.kstest(z[:, 0], "norm").pvalue > 1e-3
     assert fits.ess_bulk[fits.converged].min() >= 400 and fits.ess_tail[fits.converged].min() >= 200
     # Most stop at once, and those with heavy tails go on.

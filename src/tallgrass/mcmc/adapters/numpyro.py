@@ -135,11 +135,11 @@ class NumpyroAdapter(Adapter):
 
     def _logp(self, point: Array, /, **data: Array) -> Array:
         fn, args, kwargs, free = self._at(point, data)
-        with _lock, validation_enabled(False) if self._discrete else nullcontext():
+        with _lock, validation_enabled(True) if self._discrete else nullcontext():
             logp = -util.potential_energy(self._sum_out(fn), args, kwargs, free, bool(self._summed_dim))
         if not self._discrete:
             return logp
-        # No transform holds an integer in its support, and NumPyro's own check fails on a traced bound.
+        # No transform holds an integer in its support, and not every distribution checks it.
         sites = self._trace(dict(zip(self.variables, self._constrain(point, **data), strict=True)), data)
         checked = [
             each
@@ -161,7 +161,7 @@ class NumpyroAdapter(Adapter):
         """The call with its discrete unknowns set, and the free coordinates of the others."""
         (fn, args, kwargs), free = self._given(data), split(point, self.shapes)
         integers = {name: free.pop(name).astype(int) for name in self._discrete}
-        return handlers.substitute(fn, integers) if integers else fn, args, kwargs, free
+        return _ObservingInJax(handlers.substitute(fn, integers)) if integers else fn, args, kwargs, free
 
     def _sum_out(self, fn: Any) -> Any:
         if not self._summed_dim:
@@ -243,6 +243,14 @@ class NumpyroOfData(ModelOfData):
 
     def identity(self) -> object:
         return self._function
+
+
+class _ObservingInJax(Messenger):  # type: ignore[misc]
+    """NumPyro can't hold a NumPy array against a bound that is traced."""
+
+    def process_message(self, site: dict[str, Any]) -> None:
+        if site["type"] == "sample" and site["is_observed"]:
+            site["value"] = jnp.asarray(site["value"])
 
 
 class _Masking(Messenger):  # type: ignore[misc]

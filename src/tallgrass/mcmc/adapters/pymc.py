@@ -120,7 +120,17 @@ class PymcAdapter(Adapter):
             return tuple(_tokens([self.model.logp(), *self.find_variable_graphs()]))
 
     def _logp(self, point: Array, /, **data: Array) -> Array:
-        return self._compute("logp", lambda: [self.model.logp()], point)[0]
+        try:
+            return self._compute("logp", lambda: [self.model.logp()], point)[0]
+        except IndexError:
+            # An index whose bound is another unknown is tried beyond that.
+            discrete = [each for each in self.model.free_RVs if each.dtype.startswith("int")]
+            if (
+                not discrete
+                or self._compute("prior", lambda: [self.model.logp(discrete)], point)[0] > -np.inf
+            ):
+                raise
+            return np.array(-np.inf)
 
     def _constrain(self, point: Array, /, **data: Array) -> list[Array]:
         return self._compute("values", self.find_variable_graphs, point)

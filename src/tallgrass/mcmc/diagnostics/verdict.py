@@ -32,7 +32,7 @@ class Circumstances(NamedTuple):
     """What the advice has to fit. `acceptance` is the target of a kernel that follows the gradient.
 
     `peak` is a level of the log density, and the share of the posterior that the search found above it.
-    `problems` are those of the warm-up.
+    `problems` are those of the warm-up, and `trapped` the discrete unknowns that it could not move.
     """
 
     kernel: str
@@ -41,6 +41,7 @@ class Circumstances(NamedTuple):
     acceptance: float | None = None
     peak: tuple[float, float] | None = None
     problems: Sequence[str] = ()
+    trapped: Sequence[str] = ()
 
 
 def passing_problems(
@@ -51,7 +52,7 @@ def passing_problems(
     of_lp: Callable[[], DrawSummary] | None,
 ) -> list[str]:
     """Those that more draws may cure. `on_peak` is the share of the draws above the peak's level."""
-    problems = problems_in_draws(summary, seen)
+    problems = [*problems_in_draws(summary, seen), *_still_trapped(summary, seen.trapped)]
     if seen.peak is not None and on_peak is not None:
         problems += _missed_peak(on_peak, seen.peak[1], seen.kernel)
     if of_lp is not None and not problems:
@@ -139,6 +140,18 @@ def uncrossed_funnel(name: str) -> str:
         "chains may miss that tail without any other sign. Write what widens as a multiple of its scale, "
         "leave out unknowns that only matter in their sum, or narrow the scale's prior."
     )
+
+
+def _still_trapped(summary: DrawSummary, trapped: Sequence[str]) -> Iterator[str]:
+    moved = {
+        name for name, sd in zip(summary.names, summary.columns["sd"], strict=True) if trapped and sd > 0
+    }
+    if names := [name for name in trapped if name not in moved]:
+        yield (
+            f"{_listed(names)} kept one value in every chain, though others are likely too. They can only be "
+            "reached by changing several unknowns together, and discrete ones are updated one at a time. "
+            "Sum them out, compute one from the others, or write a kernel for tg.run_chains."
+        )
 
 
 def _frozen_chains(summary: DrawSummary) -> Iterator[str]:

@@ -16,13 +16,14 @@ class Sweep(NamedTuple):
     """Each unknown tries jumps of a log-uniform length, around its range if that has two ends.
 
     It gets a try for each bit of its range. Barker's rule takes them, which for two values is a Gibbs update,
-    on the density to the unknown's `power`.
+    on the density to the unknown's `power`. Each chain may have one unknown that is `held`.
     """
 
     low: Array
     high: Array
     sites: Array
     power: Array
+    held: Array = -1
 
     @classmethod
     def of(cls, low: Array, high: Array) -> "Sweep":
@@ -47,7 +48,7 @@ class Sweep(NamedTuple):
             count = xp.where(is_bounded, high - low + 1, _FARTHEST)
             value = position[row] + xp.floor(count**length) * xp.where(side < 0.5, 1, -1)
             value = xp.where(is_bounded, low + (value - low) % count, value)
-            value = xp.where((low <= value) & (value <= high), value, position[row])
+            value = xp.where((low <= value) & (value <= high) & (site != self.held), value, position[row])
             tried = xp.where(xp.arange(size)[:, None] == row, value, position)
             found = density.logp(tried)
             takes = xp.isfinite(found) & (uniform * (1 + xp.exp(self.power[site] * (logp - found))) < 1)

@@ -10,11 +10,10 @@ from tallgrass.mcmc.constraints import Array
 from tallgrass.mcmc.kernels.base import Chains
 from tallgrass.mcmc.kernels.integers import Sweep
 from tallgrass.mcmc.targets.base import Target, long_walk
-from tallgrass.mcmc.tuning.blocks import Streams, TolerantDensity
+from tallgrass.mcmc.tuning.blocks import Streams
 
 # Sweeps that spread the chains, and those that are all the warm-up of a model with no continuous unknown.
 _SPREADING, SWEEPS_ALONE = 4, 200
-_TRIED_PAIRS = 512
 
 
 def list_guesses(model: Adapter, rng: np.random.Generator) -> Iterator[Array]:
@@ -45,30 +44,6 @@ def spread_integers(model: Adapter, target: Target, chains: Chains, streams: Str
     flat = sweep._replace(power=1.0 * np.isinf(sweep.high - sweep.low))
     chains = chains._replace(logp=target.logp(chains.position))
     spread: Chains = target.walk(flat, chains, streams(1), 1, _SPREADING, 1)[0]
-    _require_separate(model, target, spread.position[:, :1], streams(2))
     if not model.continuous:
         spread = long_walk(target, sweep, spread, keys, SWEEPS_ALONE, 1, 1)[0]
     return spread
-
-
-def _require_separate(model: Adapter, target: Target, point: Array, rng: np.random.Generator) -> None:
-    """Unknowns that can change together but not alone would stay where they are in every chain, unseen."""
-    assert model.integers is not None
-    density, (low, high), first = TolerantDensity(target), model.integers, model.continuous
-
-    def can_step(*steps: tuple[int, int]) -> bool:
-        moved = point.copy()
-        for site, step in steps:
-            moved[first + site] += step
-        values = moved[first:, 0]
-        return bool(((low <= values) & (values <= high)).all() and np.isfinite(density.logp(moved)[0]))
-
-    stuck = [site for site in range(len(low)) if not (can_step((site, 1)) or can_step((site, -1)))]
-    for _ in range(min(_TRIED_PAIRS, 16 * len(stuck) * (len(stuck) - 1))):
-        sites = rng.choice(stuck, 2, replace=False).tolist()
-        if can_step(*zip(sites, rng.choice([-1, 1], 2).tolist(), strict=True)):
-            one, other = (model.name_coordinates()[first + site] for site in sorted(sites))
-            raise InputError(
-                f"{one} and {other} can only change together, as under a fixed sum, but discrete unknowns "
-                "are updated one at a time. Compute one from the others, or write a kernel for tg.run_chains."
-            )

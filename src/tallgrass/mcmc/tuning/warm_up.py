@@ -1,5 +1,6 @@
 """The one warm-up: a few chains, which are the chains themselves unless more are asked for."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -37,6 +38,7 @@ from tallgrass.mcmc.tuning.modes import (
 )
 from tallgrass.mcmc.tuning.schedule import Tuner, Tuning, tune
 from tallgrass.mcmc.tuning.starts import Starts
+from tallgrass.mcmc.tuning.traps import find_trapped
 from tallgrass.streams import stream
 
 # Steps of under so many standard deviations may be held down by jumps in the density.
@@ -80,6 +82,7 @@ class WarmedChains(NamedTuple):
     modes: int = 1
     evaluations: int = 0
     tuning: Tuning | None = None
+    trapped: Sequence[str] = ()
 
     def describe(self, goal: float | None) -> verdict.Circumstances:
         method, peak = self.method, self.tuning and self.tuning.peak
@@ -90,6 +93,7 @@ class WarmedChains(NamedTuple):
             method.acceptance if method.dynamics else None,
             peak,
             self.problems,
+            self.trapped,
         )
 
 
@@ -124,7 +128,7 @@ def warm_up(run: Run, runner: Runner, method: Method, start: Start, earlier: Tun
     if runner.model.in_jax:
         run.map("digits", partial(require_enough_digits, runner.model), [chains.position])
     tuning = Tuning(chains.position, state.origin, kernel.metric if kernel else found.metric, peak)
-    softened = tuner.softened
+    softened, trapped = tuner.softened, find_trapped(tasks, kernel, state.history)
     if method.kernel == "slice" and kernel:
         kernel = as_slice(kernel)
     if method.kernel == "tempering":
@@ -137,7 +141,9 @@ def warm_up(run: Run, runner: Runner, method: Method, start: Start, earlier: Tun
     problems = [verdict.unweighed_modes(modes, method.kernel)] if unseen else []
     if state.uncrossed >= 0 and method.kernel != "tempering":
         problems.append(verdict.uncrossed_funnel(runner.model.name_coordinates()[state.uncrossed]))
-    warm = WarmedChains(method, kernel, blocks, state.steps, problems, many, modes, tasks.evaluations, tuning)
+    warm = WarmedChains(
+        method, kernel, blocks, state.steps, problems, many, modes, tasks.evaluations, tuning, trapped
+    )
     if not (many or (softened and state.diverged)):
         return warm
     burnt = burn_in(run, "burn-in", runner.burn, kernel, blocks, _watched if many else None, softened)
