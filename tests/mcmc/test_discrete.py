@@ -293,7 +293,9 @@ def test_mistakes_are_named():
 @slow
 def test_outside_jax_an_index_is_not_tried_beyond_a_bound_that_is_unknown():
     pm, pytensor = pytest.importorskip("pymc"), pytest.importorskip("pytensor")
-    same = pytensor.wrap_py([pytensor.tensor.dscalar], [pytensor.tensor.dscalar])(lambda x: np.array(x))
+    same = pytensor.compile.ops.wrap_py([pytensor.tensor.dscalar], [pytensor.tensor.dscalar])(
+        lambda x: np.array(x)
+    )
     with pm.Model() as model:
         index = pm.DiscreteUniform("index", 0, pm.DiscreteUniform("last", 0, 3))
         pm.Normal("y", same(pm.Normal("means", shape=4)[index]), observed=0.0)
