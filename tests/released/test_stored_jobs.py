@@ -29,14 +29,15 @@ PYTHON = "{}.{}".format(*sys.version_info)
 # Format 1's results that still stand. It misread some input of any other kind, or recorded no code.
 STILL_RIGHT = {
     *("pca of rows.npy", "lstsq", "qr", "kept qr", "pinv", "svd", "sparse svd", "project"),
-    *("sparse projection", "power", "ppca", "factors", "hits", "pca of csc.npz", "pca of sparse.mtx"),
+    *("sparse projection", "power", "ppca", "factors", "hits"),
 }
 # Of format 2's, one has lost its file. The others ran code whose files it did not follow, read text, or
-# have a penalty or robust errors, or could have missed part of a funnel.
+# have a penalty or robust errors, could have missed part of a funnel, or centred sparse columns.
 NOT_ENOUGH = {
     *("apply", "fold", "map", "failed map", "own operation", "pca of texts", "pca of columns", "ingest"),
     *("regress", "kept regress", "regress on a store", "absorb", "bayes", "pagerank", "pagerank of text"),
     *("communities", "prepared", "describe", "effects", "logit", "responses"),
+    *("pca of csr.npz", "pca of csc.npz", "pca of sparse.mtx", "pca of cells.h5ad"),
     *(
         "regress on arrays",
         "ridge",
