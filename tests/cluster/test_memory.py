@@ -3,6 +3,7 @@
 import builtins
 import json
 import re
+import sys
 import time
 
 import dask.array as da
@@ -92,6 +93,13 @@ def test_workers_that_run_out_of_memory_fail_the_job(share, fault, submitted, tm
         tg.submit(*call, **job).result(100) if submitted else call[0](*call[1:], **job)
     assert parse_bytes(named_size(failure.value)) > 400e6
     assert tg.Job(tmp_path / "job").status().state == "failed"
+
+
+def test_workers_read_their_tasks_stacks_only_where_python_survives_it():
+    with local_cluster(1) as client:
+        client.submit(time.sleep, 1).result()
+        (samples,) = client.run(lambda dask_worker: dask_worker.digests_total["profile-duration"]).values()
+    assert bool(samples) == (sys.version_info >= (3, 12))
 
 
 MODEL = tg.Model(lambda x: -(x**2).sum(axis=1) / 2, 2, np.negative)

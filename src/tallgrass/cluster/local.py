@@ -1,6 +1,7 @@
 """A cluster on this machine, which ends with the process that started it."""
 
 import logging
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -26,6 +27,8 @@ SETTINGS = {
     "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 1 << 25,
     # The sampling profiler takes the GIL a hundred times a second.
     "distributed.worker.profile.interval": "100ms",
+    # Python 3.11 can deadlock or crash where garbage is collected while another thread's stack is read.
+    "distributed.worker.profile.enabled": sys.version_info >= (3, 12),
 }
 
 
