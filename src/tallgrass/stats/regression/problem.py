@@ -213,8 +213,9 @@ def _sum_by_fold(problem: Problem, folds: Folds, block: Block) -> dict[str, Sums
     width = max(block.width, problem.width)
     for batch in block.batches(min(folds.number, 16) * max(2 * width, BATCH_NUMBERS // width)):
         own, assigned = np.split(assigned, [batch.shape[0]])
-        parts = {str(fold): HeldBlock(batch[own == fold]) for fold in np.unique(own)}
-        sums = {fold: _sum_block(problem, 0, False, rows) for fold, rows in parts.items()}
+        # One fold at a time, so that its rows are still in the cache when they are summed.
+        parts = ((str(fold), HeldBlock(batch[own == fold])) for fold in np.flatnonzero(np.bincount(own)))
+        sums = {fold: _sum_block(problem, 0, False, rows) for fold, rows in parts}
         found = _merge_folds(found, sums)
     return found
 
