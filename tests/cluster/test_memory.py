@@ -1,10 +1,12 @@
 """A worker's memory limit holds, or the job says what it needs. It never hangs."""
 
 import builtins
+import gc
 import json
 import re
 import sys
 import time
+import tracemalloc
 
 import dask.array as da
 import distributed
@@ -100,6 +102,23 @@ def test_workers_read_their_tasks_stacks_only_where_python_survives_it():
         client.submit(time.sleep, 1).result()
         (samples,) = client.run(lambda dask_worker: dask_worker.digests_total["profile-duration"]).values()
     assert bool(samples) == (sys.version_info >= (3, 12))
+
+
+def test_neither_the_client_nor_the_scheduler_keeps_what_it_has_sent():
+    @tg.operation
+    def send(run, steps):
+        return [run.map(f"sum-{at}", np.sum, [np.full(50_000, float(at))])[0] for at in range(steps)]
+
+    with local_cluster(1) as client:
+        send(2, client=client)
+        tracemalloc.start()
+        try:
+            assert send(50, client=client) == [50_000 * at for at in range(50)]
+            gc.collect()
+            held, _ = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+    assert held < 0.25 * 50 * 50_000 * 8
 
 
 MODEL = tg.Model(lambda x: -(x**2).sum(axis=1) / 2, 2, np.negative)

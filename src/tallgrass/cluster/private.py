@@ -2,6 +2,7 @@
 
 import hmac
 import secrets
+from collections import deque
 from typing import Any
 
 import distributed
@@ -26,6 +27,11 @@ class PrivateScheduler(distributed.Scheduler):
         install_pages(self)
         # Nothing is served until the event loop runs again.
         self.http_server.request_callback = _SecretRouter(secret, self.http_application)
+
+    async def handle_worker(self, comm: Any, worker: str) -> None:
+        # Dask would keep its last thousand tasks for each worker, with up to a megabyte of arguments in each.
+        self.stream_comms[worker].recent_message_log = deque(maxlen=0)
+        await super().handle_worker(comm, worker)
 
 
 class PrivateWorker(distributed.Worker):

@@ -313,6 +313,8 @@ class _ClusterFutures:
     def _send_graph(self, graph: dict[Key, Any], keys: list[Key]) -> list[Any]:
         # As a plain dict, Dask would take longer to hash the graph than to run it.
         layered = HighLevelGraph.from_collections(f"{self._prefix}-{next(self._numbers)}", graph)
+        # Dask keeps its last thousand messages for debugging, with up to a megabyte of arguments in each.
+        cast(Any, self._client.scheduler_comm).recent_message_log.clear()
         with dask.config.set(QUIET):
             return list(self._client.get(layered, keys, sync=False, priority=self._priority, fifo_timeout=0))
 
