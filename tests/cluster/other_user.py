@@ -21,7 +21,7 @@ PAGES = "/ /status /tallgrass /x/tallgrass /sitemap.json /health /metrics /info/
 
 async def answers(address, secured):
     with suppress(Exception):
-        async with asyncio.timeout(3), rpc(address, secured.get_connection_args("client")) as server:
+        async with asyncio.timeout(10), rpc(address, secured.get_connection_args("client")) as server:
             return bool(await server.identity())
     return False
 

@@ -69,8 +69,15 @@ def test_codes_that_are_equal_as_numbers_stay_apart(coded, formula, options):
     assert_allclose([fit.coef, fit.stderr], [peer.coef, peer.stderr])
     assert_allclose(tg.load("job").fitted, peer.fitted)
     ones = frame[frame.code == "1"]
-    for new in (ones, saved(ones, "new.csv"), ones.astype({"code": int})):
+    for new in (ones, saved(ones, "new.csv")):
         assert_allclose(fit.predict(new), peer.predict(ones))
+    numbers = ones.astype({"code": int})
+    if "|" in formula or "absorb" in options:
+        # A code that has lost its zeros would pass for a new level of the effect.
+        with pytest.raises(tg.InputError, match='levels of "code" such as 01'):
+            fit.predict(numbers)
+    else:
+        assert_allclose(fit.predict(numbers), peer.predict(ones))
 
 
 def test_a_padded_number_is_a_number_where_it_is_computed_with():
