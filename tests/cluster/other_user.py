@@ -5,23 +5,25 @@ import encodings.idna  # noqa: F401
 import json
 import os
 import pwd
+import ssl
 import sys
 from contextlib import closing, suppress
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
 import distributed.comm.tcp  # noqa: F401
+import tornado.platform.asyncio  # noqa: F401
 from distributed.core import rpc
-from distributed.security import Security
 
 from tallgrass.cluster.certificates import new_certificates, security
 
 PAGES = "/ /status /tallgrass /x/tallgrass /sitemap.json /health /metrics /info/main/workers.html //status"
 
 
-async def answers(address, secured):
-    with suppress(Exception):
-        async with asyncio.timeout(10), rpc(address, secured.get_connection_args("client")) as server:
+async def answers(address, arguments):
+    # TLS gives a ValueError where a plain server speaks first.
+    with suppress(OSError, ValueError):
+        async with asyncio.timeout(3), rpc(address, connection_args=arguments) as server:
             return bool(await server.identity())
     return False
 
@@ -40,8 +42,10 @@ def is_readable(path):
 
 
 async def main(folder, *ports):
-    own = security(new_certificates(), "client")
-    ways = {f"tcp://127.0.0.1:{port}": Security() for port in ports}
+    own = security(new_certificates(), "client").get_connection_args("client")
+    # It trusts any server, so that a refusal is the server's.
+    own["ssl_context"].verify_mode = ssl.CERT_NONE
+    ways = {f"tcp://127.0.0.1:{port}": {} for port in ports}
     ways |= {f"tls://127.0.0.1:{port}": own for port in ports}
     files = [path for path in Path(folder).rglob("*") if path.is_file()]
     # Only now, since that user need not be able to read this Python.
@@ -49,7 +53,7 @@ async def main(folder, *ports):
     os.setgroups([])
     os.setgid(user.pw_gid)
     os.setuid(user.pw_uid)
-    answered = await asyncio.gather(*(answers(address, secured) for address, secured in ways.items()))
+    answered = await asyncio.gather(*(answers(*way) for way in ways.items()))
     pages = [(int(port), page) for port in ports for page in PAGES.split()]
     served = await asyncio.gather(*(asyncio.to_thread(serves, *each) for each in pages))
     found = {
