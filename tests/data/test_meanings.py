@@ -72,8 +72,8 @@ def test_codes_that_are_equal_as_numbers_stay_apart(coded, formula, options):
     for new in (ones, saved(ones, "new.csv")):
         assert_allclose(fit.predict(new), peer.predict(ones))
     numbers = ones.astype({"code": int})
-    if "|" in formula or "absorb" in options:
-        # A code that has lost its zeros would pass for a new level of the effect.
+    if "groups" not in options:
+        # The number 1 may have been written as 1 or as 01.
         with pytest.raises(tg.InputError, match='levels of "code" such as 01'):
             fit.predict(numbers)
     else:

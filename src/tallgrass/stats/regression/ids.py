@@ -1,15 +1,17 @@
-"""Refusing ids of another type than a fit's, which would all pass for new levels."""
+"""Refusing ids of another type than a fit's, which would pass for new levels, or for other ones."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 
+from tallgrass.data.levels import codes_of
 from tallgrass.data.table import Table
 from tallgrass.engine.results import Application
 from tallgrass.errors import InputError
+from tallgrass.stats.formula.design import Design
 
 # As in 007 or 1.10, which a number loses.
 _HAS_ZEROS = re.compile(r"[+-]?(0\d[\d.]*|\d*\.\d*0)")
@@ -31,6 +33,15 @@ def _check_last_columns(check_others: Any, labels: list[Any], table: Table) -> N
     check_others(table)
     for at, ids in enumerate(labels, table.width - len(labels)):
         require_same_ids(ids, table.only([at]))
+
+
+def require_same_categories(design: Design, table: Table, factors: Iterable[str]) -> None:
+    """In those of these categorical factors that are one column each."""
+    for factor in factors:
+        node, (labels, keys) = design.node(factor), design.levels[factor]
+        if (inner := node.arguments[0] if node.arguments else node).kind == "column":
+            ids = np.array(labels) if np.array_equal(codes_of(labels), keys) else keys
+            require_same_ids(ids, table.only([design.position(inner.value)]))
 
 
 def require_same_ids(ids: Any, given: Table) -> None:

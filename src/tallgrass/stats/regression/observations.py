@@ -19,6 +19,7 @@ from tallgrass.linalg.core.rank import find_cutoff_factors
 from tallgrass.linalg.core.small import Floats, dense
 from tallgrass.stats.formula.design import Design, plain_design
 from tallgrass.stats.formula.learning import learn_design, require_numbers, sort_factors
+from tallgrass.stats.regression.ids import require_same_categories
 from tallgrass.stats.regression.roles import Roles
 
 
@@ -45,7 +46,13 @@ class Observations(NamedTuple):
         table = fit._prepared(data, names)
         table = replace(table.one_each(names or table.columns[:1]), text=True)
         table = take_levels_like_fit(table, fit._recipe)
-        return Application("prediction", table, rows, self._find_usable, partial(require_numbers, design))
+        return Application("prediction", table, rows, self._find_usable, self._check_new_rows)
+
+    def _check_new_rows(self, table: Table) -> None:
+        design = self.design
+        require_numbers(design, table)
+        used = {factor for block in design.blocks for factor, _ in block}
+        require_same_categories(design, table, sorted(used & design.levels.keys()))
 
     def _find_usable(self, batch: Batch) -> Any:
         if self.design.formula is None:

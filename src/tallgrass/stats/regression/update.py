@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tallgrass.data.levels import codes_of
 from tallgrass.data.matching import match_inputs, open_like_fit, replay_steps, take_levels_like_fit
 from tallgrass.data.prepared.steps import Inputs
 from tallgrass.data.read import Data, Missing
@@ -17,7 +16,7 @@ from tallgrass.linalg.core.summary import Summary, stack_factors
 from tallgrass.stats.formula.design import Design
 from tallgrass.stats.formula.parts import Parts
 from tallgrass.stats.regression.groups import GroupSums, add_sums
-from tallgrass.stats.regression.ids import require_same_ids
+from tallgrass.stats.regression.ids import require_same_categories, require_same_ids
 from tallgrass.stats.regression.model import FittedModel
 from tallgrass.stats.regression.problem import Problem, merge_sums
 from tallgrass.stats.regression.projection import Connections, Demeaned
@@ -60,11 +59,7 @@ def require_same_levels(model: FittedModel, table: Table) -> None:
     design = model.observations.design
     for ids in (ids for each in model.effects for ids in each.labels):
         require_same_ids(ids, table.only([design.table_width]))
-    for label, (labels, keys) in design.levels.items():
-        node = design.node(label)
-        if (inner := node.arguments[0] if node.arguments else node).kind == "column":
-            ids = np.array(labels) if np.array_equal(codes_of(labels), keys) else keys
-            require_same_ids(ids, table.only([design.position(inner.value)]))
+    require_same_categories(design, table, design.levels)
 
 
 def add_earlier(
