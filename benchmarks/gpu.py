@@ -43,12 +43,31 @@ def item_response(people, items):
     return model, (y.astype(int),)
 
 
+def varying_intercepts(rows, groups):
+    import numpyro
+    import numpyro.distributions as dist
+
+    rng = np.random.default_rng(0)
+    group = rng.integers(groups, size=rows)
+    y = rng.normal(size=groups)[group] + rng.normal(size=rows)
+
+    def model(group, y):
+        spread, noise = (numpyro.sample(name, dist.HalfNormal(2)) for name in ("spread", "noise"))
+        intercept = numpyro.sample("intercept", dist.Normal(0, spread).expand([groups]))
+        numpyro.sample("y", dist.Normal(intercept[group], noise), obs=y)
+
+    return model, (group, y)
+
+
 # Each with its chains, and the draws of each.
 MODELS = {
     "logistic regression, 1,000 x 25": (partial(logistic, 1000, 25), 4096, 200),
     "logistic regression, 200,000 x 100": (partial(logistic, 200_000, 100), 64, 200),
     "item response, 1,000 people x 50 items": (partial(item_response, 1000, 50), 256, 200),
+    "varying intercepts, 20,000 rows in 200 groups": (partial(varying_intercepts, 20_000, 200), 256, 200),
 }
+# In the order in which the models draw them.
+NAMES = ("beta", "ability", "slope", "difficulty", "spread", "noise", "intercept")
 
 
 def ours(make, chains, draws):
@@ -74,7 +93,7 @@ def numpyro_nuts(make, chains, draws):
     mcmc.run(jax.random.key(0), *data)
     found = jax.device_get(mcmc.get_samples(group_by_chain=True))
     seconds = time.perf_counter() - began
-    names = [name for name in ("beta", "ability", "slope", "difficulty") if name in found]
+    names = [name for name in NAMES if name in found]
     values = np.concatenate([found[name].reshape(chains, draws, -1) for name in names], axis=2)
     ess = effective_sample_size(values)
     return seconds, ess.min(), values.mean(axis=(0, 1)), values.std(axis=(0, 1)) / ess**0.5

@@ -4,7 +4,8 @@ import math
 import platform
 import re
 import statistics
-from importlib.metadata import version
+from importlib.metadata import distributions
+from itertools import islice
 from pathlib import Path
 from string import Template
 
@@ -21,7 +22,8 @@ def machine():
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     hardware = f"{psutil.cpu_count()} cores of {model[1] if model else platform.processor()}"
-    versions = ", ".join(f"{name} {version(name)}" for name in LIBRARIES.split())
+    installed = [(name, each) for name in LIBRARIES.split() for each in islice(distributions(name=name), 1)]
+    versions = ", ".join(f"{name} {each.version}" for name, each in installed)
     memory = psutil.virtual_memory().total / 2**30
     return f"{hardware}, {memory:.0f} GiB. Python {platform.python_version()}, {versions}."
 

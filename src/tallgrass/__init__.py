@@ -3,11 +3,16 @@
 Each name loads its module on first use, so importing the package is quick.
 """
 
+import os as _os
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
 from tallgrass.registry import OPERATIONS as _OPERATIONS
 from tallgrass.registry import OTHER_NAMES as _OTHER_NAMES
+
+# Else the first process on a GPU takes three quarters of its memory. JAX reads this when it makes its first
+# array, which may be in the user's script, or as a worker unpickles a task.
+_os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 _MODULES = {name: entry.module for name, entry in _OPERATIONS.items()} | _OTHER_NAMES
 

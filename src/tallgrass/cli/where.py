@@ -152,7 +152,9 @@ def _is_small(call: Call) -> bool:
 
 
 def _suits_threads(call: Call) -> bool:
-    """Whether its time goes to decoders and to BLAS, which release Python's lock."""
+    """Whether its time goes to decoders, BLAS or a GPU, which release Python's lock."""
+    if call.name == "sample" and call.arguments["device"] != "cpu":
+        return True  # Each process would also compile the model, and hold its data on the card.
     tables = call.plan.tables
     is_ours = tables and not call.plan.code.objects and not any(table.functions for table in tables)
     return (

@@ -49,6 +49,9 @@ _callers_setting = jax.config.read("jax_enable_x64")
 _back_end = importlib.import_module("pymc.sampling.jax")
 jax.config.update("jax_enable_x64", _callers_setting)
 
+# Inlined as it is traced, a graph gives its data to the caller's program, from which a GPU run lifts them.
+_INLINE = jax.Inline.JAX_EARLY if hasattr(jax, "Inline") else True
+
 
 class CurrentAdapter:
     """Gives a PyMC model's adapter, which is made again only once its data have been set to others."""
@@ -222,7 +225,7 @@ class PymcInJax(Adapter):
         outputs = clone_replace(outputs, given) if given else outputs
         # It is first asked for while JAX traces, and its constants must outlive that trace.
         with jax.ensure_compile_time_eval():
-            return jax.jit(_back_end.get_jaxified_graph([*inputs, *given.values()], outputs))
+            return jax.jit(_back_end.get_jaxified_graph([*inputs, *given.values()], outputs), inline=_INLINE)
 
 
 def _mask(terms: Array, data: Draws) -> Array:

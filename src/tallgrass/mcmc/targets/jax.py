@@ -1,5 +1,6 @@
 """JAX models, in float64. The density and single trajectories are compiled, for the model's device."""
 
+import copy
 import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -25,6 +26,7 @@ from tallgrass.mcmc.targets.jax_setup import (
     COMPILER_OPTIONS,
     equations_in,
     in_float64,
+    lift_constants,
     map_constants,
     over_points,
     stacks_matrices,
@@ -45,9 +47,8 @@ class Compiled:
 
     def __init__(self, model: Adapter) -> None:
         self.density = TracedDensity(model.logp, Space(model.params), over_points)
-        self._on_device = TracedDensity(
-            model.logp, Space(model.params), lambda f, points: jax.vmap(f)(points)
-        )
+        # By device: the density, and the data that each call gives it.
+        self._placed: dict[str, tuple[TracedDensity, Any]] = {"": (self.density, {})}
         self._example = {
             name: jax.ShapeDtypeStruct(each.shape, each.dtype) for name, each in (model.data or {}).items()
         }
@@ -127,20 +128,25 @@ class Compiled:
     def _nudged(self) -> Any:
         return map_constants(_nudge, self.jaxpr)
 
-    def call(self, key: object, function: Callable[..., Any], *arguments: Any, platform: str = "cpu") -> Any:
+    def call(self, key: object, function: Callable[..., Any], *arguments: Any, device: str = "") -> Any:
         """`function(density, *arguments)`, compiled for each `key`: once, however many threads ask."""
-        with in_float64(platform):
-            if (key, platform) not in self._functions:
+        with in_float64(device or "cpu"):
+            if (key, device) not in self._functions:
                 with self._lock:
-                    if (key, platform) not in self._functions:
-                        density = self.density if platform == "cpu" else self._on_device
-                        lowered = jax.jit(partial(function, density)).lower(*arguments)
-                        self._functions[key, platform] = lowered.compile(COMPILER_OPTIONS.get(platform))
+                    if (key, device) not in self._functions:
+                        self._functions[key, device] = self._compile(function, arguments, device)
             arguments = wait_for_arguments(arguments)
             if self._takes_turns:
                 with _turn:
-                    return jax.block_until_ready(self._functions[key, platform](*arguments))
-            return self._functions[key, platform](*arguments)
+                    return jax.block_until_ready(self._functions[key, device](*arguments))
+            return self._functions[key, device](*arguments)
+
+    def _compile(self, function: Callable[..., Any], arguments: Any, device: str) -> Callable[..., Any]:
+        if device not in self._placed:
+            self._placed[device] = self.density.place_on(device)
+        density, data = self._placed[device]
+        lowered = jax.jit(lambda data, *rest: function(density.given(data), *rest)).lower(data, *arguments)
+        return partial(lowered.compile(COMPILER_OPTIONS.get(device)), data)
 
 
 class JaxTarget(EagerDensity):
@@ -151,7 +157,7 @@ class JaxTarget(EagerDensity):
     def __init__(self, model: Adapter, width: int) -> None:
         self.space, self.evaluations = Space(model.params), 0
         self._compiled, self._model, self._width = Compiled.of(model), model, width
-        self._call = partial(self._compiled.call, platform=model.device or "cpu")
+        self._call = partial(self._compiled.call, device=model.device)
 
     def logp(self, position: Array) -> Array:
         return self.gradient(position)[1]
@@ -241,6 +247,19 @@ class TracedDensity:
 
     def zeros(self) -> list[Array]:
         return [np.zeros(kind.shape) for kind in self._space.params.values()]
+
+    def given(self, data: Mapping[str, Array]) -> "TracedDensity":
+        other = copy.copy(self)
+        other.data = data
+        return other
+
+    def place_on(self, device: str) -> tuple["TracedDensity", Mapping[str, Array]]:
+        """The density for the default device, and its large constants there, which are now its `data`."""
+        # Else a GPU rounds the factors of a float32 product to 11 bits.
+        with jax.default_matmul_precision("highest"):
+            logp, data = lift_constants(lambda point: self._one(point, {}), self.zeros())
+        over = over_points if device == "cpu" else lambda function, points: jax.vmap(function)(points)
+        return TracedDensity(logp, self._space, over), jax.device_put(jax.tree.map(np.asarray, data))
 
     def both(self, position: Array) -> tuple[Array, Array]:
         logp, grad = self._of_block(position, self.data)

@@ -16,12 +16,10 @@ from jaxlib import xla_client
 from tallgrass.blas import has_limit_per_thread, limit_this_thread, one_blas_thread
 from tallgrass.errors import InputError
 
-# Else the first process on a GPU takes three quarters of its memory. JAX reads this when it first computes.
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-
 # A GPU would add in any order, and pick its kernels by timing them. Both change the bits.
 COMPILER_OPTIONS: dict[str, Any] = {"cuda": {"xla_gpu_deterministic_ops": True, "xla_gpu_autotune_level": 0}}
 
+_LARGE_CONSTANT = 1 << 16
 _THREADS = "PJRT_NPROC"
 _devices: dict[str, Any] = {}
 _lock = threading.Lock()
@@ -104,11 +102,27 @@ def wait_for_arguments(arguments: Any) -> Any:
 def _accelerator(platform: str) -> Any:
     try:
         return jax.devices(platform)[0]
-    except RuntimeError:
+    except RuntimeError as error:
         raise InputError(
-            f'device="{platform}" needs an NVIDIA GPU and JAX\'s CUDA build, which this machine lacks. '
-            'Leave out device, or run: pip install "jax[cuda12]"'
+            f'device="{platform}" needs an NVIDIA GPU with free memory, which nvidia-smi shows, and JAX\'s '
+            f'CUDA build: pip install "jax[cuda13]". Or leave out device. JAX says: {error}'
         ) from None
+
+
+def lift_constants(function: Callable[..., Any], *example: Any) -> tuple[Callable[..., Any], dict[str, Any]]:
+    """The function with its large constants as further keywords, and their values.
+
+    Left inside, they would be copied into every compiled program, which takes seconds for each 100 MB.
+    """
+    traced = jax.make_jaxpr(function)(*example)
+    named = {f"constant_{at}": each for at, each in enumerate(traced.consts)}
+
+    def evaluate(*arguments: Any, **given: Any) -> Any:
+        return jax.core.eval_jaxpr(traced.jaxpr, list((named | given).values()), *jax.tree.leaves(arguments))[
+            0
+        ]
+
+    return evaluate, {name: each for name, each in named.items() if np.size(each) > _LARGE_CONSTANT}
 
 
 def over_points(function: Callable[..., Any], *points: Any) -> Any:
