@@ -15,7 +15,8 @@ from test_discrete import assert_means, find_change_point, find_mixture, in_pymc
 import tallgrass as tg
 from tallgrass.cli.main import main
 from tallgrass.mcmc.model import adapt
-from tallgrass.mcmc.targets.base import make_target
+from tallgrass.mcmc.targets.base import choose_block, make_target
+from tallgrass.mcmc.tuning.blocks import TolerantDensity
 
 jax = pytest.importorskip("jax")
 jnp = jax.numpy
@@ -194,3 +195,35 @@ def test_large_data_are_not_compiled_into_the_program(make, device, monkeypatch)
     monkeypatch.setattr(jax.stages.Lowered, "compile", measured)
     assert_allclose(target.gradient(points)[0], x.T @ (y[:, None] - x @ points) - points, rtol=1e-10)
     assert 0 < max(lengths) < len(y)
+
+
+@pytest.mark.parametrize(("rows", "blocks"), [(1000, range(1, 2)), (10**7, range(10, 200))])
+def test_a_block_of_chains_fits_in_the_memory_of_a_card(rows, blocks, device):
+    model = tg.Model.from_jax(lambda m: -((jnp.arange(rows) - m) ** 2).sum(), {"m": tg.real()})
+    block = choose_block(adapt(model).replace(device=device), 1024)
+    assert -(-1024 // block) in blocks and block * rows * 8 < 4e9
+
+
+def test_a_lack_of_memory_is_not_taken_for_a_point_of_no_density(device):
+    def logp(x):
+        # 512 TB on a CPU, which is beyond any address space, and 512 GB on a GPU.
+        column = jnp.sin(jax.lax.stop_gradient(x) * jnp.arange(2**23 if device == "cpu" else 2**18))
+        return x * jax.lax.optimization_barrier(jnp.outer(column, column)).sum()
+
+    target = make_target(adapt(tg.Model.from_jax(logp, {"x": tg.real()})).replace(device=device), 1)
+    with pytest.raises((MemoryError, tg.JobError), match="If memory is short"):
+        TolerantDensity(target).logp(np.ones((1, 1)))
+
+
+def test_a_callback_may_still_refuse_a_wild_point(device):
+    def refuse(x):
+        if x > 1:
+            raise OverflowError
+        return x
+
+    def logp(x):
+        shape, given = jax.ShapeDtypeStruct((), float), jax.lax.stop_gradient(x)
+        return -x * jax.pure_callback(refuse, shape, given, vmap_method="sequential")
+
+    target = make_target(adapt(tg.Model.from_jax(logp, {"x": tg.real()})).replace(device=device), 1)
+    assert TolerantDensity(target).logp(np.array([[0.5, 2.0]])).tolist() == [-0.25, -np.inf]

@@ -30,6 +30,8 @@ _LEAST_WARM_UP_CHAINS, _MOST_WARM_UP_CHAINS = 4, 32
 _MOST_CHAINS_IN_A_BLOCK = 32
 # What JAX computes on the way to the densities of a block.
 _WORK_NUMBERS = 1 << 19
+# That is 8 GB on a GPU, of which the compiler keeps only a part at a time.
+_DEVICE_WORK_NUMBERS = 1 << 30
 
 
 class Variable(NamedTuple):
@@ -115,9 +117,10 @@ def batched_block(variables: Mapping[str, Variable], chains: int, work: int | No
     return min(block, max(fitting, pointwise_block(chains)))
 
 
-def device_block(variables: Mapping[str, Variable], chains: int) -> int:
-    """It is fastest with all the chains at once."""
-    return math.ceil(chains / math.ceil(chains * _size(variables) / _DEVICE_NUMBERS))
+def device_block(variables: Mapping[str, Variable], chains: int, work: int) -> int:
+    """It is fastest with all the chains at once, if their draws and their densities' `work` fit."""
+    most = max(1, min(_DEVICE_NUMBERS // _size(variables), _DEVICE_WORK_NUMBERS // max(work, 1)))
+    return math.ceil(chains / math.ceil(chains / most))
 
 
 def draws_cost(

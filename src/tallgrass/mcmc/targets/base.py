@@ -73,8 +73,6 @@ def choose_block(model: Adapter, chains: int) -> int:
     """How many of the chains move together, in one task. No timing has a say, since the bits depend on it."""
     if model.data is not None:
         return chains
-    if model.device:
-        return device_block(model.variables, chains)
     if not model.in_jax:
         return (
             batched_block(model.variables, chains, None)
@@ -83,7 +81,8 @@ def choose_block(model: Adapter, chains: int) -> int:
         )
     from tallgrass.mcmc.targets.jax import Compiled
 
-    return batched_block(model.variables, chains, Compiled.of(model).work)
+    choose = device_block if model.device else batched_block
+    return choose(model.variables, chains, Compiled.of(model).work)
 
 
 def long_walk(

@@ -4,6 +4,7 @@ import copy
 import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import cached_property, partial
 from typing import Any
 
@@ -25,6 +26,7 @@ from tallgrass.mcmc.space import Space
 from tallgrass.mcmc.targets.jax_setup import (
     COMPILER_OPTIONS,
     equations_in,
+    explaining_failures,
     in_float64,
     lift_constants,
     map_constants,
@@ -130,16 +132,15 @@ class Compiled:
 
     def call(self, key: object, function: Callable[..., Any], *arguments: Any, device: str = "") -> Any:
         """`function(density, *arguments)`, compiled for each `key`: once, however many threads ask."""
-        with in_float64(device or "cpu"):
+        with in_float64(device or "cpu"), explaining_failures():
             if (key, device) not in self._functions:
                 with self._lock:
                     if (key, device) not in self._functions:
                         self._functions[key, device] = self._compile(function, arguments, device)
             arguments = wait_for_arguments(arguments)
-            if self._takes_turns:
-                with _turn:
-                    return jax.block_until_ready(self._functions[key, device](*arguments))
-            return self._functions[key, device](*arguments)
+            # A GPU runs one program at a time, but would hold the memory of all that wait.
+            with _turn if device or self._takes_turns else nullcontext():
+                return jax.block_until_ready(self._functions[key, device](*arguments))
 
     def _compile(self, function: Callable[..., Any], arguments: Any, device: str) -> Callable[..., Any]:
         if device not in self._placed:

@@ -14,7 +14,7 @@ from jax.extend import core
 from jaxlib import xla_client
 
 from tallgrass.blas import has_limit_per_thread, limit_this_thread, one_blas_thread
-from tallgrass.errors import InputError
+from tallgrass.errors import InputError, JobError
 
 # A GPU would add in any order, and pick its kernels by timing them. Both change the bits.
 COMPILER_OPTIONS: dict[str, Any] = {"cuda": {"xla_gpu_deterministic_ops": True, "xla_gpu_autotune_level": 0}}
@@ -43,6 +43,21 @@ def in_float64(platform: str = "cpu") -> Iterator[None]:
     """A CUDA build would use the GPU unless it is told otherwise."""
     with jax.enable_x64(True), jax.default_device(device_of(platform)):
         yield
+
+
+@contextmanager
+def explaining_failures() -> Iterator[None]:
+    """The search for modes would take JAX's error for a point of no density. Only a callback's may be one."""
+    try:
+        yield
+    except jax.errors.JaxRuntimeError as error:
+        if "callback" in str(error).lower():
+            raise
+        kind = MemoryError if "out of memory" in str(error).lower() else JobError
+        raise kind(
+            f"JAX could not run the model: {error}\nIf memory is short, end other programs on the device, or "
+            "use fewer workers on it."
+        ) from None
 
 
 def device_of(platform: str) -> Any:
