@@ -52,6 +52,11 @@ def limit_this_thread() -> None:
         _set_limit(library, 1)
 
 
+def include_new_libraries() -> None:
+    """From now on the limit also holds for any BLAS that has been loaded since the first."""
+    _libraries.cache_clear()
+
+
 @cache
 def _libraries() -> list[Any]:
     # SciPy brings a BLAS of its own, and a controller sees only those already loaded.

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from tallgrass.blas import one_blas_thread
+from tallgrass.blas import include_new_libraries, one_blas_thread
 
 ALGEBRA = """
 import dask.array as da, numpy as np, tallgrass as tg
@@ -54,6 +54,37 @@ with one_blas_thread():
     found = Compiled.of(tg.Model.from_jax(jnp.sum, 1)._adapt()).call("factor", factor, list(roots))
     jax.block_until_ready(found)
 """
+# As where PyTensor links its C code to the system's BLAS: a copy of one, loaded while the model compiles.
+LATE_BLAS = """
+import ctypes, shutil, sys, numpy as np, pymc as pm, pytensor.tensor as pt, tallgrass as tg
+from pytensor.compile import ops
+from threadpoolctl import threadpool_info
+from tallgrass.blas import one_blas_thread
+from tallgrass.mcmc.model import adapt
+
+def list_blas():
+    return [each for each in threadpool_info() if each["user_api"] == "blas"]
+
+@getattr(ops, "wrap_py", ops.as_op)([pt.dscalar], [pt.dscalar])
+def same(value):
+    seen[:] = [each["num_threads"] for each in list_blas()]
+    return np.array(value)
+
+seen, compile_fn = [], pm.Model.compile_fn
+with pm.Model() as model:
+    pm.Normal("y", same(pm.Normal("mean")), observed=1.0)
+adapter, before = adapt(model), len(list_blas())
+
+def compile_and_link(*arguments, **options):
+    ctypes.CDLL(shutil.copy(list_blas()[0]["filepath"], sys.argv[1]))
+    return compile_fn(*arguments, **options)
+
+pm.Model.compile_fn = compile_and_link
+with one_blas_thread():
+    adapter.logp(np.zeros(1))
+assert seen == [1] * (before + 1), seen
+assert {each["num_threads"] for each in list_blas()} == {2}
+"""
 DIGESTS = """
 import hashlib, json
 print(json.dumps([hashlib.sha256(np.asarray(each).tobytes()).hexdigest() for each in found]))
@@ -79,6 +110,13 @@ def test_the_bits_do_not_depend_on_the_cores(script):
     assert bits(script, 1) == bits(script, 4)
 
 
+@pytest.mark.slow
+def test_a_blas_that_pymc_loads_is_held_to_one_thread_too(tmp_path):
+    pytest.importorskip("pymc")
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "2"}
+    subprocess.run([sys.executable, "-c", LATE_BLAS, tmp_path], env=environment, check=True)
+
+
 def blas_threads():
     return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
 
@@ -96,6 +134,7 @@ def test_the_limit_holds_in_each_thread_and_the_callers_own_comes_back():
         with one_blas_thread():
             return blas_threads()
 
+    include_new_libraries()
     briefly()
     with threadpool_limits(2, "blas"), ThreadPoolExecutor(1) as pool:
         assert pool.submit(briefly).result() == {1}

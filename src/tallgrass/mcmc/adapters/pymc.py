@@ -22,6 +22,7 @@ from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import graph_inputs, toposort
 from pytensor.scalar import Cast
 
+from tallgrass.blas import include_new_libraries, one_blas_thread
 from tallgrass.errors import InputError
 from tallgrass.mcmc.adapters.base import (
     Adapter,
@@ -192,11 +193,11 @@ class PymcAdapter(Adapter):
                 function = self.model.compile_fn(
                     outputs, inputs=inputs, point_fn=False, on_unused_input="ignore", **options
                 )
-        pieces = zip(values, inputs, strict=True)
+                include_new_libraries()  # PyTensor's C code loads the system's BLAS, beside NumPy's own.
+        pieces = [np.array(piece, each.dtype) for piece, each in zip(values, inputs, strict=True)]
         try:
-            return [
-                np.array(each) for each in function(*(np.array(piece, each.dtype) for piece, each in pieces))
-            ]
+            with one_blas_thread():
+                return [np.array(each) for each in function(*pieces)]
         finally:
             idle.append((function, inputs))
 
