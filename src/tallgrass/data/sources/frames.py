@@ -202,7 +202,7 @@ def _arrow_type(column: Any) -> Any:
 
 
 def _find_fault(label: str, name: str, column: Any) -> str:
-    if column.dtype == object:
+    if column.dtype == object or isinstance(column.dtype, pd.StringDtype):
         for row, value in enumerate(column):
             if not (isinstance(value, Real | Decimal) or value is None or value is pd.NA):
                 return f'{label}, row {row}, column "{name}": {value!r:.60} is not a real number.'
