@@ -115,7 +115,7 @@ def rows():
         yield Row(
             f"Least ESS a second on a GPU, {name}, {chains:,} chains of {draws}",
             "NumPyro's NUTS",
-            *(f"{ess / seconds:,.0f}, in {seconds:.0f} s" for seconds, ess, _, _ in (mine, theirs)),
+            *(f"{ess / seconds:,.0f} ({seconds:.0f} s)" for seconds, ess, _, _ in (mine, theirs)),
             f"{mine[1] / mine[0] / (theirs[1] / theirs[0]):.1f}x",
             "",
             gap < 4.5,
