@@ -14,6 +14,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from distributed.security import Security
 
+from tallgrass.cluster.tls import ClearingSecurity
 from tallgrass.errors import InputError
 
 AUTHORITY = "authority"
@@ -78,7 +79,8 @@ def write_private(path: Path, data: bytes) -> None:
 def security(pems: Mapping[str, Any], role: str) -> Security:
     """For a process in one role, given each name's file or its text. It also connects as a client."""
     own = {f"tls_{each}_{part}": str(pems[role]) for each in ROLES for part in ("cert", "key")}
-    return Security(require_encryption=True, tls_ca_file=str(pems[AUTHORITY]), **own)
+    own |= {"tls_ca_file": str(pems[AUTHORITY])}
+    return ClearingSecurity(require_encryption=True, **own)  # type: ignore[no-untyped-call]
 
 
 def pem_files(folder: Path, role: str) -> dict[str, Path]:
