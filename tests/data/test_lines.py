@@ -153,7 +153,7 @@ def test_na_takes_the_place_of_the_usual_marks_in_text_and_in_a_store(saved, tmp
         fit = tg.regress(data, "y ~ region", missing="drop")
         assert (fit.names, fit.nobs) == (["Intercept", "region[T.NA]"], 4)
         assert_allclose(fit.coef, [1.5, 1.5])
-    assert frame_of(table).region.tolist() == ["EU", "NA", "NA", "EU", None]
+    assert frame_of(table).region.fillna("missing").tolist() == ["EU", "NA", "NA", "EU", "missing"]
     tg.regress(table, "y ~ region", out=tmp_path / "job")
     assert_allclose(tg.load(tmp_path / "job").fitted, [1.5, 3, 3, 1.5])
 

@@ -104,6 +104,8 @@ def test_the_summary_agrees_with_arviz_which_opens_the_folder(tmp_path):
     assert_array_equal(samples.to_datatree()["posterior"]["z"], posterior["z"])
     ours = samples.summary()
     peer = az.summary(posterior, round_to="none").loc[ours.index]
+    tails = az.ess(posterior, method="tail", prob=(0.05, 0.95))
+    peer["ess_tail"] = np.hstack([tails[name] for name in ("mu", "tau", "z")])
     # The far end of a score interval of three errors, where the variance grows by the skewness.
     skews = np.hstack([stats.skew(posterior[name], axis=(0, 1)) for name in ("mu", "tau", "z")])
     leans = np.abs(skews) * peer["mcse_mean"] / peer["sd"]

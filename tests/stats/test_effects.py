@@ -46,9 +46,11 @@ def test_it_agrees_with_pyfixest(effects, errors, weights):
 def test_weakly_connected_and_disconnected_graphs(graph):
     frame = panel(1, 4000, 500, 80, graph)
     fit, _ = same_as_fixest("y ~ a + b | worker + firm", frame, "worker")
-    dummies = smf.ols("y ~ a + b + C(worker) + C(firm)", frame).fit()
+    dummies = smf.ols("y ~ a + b + C(worker) + C(firm)", frame).exog
+    # Some are dependent, which statsmodels' own cut-off can miss.
+    exact = dummies @ np.linalg.lstsq(dummies, frame.y, rcond=1e-10)[0]
     kept = ~np.isnan(fitted := fit.predict(frame).compute())
-    assert_allclose(fitted[kept], dummies.fittedvalues[kept], atol=1e-7)
+    assert_allclose(fitted[kept], exact[kept], atol=1e-7)
     assert fit.residual <= 1e-10 and (fit.iterations > 15) == (graph == "chain")
     if graph == "islands":
         assert fit.disconnected and "disconnected" in str(fit)
