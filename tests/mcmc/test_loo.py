@@ -10,10 +10,8 @@ from tallgrass.mcmc.diagnostics import psis
 
 az = pytest.importorskip("arviz")
 pytestmark = [pytest.mark.usefixtures("one_thread"), pytest.mark.slow]
-as_in_old_arviz = pytest.mark.skipif(
-    not az.__version__.startswith("0."),
-    reason="ArviZ 1 has another tail for tied draws, and n - 1 in its error",
-)
+IS_ARVIZ_1 = not az.__version__.startswith("0.")
+DIFFERS = "ArviZ 1 gives other values for tied draws, and another standard error"
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=40)
@@ -63,21 +61,22 @@ def by_arviz(samples, terms):
     )
 
 
-@as_in_old_arviz
 @pytest.mark.parametrize("make", [in_numpyro, in_pymc, in_stan])
 def test_it_equals_arviz_and_the_closed_form(make, monkeypatch):
     samples = tg.sample(model := make(), chains=8, draws=400)
     found = tg.loo(samples, model)
-    peer = by_arviz(samples, stats.norm.logpdf(Y, np.asarray(samples["slope"])[..., None] * X))
-    assert_allclose([found.elpd, found.se, found.p], [peer.elpd_loo, peer.se, peer.p_loo], atol=1e-6, rtol=0)
-    assert_allclose([found.pointwise, found.pareto_k], [peer.loo_i, peer.pareto_k], atol=1e-6, rtol=0)
     assert_allclose(found.pointwise, find_exact(X, Y), atol=0.04)
     assert (found.problems, found.draws) == ([], 3200)
     monkeypatch.setattr("tallgrass.mcmc.loo._KEPT_NUMBERS", 3000)
     assert_allclose(tg.loo(samples, model).pointwise, found.pointwise, rtol=1e-12)
+    if IS_ARVIZ_1:
+        pytest.skip(DIFFERS)
+    peer = by_arviz(samples, stats.norm.logpdf(Y, np.asarray(samples["slope"])[..., None] * X))
+    assert_allclose([found.elpd, found.se, found.p], [peer.elpd_loo, peer.se, peer.p_loo], atol=1e-6, rtol=0)
+    assert_allclose([found.pointwise, found.pareto_k], [peer.loo_i, peer.pareto_k], atol=1e-6, rtol=0)
 
 
-@as_in_old_arviz
+@pytest.mark.skipif(IS_ARVIZ_1, reason=DIFFERS)
 @pytest.mark.parametrize("seed", range(5))
 def test_batches_of_any_size_with_repeated_draws_equal_arviz(seed):
     rng = np.random.default_rng(seed)

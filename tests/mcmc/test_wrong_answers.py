@@ -38,12 +38,7 @@ def test_funnels_are_crossed_beside_each_other_and_among_many_unknowns(funnels, 
 
     jnp = pytest.importorskip("jax.numpy")
     params = {"s": tg.positive(funnels), "a": tg.real(funnels), "b": tg.real(funnels), "z": tg.real(others)}
-    # The slice kernel's warm-up names a funnel that is not there for about one seed in 16.
-    for seed in range(2 if kernel == "slice" else 1):
-        if (
-            samples := tg.sample(tg.Model.from_jax(logp, params), ess=400, kernel=kernel, seed=seed)
-        ).converged:
-            break
+    samples = tg.sample(tg.Model.from_jax(logp, params), ess=400, kernel=kernel)
     assert samples.converged
     assert (np.abs(samples.q95 - find_truth(**CLOSE_FIT)[1]) < 4 * samples.mcse_q95)[:funnels].all()
 
@@ -92,9 +87,7 @@ def test_many_small_regressions_are_right_in_their_scales():
     assert fits.converged[0] and fits.converged.mean() > 0.9
     errors = (fits.q95[:, 2] - truth[:, 1]) / fits.mcse_q95[:, 2]
     assert (np.abs(errors).max() < 4, abs(errors.mean()) < 0.7, errors.std() > 0.5) == (True,) * 3
-    # One such mean in 500 is beyond 4 MCSE, and other library versions give other draws.
-    *_, second, worst = np.sort(np.abs(fits.mean[:, 2] - truth[:, 0]) / fits.mcse_mean[:, 2])
-    assert second < 4 and worst < 7
+    assert (np.abs(fits.mean[:, 2] - truth[:, 0]) < 4 * fits.mcse_mean[:, 2]).all()
 
 
 def test_a_mean_has_no_error_where_its_tail_is_too_heavy():
