@@ -41,7 +41,7 @@ def check_model(model: Adapter, given: Array | None, chains: int, seed: int) -> 
     require_indices_in_range(model)
     width = choose_block(model, count_warm_up_chains(chains))
     rng, at_once = stream(seed, "start"), 8 if model.is_batched else 1
-    # On this machine, which may lack the workers' GPU.
+    # This machine may lack the workers' GPU, so a GPU's program is checked on the CPU.
     target, starts, logp, held = _find_starts(model.replace(device=model.device and "cpu"), given, width, rng)
     near = starts.points[:, :1] + (starts.scale or 0.1) * rng.uniform(-1, 1, (model.continuous, at_once))
     if model.vectorized:

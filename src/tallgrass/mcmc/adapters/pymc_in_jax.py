@@ -49,7 +49,7 @@ _callers_setting = jax.config.read("jax_enable_x64")
 _back_end = importlib.import_module("pymc.sampling.jax")
 jax.config.update("jax_enable_x64", _callers_setting)
 
-# Inlined as it is traced, a graph gives its data to the caller's program, from which a GPU run lifts them.
+# Only if a graph is inlined as it is traced can `lift_constants` find its data.
 _INLINE = jax.Inline.JAX_EARLY if hasattr(jax, "Inline") else True
 
 

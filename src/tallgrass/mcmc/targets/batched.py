@@ -191,9 +191,6 @@ class DataSetTarget(JaxTarget):
 class _OfData(TracedDensity):
     """Along a trajectory it leaves out the density itself, whose logarithms are often most of the work."""
 
-    def __init__(self, density: TracedDensity, data: Any) -> None:
-        vars(self).update(vars(density), data=data)
-
     def gradient(self, position: Array) -> tuple[Array, Array]:
         values = self._space.constrain(jnp, position)
         grads = self._over(
@@ -222,7 +219,7 @@ def _filled(values: Array, *lengths: int) -> Array:
 def _loops(turn: Turn[T], density: TracedDensity, *slots: Any) -> Any:
     @jax.jit  # So that it is traced once, for its shape and for the loop.
     def stacked(data: Any, settings: Any, state: T, mark: Array, *noise: Array) -> tuple[T, Array]:
-        state, rows = turn(_OfData(density, data), settings, state, mark, noise)
+        state, rows = turn(_OfData.given(density, data), settings, state, mark, noise)
         return state, jnp.vstack(rows, dtype=float)
 
     def loop(data: Any, settings: Any, state: T, turns: Array, inputs: list[Array]) -> Any:

@@ -1,12 +1,11 @@
 """JAX models, in float64. The density and single trajectories are compiled, for the model's device."""
 
-import copy
 import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -146,8 +145,8 @@ class Compiled:
         if device not in self._placed:
             self._placed[device] = self.density.place_on(device)
         density, data = self._placed[device]
-        lowered = jax.jit(lambda data, *rest: function(density.given(data), *rest)).lower(data, *arguments)
-        return partial(lowered.compile(COMPILER_OPTIONS.get(device)), data)
+        program = jax.jit(lambda data, *rest: function(TracedDensity.given(density, data), *rest))
+        return partial(program.lower(data, *arguments).compile(COMPILER_OPTIONS.get(device)), data)
 
 
 class JaxTarget(EagerDensity):
@@ -249,9 +248,11 @@ class TracedDensity:
     def zeros(self) -> list[Array]:
         return [np.zeros(kind.shape) for kind in self._space.params.values()]
 
-    def given(self, data: Mapping[str, Array]) -> "TracedDensity":
-        other = copy.copy(self)
-        other.data = data
+    @classmethod
+    def given(cls, density: "TracedDensity", data: Mapping[str, Array]) -> Self:
+        """The density for these data, on the code that has been traced."""
+        other = cls.__new__(cls)
+        vars(other).update(vars(density), data=data)
         return other
 
     def place_on(self, device: str) -> tuple["TracedDensity", Mapping[str, Array]]:

@@ -47,11 +47,11 @@ def in_float64(platform: str = "cpu") -> Iterator[None]:
 
 @contextmanager
 def explaining_failures() -> Iterator[None]:
-    """The search for modes would take JAX's error for a point of no density. Only a callback's may be one."""
+    """The search for modes takes an error for zero density, which is right only of the user's callback."""
     try:
         yield
     except jax.errors.JaxRuntimeError as error:
-        if "callback" in str(error).lower():
+        if "error calling callback" in str(error):
             raise
         kind = MemoryError if "out of memory" in str(error).lower() else JobError
         raise kind(
@@ -133,9 +133,8 @@ def lift_constants(function: Callable[..., Any], *example: Any) -> tuple[Callabl
     named = {f"constant_{at}": each for at, each in enumerate(traced.consts)}
 
     def evaluate(*arguments: Any, **given: Any) -> Any:
-        return jax.core.eval_jaxpr(traced.jaxpr, list((named | given).values()), *jax.tree.leaves(arguments))[
-            0
-        ]
+        constants = list((named | given).values())
+        return jax.core.eval_jaxpr(traced.jaxpr, constants, *jax.tree.leaves(arguments))[0]
 
     return evaluate, {name: each for name, each in named.items() if np.size(each) > _LARGE_CONSTANT}
 
